@@ -1,0 +1,28 @@
+# Embeds files in the library.
+#
+#   ingot_embed(<target> <symbol> <file>)
+#
+# defines `const unsigned char <symbol>[]`, aligned to 16 bytes and followed by a zero byte, and
+# `const size_t <symbol>_size`. Call it in the folder that creates the target and the file.
+
+if(CMAKE_SCRIPT_MODE_FILE)
+  file(READ "${FILE}" hex HEX)
+  file(SIZE "${FILE}" size)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
+  file(WRITE "${OUTPUT}" "#include <stddef.h>\n"
+       "_Alignas(16) const unsigned char ${SYMBOL}[] = \"${escaped}\";\n"
+       "const size_t ${SYMBOL}_size = ${size};\n")
+  return()
+endif()
+
+function(ingot_embed target symbol file)
+  set(output "${CMAKE_CURRENT_BINARY_DIR}/embedded/${symbol}.c")
+  add_custom_command(
+    OUTPUT "${output}"
+    COMMAND "${CMAKE_COMMAND}" "-DFILE=${file}" "-DSYMBOL=${symbol}" "-DOUTPUT=${output}"
+            -P "${CMAKE_CURRENT_FUNCTION_LIST_FILE}"
+    DEPENDS "${file}"
+    VERBATIM)
+  set_source_files_properties("${output}" PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
+  target_sources(${target} PRIVATE "${output}")
+endfunction()

@@ -1,0 +1,108 @@
+// What every other header shares: errors, element types, shapes and the log.
+//
+// Conventions of the whole API:
+// - A function that can fail returns an ingot_status. It then leaves its out parameters empty and
+//   its reason in ingot_error_message(). The library never exits, aborts or prints.
+// - A `_desc` struct holds options. Fill it with designated initialisers; later releases add
+//   fields whose zero keeps today's behaviour. A NULL desc stands for one of all zeros.
+// - Strings and descs are copied: nothing has to outlive a call unless its comment says so.
+// - Every `_free` and `_close` accepts NULL.
+#ifndef INGOT_CORE_H
+#define INGOT_CORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// clang-format off
+#ifdef __cplusplus
+#define INGOT_BEGIN_DECLS extern "C" {
+#define INGOT_END_DECLS }
+#else
+#define INGOT_BEGIN_DECLS
+#define INGOT_END_DECLS
+#endif
+// clang-format on
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#define INGOT_API __attribute__((visibility("default")))
+#else
+#define INGOT_API
+#endif
+
+// Ends each public struct, so that it can gain fields without changing size. Leave it zero.
+#define INGOT_RESERVED uint64_t reserved[8]
+
+#define INGOT_VERSION "0.1.0"
+
+INGOT_BEGIN_DECLS
+
+// The version of the library that is linked, which may be newer than INGOT_VERSION.
+INGOT_API const char *ingot_version(void);
+
+typedef enum ingot_status {
+    INGOT_OK = 0,
+    INGOT_ERROR_ARGUMENT,    // the call is wrong: a shape, type, handle or option
+    INGOT_ERROR_NOT_FOUND,   // no such file, device, parameter or model
+    INGOT_ERROR_FORMAT,      // a file is damaged, or is not what it should be
+    INGOT_ERROR_UNSUPPORTED, // valid, but Ingot or this device cannot do it
+    INGOT_ERROR_MEMORY,      // host or device memory ran out, or would
+    INGOT_ERROR_IO,          // the file system or the network failed
+    INGOT_ERROR_DEVICE,      // the driver failed or the device was lost
+    INGOT_ERROR_NUMERIC,     // the numbers stopped being finite, or did not converge
+    INGOT_ERROR_TIMEOUT,     // the work is still running
+    INGOT_ERROR_CANCELLED,   // a callback asked to stop
+} ingot_status;
+
+// Why this thread's last failing call failed. Valid until its next call into the library.
+INGOT_API const char *ingot_error_message(void);
+
+typedef enum ingot_dtype {
+    INGOT_F32 = 0,
+    INGOT_BF16,
+    INGOT_F16,
+    INGOT_I32,
+} ingot_dtype;
+
+// Bytes in one element, or 0 if `dtype` is none of the above.
+INGOT_API size_t ingot_dtype_size(ingot_dtype dtype);
+// "f32", "bf16", "f16" or "i32".
+INGOT_API const char *ingot_dtype_name(ingot_dtype dtype);
+
+#define INGOT_MAX_RANK 6
+
+// Sizes from the outermost axis in; elements lie in row-major order. Rank 0 is one number.
+typedef struct ingot_shape {
+    int rank;
+    int64_t dims[INGOT_MAX_RANK];
+} ingot_shape;
+
+#define INGOT_RANK_OF_(a, b, c, d, e, f, rank, ...) rank
+// clang-format off
+#ifdef __cplusplus
+#define INGOT_SHAPE(...) (ingot_shape{INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}})
+#define INGOT_SCALAR (ingot_shape{})
+#else
+#define INGOT_SHAPE(...) ((ingot_shape){INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}})
+#define INGOT_SCALAR ((ingot_shape){0})
+#endif
+// clang-format on
+
+// The number of elements, or -1 if the rank or a size is out of range or the product overflows.
+INGOT_API int64_t ingot_shape_count(ingot_shape shape);
+
+typedef enum ingot_log_level {
+    INGOT_LOG_DEBUG = 0,
+    INGOT_LOG_INFO,
+    INGOT_LOG_WARNING, // the user should hear of it: a slower path, an ignored setting
+} ingot_log_level;
+
+typedef void (*ingot_log_fn)(void *user, ingot_log_level level, const char *message);
+
+// Sends the library's messages to `log`, which any thread may call; NULL, the default, drops them.
+// Set it before other threads use the library.
+INGOT_API void ingot_log_set(ingot_log_fn log, void *user);
+
+INGOT_END_DECLS
+
+#endif

@@ -1,0 +1,72 @@
+// Finding and opening the hardware that computes.
+//
+// A device may be shared by threads. Work runs on it in the order submitted.
+#ifndef INGOT_DEVICE_H
+#define INGOT_DEVICE_H
+
+#include "ingot/core.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_device ingot_device;
+
+typedef struct ingot_device_info {
+    int index;             // its place in the list, which ingot_device_open accepts
+    const char *backend;   // "cpu", "vulkan" or "cuda"; static
+    char name[128];        // as the driver gives it
+    char driver[128];      // the driver and its version, or the CPU's instruction set
+    char note[256];        // a fast path that is missing and how to get it; usually empty
+    uint64_t memory_bytes; // the device's own, or the host's if it has none
+    bool matrix_bf16;      // products run on matrix units in bf16
+    bool matrix_f16;       // and in f16
+    bool host_memory;      // the CPU, or a GPU that shares its memory
+    bool software;         // a GPU interface emulated on the CPU; never picked by "auto"
+    INGOT_RESERVED;
+} ingot_device_info;
+
+typedef struct ingot_device_list ingot_device_list;
+
+// Looks for devices on every back end, best first. A back end that does not work is no error.
+INGOT_API ingot_status ingot_device_list_new(ingot_device_list **list);
+INGOT_API void ingot_device_list_free(ingot_device_list *list);
+// The device at `index`, owned by the list; NULL past the last.
+INGOT_API const ingot_device_info *ingot_device_list_get(const ingot_device_list *list, int index);
+// For each back end that offers no device, "name: the reason and the remedy"; NULL past the last.
+INGOT_API const char *ingot_device_list_problem(const ingot_device_list *list, int index);
+
+typedef struct ingot_device_desc {
+    // "auto"; a back end, optionally with ":N"; an index from the list; or part of a name in any
+    // letter case. NULL reads INGOT_DEVICE from the environment, and failing that is "auto".
+    // A device that is named is used or refused, never swapped for another.
+    const char *name;
+    // The most threads that compute on the CPU. 0 is one a core; 1 starts none.
+    int threads;
+    // Forgo a vendor library's faster kernels where they do not give the same bits on every run.
+    // Ingot's own kernels always do.
+    bool deterministic;
+    INGOT_RESERVED;
+} ingot_device_desc;
+
+INGOT_API ingot_status ingot_device_open(const ingot_device_desc *desc, ingot_device **device);
+// Gives up the caller's hold. The device lives on until the last store on it is freed.
+INGOT_API void ingot_device_close(ingot_device *device);
+
+// Owned by the device.
+INGOT_API const ingot_device_info *ingot_device_get_info(const ingot_device *device);
+
+typedef struct ingot_device_memory {
+    uint64_t allocated_bytes; // held now by stores and plans
+    uint64_t peak_bytes;      // the most that allocated_bytes has been
+    uint64_t allocations;     // made since the device was opened
+    uint64_t free_bytes;      // what could still be allocated, by the system's estimate
+    INGOT_RESERVED;
+} ingot_device_memory;
+
+INGOT_API ingot_device_memory ingot_device_get_memory(ingot_device *device);
+
+// Waits for everything submitted so far.
+INGOT_API ingot_status ingot_device_wait(ingot_device *device);
+
+INGOT_END_DECLS
+
+#endif

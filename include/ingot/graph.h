@@ -1,0 +1,58 @@
+// Graphs and their tensors. Ops record nodes; nothing computes until a graph is compiled to a plan.
+//
+// Building needs no checks and frees nothing. The first mistake sticks to the graph: later ops
+// return placeholders, and ingot_compile reports it with its op and shapes.
+#ifndef INGOT_GRAPH_H
+#define INGOT_GRAPH_H
+
+#include "ingot/params.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_graph ingot_graph;
+
+// A value in a graph, valid as long as the graph. All zeros, INGOT_NONE, stands for no tensor.
+// After a graph is freed, its tensors still name the inputs and outputs of its plans.
+typedef struct ingot_tensor {
+    ingot_graph *graph;
+    uint32_t serial; // tells the graph from an earlier one at the same address
+    int32_t id;
+} ingot_tensor;
+
+#ifdef __cplusplus
+#define INGOT_NONE (ingot_tensor{})
+#else
+#define INGOT_NONE ((ingot_tensor){0})
+#endif
+
+// NULL if memory ran out, which ops accept and ingot_compile reports.
+INGOT_API ingot_graph *ingot_graph_new(ingot_params *params);
+INGOT_API void ingot_graph_free(ingot_graph *graph);
+// The graph's first mistake, if any, without compiling.
+INGOT_API ingot_status ingot_graph_status(const ingot_graph *graph);
+
+// A value that ingot_write supplies. It is zero until then, and keeps its value between runs.
+INGOT_API ingot_tensor ingot_input(ingot_graph *graph, const char *name, ingot_dtype dtype,
+                                   ingot_shape shape);
+// A value fixed now, copied from `data`.
+INGOT_API ingot_tensor ingot_constant(ingot_graph *graph, ingot_dtype dtype, ingot_shape shape,
+                                      const void *data);
+// The store's parameter `name`, declared first as ingot_params_declare does unless `desc` is NULL.
+INGOT_API ingot_tensor ingot_param(ingot_graph *graph, const char *name,
+                                   const ingot_param_desc *desc);
+
+// Rank 0 and f32 for a placeholder.
+INGOT_API ingot_shape ingot_tensor_shape(ingot_tensor x);
+INGOT_API ingot_dtype ingot_tensor_dtype(ingot_tensor x);
+// Names `x` in errors and in a plan's layout, and returns it.
+INGOT_API ingot_tensor ingot_named(ingot_tensor x, const char *name);
+
+// The gradient of the single number `y` with respect to `x`, for each of `count` tensors, as f32
+// tensors of the same graph. With `upstream`, of y's shape, y may have any shape and `upstream` is
+// the gradient that flows into it. The store's gradients are not touched.
+INGOT_API void ingot_gradients(ingot_tensor y, ingot_tensor upstream, const ingot_tensor *x,
+                               size_t count, ingot_tensor *gradients);
+
+INGOT_END_DECLS
+
+#endif

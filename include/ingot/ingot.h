@@ -1,0 +1,14 @@
+// All of Ingot.
+#ifndef INGOT_INGOT_H
+#define INGOT_INGOT_H
+
+#include "ingot/core.h"
+#include "ingot/device.h"
+#include "ingot/graph.h"
+#include "ingot/layers.h"
+#include "ingot/ops.h"
+#include "ingot/optimizer.h"
+#include "ingot/params.h"
+#include "ingot/plan.h"
+
+#endif

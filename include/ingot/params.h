@@ -1,0 +1,92 @@
+// The parameter store: everything that outlasts a run. It holds weights by name, with PyTorch's
+// names and layouts, their gradients and optimizer moments, and state such as KV caches.
+//
+// Building a graph declares parameters and costs no device memory. They are laid out and allocated
+// when first set, read or compiled, and never move. Declare a whole model before that, so that
+// weights which one product can serve (Q, K and V; gate and up) end up side by side.
+//
+// A store, with its graphs, plans and optimizer, belongs to one thread at a time.
+#ifndef INGOT_PARAMS_H
+#define INGOT_PARAMS_H
+
+#include "ingot/device.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_params ingot_params;
+
+// The type in which products and attention compute, as under torch.autocast. Sums, trained
+// weights, their gradients and moments are always f32.
+typedef enum ingot_precision {
+    INGOT_PRECISION_F32 = 0,
+    INGOT_PRECISION_BF16,
+    INGOT_PRECISION_F16,  // trains with dynamic loss scaling
+    INGOT_PRECISION_AUTO, // bf16, else f16, if the device has matrix units for it; else f32
+} ingot_precision;
+
+typedef struct ingot_params_desc {
+    ingot_precision precision;
+    uint64_t seed; // with a parameter's name, decides its initial values on every device
+    INGOT_RESERVED;
+} ingot_params_desc;
+
+INGOT_API ingot_status ingot_params_new(ingot_device *device, const ingot_params_desc *desc,
+                                        ingot_params **params);
+// Gives up the caller's hold. The store lives on until its graphs, plans and optimizer are freed.
+INGOT_API void ingot_params_free(ingot_params *params);
+
+INGOT_API ingot_device *ingot_params_device(const ingot_params *params);
+// The type that products compute in, with AUTO decided.
+INGOT_API ingot_dtype ingot_params_compute_dtype(const ingot_params *params);
+
+typedef enum ingot_param_role {
+    INGOT_PARAM_TRAINED = 0, // f32, with a gradient
+    INGOT_PARAM_FROZEN,      // a weight of any floating type, without a gradient
+    INGOT_PARAM_STATE,       // of any type; graphs may assign to it
+} ingot_param_role;
+
+typedef enum ingot_init {
+    INGOT_INIT_CONSTANT = 0, // `scale` everywhere
+    INGOT_INIT_NORMAL,       // mean 0 and standard deviation `scale`
+    INGOT_INIT_UNIFORM,      // between -`scale` and `scale`
+} ingot_init;
+
+typedef struct ingot_param_desc {
+    ingot_shape shape;
+    ingot_dtype dtype;
+    ingot_param_role role;
+    ingot_init init; // what it holds unless it is set
+    float scale;
+    INGOT_RESERVED;
+} ingot_param_desc;
+
+// Adds a parameter. If one of that name exists, its shape must match and it stays as it is; so a
+// parameter declared ahead of a layer keeps its own type, role and initial values.
+INGOT_API ingot_status ingot_params_declare(ingot_params *params, const char *name,
+                                            const ingot_param_desc *desc);
+
+// The name of the parameter declared `index`th, owned by the store; NULL past the last.
+INGOT_API const char *ingot_params_name(const ingot_params *params, size_t index);
+// How `name` was declared, owned by the store; NULL if it was not.
+INGOT_API const ingot_param_desc *ingot_params_find(const ingot_params *params, const char *name);
+
+typedef enum ingot_slot {
+    INGOT_SLOT_VALUE = 0,
+    INGOT_SLOT_GRADIENT, // summed over passes since the last update, free of any loss scale
+    INGOT_SLOT_MOMENT1,
+    INGOT_SLOT_MOMENT2,
+} ingot_slot;
+
+// Copy the whole of one slot of a parameter from or to `count` host elements of type `dtype`,
+// converting between floating types. Both take their turn after the work submitted so far.
+INGOT_API ingot_status ingot_params_write(ingot_params *params, const char *name, ingot_slot slot,
+                                          ingot_dtype dtype, const void *data, size_t count);
+INGOT_API ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slot slot,
+                                         ingot_dtype dtype, void *data, size_t count);
+
+// Sets every gradient to zero, as an optimizer's step does when it ends.
+INGOT_API ingot_status ingot_params_clear_gradients(ingot_params *params);
+
+INGOT_END_DECLS
+
+#endif

@@ -1,0 +1,110 @@
+#include "base/dtype.h"
+
+#include "base/sizes.h"
+
+#include <string.h>
+
+static const struct {
+    const char *name;
+    size_t size;
+} dtypes[] = {
+    [INGOT_F32] = {"f32", 4},
+    [INGOT_BF16] = {"bf16", 2},
+    [INGOT_F16] = {"f16", 2},
+    [INGOT_I32] = {"i32", 4},
+};
+
+size_t ingot_dtype_size(ingot_dtype dtype) {
+    return (size_t)dtype < IG_COUNT(dtypes) ? dtypes[dtype].size : 0;
+}
+
+const char *ingot_dtype_name(ingot_dtype dtype) {
+    return (size_t)dtype < IG_COUNT(dtypes) ? dtypes[dtype].name : "an unknown type";
+}
+
+static uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+float ig_bf16_to_float(uint16_t bits) {
+    return float_of((uint32_t)bits << 16);
+}
+
+uint16_t ig_float_to_bf16(float value) {
+    uint32_t bits = bits_of(value);
+    if ((bits & 0x7fffffff) > 0x7f800000)
+        return (uint16_t)(bits >> 16 | 0x40);
+    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+float ig_f16_to_float(uint16_t bits) {
+    uint32_t sign = (uint32_t)(bits & 0x8000) << 16;
+    uint32_t magnitude = bits & 0x7fffU;
+    if (magnitude >= 0x7c00)
+        return float_of(sign | 0x7f800000 | magnitude << 13);
+    if (magnitude < 0x400)
+        return float_of(sign | bits_of((float)magnitude * 0x1p-24F));
+    return float_of(sign | ((magnitude << 13) + ((127U - 15) << 23)));
+}
+
+uint16_t ig_float_to_f16(float value) {
+    uint32_t sign = bits_of(value) >> 16 & 0x8000;
+    uint32_t magnitude = bits_of(value) & 0x7fffffff;
+    if (magnitude >= bits_of(65536.0F))
+        return (uint16_t)(sign | (magnitude > 0x7f800000 ? 0x7e00 : 0x7c00));
+    // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so the addition rounds for us.
+    if (magnitude < bits_of(0x1p-14F))
+        return (uint16_t)(sign | (bits_of(float_of(magnitude) + 0.5F) - bits_of(0.5F)));
+    magnitude -= (127U - 15) << 23;
+    return (uint16_t)(sign | (magnitude + 0xfff + (magnitude >> 13 & 1)) >> 13);
+}
+
+enum {
+    BLOCK = 1024
+};
+
+static void widen(float *to, const void *from, ingot_dtype dtype, size_t count) {
+    if (dtype == INGOT_F32) {
+        memcpy(to, from, count * sizeof *to);
+        return;
+    }
+    uint16_t narrow[BLOCK];
+    memcpy(narrow, from, count * sizeof *narrow);
+    for (size_t i = 0; i < count; i++)
+        to[i] = dtype == INGOT_BF16 ? ig_bf16_to_float(narrow[i]) : ig_f16_to_float(narrow[i]);
+}
+
+static void narrow(void *to, ingot_dtype dtype, const float *from, size_t count) {
+    if (dtype == INGOT_F32) {
+        memcpy(to, from, count * sizeof *from);
+        return;
+    }
+    uint16_t bits[BLOCK];
+    for (size_t i = 0; i < count; i++)
+        bits[i] = dtype == INGOT_BF16 ? ig_float_to_bf16(from[i]) : ig_float_to_f16(from[i]);
+    memcpy(to, bits, count * sizeof *bits);
+}
+
+void ig_convert(void *to, ingot_dtype to_dtype, const void *from, ingot_dtype from_dtype,
+                size_t count) {
+    size_t to_size = ingot_dtype_size(to_dtype);
+    size_t from_size = ingot_dtype_size(from_dtype);
+    if (to_dtype == from_dtype && count > 0) {
+        memcpy(to, from, count * to_size);
+        return;
+    }
+    for (size_t done = 0; done < count; done += BLOCK) {
+        float wide[BLOCK];
+        size_t block = IG_MIN(count - done, (size_t)BLOCK);
+        widen(wide, (const char *)from + done * from_size, from_dtype, block);
+        narrow((char *)to + done * to_size, to_dtype, wide, block);
+    }
+}

@@ -1,0 +1,50 @@
+#include "base/sizes.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+int64_t ingot_shape_count(ingot_shape shape) {
+    if (shape.rank < 0 || shape.rank > INGOT_MAX_RANK)
+        return -1;
+    // Empty axes are left out of the product, so that no part of a valid shape overflows either.
+    uint64_t count = 1;
+    bool empty = false;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t size = shape.dims[axis];
+        empty |= size == 0;
+        if (size < 0 || !ig_checked_multiply(count, (uint64_t)IG_MAX(size, 1), &count) ||
+            count > INT64_MAX)
+            return -1;
+    }
+    return empty ? 0 : (int64_t)count;
+}
+
+bool ig_shape_equal(ingot_shape a, ingot_shape b) {
+    if (a.rank != b.rank)
+        return false;
+    for (int axis = 0; axis < a.rank; axis++)
+        if (a.dims[axis] != b.dims[axis])
+            return false;
+    return true;
+}
+
+ig_text ig_shape_text(ingot_shape shape) {
+    ig_text out = {"["};
+    size_t used = 1;
+    for (int axis = 0; axis < shape.rank && axis < INGOT_MAX_RANK; axis++)
+        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64,
+                                 axis ? ", " : "", shape.dims[axis]);
+    snprintf(out.text + used, sizeof out.text - used, "]");
+    return out;
+}
+
+ig_text ig_bytes_text(uint64_t bytes) {
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 1024 && unit + 1 < IG_COUNT(units); unit++)
+        value /= 1024;
+    ig_text out;
+    snprintf(out.text, sizeof out.text, "%.*f %s", unit ? 2 : 0, value, units[unit]);
+    return out;
+}

@@ -1,0 +1,70 @@
+#include "base/system.h"
+
+#include "base/error.h"
+#include "base/sizes.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+double ig_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+// The number after `key` at the start of a line of a file under /proc or /sys; 0 if there is none.
+static uint64_t system_number(const char *path, const char *key) {
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return 0;
+    uint64_t number = 0;
+    char line[256];
+    while (!number && fgets(line, sizeof line, file))
+        if (strncmp(line, key, strlen(key)) == 0)
+            number = strtoull(line + strlen(key), NULL, 10);
+    fclose(file);
+    return number;
+}
+
+int ig_core_count(void) {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+#endif
+    return (int)IG_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1L);
+}
+
+uint64_t ig_host_memory_bytes(void) {
+    uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t container = system_number("/sys/fs/cgroup/memory.max", "");
+    return container ? IG_MIN(installed, container) : installed;
+}
+
+uint64_t ig_host_free_bytes(void) {
+    uint64_t total = ig_host_memory_bytes();
+    uint64_t available = system_number("/proc/meminfo", "MemAvailable:") * 1024;
+    return available ? IG_MIN(available, total) : total;
+}
+
+void *ig_library_open(const char *const *names) {
+    for (size_t i = 0; names[i]; i++) {
+        void *library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
+        if (library)
+            return library;
+        if (i == 0)
+            ig_error_set("%s", dlerror());
+    }
+    return NULL;
+}
+
+bool ig_library_function(void *library, const char *name, void *function) {
+    void *address = dlsym(library, name);
+    memcpy(function, &address, sizeof address);
+    return address != NULL;
+}

@@ -1,0 +1,20 @@
+// What the operating system knows: time, cores, memory and shared libraries.
+#ifndef IG_BASE_SYSTEM_H
+#define IG_BASE_SYSTEM_H
+
+#include "ingot/core.h"
+
+// On a clock that never goes back.
+double ig_seconds(void);
+// Cores that this process may use.
+int ig_core_count(void);
+uint64_t ig_host_memory_bytes(void);
+uint64_t ig_host_free_bytes(void);
+
+// Opens the first of the NULL-terminated `names` that loads; NULL, with the message set, if none
+// does. It stays loaded for good, since drivers crash when unloaded under their own threads.
+void *ig_library_open(const char *const *names);
+// Stores the function `name` in the function pointer at `function`; false if there is none.
+bool ig_library_function(void *library, const char *name, void *function);
+
+#endif

@@ -1,0 +1,73 @@
+// What a back end implements. Only this folder includes it; the rest uses device.h.
+//
+// A device is one queue: writes, reads and programs take effect in the order of the calls, each
+// seeing all that came before. device.c checks arguments and holds the device's lock around every
+// call, so a back end needs no locks against its callers.
+#ifndef IG_DEVICE_BACKEND_H
+#define IG_DEVICE_BACKEND_H
+
+#include "base/thread.h"
+#include "device/device.h"
+
+typedef struct ig_backend ig_backend;
+
+// A back end's own struct starts with this one. Its `open` sets `max_buffer_bytes`.
+struct ingot_device {
+    const ig_backend *backend;
+    ingot_device_info info;
+    uint64_t max_buffer_bytes;
+    ingot_device_memory memory;
+    ig_mutex lock;
+    int holds;
+};
+
+enum {
+    IG_MAX_ADAPTERS = 16
+};
+
+struct ig_backend {
+    const char *name;
+
+    // Describes up to IG_MAX_ADAPTERS usable devices in zeroed `infos`, best first, all but their
+    // `index` and `backend`. With none, it fails with the reason and the remedy.
+    ingot_status (*list)(ingot_device_info *infos, int *count);
+    ingot_status (*open)(int adapter, const ingot_device_desc *desc, ingot_device **device);
+    // The queue is idle, and every buffer and program is gone.
+    void (*close)(ingot_device *device);
+    uint64_t (*free_bytes)(ingot_device *device);
+
+    // `bytes` is a positive multiple of IG_ALIGNMENT. The buffer reads as zeros.
+    ingot_status (*buffer_new)(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
+    // The queue is idle.
+    void (*buffer_free)(ingot_device *device, ig_buffer *buffer);
+    // Both take a view that is not empty, of any size and at any even offset. `write` has finished
+    // with `data` when it returns, and small writes do not wait for the queue. `read` need not have
+    // filled `data` until a wait for a later mark succeeds; if one fails, it never touches it
+    // again.
+    ingot_status (*write)(ingot_device *device, ig_view to, const void *data);
+    ingot_status (*read)(ingot_device *device, ig_view from, void *data);
+
+    // Whether, and how, it would run a primitive. The views tell types, presence and alignment, but
+    // their buffers are stand-ins and the workspace is absent. Allocates no device memory, and
+    // gives the same answer for the same question, which program_new then keeps to.
+    bool (*choose)(ingot_device *device, const ig_launch *launch, ig_choice *choice);
+
+    // Compiles and records all that the launches need, so that submitting does neither.
+    ingot_status (*program_new)(ingot_device *device, const ig_launch *launches, size_t count,
+                                ig_program **program);
+    // The queue is idle.
+    void (*program_free)(ingot_device *device, ig_program *program);
+    // Does not wait. The program may still be running from an earlier call.
+    ingot_status (*submit)(ingot_device *device, ig_program *program);
+    // Runs it once with no two launches overlapping, waits, and gives each one's time.
+    ingot_status (*profile)(ingot_device *device, ig_program *program, double *seconds);
+
+    // Starts all that is queued, and gives a ticket for its end. Tickets never decrease.
+    ingot_status (*mark)(ingot_device *device, ig_ticket *ticket);
+    // INGOT_ERROR_TIMEOUT, without a message, after `seconds`, which may be 0 or INFINITY.
+    ingot_status (*wait)(ingot_device *device, ig_ticket ticket, double seconds);
+};
+
+extern const ig_backend ig_cpu_backend, ig_vulkan_backend, ig_cuda_backend;
+
+#endif

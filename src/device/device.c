@@ -1,0 +1,188 @@
+// Calls into an open device's back end: checked, counted and under its lock.
+#include "device/backend.h"
+
+#include "base/error.h"
+#include "base/sizes.h"
+
+#include <math.h>
+
+// Gives the status of a back end's function, called under the device's lock.
+#define LOCKED(device, function, ...)                                                              \
+    (ig_lock(&(device)->lock), unlock(device, (device)->backend->function(device, __VA_ARGS__)))
+
+static ingot_status unlock(ingot_device *device, ingot_status status) {
+    ig_unlock(&device->lock);
+    return status;
+}
+
+// Before freeing: a lost device is idle too, and an earlier failure's message must survive.
+static void drain_locked(ingot_device *device) {
+    ig_ticket ticket;
+    if (device->backend->mark(device, &ticket) == INGOT_OK)
+        device->backend->wait(device, ticket, INFINITY);
+}
+
+ingot_device *ig_device_hold(ingot_device *device) {
+    ig_lock(&device->lock);
+    device->holds++;
+    ig_unlock(&device->lock);
+    return device;
+}
+
+void ingot_device_close(ingot_device *device) {
+    if (!device)
+        return;
+    ig_lock(&device->lock);
+    bool last = --device->holds == 0;
+    ig_unlock(&device->lock);
+    if (!last)
+        return;
+    drain_locked(device);
+    ig_mutex_destroy(&device->lock);
+    device->backend->close(device);
+}
+
+const ingot_device_info *ingot_device_get_info(const ingot_device *device) {
+    return device ? &device->info : NULL;
+}
+
+ingot_device_memory ingot_device_get_memory(ingot_device *device) {
+    if (!device)
+        return (ingot_device_memory){0};
+    ig_lock(&device->lock);
+    ingot_device_memory memory = device->memory;
+    memory.free_bytes = device->backend->free_bytes(device);
+    ig_unlock(&device->lock);
+    return memory;
+}
+
+uint64_t ig_device_max_buffer_bytes(const ingot_device *device) {
+    return device->max_buffer_bytes / IG_ALIGNMENT * IG_ALIGNMENT;
+}
+
+bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
+    *choice = (ig_choice){0};
+    if (launch->kind == IG_LAUNCH_KERNEL) {
+        choice->kernel = ig_kernels[launch->kernel.id].name;
+        choice->source = ig_kernels[launch->kernel.id].source;
+        return true;
+    }
+    ig_lock(&device->lock);
+    bool accepted = device->backend->choose(device, launch, choice);
+    ig_unlock(&device->lock);
+    return accepted;
+}
+
+ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
+    *buffer = NULL;
+    if (bytes > ig_device_max_buffer_bytes(device))
+        return ig_fail(INGOT_ERROR_MEMORY, "%s allocates at most %s at once, not %s",
+                       device->info.name, ig_bytes_text(device->max_buffer_bytes).text,
+                       ig_bytes_text(bytes).text);
+    bytes = ig_round_up(IG_MAX(bytes, 1U), IG_ALIGNMENT);
+    ig_lock(&device->lock);
+    ingot_device_memory *memory = &device->memory;
+    ingot_status status = device->backend->buffer_new(device, bytes, buffer);
+    if (status == INGOT_OK) {
+        (*buffer)->bytes = bytes;
+        memory->allocations++;
+        memory->allocated_bytes += bytes;
+        memory->peak_bytes = IG_MAX(memory->peak_bytes, memory->allocated_bytes);
+    } else {
+        ig_error_prefix("allocating %s on %s, with %s already held", ig_bytes_text(bytes).text,
+                        device->info.name, ig_bytes_text(memory->allocated_bytes).text);
+    }
+    return unlock(device, status);
+}
+
+void ig_buffer_free(ingot_device *device, ig_buffer *buffer) {
+    if (!buffer)
+        return;
+    ig_lock(&device->lock);
+    drain_locked(device);
+    device->memory.allocated_bytes -= buffer->bytes;
+    device->backend->buffer_free(device, buffer);
+    ig_unlock(&device->lock);
+}
+
+ingot_status ig_device_write(ingot_device *device, ig_view to, const void *data) {
+    return to.bytes ? LOCKED(device, write, to, data) : INGOT_OK;
+}
+
+ingot_status ig_device_read_later(ingot_device *device, ig_view from, void *data,
+                                  ig_ticket *ticket) {
+    if (from.bytes)
+        IG_TRY(LOCKED(device, read, from, data));
+    return ig_device_mark(device, ticket);
+}
+
+ingot_status ig_device_read(ingot_device *device, ig_view from, void *data) {
+    ig_ticket ticket;
+    IG_TRY(ig_device_read_later(device, from, data, &ticket));
+    return ig_device_wait(device, ticket, INFINITY);
+}
+
+ingot_status ig_device_mark(ingot_device *device, ig_ticket *ticket) {
+    return LOCKED(device, mark, ticket);
+}
+
+ingot_status ig_device_wait(ingot_device *device, ig_ticket ticket, double seconds) {
+    return LOCKED(device, wait, ticket, seconds);
+}
+
+ingot_status ingot_device_wait(ingot_device *device) {
+    if (!device)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_wait: the device is NULL");
+    ig_ticket ticket;
+    IG_TRY(ig_device_mark(device, &ticket));
+    return ig_device_wait(device, ticket, INFINITY);
+}
+
+static void place_barriers(ig_launch *launches, size_t count) {
+    enum {
+        MOST_TOGETHER = 32
+    }; // keeps the search linear; so many launches fill any device
+    size_t first = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool barrier = i - first == MOST_TOGETHER;
+        for (size_t earlier = first; !barrier && earlier < i; earlier++)
+            barrier = ig_launch_depends(&launches[i], &launches[earlier]);
+        launches[i].barrier = barrier;
+        if (barrier)
+            first = i;
+    }
+}
+
+ingot_status ig_program_new(ingot_device *device, ig_launch *launches, size_t count,
+                            ig_program **program) {
+    *program = NULL;
+    place_barriers(launches, count);
+    return LOCKED(device, program_new, launches, count, program);
+}
+
+void ig_program_free(ingot_device *device, ig_program *program) {
+    if (!program)
+        return;
+    ig_lock(&device->lock);
+    drain_locked(device);
+    device->backend->program_free(device, program);
+    ig_unlock(&device->lock);
+}
+
+ingot_status ig_program_submit(ingot_device *device, ig_program *program) {
+    return LOCKED(device, submit, program);
+}
+
+ingot_status ig_program_profile(ingot_device *device, ig_program *program, double *seconds) {
+    return LOCKED(device, profile, program, seconds);
+}
+
+ingot_status ig_device_run(ingot_device *device, ig_launch *launches, size_t count) {
+    ig_program *program;
+    IG_TRY(ig_program_new(device, launches, count, &program));
+    ingot_status status = ig_program_submit(device, program);
+    if (status == INGOT_OK)
+        status = ingot_device_wait(device);
+    ig_program_free(device, program);
+    return status;
+}

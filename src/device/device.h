@@ -1,0 +1,51 @@
+// Devices as the rest of the library sees them. backend.h has each call's full contract.
+#ifndef IG_DEVICE_DEVICE_H
+#define IG_DEVICE_DEVICE_H
+
+#include "device/launch.h"
+#include "ingot/device.h"
+
+// Recorded launches. Each back end casts its own struct to and from this.
+typedef struct ig_program ig_program;
+typedef uint64_t ig_ticket;
+
+// How a back end runs a launch. The strings are static.
+typedef struct ig_choice {
+    const char *kernel;
+    const char *source;
+    bool matrix_units;
+    uint64_t workspace_bytes;
+} ig_choice;
+
+// Another hold, for ingot_device_close to give up.
+ingot_device *ig_device_hold(ingot_device *device);
+uint64_t ig_device_max_buffer_bytes(const ingot_device *device);
+// False if the device declines the launch, which never happens to a one-source kernel.
+bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice);
+
+// Zeroed, and rounded up to IG_ALIGNMENT.
+ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
+// Waits for the queue first.
+void ig_buffer_free(ingot_device *device, ig_buffer *buffer);
+
+ingot_status ig_device_write(ingot_device *device, ig_view to, const void *data);
+// Waits for the data.
+ingot_status ig_device_read(ingot_device *device, ig_view from, void *data);
+// `data` is filled once a wait for `ticket` succeeds.
+ingot_status ig_device_read_later(ingot_device *device, ig_view from, void *data,
+                                  ig_ticket *ticket);
+ingot_status ig_device_mark(ingot_device *device, ig_ticket *ticket);
+ingot_status ig_device_wait(ingot_device *device, ig_ticket ticket, double seconds);
+
+// Sets each launch's `barrier`, and records them all. They need not outlive the call.
+ingot_status ig_program_new(ingot_device *device, ig_launch *launches, size_t count,
+                            ig_program **program);
+// Waits for the queue first.
+void ig_program_free(ingot_device *device, ig_program *program);
+ingot_status ig_program_submit(ingot_device *device, ig_program *program);
+ingot_status ig_program_profile(ingot_device *device, ig_program *program, double *seconds);
+
+// Records, runs and waits for launches that are needed once.
+ingot_status ig_device_run(ingot_device *device, ig_launch *launches, size_t count);
+
+#endif

@@ -1,0 +1,202 @@
+// Listing the back ends' devices, and opening one by name.
+#include "device/backend.h"
+
+#include "base/memory.h"
+#include "base/sizes.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// In order of preference. A back end whose compiler was missing at build time has only a remedy.
+static const struct {
+    const char *name;
+    const ig_backend *backend;
+    const char *remedy;
+} backends[] = {
+#ifdef IG_HAVE_CUDA
+    {"cuda", &ig_cuda_backend, NULL},
+#else
+    {"cuda", NULL, "install the CUDA toolkit, so that nvcc is on the PATH, and build again"},
+#endif
+#ifdef IG_HAVE_VULKAN
+    {"vulkan", &ig_vulkan_backend, NULL},
+#else
+    {"vulkan", NULL, "install glslang and the Vulkan headers, and build again"},
+#endif
+#ifdef IG_HAVE_CPU
+    {"cpu", &ig_cpu_backend, NULL},
+#endif
+};
+
+enum {
+    BACKEND_COUNT = IG_COUNT(backends)
+};
+
+typedef struct entry {
+    ingot_device_info info;
+    const ig_backend *backend;
+    int adapter;
+} entry;
+
+struct ingot_device_list {
+    entry entries[BACKEND_COUNT * IG_MAX_ADAPTERS];
+    int count;
+    char problems[BACKEND_COUNT][IG_MESSAGE_SIZE + 16];
+    int problem_count;
+};
+
+static void add_backend(ingot_device_list *list, int which) {
+    const ig_backend *backend = backends[which].backend;
+    ingot_device_info infos[IG_MAX_ADAPTERS] = {0};
+    int count = 0;
+    if (!backend)
+        ig_error_set("not in this build; %s", backends[which].remedy);
+    if (!backend || backend->list(infos, &count) != INGOT_OK) {
+        snprintf(list->problems[list->problem_count++], sizeof list->problems[0], "%s: %s",
+                 backends[which].name, ingot_error_message());
+        return;
+    }
+    for (int adapter = 0; adapter < count; adapter++) {
+        infos[adapter].backend = backend->name;
+        list->entries[list->count++] = (entry){infos[adapter], backend, adapter};
+    }
+}
+
+// Numbers the devices, with the emulated ones last.
+static void rank_devices(ingot_device_list *list) {
+    for (int i = 1; i < list->count; i++) {
+        entry moving = list->entries[i];
+        int to = i;
+        for (; to > 0 && list->entries[to - 1].info.software && !moving.info.software; to--)
+            list->entries[to] = list->entries[to - 1];
+        list->entries[to] = moving;
+    }
+    for (int i = 0; i < list->count; i++)
+        list->entries[i].info.index = i;
+}
+
+ingot_status ingot_device_list_new(ingot_device_list **list) {
+    if (!list)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_list_new: `list` is NULL");
+    *list = ig_allocate(1, sizeof **list);
+    if (!*list)
+        return INGOT_ERROR_MEMORY;
+    for (int which = 0; which < BACKEND_COUNT; which++)
+        add_backend(*list, which);
+    rank_devices(*list);
+    return INGOT_OK;
+}
+
+void ingot_device_list_free(ingot_device_list *list) {
+    free(list);
+}
+
+const ingot_device_info *ingot_device_list_get(const ingot_device_list *list, int index) {
+    return list && index >= 0 && index < list->count ? &list->entries[index].info : NULL;
+}
+
+const char *ingot_device_list_problem(const ingot_device_list *list, int index) {
+    return list && index >= 0 && index < list->problem_count ? list->problems[index] : NULL;
+}
+
+static bool starts_with(const char *text, const char *start) {
+    for (; *start; text++, start++)
+        if (tolower((unsigned char)*text) != tolower((unsigned char)*start))
+            return false;
+    return true;
+}
+
+static bool contains(const char *text, const char *part) {
+    for (; *text; text++)
+        if (starts_with(text, part))
+            return true;
+    return false;
+}
+
+// -1 unless all of `text` is a small number.
+static int small_number(const char *text) {
+    size_t digits = strspn(text, "0123456789");
+    return digits > 0 && digits < 3 && !text[digits] ? (int)strtol(text, NULL, 10) : -1;
+}
+
+// Which back end `name` names as "backend" or "backend:N", or -1.
+static int named_backend(const char *name, int *adapter) {
+    for (int which = 0; which < BACKEND_COUNT; which++) {
+        if (!starts_with(name, backends[which].name))
+            continue;
+        const char *rest = name + strlen(backends[which].name);
+        *adapter = *rest == ':' ? small_number(rest + 1) : 0;
+        if (*adapter >= 0 && (*rest == ':' || !*rest))
+            return which;
+    }
+    return -1;
+}
+
+static ingot_status no_such_device(const ingot_device_list *list, const char *name) {
+    char found[IG_MESSAGE_SIZE] = "";
+    size_t used = 0;
+    for (int i = 0; i < list->count && used < sizeof found; i++) {
+        const entry *device = &list->entries[i];
+        used += (size_t)snprintf(found + used, sizeof found - used, "%s%s:%d (%s)", i ? ", " : "",
+                                 device->backend->name, device->adapter, device->info.name);
+    }
+    return ig_fail(INGOT_ERROR_NOT_FOUND, "no device matches \"%s\"; choose from %s", name, found);
+}
+
+// A back end that is named is the only one asked, which spares the others' start-up time.
+static ingot_status find(ingot_device_list *list, const char *name, const entry **found) {
+    int index = small_number(name);
+    int named = named_backend(name, &index);
+    index = named >= 0 ? index : small_number(name);
+    bool automatic = starts_with(name, "auto") && !name[4];
+    for (int which = 0; which < BACKEND_COUNT; which++) {
+        bool settled = automatic && list->count > 0 && !list->entries[0].info.software;
+        if (named >= 0 ? which == named : !settled)
+            add_backend(list, which);
+        rank_devices(list);
+    }
+    if (named >= 0 && list->count == 0)
+        return ig_fail(INGOT_ERROR_NOT_FOUND, "cannot use %s", list->problems[0]);
+    for (int i = 0; i < list->count; i++) {
+        *found = &list->entries[i];
+        if (automatic || (index >= 0 ? i == index : contains((*found)->info.name, name)))
+            return INGOT_OK;
+    }
+    return no_such_device(list, name);
+}
+
+static ingot_status open_entry(const entry *found, const ingot_device_desc *desc,
+                               ingot_device **opened) {
+    ingot_device *device = NULL;
+    ingot_status status = found->backend->open(found->adapter, desc, &device);
+    if (status != INGOT_OK)
+        return ig_fail_in(status, "opening %s with %s", found->info.name, found->backend->name);
+    device->backend = found->backend;
+    device->info = found->info;
+    device->holds = 1;
+    ig_mutex_init(&device->lock);
+    *opened = device;
+    return INGOT_OK;
+}
+
+ingot_status ingot_device_open(const ingot_device_desc *desc, ingot_device **device) {
+    if (!device)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_open: `device` is NULL");
+    *device = NULL;
+    ingot_device_desc options = desc ? *desc : (ingot_device_desc){0};
+    if (options.threads < 0 || options.threads > 4096)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d threads: give 1 to 4096, or 0 for one a core",
+                       options.threads);
+    const char *name = options.name ? options.name : getenv("INGOT_DEVICE");
+    ingot_device_list *list = ig_allocate(1, sizeof *list);
+    if (!list)
+        return INGOT_ERROR_MEMORY;
+    const entry *found = NULL;
+    ingot_status status = find(list, name && *name ? name : "auto", &found);
+    if (status == INGOT_OK)
+        status = open_entry(found, &options, device);
+    free(list);
+    return status;
+}

@@ -1,0 +1,178 @@
+// Launches: the only work that a back end runs. A launch is a one-source kernel or one of the
+// primitives that each back end writes for itself, with views of memory and constant scalars.
+#ifndef IG_DEVICE_LAUNCH_H
+#define IG_DEVICE_LAUNCH_H
+
+#include "ingot/core.h"
+#include "kernel_ids.h" // generated from the .k files
+
+// One allocation on a device. A back end's own struct starts with this one.
+typedef struct ig_buffer {
+    uint64_t bytes;
+} ig_buffer;
+
+// Buffers, and the tensors that the planner places in them, start at multiples of this many bytes.
+// A view may start anywhere inside a tensor, at a multiple of its element's size.
+enum {
+    IG_ALIGNMENT = 256
+};
+
+// A range of a buffer, of fewer than 2^31 elements. A NULL buffer marks an absent operand.
+typedef struct ig_view {
+    ig_buffer *buffer;
+    uint64_t offset, bytes;
+    ingot_dtype dtype;
+} ig_view;
+
+typedef enum ig_access {
+    IG_READ = 1,
+    IG_WRITE = 2,
+} ig_access;
+
+// A one-source kernel, as its ARGS declare it.
+typedef struct ig_kernel_info {
+    const char *name;
+    const char *source;
+    const char *access; // a letter a tensor: r reads, w writes, u updates
+    uint32_t tensor_count, scalar_count;
+} ig_kernel_info;
+
+extern const ig_kernel_info ig_kernels[IG_KERNEL_COUNT];
+
+typedef struct ig_grid {
+    uint32_t groups; // may be 0, and may pass a device's limit for one axis
+    // Elements in the longest FOR_ROW or FOR_TILE of a group, or four times the turns of its
+    // longest FOR_EACH. The lane count follows from this alone, so results repeat bit for bit.
+    uint32_t span;
+    // The bitwise OR of every row length, stride and offset that goes into an index of load() or
+    // store(). If WIDTH divides it, and each view starts at a multiple of WIDTH elements, then
+    // every vector is whole and aligned, and the back end may run a variant without masks.
+    uint32_t sizes;
+} ig_grid;
+
+enum {
+    IG_MAX_VIEWS = 12,
+    IG_MAX_SCALARS = 24
+};
+
+// views[i] is the ith tensor of its ARGS.
+typedef struct ig_kernel_call {
+    ig_kernel_id id;
+    ig_grid grid;
+    uint32_t scalars[IG_MAX_SCALARS];
+} ig_kernel_call;
+
+// Elements from one row of a stored matrix to the next, and from one matrix of a batch to the next.
+typedef struct ig_strides {
+    uint32_t row, batch;
+} ig_strides;
+
+typedef enum ig_epilogue {
+    IG_EPILOGUE_NONE,
+    IG_EPILOGUE_RELU,
+    IG_EPILOGUE_GELU_TANH,
+} ig_epilogue;
+
+// C = epilogue(A B + bias), or C += A B + bias, summed in f32. No size is 0.
+//
+// Every back end accepts A and B of one floating type, with C of that type or f32, at any size,
+// stride and alignment, with or without a bias and accumulation. It may decline an epilogue and
+// other mixes of types (f32 activations with frozen bf16 weights), and ops then work around it.
+typedef struct ig_matmul {
+    uint32_t batch, m, n, k;
+    bool transpose_a; // A is stored [k, m], not [m, k]
+    bool transpose_b; // B is stored [n, k], not [k, n]
+    bool accumulate;  // only into f32, and without an epilogue
+    ig_epilogue epilogue;
+    ig_strides a, b, c;
+    // The launch is needless, though harmless, if the i32 in IG_MATMUL_LIVE is at most this.
+    int32_t needless_up_to;
+} ig_matmul;
+
+enum {
+    IG_MATMUL_A,
+    IG_MATMUL_B,
+    IG_MATMUL_BIAS, // optional: [n], of any floating type
+    IG_MATMUL_LIVE, // optional
+    IG_MATMUL_C,
+    IG_MATMUL_BEFORE, // optional, with an epilogue: its argument, with C's type and strides
+};
+
+// Attention over rows of tokens, each with its heads side by side. Query head h uses key head
+// h / (heads / key_heads). Scores are never held whole. No size is 0.
+//
+// There is no batch axis and no mask: each query sees one range of keys, read from a tensor. That
+// covers batches, causality, windows, packed sequences, real lengths and caches. Both ends of the
+// ranges never decrease from one query to the next. A query with an empty range gives zeros and
+// takes no gradient, and so does a key that nothing sees. All rows hold finite numbers.
+//
+// Q, K, V, OUT and their gradients share one floating type. A back end may decline any case.
+typedef struct ig_attention {
+    uint32_t queries, keys, heads, key_heads, head_size;
+    float scale;
+    struct {
+        uint32_t q, k, v, out, d_out, d_q, d_k, d_v;
+    } stride; // elements from one token to the next
+
+    // What is known of the ranges when planning, for choosing tiles or a vendor's kernel.
+    uint32_t batch;  // queries and keys divide into this many equal parts that stay apart
+    uint32_t window; // the longest range, if that is limited; else 0
+    bool causal;
+    bool packed;   // causal within sequences whose starts are known only at run time
+    bool run_time; // the ranges depend on a tensor: packed, a cache or real lengths
+} ig_attention;
+
+enum {
+    IG_ATTENTION_Q,
+    IG_ATTENTION_K,
+    IG_ATTENTION_V,
+    IG_ATTENTION_KEY_RANGES, // i32 [queries, 2]: the first key, and one past the last
+    IG_ATTENTION_OUT,        // written going forward, read going backward
+    // Likewise, f32 [heads, queries]: the natural log of the sum of the exponentials of the scaled
+    // scores. For an empty range it is any finite number.
+    IG_ATTENTION_LOG_SUM,
+    // The rest are for the backward pass, which overwrites the three gradients.
+    IG_ATTENTION_QUERY_RANGES, // i32 [keys, 2]: the queries that see a key; never decreasing
+    IG_ATTENTION_D_OUT,
+    IG_ATTENTION_D_Q,
+    IG_ATTENTION_D_K,
+    IG_ATTENTION_D_V,
+};
+
+// Of every primitive: the bytes that the back end asked for, holding anything at the start.
+enum {
+    IG_WORKSPACE = IG_MAX_VIEWS - 1
+};
+
+typedef enum ig_launch_kind {
+    IG_LAUNCH_KERNEL,
+    IG_LAUNCH_MATMUL,
+    IG_LAUNCH_ATTENTION,
+    IG_LAUNCH_ATTENTION_BACKWARD,
+} ig_launch_kind;
+
+typedef struct ig_launch {
+    ig_launch_kind kind;
+    const char *label; // the op that it serves, for debuggers; static
+    ig_view views[IG_MAX_VIEWS];
+    // It touches memory that a launch since the last barrier wrote, or writes what one read.
+    // ig_program_new sets this. Launches with no barrier between them may overlap.
+    bool barrier;
+    union {
+        ig_kernel_call kernel;
+        ig_matmul matmul;
+        ig_attention attention;
+    };
+} ig_launch;
+
+// IG_READ, IG_WRITE or both for a view of the launch; 0 if it is absent.
+unsigned ig_launch_access(const ig_launch *launch, int view);
+// Estimates, for profiles and for bounding the work in one submission.
+double ig_launch_flops(const ig_launch *launch);
+double ig_launch_bytes(const ig_launch *launch);
+// Its sizes in a few words.
+void ig_launch_describe(const ig_launch *launch, char *text, size_t size);
+// Whether `later` must wait for `earlier`.
+bool ig_launch_depends(const ig_launch *later, const ig_launch *earlier);
+
+#endif
