@@ -3,6 +3,7 @@
 #define INGOT_INGOT_H
 
 #include "ingot/core.h"
+#include "ingot/dataset.h"
 #include "ingot/device.h"
 #include "ingot/graph.h"
 #include "ingot/layers.h"
@@ -10,5 +11,6 @@
 #include "ingot/optimizer.h"
 #include "ingot/params.h"
 #include "ingot/plan.h"
+#include "ingot/tokenizer.h"
 
 #endif

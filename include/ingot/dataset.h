@@ -1,0 +1,84 @@
+// Tokenized examples for a language model, from files or from memory. docs/data.md has the formats.
+//
+// Any number of threads may read a data set while none adds to it or splits it.
+#ifndef INGOT_DATASET_H
+#define INGOT_DATASET_H
+
+#include "ingot/tokenizer.h"
+
+INGOT_BEGIN_DECLS
+
+// The label of a token that is not trained on.
+#define INGOT_NO_LABEL (-100)
+
+typedef struct ingot_dataset ingot_dataset;
+
+typedef struct ingot_dataset_desc {
+    // A longer record loses its end, and plain text is cut into pieces this long. 0 is 2,048.
+    size_t max_length;
+    int32_t vocabulary; // the model's, which every id must be below; 0 checks nothing
+    int threads;        // that tokenize a file; 0 is one a core
+
+    // Keys or columns to read in place of "text", "prompt" and "completion".
+    const char *text_field;
+    const char *prompt_field;
+    const char *completion_field;
+
+    bool chat;          // render each prompt and completion as a chat
+    const char *system; // a system prompt for each chat that has none
+
+    // For files with one message a row. Setting `conversation_field` selects that form; the others
+    // default to "role", "content" and "assistant".
+    const char *conversation_field;
+    const char *role_field;
+    const char *content_field;
+    const char *assistant_role;
+    INGOT_RESERVED;
+} ingot_dataset_desc;
+
+// `tokenizer` must outlive the last call that adds text. It may be NULL if only ids are added.
+INGOT_API ingot_status ingot_dataset_new(const ingot_tokenizer *tokenizer,
+                                         const ingot_dataset_desc *desc, ingot_dataset **dataset);
+INGOT_API void ingot_dataset_free(ingot_dataset *dataset);
+
+// Each of these appends examples, or on failure none. An example that is left with no target is
+// dropped and counted; a file that gives no example at all is an error.
+
+// Plain text, JSON Lines, a JSON array, CSV or TSV, any of them gzipped.
+INGOT_API ingot_status ingot_dataset_add_file(ingot_dataset *dataset, const char *path);
+// Trains on `completion` and the end token. With a NULL `prompt`, that is a `text` record.
+INGOT_API ingot_status ingot_dataset_add_text(ingot_dataset *dataset, const char *prompt,
+                                              const char *completion);
+// Trains on the assistant's turns.
+INGOT_API ingot_status ingot_dataset_add_chat(ingot_dataset *dataset, const ingot_message *messages,
+                                              size_t count);
+// `labels` line up with `ids`, as in transformers; NULL trains on every id.
+INGOT_API ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
+                                             const int32_t *labels, size_t count);
+
+// Moves a random `fraction` of the examples, at least one and never all, to a new data set.
+INGOT_API ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64_t seed,
+                                           ingot_dataset **held_out);
+
+typedef struct ingot_dataset_summary {
+    size_t examples;
+    size_t longest; // in tokens
+    uint64_t tokens;
+    uint64_t targets;     // tokens that are trained on; an example's first never is
+    size_t cut;           // examples that lost their end to `max_length`
+    size_t dropped;       // records that were left with no target, and are in no other count
+    uint64_t fingerprint; // of every id and label, in order
+    INGOT_RESERVED;
+} ingot_dataset_summary;
+
+// Owned by the data set, and kept up to date.
+INGOT_API const ingot_dataset_summary *ingot_dataset_describe(const ingot_dataset *dataset);
+
+// Gives the length of example `index`, or 0 past the last, and copies its ids and labels, which
+// line up, to those of the two arrays that are not NULL.
+INGOT_API size_t ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
+                                       int32_t *labels);
+
+INGOT_END_DECLS
+
+#endif

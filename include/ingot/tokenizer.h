@@ -1,0 +1,96 @@
+// Text to token ids and back, with the ids that transformers gives, and chat templates.
+//
+// A tokenizer never changes once loaded, so any number of threads may share one. A decoder belongs
+// to one thread at a time. All text is UTF-8.
+#ifndef INGOT_TOKENIZER_H
+#define INGOT_TOKENIZER_H
+
+#include "ingot/core.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_tokenizer ingot_tokenizer;
+
+typedef struct ingot_tokenizer_desc {
+    const char *chat_template; // the path of a Jinja file to use in place of the model's own
+    INGOT_RESERVED;
+} ingot_tokenizer_desc;
+
+// `path` is a tokenizer.json or the folder that holds one; the files beside it name the start and
+// end tokens and the chat template. INGOT_ERROR_NOT_FOUND if there is none. A NULL path gives the
+// byte tokenizer: ids 0 to 255 are bytes and 256 is the end token.
+INGOT_API ingot_status ingot_tokenizer_load(const char *path, const ingot_tokenizer_desc *desc,
+                                            ingot_tokenizer **tokenizer);
+INGOT_API void ingot_tokenizer_free(ingot_tokenizer *tokenizer);
+
+// Writes the files from which transformers loads the same tokenizer into `folder`, which exists.
+INGOT_API ingot_status ingot_tokenizer_save(const ingot_tokenizer *tokenizer, const char *folder);
+
+typedef struct ingot_tokenizer_info {
+    int32_t vocabulary; // one more than the largest id; a model may have more rows than this
+    // Each is an id, or -1 if there is none.
+    int32_t start;
+    int32_t end;
+    int32_t end_of_turn;       // what the chat template puts after an assistant's words
+    const char *chat_template; // its Jinja source, or NULL
+    INGOT_RESERVED;
+} ingot_tokenizer_info;
+
+// Owned by the tokenizer.
+INGOT_API const ingot_tokenizer_info *ingot_tokenizer_describe(const ingot_tokenizer *tokenizer);
+
+// Ids that the library allocated.
+typedef struct ingot_tokens {
+    int32_t *ids;
+    size_t count;
+} ingot_tokens;
+
+// Frees the ids and leaves `tokens` empty.
+INGOT_API void ingot_tokens_free(ingot_tokens *tokens);
+
+// Flags. With neither, the ids are those of `tokenizer(text)` in transformers.
+enum {
+    INGOT_ENCODE_BARE = 1,    // add no start or end token, as with add_special_tokens=False
+    INGOT_ENCODE_LITERAL = 2, // a control token spelled out in the text stays text
+};
+
+INGOT_API ingot_status ingot_tokenizer_encode(const ingot_tokenizer *tokenizer, const char *text,
+                                              size_t bytes, unsigned flags, ingot_tokens *tokens);
+
+typedef struct ingot_message {
+    const char *role; // "system", "user" or "assistant"
+    const char *content;
+} ingot_message;
+
+// The ids of a chat as the template renders it, ending where the assistant's answer begins.
+// Template syntax and control tokens inside a message stay text.
+INGOT_API ingot_status ingot_tokenizer_encode_chat(const ingot_tokenizer *tokenizer,
+                                                   const ingot_message *messages, size_t count,
+                                                   ingot_tokens *tokens);
+
+// Turns ids into text as they come, holding back the first bytes of a character until it is whole.
+// Bytes that make no character become U+FFFD.
+typedef struct ingot_decoder ingot_decoder;
+
+typedef struct ingot_decoder_desc {
+    bool skip_control; // leave out control tokens, such as the end token
+    // The ids continue earlier text. Otherwise the space that some tokenizers put before the first
+    // word is taken off again.
+    bool continues;
+    INGOT_RESERVED;
+} ingot_decoder_desc;
+
+// The tokenizer must outlive the decoder.
+INGOT_API ingot_status ingot_decoder_new(const ingot_tokenizer *tokenizer,
+                                         const ingot_decoder_desc *desc, ingot_decoder **decoder);
+INGOT_API void ingot_decoder_free(ingot_decoder *decoder);
+
+// Gives the text that `ids` add, which may be none; an id without a token adds nothing. `last`
+// also gives up what was held back and starts a new text. `*text` ends in a NUL and is valid until
+// the decoder's next call. `bytes`, its length, may be NULL.
+INGOT_API ingot_status ingot_decoder_push(ingot_decoder *decoder, const int32_t *ids, size_t count,
+                                          bool last, const char **text, size_t *bytes);
+
+INGOT_END_DECLS
+
+#endif
