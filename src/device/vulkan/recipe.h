@@ -1,0 +1,58 @@
+// How a primitive plugs into the Vulkan back end: as a pure function from the device's features and
+// a launch to a few dispatches. The runtime calls it both to answer `choose` and to record, so the
+// two cannot disagree, and it needs no Vulkan header.
+#ifndef IG_DEVICE_VULKAN_RECIPE_H
+#define IG_DEVICE_VULKAN_RECIPE_H
+
+#include "device/device.h"
+#include "device/vulkan/capabilities.h"
+
+// Generated: IG_VK_SHADER_<name> for each ingot_vulkan_shader(<name>) in CMake.
+#include "shader_ids.h"
+
+enum {
+    IG_VK_MAX_CONSTANTS = 24,
+    IG_VK_MAX_SCALARS = 32,
+    IG_VK_MAX_DISPATCHES = 6,
+    // Arguments up to this size are pushed. A shader with more defines LARGE_ARGUMENTS.
+    IG_VK_PUSHED_BYTES = 120,
+};
+
+// All that makes one pipeline differ from another.
+typedef struct ig_vk_variant {
+    ig_vk_shader shader;
+    // 0 for any; or the features' subgroup_size, which pins it and makes every subgroup full.
+    uint32_t subgroup_size;
+    uint32_t constants[IG_VK_MAX_CONSTANTS]; // by constant_id; 0 is by custom the group's lanes
+} ig_vk_variant;
+
+typedef struct ig_vk_dispatch {
+    ig_vk_variant variant;
+    // Grids have one axis, of any length, even 0; the shader knows its place as GROUP. Groups must
+    // not wait for each other, since a long grid is run in parts.
+    uint32_t groups;
+    bool barrier; // it needs what the launch's earlier dispatches wrote
+    // The shader's `struct arguments`: a `pointer` for each tensor, then 32-bit scalars. Only a
+    // view's buffer and offset count; an absent one is passed as zero.
+    uint32_t tensor_count, scalar_count;
+    ig_view tensors[IG_MAX_VIEWS];
+    uint32_t scalars[IG_VK_MAX_SCALARS];
+} ig_vk_dispatch;
+
+typedef struct ig_vk_recipe {
+    ig_choice choice;
+    uint32_t count;
+    ig_vk_dispatch dispatches[IG_VK_MAX_DISPATCHES];
+} ig_vk_recipe;
+
+// Each fills a zeroed recipe, or declines the launch. They may not look inside a view's buffer, and
+// `choice` may not depend on views[IG_WORKSPACE], which is absent when planning.
+void ig_vk_kernel_recipe(const ig_vk_features *features, const ig_launch *launch,
+                         ig_vk_recipe *recipe);
+bool ig_vk_matmul_recipe(const ig_vk_features *features, const ig_launch *launch,
+                         ig_vk_recipe *recipe);
+// Forward and backward.
+bool ig_vk_attention_recipe(const ig_vk_features *features, const ig_launch *launch,
+                            ig_vk_recipe *recipe);
+
+#endif
