@@ -1,0 +1,100 @@
+// Language models in Hugging Face's form. docs/models.md lists the families and their settings.
+//
+// Opening a model reads its configuration and tokenizer, and costs no device memory. The weights
+// are fetched and loaded by whatever needs them first, so mistakes show before a long download.
+//
+// A model, with its trainer and generators, belongs to one thread at a time, and must outlive them.
+#ifndef INGOT_MODEL_H
+#define INGOT_MODEL_H
+
+#include "ingot/params.h"
+#include "ingot/tokenizer.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_model ingot_model;
+
+// Told now and then how far `task` has come; `total` is 0 if unknown. Returns false to cancel.
+typedef bool (*ingot_progress_fn)(void *user, const char *task, uint64_t done, uint64_t total);
+
+// Low-rank adapters, trained in place of the model's own weights.
+typedef struct ingot_lora_desc {
+    int64_t rank; // 0 is no adapter
+    float alpha;  // an adapter adds alpha / rank of its product; 0 is twice the rank
+    // Names of layers with commas between, such as "q_proj,v_proj"; NULL is every linear layer but
+    // the head.
+    const char *targets;
+    INGOT_RESERVED;
+} ingot_lora_desc;
+
+typedef struct ingot_model_desc {
+    // One of these two. `source` is a Hugging Face folder or hub name; a PEFT folder, whose base
+    // is then found; or the path of a config.json alone. `config` is the text of a config.json.
+    // A configuration alone gets fresh weights, as transformers would draw them.
+    const char *source;
+    const char *config;
+
+    // A tokenizer.json, its folder or a hub name, in place of the model's own. With none, fresh
+    // weights get the byte tokenizer.
+    const char *tokenizer;
+    const char *chat_template; // the path of a Jinja file, in place of the tokenizer's own
+
+    // Needed by a trainer. Trained weights are held in f32, all others in their stored type.
+    bool trainable;
+    const char *adapter;  // a PEFT folder to apply; if `trainable`, it alone is trained
+    ingot_lora_desc lora; // a new adapter, which alone is trained; not with `adapter`
+
+    ingot_precision precision; // AUTO avoids f16 for a family that overflows it
+    uint64_t seed;             // of fresh weights and new adapters
+
+    // Hears of each download, by the file's name and in bytes, until the model is closed. Optional.
+    ingot_progress_fn on_download;
+    void *user;
+    INGOT_RESERVED;
+} ingot_model_desc;
+
+// Refuses, by name, a family or setting that Ingot would compute wrongly.
+INGOT_API ingot_status ingot_model_open(ingot_device *device, const ingot_model_desc *desc,
+                                        ingot_model **model);
+INGOT_API void ingot_model_close(ingot_model *model);
+
+typedef struct ingot_model_info {
+    const char *family; // config.json's model_type
+    int64_t layers, width, vocabulary;
+    int64_t max_length;         // the most positions that it has
+    int64_t parameters;         // numbers in all its weights, a tied head counted once
+    int64_t trained_parameters; // those that a trainer would change
+    int64_t lora_rank;          // 0 without an adapter
+    bool fresh;                 // its weights are drawn, not loaded
+    ingot_dtype stored_dtype;   // of its files; until they are opened, as config.json says
+    ingot_dtype compute_dtype;
+    const int32_t *stop_ids; // the tokens that end a generation
+    size_t stop_count;
+    INGOT_RESERVED;
+} ingot_model_info;
+
+// Each is owned by the model.
+INGOT_API const ingot_model_info *ingot_model_describe(const ingot_model *model);
+// NULL if the model's folder has none.
+INGOT_API const ingot_tokenizer *ingot_model_tokenizer(const ingot_model *model);
+
+// Fetches the weights and puts them on the device, unless that is done already. Gives the store,
+// which the model owns and which names them as transformers does; `params` may be NULL.
+INGOT_API ingot_status ingot_model_load(ingot_model *model, ingot_params **params);
+
+typedef struct ingot_save_desc {
+    bool convert;      // write `dtype`, not the base model's type (f32 for an adapter)
+    ingot_dtype dtype; // a floating one
+    bool merge;        // write the whole model with its adapter added in, not a PEFT folder
+    bool overwrite;    // replace a model that the folder already holds
+    INGOT_RESERVED;
+} ingot_save_desc;
+
+// Writes a folder that transformers loads, or PEFT if there is an adapter, with the tokenizer's
+// files. Makes the folder if need be, and refuses one that is not empty unless told to overwrite.
+INGOT_API ingot_status ingot_model_save(ingot_model *model, const char *folder,
+                                        const ingot_save_desc *desc);
+
+INGOT_END_DECLS
+
+#endif

@@ -1,0 +1,141 @@
+// Training a language model on a data set, and measuring its loss on one.
+//
+// A step takes a batch of examples, packs them into passes that fit the memory, and updates the
+// weights once with AdamW. Its loss is the sum over its target tokens divided by their number.
+#ifndef INGOT_TRAINER_H
+#define INGOT_TRAINER_H
+
+#include "ingot/dataset.h"
+#include "ingot/model.h"
+#include "ingot/plan.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_trainer ingot_trainer;
+
+// A setting that ingot_trainer_new is to work out.
+#define INGOT_AUTO (-1)
+
+// What the rate does after the warm-up. The first two would reach zero one step after the last.
+typedef enum ingot_schedule {
+    INGOT_SCHEDULE_COSINE = 0,
+    INGOT_SCHEDULE_LINEAR,
+    INGOT_SCHEDULE_CONSTANT,
+} ingot_schedule;
+
+// Zero is a real value in most fields, so start from ingot_trainer_defaults().
+typedef struct ingot_trainer_desc {
+    int64_t batch_size; // examples in a step; an epoch's last batch may be short
+    int64_t steps;      // over as many epochs as it takes; AUTO follows `epochs`
+    int64_t epochs;     // AUTO is one, or up to five to reach 100 steps
+    bool shuffle;
+    uint64_t seed; // of the order of the examples
+
+    double rate;
+    ingot_schedule schedule;
+    int64_t warmup;      // step n of these uses n / warmup of the rate; AUTO is 3% of the steps
+    double weight_decay; // skips tensors of one dimension
+    double clip;         // the largest global gradient norm; 0 turns clipping off
+
+    // The most tokens in one pass, which changes memory and speed but not the result beyond
+    // rounding. AUTO is the most that are useful and fit `memory_bytes`.
+    int64_t micro_tokens;
+    uint64_t memory_bytes; // the device memory to stay within; 0 is nine tenths of what is free
+
+    // Held-out examples, evaluated before the first step, after the last, and after every
+    // `eval_every` steps unless that is 0. Optional; it must outlive the trainer.
+    const ingot_dataset *eval_data;
+    int64_t eval_every;
+
+    // The folder for metrics.jsonl, checkpoints and the trained model. NULL writes nothing.
+    const char *out;
+    bool overwrite;     // replace the work that `out` already holds
+    bool resume;        // continue from the checkpoint in `out`, or from the start if it has none
+    int64_t save_every; // steps between checkpoints; AUTO is every ten minutes, 0 is none
+    bool convert;       // save the trained model in `dtype`, as in ingot_save_desc
+    ingot_dtype dtype;
+
+    // Only plan: allocate, download and write nothing. Such a trainer tells its settings, memory
+    // and plans, and cannot step. Where nothing fits, it gives the smallest plan.
+    bool dry_run;
+    INGOT_RESERVED;
+} ingot_trainer_desc;
+
+// Settings that give a good run for this model: a fine-tune, an adapter or fresh weights.
+INGOT_API ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model);
+
+// Checks the settings, data, folder and memory, loads the weights and compiles every plan, so that
+// nothing is allocated later. `data` must outlive the trainer, unchanged. A NULL desc stands for
+// the defaults. A model has one trainer at a time, dry runs apart.
+//
+// A dry run may have NULL `data`: it then plans for full batches of the longest examples that the
+// model takes, up to 2,048 tokens.
+INGOT_API ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset *data,
+                                         const ingot_trainer_desc *desc, ingot_trainer **trainer);
+INGOT_API void ingot_trainer_free(ingot_trainer *trainer);
+
+// The settings in force, with `steps`, `epochs`, `warmup`, `micro_tokens` and `memory_bytes`
+// worked out. Owned by the trainer.
+INGOT_API const ingot_trainer_desc *ingot_trainer_settings(const ingot_trainer *trainer);
+// The device memory of the whole run.
+INGOT_API ingot_plan_memory ingot_trainer_memory(const ingot_trainer *trainer);
+// Its plans, owned by the trainer; NULL past the last. The first is the training plan for a full
+// pass, with the optimizer's step. Profiling it changes the weights.
+INGOT_API ingot_plan *ingot_trainer_plan(ingot_trainer *trainer, size_t index);
+
+typedef struct ingot_step_report {
+    int64_t step; // from 1; 0 before the first
+    int64_t steps;
+    double epoch; // how much of the data has been seen: 1 at the end of the first epoch
+    double loss;
+    double gradient_norm; // before clipping
+    double rate;
+    bool skipped;   // the gradients were not finite, so the weights were left as they were
+    int64_t tokens; // padding not counted
+    int64_t passes;
+    double seconds; // of this step, less any evaluation or checkpoint
+    bool evaluated; // `eval_loss` was measured after this step
+    double eval_loss;
+    bool saved; // a checkpoint was written after this step
+    INGOT_RESERVED;
+} ingot_step_report;
+
+// The last step that was taken, by this trainer or by the run that it resumed. The run is over
+// when `step` equals `steps`. Owned by the trainer, and kept up to date.
+INGOT_API const ingot_step_report *ingot_trainer_report(const ingot_trainer *trainer);
+
+// Takes the next step and waits for it; then evaluates, and writes metrics and a checkpoint, as
+// they fall due. INGOT_ERROR_NUMERIC if many steps in a row were skipped.
+INGOT_API ingot_status ingot_trainer_step(ingot_trainer *trainer);
+
+// Hears of each step, and with `eval_data` of step 0 too. Returns false to cancel.
+typedef bool (*ingot_step_fn)(void *user, const ingot_step_report *report);
+
+// Takes the steps that are left and saves the model to `out`. When cancelled it writes a checkpoint
+// there instead, and gives INGOT_ERROR_CANCELLED; it may then be called again. `on_step` is
+// optional, and may generate from the model.
+INGOT_API ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, void *user);
+
+// Writes a checkpoint to `out` now. It replaces the one before only once it is whole.
+INGOT_API ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer);
+
+typedef struct ingot_evaluate_desc {
+    int64_t micro_tokens;          // the most tokens in one pass; 0 picks
+    uint64_t memory_bytes;         // 0 is nine tenths of what is free
+    ingot_progress_fn on_progress; // counts examples; optional
+    void *user;
+    INGOT_RESERVED;
+} ingot_evaluate_desc;
+
+typedef struct ingot_evaluation {
+    double loss; // the mean over the target tokens
+    int64_t targets;
+    INGOT_RESERVED;
+} ingot_evaluation;
+
+INGOT_API ingot_status ingot_evaluate(ingot_model *model, const ingot_dataset *data,
+                                      const ingot_evaluate_desc *desc, ingot_evaluation *result);
+
+INGOT_END_DECLS
+
+#endif
