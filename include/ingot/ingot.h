@@ -5,12 +5,15 @@
 #include "ingot/core.h"
 #include "ingot/dataset.h"
 #include "ingot/device.h"
+#include "ingot/generator.h"
 #include "ingot/graph.h"
 #include "ingot/layers.h"
+#include "ingot/model.h"
 #include "ingot/ops.h"
 #include "ingot/optimizer.h"
 #include "ingot/params.h"
 #include "ingot/plan.h"
 #include "ingot/tokenizer.h"
+#include "ingot/trainer.h"
 
 #endif
