@@ -7,6 +7,7 @@
 #include "ingot/device.h"
 #include "ingot/generator.h"
 #include "ingot/graph.h"
+#include "ingot/hub.h"
 #include "ingot/layers.h"
 #include "ingot/model.h"
 #include "ingot/ops.h"

@@ -1,0 +1,38 @@
+// Files from the Hugging Face hub, kept in the cache that its Python library also uses.
+//
+// A hub name is "owner/model", or "owner/model@revision" for a branch, tag or commit. These
+// variables mean what they do there: HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH
+// and HF_HUB_OFFLINE. libcurl is opened at the first request; a cached file needs neither it nor a
+// network. Threads and programs may fetch into one cache at once.
+#ifndef INGOT_HUB_H
+#define INGOT_HUB_H
+
+#include "ingot/core.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_download {
+    const char *file;
+    uint64_t done_bytes;  // with what an earlier, broken download left
+    uint64_t total_bytes; // 0 if the server does not say
+    bool finished;        // the last call for this file, if it arrives whole
+    INGOT_RESERVED;
+} ingot_download;
+
+typedef struct ingot_hub_desc {
+    // Called on the fetching thread as a file downloads. Return false to cancel; what has arrived
+    // is kept for the next try.
+    bool (*progress)(void *user, const ingot_download *download);
+    void *user;
+    bool offline; // use only the cache, whatever HF_HUB_OFFLINE says
+    INGOT_RESERVED;
+} ingot_hub_desc;
+
+// Makes sure that `file` of the repository `name` is in the cache, and writes its path there to
+// `path`, which holds `size` bytes.
+INGOT_API ingot_status ingot_hub_fetch(const char *name, const char *file,
+                                       const ingot_hub_desc *desc, char *path, size_t size);
+
+INGOT_END_DECLS
+
+#endif

@@ -1,0 +1,294 @@
+// The reading, writing and locking of file.h.
+#include "base/file.h"
+
+#include "base/file_error.h"
+#include "base/sizes.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    BUFFER_BYTES = 1 << 16,
+    MOST_BYTES_A_CALL = 1 << 30, // macOS refuses 2 GiB
+};
+
+static const char unfinished_ending[] = ".unfinished";
+
+struct ig_reader {
+    int descriptor;
+    char path[];
+};
+
+ingot_status ig_reader_open(const char *path, ig_reader **reader) {
+    *reader = NULL;
+    if (ig_is_folder(path))
+        return ig_fail(INGOT_ERROR_IO, "%s is a folder, not a file", path);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return ig_fail_file("open", path);
+    *reader = ig_allocate(sizeof(ig_reader) + strlen(path) + 1, 1);
+    if (!*reader) {
+        close(descriptor);
+        return INGOT_ERROR_MEMORY;
+    }
+    (*reader)->descriptor = descriptor;
+    memcpy((*reader)->path, path, strlen(path) + 1);
+    return INGOT_OK;
+}
+
+ingot_status ig_reader_read(ig_reader *reader, void *data, size_t bytes, size_t *got) {
+    *got = 0;
+    while (*got < bytes) {
+        size_t wanted = IG_MIN(bytes - *got, (size_t)MOST_BYTES_A_CALL);
+        ssize_t count = read(reader->descriptor, (char *)data + *got, wanted);
+        if (count == 0)
+            break;
+        if (count > 0)
+            *got += (size_t)count;
+        else if (errno != EINTR)
+            return ig_fail_file("read", reader->path);
+    }
+    return INGOT_OK;
+}
+
+void ig_reader_close(ig_reader *reader) {
+    if (reader)
+        close(reader->descriptor);
+    free(reader);
+}
+
+typedef IG_ARRAY(char) byte_array;
+
+static ingot_status read_to_end(ig_reader *reader, uint64_t most_bytes, byte_array *all) {
+    struct stat about;
+    uint64_t size = fstat(reader->descriptor, &about) == 0 ? (uint64_t)about.st_size : 0;
+    while (IG_MAX(size, all->count) <= most_bytes) {
+        // One byte more than the size shows where the end is, and leaves room for the NUL.
+        IG_TRY(IG_RESERVE(all, all->count < size ? (size_t)size + 1 : BUFFER_BYTES));
+        size_t room = all->capacity - all->count;
+        size_t got;
+        IG_TRY(ig_reader_read(reader, all->items + all->count, room, &got));
+        all->count += got;
+        if (got < room && all->count <= most_bytes) {
+            all->items[all->count] = '\0';
+            return INGOT_OK;
+        }
+    }
+    return ig_fail(INGOT_ERROR_FORMAT, "%s is larger than %s, the limit for a file of its kind",
+                   reader->path, ig_bytes_text(most_bytes).text);
+}
+
+ingot_status ig_file_read(const char *path, uint64_t most_bytes, char **data, size_t *bytes) {
+    ig_reader *reader;
+    byte_array all = {0};
+    ingot_status status = ig_reader_open(path, &reader);
+    if (!status)
+        status = read_to_end(reader, most_bytes, &all);
+    ig_reader_close(reader);
+    if (status) {
+        free(all.items);
+        all = (byte_array){0};
+    }
+    *data = all.items;
+    if (bytes)
+        *bytes = all.count;
+    return status;
+}
+
+ingot_status ig_file_map(const char *path, ig_mapping *mapping) {
+    *mapping = (ig_mapping){0};
+    if (ig_path_exists(path) && !ig_is_file(path))
+        return ig_fail(INGOT_ERROR_IO, "%s is not a regular file", path);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return ig_fail_file("open", path);
+    struct stat about;
+    const void *data = MAP_FAILED;
+    if (fstat(descriptor, &about) == 0)
+        data = about.st_size == 0
+                   ? (const void *)""
+                   : mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    ingot_status status = INGOT_OK;
+    if (data == MAP_FAILED)
+        status = ig_fail_file("map", path);
+    else
+        *mapping = (ig_mapping){data, (size_t)about.st_size};
+    close(descriptor);
+    return status;
+}
+
+void ig_mapping_release(const ig_mapping *mapping, size_t offset, size_t bytes) {
+    size_t start = offset - offset % (size_t)sysconf(_SC_PAGESIZE);
+    if (bytes > 0)
+        madvise((void *)(mapping->data + start), offset + bytes - start, MADV_DONTNEED);
+}
+
+void ig_file_unmap(ig_mapping *mapping) {
+    if (mapping->bytes > 0)
+        munmap((void *)mapping->data, mapping->bytes);
+    *mapping = (ig_mapping){0};
+}
+
+struct ig_writer {
+    int descriptor;
+    int failure; // the errno of the first write that failed
+    char *path;
+    char *hidden; // NULL when appending
+    size_t buffered;
+    char buffer[BUFFER_BYTES];
+};
+
+static void free_writer(ig_writer *writer) {
+    if (writer) {
+        free(writer->path);
+        free(writer->hidden);
+    }
+    free(writer);
+}
+
+static ingot_status create_hidden(ig_writer *writer) {
+    static atomic_uint serial;
+    const char *name = ig_path_name(writer->path);
+    if (ig_path_exists(writer->path) && !ig_is_file(writer->path))
+        return ig_fail(INGOT_ERROR_IO, "cannot write %s: it is not a regular file", writer->path);
+    do {
+        free(writer->hidden);
+        writer->hidden = ig_format("%.*s.%.100s.%ld-%u%s", (int)(name - writer->path), writer->path,
+                                   name, (long)getpid(), serial++, unfinished_ending);
+        if (!writer->hidden)
+            return INGOT_ERROR_MEMORY;
+        writer->descriptor = open(writer->hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (writer->descriptor < 0 && errno == EEXIST);
+    return writer->descriptor < 0 ? ig_fail_file("write", writer->path) : INGOT_OK;
+}
+
+static ingot_status open_at_end(ig_writer *writer) {
+    writer->descriptor = open(writer->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    return writer->descriptor < 0 ? ig_fail_file("write", writer->path) : INGOT_OK;
+}
+
+static ingot_status new_writer(const char *path, ingot_status (*start)(ig_writer *),
+                               ig_writer **result) {
+    ig_writer *writer = ig_allocate(1, sizeof *writer);
+    if (writer)
+        writer->path = ig_format("%s", path);
+    ingot_status status = writer && writer->path ? start(writer) : INGOT_ERROR_MEMORY;
+    if (status)
+        free_writer(writer);
+    *result = status ? NULL : writer;
+    return status;
+}
+
+ingot_status ig_writer_open(const char *path, ig_writer **writer) {
+    return new_writer(path, create_hidden, writer);
+}
+
+ingot_status ig_writer_append(const char *path, ig_writer **writer) {
+    return new_writer(path, open_at_end, writer);
+}
+
+static ingot_status write_through(ig_writer *writer, const char *data, size_t bytes) {
+    for (size_t done = 0; done < bytes && !writer->failure;) {
+        size_t wanted = IG_MIN(bytes - done, (size_t)MOST_BYTES_A_CALL);
+        ssize_t count = write(writer->descriptor, data + done, wanted);
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            writer->failure = errno;
+    }
+    errno = writer->failure;
+    return writer->failure ? ig_fail_file("write", writer->path) : INGOT_OK;
+}
+
+ingot_status ig_writer_flush(ig_writer *writer) {
+    size_t bytes = writer->buffered;
+    writer->buffered = 0;
+    return write_through(writer, writer->buffer, bytes);
+}
+
+ingot_status ig_writer_write(ig_writer *writer, const void *data, size_t bytes) {
+    if (writer->failure || bytes > BUFFER_BYTES - writer->buffered)
+        IG_TRY(ig_writer_flush(writer));
+    if (bytes >= BUFFER_BYTES)
+        return write_through(writer, data, bytes);
+    if (bytes > 0)
+        memcpy(writer->buffer + writer->buffered, data, bytes);
+    writer->buffered += bytes;
+    return INGOT_OK;
+}
+
+ingot_status ig_writer_finish(ig_writer *writer, ingot_status status) {
+    if (!writer)
+        return status;
+    if (!status)
+        status = ig_writer_flush(writer);
+    // EINVAL is from a pipe, or a file system that cannot be asked.
+    if (!status && fsync(writer->descriptor) != 0 && errno != EINVAL)
+        status = ig_fail_file("write", writer->path);
+    if (close(writer->descriptor) != 0 && !status)
+        status = ig_fail_file("write", writer->path);
+    if (writer->hidden && !status)
+        status = ig_rename(writer->hidden, writer->path);
+    if (writer->hidden && status)
+        unlink(writer->hidden);
+    free_writer(writer);
+    return status;
+}
+
+bool ig_is_unfinished(const char *name) {
+    return name[0] == '.' && ig_path_ends_with(name, unfinished_ending);
+}
+
+ingot_status ig_file_write(const char *path, const void *data, size_t bytes) {
+    ig_writer *writer;
+    IG_TRY(ig_writer_open(path, &writer));
+    return ig_writer_finish(writer, ig_writer_write(writer, data, bytes));
+}
+
+ingot_status ig_file_copy(const char *from, const char *to) {
+    ig_reader *reader;
+    IG_TRY(ig_reader_open(from, &reader));
+    ig_writer *writer;
+    ingot_status status = ig_writer_open(to, &writer);
+    for (size_t got = BUFFER_BYTES; !status && got == BUFFER_BYTES;) {
+        status = ig_reader_read(reader, writer->buffer, BUFFER_BYTES, &got);
+        if (!status)
+            status = write_through(writer, writer->buffer, got);
+    }
+    ig_reader_close(reader);
+    return ig_writer_finish(writer, status);
+}
+
+struct ig_file_lock {
+    int descriptor;
+};
+
+ingot_status ig_file_lock_take(const char *path, ig_file_lock **lock) {
+    *lock = NULL;
+    int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return ig_fail_file("create the lock", path);
+    // Any other failure is from a file system without locks, where the work must go on without.
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        close(descriptor);
+        return ig_fail(INGOT_ERROR_TIMEOUT, "another program holds the lock %s", path);
+    }
+    *lock = ig_allocate(1, sizeof(ig_file_lock));
+    if (!*lock) {
+        close(descriptor);
+        return INGOT_ERROR_MEMORY;
+    }
+    (*lock)->descriptor = descriptor;
+    return INGOT_OK;
+}
+
+void ig_file_lock_release(ig_file_lock *lock) {
+    if (lock)
+        close(lock->descriptor);
+    free(lock);
+}

@@ -1,0 +1,31 @@
+// The weights of a model folder: model.safetensors, or the shards that an index lists.
+#ifndef IG_FORMATS_WEIGHTS_H
+#define IG_FORMATS_WEIGHTS_H
+
+#include "formats/folder.h"
+#include "formats/safetensors.h"
+
+typedef struct ig_weights ig_weights;
+
+// Downloads, maps and checks every file. `stem` is "model", or "adapter_model" for PEFT. As in
+// transformers, a single file wins over an index, and the index decides which shard holds what.
+// The folder may be closed afterwards.
+ingot_status ig_weights_open(ig_folder *folder, const char *stem, ig_weights **weights);
+void ig_weights_close(ig_weights *weights);
+
+// As in safetensors.h.
+const ig_stored_tensor *ig_weights_at(const ig_weights *weights, size_t index);
+const ig_stored_tensor *ig_weights_find(const ig_weights *weights, const char *name);
+ingot_status ig_weights_get(const ig_weights *weights, const char *name, const ingot_shape *shape,
+                            const ig_stored_tensor **tensor);
+void ig_weights_release(const ig_weights *weights, const ig_stored_tensor *tensor);
+
+#define IG_SHARD_BYTES UINT64_C(5000000000)
+
+// Writes into the folder at `path`, creating it: one file, or shards of at most `shard_bytes` and
+// an index. Then removes what an earlier save under `stem` left. If it fails or is killed, the
+// folder never loads as a mix of two saves.
+ingot_status ig_weights_save(const char *path, const char *stem, const ig_tensor_source *source,
+                             uint64_t shard_bytes);
+
+#endif
