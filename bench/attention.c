@@ -1,0 +1,154 @@
+// Times the attention primitive: bench_attention DEVICE [f32|bf16|f16] [CASE...]
+#include "support/attention.h"
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    attention_case spec;
+} cases[] = {
+    {"gpt2", {16, 1024, 12, 12, 64, .causal = true, .layout = LAYOUT_FUSED}},
+    {"smol135", {16, 1024, 9, 3, 64, .causal = true, .layout = LAYOUT_FUSED}},
+    {"smol135s", {1, 512, 9, 3, 64, .causal = true, .layout = LAYOUT_FUSED}},
+    {"llama1b", {4, 2048, 32, 8, 64, .causal = true, .layout = LAYOUT_FUSED}},
+    {"head128", {2, 2048, 32, 8, 128, .causal = true, .layout = LAYOUT_FUSED}},
+    {"packed", {1, 16384, 9, 3, 64, .causal = true, .packed = 1024, .layout = LAYOUT_FUSED}},
+    {"tinylm", {16, 128, 4, 4, 32, .causal = true, .layout = LAYOUT_FUSED}},
+    {"decode200", {1, 1, 32, 8, 64, 2048, true, .cached = 200}},
+    {"decode8k", {1, 1, 32, 8, 64, 8192, true, .cached = 8192}},
+};
+
+enum {
+    SAMPLES = 5,
+    MOST_REPEATS = 32
+};
+
+static int compare_doubles(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static ingot_status time_once(ingot_device *device, ig_program *program, double *seconds) {
+    double start = ig_seconds();
+    IG_TRY(ig_program_submit(device, program));
+    IG_TRY(ingot_device_wait(device));
+    *seconds = ig_seconds() - start;
+    return INGOT_OK;
+}
+
+// A GPU's clocks rise only under load, so the first case warms up for longer.
+static ingot_status time_program(ingot_device *device, ig_program *program, double *median) {
+    static double warm_up = 0.5;
+    double samples[SAMPLES], start = ig_seconds();
+    while (ig_seconds() - start < warm_up)
+        IG_TRY(time_once(device, program, &samples[0]));
+    warm_up = 0.05;
+    for (int i = 0; i < SAMPLES; i++)
+        IG_TRY(time_once(device, program, &samples[i]));
+    qsort(samples, SAMPLES, sizeof(double), compare_doubles);
+    *median = samples[SAMPLES / 2];
+    return INGOT_OK;
+}
+
+// Prints the time of one pass, and its rate over the `flops` that the ranges call for.
+static ingot_status time_pass(ingot_device *device, ig_launch launch, double flops) {
+    ig_choice choice;
+    if (!ig_device_choose(device, &launch, &choice)) {
+        printf("  declined");
+        return INGOT_OK;
+    }
+    ig_buffer *workspace = NULL;
+    if (choice.workspace_bytes) {
+        IG_TRY(ig_buffer_new(device, choice.workspace_bytes, &workspace));
+        launch.views[IG_WORKSPACE] = (ig_view){workspace, 0, choice.workspace_bytes, INGOT_F32};
+    }
+    // Each repeat waits for the last, as layers do; together they hide the cost of submitting.
+    ig_launch launches[MOST_REPEATS];
+    size_t repeats = ingot_device_get_info(device)->host_memory ? 1 : MOST_REPEATS;
+    for (size_t i = 0; i < repeats; i++)
+        launches[i] = launch;
+    ig_program *program;
+    double seconds = 0;
+    ingot_status status = ig_program_new(device, launches, repeats, &program);
+    if (status == INGOT_OK)
+        status = time_program(device, program, &seconds);
+    if (status == INGOT_OK)
+        printf("  %9.4f ms %7.2f TFLOP/s %-26s", seconds / repeats * 1e3,
+               flops * repeats / seconds / 1e12, choice.kernel);
+    ig_program_free(device, program);
+    ig_buffer_free(device, workspace);
+    return status;
+}
+
+static double flops_of_one_product(const attention_problem *problem) {
+    const ig_attention *attention = &problem->attention;
+    const int32_t *ranges = attention_ranges(problem, IG_ATTENTION_KEY_RANGES);
+    double scores = 0;
+    for (size_t query = 0; query < attention->queries; query++)
+        scores += ranges[2 * query + 1] - ranges[2 * query];
+    return 2 * scores * attention->heads * attention->head_size;
+}
+
+static ingot_status time_case(ingot_device *device, const attention_case *spec, ingot_dtype dtype) {
+    attention_problem problem;
+    if (!attention_problem_init(&problem, spec, dtype))
+        return ig_fail(INGOT_ERROR_MEMORY, "out of memory");
+    double flops = flops_of_one_product(&problem);
+    ig_buffer *buffer;
+    ingot_status status = ig_buffer_new(device, problem.bytes, &buffer);
+    if (status == INGOT_OK)
+        status = ig_device_write(device, (ig_view){buffer, 0, problem.bytes, dtype}, problem.image);
+    if (status == INGOT_OK)
+        status =
+            time_pass(device, attention_launch(&problem, IG_LAUNCH_ATTENTION, buffer), 2 * flops);
+    if (status == INGOT_OK && !spec->cached)
+        status = time_pass(device, attention_launch(&problem, IG_LAUNCH_ATTENTION_BACKWARD, buffer),
+                           5 * flops);
+    ig_buffer_free(device, buffer);
+    free(problem.image);
+    return status;
+}
+
+static bool is_named(const char *name, int count, char **names) {
+    for (int i = 0; i < count; i++)
+        if (!strcmp(name, names[i]))
+            return true;
+    return false;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        fprintf(stderr, "usage: bench_attention DEVICE [f32|bf16|f16] [CASE...]\n");
+        return 2;
+    }
+    ingot_dtype dtype = INGOT_BF16;
+    int first = 2;
+    for (ingot_dtype named = INGOT_F32; argc > 2 && named <= INGOT_F16; named++) {
+        if (!strcmp(argv[2], ingot_dtype_name(named))) {
+            dtype = named;
+            first = 3;
+        }
+    }
+    ingot_device *device;
+    ingot_status status = ingot_device_open(&(ingot_device_desc){.name = argv[1]}, &device);
+    if (status == INGOT_OK)
+        printf("%s, %s: forward, then backward\n", ingot_device_get_info(device)->name,
+               ingot_dtype_name(dtype));
+    for (size_t i = 0; status == INGOT_OK && i < IG_COUNT(cases); i++) {
+        if (argc > first && !is_named(cases[i].name, argc - first, argv + first))
+            continue;
+        printf("%-10s", cases[i].name);
+        status = time_case(device, &cases[i].spec, dtype);
+        printf("\n");
+        fflush(stdout);
+    }
+    if (status != INGOT_OK)
+        fprintf(stderr, "%s\n", ingot_error_message());
+    ingot_device_close(device);
+    return status != INGOT_OK;
+}

@@ -1,0 +1,416 @@
+// The attention primitive, forward and backward, against plain loops in doubles.
+#include "base/dtype.h"
+#include "base/sizes.h"
+#include "support/attention.h"
+#include "support/devices.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const ingot_dtype dtypes[] = {INGOT_F32, INGOT_BF16, INGOT_F16};
+
+static const struct {
+    int view;
+    const char *name;
+} results[] = {{IG_ATTENTION_OUT, "out"},
+               {IG_ATTENTION_LOG_SUM, "log_sum"},
+               {IG_ATTENTION_D_Q, "d_q"},
+               {IG_ATTENTION_D_K, "d_k"},
+               {IG_ATTENTION_D_V, "d_v"}};
+
+enum {
+    FORWARD_RESULTS = 2
+};
+
+// What the running test has seen.
+static struct {
+    int passes, declined;
+    double worst[IG_COUNT(dtypes)]; // relative error, in the Euclidean norm
+} tally;
+
+static void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count, size);
+    require(memory, "out of memory");
+    return memory;
+}
+
+static size_t count_of(const attention_tensor *tensor) {
+    return (size_t)tensor->rows * tensor->columns;
+}
+
+static size_t row_offset(const attention_tensor *tensor, size_t row) {
+    return tensor->offset + row * tensor->stride * ingot_dtype_size(tensor->dtype);
+}
+
+// A dense copy.
+static float *gather(const attention_tensor *tensor, const unsigned char *image) {
+    float *values = allocate(count_of(tensor), sizeof(float));
+    for (size_t row = 0; row < tensor->rows; row++)
+        ig_convert(values + row * tensor->columns, INGOT_F32, image + row_offset(tensor, row),
+                   tensor->dtype, tensor->columns);
+    return values;
+}
+
+static double dot(const float *a, const float *b, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)a[i] * b[i];
+    return sum;
+}
+
+static void add_scaled(double *to, double factor, const float *from, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        to[i] += factor * from[i];
+}
+
+// Dense tensors, by view.
+typedef struct reference {
+    float *given[IG_WORKSPACE];
+    double *wanted[IG_WORKSPACE];
+    double *weights, *d_weights; // one query's, by key
+} reference;
+
+static void attend(const attention_problem *problem, size_t query, size_t head, reference *r) {
+    const ig_attention *a = &problem->attention;
+    const int32_t *range = attention_ranges(problem, IG_ATTENTION_KEY_RANGES) + 2 * query;
+    size_t size = a->head_size, at = (query * a->heads + head) * size;
+    size_t step = a->key_heads * size, column = head / (a->heads / a->key_heads) * size;
+    const float *q = r->given[IG_ATTENTION_Q] + at, *d_out = r->given[IG_ATTENTION_D_OUT] + at;
+    const float *k = r->given[IG_ATTENTION_K] + column, *v = r->given[IG_ATTENTION_V] + column;
+
+    double largest = -INFINITY, sum = 0, mean = 0;
+    for (int32_t key = range[0]; key < range[1]; key++) {
+        r->weights[key] = a->scale * dot(q, k + key * step, size);
+        largest = fmax(largest, r->weights[key]);
+    }
+    for (int32_t key = range[0]; key < range[1]; key++)
+        sum += exp(r->weights[key] - largest);
+    double log_sum = largest + log(sum);
+    r->wanted[IG_ATTENTION_LOG_SUM][head * a->queries + query] = log_sum;
+    for (int32_t key = range[0]; key < range[1]; key++) {
+        r->weights[key] = exp(r->weights[key] - log_sum);
+        r->d_weights[key] = dot(d_out, v + key * step, size);
+        mean += r->weights[key] * r->d_weights[key];
+    }
+    for (int32_t key = range[0]; key < range[1]; key++) {
+        double weight = r->weights[key], d_score = a->scale * weight * (r->d_weights[key] - mean);
+        add_scaled(r->wanted[IG_ATTENTION_OUT] + at, weight, v + key * step, size);
+        add_scaled(r->wanted[IG_ATTENTION_D_Q] + at, d_score, k + key * step, size);
+        add_scaled(r->wanted[IG_ATTENTION_D_K] + key * step + column, d_score, q, size);
+        add_scaled(r->wanted[IG_ATTENTION_D_V] + key * step + column, weight, d_out, size);
+    }
+}
+
+static reference reference_new(const attention_problem *problem) {
+    const ig_attention *a = &problem->attention;
+    reference r = {.weights = allocate(a->keys, sizeof(double)),
+                   .d_weights = allocate(a->keys, sizeof(double))};
+    const int inputs[] = {IG_ATTENTION_Q, IG_ATTENTION_K, IG_ATTENTION_V, IG_ATTENTION_D_OUT};
+    for (size_t i = 0; i < IG_COUNT(inputs); i++)
+        r.given[inputs[i]] = gather(&problem->tensors[inputs[i]], problem->image);
+    for (size_t i = 0; i < IG_COUNT(results); i++)
+        r.wanted[results[i].view] =
+            allocate(count_of(&problem->tensors[results[i].view]), sizeof(double));
+    for (size_t head = 0; head < a->heads; head++)
+        for (size_t query = 0; query < a->queries; query++)
+            attend(problem, query, head, &r);
+    return r;
+}
+
+static void reference_free(reference *r) {
+    for (int view = 0; view < IG_WORKSPACE; view++) {
+        free(r->given[view]);
+        free(r->wanted[view]);
+    }
+    free(r->weights);
+    free(r->d_weights);
+}
+
+// The most that rounding one number changes it, relatively; for f32, that a long sum gathers.
+static double roundoff(ingot_dtype dtype) {
+    return dtype == INGOT_BF16 ? 0x1p-8 : dtype == INGOT_F16 ? 0x1p-11 : 4e-6;
+}
+
+// Flash attention rounds the weights, the output and the result, and so errs by about 0.6 of
+// `unit` in the Euclidean norm. The bound on each element catches a fault in a single row.
+static double compare(const char *what, const float *got, const double *want, size_t count,
+                      double unit) {
+    double largest = 0, squares = 0, error = 0;
+    for (size_t i = 0; i < count; i++) {
+        largest = fmax(largest, fabs(want[i]));
+        squares += want[i] * want[i];
+        error += (got[i] - want[i]) * (got[i] - want[i]);
+    }
+    // With one key, the scores' gradient is the difference of two equal numbers of about this size.
+    if (largest < 1e-9) {
+        largest = 1;
+        squares = count;
+    }
+    for (size_t i = 0; i < count; i++)
+        require(fabs(got[i] - want[i]) <= 4 * unit * largest,
+                "%s: element %zu of %zu is %g, not %g", what, i, count, got[i], want[i]);
+    error = sqrt(error / squares);
+    require(error <= unit, "%s: the relative error is %.3g, over %.3g", what, error, unit);
+    return error;
+}
+
+static void compare_log_sums(const char *what, const float *got, const double *want, size_t count,
+                             double unit) {
+    for (size_t i = 0; i < count; i++)
+        require(isinf(want[i]) ? isfinite(got[i])
+                               : fabs(got[i] - want[i]) <= unit + 2e-6 * fabs(want[i]),
+                "%s: element %zu of %zu is %.8g, not %.8g", what, i, count, got[i], want[i]);
+}
+
+static void require_zeros_where_empty(const char *what, const attention_problem *problem, int view,
+                                      const float *got) {
+    const attention_tensor *tensor = &problem->tensors[view];
+    const int32_t *ranges = attention_ranges(
+        problem, view >= IG_ATTENTION_D_K ? IG_ATTENTION_QUERY_RANGES : IG_ATTENTION_KEY_RANGES);
+    for (size_t row = 0; row < tensor->rows; row++)
+        for (size_t i = 0; ranges[2 * row] == ranges[2 * row + 1] && i < tensor->columns; i++)
+            require(got[row * tensor->columns + i] == 0, "%s: row %zu is not zero", what, row);
+}
+
+// Checks the first `count` results in `image`, and that nothing else in it has changed.
+static void check_image(const char *name, const attention_problem *problem, unsigned char *image,
+                        size_t count, double sharpness) {
+    ingot_dtype dtype = problem->tensors[IG_ATTENTION_Q].dtype;
+    reference r = reference_new(problem);
+    for (size_t i = 0; i < count; i++) {
+        int view = results[i].view;
+        const attention_tensor *tensor = &problem->tensors[view];
+        float *got = gather(tensor, image);
+        char what[320];
+        snprintf(what, sizeof what, "%s: %s", name, results[i].name);
+        // Large scores magnify f32's rounding, and the rounding of the output in the gradients.
+        double unit = roundoff(dtype) * sqrt(fmax(sharpness, 1));
+        if (view == IG_ATTENTION_LOG_SUM) {
+            compare_log_sums(what, got, r.wanted[view], count_of(tensor), unit);
+        } else {
+            double error = compare(what, got, r.wanted[view], count_of(tensor), unit);
+            tally.worst[dtype] = fmax(tally.worst[dtype], error);
+            require_zeros_where_empty(what, problem, view, got);
+        }
+        free(got);
+        for (size_t row = 0; row < tensor->rows; row++)
+            memset(image + row_offset(tensor, row), ATTENTION_POISON,
+                   tensor->columns * ingot_dtype_size(tensor->dtype));
+    }
+    reference_free(&r);
+    for (size_t i = 0; i < problem->bytes; i++)
+        require(image[i] == problem->image[i], "%s: byte %zu is no result, yet changed", name, i);
+}
+
+// Runs the launches twice, from different workspaces, and gives the buffer's contents.
+static unsigned char *run(const char *name, const attention_problem *problem, ig_launch *launches,
+                          size_t count, const ig_choice *choices) {
+    uint64_t bytes = IG_MAX(choices[0].workspace_bytes, choices[count - 1].workspace_bytes);
+    ig_view all = {launches[0].views[0].buffer, 0, problem->bytes, INGOT_I32};
+    ig_view workspace = {NULL, 0, ig_round_up(bytes, 4) + IG_ALIGNMENT, INGOT_I32};
+    assert_ok(ig_buffer_new(test_device, workspace.bytes, &workspace.buffer));
+    for (size_t i = 0; i < count; i++)
+        if (choices[i].workspace_bytes)
+            launches[i].views[IG_WORKSPACE] =
+                (ig_view){workspace.buffer, 0, choices[i].workspace_bytes, INGOT_F32};
+    ig_program *program;
+    assert_ok(ig_program_new(test_device, launches, count, &program));
+
+    unsigned char *scratch = allocate(workspace.bytes, 1), *images[2];
+    for (int turn = 0; turn < 2; turn++) {
+        unsigned char filling = turn ? 0x55 : ATTENTION_POISON;
+        images[turn] = allocate(problem->bytes, 1);
+        memset(scratch, filling, workspace.bytes);
+        assert_ok(ig_device_write(test_device, workspace, scratch));
+        assert_ok(ig_device_write(test_device, all, problem->image));
+        assert_ok(ig_program_submit(test_device, program));
+        assert_ok(ig_device_read(test_device, all, images[turn]));
+        assert_ok(ig_device_read(test_device, workspace, scratch));
+        for (uint64_t i = bytes; i < workspace.bytes; i++)
+            require(scratch[i] == filling, "%s: wrote past its workspace", name);
+    }
+    // A vendor's library may add in any order, unless the device is opened as deterministic.
+    if (strcmp(ingot_device_get_info(test_device)->backend, "cuda") != 0)
+        require(!memcmp(images[0], images[1], problem->bytes), "%s: two runs differ", name);
+    ig_program_free(test_device, program);
+    ig_buffer_free(test_device, workspace.buffer);
+    free(scratch);
+    free(images[1]);
+    return images[0];
+}
+
+// What training and generation need of every back end. A vendor's library may lack f32.
+static bool must_accept(const attention_case *spec, ingot_dtype dtype, ig_launch_kind kind) {
+    bool vendor = !strcmp(ingot_device_get_info(test_device)->backend, "cuda");
+    return (spec->head_size == 64 || spec->head_size == 128) && spec->layout <= LAYOUT_FUSED &&
+           spec->causal && !spec->real_lengths && !spec->window &&
+           (spec->cached ? kind == IG_LAUNCH_ATTENTION : !spec->keys) &&
+           !(vendor && dtype == INGOT_F32);
+}
+
+static void check_case(const attention_case *spec, ingot_dtype dtype) {
+    attention_problem problem;
+    require(attention_problem_init(&problem, spec, dtype), "out of memory");
+    ig_buffer *buffer;
+    assert_ok(ig_buffer_new(test_device, problem.bytes, &buffer));
+    ig_launch launches[] = {attention_launch(&problem, IG_LAUNCH_ATTENTION, buffer),
+                            attention_launch(&problem, IG_LAUNCH_ATTENTION_BACKWARD, buffer)};
+    ig_choice choices[2];
+    size_t count = 0;
+    while (count < 2 && ig_device_choose(test_device, &launches[count], &choices[count]))
+        count++;
+
+    char sizes[96], name[256];
+    ig_launch_describe(&launches[0], sizes, sizeof sizes);
+    snprintf(name, sizeof name,
+             "%s (batch %u, causal %d, window %u, packed %u, cached %u, layout %d) by %s", sizes,
+             spec->batch, spec->causal, spec->window, spec->packed, spec->cached, spec->layout,
+             count ? choices[0].kernel : "nothing");
+    require(count == 2 || !must_accept(spec, dtype, launches[count].kind), "%s: declined", name);
+    tally.passes += 2;
+    tally.declined += 2 - count;
+    if (count) {
+        unsigned char *image = run(name, &problem, launches, count, choices);
+        check_image(name, &problem, image, count == 2 ? IG_COUNT(results) : FORWARD_RESULTS,
+                    spec->sharpness);
+        free(image);
+    }
+    ig_buffer_free(test_device, buffer);
+    free(problem.image);
+}
+
+static void check(attention_case spec) {
+    for (size_t i = 0; i < IG_COUNT(dtypes); i++)
+        check_case(&spec, dtypes[i]);
+}
+
+// An emulated GPU spends its time compiling, so it gets each rare variant in one type.
+static void check_rare(attention_case spec, size_t turn) {
+    if (ingot_device_get_info(test_device)->software)
+        check_case(&spec, dtypes[(turn + 2) % IG_COUNT(dtypes)]);
+    else
+        check(spec);
+}
+
+static void test_lengths_around_tile_edges(void **state) {
+    (void)state;
+    const uint32_t lengths[] = {1, 2, 15, 16, 17, 31, 33, 63, 64, 65, 127, 128, 129, 257};
+    for (size_t i = 0; i < IG_COUNT(lengths); i++)
+        check((attention_case){1 + i % 2, lengths[i], 2, 2, 64, .causal = true});
+}
+
+static void test_head_sizes(void **state) {
+    (void)state;
+    const uint32_t sizes[] = {128, 16, 32, 80, 256, 96, 24, 1, 50, 7, 136, 320};
+    for (size_t i = 0; i < IG_COUNT(sizes); i++)
+        check_rare((attention_case){2, 70, 2, 1, sizes[i], .causal = true}, i);
+}
+
+static void test_grouped_queries(void **state) {
+    (void)state;
+    check((attention_case){2, 67, 9, 3, 64, .causal = true, .layout = LAYOUT_FUSED});
+    check((attention_case){1, 130, 4, 1, 64, .causal = true});
+}
+
+static void test_layouts(void **state) {
+    (void)state;
+    check((attention_case){2, 72, 3, 3, 64, .causal = true, .layout = LAYOUT_FUSED});
+    check((attention_case){2, 72, 4, 2, 64, .causal = true, .layout = LAYOUT_GAPS});
+    check_rare((attention_case){2, 37, 4, 2, 64, .causal = true, .layout = LAYOUT_ODD}, 0);
+    check_rare((attention_case){2, 1, 4, 2, 64, 90, true, .cached = 80, .layout = LAYOUT_ODD}, 1);
+}
+
+static void test_every_query_sees_every_key(void **state) {
+    (void)state;
+    check((attention_case){3, 50, 2, 2, 64});
+    check((attention_case){1, 128, 2, 1, 64});
+    check((attention_case){2, 40, 2, 2, 64, .keys = 150});
+    check((attention_case){2, 150, 2, 1, 64, .keys = 9});
+}
+
+static void test_packed_sequences(void **state) {
+    (void)state;
+    const uint32_t longest[] = {3, 40, 300};
+    for (size_t i = 0; i < IG_COUNT(longest); i++)
+        check((attention_case){1, 400, 2, 1, 64, .causal = true, .packed = longest[i],
+                               .layout = LAYOUT_FUSED});
+    check((attention_case){3, 100, 2, 2, 64, .causal = true, .packed = 70});
+}
+
+static void test_windows(void **state) {
+    (void)state;
+    const uint32_t windows[] = {1, 17, 64, 150};
+    for (size_t i = 0; i < IG_COUNT(windows); i++)
+        check((attention_case){2, 200, 2, 1, 64, .causal = true, .window = windows[i]});
+    check((attention_case){1, 300, 2, 2, 64, .causal = true, .window = 33, .packed = 120});
+}
+
+static void test_caches(void **state) {
+    (void)state;
+    const uint32_t filled[] = {1, 2, 64, 65, 333, 700};
+    for (size_t i = 0; i < IG_COUNT(filled); i++)
+        check((attention_case){1, 1, 6, 2, 64, 700, true, .cached = filled[i]});
+    check((attention_case){3, 1, 2, 2, 64, 200, true, .cached = 12});
+    check((attention_case){2, 3, 4, 2, 64, 300, true, .cached = 258});
+    check((attention_case){1, 1, 6, 2, 64, 700, true, .window = 100, .cached = 555});
+    check((attention_case){1, 70, 4, 2, 64, 300, true, .cached = 201});
+    check_rare((attention_case){1, 1, 16, 1, 128, 300, true, .cached = 290}, 0);
+}
+
+static void test_real_lengths_and_empty_ranges(void **state) {
+    (void)state;
+    check((attention_case){4, 90, 2, 2, 64, .real_lengths = true});
+    check((attention_case){4, 90, 2, 1, 64, .causal = true, .real_lengths = true,
+                           .blind_padding = true});
+    check((attention_case){2, 200, 2, 2, 64, .keys = 50, .causal = true});
+}
+
+// Scores of a hundred and more overflow exp() unless each row's maximum is taken out.
+static void test_large_scores(void **state) {
+    (void)state;
+    check((attention_case){1, 200, 2, 2, 64, .causal = true, .sharpness = 40});
+    check((attention_case){1, 200, 2, 1, 64, .causal = true, .packed = 90, .sharpness = 40});
+    check((attention_case){4, 1, 6, 2, 64, 700, true, .cached = 600, .sharpness = 10});
+}
+
+static void test_large_cases(void **state) {
+    (void)state;
+    if (!test_device_is_gpu()) {
+        print_message("large cases need a GPU\n");
+        skip();
+    }
+    check((attention_case){2, 1024, 2, 2, 64, .causal = true, .layout = LAYOUT_FUSED});
+    check((attention_case){1, 512, 9, 3, 64, .causal = true, .layout = LAYOUT_FUSED});
+    check((attention_case){1, 1100, 2, 1, 128, .causal = true, .packed = 900});
+    check_case(&(attention_case){48, 130, 12, 4, 64, .causal = true}, INGOT_BF16);
+    check_case(&(attention_case){1, 1, 32, 8, 64, 8192, true, .cached = 8000}, INGOT_BF16);
+}
+
+static int report(void **state) {
+    (void)state;
+    if (tally.passes)
+        printf("%d of %d passes declined; worst errors: f32 %.2g, bf16 %.2g, f16 %.2g\n",
+               tally.declined, tally.passes, tally.worst[INGOT_F32], tally.worst[INGOT_BF16],
+               tally.worst[INGOT_F16]);
+    memset(&tally, 0, sizeof tally);
+    return 0;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(test_lengths_around_tile_edges, report),
+        cmocka_unit_test_teardown(test_head_sizes, report),
+        cmocka_unit_test_teardown(test_grouped_queries, report),
+        cmocka_unit_test_teardown(test_layouts, report),
+        cmocka_unit_test_teardown(test_every_query_sees_every_key, report),
+        cmocka_unit_test_teardown(test_packed_sequences, report),
+        cmocka_unit_test_teardown(test_windows, report),
+        cmocka_unit_test_teardown(test_caches, report),
+        cmocka_unit_test_teardown(test_real_lengths_and_empty_ranges, report),
+        cmocka_unit_test_teardown(test_large_scores, report),
+        cmocka_unit_test_teardown(test_large_cases, report),
+    };
+    return run_on_devices(tests);
+}
