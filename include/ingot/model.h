@@ -7,15 +7,13 @@
 #ifndef INGOT_MODEL_H
 #define INGOT_MODEL_H
 
+#include "ingot/hub.h"
 #include "ingot/params.h"
 #include "ingot/tokenizer.h"
 
 INGOT_BEGIN_DECLS
 
 typedef struct ingot_model ingot_model;
-
-// Told now and then how far `task` has come; `total` is 0 if unknown. Returns false to cancel.
-typedef bool (*ingot_progress_fn)(void *user, const char *task, uint64_t done, uint64_t total);
 
 // Low-rank adapters, trained in place of the model's own weights.
 typedef struct ingot_lora_desc {
@@ -47,9 +45,8 @@ typedef struct ingot_model_desc {
     ingot_precision precision; // AUTO avoids f16 for a family that overflows it
     uint64_t seed;             // of fresh weights and new adapters
 
-    // Hears of each download, by the file's name and in bytes, until the model is closed. Optional.
-    ingot_progress_fn on_download;
-    void *user;
+    // For downloads, which may come at any time until the model is closed.
+    ingot_hub_desc hub;
     INGOT_RESERVED;
 } ingot_model_desc;
 

@@ -119,10 +119,13 @@ INGOT_API ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn o
 // Writes a checkpoint to `out` now. It replaces the one before only once it is whole.
 INGOT_API ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer);
 
+// Hears how many of the examples are done. Returns false to cancel.
+typedef bool (*ingot_progress_fn)(void *user, uint64_t done, uint64_t total);
+
 typedef struct ingot_evaluate_desc {
     int64_t micro_tokens;          // the most tokens in one pass; 0 picks
     uint64_t memory_bytes;         // 0 is nine tenths of what is free
-    ingot_progress_fn on_progress; // counts examples; optional
+    ingot_progress_fn on_progress; // optional
     void *user;
     INGOT_RESERVED;
 } ingot_evaluate_desc;
