@@ -14,6 +14,7 @@
 #include "ingot/optimizer.h"
 #include "ingot/params.h"
 #include "ingot/plan.h"
+#include "ingot/safetensors.h"
 #include "ingot/tokenizer.h"
 #include "ingot/trainer.h"
 

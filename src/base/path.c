@@ -169,7 +169,6 @@ void ig_names_free(ig_names *names) {
     *names = (ig_names){0};
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): no deeper than a path is long
 ingot_status ig_remove(const char *path) {
     struct stat about;
     if (lstat(path, &about) != 0)

@@ -11,7 +11,10 @@
 // NaN, Infinity and whole numbers beyond 64 bits come as null, 1e308 and reals. The limits are
 // 256 MiB and jansson's 2,048 levels.
 ingot_status ig_json_read(const char *path, json_t **object);
-// Writes atomically, indented by two as transformers does, with the shortest digits for each real.
+// Writes atomically, indented by two as transformers does. Reals read back exactly.
 ingot_status ig_json_write(const char *path, const json_t *value);
+
+// Fails if `data`, from the start of `path`, is what Git leaves in place of a large file.
+ingot_status ig_refuse_lfs_pointer(const char *path, const void *data, size_t bytes);
 
 #endif

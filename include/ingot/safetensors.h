@@ -1,0 +1,32 @@
+// Saving and loading a parameter store as a safetensors file, which PyTorch reads as a state dict.
+#ifndef INGOT_SAFETENSORS_H
+#define INGOT_SAFETENSORS_H
+
+#include "ingot/params.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_params_save_desc {
+    bool convert;      // write floating parameters in `dtype`, not each in its own type
+    ingot_dtype dtype; // a floating one
+    INGOT_RESERVED;
+} ingot_params_save_desc;
+
+// Writes every parameter's value. A file at `path` is replaced only once the new one is whole.
+INGOT_API ingot_status ingot_params_save(ingot_params *params, const char *path,
+                                         const ingot_params_save_desc *desc);
+
+typedef struct ingot_params_load_desc {
+    bool allow_missing; // a parameter that the file lacks keeps its value
+    bool allow_extra;   // a tensor that the store lacks is ignored
+    INGOT_RESERVED;
+} ingot_params_load_desc;
+
+// Sets the parameters that are declared, so build the model's graph first. Floating types are
+// converted. Every name, shape and type is checked before any value changes.
+INGOT_API ingot_status ingot_params_load(ingot_params *params, const char *path,
+                                         const ingot_params_load_desc *desc);
+
+INGOT_END_DECLS
+
+#endif

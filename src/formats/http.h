@@ -1,0 +1,50 @@
+// Requests to the hub, through a libcurl that is opened at run time.
+#ifndef IG_FORMATS_HTTP_H
+#define IG_FORMATS_HTTP_H
+
+#include "ingot/core.h"
+
+// Keeps connections open between requests.
+typedef struct ig_http ig_http;
+
+// `endpoint` is an http or https address. `token`, which may be NULL, goes to its scheme, host and
+// port, and to no other that a redirect names.
+ingot_status ig_http_new(const char *endpoint, const char *token, ig_http **http);
+void ig_http_free(ig_http *http);
+
+enum {
+    IG_HEADER_SIZE = 200
+};
+
+// A header that did not come, or is too long, is empty.
+typedef struct ig_http_reply {
+    long code;
+    // Of the last response.
+    char etag[IG_HEADER_SIZE];
+    char length[IG_HEADER_SIZE];
+    char range[IG_HEADER_SIZE];
+    char error_code[IG_HEADER_SIZE];
+    // The hub's own, from the first response of a chain of redirects that has each.
+    char commit[IG_HEADER_SIZE];
+    char linked_etag[IG_HEADER_SIZE];
+    char linked_size[IG_HEADER_SIZE];
+} ig_http_reply;
+
+// Both follow redirects, and fail with INGOT_ERROR_IO if no whole response comes. Any code is a
+// success. `path` is escaped and starts with a slash.
+
+// Stops at a redirect that already describes the file.
+ingot_status ig_http_head(ig_http *http, const char *path, ig_http_reply *reply);
+
+// Takes the body of a 200 or 206 response, and is called with no bytes while nothing comes. A
+// failure ends the request with its status.
+typedef ingot_status (*ig_http_sink)(void *user, const void *data, size_t bytes);
+
+// Asks for the bytes from `offset` on. `reply` is filled before the sink has any.
+ingot_status ig_http_get(ig_http *http, const char *path, uint64_t offset, ig_http_sink sink,
+                         void *user, ig_http_reply *reply);
+
+// `text` as part of an address; free() it.
+char *ig_http_escape(const char *text, bool keep_slashes);
+
+#endif

@@ -1,0 +1,376 @@
+#include "formats/hub.h"
+
+#include "base/file.h"
+#include "formats/download.h"
+#include "formats/hub_settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+
+enum {
+    COMMIT_DIGITS = 40,
+    MOST_PART_BYTES = 96, // of an owner's or a model's name
+    NAME_SIZE = 2 * MOST_PART_BYTES + 16,
+};
+
+struct ig_hub_repository {
+    char id[NAME_SIZE];     // "owner/model"
+    char folder[NAME_SIZE]; // "models--owner--model"
+    char *revision;
+    char *cache;
+    ingot_hub_desc desc;
+    ig_http *http; // made for the first request
+    bool has_token;
+    char commit[COMMIT_DIGITS + 1]; // empty until the hub or the cache gives it
+    bool answered;                  // the hub has described a file
+    // Why only the cache is used, and the status of what it lacks; INGOT_OK while the hub is asked.
+    ingot_status obstacle;
+    char obstacle_text[IG_MESSAGE_SIZE];
+};
+
+static bool is_commit(const char *text) {
+    return strlen(text) == COMMIT_DIGITS && strspn(text, "0123456789abcdef") == COMMIT_DIGITS;
+}
+
+// The length of the owner's or model's name at `text`; 0 if it is none.
+static size_t part_length(const char *text) {
+    size_t length = strspn(text, WORD_CHARACTERS);
+    if (length == 0 || length > MOST_PART_BYTES || strchr(".-", text[0]) ||
+        strchr(".-", text[length - 1]))
+        return 0;
+    for (size_t i = 1; i < length; i++)
+        if (text[i] == text[i - 1] && strchr(".-", text[i]))
+            return 0;
+    return length;
+}
+
+bool ig_is_hub_name(const char *name) {
+    size_t length = part_length(name);
+    if (length && name[length] == '/') {
+        name += length + 1;
+        length = part_length(name);
+    }
+    return length &&
+           (!name[length] || (name[length] == '@' && ig_path_stays_inside(name + length + 1)));
+}
+
+static ingot_status note_obstacle(ig_hub_repository *repository, ingot_status status) {
+    repository->obstacle = status;
+    snprintf(repository->obstacle_text, sizeof repository->obstacle_text, "%s",
+             ingot_error_message());
+    return status;
+}
+
+ingot_status ig_hub_open(const char *name, const ingot_hub_desc *desc,
+                         ig_hub_repository **repository) {
+    *repository = NULL;
+    if (!ig_is_hub_name(name))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "\"%s\" is not a hub name such as owner/model", name);
+    ig_hub_repository *made = ig_allocate(1, sizeof *made);
+    if (!made)
+        return INGOT_ERROR_MEMORY;
+    size_t length = strcspn(name, "@");
+    snprintf(made->id, sizeof made->id, "%.*s", (int)length, name);
+    size_t owner = strcspn(made->id, "/");
+    snprintf(made->folder, sizeof made->folder, "models--%.*s%s%s", (int)owner, name,
+             owner < length ? "--" : "", made->id + owner + (owner < length));
+    made->revision = ig_format("%s", name[length] ? name + length + 1 : "main");
+    made->desc = desc ? *desc : (ingot_hub_desc){0};
+    ingot_status status = made->revision ? ig_hub_cache(&made->cache) : INGOT_ERROR_MEMORY;
+    if (status) {
+        ig_hub_close(made);
+        return status;
+    }
+    if (is_commit(made->revision))
+        memcpy(made->commit, made->revision, COMMIT_DIGITS);
+    const char *variable = ig_hub_offline_variable();
+    if (variable)
+        note_obstacle(made, ig_fail(INGOT_ERROR_NOT_FOUND, "%s forbids downloads", variable));
+    else if (made->desc.offline)
+        note_obstacle(made, ig_fail(INGOT_ERROR_NOT_FOUND, "downloads are turned off"));
+    *repository = made;
+    return INGOT_OK;
+}
+
+void ig_hub_close(ig_hub_repository *repository) {
+    if (!repository)
+        return;
+    ig_http_free(repository->http);
+    free(repository->revision);
+    free(repository->cache);
+    free(repository);
+}
+
+bool ig_hub_is_known(const ig_hub_repository *repository) {
+    return repository->commit[0] != '\0';
+}
+
+// The cache.
+
+// `kind` is "snapshots" or ".no_exist".
+static char *commit_path(const ig_hub_repository *repository, const char *kind, const char *file) {
+    return ig_format("%s/%s/%s/%s/%s", repository->cache, repository->folder, kind,
+                     repository->commit, file);
+}
+
+static char *ref_path(const ig_hub_repository *repository) {
+    return ig_format("%s/%s/refs/%s", repository->cache, repository->folder, repository->revision);
+}
+
+static bool is_cached(const ig_hub_repository *repository, const char *kind, const char *file) {
+    char *path = repository->commit[0] ? commit_path(repository, kind, file) : NULL;
+    bool found = path && ig_is_file(path);
+    free(path);
+    return found;
+}
+
+// These two take a NULL path as memory that ran out.
+static ingot_status create_folder_of(const char *path) {
+    char *folder = path ? ig_path_folder(path) : NULL;
+    ingot_status status = folder ? ig_folder_create(folder) : INGOT_ERROR_MEMORY;
+    free(folder);
+    return status;
+}
+
+// A note only saves later requests, so a cache that cannot be written still serves what it has.
+static void write_note(const char *path, const char *text) {
+    if (create_folder_of(path) == INGOT_OK)
+        ig_file_write(path, text, strlen(text));
+}
+
+// Leaves `commit` as it is if the revision has not been seen.
+static void read_ref(const ig_hub_repository *repository, char commit[COMMIT_DIGITS + 1]) {
+    char *path = ref_path(repository);
+    char *text = NULL;
+    if (path && ig_file_read(path, 256, &text, NULL) == INGOT_OK) {
+        text[strcspn(text, "\r\n")] = '\0';
+        if (is_commit(text))
+            memcpy(commit, text, COMMIT_DIGITS + 1);
+    }
+    free(text);
+    free(path);
+}
+
+static void write_ref(const ig_hub_repository *repository) {
+    char known[COMMIT_DIGITS + 1] = "";
+    read_ref(repository, known);
+    if (is_commit(repository->revision) || strcmp(known, repository->commit) == 0)
+        return;
+    char *path = ref_path(repository);
+    write_note(path, repository->commit);
+    free(path);
+}
+
+// The link is relative, so that a cache can be moved.
+static ingot_status link_to_blob(const char *path, const char *file, const char *blob) {
+    char *target = ig_format("../../blobs/%s", ig_path_name(blob));
+    for (const char *slash = strchr(file, '/'); slash && target; slash = strchr(slash + 1, '/')) {
+        char *deeper = ig_format("../%s", target);
+        free(target);
+        target = deeper;
+    }
+    ingot_status status = target ? create_folder_of(path) : INGOT_ERROR_MEMORY;
+    if (!status)
+        status = ig_link(target, path);
+    free(target);
+    return status == INGOT_ERROR_UNSUPPORTED ? ig_rename(blob, path) : status;
+}
+
+// The hub.
+
+static char *address_of(const ig_hub_repository *repository, const char *file) {
+    char *revision =
+        ig_http_escape(repository->commit[0] ? repository->commit : repository->revision, false);
+    char *name = ig_http_escape(file, true);
+    char *address =
+        revision && name ? ig_format("/%s/resolve/%s/%s", repository->id, revision, name) : NULL;
+    free(revision);
+    free(name);
+    return address;
+}
+
+static ingot_status fail_refused(const ig_hub_repository *repository, const ig_http_reply *reply) {
+    const char *id = repository->id;
+    const char *token = repository->has_token ? "check that your token may read it"
+                                              : "set HF_TOKEN to a token that may read it";
+    if (strcmp(reply->error_code, "GatedRepo") == 0)
+        return ig_fail(INGOT_ERROR_IO, "the hub's %s is gated: ask for access at %s/%s, and %s", id,
+                       ig_hub_endpoint(), id, token);
+    if (strcmp(reply->error_code, "RevisionNotFound") == 0)
+        return ig_fail(INGOT_ERROR_NOT_FOUND, "the hub's %s has no revision \"%s\"", id,
+                       repository->revision);
+    if (reply->code == 401 || reply->code == 403 || reply->code == 404)
+        return ig_fail(INGOT_ERROR_NOT_FOUND,
+                       "the hub offers no model %s (status %ld); if it is private, %s", id,
+                       reply->code, token);
+    return ig_fail(INGOT_ERROR_IO, "the hub answered with status %ld for %s; try again later",
+                   reply->code, id);
+}
+
+static ingot_status ask_about(ig_hub_repository *repository, const char *file,
+                              ig_http_reply *reply) {
+    if (!repository->http) {
+        char *token;
+        IG_TRY(ig_hub_token(&token));
+        repository->has_token = token != NULL;
+        ingot_status status = ig_http_new(ig_hub_endpoint(), token, &repository->http);
+        free(token);
+        IG_TRY(status);
+    }
+    char *address = address_of(repository, file);
+    ingot_status status =
+        address ? ig_http_head(repository->http, address, reply) : INGOT_ERROR_MEMORY;
+    free(address);
+    IG_TRY(status);
+    // A mirror may give no reason for a 404.
+    bool no_file = reply->code == 404 &&
+                   (!reply->error_code[0] || strcmp(reply->error_code, "EntryNotFound") == 0);
+    if (reply->code >= 400 && !no_file)
+        return fail_refused(repository, reply);
+    if (!no_file && !is_commit(reply->commit))
+        return ig_fail(INGOT_ERROR_IO,
+                       "%s does not answer as a hub does; check HF_ENDPOINT and any proxy",
+                       ig_hub_endpoint());
+    if (!repository->commit[0] && is_commit(reply->commit))
+        memcpy(repository->commit, reply->commit, COMMIT_DIGITS);
+    repository->answered |= repository->commit[0] != '\0';
+    return INGOT_OK;
+}
+
+// An etag becomes a file's name, so it is held to a word.
+static ingot_status read_etag(const ig_http_reply *reply, char etag[IG_HEADER_SIZE]) {
+    const char *text = reply->linked_etag[0] ? reply->linked_etag : reply->etag;
+    text += strncmp(text, "W/", 2) == 0 ? 2 : 0;
+    text += text[0] == '"';
+    size_t length = strspn(text, WORD_CHARACTERS);
+    if (length == 0 || text[0] == '.' || (text[length] && strcmp(text + length, "\"") != 0))
+        return ig_fail(INGOT_ERROR_IO, "the server gave it no usable ETag");
+    snprintf(etag, IG_HEADER_SIZE, "%.*s", (int)length, text);
+    return INGOT_OK;
+}
+
+static ingot_status download(ig_hub_repository *repository, const char *file,
+                             const ig_http_reply *reply) {
+    char etag[IG_HEADER_SIZE];
+    IG_TRY(read_etag(reply, etag));
+    char *address = address_of(repository, file);
+    char *blob = ig_format("%s/%s/blobs/%s", repository->cache, repository->folder, etag);
+    char *lock = ig_format("%s/.locks/%s/%s.lock", repository->cache, repository->folder, etag);
+    char *path = commit_path(repository, "snapshots", file);
+    const char *size = reply->linked_size[0] ? reply->linked_size : reply->length;
+    ingot_status status = address && path ? create_folder_of(blob) : INGOT_ERROR_MEMORY;
+    if (!status)
+        status = create_folder_of(lock);
+    if (!status)
+        status = ig_download(&(ig_download_job){.http = repository->http,
+                                                .address = address,
+                                                .name = file,
+                                                .etag = etag,
+                                                .bytes = strtoull(size, NULL, 10),
+                                                .path = blob,
+                                                .lock = lock,
+                                                .desc = &repository->desc});
+    if (!status)
+        status = link_to_blob(path, file, blob);
+    free(address);
+    free(blob);
+    free(lock);
+    free(path);
+    return status;
+}
+
+static ingot_status fail_absent(const ig_hub_repository *repository, const char *file,
+                                bool *absent) {
+    *absent = true;
+    if (!repository->commit[0])
+        return ig_fail(INGOT_ERROR_NOT_FOUND, "the hub offers no model %s with a %s",
+                       repository->id, file);
+    return ig_fail(INGOT_ERROR_NOT_FOUND, "the hub's %s has no %s", repository->id, file);
+}
+
+static ingot_status look_in_cache(ig_hub_repository *repository, const char *file, bool *absent) {
+    if (!repository->commit[0]) {
+        read_ref(repository, repository->commit);
+        if (repository->commit[0] && repository->http)
+            ig_log(INGOT_LOG_WARNING, "using the cached %s, since %s", repository->id,
+                   repository->obstacle_text);
+    }
+    if (is_cached(repository, "snapshots", file))
+        return INGOT_OK;
+    if (is_cached(repository, ".no_exist", file))
+        return fail_absent(repository, file, absent);
+    // As in transformers, a cached model is taken to lack the files that were never fetched.
+    *absent = repository->commit[0] != '\0';
+    if (!*absent)
+        return ig_fail(repository->obstacle, "it is not in the cache, and %s",
+                       repository->obstacle_text);
+    return ig_fail(repository->obstacle, "%s of %s is not in the cache, and %s", file,
+                   repository->id, repository->obstacle_text);
+}
+
+static ingot_status resolve(ig_hub_repository *repository, const char *file, bool wanted,
+                            bool *absent) {
+    if (repository->obstacle || is_cached(repository, "snapshots", file) ||
+        is_cached(repository, ".no_exist", file))
+        return look_in_cache(repository, file, absent);
+    ig_http_reply reply;
+    ingot_status status = ask_about(repository, file, &reply);
+    // Once the hub has answered, an optional file must not go missing through a broken connection.
+    if (status && repository->answered)
+        return ig_fail_in(status, "cannot find %s of %s", file, repository->id);
+    if (status) {
+        note_obstacle(repository, status);
+        return look_in_cache(repository, file, absent);
+    }
+    if (reply.code == 404) {
+        char *marker = is_commit(reply.commit) ? commit_path(repository, ".no_exist", file) : NULL;
+        if (marker)
+            write_note(marker, "");
+        free(marker);
+        return fail_absent(repository, file, absent);
+    }
+    if (wanted && !is_cached(repository, "snapshots", file))
+        status = download(repository, file, &reply);
+    if (status)
+        return ig_fail_in(status, "cannot download %s of %s", file, repository->id);
+    if (wanted)
+        write_ref(repository);
+    return INGOT_OK;
+}
+
+ingot_status ig_hub_locate(ig_hub_repository *repository, const char *file, char **path,
+                           bool *absent) {
+    *absent = false;
+    if (!ig_path_stays_inside(file))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "\"%s\" is not a file inside %s", file,
+                       repository->id);
+    IG_TRY(resolve(repository, file, path != NULL, absent));
+    if (path)
+        *path = commit_path(repository, "snapshots", file);
+    return !path || *path ? INGOT_OK : INGOT_ERROR_MEMORY;
+}
+
+ingot_status ingot_hub_fetch(const char *name, const char *file, const ingot_hub_desc *desc,
+                             char *path, size_t size) {
+    if (!name || !file || !path || size == 0)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_hub_fetch needs a name, a file and a path");
+    path[0] = '\0';
+    ig_hub_repository *repository;
+    IG_TRY(ig_hub_open(name, desc, &repository));
+    char *found = NULL;
+    bool absent;
+    ingot_status status = ig_hub_locate(repository, file, &found, &absent);
+    if (status && !ig_hub_is_known(repository))
+        ig_error_prefix("cannot fetch %s of %s", file, name);
+    ig_hub_close(repository);
+    if (!status && strlen(found) >= size)
+        status = ig_fail(INGOT_ERROR_ARGUMENT, "the path of %s needs %zu bytes, not %zu", file,
+                         strlen(found) + 1, size);
+    if (!status)
+        memcpy(path, found, strlen(found) + 1);
+    free(found);
+    return status;
+}

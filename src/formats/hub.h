@@ -1,0 +1,29 @@
+// A repository on the Hugging Face hub, and its place in the cache:
+//
+//     models--owner--name/refs/REVISION             the commit that it last stood for
+//     models--owner--name/blobs/ETAG                a file's bytes
+//     models--owner--name/snapshots/COMMIT/FILE     a link to its blob
+//     models--owner--name/.no_exist/COMMIT/FILE     empty: the commit has no such file
+//     .locks/models--owner--name/ETAG.lock          held while a blob downloads
+#ifndef IG_FORMATS_HUB_H
+#define IG_FORMATS_HUB_H
+
+#include "ingot/hub.h"
+
+typedef struct ig_hub_repository ig_hub_repository;
+
+bool ig_is_hub_name(const char *name);
+
+ingot_status ig_hub_open(const char *name, const ingot_hub_desc *desc,
+                         ig_hub_repository **repository);
+void ig_hub_close(ig_hub_repository *repository);
+
+// Downloads `file` unless it is cached, and gives its path; with a NULL `path`, only asks whether
+// it exists. Every file comes from the commit of the first. After a failure, `*absent` says that
+// nothing is wrong but that the repository, as far as can be known, has no such file.
+ingot_status ig_hub_locate(ig_hub_repository *repository, const char *file, char **path,
+                           bool *absent);
+// Whether the hub or the cache has shown that the repository exists.
+bool ig_hub_is_known(const ig_hub_repository *repository);
+
+#endif

@@ -1,0 +1,89 @@
+#include "formats/hub_settings.h"
+
+#include "base/file.h"
+#include "base/sizes.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_TOKEN_BYTES = 1 << 14
+};
+
+// NULL if it is unset or empty.
+static const char *setting(const char *variable) {
+    const char *value = getenv(variable);
+    return value && value[0] ? value : NULL;
+}
+
+const char *ig_hub_endpoint(void) {
+    const char *endpoint = setting("HF_ENDPOINT");
+    return endpoint ? endpoint : "https://huggingface.co";
+}
+
+const char *ig_hub_offline_variable(void) {
+    static const char *const truths[] = {"1", "on", "yes", "true"};
+    const char *variable = setting("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    const char *value = setting(variable);
+    char lower[8] = "";
+    for (size_t i = 0; value && value[i] && i + 1 < sizeof lower; i++)
+        lower[i] = (char)tolower((unsigned char)value[i]);
+    for (size_t i = 0; i < IG_COUNT(truths); i++)
+        if (strcmp(lower, truths[i]) == 0)
+            return variable;
+    return NULL;
+}
+
+// The path in `variable`, or else `name` in the hub's home.
+static ingot_status find_path(const char *variable, const char *name, char **path) {
+    const char *chosen = setting(variable);
+    const char *chosen_home = setting("HF_HOME");
+    char *home = NULL;
+    *path = NULL;
+    if (chosen)
+        *path = ig_path_expand(chosen);
+    else if (chosen_home)
+        home = ig_path_expand(chosen_home);
+    else
+        IG_TRY(ig_cache_path("huggingface", &home));
+    if (home)
+        *path = ig_path_join(home, name);
+    free(home);
+    return *path ? INGOT_OK : INGOT_ERROR_MEMORY;
+}
+
+ingot_status ig_hub_cache(char **folder) {
+    return find_path(setting("HF_HUB_CACHE") ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE", "hub",
+                     folder);
+}
+
+// A token goes into a header, so it must be one word. No message may repeat it.
+static ingot_status trim_token(const char *text, const char *source, char **token) {
+    static const char blanks[] = " \t\r\n";
+    text += strspn(text, blanks);
+    size_t length = 0;
+    while (text[length] > ' ' && text[length] <= '~')
+        length++;
+    if (text[length + strspn(text + length, blanks)])
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s must hold a token and nothing else", source);
+    *token = length ? ig_format("%.*s", (int)length, text) : NULL;
+    return length && !*token ? INGOT_ERROR_MEMORY : INGOT_OK;
+}
+
+ingot_status ig_hub_token(char **token) {
+    *token = NULL;
+    const char *value = setting("HF_TOKEN");
+    if (value)
+        return trim_token(value, "HF_TOKEN", token);
+    char *path;
+    ingot_status status = find_path("HF_TOKEN_PATH", "token", &path);
+    char *text = NULL;
+    if (!status)
+        status = ig_file_read(path, MOST_TOKEN_BYTES, &text, NULL);
+    if (!status)
+        status = trim_token(text, path, token);
+    free(text);
+    free(path);
+    return status == INGOT_ERROR_NOT_FOUND ? INGOT_OK : status;
+}

@@ -1,0 +1,85 @@
+#include "ingot/safetensors.h"
+
+#include "base/dtype.h"
+#include "base/memory.h"
+#include "formats/safetensors.h"
+
+#include <stdlib.h>
+
+typedef struct saved_store {
+    ingot_params *params;
+    IG_ARRAY(ig_stored_tensor) tensors;
+} saved_store;
+
+static ingot_status read_value(void *user, size_t index, void *data) {
+    const saved_store *store = user;
+    const ig_stored_tensor *tensor = &store->tensors.items[index];
+    return ingot_params_read(store->params, tensor->name, INGOT_SLOT_VALUE, tensor->dtype, data,
+                             (size_t)ingot_shape_count(tensor->shape));
+}
+
+ingot_status ingot_params_save(ingot_params *params, const char *path,
+                               const ingot_params_save_desc *desc) {
+    if (!params || !path)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_save needs a store and a path");
+    bool convert = desc && desc->convert;
+    if (convert && !ig_is_floating(desc->dtype))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "parameters convert only to f32, bf16 or f16");
+    saved_store store = {params};
+    ingot_status status = INGOT_OK;
+    const char *name;
+    for (size_t i = 0; !status && (name = ingot_params_name(params, i)); i++) {
+        const ingot_param_desc *param = ingot_params_find(params, name);
+        ingot_dtype dtype = convert && ig_is_floating(param->dtype) ? desc->dtype : param->dtype;
+        status = IG_PUSH(&store.tensors, (ig_stored_tensor){name, dtype, param->shape});
+    }
+    if (!status)
+        status = ig_safetensors_write(path, &(ig_tensor_source){.tensors = store.tensors.items,
+                                                                .count = store.tensors.count,
+                                                                .fetch = read_value,
+                                                                .user = &store});
+    free(store.tensors.items);
+    return status;
+}
+
+static ingot_status check_match(const ingot_params *params, const ig_safetensors *file,
+                                const char *path, const ingot_params_load_desc *desc) {
+    const ig_stored_tensor *tensor;
+    const char *name;
+    for (size_t i = 0; (name = ingot_params_name(params, i)); i++) {
+        if (desc->allow_missing && !ig_safetensors_find(file, name))
+            continue;
+        const ingot_param_desc *param = ingot_params_find(params, name);
+        IG_TRY(ig_safetensors_get(file, name, &param->shape, &tensor));
+        if (ig_is_floating(tensor->dtype) != ig_is_floating(param->dtype))
+            return ig_fail(INGOT_ERROR_FORMAT, "%s: tensor \"%s\" is %s, but %s is needed", path,
+                           name, ingot_dtype_name(tensor->dtype), ingot_dtype_name(param->dtype));
+    }
+    for (size_t i = 0; !desc->allow_extra && (tensor = ig_safetensors_at(file, i)); i++)
+        if (!ingot_params_find(params, tensor->name))
+            return ig_fail(INGOT_ERROR_FORMAT,
+                           "%s has a tensor \"%s\" that the store lacks; build the model before "
+                           "loading, or set allow_extra",
+                           path, tensor->name);
+    return INGOT_OK;
+}
+
+ingot_status ingot_params_load(ingot_params *params, const char *path,
+                               const ingot_params_load_desc *desc) {
+    if (!params || !path)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_load needs a store and a path");
+    ig_safetensors *file;
+    IG_TRY(ig_safetensors_open(path, &file));
+    ingot_status status =
+        check_match(params, file, path, desc ? desc : &(ingot_params_load_desc){0});
+    const ig_stored_tensor *tensor;
+    for (size_t i = 0; !status && (tensor = ig_safetensors_at(file, i)); i++) {
+        if (!ingot_params_find(params, tensor->name))
+            continue;
+        status = ingot_params_write(params, tensor->name, INGOT_SLOT_VALUE, tensor->dtype,
+                                    tensor->data, (size_t)ingot_shape_count(tensor->shape));
+        ig_safetensors_release(file, tensor);
+    }
+    ig_safetensors_close(file);
+    return status;
+}

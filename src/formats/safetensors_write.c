@@ -1,0 +1,164 @@
+#include "formats/safetensors.h"
+
+#include "base/file.h"
+#include "base/sizes.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *ig_safetensors_type(ingot_dtype dtype) {
+    static const char *const names[] = {
+        [INGOT_F32] = "F32", [INGOT_BF16] = "BF16", [INGOT_F16] = "F16", [INGOT_I32] = "I32"};
+    return names[dtype];
+}
+
+uint64_t ig_stored_bytes(const ig_stored_tensor *tensor) {
+    int64_t count = ingot_shape_count(tensor->shape);
+    uint64_t bytes;
+    bool valid =
+        count >= 0 && ig_checked_multiply((uint64_t)count, ingot_dtype_size(tensor->dtype), &bytes);
+    return valid ? bytes : 0;
+}
+
+// The header is spelled out here, since jansson writes escapes in another case than Python's
+// library does. The first failure sticks.
+typedef struct header {
+    IG_ARRAY(char) text;
+    ingot_status status;
+} header;
+
+static void put(header *out, const char *text) {
+    for (; *text && !out->status; text++)
+        out->status = IG_PUSH(&out->text, *text);
+}
+
+static void put_number(header *out, const char *before, uint64_t number) {
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, number);
+    put(out, before);
+    put(out, text);
+}
+
+static void put_string(header *out, const char *before, const char *string) {
+    static const char escaped[] = "\"\\\b\f\n\r\t";
+    put(out, before);
+    put(out, "\"");
+    for (; *string; string++) {
+        char text[8] = {*string};
+        const char *found = strchr(escaped, *string);
+        if (found)
+            snprintf(text, sizeof text, "\\%c", "\"\\bfnrt"[found - escaped]);
+        else if ((unsigned char)*string < ' ')
+            snprintf(text, sizeof text, "\\u%04x", (unsigned)*string);
+        put(out, text);
+    }
+    put(out, "\"");
+}
+
+typedef const ig_stored_tensor *tensor_pointer;
+
+static void put_header(header *out, const ig_tensor_source *source, const tensor_pointer *order) {
+    static const char *const usual[] = {"format", "pt", NULL};
+    const char *const *metadata = source->metadata ? source->metadata : usual;
+    put(out, "{\"__metadata__\":{");
+    for (size_t i = 0; metadata[i]; i += 2) {
+        put_string(out, i ? "," : "", metadata[i]);
+        put_string(out, ":", metadata[i + 1]);
+    }
+    put(out, "}");
+    uint64_t offset = 0;
+    for (size_t i = 0; i < source->count; i++) {
+        put_string(out, ",", order[i]->name);
+        put_string(out, ":{\"dtype\":", ig_safetensors_type(order[i]->dtype));
+        put(out, ",\"shape\":[");
+        for (int axis = 0; axis < order[i]->shape.rank; axis++)
+            put_number(out, axis ? "," : "", (uint64_t)order[i]->shape.dims[axis]);
+        put_number(out, "],\"data_offsets\":[", offset);
+        offset += ig_stored_bytes(order[i]);
+        put_number(out, ",", offset);
+        put(out, "]}");
+    }
+    put(out, "}");
+    while (out->text.count % 8 != 0 && !out->status)
+        put(out, " ");
+}
+
+static ingot_status write_header(ig_writer *writer, const ig_tensor_source *source,
+                                 const tensor_pointer *order) {
+    header out = {0};
+    put_header(&out, source, order);
+    uint8_t length[8];
+    for (size_t i = 0; i < sizeof length; i++)
+        length[i] = (uint8_t)((uint64_t)out.text.count >> (8 * i));
+    ingot_status status = out.status ? out.status : ig_writer_write(writer, length, sizeof length);
+    if (!status)
+        status = ig_writer_write(writer, out.text.items, out.text.count);
+    free(out.text.items);
+    return status;
+}
+
+static ingot_status write_elements(ig_writer *writer, const ig_tensor_source *source,
+                                   const tensor_pointer *order) {
+    uint64_t largest = 0;
+    for (size_t i = 0; i < source->count; i++)
+        if (!order[i]->data)
+            largest = IG_MAX(largest, ig_stored_bytes(order[i]));
+    void *fetched = ig_allocate(largest, 1);
+    ingot_status status = fetched ? INGOT_OK : INGOT_ERROR_MEMORY;
+    for (size_t i = 0; i < source->count && !status; i++) {
+        uint64_t bytes = ig_stored_bytes(order[i]);
+        if (!order[i]->data && bytes > 0)
+            status = source->fetch(source->user, (size_t)(order[i] - source->tensors), fetched);
+        if (!status)
+            status = ig_writer_write(writer, order[i]->data ? order[i]->data : fetched, bytes);
+    }
+    free(fetched);
+    return status;
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp((*(const tensor_pointer *)left)->name, (*(const tensor_pointer *)right)->name);
+}
+
+// Wider types come first, which keeps every tensor aligned.
+static int compare_places(const void *left, const void *right) {
+    static const int place[] = {
+        [INGOT_F32] = 0, [INGOT_I32] = 1, [INGOT_BF16] = 2, [INGOT_F16] = 3};
+    int difference = place[(*(const tensor_pointer *)left)->dtype] -
+                     place[(*(const tensor_pointer *)right)->dtype];
+    return difference ? difference : compare_names(left, right);
+}
+
+static ingot_status put_in_order(const ig_tensor_source *source, tensor_pointer *order) {
+    for (size_t i = 0; i < source->count; i++)
+        order[i] = &source->tensors[i];
+    qsort(order, source->count, sizeof(tensor_pointer), compare_names);
+    for (size_t i = 0; i < source->count; i++) {
+        const char *name = order[i]->name;
+        if (strcmp(name, "__metadata__") == 0 || (i && strcmp(name, order[i - 1]->name) == 0))
+            return ig_fail(INGOT_ERROR_ARGUMENT, "the name \"%s\" is taken", name);
+        if (!ingot_dtype_size(order[i]->dtype) ||
+            (!ig_stored_bytes(order[i]) && ingot_shape_count(order[i]->shape) != 0))
+            return ig_fail(INGOT_ERROR_ARGUMENT, "\"%s\" has no valid type and shape", name);
+    }
+    qsort(order, source->count, sizeof(tensor_pointer), compare_places);
+    return INGOT_OK;
+}
+
+ingot_status ig_safetensors_write(const char *path, const ig_tensor_source *source) {
+    tensor_pointer *order = ig_allocate(source->count, sizeof(tensor_pointer));
+    ingot_status status = order ? put_in_order(source, order) : INGOT_ERROR_MEMORY;
+    ig_writer *writer = NULL;
+    if (status)
+        ig_error_prefix("cannot write %s", path);
+    else
+        status = ig_writer_open(path, &writer);
+    if (!status)
+        status = write_header(writer, source, order);
+    if (!status)
+        status = write_elements(writer, source, order);
+    free(order);
+    return ig_writer_finish(writer, status);
+}

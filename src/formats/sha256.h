@@ -1,0 +1,22 @@
+// SHA-256 (FIPS 180-4), by which the hub names large files.
+#ifndef IG_FORMATS_SHA256_H
+#define IG_FORMATS_SHA256_H
+
+#include "ingot/core.h"
+
+enum {
+    IG_SHA256_DIGITS = 64
+};
+
+typedef struct ig_sha256 {
+    uint32_t state[8];
+    uint8_t block[64];
+    uint64_t bytes; // added so far
+} ig_sha256;
+
+ig_sha256 ig_sha256_start(void);
+void ig_sha256_add(ig_sha256 *hash, const void *data, size_t bytes);
+// Writes lower-case hex and a NUL.
+void ig_sha256_finish(ig_sha256 hash, char digits[IG_SHA256_DIGITS + 1]);
+
+#endif

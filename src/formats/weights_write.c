@@ -1,0 +1,167 @@
+#include "formats/weights.h"
+
+#include "base/file.h"
+#include "formats/json.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct file_name {
+    char text[IG_WEIGHTS_NAME_SIZE];
+} file_name;
+
+typedef struct save {
+    const char *folder, *stem;
+    const ig_tensor_source *source;
+    IG_ARRAY(size_t) starts; // each shard's first tensor, then the number of tensors
+    size_t shards;
+    file_name single, index;
+    file_name staging; // a folder for shards until all of them are whole
+} save;
+
+static file_name shard_name(const char *stem, size_t shard, size_t shards) {
+    file_name name;
+    snprintf(name.text, sizeof name.text, "%s-%05zu-of-%05zu.safetensors", stem, shard + 1, shards);
+    return name;
+}
+
+static ingot_status cut_into_shards(save *job, uint64_t shard_bytes) {
+    IG_TRY(IG_PUSH(&job->starts, 0));
+    uint64_t filled = 0;
+    for (size_t i = 0; i < job->source->count; i++) {
+        uint64_t bytes = ig_stored_bytes(&job->source->tensors[i]);
+        if (filled > 0 && filled + bytes > shard_bytes) {
+            IG_TRY(IG_PUSH(&job->starts, i));
+            filled = 0;
+        }
+        filled += bytes;
+    }
+    job->shards = job->starts.count;
+    return IG_PUSH(&job->starts, job->source->count);
+}
+
+typedef struct part {
+    const ig_tensor_source *whole;
+    size_t start;
+} part;
+
+static ingot_status fetch_from_part(void *user, size_t index, void *data) {
+    const part *from = user;
+    return from->whole->fetch(from->whole->user, from->start + index, data);
+}
+
+static ingot_status write_shard(const save *job, size_t shard, const char *folder,
+                                const char *name) {
+    part from = {job->source, job->starts.items[shard]};
+    ig_tensor_source source = {.tensors = job->source->tensors + from.start,
+                               .count = job->starts.items[shard + 1] - from.start,
+                               .fetch = fetch_from_part,
+                               .user = &from,
+                               .metadata = job->source->metadata};
+    char *path = ig_path_join(folder, name);
+    ingot_status status = path ? ig_safetensors_write(path, &source) : INGOT_ERROR_MEMORY;
+    free(path);
+    return status;
+}
+
+static ingot_status write_index(const save *job, const char *folder) {
+    json_t *map = json_object();
+    json_int_t total = 0;
+    int failed = 0;
+    for (size_t shard = 0; shard < job->shards; shard++) {
+        file_name name = shard_name(job->stem, shard, job->shards);
+        for (size_t i = job->starts.items[shard]; i < job->starts.items[shard + 1]; i++) {
+            const ig_stored_tensor *tensor = &job->source->tensors[i];
+            total += (json_int_t)ig_stored_bytes(tensor);
+            failed |= json_object_set_new(map, tensor->name, json_string(name.text));
+        }
+    }
+    json_t *index = json_pack("{s:{s:I}, s:o}", "metadata", "total_size", total, "weight_map", map);
+    char *path = ig_path_join(folder, job->index.text);
+    ingot_status status = path && index && !failed ? ig_json_write(path, index) : ig_fail_memory();
+    free(path);
+    json_decref(index);
+    return status;
+}
+
+static ingot_status remove_from(const char *folder, const char *name) {
+    char *path = ig_path_join(folder, name);
+    ingot_status status = path ? ig_remove(path) : INGOT_ERROR_MEMORY;
+    free(path);
+    return status;
+}
+
+static ingot_status move_between(const char *from_folder, const char *to_folder, const char *name) {
+    char *from = ig_path_join(from_folder, name);
+    char *to = ig_path_join(to_folder, name);
+    ingot_status status = from && to ? ig_rename(from, to) : INGOT_ERROR_MEMORY;
+    free(from);
+    free(to);
+    return status;
+}
+
+// New shards may have the names of old ones, so the old index goes before the first of them comes.
+static ingot_status write_shards(const save *job, const char *staging) {
+    IG_TRY(ig_folder_create(staging));
+    for (size_t i = 0; i < job->shards; i++)
+        IG_TRY(write_shard(job, i, staging, shard_name(job->stem, i, job->shards).text));
+    IG_TRY(write_index(job, staging));
+    IG_TRY(remove_from(job->folder, job->index.text));
+    for (size_t i = 0; i < job->shards; i++)
+        IG_TRY(move_between(staging, job->folder, shard_name(job->stem, i, job->shards).text));
+    return move_between(staging, job->folder, job->index.text);
+}
+
+static bool is_stale(const save *job, const char *name) {
+    size_t stem = strlen(job->stem);
+    if (ig_is_unfinished(name))
+        return strncmp(name + 1, job->single.text, strlen(job->single.text)) == 0;
+    if (strcmp(name, job->shards == 1 ? job->index.text : job->single.text) == 0)
+        return true;
+    if (strncmp(name, job->stem, stem) != 0 || name[stem] != '-')
+        return false;
+    char *rest;
+    size_t shard = strtoul(name + stem + 1, &rest, 10) - 1;
+    size_t shards = strncmp(rest, "-of-", 4) == 0 ? strtoul(rest + 4, NULL, 10) : 0;
+    bool current = job->shards > 1 && shards == job->shards && shard < shards;
+    return !current && strcmp(name, shard_name(job->stem, shard, shards).text) == 0;
+}
+
+static ingot_status remove_stale(const save *job) {
+    ig_names names;
+    ingot_status status = ig_folder_list(job->folder, &names);
+    for (size_t i = 0; i < names.count && !status; i++)
+        if (is_stale(job, names.items[i]))
+            status = remove_from(job->folder, names.items[i]);
+    ig_names_free(&names);
+    return status;
+}
+
+static ingot_status write_files(const save *job) {
+    if (job->shards == 1)
+        return write_shard(job, 0, job->folder, job->single.text);
+    char *staging = ig_path_join(job->folder, job->staging.text);
+    ingot_status status = staging ? write_shards(job, staging) : INGOT_ERROR_MEMORY;
+    if (status && staging)
+        ig_remove(staging);
+    free(staging);
+    return status;
+}
+
+ingot_status ig_weights_save(const char *path, const char *stem, const ig_tensor_source *source,
+                             uint64_t shard_bytes) {
+    save job = {.folder = path, .stem = stem, .source = source};
+    snprintf(job.single.text, sizeof(file_name), "%s.safetensors", stem);
+    snprintf(job.index.text, sizeof(file_name), "%s.safetensors.index.json", stem);
+    snprintf(job.staging.text, sizeof(file_name), ".%s.safetensors.unfinished", stem);
+    ingot_status status = cut_into_shards(&job, shard_bytes);
+    if (!status)
+        status = ig_folder_create(path);
+    if (!status)
+        status = write_files(&job);
+    if (!status)
+        status = remove_stale(&job);
+    free(job.starts.items);
+    return status;
+}
