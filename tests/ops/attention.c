@@ -1,0 +1,189 @@
+// Rotary positions and attention.
+#include "ops/table.h"
+
+#include <math.h>
+
+enum {
+    MAX_PAIRS = 64
+};
+
+static float own_frequency(int64_t pair) {
+    return 1 / (float)(2 + 3 * pair);
+}
+
+static value record_rope(const value *x, const options *with) {
+    float frequencies[MAX_PAIRS];
+    for (int i = 0; i < MAX_PAIRS; i++)
+        frequencies[i] = own_frequency(i);
+    ingot_rope_desc desc = {with->head_size, with->base, with->own_frequencies ? frequencies : NULL,
+                            with->neighbours};
+    return recorded(ingot_rope(x[0].tensor, x[1].tensor, &desc));
+}
+
+value op_rope(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return record_rope(x, with);
+    value y = new_value(x[0].shape);
+    int64_t pairs = with->head_size / 2;
+    for (int64_t head = 0; head < y.count; head += with->head_size) {
+        double position = x[1].data[head / width_of(y) % x[1].count];
+        for (int64_t i = 0; i < pairs; i++) {
+            double frequency = pow(with->base > 0 ? with->base : 10000, -(double)i / pairs);
+            double angle = position * (with->own_frequencies ? own_frequency(i) : frequency);
+            int64_t a = head + (with->neighbours ? 2 * i : i);
+            int64_t b = a + (with->neighbours ? 1 : pairs);
+            y.data[a] = x[0].data[a] * cos(angle) - x[0].data[b] * sin(angle);
+            y.data[b] = x[0].data[b] * cos(angle) + x[0].data[a] * sin(angle);
+        }
+    }
+    add_work(y.count * 20);
+    return y;
+}
+
+static value record_attention(const value *x, const options *with) {
+    ingot_attention_desc desc = {with->heads, with->scale, with->causal, with->window};
+    if (with->mask == PACKED)
+        desc.packed_positions = x[3].tensor;
+    if (with->mask == CACHED)
+        desc.cache_positions = x[3].tensor;
+    if (with->mask == KEY_LENGTHS)
+        desc.key_lengths = x[3].tensor;
+    return recorded(ingot_attention(x[0].tensor, x[1].tensor, x[2].tensor, &desc));
+}
+
+static bool sees(const options *with, const double *given, int64_t item, int64_t query,
+                 int64_t key) {
+    int64_t newest = with->mask == CACHED ? (int64_t)given[query] : query;
+    if (with->causal && key > newest)
+        return false;
+    if (with->window && key <= newest - with->window)
+        return false;
+    if (with->mask == PACKED && key < query - given[query])
+        return false;
+    return with->mask != KEY_LENGTHS || key < given[item];
+}
+
+// One head of one query. `scores` is -infinity for a key that it does not see.
+static void mix_values(value scores, const double *values, int64_t stride, int64_t size,
+                       double *out) {
+    double largest = -INFINITY;
+    for (int64_t key = 0; key < scores.count; key++)
+        largest = fmax(largest, scores.data[key]);
+    double total = 0;
+    for (int64_t key = 0; key < scores.count; key++) {
+        if (isinf(scores.data[key]))
+            continue;
+        double weight = exp(scores.data[key] - largest);
+        total += weight;
+        for (int64_t i = 0; i < size; i++)
+            out[i] += weight * values[key * stride + i];
+        add_work(2 * size + 8);
+    }
+    for (int64_t i = 0; i < size && total > 0; i++)
+        out[i] /= total;
+}
+
+static double dot(const double *a, const double *b, int64_t size) {
+    double sum = 0;
+    for (int64_t i = 0; i < size; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+value op_attention(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return record_attention(x, with);
+    value y = new_value(x[0].shape);
+    int64_t size = width_of(y) / with->heads;
+    int64_t queries = y.shape.dims[y.shape.rank - 2];
+    int64_t key_width = width_of(x[1]);
+    value scores = new_value(INGOT_SHAPE(x[1].shape.dims[y.shape.rank - 2]));
+    double scale = with->scale > 0 ? with->scale : 1 / sqrt(size);
+    for (int64_t at = 0; at < y.count; at += size) {
+        int64_t token = at / width_of(y);
+        int64_t item = token / queries;
+        int64_t key_head = at % width_of(y) / size / (width_of(y) / key_width);
+        int64_t first = item * scores.count * key_width + key_head * size;
+        for (int64_t key = 0; key < scores.count; key++)
+            scores.data[key] =
+                sees(with, x[3].data, item, token % queries, key)
+                    ? scale * dot(x[0].data + at, x[1].data + first + key * key_width, size)
+                    : -INFINITY;
+        mix_values(scores, x[2].data + first, key_width, size, y.data + at);
+    }
+    return y;
+}
+
+// Queries, keys and values are one tensor.
+static value op_self_attention(const value *x, const options *with) {
+    return APPLY(op_attention, with, x[0], x[0], x[0]);
+}
+
+#define KV(...) X(__VA_ARGS__), X(__VA_ARGS__)
+#define QKV(...) X(__VA_ARGS__), KV(__VA_ARGS__)
+
+const row attention_rows[] = {
+    ROW(rope, {X(0, 4), FROM(0, 0)}, {.head_size = 4}),
+    ROW(rope, {X(1, 2), FROM(3, 1)}, {.head_size = 2}),
+    ROW(rope, {X(7, 18), FROM(0, 7)}, {.head_size = 6}),
+    ROW(rope, {X(7, 18), FROM(0, 7)}, {.head_size = 6, .neighbours = true}),
+    ROW(rope, {X(33, 192), SEQUENCES(9, 33)}, {.head_size = 64, .base = 100000}),
+    ROW(rope, {X(5, 256), FROM(0, 5)}, {.head_size = 128, .neighbours = true}),
+    ROW(rope, {X(3, 5, 34), FROM(0, 5)}, {.head_size = 34}),
+    ROW(rope, {X(3, 5, 16), IDS(30, 3, 5)}, {.head_size = 8, .own_frequencies = true}),
+    ROW(rope, {X(7, 20), FROM(0, 7)}, {.head_size = 10}, .margin = 3),
+    ROW(rope, {X(7, 20), FROM(0, 7)}, {.head_size = 10, .neighbours = true}, .margin = 3),
+    // Angles that a driver's own sine gets wrong. The frequency, 1, and so the angle are exact.
+    ROW(rope, {X(5, 2), INTEGERS(1001, 4097, 32771, 65537, 131071)}, {.head_size = 2}),
+    ROW(rope, {X(9, 64), FROM(5000, 9)}, {.head_size = 64}, .only = ONLY_BF16 | ONLY_F16),
+
+    ROW(attention, {QKV(0, 8)}, {.heads = 2, .causal = true}),
+    ROW(attention, {QKV(0, 3, 8)}, {.heads = 2}),
+    ROW(attention, {X(3, 8), KV(0, 8)}, {.heads = 2}),
+    ROW(attention, {X(0, 8), KV(3, 8)}, {.heads = 2}),
+    ROW(attention, {QKV(1, 1)}, {.heads = 1}),
+    ROW(attention, {QKV(7, 15)}, {.heads = 3}),
+    ROW(attention, {QKV(7, 15)}, {.heads = 3, .causal = true, .scale = 0.2f}),
+    ROW(attention, {X(5, 42), KV(11, 14)}, {.heads = 6}),
+    ROW(attention, {X(5, 32), KV(11, 16)}, {.heads = 2, .causal = true}),
+    ROW(attention, {X(11, 32), KV(5, 32)}, {.heads = 2, .causal = true}),
+    ROW(attention, {X(3, 5, 32), KV(3, 7, 16)}, {.heads = 2}),
+    ROW(attention, {QKV(2, 17, 64)}, {.heads = 2, .causal = true}),
+    ROW(attention, {QKV(63, 64)}, {.heads = 1, .causal = true}),
+    ROW(attention, {QKV(2, 64, 32)}, {.heads = 1, .causal = true}),
+    ROW(attention, {X(65, 128), KV(65, 64)}, {.heads = 2, .causal = true}),
+    ROW(attention, {X(17, 64), KV(129, 64)}, {.heads = 1}),
+    ROW(attention, {QKV(33, 128)}, {.heads = 1, .causal = true}),
+    ROW(attention, {QKV(9, 80)}, {.heads = 1}),
+    ROW(attention, {QKV(9, 256)}, {.heads = 1, .causal = true}),
+    ROW(attention, {QKV(7, 8)}, {.heads = 2, .causal = true, .window = 1}),
+    ROW(attention, {QKV(2, 13, 8)}, {.heads = 2, .causal = true, .window = 4}),
+    ROW(attention, {QKV(131, 64)}, {.heads = 1, .causal = true, .window = 17}),
+    ROW(attention, {QKV(7, 12), INTEGERS(0, 1, 2, 0, 0, 1, 0)},
+        {.heads = 2, .causal = true, .mask = PACKED}),
+    ROW(attention, {X(131, 128), KV(131, 64), SEQUENCES(90, 131)},
+        {.heads = 2, .causal = true, .mask = PACKED}),
+    ROW(attention, {QKV(67, 16), SEQUENCES(40, 67)},
+        {.heads = 1, .causal = true, .window = 5, .mask = PACKED}),
+    ROW(attention, {X(1, 192), KV(257, 64), INTEGERS(130)},
+        {.heads = 3, .causal = true, .mask = CACHED}),
+    ROW(attention, {X(5, 12), KV(13, 6), INTEGERS(0, 3, 4, 12, 12)},
+        {.heads = 2, .causal = true, .mask = CACHED}),
+    ROW(attention, {X(33, 64), KV(101, 64), FROM(50, 33)},
+        {.heads = 1, .causal = true, .window = 19, .mask = CACHED}),
+    ROW(attention, {X(4, 5, 12), KV(4, 7, 6), INTEGERS(7, 0, 1, 4)},
+        {.heads = 2, .mask = KEY_LENGTHS}),
+    ROW(attention, {QKV(3, 35, 64), INTEGERS(33, 0, 16)},
+        {.heads = 1, .causal = true, .mask = KEY_LENGTHS}),
+    ROW(attention, {QKV(2, 9, 8), INTEGERS(3, 9)},
+        {.heads = 1, .causal = true, .window = 2, .mask = KEY_LENGTHS}),
+    ROW(attention, {QKV(2, 3, 16), INTEGERS(0, 0)}, {.heads = 1, .mask = KEY_LENGTHS}),
+    ROW(attention, {QKV(7, 15)}, {.heads = 3, .causal = true}, .margin = 3),
+    ROW(attention, {QKV(2, 19, 64)}, {.heads = 1, .causal = true}, .margin = 64),
+    ROW(attention, {QKV(19, 64)}, {.heads = 1, .causal = true}, .margin = 1),
+    // Scores near 100, which overflow exp unless their largest is taken off first.
+    ROW(attention, {BETWEEN(4.5, 5.5, 19, 16), BETWEEN(4.5, 5.5, 19, 16), X(19, 16)}, {.heads = 1},
+        .depth = 8),
+    ROW(self_attention, {X(7, 16)}, {.heads = 2, .causal = true}),
+    END_OF_ROWS,
+};

@@ -1,0 +1,64 @@
+// Layer and RMS norms.
+#include "ops/table.h"
+
+#include <math.h>
+
+value op_norm(const value *x, const options *with) {
+    float eps = with->eps > 0 ? with->eps : 1e-5f;
+    if (is_recorded(x[0]))
+        return recorded(with->rms ? ingot_rms_norm(x[0].tensor, x[1].tensor, eps)
+                                  : ingot_layer_norm(x[0].tensor, x[1].tensor, x[2].tensor, eps));
+    value y = new_value(x[0].shape);
+    int64_t width = width_of(y);
+    for (int64_t start = 0; start < y.count; start += width) {
+        const double *in = x[0].data + start;
+        double mean = 0;
+        for (int64_t i = 0; i < width && !with->rms; i++)
+            mean += in[i];
+        mean /= width;
+        double squares = 0;
+        for (int64_t i = 0; i < width; i++)
+            squares += (in[i] - mean) * (in[i] - mean);
+        double factor = 1 / sqrt(squares / width + eps);
+        for (int64_t i = 0; i < width; i++)
+            y.data[start + i] = (in[i] - mean) * factor * (x[1].data ? x[1].data[i] : 1) +
+                                (x[2].data ? x[2].data[i] : 0);
+    }
+    add_work(y.count * 3);
+    return y;
+}
+
+const row norm_rows[] = {
+    ROW(norm, {X(0, 5), GAIN(5), X(5)}),
+    ROW(norm, {X(3, 0), GAIN(0), X(0)}),
+    ROW(norm, {X(3, 1), GAIN(1), X(1)}),
+    ROW(norm, {X(7), GAIN(7), X(7)}),
+    ROW(norm, {X(3, 15)}),
+    ROW(norm, {X(3, 16), GAIN(16)}),
+    ROW(norm, {X(3, 17), NONE, X(17)}),
+    ROW(norm, {X(2, 3, 37), GAIN(37), X(37)}, {.eps = 0.5f}),
+    ROW(norm, {X(33, 768), GAIN(768), X(768)}),
+    ROW(norm, {X(1031, 12), GAIN(12), X(12)}),
+    ROW(norm, {X(3, 1025), GAIN(1025), X(1025)}),
+    ROW(norm, {X(2, 8209), GAIN(8209), X(8209)}),
+    ROW(norm, {X(5, 13), GAIN(13), X(13)}, .margin = 3),
+    ROW(norm, {X(5, 32), GAIN(32), X(32)}, .margin = 16),
+    // The mean of the squares less the square of the mean would lose most of its digits here.
+    ROW(norm, {BETWEEN(60, 68, 5, 67), GAIN(67), X(67)}),
+    ROW(norm, {BETWEEN(-3000, 3000, 5, 67), GAIN(67), X(67)}, .only = ONLY_F32 | ONLY_BF16),
+    ROW(norm, {BETWEEN(2, 2, 3, 16), GAIN(16), X(16)}, {.eps = 0.01f}),
+
+    ROW(norm, {X(0, 5), GAIN(5)}, {.rms = true}),
+    ROW(norm, {X(3, 1), GAIN(1)}, {.rms = true, .eps = 0.5f}),
+    ROW(norm, {X(3, 15)}, {.rms = true}),
+    ROW(norm, {X(2, 3, 37), GAIN(37)}, {.rms = true}),
+    ROW(norm, {X(33, 576), GAIN(576)}, {.rms = true}),
+    ROW(norm, {X(257, 31), GAIN(31)}, {.rms = true}),
+    ROW(norm, {X(3, 4096), GAIN(4096)}, {.rms = true}),
+    ROW(norm, {X(5, 13), GAIN(13)}, {.rms = true}, .margin = 3),
+    ROW(norm, {BETWEEN(0, 0, 3, 16), GAIN(16)}, {.rms = true, .eps = 0.01f}),
+    // The squares overflow f16.
+    ROW(norm, {BETWEEN(-1000, 1000, 5, 67), GAIN(67)}, {.rms = true}),
+    ROW(norm, {X(70001, 241), GAIN(241)}, {.rms = true}, .only = ONLY_F32, .large = true),
+    END_OF_ROWS,
+};

@@ -1,0 +1,190 @@
+// The patterns that the compiler fuses, and near misses that it must leave right.
+// tests/graph/test_fusion.c checks that it does fuse them.
+#include "ops/table.h"
+
+static const options last_axis = {.axis = -1};
+
+// Operands: the stream, a branch, a gain and a bias.
+static value op_add_norm(const value *x, const options *with) {
+    return APPLY(op_norm, with, op_add(x, NULL), x[2], x[3]);
+}
+
+// The sum lives on, as in a transformer.
+static value op_residual_norm(const value *x, const options *with) {
+    value sum = op_add(x, NULL);
+    return APPLY(op_concat, &last_axis, sum, APPLY(op_norm, with, sum, x[2], x[3]));
+}
+
+// Operands: an input, a weight and a bias.
+static value op_dense(const value *x, const options *with) {
+    return APPLY(op_activate, with, op_linear(x, NULL));
+}
+
+// GPT-2's layout: the weight is [in, out], and here the bias is added apart.
+static value op_matmul_add_activate(const value *x, const options *with) {
+    return APPLY(op_activate, with, APPLY(op_add, NULL, APPLY(op_matmul, with, x[0], x[1]), x[2]));
+}
+
+// The activation's argument has another use.
+static value op_dense_and_argument(const value *x, const options *with) {
+    value argument = op_linear(x, NULL);
+    return APPLY(op_concat, &last_axis, argument, APPLY(op_activate, with, argument));
+}
+
+static value op_gate(const value *x, const options *with) {
+    return APPLY(op_mul, NULL, op_activate(x, with), x[1]);
+}
+
+static value op_gate_on_the_right(const value *x, const options *with) {
+    return APPLY(op_mul, NULL, x[1], op_activate(x, with));
+}
+
+// The activated gate has another use.
+static value op_gate_twice(const value *x, const options *with) {
+    value gate = op_activate(x, with);
+    return APPLY(op_add, NULL, APPLY(op_mul, NULL, gate, x[1]), gate);
+}
+
+// Operands: an input; the gate, up and down weights; the gate and up biases.
+static value op_gated_mlp(const value *x, const options *with) {
+    value gate = APPLY(op_linear, NULL, x[0], x[1], x[4]);
+    value up = APPLY(op_linear, NULL, x[0], x[2], x[5]);
+    return APPLY(op_linear, NULL, APPLY(op_gate, with, gate, up), x[3]);
+}
+
+// Two layers that share one weight.
+static value op_shared_weight(const value *x, const options *with) {
+    return APPLY(op_dense, with, op_dense(x, with), x[1], x[2]);
+}
+
+// Operands: an input and three weights, used in the reverse of their order.
+static value op_reversed_products(const value *x, const options *with) {
+    (void)with;
+    value third = APPLY(op_linear, NULL, x[0], x[3]);
+    value second = APPLY(op_linear, NULL, x[0], x[2]);
+    return APPLY(op_concat, &last_axis, third, second, APPLY(op_linear, NULL, x[0], x[1]));
+}
+
+// Operands: an input; the weights of Q, K and V; positions, for RoPE if there is a head size; the
+// biases of Q, K and V.
+static value op_projected_attention(const value *x, const options *with) {
+    value q = APPLY(op_linear, NULL, x[0], x[1], x[5]);
+    value k = APPLY(op_linear, NULL, x[0], x[2], x[6]);
+    value v = APPLY(op_linear, NULL, x[0], x[3], x[7]);
+    if (with->head_size) {
+        q = APPLY(op_rope, with, q, x[4]);
+        k = APPLY(op_rope, with, k, x[4]);
+    }
+    return APPLY(op_attention, with, q, k, v, x[4]);
+}
+
+// GPT-2's: one weight gives Q, K and V.
+static value op_joint_attention(const value *x, const options *with) {
+    value joint = op_linear(x, NULL);
+    int64_t width = width_of(joint) / 3;
+    value parts[MAX_OPERANDS] = {0};
+    ingot_tensor tensors[3] = {0};
+    if (is_recorded(joint))
+        ingot_split(joint.tensor, -1, (int64_t[]){width, width, width}, 3, tensors);
+    for (int i = 0; i < 3; i++)
+        parts[i] = is_recorded(joint) ? recorded(tensors[i])
+                                      : op_slice(&joint, &(options){-1, i * width, width});
+    return op_attention(parts, with);
+}
+
+// Operands: hidden states, the head's weight, its bias and labels.
+static value op_head_loss(const value *x, const options *with) {
+    return APPLY(op_cross_entropy, with, op_linear(x, NULL), x[3]);
+}
+
+static value op_matmul_loss(const value *x, const options *with) {
+    return APPLY(op_cross_entropy, with, op_matmul(x, with), x[3]);
+}
+
+// What flows into the loss's gradient is not 1.
+static value op_squared_head_loss(const value *x, const options *with) {
+    value loss = op_head_loss(x, with);
+    return APPLY(op_mul, NULL, loss, loss);
+}
+
+// The logits have another use.
+static value op_head_loss_and_logits(const value *x, const options *with) {
+    value logits = op_linear(x, NULL);
+    return APPLY(op_add, NULL, logits, APPLY(op_cross_entropy, with, logits, x[3]));
+}
+
+// Operands: a table that is also the head, ids, a gain and labels.
+static value op_tied_loss(const value *x, const options *with) {
+    value hidden = APPLY(op_norm, with, op_gather_rows(x, NULL), x[2]);
+    return APPLY(op_head_loss, with, hidden, x[0], no_value, x[3]);
+}
+
+#define PATTERN(op, roundings, ...) ROW(op, __VA_ARGS__, .depth = (roundings), .pattern = true)
+
+const row pattern_rows[] = {
+    PATTERN(add_norm, 1, {X(0, 5), X(0, 5), GAIN(5), X(5)}),
+    PATTERN(add_norm, 1, {X(5, 37), X(5, 37), GAIN(37), X(37)}),
+    PATTERN(add_norm, 1, {X(5, 13), X(13), GAIN(13)}),
+    PATTERN(add_norm, 1, {X(5, 13), X(5, 13), GAIN(13)}, {.rms = true}, .margin = 3),
+    PATTERN(residual_norm, 1, {X(2, 3, 17), X(2, 3, 17)}),
+    PATTERN(residual_norm, 1, {X(67, 64), X(67, 64), GAIN(64), X(64)}),
+    PATTERN(residual_norm, 1, {X(3, 1031), X(3, 1031), GAIN(1031)}, {.rms = true}),
+
+    PATTERN(dense, 1, {X(0, 13), W(5, 13), X(5)}, {.activation = INGOT_RELU}),
+    PATTERN(dense, 1, {X(7, 13), W(5, 13), X(5)}, {.activation = INGOT_RELU}),
+    PATTERN(dense, 1, {X(32, 16), W(32, 16)}, {.activation = INGOT_RELU}),
+    PATTERN(dense, 1, {X(7, 13), W(5, 13), X(5)}, {.activation = INGOT_GELU}),
+    PATTERN(dense, 1, {X(2, 7, 13), W(5, 13), X(5)}, {.activation = INGOT_GELU_TANH}),
+    PATTERN(dense, 1, {X(65, 32), W(128, 32), X(128)}, {.activation = INGOT_GELU_TANH}),
+    PATTERN(dense, 1, {BETWEEN(-40, 40, 9, 8), W(8, 8), X(8)}, {.activation = INGOT_GELU_TANH}),
+    PATTERN(dense, 1, {X(7, 13), W(5, 13), X(5)}, {.activation = INGOT_TANH}, .margin = 3),
+    PATTERN(matmul_add_activate, 2, {X(7, 13), W(13, 17), X(17)}, {.activation = INGOT_GELU_TANH}),
+    PATTERN(dense_and_argument, 1, {X(7, 13), W(5, 13), X(5)}, {.activation = INGOT_GELU_TANH}),
+    PATTERN(shared_weight, 3, {X(7, 13), W(13, 13), X(13)}, {.activation = INGOT_SILU}),
+
+    PATTERN(gate, 1, {X(3, 37), X(3, 37)}, {.activation = INGOT_SILU}),
+    PATTERN(gate, 1, {X(3, 37), X(37)}, {.activation = INGOT_SILU}),
+    PATTERN(gate, 1, {X(37), X(3, 37)}, {.activation = INGOT_SILU}),
+    PATTERN(gate, 1, {X(5, 16), X(5, 16)}, {.activation = INGOT_GELU_TANH}, .margin = 16),
+    PATTERN(gate, 1, {REALS(-1000, -89, 89, 1000), GAIN(4)}, {.activation = INGOT_SILU},
+            .extreme = true),
+    PATTERN(gate_on_the_right, 1, {X(65, 64), X(65, 64)}, {.activation = INGOT_SILU}),
+    PATTERN(gate_twice, 2, {X(3, 37), X(3, 37)}, {.activation = INGOT_SILU}),
+    PATTERN(gated_mlp, 3, {X(7, 13), W(19, 13), W(19, 13), W(13, 19)}, {.activation = INGOT_SILU}),
+    PATTERN(gated_mlp, 3, {X(33, 32), W(64, 32), W(64, 32), W(32, 64)}, {.activation = INGOT_SILU}),
+    PATTERN(gated_mlp, 3, {X(2, 5, 16), W(64, 16), W(64, 16), W(16, 64), X(64), X(64)},
+            {.activation = INGOT_GELU}),
+    PATTERN(gated_mlp, 3, {X(5, 16), W(64, 16), W(64, 16), W(16, 64), X(64)},
+            {.activation = INGOT_SILU}),
+
+    PATTERN(reversed_products, 1, {X(7, 16), W(8, 16), W(16, 16), W(24, 16)}),
+    PATTERN(projected_attention, 3, {X(7, 13), W(18, 13), W(6, 13), W(6, 13), FROM(0, 7)},
+            {.heads = 3, .head_size = 6, .causal = true}),
+    PATTERN(projected_attention, 3,
+            {X(67, 16), W(128, 16), W(64, 16), W(64, 16), SEQUENCES(50, 67)},
+            {.heads = 2, .head_size = 64, .causal = true, .mask = PACKED}),
+    PATTERN(projected_attention, 3,
+            {X(2, 9, 16), W(64, 16), W(64, 16), W(64, 16), FROM(0, 9), X(64), X(64), X(64)},
+            {.heads = 2, .head_size = 32, .neighbours = true, .causal = true}),
+    PATTERN(projected_attention, 3, {X(2, 5, 8), W(16, 8), W(8, 8), W(8, 8)}, {.heads = 2}),
+    PATTERN(joint_attention, 3, {X(7, 13), W(45, 13), X(45)}, {.heads = 3, .causal = true}),
+    PATTERN(joint_attention, 3, {X(2, 17, 16), W(192, 16), X(192)}, {.heads = 1, .causal = true}),
+
+    PATTERN(head_loss, 1, {X(0, 5), W(7, 5), NONE, IDS(7, 0)}),
+    PATTERN(head_loss, 1, {X(1, 5), W(7, 5), NONE, IDS(7, 1)}),
+    PATTERN(head_loss, 1, {X(7, 13), W(37, 13), X(37), SKIPPING(0.3, 37, 7)}),
+    PATTERN(head_loss, 1, {X(7, 13), W(37, 13), X(37), SKIPPING(1, 37, 7)}),
+    PATTERN(head_loss, 1, {X(3, 11, 32), W(256, 32), NONE, IDS(256, 3, 11)},
+            {.reduction = INGOT_REDUCE_SUM}),
+    PATTERN(head_loss, 1, {X(7, 13), W(37, 13), NONE, IDS(37, 7)}, .margin = 3),
+    PATTERN(head_loss, 1, {X(8209, 4), W(5, 4), X(5), SKIPPING(0.2, 5, 8209)}),
+    PATTERN(head_loss, 1, {X(8209, 4), W(5, 4), NONE, PROMPTED(8000, 5, 8209)}),
+    PATTERN(matmul_loss, 1, {X(7, 13), W(13, 17), X(17), IDS(17, 7)}),
+    PATTERN(squared_head_loss, 2, {X(7, 13), W(37, 13), X(37), IDS(37, 7)}),
+    PATTERN(head_loss_and_logits, 2, {X(7, 13), W(17, 13), NONE, IDS(17, 7)}),
+    PATTERN(tied_loss, 2, {W(37, 13), IDS(37, 19), GAIN(13), SKIPPING(0.3, 37, 19)}, {.rms = true}),
+    PATTERN(tied_loss, 2, {W(11, 8), IDS(11, 4099), GAIN(8), PROMPTED(700, 11, 4099)}),
+    ROW(head_loss, {X(2053, 2), W(8209, 2), NONE, SKIPPING(0.5, 8209, 2053)}, .depth = 1,
+        .only = ONLY_BF16, .large = true),
+    END_OF_ROWS,
+};

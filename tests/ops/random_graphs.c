@@ -1,0 +1,149 @@
+// Graphs drawn from a seed, for the combinations of fusion and reuse that nobody thought to list.
+#include "ops/table.h"
+
+#include "base/random.h"
+
+enum {
+    STEPS = 10,
+    INPUTS = 2,
+};
+
+// The operands. Every value in the graph has the inputs' shape, so any can feed any step.
+enum {
+    WEIGHTS = INPUTS,
+    WEIGHT_COUNT = 3,
+    GAIN_OPERAND = WEIGHTS + WEIGHT_COUNT,
+    BIAS_OPERAND,
+    POSITIONS_OPERAND,
+    LABELS_OPERAND, // optional: the graph then ends in a loss
+};
+
+typedef struct drawing {
+    ig_random random;
+    const value *operands;
+    value values[INPUTS + STEPS];
+    bool used[INPUTS + STEPS];
+    int count;
+} drawing;
+
+static int below(drawing *d, int bound) {
+    return (int)ig_random_below(&d->random, bound);
+}
+
+// The newest value half of the time, since patterns are chains.
+static value any_value(drawing *d) {
+    int index = below(d, 2) ? d->count - 1 : below(d, d->count);
+    d->used[index] = true;
+    return d->values[index];
+}
+
+static value maybe(drawing *d, int index) {
+    return below(d, 2) ? d->operands[index] : no_value;
+}
+
+static value project(drawing *d, value x, int weight) {
+    value bias = below(d, 3) ? no_value : d->operands[BIAS_OPERAND];
+    return APPLY(op_linear, NULL, x, d->operands[WEIGHTS + weight], bias);
+}
+
+// Not ReLU, whose gradient jumps where rounding changes a sign.
+static value activate(drawing *d, value x) {
+    options with = {.activation = (ingot_activation)(INGOT_GELU + below(d, 5))};
+    return APPLY(op_activate, &with, x);
+}
+
+static value normalize(drawing *d, value x) {
+    options with = {.rms = below(d, 2), .eps = 0.1f};
+    value gain = maybe(d, GAIN_OPERAND);
+    return APPLY(op_norm, &with, x, gain, with.rms ? no_value : maybe(d, BIAS_OPERAND));
+}
+
+static value gate(drawing *d, value x) {
+    value opened = APPLY(op_activate, &(options){.activation = INGOT_SILU}, project(d, x, 0));
+    return normalize(d, APPLY(op_mul, NULL, opened, project(d, x, 1)));
+}
+
+static value attend(drawing *d, value x) {
+    options with = {.heads = 2, .head_size = width_of(x) / 2, .causal = below(d, 2), .scale = 0.1f};
+    value heads[MAX_OPERANDS] = {0};
+    for (int i = 0; i < 3; i++)
+        heads[i] = project(d, x, i);
+    for (int i = below(d, 3); i < 2; i++)
+        heads[i] = APPLY(op_rope, &with, heads[i], d->operands[POSITIONS_OPERAND]);
+    return op_attention(heads, &with);
+}
+
+// The start of one value, then the end of another.
+static value splice(drawing *d, value a, value b) {
+    int axis = below(d, 2);
+    int64_t size = a.shape.dims[axis];
+    int64_t cut = below(d, (int)size);
+    value start = op_slice(&a, &(options){axis, 0, cut});
+    value end = op_slice(&b, &(options){axis, cut, size - cut});
+    return APPLY(op_concat, &(options){.axis = axis}, end, start);
+}
+
+static value subtract_mean(value x) {
+    value sum = op_sum(&x, &(options){.axis = 0});
+    value mean = op_scale(&sum, &(options){.factor = 1 / (float)x.shape.dims[0]});
+    return APPLY(op_sub, NULL, x, mean);
+}
+
+// No call has two arguments that draw, since C leaves their order open.
+static value draw_step(drawing *d) {
+    value x = any_value(d);
+    switch (below(d, 12)) {
+    case 0:
+    case 1:
+        return APPLY(op_add, NULL, x, any_value(d));
+    case 2:
+        return APPLY(op_mul, NULL, activate(d, x), d->operands[0]);
+    case 3:
+        return activate(d, x);
+    case 4:
+    case 5:
+        return project(d, x, below(d, WEIGHT_COUNT));
+    case 6:
+        return normalize(d, x);
+    case 7:
+        return gate(d, x);
+    case 8:
+        return attend(d, x);
+    case 9:
+        return splice(d, x, any_value(d));
+    case 10:
+        return subtract_mean(x);
+    default: {
+        value flat = op_reshape(&x, &(options){.shape = DIMS(-1)});
+        flat = op_scale(&flat, &(options){.factor = below(d, 2) ? 1 : -0.5f});
+        return op_reshape(&flat, &(options){.shape = x.shape});
+    }
+    }
+}
+
+static value op_random_graph(const value *x, const options *with) {
+    drawing d = {.random = {~with->seed}, .operands = x, .values = {x[0], x[1]}, .count = INPUTS};
+    while (d.count < INPUTS + STEPS) {
+        value next = draw_step(&d);
+        d.values[d.count++] = next;
+    }
+    value y = d.values[d.count - 1];
+    for (int i = 0; i < d.count - 1; i++)
+        if (!d.used[i])
+            y = APPLY(op_add, NULL, y, d.values[i]);
+    if (!x[LABELS_OPERAND].count)
+        return y;
+    return APPLY(op_cross_entropy, with, project(&d, y, 0), x[LABELS_OPERAND]);
+}
+
+#define BLOCK(rows, width)                                                                         \
+    X(rows, width), X(rows, width), W(width, width), W(width, width), W(width, width),             \
+        GAIN(width), X(width), FROM(0, rows)
+
+const row random_graph_rows[] = {
+    ROW(random_graph, {BLOCK(7, 12)}, .depth = 4, .repeats = 7, .pattern = true),
+    ROW(random_graph, {BLOCK(5, 32)}, .depth = 4, .repeats = 7, .pattern = true),
+    ROW(random_graph, {BLOCK(9, 16), SKIPPING(0.2, 16, 9)}, .depth = 4, .repeats = 7,
+        .pattern = true),
+    END_OF_ROWS,
+};
