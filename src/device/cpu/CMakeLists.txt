@@ -1,0 +1,29 @@
+add_library(ingot_cpu OBJECT backend.c program.c queue.c sets.c)
+ingot_add_backend(CPU ingot_cpu)
+
+list(TRANSFORM INGOT_KERNEL_FILES REPLACE ".+" "#include \"\\0\"\n" OUTPUT_VARIABLE includes)
+string(JOIN "" includes ${includes})
+file(CONFIGURE OUTPUT "${INGOT_GENERATED}/cpu_kernel_files.h" CONTENT "${includes}")
+
+# Compiles simd/ for one instruction set, with the compiler's options for that set.
+function(ingot_cpu_set name)
+  set(target ingot_cpu_${name})
+  add_library(${target} OBJECT simd/attention.c simd/attention_backward.c simd/attention_blocks.c
+              simd/kernels_any.c simd/kernels_f32.c simd/launches.c simd/matmul.c simd/pack.c
+              simd/thin.c simd/tiles.c)
+  target_compile_definitions(${target} PRIVATE IG_SET=${name})
+  # -O3 doubles the time to compile this code, whose loops are already vectors, and gains nothing.
+  target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=fast -fno-math-errno
+                         $<$<CONFIG:Release>:-O2>)
+  ingot_add_backend(CPU ${target})
+  string(TOUPPER ${name} name)
+  target_compile_definitions(ingot_cpu PRIVATE IG_HAVE_${name})
+endfunction()
+
+ingot_cpu_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  ingot_cpu_set(avx2 -mavx2 -mfma -mf16c)
+  if(NOT INGOT_SANITIZE) # the same sources, and slow to compile with sanitizers
+    ingot_cpu_set(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c)
+  endif()
+endif()

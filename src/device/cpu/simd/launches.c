@@ -1,0 +1,48 @@
+#include "device/cpu/simd/launches.h"
+
+#include "base/sizes.h"
+
+enum {
+    TASKS_PER_THREAD = 8, // enough that a thread which starts late does not hold up the rest
+    LEAST_TASK_ELEMENTS = 2048,
+};
+
+// NOLINTNEXTLINE(readability-non-const-parameter): every task has this signature
+static void run_groups(const ig_cpu_step *step, size_t task, float *scratch) {
+    (void)scratch;
+    uint64_t groups = step->launch.kernel.grid.groups;
+    step->kernel(step->tensors, (uint32_t)(groups * task / step->tasks),
+                 (uint32_t)(groups * (task + 1) / step->tasks));
+}
+
+static void plan_kernel(ig_cpu_step *step, size_t threads) {
+    const ig_kernel_call *call = &step->launch.kernel;
+    const ig_kernel_info *info = &ig_kernels[call->id];
+    bool whole_f32 = call->grid.sizes % WIDTH == 0;
+    for (uint32_t i = 0; i < info->tensor_count; i++)
+        whole_f32 &= !ig_is_narrow(step->tensors[i].dtype);
+    memcpy(step->tensors + info->tensor_count, call->scalars, info->scalar_count * sizeof(float));
+
+    uint64_t elements = (uint64_t)call->grid.groups * IG_MAX(call->grid.span, 64U);
+    size_t tasks = IG_MIN(threads * TASKS_PER_THREAD, ig_divide_up(elements, LEAST_TASK_ELEMENTS));
+    step->tasks = IG_MIN(tasks, call->grid.groups);
+    step->kernel = (whole_f32 ? ig_f32_kernels : ig_any_kernels)[call->id];
+    step->run = run_groups;
+}
+
+void ig_cpu_plan(ig_cpu_step *step, size_t threads) {
+    switch (step->launch.kind) {
+    case IG_LAUNCH_KERNEL:
+        plan_kernel(step, threads);
+        break;
+    case IG_LAUNCH_MATMUL:
+        ig_plan_matmul(step, threads);
+        break;
+    case IG_LAUNCH_ATTENTION:
+        ig_plan_attention(step, threads);
+        break;
+    case IG_LAUNCH_ATTENTION_BACKWARD:
+        ig_plan_attention_backward(step, threads);
+        break;
+    }
+}

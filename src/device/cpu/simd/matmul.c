@@ -1,0 +1,269 @@
+// Matrix products. A task computes one block of C, over the whole depth, and shares nothing.
+//
+// For each slice of the depth it packs its part of B into panels, which then stay in the core's
+// second cache while strips of A pass over them. A is read where it lies if it is f32 rows.
+#include "device/cpu/simd/blocks.h"
+#include "device/cpu/simd/launches.h"
+#include "device/cpu/simd/vector_math.h"
+
+enum {
+    MOST_DEPTH = 256,
+    PANEL_FLOATS = 64 << 10, // the packed slice of B: half of a small second cache
+    SUM_FLOATS = 128 << 10,  // the sums of a block whose C is not f32
+    BAND_ROWS = 48,          // rows of A that are packed together
+    THIN_ROWS = 8,
+    THIN_DEPTH = 4096,
+    THIN_COLUMNS = 4096,
+};
+
+_Static_assert(BAND_ROWS % TILE_ROWS == 0, "a band is whole strips");
+
+// A task's part of each operand.
+typedef struct block {
+    const ig_matmul *product;
+    size_t rows, columns;
+    ig_matrix a, b, c, before;
+    ig_cpu_tensor bias;
+} block;
+
+static ig_matrix operand(const ig_cpu_step *step, int view, ig_strides strides, size_t batch) {
+    return (ig_matrix){ig_from(step->tensors[view], batch * strides.batch), strides.row};
+}
+
+static ig_matrix part_of_a(const block *part, size_t row, size_t k) {
+    return part->product->transpose_a ? ig_corner(part->a, k, row) : ig_corner(part->a, row, k);
+}
+
+static ig_matrix part_of_b(const block *part, size_t k, size_t column) {
+    return part->product->transpose_b ? ig_corner(part->b, column, k)
+                                      : ig_corner(part->b, k, column);
+}
+
+// False if the launch is needless.
+static bool find_block(const ig_cpu_step *step, size_t task, block *part) {
+    const ig_matmul *product = &step->launch.matmul;
+    const int32_t *live = (const int32_t *)step->tensors[IG_MATMUL_LIVE].data;
+    if (live && *live <= product->needless_up_to)
+        return false;
+    size_t across = ig_divide_up(product->n, step->block.columns);
+    size_t down = ig_divide_up(product->m, step->block.rows);
+    size_t column = task % across * step->block.columns;
+    size_t row = task / across % down * step->block.rows;
+    size_t batch = task / across / down;
+    *part = (block){
+        .product = product,
+        .rows = IG_MIN(step->block.rows, product->m - row),
+        .columns = IG_MIN(step->block.columns, product->n - column),
+        .a = operand(step, IG_MATMUL_A, product->a, batch),
+        .b = operand(step, IG_MATMUL_B, product->b, batch),
+        .c = ig_corner(operand(step, IG_MATMUL_C, product->c, batch), row, column),
+    };
+    part->a = part_of_a(part, row, 0);
+    part->b = part_of_b(part, 0, column);
+    if (step->tensors[IG_MATMUL_BEFORE].data)
+        part->before = ig_corner(operand(step, IG_MATMUL_BEFORE, product->c, batch), row, column);
+    if (step->tensors[IG_MATMUL_BIAS].data)
+        part->bias = ig_from(step->tensors[IG_MATMUL_BIAS], column);
+    return true;
+}
+
+IG_INLINE floats activate(floats x, ig_epilogue epilogue) {
+    if (epilogue == IG_EPILOGUE_RELU)
+        return vmax(splat(0), x);
+    if (epilogue == IG_EPILOGUE_GELU_TANH) // since (1 + tanh u) / 2 = 1 / (1 + exp(-2 u))
+        return x / (1.0F + vexp(x * (-1.59576912F - 0.0713548163F * x * x)));
+    return x;
+}
+
+// Turns the finished sums of some rows into C. They may lie in C itself.
+static void finish_rows(const block *part, ig_matrix sums, size_t first, size_t end, bool add) {
+    const block own = *part;
+    const ig_epilogue epilogue = own.product->epilogue;
+    for (size_t r = first; r < end; r++)
+        for (size_t c = 0; c < own.columns; c += WIDTH) {
+            size_t left = own.columns - c, at = r * own.c.row + c;
+            floats x = ig_load_part(sums.tensor, r * sums.row + c, left);
+            if (add)
+                x += ig_load_part(own.c.tensor, at, left);
+            if (own.bias.data)
+                x += ig_load_part(own.bias, c, left);
+            if (own.before.tensor.data)
+                ig_store_part(own.before.tensor, at, left, x);
+            ig_store_part(own.c.tensor, at, left, activate(x, epilogue));
+        }
+}
+
+// Spreads the fetching of a stored block over `tiles` tiles.
+static ig_ahead ahead_of(ig_matrix matrix, size_t rows, size_t columns, size_t tiles) {
+    size_t size = ig_is_narrow(matrix.tensor.dtype) ? 2 : 4;
+    size_t lines = rows * ig_divide_up(columns * size, CACHE_LINE);
+    return (ig_ahead){matrix.tensor.data, matrix.row * size, columns * size, rows,
+                      .lines = ig_divide_up(lines, tiles)};
+}
+
+static size_t tile_count(size_t rows, size_t columns) {
+    return ig_divide_up(rows, TILE_ROWS) * ig_divide_up(columns, TILE_COLUMNS);
+}
+
+// Multiplies one band of A, from depth `k` on, with the panels in `slice`.
+static void multiply_band(const block *part, const ig_product *slice, size_t row, size_t rows,
+                          size_t k, float *packed) {
+    ig_matrix a = part_of_a(part, row, k);
+    ig_product band = *slice;
+    band.c += row * band.c_row;
+    if (part->product->transpose_a) {
+        ig_pack_strips(packed, a, band.depth, rows);
+        band.a_row = 1;
+        band.a_step = TILE_ROWS;
+        for (size_t r = 0; r < rows; r += TILE_ROWS) {
+            band.rows = IG_MIN(rows - r, (size_t)TILE_ROWS);
+            band.a = packed + r * (band.depth + IG_STRIP_SLACK);
+            band.c = slice->c + (row + r) * band.c_row;
+            ig_multiply(&band);
+        }
+        return;
+    }
+    if (a.tensor.dtype != INGOT_F32) {
+        size_t padded = ig_round_up(band.depth, WIDTH);
+        ig_pack_rows(packed, padded, a, rows, band.depth);
+        a = ig_f32_matrix(packed, padded);
+    }
+    band.rows = rows;
+    band.a = (const float *)a.tensor.data;
+    band.a_row = a.row;
+    band.a_step = 1;
+    ig_multiply(&band);
+}
+
+static size_t panel_floats(const ig_cpu_step *step) {
+    return step->block.depth * step->block.columns;
+}
+
+static size_t band_floats(const ig_cpu_step *step) {
+    return BAND_ROWS * ig_round_up(step->block.depth + IG_STRIP_SLACK, WIDTH);
+}
+
+static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
+    block part;
+    if (!find_block(step, task, &part))
+        return;
+    const ig_matmul *product = part.product;
+    float *panels = scratch, *band = panels + panel_floats(step);
+    bool in_place = part.c.tensor.dtype == INGOT_F32;
+    bool finished = in_place && !part.bias.data && product->epilogue == IG_EPILOGUE_NONE;
+    ig_matrix sums =
+        in_place ? part.c : ig_f32_matrix(band + band_floats(step), step->block.columns);
+
+    for (size_t k = 0; k < product->k; k += step->block.depth) {
+        size_t depth = IG_MIN(step->block.depth, product->k - k);
+        size_t next_depth = IG_MIN(step->block.depth, product->k - k - depth);
+        (product->transpose_b ? ig_pack_panels_transposed : ig_pack_panels)(
+            panels, part_of_b(&part, k, 0), depth, part.columns);
+        ig_ahead ahead[2] = {{0}};
+        ig_product slice = {.columns = part.columns,
+                            .depth = depth,
+                            .b = panels,
+                            .b_panel = depth * TILE_COLUMNS,
+                            .b_step = TILE_COLUMNS,
+                            .c = (float *)sums.tensor.data,
+                            .c_row = sums.row,
+                            .add = k > 0 || product->accumulate,
+                            .ahead = ahead};
+        for (size_t row = 0; row < part.rows; row += BAND_ROWS) {
+            size_t rows = IG_MIN(part.rows - row, (size_t)BAND_ROWS);
+            multiply_band(&part, &slice, row, rows, k, band);
+            if (next_depth == 0 && !finished)
+                finish_rows(&part, sums, row, row + rows, false);
+        }
+    }
+}
+
+static void run_thin(const ig_cpu_step *step, size_t task, float *scratch) {
+    block part;
+    if (!find_block(step, task, &part))
+        return;
+    const ig_matmul *product = part.product;
+    float *sums = scratch, *a = scratch + part.rows * step->block.columns;
+    memset(sums, 0, part.rows * step->block.columns * sizeof *sums);
+    for (size_t k = 0; k < product->k; k += step->block.depth) {
+        size_t depth = IG_MIN(step->block.depth, product->k - k);
+        ig_thin_product slice = {.rows = part.rows,
+                                 .columns = part.columns,
+                                 .depth = depth,
+                                 .a = a,
+                                 .a_row = ig_round_up(depth, WIDTH),
+                                 .b = part_of_b(&part, k, 0),
+                                 .c = sums,
+                                 .c_row = step->block.columns};
+        ig_pack_rows(a, slice.a_row, part_of_a(&part, 0, k), part.rows, depth);
+        (product->transpose_b ? ig_add_dots : ig_add_combinations)(&slice);
+    }
+    finish_rows(&part, ig_f32_matrix(sums, step->block.columns), 0, part.rows, product->accumulate);
+}
+
+// The size of each of `parts` nearly equal parts of `size`, in whole units.
+static size_t part_size(size_t size, size_t parts, size_t unit) {
+    return ig_round_up(ig_divide_up(size, parts), unit);
+}
+
+static void plan_thin(ig_cpu_step *step, size_t threads) {
+    const ig_matmul *product = &step->launch.matmul;
+    // Parts of a B stored [k, n] are short pieces of every row, and stream badly if they are many.
+    size_t parts = ig_divide_up(threads * (product->transpose_b ? 4 : 1), product->batch);
+    parts = ig_round_up(ig_divide_up(product->n, THIN_COLUMNS), parts);
+    step->block.rows = product->m;
+    step->block.columns = part_size(product->n, parts, 32);
+    step->block.depth = IG_MIN(ig_round_up(product->k, WIDTH), (size_t)THIN_DEPTH);
+    step->scratch_floats = product->m * (step->block.columns + step->block.depth);
+    step->run = run_thin;
+    step->choice.kernel = "matmul_thin";
+}
+
+// The time, in multiply-adds for each unit of depth, until the last thread has finished its blocks.
+// Narrow blocks read A more often, and short ones pack B more often.
+static double blocks_cost(const ig_matmul *product, size_t rows, size_t columns, size_t threads) {
+    const double pack_b = 12, read_a = product->transpose_a ? 12 : 4;
+    size_t tasks =
+        product->batch * ig_divide_up(product->m, rows) * ig_divide_up(product->n, columns);
+    double each = (double)rows * columns + pack_b * columns + read_a * rows;
+    // Threads never keep exactly in step, so a share of one block is spent waiting at the end.
+    return each * ((double)ig_divide_up(tasks, threads) + (threads > 1 ? 0.05 : 0));
+}
+
+static void plan_tiled(ig_cpu_step *step, size_t threads) {
+    const ig_matmul *product = &step->launch.matmul;
+    size_t depth = part_size(product->k, ig_divide_up(product->k, MOST_DEPTH), 16);
+    size_t most_columns = IG_MIN(PANEL_FLOATS / depth, 1024U) / TILE_COLUMNS * TILE_COLUMNS;
+    bool in_place = step->launch.views[IG_MATMUL_C].dtype == INGOT_F32;
+    size_t least_across = ig_divide_up(product->n, most_columns);
+    size_t least_down = in_place ? 1 : ig_divide_up(product->m, SUM_FLOATS / most_columns);
+    size_t choices = IG_MIN(2 * threads, 64U);
+    double best = INFINITY;
+    for (size_t across = least_across; across < least_across + choices; across++)
+        for (size_t down = least_down; down < least_down + choices; down++) {
+            size_t rows = part_size(product->m, down, TILE_ROWS);
+            size_t columns = part_size(product->n, across, TILE_COLUMNS);
+            double cost = blocks_cost(product, rows, columns, threads);
+            if (cost < best) {
+                best = cost;
+                step->block.rows = rows;
+                step->block.columns = columns;
+            }
+        }
+    step->block.depth = depth;
+    step->scratch_floats = panel_floats(step) + band_floats(step) +
+                           (in_place ? 0 : step->block.rows * step->block.columns);
+    step->run = run_tiled;
+    step->choice.kernel = "matmul_tiled";
+}
+
+void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
+    const ig_matmul *product = &step->launch.matmul;
+    if (product->m <= THIN_ROWS && !product->transpose_a)
+        plan_thin(step, threads);
+    else
+        plan_tiled(step, threads);
+    step->tasks = product->batch * ig_divide_up(product->m, step->block.rows) *
+                  ig_divide_up(product->n, step->block.columns);
+    step->choice.source = "src/device/cpu/simd/matmul.c";
+}

@@ -1,0 +1,104 @@
+// Converting and rearranging blocks of matrices.
+#include "device/cpu/simd/blocks.h"
+
+// As ig_load_part, for a type that is a constant.
+IG_INLINE floats load_typed(ig_matrix from, size_t row, size_t column, size_t count) {
+    size_t index = row * from.row + column;
+    return count >= WIDTH ? ig_load(from.tensor, index) : ig_load_any(from.tensor, index, count);
+}
+
+IG_INLINE void pack_rows(ig_matrix from, float *to, size_t to_row, size_t rows, size_t columns) {
+    for (size_t r = 0; r < rows; r++, to += to_row) {
+        size_t c = 0;
+        for (; c < columns; c += WIDTH)
+            ig_put(to + c, load_typed(from, r, c, columns - c));
+        for (; c < to_row; c += WIDTH)
+            ig_put(to + c, splat(0));
+    }
+}
+
+void ig_pack_rows(float *to, size_t to_row, ig_matrix from, size_t rows, size_t columns) {
+    IG_FOR_TYPE(pack_rows, from, to, to_row, rows, columns);
+}
+
+void ig_unpack_rows(ig_matrix to, const float *from, size_t from_row, size_t rows, size_t columns,
+                    float factor) {
+    for (size_t r = 0; r < rows; r++)
+        for (size_t c = 0; c < columns; c += WIDTH)
+            ig_store_part(to.tensor, r * to.row + c, columns - c,
+                          ig_get(from + r * from_row + c) * factor);
+}
+
+IG_INLINE void pack_panels(ig_matrix from, float *to, size_t depth, size_t panels) {
+    for (size_t k = 0; k < depth; k++)
+        for (size_t p = 0; p < panels; p++) {
+            UNROLL
+            for (size_t c = 0; c < TILE_COLUMNS; c += WIDTH)
+                ig_put(to + (p * depth + k) * TILE_COLUMNS + c,
+                       ig_load(from.tensor, k * from.row + p * TILE_COLUMNS + c));
+        }
+}
+
+void ig_pack_panels(float *to, ig_matrix from, size_t depth, size_t columns) {
+    size_t whole = columns / TILE_COLUMNS * TILE_COLUMNS;
+    IG_FOR_TYPE(pack_panels, from, to, depth, whole / TILE_COLUMNS);
+    if (whole < columns)
+        ig_pack_rows(to + whole * depth, TILE_COLUMNS, ig_corner(from, 0, whole), depth,
+                     columns - whole);
+}
+
+// Writes the first `count` elements of four rows as four columns of a panel.
+IG_INLINE void put_transposed(float *to, const floats rows[4], size_t count) {
+    floats even_low = ig_zip_low(rows[0], rows[2]), even_high = ig_zip_high(rows[0], rows[2]);
+    floats odd_low = ig_zip_low(rows[1], rows[3]), odd_high = ig_zip_high(rows[1], rows[3]);
+    floats runs[4] = {ig_zip_low(even_low, odd_low), ig_zip_high(even_low, odd_low),
+                      ig_zip_low(even_high, odd_high), ig_zip_high(even_high, odd_high)};
+    UNROLL
+    for (size_t k = 0; k < WIDTH; k++)
+        if (k < count)
+            ig_put_run(to + k * TILE_COLUMNS, runs[k % 4], k / 4);
+}
+
+IG_INLINE void transpose_four(ig_matrix from, float *to, size_t depth) {
+    for (size_t k = 0; k < depth; k += WIDTH) {
+        floats rows[4];
+        UNROLL
+        for (size_t r = 0; r < 4; r++)
+            rows[r] = ig_load(from.tensor, r * from.row + k);
+        put_transposed(to + k * TILE_COLUMNS, rows, WIDTH);
+    }
+}
+
+void ig_pack_panels_transposed(float *to, ig_matrix from, size_t depth, size_t columns) {
+    for (size_t c = 0; c < ig_round_up(columns, TILE_COLUMNS); c += 4) {
+        float *four = to + c / TILE_COLUMNS * TILE_COLUMNS * depth + c % TILE_COLUMNS;
+        size_t whole = c + 4 <= columns ? depth / WIDTH * WIDTH : 0;
+        if (whole)
+            IG_FOR_TYPE(transpose_four, ig_corner(from, c, 0), four, whole);
+        for (size_t k = whole; k < depth; k += WIDTH) {
+            floats rows[4] = {{0}};
+            for (size_t r = 0; r < 4 && c + r < columns; r++)
+                rows[r] = ig_load_any(from.tensor, (c + r) * from.row + k, depth - k);
+            put_transposed(four + k * TILE_COLUMNS, rows, depth - k);
+        }
+    }
+}
+
+_Static_assert(WIDTH <= TILE_ROWS * (IG_STRIP_SLACK + 1), "a vector must end within the slack");
+
+IG_INLINE void pack_strips(ig_matrix from, float *to, size_t depth, size_t rows) {
+    size_t strip = (depth + IG_STRIP_SLACK) * TILE_ROWS;
+    for (size_t k = 0; k < depth; k++) {
+        float *at = to + k * TILE_ROWS;
+        for (size_t r = 0; r < rows; r += TILE_ROWS, at += strip) {
+            UNROLL
+            for (size_t part = 0; part < TILE_ROWS; part += WIDTH)
+                if (r + part < rows)
+                    ig_put(at + part, load_typed(from, k, r + part, rows - r - part));
+        }
+    }
+}
+
+void ig_pack_strips(float *to, ig_matrix from, size_t depth, size_t rows) {
+    IG_FOR_TYPE(pack_strips, from, to, depth, rows);
+}
