@@ -93,12 +93,13 @@ static void finish_rows(const block *part, ig_matrix sums, size_t first, size_t 
         }
 }
 
-// Spreads the fetching of a stored block over `tiles` tiles.
-static ig_ahead ahead_of(ig_matrix matrix, size_t rows, size_t columns, size_t tiles) {
+// Spreads the fetching of `rows` by `columns` of an operand over `tiles` tiles.
+static ig_ahead ahead_of(ig_matrix matrix, bool transposed, size_t rows, size_t columns,
+                         size_t tiles) {
     size_t size = ig_is_narrow(matrix.tensor.dtype) ? 2 : 4;
-    size_t lines = rows * ig_divide_up(columns * size, CACHE_LINE);
-    return (ig_ahead){matrix.tensor.data, matrix.row * size, columns * size, rows,
-                      .lines = ig_divide_up(lines, tiles)};
+    size_t bytes = (transposed ? rows : columns) * size, count = transposed ? columns : rows;
+    return (ig_ahead){matrix.tensor.data, matrix.row * size, bytes, count,
+                      .lines = ig_divide_up(count * ig_divide_up(bytes, CACHE_LINE), tiles)};
 }
 
 static size_t tile_count(size_t rows, size_t columns) {
@@ -160,6 +161,9 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
         (product->transpose_b ? ig_pack_panels_transposed : ig_pack_panels)(
             panels, part_of_b(&part, k, 0), depth, part.columns);
         ig_ahead ahead[2] = {{0}};
+        if (next_depth > 0)
+            ahead[0] = ahead_of(part_of_b(&part, k + depth, 0), product->transpose_b, next_depth,
+                                part.columns, tile_count(part.rows, part.columns));
         ig_product slice = {.columns = part.columns,
                             .depth = depth,
                             .b = panels,
@@ -171,6 +175,10 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
                             .ahead = ahead};
         for (size_t row = 0; row < part.rows; row += BAND_ROWS) {
             size_t rows = IG_MIN(part.rows - row, (size_t)BAND_ROWS);
+            size_t next_rows = IG_MIN(part.rows - row - rows, (size_t)BAND_ROWS);
+            if (next_rows > 0)
+                ahead[1] = ahead_of(part_of_a(&part, row + rows, k), product->transpose_a,
+                                    next_rows, depth, tile_count(rows, part.columns));
             multiply_band(&part, &slice, row, rows, k, band);
             if (next_depth == 0 && !finished)
                 finish_rows(&part, sums, row, row + rows, false);
