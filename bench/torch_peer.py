@@ -1,0 +1,243 @@
+"""Times PyTorch on one workload of `ingot bench`, and prints the same JSON fields.
+
+A step is forward, backward, global norm clipping and fused AdamW, on random weights and data.
+On a GPU the language models but tinylm run under bf16 autocast; all else is f32.
+"""
+
+import argparse
+import json
+import math
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import nn
+
+Step = Callable[[], None]
+
+WARM_UP_SECONDS = 0.5  # a GPU's clocks rise only under load
+ROUND_SECONDS = 0.4
+ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: nn.Module
+    loss: Callable[[], torch.Tensor]
+    items: int  # tokens or examples in a step
+    bf16_on_gpu: bool = False
+
+
+def language_model(model: nn.Module, batch: int, length: int) -> Workload:
+    ids = torch.randint(model.config.vocab_size, (batch, length))
+    return Workload(model, lambda: model(input_ids=ids, labels=ids).loss, ids.numel(), True)
+
+
+def llama(
+    width: int, hidden: int, layers: int, heads: int, key_heads: int, vocabulary: int
+) -> nn.Module:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        hidden_size=width,
+        intermediate_size=hidden,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=key_heads,
+        vocab_size=vocabulary,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    return LlamaForCausalLM(config)
+
+
+smol_135m = partial(llama, 576, 1536, layers=30, heads=9, key_heads=3, vocabulary=49152)
+llama_1b = partial(llama, 2048, 8192, layers=16, heads=32, key_heads=8, vocabulary=128256)
+
+
+def gpt2() -> Workload:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(
+        vocab_size=50304, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0, use_cache=False
+    )
+    return language_model(GPT2LMHeadModel(config), 16, 1024)
+
+
+def lora1b() -> Workload:
+    from peft import LoraConfig, get_peft_model
+
+    adapters = LoraConfig(r=16, target_modules="all-linear")
+    return language_model(get_peft_model(llama_1b().to(torch.bfloat16), adapters), 4, 2048)
+
+
+def tinylm() -> Workload:
+    model = llama(128, 384, layers=4, heads=4, key_heads=2, vocabulary=256)
+    return replace(language_model(model, 16, 128), bf16_on_gpu=False)
+
+
+def classifier(layers: list[nn.Module], examples: torch.Tensor) -> Workload:
+    model = nn.Sequential(*layers)
+    labels = torch.randint(10, (len(examples),))
+    return Workload(
+        model, lambda: nn.functional.cross_entropy(model(examples), labels), len(examples)
+    )
+
+
+def mlp() -> Workload:
+    layers = [nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10)]
+    return classifier(layers, torch.randn(128, 784))
+
+
+def cnn() -> Workload:
+    layers = []
+    for inputs, outputs in (1, 32), (32, 64):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)]
+    return classifier(layers, torch.randn(128, 1, 28, 28))
+
+
+def lstm() -> Workload:
+    embedding = nn.Embedding(256, 128)
+    recurrence = nn.LSTM(128, 512, batch_first=True)
+    head = nn.Linear(512, 256)
+    ids, labels = torch.randint(256, (2, 64, 128))
+
+    def loss() -> torch.Tensor:
+        states, _ = recurrence(embedding(ids))
+        return nn.functional.cross_entropy(head(states).flatten(0, 1), labels.flatten())
+
+    return Workload(nn.ModuleList([embedding, recurrence, head]), loss, ids.numel())
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "gpt2": gpt2,
+    "smol135": lambda: language_model(smol_135m(), 16, 1024),
+    "smol135s": lambda: language_model(smol_135m(), 1, 512),
+    "llama1b": lambda: language_model(llama_1b(), 4, 2048),
+    "lora1b": lora1b,
+    "tinylm": tinylm,
+    "mlp": mlp,
+    "cnn": cnn,
+    "lstm": lstm,
+}
+
+
+def training_step(workload: Workload, device: str, mode: str) -> Step:
+    trained = [p for p in workload.model.parameters() if p.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True, capturable=mode == "graph")
+    forward = torch.compile(workload.loss) if mode == "compiled" else workload.loss
+    bf16 = workload.bf16_on_gpu and device == "cuda"
+
+    def step() -> None:
+        with torch.autocast(device, torch.bfloat16, enabled=bf16):
+            loss = forward()
+        loss.backward()
+        nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def captured(step: Step) -> Step:
+    """The step as one CUDA graph. Capturing needs a step that has already run on a side stream."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+        step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    replay: Step = graph.replay
+    return replay
+
+
+def seconds_for(step: Step, count: int, device: str) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def median_step_seconds(step: Step, device: str) -> float:
+    warm_up: list[float] = []
+    while sum(warm_up) < WARM_UP_SECONDS:
+        warm_up.append(seconds_for(step, 1, device))
+    count = math.ceil(ROUND_SECONDS / warm_up[-1])
+    return statistics.median(seconds_for(step, count, device) / count for _ in range(ROUNDS))
+
+
+def peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def wait_for_turn(device: str) -> None:
+    """Tells compare.py that this process is idle, and waits until it has the device to itself."""
+    if device == "cuda":
+        torch.cuda.empty_cache()
+    print("ready", flush=True)
+    if not sys.stdin.readline():
+        sys.exit("the turn never came")
+
+
+def measure(name: str, device: str, mode: str, wait: bool) -> dict[str, object]:
+    resident_before = peak_resident_bytes()
+    start = time.perf_counter()
+    with torch.device(device):
+        workload = WORKLOADS[name]()
+    step = training_step(workload, device, mode)
+    if mode == "graph":
+        step = captured(step)
+    first_step = time.perf_counter() - start
+
+    # Only compiling is worth doing beside other peers. An eager step would crowd their memory.
+    if wait and mode == "eager":
+        wait_for_turn(device)
+    first_step += seconds_for(step, 1, device)
+    if wait and mode != "eager":
+        wait_for_turn(device)
+
+    on_gpu = device == "cuda"
+    if on_gpu and mode == "compiled":
+        torch.cuda.reset_peak_memory_stats()  # the compiler's trial runs are not the step's
+    seconds = median_step_seconds(step, device)
+    peak = torch.cuda.max_memory_allocated() if on_gpu else peak_resident_bytes() - resident_before
+    return {
+        "ms_per_step": seconds * 1e3,
+        "items_per_second": workload.items / seconds,
+        "peak_bytes": peak,
+        "first_step_seconds": first_step,
+        "device": torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} threads",
+        "version": torch.__version__,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--mode", choices=["eager", "compiled", "graph"], default="eager")
+    parser.add_argument(
+        "--wait", action="store_true", help='print "ready", then read a line, before timing'
+    )
+    args = parser.parse_args()
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("this PyTorch finds no CUDA device")
+    if args.mode == "graph" and args.device != "cuda":
+        parser.error("graph replay needs --device cuda")
+    print(json.dumps(measure(args.workload, args.device, args.mode, args.wait)))
+
+
+if __name__ == "__main__":
+    main()

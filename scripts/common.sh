@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# What the scripts share: the folders, and the environment in which tests run.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+BUILD=${BUILD:-build}
+[[ $BUILD = /* ]] || BUILD=$PWD/$BUILD
+JOBS=${JOBS:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
+
+# Tools that a distribution lacks, or has only in old versions. Removing the folder undoes it all.
+TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/ingot
+VULKAN_TOOLS=$TOOLS/vulkan
+PYTHON_TOOLS=$TOOLS/python
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# Prints the first of the arguments that is a command.
+first_command() {
+    local name
+    for name; do
+        command -v "$name" && return
+    done
+    return 1
+}
+
+# python_has PYTHON MODULE, without the seconds that importing it can take.
+python_has() {
+    "$1" -c "import importlib.util as u, sys; sys.exit(not u.find_spec('$2'))" 2>/dev/null
+}
+
+python_with_pytest() {
+    local python
+    for python in "$PYTHON_TOOLS/bin/python" python3 /usr/bin/python3; do
+        python_has "$python" pytest && echo "$python" && return
+    done
+    return 1
+}
+
+has_own_lavapipe() {
+    [ -e "$VULKAN_TOOLS/lib/libvulkan_lvp.so" ] &&
+        [ -e "$VULKAN_TOOLS/lib/libVkLayer_khronos_validation.so" ]
+}
+
+# Points the loader at conda-forge's lavapipe and layers. Their whole folder must stay off the
+# library path, since its zlib and others would replace the system's under test.
+use_own_lavapipe() {
+    local links=$BUILD/vulkan-runtime layer=libVkLayer_khronos_validation.so
+    mkdir -p "$links"
+    ln -sf "$VULKAN_TOOLS"/lib/{libvulkan.so.1,libstdc++.so.6,libgcc_s.so.1} "$links"
+    sed "s|\"$layer\"|\"$VULKAN_TOOLS/lib/$layer\"|" \
+        "$VULKAN_TOOLS/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
+        >"$links/validation.json"
+    export LD_LIBRARY_PATH=$links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    export VK_LAYER_PATH=$links
+    unset VK_ADD_LAYER_PATH
+
+    local manifests=("$VULKAN_TOOLS"/share/vulkan/icd.d/lvp_icd*.json)
+    if [ -e /dev/dri ] || [ -e /dev/nvidiactl ] || [ -e /dev/dxg ]; then
+        export VK_ADD_DRIVER_FILES=${manifests[0]} # a real GPU comes first in Ingot's list
+    else
+        export VK_DRIVER_FILES=${VK_DRIVER_FILES:-${manifests[0]}}
+    fi
+}
+
+# The tests must find these devices: one that does not open is a failure, never a skip.
+enter_test_environment() {
+    if has_own_lavapipe; then
+        use_own_lavapipe
+    fi
+    export INGOT=$BUILD/ingot INGOT_BUILD=$BUILD
+    export INGOT_TEST_DEVICES=${INGOT_TEST_DEVICES:-cpu,vulkan}
+    export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
+    unset INGOT_DEVICE
+}

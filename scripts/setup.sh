@@ -1,0 +1,133 @@
+#!/usr/bin/env bash
+# Installs whatever is missing for the named jobs, and says what it installs.
+# usage: setup.sh [build] [test] [lint] [parity]
+source "$(dirname "$0")/common.sh"
+
+# Debian's names for what is missing.
+missing=()
+conda=$(first_command micromamba "${MAMBA_EXE:-mamba}" mamba conda || true)
+
+# need PACKAGE TEST...
+need() {
+    "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+has_header() {
+    echo "#include <$1>" | "${CC:-cc}" -E ${VULKAN_SDK:+"-I$VULKAN_SDK/include"} -
+}
+
+has_file() {
+    local pattern
+    for pattern; do
+        compgen -G "$pattern" && return
+    done
+    return 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif have sudo; then
+        sudo "$@"
+    else
+        die "this needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}"
+    fi
+}
+
+install_missing() {
+    [ ${#missing[@]} -gt 0 ] || return 0
+    have apt-get || die "install these, or your system's equivalents, then try again: ${missing[*]}"
+    say "Installing with apt: ${missing[*]}"
+    # One broken third-party source is no reason to stop.
+    as_root apt-get update -qq || say "apt could not update all of its lists; going on"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    missing=()
+}
+
+# conda_install PREFIX PACKAGE...: fails if there is no conda, or it cannot get them.
+conda_install() {
+    local prefix=$1 verb=create spec wanted=()
+    for spec in "${@:2}"; do
+        has_file "$prefix/conda-meta/${spec%%[=>]*}-[0-9]*.json" >/dev/null || wanted+=("$spec")
+    done
+    [ ${#wanted[@]} -gt 0 ] || return 0
+    [ -n "$conda" ] || return 1
+    [ ! -d "$prefix/conda-meta" ] || verb=install
+    say "Installing from conda-forge into $prefix: ${wanted[*]}"
+    "$conda" "$verb" -y -q -p "$prefix" --override-channels -c conda-forge "${wanted[@]}" >/dev/null
+}
+
+# python_install PACKAGE...: in a conda prefix if possible, and otherwise in a venv.
+python_install() {
+    local specs=("$@") python=$PYTHON_TOOLS/bin/python spec wanted=()
+    if [ ! -e "$PYTHON_TOOLS/pyvenv.cfg" ]; then
+        conda_install "$PYTHON_TOOLS" python=3.12 "${specs[@]/#torch/pytorch-cpu}" && return
+        [ ! -d "$PYTHON_TOOLS/conda-meta" ] ||
+            die "conda could not add to $PYTHON_TOOLS; remove that folder to start afresh"
+        need python3-venv python3 -c 'import ensurepip'
+        install_missing
+        python3 -m venv "$PYTHON_TOOLS"
+    fi
+    for spec; do
+        python_has "$python" "${spec%%[=>]*}" || wanted+=("$spec")
+    done
+    [ ${#wanted[@]} -gt 0 ] || return 0
+    say "Installing with pip into $PYTHON_TOOLS: ${wanted[*]}"
+    "$python" -m pip install -q "${wanted[@]}"
+}
+
+for_build() {
+    need gcc have "${CC:-cc}"
+    need libc6-dev has_header stdio.h
+    need cmake have cmake
+    need ninja-build have ninja
+    need pkg-config have pkg-config
+    need zlib1g-dev has_header zlib.h
+    need libjansson-dev pkg-config --exists jansson
+    need libpcre2-dev pkg-config --exists libpcre2-8
+    need libutf8proc-dev pkg-config --exists libutf8proc
+    need libcurl4-openssl-dev pkg-config --exists libcurl
+    if have apt-get; then
+        need ca-certificates test -e /etc/ssl/certs/ca-certificates.crt
+        need libvulkan1 has_file '/usr/lib/*/libvulkan.so.1'
+    fi
+    if [ -z "${VULKAN_SDK:-}" ] && ! conda_install "$VULKAN_TOOLS" glslang libvulkan-headers; then
+        need glslang-tools first_command glslang glslangValidator
+        need libvulkan-dev has_header vulkan/vulkan_core.h
+    fi
+}
+
+for_test() {
+    need libcmocka-dev pkg-config --exists cmocka
+    need python3-pytest python_with_pytest
+    if ! conda_install "$VULKAN_TOOLS" libvulkan-loader mesa-lavapipe vulkan-validation-layers; then
+        need mesa-vulkan-drivers has_file /usr/{,local/}share/vulkan/icd.d/'lvp_icd*.json'
+        need vulkan-validationlayers has_file \
+            {/usr,/usr/local,"${VULKAN_SDK:-/usr}"}/share/vulkan/explicit_layer.d/'*validation.json'
+    fi
+}
+
+# Each release of these tools has opinions of its own, so CI's are named.
+for_lint() {
+    local tool
+    for tool in clang-format clang-tidy; do
+        if apt-cache show "$tool-14" >/dev/null 2>&1; then
+            need "$tool-14" have "$tool-14"
+        else
+            need "$tool" first_command "$tool-14" "$tool"
+        fi
+    done
+    need shellcheck have shellcheck
+    python_install 'ruff==0.16.*' 'mypy==1.20.*' pytest
+}
+
+for_parity() {
+    python_install torch 'transformers>=5' tokenizers safetensors peft pytest
+}
+
+for job; do
+    declare -F "for_$job" >/dev/null || die "usage: setup.sh [build] [test] [lint] [parity]"
+    "for_$job"
+done
+install_missing
