@@ -1,0 +1,84 @@
+# The cuda back end. It needs the toolkit's nvcc and headers to build, and links nothing of it.
+find_program(INGOT_NVCC nvcc HINTS "${CUDAToolkit_ROOT}" ENV CUDA_PATH ENV CUDA_HOME
+             PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
+if(NOT INGOT_NVCC)
+  message(STATUS "No cuda back end: nvcc was not found. It comes with NVIDIA's CUDA toolkit.")
+  return()
+endif()
+
+execute_process(COMMAND "${INGOT_NVCC}" --version OUTPUT_VARIABLE version)
+string(REGEX MATCH "release ([0-9.]+)" unused "${version}")
+if(NOT CMAKE_MATCH_1 OR CMAKE_MATCH_1 VERSION_LESS 12.0)
+  message(STATUS "No cuda back end: it needs CUDA 12.0 or later, and ${INGOT_NVCC} is older.")
+  return()
+endif()
+
+file(REAL_PATH "${INGOT_NVCC}" toolkit)
+get_filename_component(toolkit "${toolkit}/../.." ABSOLUTE)
+file(GLOB toolkit_targets "${toolkit}/targets/*")
+find_path(INGOT_CUDA_INCLUDE cublasLt.h HINTS "${toolkit}" ${toolkit_targets} PATH_SUFFIXES include)
+if(NOT INGOT_CUDA_INCLUDE)
+  message(STATUS "No cuda back end: cublasLt.h was not found. Install cuBLAS's headers.")
+  return()
+endif()
+
+set(INGOT_CUDA_ARCHITECTURES "80;90" CACHE STRING
+    "Compute capabilities that get machine code; the driver compiles PTX for the others")
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(ingot_cuda OBJECT ${sources})
+target_include_directories(ingot_cuda SYSTEM PRIVATE "${INGOT_CUDA_INCLUDE}")
+target_include_directories(ingot_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_definitions(ingot_cuda PRIVATE "IG_CUDA_TOOLKIT=\"${toolkit}\"")
+ingot_add_backend(CUDA ingot_cuda)
+
+# Embeds `source` as the fat binary ig_cuda_image_<name>. Further arguments go to nvcc.
+function(ingot_cuda_image name source)
+  set(image "${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin")
+  add_custom_command(
+    OUTPUT "${image}"
+    COMMAND "${INGOT_NVCC}" -x cu -fatbin -std=c++17 -prec-div=false -prec-sqrt=false
+            -Xfatbin -compress-all "-I${PROJECT_SOURCE_DIR}/include" "-I${PROJECT_SOURCE_DIR}/src"
+            ${ARGN} -MD -MF "${image}.d" -o "${image}" "${source}"
+    DEPENDS "${source}"
+    DEPFILE "${image}.d"
+    COMMENT "Compiling ${name} for CUDA"
+    VERBATIM)
+  ingot_embed(ingot_cuda ig_cuda_image_${name} "${image}")
+endfunction()
+
+# One pass of the compiler's front end serves every architecture.
+function(ingot_cuda_targets variable architectures)
+  list(TRANSFORM architectures PREPEND sm_)
+  list(JOIN architectures , codes)
+  string(REGEX REPLACE ",$" "" codes "compute_80,${codes}")
+  set(${variable} -gencode "arch=compute_80,code=\"${codes}\"" PARENT_SCOPE)
+endfunction()
+
+ingot_cuda_targets(portable "${INGOT_CUDA_ARCHITECTURES}")
+set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/kernels")
+ingot_cuda_image(support "${kernels}/support.cu" ${portable})
+ingot_cuda_image(decode "${kernels}/decode.cu" ${portable})
+
+# Hopper gets attention through wgmma, which only its own target has.
+set(others ${INGOT_CUDA_ARCHITECTURES})
+list(REMOVE_ITEM others 90)
+ingot_cuda_targets(attention "${others}")
+if(90 IN_LIST INGOT_CUDA_ARCHITECTURES)
+  list(APPEND attention -gencode arch=compute_90a,code=sm_90a)
+endif()
+ingot_cuda_image(attention "${kernels}/attention.cu" ${attention})
+
+set(declarations "")
+set(entries "")
+foreach(file IN LISTS INGOT_KERNEL_FILES)
+  string(MAKE_C_IDENTIFIER "${file}" name)
+  ingot_cuda_image(${name} "${PROJECT_SOURCE_DIR}/src/${file}" ${portable}
+                   -include "${kernels}/prelude.cuh")
+  string(APPEND declarations "extern const unsigned char ig_cuda_image_${name}[];\n")
+  foreach(kernel IN LISTS INGOT_KERNELS_IN_${file})
+    string(APPEND entries "    [IG_KERNEL_${kernel}] = ig_cuda_image_${name},\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT kernel_images.h CONTENT
+     "${declarations}static const unsigned char *const kernel_images[] = {\n${entries}};\n")

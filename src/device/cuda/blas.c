@@ -1,0 +1,131 @@
+// cuBLASLt is column-major, where our matrices read as their transposes. So it is asked for
+// C' = B' A': its first operand is our B, and its second our A.
+#include "device/cuda/blas.h"
+
+#include <string.h>
+
+enum {
+    MOST_WORKSPACE = 32 << 20 // what NVIDIA advises for Hopper
+};
+
+typedef struct descriptors {
+    cublasLtMatmulDesc_t product;
+    cublasLtMatrixLayout_t a, b, c;
+} descriptors;
+
+// Sets an attribute, which cuBLASLt wants in exactly its `type`.
+#define SET(function, object, attribute, type, value)                                              \
+    IG_BLAS(function, object, attribute, &(type){value}, sizeof(type))
+#define SET_PRODUCT(object, name, type, value)                                                     \
+    SET(cublasLtMatmulDescSetAttribute, object, CUBLASLT_MATMUL_DESC_##name, type, value)
+#define SET_LAYOUT(object, name, type, value)                                                      \
+    SET(cublasLtMatrixLayoutSetAttribute, object, CUBLASLT_MATRIX_LAYOUT_##name, type, value)
+#define SET_PREFERENCE(object, name, type, value)                                                  \
+    SET(cublasLtMatmulPreferenceSetAttribute, object, CUBLASLT_MATMUL_PREF_##name, type, value)
+
+static cudaDataType_t type_of(uint32_t dtype) {
+    return dtype == INGOT_BF16 ? CUDA_R_16BF : dtype == INGOT_F16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
+static void *pointer(CUdeviceptr address) {
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): only the GPU follows it
+}
+
+static ingot_status lay_out(cublasLtMatrixLayout_t *layout, uint32_t dtype, uint32_t batch,
+                            uint32_t rows, uint32_t columns, bool transposed, ig_strides strides) {
+    IG_TRY(IG_BLAS(cublasLtMatrixLayoutCreate, layout, type_of(dtype), transposed ? rows : columns,
+                   transposed ? columns : rows, strides.row));
+    if (batch == 1)
+        return INGOT_OK;
+    IG_TRY(SET_LAYOUT(*layout, BATCH_COUNT, int32_t, (int32_t)batch));
+    return SET_LAYOUT(*layout, STRIDED_BATCH_OFFSET, int64_t, strides.batch);
+}
+
+static ingot_status describe(descriptors *d, const ig_cuda_shape *s, const ig_cuda_operands *at) {
+    IG_TRY(lay_out(&d->a, s->operand_dtype, s->batch, s->m, s->k, s->transpose_a, s->a));
+    IG_TRY(lay_out(&d->b, s->operand_dtype, s->batch, s->k, s->n, s->transpose_b, s->b));
+    IG_TRY(lay_out(&d->c, s->c_dtype, s->batch, s->m, s->n, false, s->c));
+    // This compute type never rounds f32 operands to TF32.
+    IG_TRY(IG_BLAS(cublasLtMatmulDescCreate, &d->product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    IG_TRY(SET_PRODUCT(d->product, TRANSA, int32_t, s->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N));
+    IG_TRY(SET_PRODUCT(d->product, TRANSB, int32_t, s->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N));
+    IG_TRY(SET_PRODUCT(d->product, EPILOGUE, uint32_t, s->epilogue));
+    if (s->epilogue & CUBLASLT_EPILOGUE_BIAS)
+        IG_TRY(SET_PRODUCT(d->product, BIAS_POINTER, CUdeviceptr, at->bias));
+    if ((s->epilogue & CUBLASLT_EPILOGUE_GELU_AUX) != CUBLASLT_EPILOGUE_GELU_AUX)
+        return INGOT_OK;
+    IG_TRY(SET_PRODUCT(d->product, EPILOGUE_AUX_POINTER, CUdeviceptr, at->before));
+    IG_TRY(SET_PRODUCT(d->product, EPILOGUE_AUX_LD, int64_t, s->c.row));
+    return SET_PRODUCT(d->product, EPILOGUE_AUX_BATCH_STRIDE, int64_t, s->c.batch);
+}
+
+static void discard(const descriptors *d) {
+    cublasLtMatrixLayout_t layouts[] = {d->a, d->b, d->c};
+    for (int i = 0; i < 3 && layouts[i]; i++)
+        ig_cuda.cublasLtMatrixLayoutDestroy(layouts[i]);
+    if (d->product)
+        ig_cuda.cublasLtMatmulDescDestroy(d->product);
+}
+
+static ingot_status prefer(cublasLtMatmulPreference_t *preference, const ig_cuda_shape *shape) {
+    IG_TRY(IG_BLAS(cublasLtMatmulPreferenceCreate, preference));
+    IG_TRY(SET_PREFERENCE(*preference, MAX_WORKSPACE_BYTES, uint64_t, MOST_WORKSPACE));
+    // The other ways of splitting the sum round its parts to C's type.
+    IG_TRY(SET_PREFERENCE(*preference, REDUCTION_SCHEME_MASK, uint32_t,
+                          CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
+    IG_TRY(SET_PREFERENCE(*preference, MIN_ALIGNMENT_A_BYTES, uint32_t, shape->b_alignment));
+    IG_TRY(SET_PREFERENCE(*preference, MIN_ALIGNMENT_B_BYTES, uint32_t, shape->a_alignment));
+    IG_TRY(SET_PREFERENCE(*preference, MIN_ALIGNMENT_C_BYTES, uint32_t, shape->c_alignment));
+    return SET_PREFERENCE(*preference, MIN_ALIGNMENT_D_BYTES, uint32_t, shape->c_alignment);
+}
+
+static ig_cuda_algorithm pick(ig_cuda_gpu *gpu, const ig_cuda_shape *shape) {
+    // The heuristic reads only the alignment of these.
+    ig_cuda_operands stand_ins = {.bias = 16, .before = shape->c_alignment};
+    descriptors d = {0};
+    cublasLtMatmulPreference_t preference = NULL;
+    cublasLtMatmulHeuristicResult_t best = {0};
+    int count = 0;
+    bool found =
+        describe(&d, shape, &stand_ins) == INGOT_OK && prefer(&preference, shape) == INGOT_OK &&
+        ig_cuda.cublasLtMatmulAlgoGetHeuristic(gpu->blas, d.product, d.b, d.a, d.c, d.c, preference,
+                                               1, &best, &count) == CUBLAS_STATUS_SUCCESS &&
+        count > 0;
+    if (preference)
+        ig_cuda.cublasLtMatmulPreferenceDestroy(preference);
+    discard(&d);
+    return (ig_cuda_algorithm){*shape, found, best.workspaceSize, best.algo};
+}
+
+// NULL if there is no memory to remember it.
+static ig_cuda_algorithm *find(ig_cuda_gpu *gpu, const ig_cuda_shape *shape) {
+    for (size_t i = 0; i < gpu->algorithms.count; i++)
+        if (!memcmp(&gpu->algorithms.items[i].shape, shape, sizeof *shape))
+            return &gpu->algorithms.items[i];
+    if (IG_PUSH(&gpu->algorithms, pick(gpu, shape)) != INGOT_OK)
+        return NULL;
+    return &gpu->algorithms.items[gpu->algorithms.count - 1];
+}
+
+bool ig_cuda_blas_choose(ig_cuda_gpu *gpu, const ig_cuda_shape *shape, uint64_t *workspace_bytes) {
+    const ig_cuda_algorithm *chosen = find(gpu, shape);
+    *workspace_bytes = chosen && chosen->found ? chosen->workspace_bytes : 0;
+    return chosen && chosen->found;
+}
+
+ingot_status ig_cuda_blas_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_shape *shape,
+                                const ig_cuda_operands *operands) {
+    const ig_cuda_algorithm *chosen = find(gpu, shape);
+    if (!chosen)
+        return INGOT_ERROR_MEMORY;
+    descriptors d = {0};
+    float alpha = 1, beta = shape->accumulate ? 1 : 0;
+    ingot_status status = describe(&d, shape, operands);
+    if (status == INGOT_OK)
+        status = IG_BLAS(cublasLtMatmul, gpu->blas, d.product, &alpha, pointer(operands->b), d.b,
+                         pointer(operands->a), d.a, &beta, pointer(operands->c), d.c,
+                         pointer(operands->c), d.c, &chosen->algorithm,
+                         pointer(operands->workspace), chosen->workspace_bytes, stream);
+    discard(&d);
+    return status;
+}

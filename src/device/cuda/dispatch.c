@@ -1,0 +1,72 @@
+// Launching our own kernels, from the images that the build embeds.
+#include "device/cuda/gpu.h"
+
+#include "base/sizes.h"
+#include "kernel_images.h" // generated: the image of each one-source kernel
+
+#include <stdio.h>
+#include <string.h>
+
+static ingot_status find_module(ig_cuda_gpu *gpu, const unsigned char *image, CUmodule *module) {
+    for (size_t i = 0; i < gpu->modules.count; i++) {
+        *module = gpu->modules.items[i].module;
+        if (gpu->modules.items[i].image == image)
+            return INGOT_OK;
+    }
+    IG_TRY(IG_RESERVE(&gpu->modules, 1));
+    IG_TRY(IG_CUDA(cuModuleLoadData, module, image));
+    gpu->modules.items[gpu->modules.count++] = (ig_cuda_module){image, *module};
+    return INGOT_OK;
+}
+
+ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_dispatch *dispatch) {
+    CUmodule module = NULL;
+    CUfunction function = NULL;
+    IG_TRY(find_module(gpu, dispatch->image, &module));
+    IG_TRY(IG_CUDA(cuModuleGetFunction, &function, module, dispatch->name));
+    if (dispatch->shared_bytes)
+        IG_TRY(IG_CUDA(cuFuncSetAttribute, function,
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                       (int)dispatch->shared_bytes));
+    void *arguments[] = {dispatch->argument};
+    return IG_CUDA(cuLaunchKernel, function, dispatch->blocks, IG_MAX(dispatch->layers, 1U), 1,
+                   dispatch->threads, 1, 1, dispatch->shared_bytes, stream, arguments, NULL);
+}
+
+// A lane a vector, up to a block that still shares its processor with many others. Rows as long as
+// a vocabulary get the largest block, so that few are in flight and a second pass finds them
+// cached.
+static uint32_t lanes_for(uint32_t span) {
+    enum {
+        WARP = 32,
+        USUAL_LANES = 256,
+        LONG_ROW = 32768
+    };
+    if (span >= LONG_ROW)
+        return IG_CUDA_MOST_LANES;
+    uint64_t vectors = ig_divide_up(IG_MAX(span, 1U), IG_CUDA_WIDTH);
+    uint64_t turns = ig_divide_up(vectors, USUAL_LANES);
+    return (uint32_t)ig_round_up(ig_divide_up(vectors, turns), WARP);
+}
+
+ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+    const ig_kernel_call *call = &launch->kernel;
+    const ig_kernel_info *info = &ig_kernels[call->id];
+    if (call->grid.groups == 0)
+        return INGOT_OK;
+
+    // Its ARGS: the tensors, and straight after the last of them the scalars.
+    ig_cuda_tensor args[IG_MAX_VIEWS + sizeof call->scalars / sizeof(ig_cuda_tensor) + 1] = {0};
+    bool whole = call->grid.sizes % IG_CUDA_WIDTH == 0;
+    for (uint32_t i = 0; i < info->tensor_count; i++) {
+        args[i] = ig_cuda_tensor_of(launch->views[i]);
+        whole = whole && args[i].address % 16 == 0;
+    }
+    memcpy(&args[info->tensor_count], call->scalars, sizeof call->scalars);
+
+    char name[128];
+    snprintf(name, sizeof name, "%s_%s", info->name, whole ? "whole" : "masked");
+    ig_cuda_dispatch dispatch = {kernel_images[call->id], name, call->grid.groups,
+                                 .threads = lanes_for(call->grid.span), .argument = args};
+    return ig_cuda_issue(gpu, stream, &dispatch);
+}

@@ -1,0 +1,81 @@
+// An open GPU, and what this folder's files ask of each other. All of these functions need the
+// GPU's context to be current, which backend.c sees to.
+#ifndef IG_DEVICE_CUDA_GPU_H
+#define IG_DEVICE_CUDA_GPU_H
+
+#include "device/backend.h"
+#include "device/cuda/kernels/arguments.h"
+#include "device/cuda/queue.h"
+
+typedef struct ig_cuda_buffer {
+    ig_buffer base;
+    CUdeviceptr address;
+} ig_cuda_buffer;
+
+typedef struct ig_cuda_module {
+    const unsigned char *image;
+    CUmodule module;
+} ig_cuda_module;
+
+enum {
+    IG_CUDA_BRANCHES = 4 // launches that may run side by side
+};
+
+typedef struct ig_cuda_gpu {
+    ingot_device base;
+    CUdevice device;
+    CUcontext context;
+    bool deterministic;
+    int processors;
+    int shared_bytes; // the most that a block may have
+    ig_cuda_queue queue;
+
+    // Programs are captured on these streams, which never run anything.
+    CUstream branches[IG_CUDA_BRANCHES];
+    CUevent junction;
+
+    IG_ARRAY(ig_cuda_module) modules;
+    cublasLtHandle_t blas;
+    IG_ARRAY(struct ig_cuda_algorithm) algorithms;
+} ig_cuda_gpu;
+
+static inline CUdeviceptr ig_cuda_address(ig_view view) {
+    return view.buffer ? ((const ig_cuda_buffer *)view.buffer)->address + view.offset : 0;
+}
+
+static inline ig_cuda_tensor ig_cuda_tensor_of(ig_view view) {
+    return (ig_cuda_tensor){ig_cuda_address(view), view.dtype,
+                            (uint32_t)ingot_dtype_size(view.dtype)};
+}
+
+// dispatch.c
+extern const unsigned char ig_cuda_image_attention[], ig_cuda_image_decode[],
+    ig_cuda_image_support[];
+
+typedef struct ig_cuda_dispatch {
+    const unsigned char *image; // loaded when it is first used
+    const char *name;
+    uint32_t blocks, layers; // the grid's first two axes; 0 layers is 1
+    uint32_t threads, shared_bytes;
+    void *argument; // every kernel takes one
+} ig_cuda_dispatch;
+
+ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_dispatch *dispatch);
+ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
+// matmul.c
+bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
+ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
+// attention.c
+bool ig_cuda_choose_attention(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
+ingot_status ig_cuda_issue_attention(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
+// program.c
+ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,
+                                 ig_program **program);
+void ig_cuda_program_free(ig_program *program);
+ingot_status ig_cuda_program_submit(ig_cuda_gpu *gpu, ig_program *program);
+ingot_status ig_cuda_program_profile(ig_cuda_gpu *gpu, ig_program *program, double *seconds);
+
+#endif

@@ -1,0 +1,77 @@
+// What the host and the kernels agree on. It compiles as C and as CUDA.
+#ifndef IG_DEVICE_CUDA_KERNELS_ARGUMENTS_H
+#define IG_DEVICE_CUDA_KERNELS_ARGUMENTS_H
+
+#include "ingot/core.h"
+
+// The address is 0 if the tensor is absent.
+typedef struct ig_cuda_tensor {
+    uint64_t address;
+    uint32_t dtype, element_bytes;
+} ig_cuda_tensor;
+
+// Of one-source kernels.
+enum {
+    IG_CUDA_WIDTH = 8,
+    IG_CUDA_MOST_LANES = 1024,
+};
+
+// A matrix of a batch; the strides count elements.
+typedef struct ig_cuda_matrix {
+    ig_cuda_tensor tensor;
+    uint32_t row_stride, column_stride, batch_stride;
+} ig_cuda_matrix;
+
+// An ig_matmul without an epilogue, its transposes folded into strides.
+typedef struct ig_cuda_product {
+    ig_cuda_matrix a, b, c;
+    ig_cuda_tensor bias;
+    uint32_t m, n, k;
+    bool accumulate;
+} ig_cuda_product;
+
+typedef struct ig_cuda_conversion {
+    ig_cuda_tensor from, to;
+    uint32_t count;
+} ig_cuda_conversion;
+
+enum {
+    IG_CUDA_PRODUCT_TILE = 16, // its square is the number of threads
+    IG_CUDA_CONVERSION_THREADS = 256,
+};
+
+// Rows of 16-bit tokens.
+typedef struct ig_cuda_tokens {
+    uint64_t address;
+    uint32_t stride; // in bytes
+} ig_cuda_tokens;
+
+typedef struct ig_cuda_attention {
+    ig_cuda_tokens q, k, v, out, d_out, d_q, d_k, d_v;
+    uint64_t key_ranges, query_ranges, log_sum, workspace;
+    uint32_t queries, keys, heads, key_heads, head_size;
+    float scale;
+    // The order of blocks: the tiles of `parts` sequences at a time, each of `part_tiles` tiles.
+    uint32_t parts, part_tiles;
+    uint32_t splits; // of each query's range, when decoding
+} ig_cuda_attention;
+
+enum {
+    // Attention works on square tiles of this side, each by a team of four warps.
+    IG_CUDA_TILE = 64,
+    IG_CUDA_TILE_BYTES = IG_CUDA_TILE * IG_CUDA_TILE * 2,
+    IG_CUDA_TEAM_THREADS = 128,
+    IG_CUDA_DECODE_THREADS = 256, // also the largest head
+};
+
+// The attention kernels that are built for each type, as
+// X(pass, tiles across a head, teams in a block, rows held in registers, blocks on a processor).
+#define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
+    X(attend, 1, 1, true, 4)                                                                       \
+    X(attend, 2, 1, true, 2)                                                                       \
+    X(attend_back_by_queries, 1, 1, true, 3)                                                       \
+    X(attend_back_by_queries, 2, 1, true, 2)                                                       \
+    X(attend_back_by_keys, 1, 1, false, 3)                                                         \
+    X(attend_back_by_keys, 2, 1, false, 2)
+
+#endif

@@ -1,0 +1,146 @@
+// The language of docs/kernels.md in CUDA. The build puts this before each .k file.
+//
+// A group is a block and a lane a thread. Each kernel gets two entry points: NAME_whole, for grids
+// whose vectors are all whole and aligned, and NAME_masked.
+#pragma once
+
+#include "device/cuda/kernels/elements.cuh"
+
+typedef ig_cuda_tensor tensor, reads, writes, updates;
+
+constexpr uint WIDTH = IG_CUDA_WIDTH;
+
+#define FUNCTION DEVICE
+#define GROUP blockIdx.x
+#define LANE threadIdx.x
+#define LANES blockDim.x
+
+#define ARGS(name) struct name##_args
+#define KERNEL_ENTRY(name, variant, whole)                                                         \
+    extern "C" __global__ void __launch_bounds__(IG_CUDA_MOST_LANES)                               \
+        name##_##variant(const __grid_constant__ name##_args args) {                               \
+        name##_body<whole>(args);                                                                  \
+    }
+#define KERNEL(name)                                                                               \
+    template <bool WHOLE_> DEVICE void name##_body(const name##_args &args);                       \
+    KERNEL_ENTRY(name, whole, true)                                                                \
+    KERNEL_ENTRY(name, masked, false)                                                              \
+    template <bool WHOLE_> DEVICE void name##_body(const name##_args &args)
+
+// `left_` is the number of columns from `c` to the row's end.
+#define FOR_ROW(c, count)                                                                          \
+    _Pragma("unroll 1") for (uint end_ = (count), c = LANE * WIDTH, left_ = end_ - c; c < end_;    \
+                             c += LANES * WIDTH, left_ = end_ - c)
+#define FOR_TILE(r, c, rows, count)                                                                \
+    _Pragma("unroll 1") for (uint end_ = (count), vectors_ = (end_ + WIDTH - 1) / WIDTH,           \
+                             turns_ = vectors_ * (rows), turn_ = LANE, r, c, left_;                \
+                             turn_ < turns_ &&                                                     \
+                             (r = turn_ / vectors_, c = (turn_ - r * vectors_) * WIDTH,            \
+                              left_ = end_ - c, true);                                             \
+                             turn_ += LANES)
+#define FOR_EACH(i, count) for (uint end_ = (count), i = LANE; i < end_; i += LANES)
+
+#define load(t, i) load_vector<WHOLE_>(t, i, left_)
+#define store(t, i, v) store_vector<WHOLE_>(t, i, v, left_)
+#define in_row(v, other) fill_past<WHOLE_>(v, other, left_)
+
+#include "device/cuda/kernels/prelude_math.cuh"
+
+DEVICE bool present(tensor t) {
+    return t.address != 0;
+}
+
+DEVICE int load_int(tensor t, uint index) {
+    return global<int>(t.address)[index];
+}
+
+DEVICE void store_int(tensor t, uint index, int n) {
+    global<int>(t.address)[index] = n;
+}
+
+// Widens two 16-bit numbers in place of `low` and `high`, unless the tensor is f32. A branch on
+// the type would make each load wait for the one before it; predicates leave them all in flight.
+DEVICE void widen_pair(uint dtype, uint word, float &low, float &high) {
+    asm("{.reg .pred brain, half; .reg .f16 first, second;"
+        " setp.eq.u32 brain, %3, %4; setp.eq.u32 half, %3, %5; mov.b32 {first, second}, %2;"
+        " @brain and.b32 %1, %2, 0xffff0000; @half cvt.f32.f16 %1, second;"
+        " @brain shl.b32 %0, %2, 16; @half cvt.f32.f16 %0, first;}"
+        : "+f"(low), "+f"(high)
+        : "r"(word), "r"(dtype), "n"(int(INGOT_BF16)), "n"(int(INGOT_F16)));
+}
+
+DEVICE floats load_whole(tensor t, uint index) {
+    const float4 *from = global<const float4>(address_of(t, index));
+    float4 first = from[0], second = is_narrow(t) ? float4{} : from[1];
+    floats v = {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
+    UNROLL
+    for (int i = WIDTH / 2 - 1; i >= 0; i--)
+        widen_pair(t.dtype, __float_as_uint(v.at[i]), v.at[2 * i], v.at[2 * i + 1]);
+    return v;
+}
+
+DEVICE void store_whole(tensor t, uint index, floats v) {
+    uint64_t to = address_of(t, index);
+    if (is_narrow(t)) {
+        *global<uint4>(to) = t.dtype == INGOT_BF16 ? pack_eight<bf16>(v.at) : pack_eight<f16>(v.at);
+    } else {
+        global<float4>(to)[0] = {v.at[0], v.at[1], v.at[2], v.at[3]};
+        global<float4>(to)[1] = {v.at[4], v.at[5], v.at[6], v.at[7]};
+    }
+}
+
+// These two are calls, which keeps the masked variants small.
+static __device__ __noinline__ floats load_part(tensor t, uint index, uint left) {
+    floats v;
+    UNROLL
+    for (uint i = 0; i < WIDTH; i++)
+        v.at[i] = i < left ? load_one(t, index + i) : 0;
+    return v;
+}
+
+static __device__ __noinline__ void store_part(tensor t, uint index, floats v, uint left) {
+    UNROLL
+    for (uint i = 0; i < WIDTH; i++)
+        if (i < left)
+            store_one(t, index + i, v.at[i]);
+}
+
+// Most vectors of a ragged row with a padded stride are still whole.
+DEVICE bool is_whole(tensor t, uint index, uint left) {
+    return left >= WIDTH && address_of(t, index) % sizeof(uint4) == 0;
+}
+
+template <bool WHOLE> DEVICE floats load_vector(tensor t, uint index, uint left) {
+    return WHOLE || is_whole(t, index, left) ? load_whole(t, index) : load_part(t, index, left);
+}
+
+template <bool WHOLE> DEVICE void store_vector(tensor t, uint index, floats v, uint left) {
+    if (WHOLE || is_whole(t, index, left))
+        store_whole(t, index, v);
+    else
+        store_part(t, index, v, left);
+}
+
+template <bool WHOLE> DEVICE floats fill_past(floats v, float other, uint left) {
+    return each([&](uint i) { return WHOLE || i < left ? v.at[i] : other; });
+}
+
+// Gives lane i of every warp the `x` of warp i, and `neutral` where there is no such warp.
+DEVICE float gather_warps(float x, float neutral) {
+    __shared__ float of_warp[WARP];
+    __syncthreads(); // the last gathering has been read
+    if (LANE % WARP == 0)
+        of_warp[LANE / WARP] = x;
+    __syncthreads();
+    return LANE % WARP < LANES / WARP ? of_warp[LANE % WARP] : neutral;
+}
+
+DEVICE float group_sum(float x) {
+    x = lanes_sum<WARP>(x);
+    return LANES == WARP ? x : lanes_sum<WARP>(gather_warps(x, 0));
+}
+
+DEVICE float group_max(float x) {
+    x = lanes_max<WARP>(x);
+    return LANES == WARP ? x : lanes_max<WARP>(gather_warps(x, -INFINITY));
+}

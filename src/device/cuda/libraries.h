@@ -1,0 +1,59 @@
+// NVIDIA's driver and cuBLASLt, opened at run time.
+#ifndef IG_DEVICE_CUDA_LIBRARIES_H
+#define IG_DEVICE_CUDA_LIBRARIES_H
+
+#include "base/error.h"
+
+#include <cublasLt.h>
+#include <cuda.h>
+
+// cuda.h turns some of these names into versioned ones, here and wherever they are used.
+#define IG_CUDA_DRIVER_FUNCTIONS(X)                                                                \
+    X(cuInit)                                                                                      \
+    X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName)                      \
+        X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)                    \
+            X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemGetInfo)    \
+                X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD8Async)   \
+                    X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuStreamCreate) X(cuStreamDestroy) \
+                        X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamBeginCapture)        \
+                            X(cuStreamEndCapture) X(cuEventCreate) X(cuEventDestroy)               \
+                                X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)             \
+                                    X(cuGraphInstantiateWithFlags) X(cuGraphUpload)                \
+                                        X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)   \
+                                            X(cuModuleLoadData) X(cuModuleUnload)                  \
+                                                X(cuModuleGetFunction) X(cuFuncSetAttribute)       \
+                                                    X(cuLaunchKernel)
+
+#define IG_CUDA_BLAS_FUNCTIONS(X)                                                                  \
+    X(cublasLtCreate)                                                                              \
+    X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul)                                \
+        X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) \
+            X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate)                        \
+                X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute)                 \
+                    X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)           \
+                        X(cublasLtMatmulPreferenceSetAttribute)
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): declares a field
+#define IG_CUDA_POINTER(name) __typeof__(name) *name;
+
+typedef struct ig_cuda_functions {
+    int driver_version; // the newest CUDA that the driver runs: 1000 a major and 10 a minor version
+    IG_CUDA_DRIVER_FUNCTIONS(IG_CUDA_POINTER)
+    IG_CUDA_BLAS_FUNCTIONS(IG_CUDA_POINTER)
+} ig_cuda_functions;
+
+// Each half is filled once, by the first success of its loader.
+extern ig_cuda_functions ig_cuda;
+
+// Each fails with what is missing or too old, and how to get it.
+ingot_status ig_cuda_load_driver(void);
+ingot_status ig_cuda_load_blas(void);
+
+ingot_status ig_cuda_status(CUresult result, const char *function);
+ingot_status ig_cuda_blas_status(cublasStatus_t result, const char *function);
+
+// Each calls a function of its library and gives an ingot_status.
+#define IG_CUDA(function, ...) ig_cuda_status(ig_cuda.function(__VA_ARGS__), #function)
+#define IG_BLAS(function, ...) ig_cuda_blas_status(ig_cuda.function(__VA_ARGS__), #function)
+
+#endif

@@ -1,0 +1,156 @@
+// Programs as CUDA graphs, captured from streams because cuBLASLt knows only those.
+#include "device/cuda/gpu.h"
+
+#include "base/sizes.h"
+
+#include <stdlib.h>
+
+typedef struct cuda_program {
+    CUgraphExec graph;
+    ig_launch *launches; // kept for profiles
+    size_t count;
+} cuda_program;
+
+static ingot_status issue(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+    ingot_status status =
+        launch->kind == IG_LAUNCH_KERNEL   ? ig_cuda_issue_kernel(gpu, stream, launch)
+        : launch->kind == IG_LAUNCH_MATMUL ? ig_cuda_issue_matmul(gpu, stream, launch)
+                                           : ig_cuda_issue_attention(gpu, stream, launch);
+    if (status == INGOT_OK)
+        return INGOT_OK;
+    char sizes[128];
+    ig_launch_describe(launch, sizes, sizeof sizes);
+    return ig_fail_in(status, "recording %s (%s)", launch->label ? launch->label : "a launch",
+                      sizes);
+}
+
+// What comes next on branch `later` waits for all so far on `earlier`.
+static ingot_status order(ig_cuda_gpu *gpu, size_t earlier, size_t later) {
+    IG_TRY(IG_CUDA(cuEventRecord, gpu->junction, gpu->branches[earlier]));
+    return IG_CUDA(cuStreamWaitEvent, gpu->branches[later], gpu->junction, 0);
+}
+
+// Launches with no barrier between them fork from the first branch and join it again.
+static ingot_status issue_together(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count) {
+    size_t branches = IG_MIN(count, (size_t)IG_CUDA_BRANCHES);
+    if (getenv("IG_SERIAL"))
+        branches = 1; // EXPERIMENT
+    for (size_t branch = 1; branch < branches; branch++)
+        IG_TRY(order(gpu, 0, branch));
+    ingot_status status = INGOT_OK;
+    for (size_t i = 0; i < count && status == INGOT_OK; i++)
+        status = issue(gpu, gpu->branches[i % branches], &launches[i]);
+    for (size_t branch = 1; branch < branches && status == INGOT_OK; branch++)
+        status = order(gpu, branch, 0);
+    return status;
+}
+
+static ingot_status issue_all(ig_cuda_gpu *gpu, const cuda_program *program) {
+    for (size_t first = 0, end = 0; first < program->count; first = end) {
+        do
+            end++;
+        while (end < program->count && !program->launches[end].barrier);
+        IG_TRY(issue_together(gpu, program->launches + first, end - first));
+    }
+    return INGOT_OK;
+}
+
+static ingot_status
+stamp(ig_cuda_gpu *gpu,
+      uint64_t *time) { // NOLINT(readability-non-const-parameter): the GPU writes it
+    ig_cuda_dispatch dispatch = {ig_cuda_image_support, "stamp", 1, .threads = 1,
+                                 .argument = &time};
+    return ig_cuda_issue(gpu, gpu->branches[0], &dispatch);
+}
+
+// Stamps with nothing between them, which show what a stamp itself takes.
+enum {
+    IDLE_STAMPS = 16
+};
+
+static ingot_status issue_stamped(ig_cuda_gpu *gpu, const cuda_program *program, uint64_t *times) {
+    for (size_t i = 0; i < program->count + IDLE_STAMPS; i++) {
+        IG_TRY(stamp(gpu, &times[i]));
+        if (i < program->count)
+            IG_TRY(issue(gpu, gpu->branches[0], &program->launches[i]));
+    }
+    return INGOT_OK;
+}
+
+// With `times`, the launches run one by one with a stamp before each.
+static ingot_status capture(ig_cuda_gpu *gpu, const cuda_program *program, uint64_t *times,
+                            CUgraphExec *ready) {
+    // Relaxed, so that modules can load meanwhile and other threads can go on using CUDA.
+    IG_TRY(IG_CUDA(cuStreamBeginCapture, gpu->branches[0], CU_STREAM_CAPTURE_MODE_RELAXED));
+    ingot_status status = times ? issue_stamped(gpu, program, times) : issue_all(gpu, program);
+    CUgraph graph = NULL;
+    CUresult ended = ig_cuda.cuStreamEndCapture(gpu->branches[0], &graph);
+    if (status == INGOT_OK)
+        status = ig_cuda_status(ended, "cuStreamEndCapture");
+    if (status == INGOT_OK)
+        status = IG_CUDA(cuGraphInstantiateWithFlags, ready, graph, 0);
+    if (status == INGOT_OK)
+        status = IG_CUDA(cuGraphUpload, *ready, gpu->queue.stream);
+    if (graph)
+        ig_cuda.cuGraphDestroy(graph);
+    return status;
+}
+
+ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,
+                                 ig_program **program) {
+    cuda_program *made = ig_allocate(1, sizeof *made);
+    if (!made)
+        return INGOT_ERROR_MEMORY;
+    ingot_status status = INGOT_OK;
+    if (count) {
+        made->launches = ig_duplicate(launches, count * sizeof *launches);
+        made->count = count;
+        status = made->launches ? capture(gpu, made, NULL, &made->graph) : INGOT_ERROR_MEMORY;
+    }
+    if (status == INGOT_OK)
+        *program = (ig_program *)made;
+    else
+        ig_cuda_program_free((ig_program *)made);
+    return status;
+}
+
+void ig_cuda_program_free(ig_program *program) {
+    cuda_program *own = (cuda_program *)program;
+    if (own->graph)
+        ig_cuda.cuGraphExecDestroy(own->graph);
+    free(own->launches);
+    free(own);
+}
+
+ingot_status ig_cuda_program_submit(ig_cuda_gpu *gpu, ig_program *program) {
+    CUgraphExec graph = ((cuda_program *)program)->graph;
+    return graph ? IG_CUDA(cuGraphLaunch, graph, gpu->queue.stream) : INGOT_OK;
+}
+
+// Each time is what its launch adds to a chain of dependent ones, the gap before it included.
+static void read_stamps(const uint64_t *times, size_t count, double *seconds) {
+    double idle = (double)(times[count + IDLE_STAMPS - 1] - times[count]) / (IDLE_STAMPS - 1);
+    for (size_t i = 0; i < count; i++)
+        seconds[i] = IG_MAX((double)(times[i + 1] - times[i]) - idle, 1.0) * 1e-9;
+}
+
+// The host could not launch short kernels as fast as they run, so a profile is a graph too. The
+// stamps go straight to pinned memory, which has one address for the host and the GPU.
+ingot_status ig_cuda_program_profile(ig_cuda_gpu *gpu, ig_program *program, double *seconds) {
+    const cuda_program *own = (cuda_program *)program;
+    void *times = NULL;
+    IG_TRY(IG_CUDA(cuMemHostAlloc, &times, (own->count + IDLE_STAMPS) * sizeof(uint64_t),
+                   CU_MEMHOSTALLOC_DEVICEMAP));
+    CUgraphExec graph = NULL;
+    ingot_status status = capture(gpu, own, times, &graph);
+    if (status == INGOT_OK)
+        status = IG_CUDA(cuGraphLaunch, graph, gpu->queue.stream);
+    if (status == INGOT_OK)
+        status = IG_CUDA(cuStreamSynchronize, gpu->queue.stream);
+    if (status == INGOT_OK)
+        read_stamps(times, own->count, seconds);
+    if (graph)
+        ig_cuda.cuGraphExecDestroy(graph);
+    ig_cuda.cuMemFreeHost(times);
+    return status;
+}
