@@ -69,7 +69,7 @@ static void add_scaled(double *to, double factor, const float *from, size_t coun
 typedef struct reference {
     float *given[IG_WORKSPACE];
     double *wanted[IG_WORKSPACE];
-    double *weights, *d_weights; // one query's, by key
+    double *scores; // one query's, by key
 } reference;
 
 static void attend(const attention_problem *problem, size_t query, size_t head, reference *r) {
@@ -80,22 +80,20 @@ static void attend(const attention_problem *problem, size_t query, size_t head, 
     const float *q = r->given[IG_ATTENTION_Q] + at, *d_out = r->given[IG_ATTENTION_D_OUT] + at;
     const float *k = r->given[IG_ATTENTION_K] + column, *v = r->given[IG_ATTENTION_V] + column;
 
-    double largest = -INFINITY, sum = 0, mean = 0;
+    double largest = -INFINITY, sum = 0;
     for (int32_t key = range[0]; key < range[1]; key++) {
-        r->weights[key] = a->scale * dot(q, k + key * step, size);
-        largest = fmax(largest, r->weights[key]);
+        r->scores[key] = a->scale * dot(q, k + key * step, size);
+        largest = fmax(largest, r->scores[key]);
     }
     for (int32_t key = range[0]; key < range[1]; key++)
-        sum += exp(r->weights[key] - largest);
+        sum += exp(r->scores[key] - largest);
     double log_sum = largest + log(sum);
     r->wanted[IG_ATTENTION_LOG_SUM][head * a->queries + query] = log_sum;
+    // The backward pass is given the output as the device rounded it, which is checked first.
+    double mean = dot(d_out, r->given[IG_ATTENTION_OUT] + at, size);
     for (int32_t key = range[0]; key < range[1]; key++) {
-        r->weights[key] = exp(r->weights[key] - log_sum);
-        r->d_weights[key] = dot(d_out, v + key * step, size);
-        mean += r->weights[key] * r->d_weights[key];
-    }
-    for (int32_t key = range[0]; key < range[1]; key++) {
-        double weight = r->weights[key], d_score = a->scale * weight * (r->d_weights[key] - mean);
+        double weight = exp(r->scores[key] - log_sum);
+        double d_score = a->scale * weight * (dot(d_out, v + key * step, size) - mean);
         add_scaled(r->wanted[IG_ATTENTION_OUT] + at, weight, v + key * step, size);
         add_scaled(r->wanted[IG_ATTENTION_D_Q] + at, d_score, k + key * step, size);
         add_scaled(r->wanted[IG_ATTENTION_D_K] + key * step + column, d_score, q, size);
@@ -103,13 +101,13 @@ static void attend(const attention_problem *problem, size_t query, size_t head, 
     }
 }
 
-static reference reference_new(const attention_problem *problem) {
+static reference reference_new(const attention_problem *problem, const unsigned char *image) {
     const ig_attention *a = &problem->attention;
-    reference r = {.weights = allocate(a->keys, sizeof(double)),
-                   .d_weights = allocate(a->keys, sizeof(double))};
-    const int inputs[] = {IG_ATTENTION_Q, IG_ATTENTION_K, IG_ATTENTION_V, IG_ATTENTION_D_OUT};
+    reference r = {.scores = allocate(a->keys, sizeof(double))};
+    const int inputs[] = {IG_ATTENTION_Q, IG_ATTENTION_K, IG_ATTENTION_V, IG_ATTENTION_OUT,
+                          IG_ATTENTION_D_OUT};
     for (size_t i = 0; i < IG_COUNT(inputs); i++)
-        r.given[inputs[i]] = gather(&problem->tensors[inputs[i]], problem->image);
+        r.given[inputs[i]] = gather(&problem->tensors[inputs[i]], image);
     for (size_t i = 0; i < IG_COUNT(results); i++)
         r.wanted[results[i].view] =
             allocate(count_of(&problem->tensors[results[i].view]), sizeof(double));
@@ -124,8 +122,7 @@ static void reference_free(reference *r) {
         free(r->given[view]);
         free(r->wanted[view]);
     }
-    free(r->weights);
-    free(r->d_weights);
+    free(r->scores);
 }
 
 // The most that rounding one number changes it, relatively; for f32, that a long sum gathers.
@@ -133,7 +130,7 @@ static double roundoff(ingot_dtype dtype) {
     return dtype == INGOT_BF16 ? 0x1p-8 : dtype == INGOT_F16 ? 0x1p-11 : 4e-6;
 }
 
-// Flash attention rounds the weights, the output and the result, and so errs by about 0.6 of
+// Flash attention rounds the weights and the result, and so errs by about 0.6 of
 // `unit` in the Euclidean norm. The bound on each element catches a fault in a single row.
 static double compare(const char *what, const float *got, const double *want, size_t count,
                       double unit) {
@@ -144,7 +141,7 @@ static double compare(const char *what, const float *got, const double *want, si
         error += (got[i] - want[i]) * (got[i] - want[i]);
     }
     // With one key, the scores' gradient is the difference of two equal numbers of about this size.
-    if (largest < 1e-9) {
+    if (largest < 1e-4) {
         largest = 1;
         squares = count;
     }
@@ -178,14 +175,14 @@ static void require_zeros_where_empty(const char *what, const attention_problem 
 static void check_image(const char *name, const attention_problem *problem, unsigned char *image,
                         size_t count, double sharpness) {
     ingot_dtype dtype = problem->tensors[IG_ATTENTION_Q].dtype;
-    reference r = reference_new(problem);
+    reference r = reference_new(problem, image);
     for (size_t i = 0; i < count; i++) {
         int view = results[i].view;
         const attention_tensor *tensor = &problem->tensors[view];
         float *got = gather(tensor, image);
         char what[320];
         snprintf(what, sizeof what, "%s: %s", name, results[i].name);
-        // Large scores magnify f32's rounding, and the rounding of the output in the gradients.
+        // Large scores magnify their own rounding, and leave few terms to average the rest.
         double unit = roundoff(dtype) * sqrt(fmax(sharpness, 1));
         if (view == IG_ATTENTION_LOG_SUM) {
             compare_log_sums(what, got, r.wanted[view], count_of(tensor), unit);
