@@ -82,3 +82,8 @@ foreach(file IN LISTS INGOT_KERNEL_FILES)
 endforeach()
 file(CONFIGURE OUTPUT kernel_images.h CONTENT
      "${declarations}static const unsigned char *const kernel_images[] = {\n${entries}};\n")
+
+if(INGOT_TESTS)
+  enable_testing()
+  add_subdirectory("${PROJECT_SOURCE_DIR}/tests/device/cuda" "${PROJECT_BINARY_DIR}/tests/cuda")
+endif()

@@ -181,6 +181,8 @@ static ingot_status issue_tiled(ig_cuda_gpu *gpu, CUstream stream, const ig_laun
                                  .threads = kernel->teams * IG_CUDA_TEAM_THREADS,
                                  .shared_bytes = shared_bytes(kernel),
                                  .argument = &args};
+    if (which == attend_back_by_keys)
+        dispatch.layers = kernel->panels / IG_CUDA_KEY_PANELS;
     return issue_typed(gpu, stream, launch, dispatch);
 }
 

@@ -5,6 +5,7 @@
 #include "kernel_images.h" // generated: the image of each one-source kernel
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static ingot_status find_module(ig_cuda_gpu *gpu, const unsigned char *image, CUmodule *module) {
@@ -45,7 +46,8 @@ static uint32_t lanes_for(uint32_t span) {
     if (span >= LONG_ROW)
         return IG_CUDA_MOST_LANES;
     uint64_t vectors = ig_divide_up(IG_MAX(span, 1U), IG_CUDA_WIDTH);
-    uint64_t turns = ig_divide_up(vectors, USUAL_LANES);
+    uint64_t turns = ig_divide_up(vectors, getenv("IG_LANES") ? atoi(getenv("IG_LANES"))
+                                                              : USUAL_LANES); // EXPERIMENT
     return (uint32_t)ig_round_up(ig_divide_up(vectors, turns), WARP);
 }
 

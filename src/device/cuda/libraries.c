@@ -3,6 +3,8 @@
 #include "base/system.h"
 #include "base/thread.h"
 
+#include <stdlib.h>
+
 #define TEXT(name) #name
 #define EXPANDED_TEXT(name) TEXT(name)
 #define BLAS_FILE "libcublasLt.so." EXPANDED_TEXT(CUBLAS_VER_MAJOR)
@@ -65,11 +67,12 @@ static ingot_status load_blas(void) {
     static const char *const places[] = {BLAS_FILE, IG_CUDA_TOOLKIT "/lib64/" BLAS_FILE,
                                          IG_CUDA_TOOLKIT "/lib/" BLAS_FILE,
                                          "/usr/local/cuda/lib64/" BLAS_FILE, NULL};
-    void *library = ig_library_open(places);
+    const char *named[] = {getenv("INGOT_CUBLASLT"), NULL};
+    void *library = ig_library_open(named[0] && *named[0] ? named : places);
     if (!library)
         return ig_fail_in(INGOT_ERROR_NOT_FOUND,
                           "cuBLAS %d is missing; install the CUDA toolkit, or only its cuBLAS, and "
-                          "add the folder of %s to LD_LIBRARY_PATH",
+                          "set INGOT_CUBLASLT to the path of %s if it is somewhere unusual",
                           CUBLAS_VER_MAJOR, BLAS_FILE);
     const char *missing = NULL;
     IG_CUDA_BLAS_FUNCTIONS(FIND)

@@ -61,6 +61,8 @@ enum {
     IG_CUDA_TILE = 64,
     IG_CUDA_TILE_BYTES = IG_CUDA_TILE * IG_CUDA_TILE * 2,
     IG_CUDA_TEAM_THREADS = 128,
+    // Registers hold dK and dV for this many tiles across. Layers of the grid share a wider head.
+    IG_CUDA_KEY_PANELS = 2,
     IG_CUDA_DECODE_THREADS = 256, // also the largest head
 };
 
@@ -69,9 +71,9 @@ enum {
 #define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
     X(attend, 1, 1, true, 4)                                                                       \
     X(attend, 2, 1, true, 2)                                                                       \
-    X(attend_back_by_queries, 1, 1, true, 3)                                                       \
-    X(attend_back_by_queries, 2, 1, true, 2)                                                       \
-    X(attend_back_by_keys, 1, 1, false, 3)                                                         \
-    X(attend_back_by_keys, 2, 1, false, 2)
+    X(attend, 4, 1, false, 1) X(attend_back_by_queries, 1, 1, true, 3)                             \
+        X(attend_back_by_queries, 2, 1, true, 2) X(attend_back_by_queries, 4, 1, false, 1)         \
+            X(attend_back_by_keys, 1, 1, false, 3) X(attend_back_by_keys, 2, 1, false, 2)          \
+                X(attend_back_by_keys, 4, 1, false, 1)
 
 #endif

@@ -128,10 +128,14 @@ template <class S> struct own_rows {
     }
 };
 
-// A team's rows of a result.
-template <class S> struct totals {
+// A team's rows of a result: all of its panels, or the share of them that is this layer's.
+template <class S, int PANELS = S::PANELS> struct totals {
     using T = typename S::type;
-    sums panels[S::PANELS] = {};
+    sums panels[PANELS] = {};
+
+    DEVICE int first_panel() {
+        return PANELS == S::PANELS ? 0 : blockIdx.y * PANELS;
+    }
 
     // Starts one batch: adds the rows in `tiles`, weighted.
     METHOD void add(operand &weights, uint tiles) {
@@ -139,8 +143,9 @@ template <class S> struct totals {
         settle();
         begin_products();
         UNROLL
-        for (int panel = 0; panel < S::PANELS; panel++)
-            multiply<T, PLAIN>(panels[panel], weights, tiles + panel * TILE_BYTES, true);
+        for (int panel = 0; panel < PANELS; panel++)
+            multiply<T, PLAIN>(panels[panel], weights, tiles + (first_panel() + panel) * TILE_BYTES,
+                               true);
         end_products();
     }
 
@@ -164,20 +169,20 @@ template <class S> struct totals {
                       int end) const {
         int lane = threadIdx.x % WARP, chunk = lane % 8;
         UNROLL
-        for (int panel = 0; panel < S::PANELS; panel++) {
+        for (int panel = 0; panel < PANELS; panel++) {
             uint tile = spare + panel * TILE_BYTES;
             UNROLL
             for (int i = 0; i < sums::COUNT; i += 2)
                 *shared<uint>(chunk_address(tile, sums::row(sums::half(i)), i / 4) + lane % 4 * 4) =
                     T::pack(panels[panel].at[i], panels[panel].at[i + 1]);
             __syncwarp();
+            int in_head = (first_panel() + panel) * 8 + chunk;
             UNROLL
             for (int down = 0; down < 16; down += 4) {
                 int row = threadIdx.x % TEAM / WARP * 16 + down + lane / 8;
                 uint64_t to = head_address(tokens, first + row, head, head_size);
-                if (first + row < end && panel * TILE + chunk * 8 < head_size)
-                    global<uint4>(to)[panel * 8 + chunk] =
-                        *shared<uint4>(chunk_address(tile, row, chunk));
+                if (first + row < end && in_head * 8 < head_size)
+                    global<uint4>(to)[in_head] = *shared<uint4>(chunk_address(tile, row, chunk));
             }
         }
     }

@@ -251,7 +251,7 @@ template <class S> DEVICE void attend_back_by_keys(const ig_cuda_attention &a) {
     await_copies();
 
     own_rows<S> k(own), v(own + S::HEAD_BYTES);
-    totals<S> d_k, d_v;
+    totals<S, (S::PANELS < IG_CUDA_KEY_PANELS ? S::PANELS : IG_CUDA_KEY_PANELS)> d_k, d_v;
     float factor = a.scale * LOG2_E;
     for (int query = seen.first, stage = 0; more; stage ^= 1) {
         int next = stream.query;

@@ -1,0 +1,27 @@
+// A stand-in for NVIDIA's driver and cuBLASLt. It runs no kernels. It does make copies, but as late
+// as a real stream may: only when the host waits for them.
+#ifndef TESTS_DEVICE_CUDA_MOCK_DRIVER_H
+#define TESTS_DEVICE_CUDA_MOCK_DRIVER_H
+
+#include <stddef.h>
+
+enum {
+    MOCK_MEMORY_BYTES = 64 << 20
+};
+
+// The library exports one, named `mock`.
+typedef struct mock_state {
+    // Set by the test.
+    int version;
+    int init_result, module_result, wait_result;
+    int gpus, majors[2];
+    int calls_until_failure; // counts down, and the call that reaches 0 fails
+
+    // Read by the test.
+    int handles;  // made and not yet destroyed
+    int contexts; // pushed and not yet popped
+    int waits;
+    char last_kernel[64];
+} mock_state;
+
+#endif
