@@ -1,0 +1,32 @@
+// What a command is, and how its line is read.
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "session.h"
+
+typedef struct command {
+    const char *name;
+    unsigned bit;        // in the table of flags
+    const char *operand; // what the help calls the word that it needs besides flags; usually NULL
+    const char *summary;
+    const char *details; // optional
+    const char *example; // what follows its name
+    outcome (*run)(session *);
+} command;
+
+extern const command bench_command, chat_command, demo_command, devices_command, eval_command,
+    export_command, generate_command, plan_command, tokenize_command, train_command;
+
+// Reads the words after the command's name. With --help among them, nothing else is checked.
+outcome parse_options(const command *chosen, int count, char **words, options *parsed);
+
+// Finds, among the words offered, the one that the user most likely meant. Set only `typed`.
+typedef struct guess {
+    const char *typed;
+    const char *best; // NULL while none is near
+    size_t distance;
+} guess;
+
+void offer(guess *search, const char *word);
+
+#endif

@@ -1,0 +1,81 @@
+#include "command.h"
+#include "platform.h"
+#include "sampling.h"
+
+#include <string.h>
+
+enum {
+    USUAL_MAX_TOKENS = 256
+};
+
+static outcome encode_prompt(const session *run, ingot_tokens *prompt) {
+    const options *given = &run->flags;
+    const ingot_tokenizer *tokenizer;
+    TRY(need_tokenizer(run, &tokenizer));
+    const char *text = given->prompt.text;
+    if (!given->chat.given)
+        return check(ingot_tokenizer_encode(tokenizer, text, strlen(text), 0, prompt));
+    const ingot_message messages[] = {{"system", given->system.text}, {"user", text}};
+    size_t first = given->system.given ? 0 : 1;
+    return check(ingot_tokenizer_encode_chat(tokenizer, messages + first, 2 - first, prompt));
+}
+
+static outcome print_result(const session *run, const ingot_generation *result) {
+    static const char *const finishes[] = {"stop_token", "max_tokens", "max_length", "cancelled"};
+    // The first token comes with the prompt, so it sets the pace only if it is alone.
+    double speed = result->count > 1 ? (double)(result->count - 1) / result->decode_seconds
+                                     : (double)result->count / result->prompt_seconds;
+    if (!run->flags.json.given) {
+        putchar('\n');
+        note("%s, %.1f tokens/s%s", counted(result->count, "token").text, speed,
+             result->finish == INGOT_FINISH_NO_ROOM ? "; the model has no more positions" : "");
+        return SUCCESS;
+    }
+    json_t *ids = json_array();
+    for (size_t i = 0; i < result->count; i++)
+        json_array_append_new(ids, json_integer(result->ids[i]));
+    // clang-format off
+    return print_json(json_pack("{ss% so so ss}",
+        "text", result->text, result->text_bytes,
+        "ids", ids,
+        "tokens_per_second", json_finite(speed),
+        "finish", finishes[result->finish]));
+    // clang-format on
+}
+
+static outcome continue_prompt(session *run, const ingot_tokens *prompt) {
+    const options *given = &run->flags;
+    ingot_generate_desc desc = sampling_from_flags(given, USUAL_MAX_TOKENS);
+    desc.answer = given->chat.given;
+    int64_t limit = ingot_model_describe(run->model)->max_length;
+    if ((int64_t)prompt->count >= limit)
+        return fail("the prompt has %s, which leaves no room in the model's %s",
+                    counted(prompt->count, "token").text,
+                    counted((uint64_t)limit, "position").text);
+    ingot_generator_desc room = {.max_length = (int64_t)prompt->count + 1 + desc.max_tokens};
+    TRY(check(ingot_generator_new(run->model, &room, &run->generator)));
+    // A reader wants the sentence whole; a script has the prompt already.
+    if (is_terminal(stdout) && !given->chat.given && !given->json.given)
+        write_text(stdout, given->prompt.text, strlen(given->prompt.text));
+    ingot_generation result;
+    TRY(check(ingot_generate(run->generator, prompt->ids, prompt->count, &desc, &result)));
+    return print_result(run, &result);
+}
+
+static outcome generate(session *run) {
+    TRY(open_device(run));
+    TRY(open_model(run, false));
+    ingot_tokens prompt;
+    TRY(encode_prompt(run, &prompt));
+    outcome result = continue_prompt(run, &prompt);
+    ingot_tokens_free(&prompt);
+    return result;
+}
+
+const command generate_command = {
+    .name = "generate",
+    .bit = GENERATE,
+    .summary = "Continue a prompt",
+    .example = "--model bard --prompt \"ROMEO:\"",
+    .run = generate,
+};

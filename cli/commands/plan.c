@@ -1,0 +1,91 @@
+#include "command.h"
+#include "training.h"
+
+#include <inttypes.h>
+
+static json_t *layout_json(ingot_trainer *trainer) {
+    json_t *list = json_array();
+    const ingot_plan *plan;
+    const ingot_buffer_info *buffer;
+    for (size_t p = 0; (plan = ingot_trainer_plan(trainer, p)); p++) {
+        for (size_t i = 0; (buffer = ingot_plan_buffer(plan, i)); i++) {
+            // clang-format off
+            json_array_append_new(list, json_pack("{si ss ss si sI sI si si}",
+                "plan", (int)p,
+                "name", buffer->name,
+                "arena", buffer->arena,
+                "slab", buffer->slab,
+                "offset", (json_int_t)buffer->offset,
+                "bytes", (json_int_t)buffer->bytes,
+                "first_launch", buffer->first_launch,
+                "last_launch", buffer->last_launch));
+            // clang-format on
+        }
+    }
+    return list;
+}
+
+static void print_layout(const ingot_plan *plan, size_t number) {
+    print("\nPlan %zu\n%-10s %4s %14s %14s %13s  %s", number, "arena", "slab", "offset", "bytes",
+          "launches", "name");
+    const ingot_buffer_info *buffer;
+    for (size_t i = 0; (buffer = ingot_plan_buffer(plan, i)); i++) {
+        char life[32] = "always";
+        if (buffer->first_launch >= 0)
+            snprintf(life, sizeof life, "%d-%d", buffer->first_launch, buffer->last_launch);
+        print("%-10s %4d %14" PRIu64 " %14" PRIu64 " %13s  %s", buffer->arena, buffer->slab,
+              buffer->offset, buffer->bytes, life, buffer->name);
+    }
+}
+
+static outcome print_plan(const session *run, ingot_plan_memory memory) {
+    const ingot_trainer_desc *settings = ingot_trainer_settings(run->trainer);
+    if (run->flags.json.given) {
+        // clang-format off
+        return print_json(json_pack("{sI sI sI sI sI sI sb sI so*}",
+            "total_bytes", (json_int_t)memory.total_bytes,
+            "weights_bytes", (json_int_t)memory.weights_bytes,
+            "gradients_bytes", (json_int_t)memory.gradients_bytes,
+            "optimizer_bytes", (json_int_t)memory.optimizer_bytes,
+            "activations_bytes", (json_int_t)memory.activations_bytes,
+            "budget_bytes", (json_int_t)settings->memory_bytes,
+            "fits", memory.total_bytes <= settings->memory_bytes,
+            "micro_tokens", (json_int_t)settings->micro_tokens,
+            "layout", run->flags.layout.given ? layout_json(run->trainer) : NULL));
+        // clang-format on
+    }
+    print("weights     %12s", bytes_text(memory.weights_bytes).text);
+    print("gradients   %12s", bytes_text(memory.gradients_bytes).text);
+    print("optimizer   %12s", bytes_text(memory.optimizer_bytes).text);
+    print("activations %12s", bytes_text(memory.activations_bytes).text);
+    print("total       %12s", bytes_text(memory.total_bytes).text);
+    const ingot_plan *plan;
+    for (size_t i = 0; run->flags.layout.given && (plan = ingot_trainer_plan(run->trainer, i)); i++)
+        print_layout(plan, i);
+    return SUCCESS;
+}
+
+static outcome plan(session *run) {
+    TRY(prepare_trainer(run, true));
+    ingot_plan_memory memory = ingot_trainer_memory(run->trainer);
+    TRY(print_plan(run, memory));
+    uint64_t budget = ingot_trainer_settings(run->trainer)->memory_bytes;
+    if (memory.total_bytes <= budget)
+        return SUCCESS;
+    // Planning for another machine is no failure; missing a budget that was asked for is.
+    bool asked = run->flags.memory.given;
+    note("%s: this run needs %s and does not fit in %s; try a smaller --max-length%s",
+         asked ? "error" : "warning", bytes_text(memory.total_bytes).text, bytes_text(budget).text,
+         ingot_model_describe(run->model)->lora_rank ? "" : ", or --lora 16");
+    return asked ? FAILURE : SUCCESS;
+}
+
+const command plan_command = {
+    .name = "plan",
+    .bit = PLAN,
+    .summary = "Say how much device memory a training run needs",
+    .details = "It takes train's flags, and neither downloads weights nor allocates. Without "
+               "--data, it plans\nfor full batches of the longest examples.",
+    .example = "--model HuggingFaceTB/SmolLM2-135M --batch-size 8 --max-length 512",
+    .run = plan,
+};

@@ -1,0 +1,102 @@
+#include "command.h"
+#include "platform.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct example {
+    int32_t *ids, *labels;
+    size_t length;
+} example;
+
+static void print_numbers(const char *before, const int32_t *numbers, size_t count) {
+    fputs(before, stdout);
+    for (size_t i = 0; i < count; i++)
+        printf("%s%" PRId32, i ? ", " : "", numbers[i]);
+}
+
+// Nothing comes before an example's first token, so it cannot be predicted whatever its label.
+static bool is_trained(const example *shown, size_t position) {
+    return position > 0 && shown->labels[position] != INGOT_NO_LABEL;
+}
+
+// Without a decoder, it shows the ids.
+static outcome print_span(ingot_decoder *decoder, const example *shown, size_t start, size_t end) {
+    bool trained = is_trained(shown, start);
+    bool coloured = trained && has_colour(stdout);
+    printf("%s%s%s", !decoder && start ? " " : "", coloured ? "\033[32m" : "", trained ? "[[" : "");
+    if (decoder) {
+        const char *text;
+        size_t bytes;
+        TRY(check(ingot_decoder_push(decoder, shown->ids + start, end - start, end == shown->length,
+                                     &text, &bytes)));
+        write_text(stdout, text, bytes);
+    } else {
+        print_numbers("", shown->ids + start, end - start);
+    }
+    printf("%s%s", trained ? "]]" : "", coloured ? "\033[0m" : "");
+    return SUCCESS;
+}
+
+static outcome print_marked(ingot_decoder *decoder, const example *shown, size_t index) {
+    size_t targets = 0;
+    for (size_t i = 0; i < shown->length; i++)
+        targets += is_trained(shown, i);
+    print("%s--- example %zu: %s, %s trained on", index ? "\n" : "", index + 1,
+          counted(shown->length, "token").text, number_text(targets).text);
+    for (size_t start = 0, end = 1; end <= shown->length; end++) {
+        if (end < shown->length && is_trained(shown, end) == is_trained(shown, start))
+            continue;
+        TRY(print_span(decoder, shown, start, end));
+        start = end;
+    }
+    putchar('\n');
+    return SUCCESS;
+}
+
+// The JSON is written as it goes, since a data set may be far larger than jansson could hold.
+static outcome print_examples(const session *run, ingot_decoder *decoder, example *shown) {
+    bool json = run->flags.json.given;
+    int64_t count = (int64_t)ingot_dataset_describe(run->data)->examples;
+    count = MIN(count, whole_or(run->flags.limit, count));
+    fputs(json ? "[" : "", stdout);
+    for (size_t i = 0; i < (size_t)count; i++) {
+        shown->length = ingot_dataset_example(run->data, i, shown->ids, shown->labels);
+        if (json) {
+            print_numbers(i ? ",\n{\"input_ids\": [" : "{\"input_ids\": [", shown->ids,
+                          shown->length);
+            print_numbers("], \"labels\": [", shown->labels, shown->length);
+            fputs("]}", stdout);
+        } else {
+            TRY(print_marked(decoder, shown, i));
+        }
+    }
+    fputs(json ? "]\n" : "", stdout);
+    return SUCCESS;
+}
+
+static outcome tokenize(session *run) {
+    TRY(open_host(run));
+    TRY(open_model(run, false));
+    TRY(load_data(run));
+    const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
+    ingot_decoder *decoder = NULL;
+    if (tokenizer)
+        TRY(check(ingot_decoder_new(tokenizer, NULL, &decoder)));
+    size_t longest = ingot_dataset_describe(run->data)->longest;
+    int32_t *room = calloc(2 * longest, sizeof *room);
+    outcome result = room ? print_examples(run, decoder, &(example){room, room + longest})
+                          : fail("out of memory");
+    free(room);
+    ingot_decoder_free(decoder);
+    return result;
+}
+
+const command tokenize_command = {
+    .name = "tokenize",
+    .bit = TOKENIZE,
+    .summary = "Show data as training will see it",
+    .details = "The spans that are trained on are marked [[like this]]. No weights are downloaded.",
+    .example = "--model openai-community/gpt2 --data pairs.jsonl --limit 3",
+    .run = tokenize,
+};

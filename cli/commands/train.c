@@ -1,0 +1,73 @@
+#include "command.h"
+#include "platform.h"
+#include "training.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct watch {
+    training_meter meter;
+    ingot_device *device;
+    uint64_t first_allocations; // that the device had made when the first step ended
+} watch;
+
+static bool on_step(void *user, const ingot_step_report *report) {
+    watch *seen = user;
+    bool go_on = show_step(&seen->meter, report);
+    if (seen->meter.steps == 1)
+        seen->first_allocations = ingot_device_get_memory(seen->device).allocations;
+    return go_on;
+}
+
+static outcome print_result(const session *run, const watch *seen) {
+    const ingot_step_report *last = ingot_trainer_report(run->trainer);
+    ingot_device_memory memory = ingot_device_get_memory(run->device);
+    const training_meter *pace = &seen->meter;
+    double speed = pace->seconds > 0 ? pace->tokens / pace->seconds : 0;
+    const char *out = run->flags.out.text;
+    if (!run->flags.json.given) {
+        print("Trained %s in %s: loss %.4f, %s tokens/s, %s at the peak.",
+              counted((uint64_t)last->step, "step").text, duration_text(seconds_running()).text,
+              last->loss, number_text((uint64_t)speed).text, bytes_text(memory.peak_bytes).text);
+        print("Saved to %s. Try it: ingot generate --model %s --prompt \"...\"", out, out);
+        return SUCCESS;
+    }
+    json_int_t planned = (json_int_t)ingot_trainer_memory(run->trainer).total_bytes;
+    json_int_t late = pace->steps ? (json_int_t)(memory.allocations - seen->first_allocations) : 0;
+    // clang-format off
+    return print_json(json_pack("{sI so so sf sI sI sI sf ss}",
+        "steps", (json_int_t)last->step,
+        "loss", json_finite(last->loss),
+        "eval_loss", json_finite(pace->evaluated ? pace->eval_loss : NAN),
+        "tokens_per_second", speed,
+        "planned_bytes", planned,
+        "peak_bytes", (json_int_t)memory.peak_bytes,
+        "allocations_after_first_step", late,
+        "seconds", seconds_running(),
+        "device", ingot_device_get_info(run->device)->name));
+    // clang-format on
+}
+
+static outcome train(session *run) {
+    TRY(prepare_trainer(run, false));
+    watch seen = {.device = run->device};
+    catch_interrupt();
+    ingot_status status = ingot_trainer_run(run->trainer, on_step, &seen);
+    release_interrupt();
+    if (status == INGOT_ERROR_CANCELLED)
+        return fail("stopped after step %" PRId64 " and saved a checkpoint in %s; add --resume to "
+                    "the same command to go on",
+                    ingot_trainer_report(run->trainer)->step, run->flags.out.text);
+    TRY(check(status));
+    return print_result(run, &seen);
+}
+
+const command train_command = {
+    .name = "train",
+    .bit = TRAIN,
+    .summary = "Fine-tune a language model, or train one from fresh weights",
+    .details = "The folder gets the model, its tokenizer and metrics.jsonl. Ctrl-C saves a "
+               "checkpoint and stops.",
+    .example = "--model openai-community/gpt2 --data shakespeare.txt --out bard",
+    .run = train,
+};

@@ -1,0 +1,67 @@
+// Results, messages and failures. Text from files and models goes out through here, so that its
+// control characters are shown and not obeyed.
+#ifndef CLI_OUTPUT_H
+#define CLI_OUTPUT_H
+
+#include "ingot/core.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+#ifdef __GNUC__
+#define PRINTF(string, first) __attribute__((format(printf, string, first)))
+#else
+#define PRINTF(string, first)
+#endif
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+// The exit status. Whoever gives one of the last two has said why.
+typedef enum outcome {
+    SUCCESS = 0,
+    FAILURE = 1,
+    MISUSE = 2, // a wrong command line
+} outcome;
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        outcome tried_ = (call);                                                                   \
+        if (tried_ != SUCCESS)                                                                     \
+            return tried_;                                                                         \
+    } while (0)
+
+// Keeps line feeds and tabs; spells out other control characters, and bytes that are not UTF-8.
+void write_text(FILE *stream, const char *text, size_t bytes);
+// A line on standard output.
+void print(const char *format, ...) PRINTF(1, 2);
+// A line on standard error, above any progress bar.
+void note(const char *format, ...) PRINTF(1, 2);
+void complain(const char *format, ...) PRINTF(1, 2);
+// Shows the library's messages from now on.
+void show_log(bool verbose);
+
+#define fail(...) (complain(__VA_ARGS__), FAILURE)
+#define misuse(...) (complain(__VA_ARGS__), MISUSE)
+
+static inline outcome check(ingot_status status) {
+    return status == INGOT_OK ? SUCCESS : fail("%s", ingot_error_message());
+}
+
+// Prints `value` and frees it. NULL, from a json_pack that failed, is a failure.
+outcome print_json(json_t *value);
+// null if `value` is not finite, which JSON cannot say.
+json_t *json_finite(double value);
+
+// Returned by value, so that `bytes_text(size).text` can be an argument.
+typedef struct phrase {
+    char text[64];
+} phrase;
+
+phrase bytes_text(uint64_t bytes);                 // "1.25 GiB"
+phrase number_text(uint64_t number);               // "12,345"
+phrase counted(uint64_t number, const char *noun); // "1 step", "1,200 steps"
+phrase duration_text(double seconds);              // "8.2 s", "3 min 05 s", "2 h 10 min"
+
+#endif

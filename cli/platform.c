@@ -1,0 +1,70 @@
+#include "platform.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+double seconds_running(void) {
+    static double start = -1;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double seconds = (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    if (start < 0)
+        start = seconds;
+    return seconds - start;
+}
+
+bool is_terminal(FILE *stream) {
+    const char *kind = getenv("TERM");
+    return isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+bool has_colour(FILE *stream) {
+    const char *refusal = getenv("NO_COLOR");
+    return is_terminal(stream) && !(refusal && refusal[0]);
+}
+
+bool has_unicode(void) {
+    static const char *const variables[] = {"LC_ALL", "LC_CTYPE", "LANG", NULL};
+    for (size_t i = 0; variables[i]; i++) {
+        const char *locale = getenv(variables[i]);
+        if (locale && locale[0])
+            return strstr(locale, "UTF") || strstr(locale, "utf");
+    }
+    return false;
+}
+
+int terminal_columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+static atomic_bool interrupt_seen; // any thread may take the signal
+
+static void on_interrupt(int number) {
+    (void)number;
+    interrupt_seen = true;
+}
+
+static void handle_interrupts(void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+void catch_interrupt(void) {
+    interrupt_seen = false;
+    handle_interrupts(on_interrupt);
+}
+
+void release_interrupt(void) {
+    handle_interrupts(SIG_DFL);
+}
+
+bool interrupted(void) {
+    return interrupt_seen;
+}

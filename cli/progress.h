@@ -1,0 +1,34 @@
+// Progress on standard error: a bar that redraws itself on a terminal, and plain lines elsewhere.
+#ifndef CLI_PROGRESS_H
+#define CLI_PROGRESS_H
+
+#include "ingot/hub.h"
+#include "ingot/trainer.h"
+
+// Wipes the bar, if one shows, so that a line can be written.
+void progress_clear(void);
+
+// The pace of one task, zeroed at its start.
+typedef struct meter {
+    bool started;
+    double start, start_fraction; // when it was first told, and how far the task was then
+    double shown, shown_fraction; // the same for the last time that it showed
+} meter;
+
+// Callbacks for the library, whose `user` is a meter.
+bool show_download(void *user, const ingot_download *download);
+bool show_evaluation(void *user, uint64_t done, uint64_t total);
+
+typedef struct training_meter {
+    meter meter;
+    double tokens, seconds;               // of all the steps so far
+    double recent_tokens, recent_seconds; // the same, with older steps fading
+    int64_t steps;
+    double eval_loss; // the last one, if `evaluated`
+    bool evaluated;
+} training_meter;
+
+// `user` is a training_meter. Cancels once interrupted.
+bool show_step(void *user, const ingot_step_report *report);
+
+#endif

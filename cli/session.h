@@ -1,0 +1,42 @@
+// What a command has opened, by its flags. The session owns all of it, so a command may return at
+// any point.
+#ifndef CLI_SESSION_H
+#define CLI_SESSION_H
+
+#include "flags.h"
+#include "ingot/ingot.h"
+#include "progress.h"
+
+typedef struct session {
+    options flags;
+    ingot_device *device;
+    ingot_model *model;
+    ingot_dataset *data, *eval_data;
+    ingot_trainer *trainer;
+    ingot_generator *generator;
+    meter download;
+} session;
+
+outcome open_device(session *run);
+// The CPU, for a command that computes nothing.
+outcome open_host(session *run);
+outcome open_model(session *run, bool trainable);
+// The model's tokenizer, which it must have.
+outcome need_tokenizer(const session *run, const ingot_tokenizer **tokenizer);
+// The longest example that the flags and the model allow.
+outcome find_max_length(const session *run, size_t *length);
+// Reads --data, and holds out what the flags say.
+outcome load_data(session *run);
+
+// Frees the model and all that was made from it, and keeps the device.
+void close_model(session *run);
+void close_session(session *run);
+
+// These write a line each on standard error.
+void describe_device(const session *run);
+void describe_model(const session *run);
+
+// For tokens and examples that the command makes up: a number below `bound`.
+uint32_t draw(uint64_t *state, uint32_t bound);
+
+#endif

@@ -1,0 +1,99 @@
+#include "training.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static outcome check_flags(const options *given) {
+    if (given->eval_data.given && given->eval_fraction.given)
+        return misuse("give --eval-data or --eval-fraction, not both");
+    if (given->eval_fraction.real == 1)
+        return misuse("--eval-fraction 1 would leave nothing to train on");
+    if (given->eval_every.whole && !given->eval_data.given && !given->eval_fraction.given)
+        return misuse("--eval-every does nothing without --eval-data or --eval-fraction");
+    if (given->lora.given && given->adapter.given)
+        return misuse("--lora starts a new adapter and --adapter trains an old one; give one");
+    if (given->resume.given && given->overwrite.given)
+        return misuse("--resume keeps the work in --out and --overwrite replaces it; give one");
+    return SUCCESS;
+}
+
+static ingot_trainer_desc settings_from_flags(const session *run) {
+    const options *given = &run->flags;
+    ingot_trainer_desc desc = ingot_trainer_defaults(run->model);
+    desc.batch_size = whole_or(given->batch_size, desc.batch_size);
+    desc.steps = whole_or(given->steps, desc.steps);
+    desc.epochs = whole_or(given->epochs, desc.epochs);
+    desc.shuffle = !given->no_shuffle.given;
+    desc.seed = (uint64_t)given->seed.whole;
+    desc.rate = real_or(given->lr, desc.rate);
+    desc.schedule = (ingot_schedule)whole_or(given->schedule, desc.schedule);
+    desc.warmup = whole_or(given->warmup, desc.warmup);
+    desc.weight_decay = real_or(given->weight_decay, desc.weight_decay);
+    desc.clip = real_or(given->clip, desc.clip);
+    desc.micro_tokens = whole_or(given->micro_tokens, desc.micro_tokens);
+    desc.memory_bytes = (uint64_t)given->memory.whole;
+    desc.eval_every = whole_or(given->eval_every, desc.eval_every);
+    desc.out = given->out.text;
+    desc.overwrite = given->overwrite.given;
+    desc.resume = given->resume.given;
+    desc.save_every = whole_or(given->save_every, desc.save_every);
+    desc.convert = given->dtype.given;
+    desc.dtype = (ingot_dtype)given->dtype.whole;
+    return desc;
+}
+
+// Spelled as flags, so that the user sees which to change.
+static void describe_settings(const ingot_trainer_desc *desc, size_t max_length) {
+    static const char *const schedules[] = {"cosine", "linear", "constant"};
+    note("%-10s--steps %" PRId64 " (%s) --batch-size %" PRId64 " --max-length %zu --seed %" PRIu64
+         "%s",
+         "settings", desc->steps, counted((uint64_t)desc->epochs, "epoch").text, desc->batch_size,
+         max_length, desc->seed, desc->shuffle ? "" : " --no-shuffle");
+    note("%-10s--lr %g --schedule %s --warmup %" PRId64 " --weight-decay %g --clip %g", "",
+         desc->rate, schedules[desc->schedule], desc->warmup, desc->weight_decay, desc->clip);
+}
+
+outcome prepare_trainer(session *run, bool dry_run) {
+    TRY(check_flags(&run->flags));
+    TRY(open_device(run));
+    TRY(open_model(run, true));
+    describe_device(run);
+    describe_model(run);
+    ingot_trainer_desc desc = settings_from_flags(run);
+    size_t max_length;
+    TRY(find_max_length(run, &max_length));
+    if (run->flags.data.given)
+        TRY(load_data(run));
+    else if (run->flags.max_length.given)
+        TRY(make_random_data(run, (size_t)desc.batch_size, max_length, max_length));
+    desc.eval_data = run->eval_data;
+    desc.dry_run = dry_run;
+    TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
+    const ingot_trainer_desc *settled = ingot_trainer_settings(run->trainer);
+    if (run->flags.data.given)
+        describe_settings(settled, max_length);
+    else
+        note("%-10snone given; planning for full batches of %s of %s", "data",
+             counted((uint64_t)settled->batch_size, "example").text,
+             counted(max_length, "token").text);
+    note("%-10s%s of a budget of %s, with --micro-tokens %" PRId64, "memory",
+         bytes_text(ingot_trainer_memory(run->trainer).total_bytes).text,
+         bytes_text(settled->memory_bytes).text, settled->micro_tokens);
+    return SUCCESS;
+}
+
+outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest) {
+    uint32_t vocabulary = (uint32_t)ingot_model_describe(run->model)->vocabulary;
+    TRY(check(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = longest}, &run->data)));
+    int32_t *ids = calloc(longest, sizeof *ids);
+    outcome result = ids ? SUCCESS : fail("out of memory");
+    uint64_t state = 0;
+    for (size_t example = 0; example < count && result == SUCCESS; example++) {
+        size_t length = shortest + draw(&state, (uint32_t)(longest - shortest + 1));
+        for (size_t i = 0; i < length; i++)
+            ids[i] = (int32_t)draw(&state, vocabulary);
+        result = check(ingot_dataset_add_ids(run->data, ids, NULL, length));
+    }
+    free(ids);
+    return result;
+}
