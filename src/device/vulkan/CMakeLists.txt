@@ -1,0 +1,45 @@
+# `make setup` puts current tools in this folder, since a distribution's are often too old.
+set(own_tools "$ENV{HOME}/.cache/ingot/vulkan/bin")
+find_program(INGOT_GLSLANG NAMES glslang glslangValidator NAMES_PER_DIR
+             HINTS "${own_tools}" "$ENV{VULKAN_SDK}/bin")
+get_filename_component(glslang_folder "${INGOT_GLSLANG}" DIRECTORY)
+find_path(INGOT_VULKAN_HEADERS vulkan/vulkan_core.h HINTS "${glslang_folder}/../include")
+if(NOT INGOT_GLSLANG OR NOT INGOT_VULKAN_HEADERS)
+  message(WARNING "Building without the Vulkan back end, which needs glslang and the Vulkan headers: "
+                  "run `make setup`, or install glslang-tools and libvulkan-dev.")
+  return()
+endif()
+
+# Only Vulkan's own folders go on the include path: a conda prefix also holds a zlib.h and others
+# that do not match the system's libraries.
+set(own_headers "${CMAKE_CURRENT_BINARY_DIR}/include")
+file(MAKE_DIRECTORY "${own_headers}")
+foreach(folder vulkan vk_video)
+  if(EXISTS "${INGOT_VULKAN_HEADERS}/${folder}")
+    file(CREATE_LINK "${INGOT_VULKAN_HEADERS}/${folder}" "${own_headers}/${folder}" SYMBOLIC)
+  endif()
+endforeach()
+
+add_library(ingot_vulkan OBJECT adapters.c backend.c capabilities.c context.c kernels.c loader.c
+                                memory.c pipelines.c programs.c queue.c switches.c)
+target_include_directories(ingot_vulkan SYSTEM PRIVATE "${own_headers}")
+ingot_add_backend(VULKAN ingot_vulkan)
+
+include(Shaders.cmake)
+ingot_vulkan_probe(MATRIX_F16 VK_KHR_cooperative_matrix)
+ingot_vulkan_probe(MATRIX_BF16 VK_KHR_shader_bfloat16)
+ingot_vulkan_probe(MATRIX_NV2 VK_NV_cooperative_matrix2)
+if(NOT INGOT_VULKAN_MATRIX_F16 OR NOT INGOT_VULKAN_MATRIX_BF16)
+  message(WARNING "${INGOT_GLSLANG} or the headers in ${INGOT_VULKAN_HEADERS} are too old for cooperative "
+                  "matrices in f16 or bf16, so Vulkan will not use a GPU's matrix units in full and will train "
+                  "several times slower. Install glslang 15.3 and Vulkan headers 1.4.311 or later (`make setup` "
+                  "takes them from conda-forge), then build in a fresh folder.")
+endif()
+
+include(kernels.cmake)
+include(matmul.cmake)
+include(attention.cmake OPTIONAL RESULT_VARIABLE attention)
+if(attention)
+  target_compile_definitions(ingot_vulkan PRIVATE IG_VK_ATTENTION)
+endif()
+ingot_vulkan_list_shaders()

@@ -1,19 +1,31 @@
 # Compiles shaders with glslang and embeds them in the target ingot_vulkan.
 #
-#   ingot_vulkan_shader(<name> <file> [NEEDS <MATRIX_F16|MATRIX_BF16|MATRIX_NV2>...] [DEFINES <X=1>...])
+#   ingot_vulkan_shader(<name> <file> [NEEDS <MATRIX_F16|MATRIX_BF16|MATRIX_NV2>...]
+#                       [DEFINES <X=1>...] [DEPENDS <file>...])
 #
 # gives IG_VK_SHADER_<name>. Each of NEEDS is defined as a macro too. If the tools are too old for
 # one, the name exists without code, and no device's features will lead to it. Shaders include files
 # by their path under src/.
 
-set(glslang_command "${INGOT_GLSLANG}" --quiet --target-env vulkan1.2 "-I${PROJECT_SOURCE_DIR}/src")
+set(glslang_command "${INGOT_GLSLANG}" --quiet "-I${PROJECT_SOURCE_DIR}/src")
 file(GLOB_RECURSE shader_includes CONFIGURE_DEPENDS *.glsl)
 file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/spirv")
+
+# Sets `options` to glslang's for a list of macros.
+function(ingot_vulkan_options)
+  set(version vulkan1.2)
+  if(MATRIX_NV2 IN_LIST ARGN)
+    set(version vulkan1.3)
+  endif()
+  list(TRANSFORM ARGN PREPEND -D OUTPUT_VARIABLE macros)
+  set(options --target-env ${version} ${macros} PARENT_SCOPE)
+endfunction()
 
 # Sets INGOT_VULKAN_<feature> if glslang compiles it and the headers have its extension.
 function(ingot_vulkan_probe feature extension)
   file(STRINGS "${INGOT_VULKAN_HEADERS}/vulkan/vulkan_core.h" declared REGEX "^#define ${extension} 1")
-  execute_process(COMMAND ${glslang_command} -D${feature} "${CMAKE_CURRENT_SOURCE_DIR}/shaders/probe.comp"
+  ingot_vulkan_options(${feature})
+  execute_process(COMMAND ${glslang_command} ${options} "${CMAKE_CURRENT_SOURCE_DIR}/shaders/probe.comp"
                           -o "${CMAKE_CURRENT_BINARY_DIR}/spirv/probe.spv"
                   RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
   if(declared AND NOT failed)
@@ -32,12 +44,11 @@ function(ingot_vulkan_shader name file)
   endforeach()
   set_property(TARGET ingot_vulkan APPEND_STRING PROPERTY SHADER_LIST "IG_VK_SHADER_ENTRY(${name})\n")
   get_filename_component(file "${file}" ABSOLUTE)
-  set(defines ${shader_NEEDS} ${shader_DEFINES})
-  list(TRANSFORM defines PREPEND -D)
+  ingot_vulkan_options(${shader_NEEDS} ${shader_DEFINES})
   set(output "${CMAKE_CURRENT_BINARY_DIR}/spirv/${name}.spv")
   add_custom_command(
     OUTPUT "${output}"
-    COMMAND ${glslang_command} ${defines} "${file}" -o "${output}"
+    COMMAND ${glslang_command} ${options} "${file}" -o "${output}"
     DEPENDS "${file}" ${shader_includes} ${shader_DEPENDS}
     VERBATIM)
   ingot_embed(ingot_vulkan ig_vk_spirv_${name} "${output}")

@@ -2,7 +2,7 @@
 #ifndef IG_DEVICE_VULKAN_CAPABILITIES_H
 #define IG_DEVICE_VULKAN_CAPABILITIES_H
 
-#include "ingot/core.h"
+#include "device/vulkan/switches.h"
 
 // One subgroup's product of [m, k] by [k, n], summed in f32. Each is 8, 16 or 32; all 0 for none.
 typedef struct ig_vk_matrix_shape {
@@ -14,6 +14,7 @@ typedef struct ig_vk_features {
     uint32_t max_lanes;    // in one group: a power of two, at least 128
     uint32_t shared_bytes; // for one group: at least 16 KiB
     uint64_t max_buffer_bytes;
+    uint64_t max_work; // arithmetic operations in one submission
     // The size to which a dispatch may pin its subgroups, which then have arithmetic and shuffles.
     // 0 if the device cannot promise that: shaders must then do without subgroups.
     uint32_t subgroup_size;
@@ -27,7 +28,42 @@ typedef struct ig_vk_features {
     uint32_t cores;     // multiprocessors or compute units; a guess where the driver does not say
     bool rounds_to_f16; // packHalf2x16 is known to round to nearest even
     bool software;      // emulated on the CPU: small shaders compile sooner and run no slower
+    const char *note;   // a fast path that is missing and how to get it, or ""; static
 } ig_vk_features;
+
+enum {
+    IG_VK_VENDOR_AMD = 0x1002,
+    IG_VK_VENDOR_NVIDIA = 0x10de,
+    IG_VK_VENDOR_INTEL = 0x8086,
+    IG_VK_MAX_SHAPES = 16,
+};
+
+typedef struct ig_vk_shapes {
+    ig_vk_matrix_shape items[IG_VK_MAX_SHAPES];
+    uint32_t count;
+} ig_vk_shapes;
+
+// What a driver says of a device, and what the build's tools knew, without Vulkan's types.
+typedef struct ig_vk_report {
+    uint32_t vendor;
+    bool discrete, software, mesa;
+    bool vulkan12, addresses, storage16, timelines; // all four are needed
+    uint32_t max_groups, max_lanes, shared_bytes;
+    uint64_t max_allocation, max_buffer, heap_bytes;
+    uint32_t cores; // 0 if unknown
+    // The sizes to which full subgroups, with arithmetic and shuffles, can be held; 0 if none.
+    uint32_t min_subgroup, max_subgroup, max_subgroups_in_group;
+    bool offers_matrices, offers_bf16; // the extensions are listed
+    ig_vk_shapes shapes_f16, shapes_bf16;
+    bool matrix2;
+    uint32_t matrix2_reserved_bytes;
+    bool fast_mixed_dot; // among AMD's GPUs, those with matrix units have it
+    bool built_f16, built_bf16;
+} ig_vk_report;
+
+// A pure function. Fails, with the reason, if the device cannot run Ingot.
+ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switches *switches,
+                                   ig_vk_features *features);
 
 static inline ig_vk_matrix_shape ig_vk_matrix_shape_for(const ig_vk_features *features,
                                                         ingot_dtype dtype) {

@@ -19,6 +19,8 @@ layout(buffer_reference, buffer_reference_align = 4) buffer words { uint at[]; }
 layout(buffer_reference, buffer_reference_align = 8) buffer pairs { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) buffer quads { uvec4 at[]; };
 
+// Not a guard for a load whose address all lanes share: lavapipe makes those even in a short branch
+// that no lane takes. Use a specialisation constant there.
 bool is_null(pointer p) {
     return (p.x | p.y) == 0u;
 }

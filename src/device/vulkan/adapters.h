@@ -1,0 +1,31 @@
+// Asking the drivers which devices they have, and what each can do.
+#ifndef IG_DEVICE_VULKAN_ADAPTERS_H
+#define IG_DEVICE_VULKAN_ADAPTERS_H
+
+#include "device/backend.h"
+#include "device/vulkan/capabilities.h"
+#include "device/vulkan/loader.h"
+
+typedef struct ig_vk_adapter {
+    const ig_vk_api *vk;
+    VkPhysicalDevice handle;
+    ingot_device_info info;
+    ig_vk_features features;
+    int rank; // higher is better
+    uint8_t uuid[VK_UUID_SIZE];
+
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t heap; // the largest that is the device's own
+    uint32_t queue_family, timestamp_bits;
+    double tick_seconds;
+    bool has_budget, has_portability_subset, has_float16, has_memory_model;
+    bool pins_subgroups; // if not, and features has a subgroup size, there is no other size
+} ig_vk_adapter;
+
+// The usable devices under today's INGOT_VULKAN, best first, each once. With none, it fails.
+ingot_status ig_vk_find_adapters(ig_vk_adapter adapters[IG_MAX_ADAPTERS], int *count);
+
+// Puts a Vulkan struct into the chain that starts at `head`.
+void ig_vk_chain(void *head, void *link);
+
+#endif

@@ -1,0 +1,29 @@
+// The Vulkan back end's table. docs/vulkan.md tells how its parts fit together.
+#include "device/vulkan/context.h"
+
+static ingot_status list(ingot_device_info *infos, int *count) {
+    ig_vk_adapter adapters[IG_MAX_ADAPTERS];
+    IG_TRY(ig_vk_find_adapters(adapters, count));
+    for (int i = 0; i < *count; i++)
+        infos[i] = adapters[i].info;
+    return INGOT_OK;
+}
+
+const ig_backend ig_vulkan_backend = {
+    .name = "vulkan",
+    .list = list,
+    .open = ig_vk_open,
+    .close = ig_vk_close,
+    .free_bytes = ig_vk_free_bytes,
+    .buffer_new = ig_vk_buffer_new,
+    .buffer_free = ig_vk_buffer_free,
+    .write = ig_vk_write,
+    .read = ig_vk_read,
+    .choose = ig_vk_choose,
+    .program_new = ig_vk_program_new,
+    .program_free = ig_vk_program_free,
+    .submit = ig_vk_submit,
+    .profile = ig_vk_profile,
+    .mark = ig_vk_mark,
+    .wait = ig_vk_wait,
+};

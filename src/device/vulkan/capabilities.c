@@ -1,0 +1,118 @@
+#include "device/vulkan/capabilities.h"
+
+#include "base/error.h"
+#include "base/sizes.h"
+
+// Drivers reset a GPU that spends about 2 s on one submission. The slowest cores do this much in a
+// tenth of that.
+static const uint64_t work_per_core = 10000000000;
+
+// `limit` is 0 where there is none.
+static uint64_t at_most(uint64_t value, uint64_t limit) {
+    return limit ? IG_MIN(value, limit) : value;
+}
+
+static const char *missing_need(const ig_vk_report *report) {
+    return !report->vulkan12    ? "Vulkan 1.2"
+           : !report->addresses ? "buffer device addresses"
+           : !report->storage16 ? "16-bit storage"
+           : !report->timelines ? "timeline semaphores"
+                                : NULL;
+}
+
+static ingot_status choose_subgroup(const ig_vk_report *report, const ig_vk_switches *switches,
+                                    uint32_t *size) {
+    uint64_t forced = switches->subgroup;
+    if (forced &&
+        (forced < report->min_subgroup || forced > report->max_subgroup || (forced & (forced - 1))))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "INGOT_VULKAN asks for subgroups of %llu, but it has powers of two from %u "
+                       "to %u",
+                       (unsigned long long)forced, report->min_subgroup, report->max_subgroup);
+    // Intel's registers are divided among a subgroup's lanes, so wide ones spill.
+    uint64_t wanted = forced ? forced : report->vendor == IG_VK_VENDOR_INTEL ? 16 : 32;
+    *size = (uint32_t)IG_MIN(IG_MAX(wanted, report->min_subgroup), report->max_subgroup);
+    if (switches->no_subgroups || (uint64_t)*size * report->max_subgroups_in_group < 128)
+        *size = 0;
+    return INGOT_OK;
+}
+
+// Some drivers offer cooperative matrices that are slower than plain arithmetic: AMD's own emulate
+// them before RDNA 3, and Intel's gain only from Xe2 on, which has no subgroups of 8.
+static bool matrices_are_fast(const ig_vk_report *report) {
+    if (report->vendor == IG_VK_VENDOR_AMD)
+        return report->mesa || report->fast_mixed_dot;
+    return report->vendor != IG_VK_VENDOR_INTEL || report->min_subgroup >= 16;
+}
+
+static bool is_usable_size(uint32_t size) {
+    return size == 8 || size == 16 || size == 32;
+}
+
+// The nearest to 16x16x16, which every kernel is tuned for.
+static ig_vk_matrix_shape best_shape(const ig_vk_shapes *shapes) {
+    ig_vk_matrix_shape best = {0};
+    int best_score = -1;
+    for (uint32_t i = 0; i < shapes->count; i++) {
+        ig_vk_matrix_shape shape = shapes->items[i];
+        int score = (shape.m == 16) + (shape.n == 16) + (shape.k == 16);
+        if (is_usable_size(shape.m) && is_usable_size(shape.n) && is_usable_size(shape.k) &&
+            score > best_score) {
+            best = shape;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static void choose_matrices(const ig_vk_report *report, const ig_vk_switches *switches,
+                            ig_vk_features *features) {
+    if (switches->no_matrix || !features->subgroup_size || !matrices_are_fast(report))
+        return;
+    if (report->built_f16)
+        features->matrix_f16 = best_shape(&report->shapes_f16);
+    if (report->built_bf16 && !switches->no_bf16)
+        features->matrix_bf16 = best_shape(&report->shapes_bf16);
+    features->matrix2 = report->matrix2 && features->matrix_f16.m && !switches->no_matrix2 &&
+                        features->shared_bytes >= 49152 && features->max_lanes >= 256;
+    features->matrix2_reserved_bytes = features->matrix2 ? report->matrix2_reserved_bytes : 0;
+
+    if (report->offers_matrices && !report->built_f16)
+        features->note = "matrix units unused: this build's glslang or Vulkan headers predate "
+                         "them; get current ones with `make setup` and build again";
+    else if (report->offers_bf16 && !report->built_bf16)
+        features->note = "matrix units unused in bf16: this build's glslang or Vulkan headers "
+                         "predate that; get current ones with `make setup` and build again";
+    else if (report->vendor == IG_VK_VENDOR_NVIDIA && features->matrix_f16.m &&
+             !report->offers_bf16)
+        features->note = "matrix units run in f16 only; from Ampere on, a newer driver adds bf16";
+}
+
+ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switches *switches,
+                                   ig_vk_features *features) {
+    *features = (ig_vk_features){.note = "", .software = report->software};
+    if (missing_need(report))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "its driver lacks %s; update the driver",
+                       missing_need(report));
+    IG_TRY(choose_subgroup(report, switches, &features->subgroup_size));
+
+    uint64_t lanes = at_most(report->max_lanes, switches->lanes);
+    lanes = at_most(lanes, (uint64_t)features->subgroup_size * report->max_subgroups_in_group);
+    features->max_lanes = 1024;
+    while (features->max_lanes > IG_MAX(lanes, 128U))
+        features->max_lanes /= 2;
+    features->max_groups = (uint32_t)at_most(report->max_groups, switches->groups);
+    features->shared_bytes = (uint32_t)at_most(report->shared_bytes, switches->shared);
+
+    // Shaders count bytes in 32 bits. They use addresses, so the limit on a binding does not apply.
+    uint64_t buffer = at_most(at_most(UINT32_MAX, report->max_allocation), report->max_buffer);
+    features->max_buffer_bytes = at_most(at_most(buffer, report->heap_bytes), switches->buffer);
+
+    uint64_t cores = report->cores ? report->cores : report->discrete ? 24 : 4;
+    features->cores = (uint32_t)at_most(switches->cores ? switches->cores : cores, 1024);
+    features->max_work = at_most(cores * work_per_core, switches->work);
+    features->rounds_to_f16 =
+        report->vendor == IG_VK_VENDOR_NVIDIA && !report->mesa && !switches->no_rounding;
+    choose_matrices(report, switches, features);
+    return INGOT_OK;
+}

@@ -1,0 +1,184 @@
+// Opening and closing a device, with just the features that were chosen.
+#include "device/vulkan/context.h"
+
+#include "base/system.h"
+
+#include <stdlib.h>
+
+#define PHYSICAL(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name
+
+// All that vkCreateDevice is pointed to.
+typedef struct request {
+    VkDeviceCreateInfo info;
+    const char *extensions[8];
+    VkPhysicalDeviceVulkan11Features core11;
+    VkPhysicalDeviceVulkan12Features core12;
+    VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
+#ifdef IG_VK_MATRIX_F16
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
+#endif
+#ifdef IG_VK_MATRIX_BF16
+    VkPhysicalDeviceShaderBfloat16FeaturesKHR bf16;
+#endif
+#ifdef IG_VK_MATRIX_NV2
+    VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
+    VkPhysicalDeviceMaintenance4Features maintenance4;
+#endif
+} request;
+
+// Either may be NULL.
+static void ask_for(request *wanted, const char *extension, void *features) {
+    if (extension)
+        wanted->extensions[wanted->info.enabledExtensionCount++] = extension;
+    if (features)
+        ig_vk_chain(&wanted->info, features);
+}
+
+static void ask_for_matrices(request *wanted, const ig_vk_features *features) {
+    if (!features->matrix_f16.m && !features->matrix_bf16.m)
+        return;
+    wanted->core12.shaderFloat16 = wanted->core12.vulkanMemoryModel = true;
+#ifdef IG_VK_MATRIX_F16
+    wanted->matrices = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
+        PHYSICAL(COOPERATIVE_MATRIX_FEATURES_KHR), .cooperativeMatrix = true};
+    ask_for(wanted, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &wanted->matrices);
+#endif
+#ifdef IG_VK_MATRIX_BF16
+    wanted->bf16 = (VkPhysicalDeviceShaderBfloat16FeaturesKHR){
+        PHYSICAL(SHADER_BFLOAT16_FEATURES_KHR), .shaderBFloat16Type = true,
+        .shaderBFloat16CooperativeMatrix = true};
+    if (features->matrix_bf16.m)
+        ask_for(wanted, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, &wanted->bf16);
+#endif
+#ifdef IG_VK_MATRIX_NV2
+    wanted->matrix2 = (VkPhysicalDeviceCooperativeMatrix2FeaturesNV){
+        PHYSICAL(COOPERATIVE_MATRIX_2_FEATURES_NV),   .cooperativeMatrixWorkgroupScope = true,
+        .cooperativeMatrixFlexibleDimensions = true,  .cooperativeMatrixReductions = true,
+        .cooperativeMatrixConversions = true,         .cooperativeMatrixTensorAddressing = true,
+        .cooperativeMatrixPerElementOperations = true};
+    // Its shaders are SPIR-V 1.6, whose way of specialising a group's size needs this.
+    wanted->maintenance4 = (VkPhysicalDeviceMaintenance4Features){PHYSICAL(MAINTENANCE_4_FEATURES),
+                                                                  .maintenance4 = true};
+    if (features->matrix2) {
+        ask_for(wanted, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME, &wanted->matrix2);
+        ask_for(wanted, NULL, &wanted->maintenance4);
+    }
+#endif
+}
+
+static ingot_status create_device(ig_vk_context *context) {
+    const ig_vk_adapter *adapter = &context->adapter;
+    const float priority = 0.5F;
+    VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                     .queueFamilyIndex = adapter->queue_family, .queueCount = 1,
+                                     .pQueuePriorities = &priority};
+    request wanted = {
+        .info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, .queueCreateInfoCount = 1,
+                 .pQueueCreateInfos = &queue, .ppEnabledExtensionNames = wanted.extensions},
+        .core11 = {PHYSICAL(VULKAN_1_1_FEATURES), .storageBuffer16BitAccess = true},
+        .core12 = {PHYSICAL(VULKAN_1_2_FEATURES), .bufferDeviceAddress = true,
+                   .timelineSemaphore = true},
+        .subgroups = {PHYSICAL(SUBGROUP_SIZE_CONTROL_FEATURES),
+                      .subgroupSizeControl = adapter->pins_subgroups, .computeFullSubgroups = true},
+    };
+    ask_for(&wanted, NULL, &wanted.core11);
+    ask_for(&wanted, NULL, &wanted.core12);
+    if (adapter->features.subgroup_size)
+        ask_for(&wanted, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, &wanted.subgroups);
+    if (adapter->has_budget)
+        ask_for(&wanted, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, NULL);
+    if (adapter->has_portability_subset)
+        ask_for(&wanted, "VK_KHR_portability_subset", NULL);
+    ask_for_matrices(&wanted, &adapter->features);
+    VkDevice device = VK_NULL_HANDLE;
+    IG_TRY(ig_vk_check(context->vk->CreateDevice(adapter->handle, &wanted.info, NULL, &device),
+                       "opening the device"));
+    context->device = device;
+    return INGOT_OK;
+}
+
+static ingot_status start(ig_vk_context *context) {
+    const ig_vk_api *vk = context->vk;
+    IG_TRY(create_device(context));
+    VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                    .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                    .queueFamilyIndex = context->adapter.queue_family};
+    IG_TRY(ig_vk_check(vk->CreateCommandPool(context->device, &pool, NULL, &context->commands),
+                       "making a command pool"));
+    VkPushConstantRange pushed = {VK_SHADER_STAGE_COMPUTE_BIT, 0, 8 + IG_VK_PUSHED_BYTES};
+    VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                         .pushConstantRangeCount = 1,
+                                         .pPushConstantRanges = &pushed};
+    IG_TRY(ig_vk_check(vk->CreatePipelineLayout(context->device, &layout, NULL, &context->layout),
+                       "making a pipeline layout"));
+    IG_TRY(ig_vk_queue_start(context));
+    return ig_vk_check_validation();
+}
+
+ingot_status ig_vk_open(int adapter, const ingot_device_desc *desc, ingot_device **device) {
+    ig_vk_adapter adapters[IG_MAX_ADAPTERS];
+    int count;
+    IG_TRY(ig_vk_find_adapters(adapters, &count));
+    if (adapter >= count)
+        return ig_fail(INGOT_ERROR_NOT_FOUND, "it has gone since it was listed");
+    ig_vk_context *context = ig_allocate(1, sizeof *context);
+    if (!context)
+        return INGOT_ERROR_MEMORY;
+    context->adapter = adapters[adapter];
+    context->vk = context->adapter.vk;
+    context->threads = desc->threads ? desc->threads : ig_core_count();
+    context->base.max_buffer_bytes = context->adapter.features.max_buffer_bytes;
+    ingot_status status = start(context);
+    if (status == INGOT_OK)
+        *device = &context->base;
+    else
+        ig_vk_close(&context->base);
+    return status;
+}
+
+void ig_vk_close(ingot_device *device) {
+    ig_vk_context *context = (ig_vk_context *)device;
+    const ig_vk_api *vk = context->vk;
+    if (context->device) {
+        ig_vk_queue_stop(context);
+        for (size_t i = 0; i < context->pipelines.count; i++)
+            vk->DestroyPipeline(context->device, context->pipelines.items[i].handle, NULL);
+        vk->DestroyPipelineLayout(context->device, context->layout, NULL);
+        vk->DestroyCommandPool(context->device, context->commands, NULL);
+        vk->DestroyDevice(context->device, NULL);
+    }
+    free(context->pipelines.items);
+    free(context);
+}
+
+ingot_status ig_vk_begin_commands(ig_vk_context *context, VkCommandBufferUsageFlags usage,
+                                  VkCommandBuffer *commands) {
+    const ig_vk_api *vk = context->vk;
+    VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                       .commandPool = context->commands, .commandBufferCount = 1};
+    if (!*commands)
+        IG_TRY(ig_vk_check(vk->AllocateCommandBuffers(context->device, &one, commands),
+                           "making a command buffer"));
+    VkCommandBufferBeginInfo begin = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
+    return ig_vk_check(vk->BeginCommandBuffer(*commands, &begin), "recording commands");
+}
+
+static VkAccessFlags accesses_in(VkPipelineStageFlags stages) {
+    VkAccessFlags accesses = 0;
+    if (stages & VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT)
+        accesses |= VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT;
+    if (stages & VK_PIPELINE_STAGE_TRANSFER_BIT)
+        accesses |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    if (stages & VK_PIPELINE_STAGE_HOST_BIT)
+        accesses |= VK_ACCESS_HOST_READ_BIT;
+    return accesses;
+}
+
+void ig_vk_barrier(const ig_vk_context *context, VkCommandBuffer commands,
+                   VkPipelineStageFlags from, VkPipelineStageFlags to) {
+    const VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                               .srcAccessMask = accesses_in(from) & writes,
+                               .dstAccessMask = accesses_in(to)};
+    context->vk->CmdPipelineBarrier(commands, from, to, 0, 1, &barrier, 0, NULL, 0, NULL);
+}

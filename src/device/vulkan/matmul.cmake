@@ -1,0 +1,8 @@
+target_sources(ingot_vulkan PRIVATE matmul.c tiling.c)
+foreach(kind plain thin sum)
+  ingot_vulkan_shader(matmul_${kind} shaders/matmul_${kind}.comp)
+endforeach()
+ingot_vulkan_shader(matmul_khr_f16 shaders/matmul_khr.comp NEEDS MATRIX_F16)
+ingot_vulkan_shader(matmul_khr_bf16 shaders/matmul_khr.comp NEEDS MATRIX_BF16)
+ingot_vulkan_shader(matmul_nv2_f16 shaders/matmul_nv2.comp NEEDS MATRIX_NV2 MATRIX_F16)
+ingot_vulkan_shader(matmul_nv2_bf16 shaders/matmul_nv2.comp NEEDS MATRIX_NV2 MATRIX_BF16)

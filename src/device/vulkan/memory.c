@@ -1,0 +1,114 @@
+// Buffers. Each has an allocation of its own, since the planner asks for a few large ones.
+#include "device/vulkan/context.h"
+
+#include "base/sizes.h"
+#include "base/system.h"
+
+#include <stdlib.h>
+
+// The driver lists types best first. Gives -1 if none will do.
+static int memory_type(const ig_vk_adapter *adapter, uint32_t allowed, bool on_host) {
+    const VkMemoryPropertyFlags mappable =
+        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    int fallback = -1;
+    for (uint32_t i = 0; i < adapter->memory.memoryTypeCount; i++) {
+        VkMemoryType type = adapter->memory.memoryTypes[i];
+        if (!(allowed >> i & 1) || (on_host && (type.propertyFlags & mappable) != mappable))
+            continue;
+        // The host reads memory that it does not cache many times slower.
+        if (on_host ? type.propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+                    : type.heapIndex == adapter->heap)
+            return (int)i;
+        if (fallback < 0)
+            fallback = (int)i;
+    }
+    return fallback;
+}
+
+static ingot_status back_with_memory(ig_vk_context *context, bool on_host, ig_vk_buffer *buffer) {
+    const ig_vk_api *vk = context->vk;
+    VkMemoryRequirements needs;
+    vk->GetBufferMemoryRequirements(context->device, buffer->handle, &needs);
+    int type = memory_type(&context->adapter, needs.memoryTypeBits, on_host);
+    if (type < 0)
+        return ig_fail(INGOT_ERROR_DEVICE, "the driver has no kind of memory for a buffer");
+    VkMemoryAllocateFlagsInfo flags = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                       .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, on_host ? NULL : &flags,
+                                 needs.size, (uint32_t)type};
+    VkDeviceMemory memory = VK_NULL_HANDLE;
+    IG_TRY(ig_vk_check(vk->AllocateMemory(context->device, &info, NULL, &memory), "allocating"));
+    buffer->memory = memory;
+    return ig_vk_check(vk->BindBufferMemory(context->device, buffer->handle, memory, 0),
+                       "binding a buffer");
+}
+
+ingot_status ig_vk_allocate(ig_vk_context *context, uint64_t bytes, bool on_host,
+                            ig_vk_buffer *buffer) {
+    const ig_vk_api *vk = context->vk;
+    VkBufferCreateInfo info = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = bytes,
+                               .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                        VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    if (!on_host)
+        info.usage |=
+            VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    VkBuffer handle = VK_NULL_HANDLE;
+    IG_TRY(ig_vk_check(vk->CreateBuffer(context->device, &info, NULL, &handle), "making a buffer"));
+    *buffer = (ig_vk_buffer){{bytes}, handle};
+    IG_TRY(back_with_memory(context, on_host, buffer));
+    if (on_host) {
+        void *mapped = NULL;
+        VkResult result = vk->MapMemory(context->device, buffer->memory, 0, bytes, 0, &mapped);
+        buffer->mapped = mapped;
+        return ig_vk_check(result, "mapping a buffer");
+    }
+    VkBufferDeviceAddressInfo which = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                       .buffer = handle};
+    buffer->address = vk->GetBufferDeviceAddress(context->device, &which);
+    return INGOT_OK;
+}
+
+void ig_vk_release(ig_vk_context *context, ig_vk_buffer *buffer) {
+    context->vk->DestroyBuffer(context->device, buffer->handle, NULL);
+    context->vk->FreeMemory(context->device, buffer->memory, NULL);
+}
+
+ingot_status ig_vk_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
+    ig_vk_context *context = (ig_vk_context *)device;
+    // Some drivers would agree, and then page to the host or fail at the first submission.
+    if (device->memory.allocated_bytes + bytes > context->adapter.info.memory_bytes)
+        return ig_vk_check(VK_ERROR_OUT_OF_DEVICE_MEMORY, "allocating");
+    ig_vk_buffer *made = ig_allocate(1, sizeof *made);
+    if (!made)
+        return INGOT_ERROR_MEMORY;
+    ingot_status status = ig_vk_allocate(context, bytes, false, made);
+    if (status == INGOT_OK)
+        status = ig_vk_queue_clear(context, (ig_view){&made->base, 0, bytes});
+    if (status == INGOT_OK)
+        *buffer = &made->base;
+    else
+        ig_vk_buffer_free(device, &made->base);
+    return status;
+}
+
+void ig_vk_buffer_free(ingot_device *device, ig_buffer *buffer) {
+    ig_vk_release((ig_vk_context *)device, (ig_vk_buffer *)buffer);
+    free(buffer);
+}
+
+uint64_t ig_vk_free_bytes(ingot_device *device) {
+    const ig_vk_adapter *adapter = &((ig_vk_context *)device)->adapter;
+    uint64_t total = adapter->info.memory_bytes, used = device->memory.allocated_bytes;
+    if (adapter->has_budget && !adapter->info.software) {
+        VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+        VkPhysicalDeviceMemoryProperties2 head = {
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, &budget};
+        adapter->vk->GetPhysicalDeviceMemoryProperties2(adapter->handle, &head);
+        total = budget.heapBudget[adapter->heap];
+        used = budget.heapUsage[adapter->heap];
+    }
+    uint64_t left = total - IG_MIN(used, total);
+    uint64_t host = adapter->info.host_memory ? ig_host_free_bytes() : left;
+    return IG_MIN(left, host);
+}

@@ -1,0 +1,284 @@
+// The device's one queue: submissions, tickets, and transfers through a ring of host memory.
+//
+// Transfers collect in a batch, which goes out with the next program or mark. A timeline semaphore
+// counts submissions, and its values are the tickets. A batch's part of the ring, and its command
+// buffer, are used again once its ticket is reached; so a write waits only if the ring is full.
+#include "device/vulkan/context.h"
+
+#include "base/sizes.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    RING_BYTES = 32 << 20,
+    // Large transfers go in pieces, so that the host copies one while the device copies another.
+    PIECE_BYTES = 4 << 20,
+    MAX_BATCHES = 1024,
+    MAX_UNORDERED = 16,
+};
+
+typedef struct batch {
+    VkCommandBuffer commands;
+    ig_ticket ticket;
+    uint64_t ring_end;
+} batch;
+
+// A read whose bytes are on their way to the ring.
+typedef struct delivery {
+    void *to;
+    uint64_t ring_start, bytes;
+} delivery;
+
+struct ig_vk_queue {
+    VkQueue handle;
+    VkSemaphore timeline;
+    ig_ticket submitted;
+    VkResult failure; // the first, after which nothing is known of the device's memory
+
+    ig_vk_buffer ring;
+    uint64_t ring_head, ring_tail; // bytes ever taken, and ever given back
+    IG_ARRAY(delivery) deliveries;
+
+    batch batches[MAX_BATCHES]; // those in flight, as a ring
+    uint64_t batch_head, batch_tail;
+    VkCommandBuffer spare[MAX_BATCHES];
+    size_t spare_count;
+
+    VkCommandBuffer open;             // null if no transfer is waiting
+    ig_view unordered[MAX_UNORDERED]; // what it has touched since its last barrier
+    size_t unordered_count;
+};
+
+static ingot_status check(ig_vk_queue *queue, VkResult result) {
+    if (queue->failure == VK_SUCCESS)
+        queue->failure = result;
+    return ig_vk_check(queue->failure, "running work");
+}
+
+ingot_status ig_vk_queue_start(ig_vk_context *context) {
+    const ig_vk_api *vk = context->vk;
+    ig_vk_queue *queue = context->queue = ig_allocate(1, sizeof *queue);
+    if (!queue)
+        return INGOT_ERROR_MEMORY;
+    vk->GetDeviceQueue(context->device, context->adapter.queue_family, 0, &queue->handle);
+    VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                      .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    VkSemaphoreCreateInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type};
+    IG_TRY(ig_vk_check(vk->CreateSemaphore(context->device, &info, NULL, &queue->timeline),
+                       "making a semaphore"));
+    return ig_vk_allocate(context, RING_BYTES, true, &queue->ring);
+}
+
+void ig_vk_queue_stop(ig_vk_context *context) {
+    ig_vk_queue *queue = context->queue;
+    if (!queue)
+        return;
+    context->vk->DeviceWaitIdle(context->device);
+    context->vk->DestroySemaphore(context->device, queue->timeline, NULL);
+    ig_vk_release(context, &queue->ring);
+    free(queue->deliveries.items);
+    free(queue);
+}
+
+// ---- Submitting
+
+// Closes the open batch, which the next submission must carry.
+static ingot_status close_batch(ig_vk_context *context) {
+    ig_vk_queue *queue = context->queue;
+    if (queue->deliveries.count)
+        ig_vk_barrier(context, queue->open, VK_PIPELINE_STAGE_TRANSFER_BIT,
+                      VK_PIPELINE_STAGE_HOST_BIT);
+    IG_TRY(check(queue, context->vk->EndCommandBuffer(queue->open)));
+    queue->batches[queue->batch_head++ % MAX_BATCHES] =
+        (batch){queue->open, queue->submitted + 1, queue->ring_head};
+    queue->open = VK_NULL_HANDLE;
+    return INGOT_OK;
+}
+
+// The open batch and then `commands`, if there is either.
+static ingot_status submit_one(ig_vk_context *context, VkCommandBuffer commands) {
+    ig_vk_queue *queue = context->queue;
+    IG_TRY(check(queue, VK_SUCCESS));
+    VkCommandBuffer both[2];
+    uint32_t count = 0;
+    if (queue->open) {
+        both[count++] = queue->open;
+        IG_TRY(close_batch(context));
+    }
+    if (commands)
+        both[count++] = commands;
+    if (count == 0)
+        return INGOT_OK;
+    queue->submitted++;
+    VkTimelineSemaphoreSubmitInfo ticket = {VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+                                            .signalSemaphoreValueCount = 1,
+                                            .pSignalSemaphoreValues = &queue->submitted};
+    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                         .pNext = &ticket,
+                         .commandBufferCount = count,
+                         .pCommandBuffers = both,
+                         .signalSemaphoreCount = 1,
+                         .pSignalSemaphores = &queue->timeline};
+    VkResult result = context->vk->QueueSubmit(queue->handle, 1, &info, VK_NULL_HANDLE);
+    // Callers will take the queue for idle, and free what earlier work still uses.
+    if (result != VK_SUCCESS)
+        context->vk->DeviceWaitIdle(context->device);
+    return check(queue, result);
+}
+
+ingot_status ig_vk_queue_submit(ig_vk_context *context, const VkCommandBuffer *commands,
+                                size_t count) {
+    for (size_t i = 0; i < count; i++)
+        IG_TRY(submit_one(context, commands[i]));
+    return INGOT_OK;
+}
+
+ingot_status ig_vk_mark(ingot_device *device, ig_ticket *ticket) {
+    ig_vk_context *context = (ig_vk_context *)device;
+    ingot_status status = submit_one(context, VK_NULL_HANDLE);
+    *ticket = context->queue->submitted;
+    return status;
+}
+
+// ---- Waiting
+
+// Takes back what the batches up to a ticket that has been reached held, and delivers their reads.
+static void retire(ig_vk_queue *queue, ig_ticket reached) {
+    for (; queue->batch_tail < queue->batch_head; queue->batch_tail++) {
+        const batch *oldest = &queue->batches[queue->batch_tail % MAX_BATCHES];
+        if (oldest->ticket > reached)
+            break;
+        queue->ring_tail = oldest->ring_end;
+        queue->spare[queue->spare_count++] = oldest->commands;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < queue->deliveries.count; i++) {
+        delivery read = queue->deliveries.items[i];
+        if (read.ring_start < queue->ring_tail)
+            memcpy(read.to, queue->ring.mapped + read.ring_start % RING_BYTES, read.bytes);
+        else
+            queue->deliveries.items[kept++] = read;
+    }
+    queue->deliveries.count = kept;
+}
+
+ingot_status ig_vk_wait(ingot_device *device, ig_ticket ticket, double seconds) {
+    ig_vk_context *context = (ig_vk_context *)device;
+    ig_vk_queue *queue = context->queue;
+    IG_TRY(check(queue, VK_SUCCESS));
+    VkSemaphoreWaitInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, .semaphoreCount = 1,
+                                .pSemaphores = &queue->timeline, .pValues = &ticket};
+    uint64_t nanoseconds = seconds < 1e9 ? (uint64_t)(fmax(seconds, 0) * 1e9) : UINT64_MAX;
+    VkResult result = context->vk->WaitSemaphores(context->device, &info, nanoseconds);
+    if (result == VK_TIMEOUT)
+        return INGOT_ERROR_TIMEOUT;
+    IG_TRY(check(queue, result));
+    IG_TRY(ig_vk_check_validation());
+    retire(queue, ticket);
+    return INGOT_OK;
+}
+
+static ingot_status wait_for_oldest_batch(ig_vk_context *context) {
+    ig_vk_queue *queue = context->queue;
+    IG_TRY(submit_one(context, VK_NULL_HANDLE));
+    return ig_vk_wait(&context->base, queue->batches[queue->batch_tail % MAX_BATCHES].ticket,
+                      INFINITY);
+}
+
+// ---- Transfers
+
+static ingot_status open_batch(ig_vk_context *context) {
+    ig_vk_queue *queue = context->queue;
+    if (queue->spare_count == 0) {
+        ig_ticket reached = 0;
+        IG_TRY(check(queue, context->vk->GetSemaphoreCounterValue(context->device, queue->timeline,
+                                                                  &reached)));
+        IG_TRY(ig_vk_wait(&context->base, reached, INFINITY));
+    }
+    if (queue->batch_head - queue->batch_tail == MAX_BATCHES)
+        IG_TRY(wait_for_oldest_batch(context));
+    VkCommandBuffer commands = queue->spare_count ? queue->spare[--queue->spare_count] : NULL;
+    IG_TRY(ig_vk_begin_commands(context, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, &commands));
+    ig_vk_barrier(context, commands, IG_VK_ALL_WORK, VK_PIPELINE_STAGE_TRANSFER_BIT);
+    queue->open = commands;
+    queue->unordered_count = 0;
+    return INGOT_OK;
+}
+
+// Readies the open batch for a transfer to or from `view`.
+static ingot_status begin_transfer(ig_vk_context *context, ig_view view) {
+    ig_vk_queue *queue = context->queue;
+    IG_TRY(check(queue, VK_SUCCESS));
+    if (!queue->open)
+        IG_TRY(open_batch(context));
+    bool wait = queue->unordered_count == MAX_UNORDERED;
+    for (size_t i = 0; i < queue->unordered_count; i++) {
+        const ig_view *other = &queue->unordered[i];
+        wait |= other->buffer == view.buffer && other->offset < view.offset + view.bytes &&
+                view.offset < other->offset + other->bytes;
+    }
+    if (wait) {
+        ig_vk_barrier(context, queue->open, VK_PIPELINE_STAGE_TRANSFER_BIT,
+                      VK_PIPELINE_STAGE_TRANSFER_BIT);
+        queue->unordered_count = 0;
+    }
+    queue->unordered[queue->unordered_count++] = view;
+    return INGOT_OK;
+}
+
+ingot_status ig_vk_queue_clear(ig_vk_context *context, ig_view view) {
+    IG_TRY(begin_transfer(context, view));
+    context->vk->CmdFillBuffer(context->queue->open, ((ig_vk_buffer *)view.buffer)->handle,
+                               view.offset, view.bytes, 0);
+    return INGOT_OK;
+}
+
+// Writes `from` to a piece of the device's memory or, if that is NULL, reads the piece into `to`.
+static ingot_status transfer_piece(ig_vk_context *context, ig_view piece, const char *from,
+                                   void *to) {
+    ig_vk_queue *queue = context->queue;
+    uint64_t start = ig_round_up(queue->ring_head, IG_ALIGNMENT);
+    if (start % RING_BYTES + piece.bytes > RING_BYTES)
+        start = ig_round_up(start, RING_BYTES);
+    while (start + piece.bytes - queue->ring_tail > RING_BYTES)
+        IG_TRY(wait_for_oldest_batch(context));
+    IG_TRY(begin_transfer(context, piece));
+    queue->ring_head = start + piece.bytes;
+
+    VkBuffer ring = queue->ring.handle, buffer = ((ig_vk_buffer *)piece.buffer)->handle;
+    uint64_t at = start % RING_BYTES;
+    if (from) {
+        memcpy(queue->ring.mapped + at, from, piece.bytes);
+        context->vk->CmdCopyBuffer(queue->open, ring, buffer, 1,
+                                   &(VkBufferCopy){at, piece.offset, piece.bytes});
+    } else {
+        IG_TRY(IG_PUSH(&queue->deliveries, (delivery){to, start, piece.bytes}));
+        context->vk->CmdCopyBuffer(queue->open, buffer, ring, 1,
+                                   &(VkBufferCopy){piece.offset, at, piece.bytes});
+    }
+    return piece.bytes >= PIECE_BYTES / 4 ? submit_one(context, VK_NULL_HANDLE) : INGOT_OK;
+}
+
+static ig_view piece_at(ig_view view, uint64_t done) {
+    return (ig_view){view.buffer, view.offset + done, IG_MIN(view.bytes - done, PIECE_BYTES)};
+}
+
+ingot_status ig_vk_write(ingot_device *device, ig_view to, const void *data) {
+    for (uint64_t done = 0; done < to.bytes; done += PIECE_BYTES)
+        IG_TRY(transfer_piece((ig_vk_context *)device, piece_at(to, done),
+                              (const char *)data + done, NULL));
+    return INGOT_OK;
+}
+
+ingot_status ig_vk_read(ingot_device *device, ig_view from, void *data) {
+    ig_vk_context *context = (ig_vk_context *)device;
+    ingot_status status = INGOT_OK;
+    for (uint64_t done = 0; status == INGOT_OK && done < from.bytes; done += PIECE_BYTES)
+        status = transfer_piece(context, piece_at(from, done), NULL, (char *)data + done);
+    // Earlier pieces must not arrive after the caller has given up on `data`.
+    if (status != INGOT_OK && context->queue->failure == VK_SUCCESS)
+        context->queue->failure = VK_ERROR_OUT_OF_HOST_MEMORY;
+    return status;
+}

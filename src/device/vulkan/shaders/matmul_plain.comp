@@ -1,0 +1,102 @@
+// A product in f32 arithmetic, from operands of any floating types. Each step brings TILE_K of both
+// into shared memory, and each lane sums PART_M by PART_N elements from there, while the next
+// step's blocks are on their way to its registers.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#include "device/vulkan/shaders/matmul_blocks.glsl"
+
+const uint A_PITCH = TILE_M / 4u, B_PITCH = TILE_N / 4u;
+const uint A_BLOCKS = A_PITCH * TILE_K / 4u, B_BLOCKS = B_PITCH * TILE_K / 4u;
+const uint TURNS = (A_BLOCKS + B_BLOCKS) / LANES; // exactly
+const uint STAGE = TILE_K * (A_PITCH + B_PITCH);
+const uint LANES_M = TILE_M / PART_M, LANES_N = TILE_N / PART_N;
+
+shared vec4 staged[STAGES * STAGE]; // in each stage, A as [k, m] and then B as [k, n]
+mat4 held[TURNS];
+vec4 sums[PART_M][PART_N / 4u];
+
+// Where a block lies in a step, as (outer, k) in fours. Neighbours read neighbouring memory.
+uvec2 place_of(operand x, uint pitch, uint block) {
+    const uint deep = TILE_K / 4u;
+    return x.k_is_inner ? uvec2(block / deep, block % deep) : uvec2(block % pitch, block / pitch);
+}
+
+void fetch(tile t, uint k) {
+    UNROLL for (uint turn = 0u; turn < TURNS; turn++) {
+        uint block = turn * LANES + LANE;
+        if (block < A_BLOCKS) {
+            uvec2 at = 4u * place_of(operand_a(t), A_PITCH, block);
+            held[turn] = load_block(operand_a(t), t.row + at.x, k + at.y);
+        } else {
+            uvec2 at = 4u * place_of(operand_b(t), B_PITCH, block - A_BLOCKS);
+            held[turn] = load_block(operand_b(t), t.column + at.x, k + at.y);
+        }
+    }
+}
+
+void stage_block(operand x, uint start, uint pitch, uint block, mat4 values) {
+    uvec2 at = place_of(x, pitch, block);
+    values = by_k(x, values);
+    UNROLL for (uint i = 0u; i < 4u; i++)
+        staged[start + (4u * at.y + i) * pitch + at.x] = values[i];
+}
+
+void stage(tile t, uint start) {
+    UNROLL for (uint turn = 0u; turn < TURNS; turn++) {
+        uint block = turn * LANES + LANE;
+        if (block < A_BLOCKS)
+            stage_block(operand_a(t), start, A_PITCH, block, held[turn]);
+        else
+            stage_block(operand_b(t), start + TILE_K * A_PITCH, B_PITCH, block - A_BLOCKS,
+                        held[turn]);
+    }
+}
+
+// A lane's rows and columns come in fours that are spread over the tile, so that neighbours read
+// neighbouring banks.
+void multiply(uint start, uvec2 lane) {
+    UNROLL for (uint k = 0u; k < TILE_K; k++) {
+        vec4 b[PART_N / 4u];
+        UNROLL for (uint j = 0u; j < PART_N / 4u; j++)
+            b[j] = staged[start + TILE_K * A_PITCH + k * B_PITCH + j * LANES_N + lane.y];
+        UNROLL for (uint i = 0u; i < PART_M / 4u; i++) {
+            vec4 a = staged[start + k * A_PITCH + i * LANES_M + lane.x];
+            UNROLL for (uint row = 0u; row < 4u; row++)
+                UNROLL for (uint j = 0u; j < PART_N / 4u; j++)
+                    sums[4u * i + row][j] = fma(vec4(a[row]), b[j], sums[4u * i + row][j]);
+        }
+    }
+}
+
+void main() {
+    if (is_needless())
+        return;
+    tile t = tile_of_group();
+    // Eight lanes across, so that a subgroup covers a squarish patch and reads less.
+    uvec2 lane = uvec2(LANE / 8u % LANES_M, LANE / (8u * LANES_M) * 8u + LANE % 8u);
+    UNROLL for (uint i = 0u; i < PART_M; i++)
+        UNROLL for (uint j = 0u; j < PART_N / 4u; j++)
+            sums[i][j] = vec4(0.0);
+
+    fetch(t, t.first_k);
+    uint start = 0u;
+    for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
+        stage(t, start);
+        barrier();
+        if (k + TILE_K < t.end_k)
+            fetch(t, k + TILE_K);
+        multiply(start, lane);
+        if (STAGES == 1u)
+            barrier();
+        else
+            start = STAGE - start;
+    }
+
+    UNROLL for (uint j = 0u; j < PART_N / 4u; j++) {
+        uint column = t.column + 4u * (j * LANES_N + lane.y);
+        vec4 bias = bias_at(column);
+        UNROLL for (uint i = 0u; i < PART_M; i++)
+            finish(t.c_start, t.row + 4u * (i / 4u * LANES_M + lane.x) + i % 4u, column,
+                   sums[i][j] + bias);
+    }
+}
