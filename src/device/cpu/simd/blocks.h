@@ -38,6 +38,13 @@ IG_INLINE ig_matrix ig_corner(ig_matrix matrix, size_t row, size_t column) {
     return (ig_matrix){ig_from(matrix.tensor, row * matrix.row + column), matrix.row};
 }
 
+// Starts bringing an element into the cache. It may lie outside the matrix.
+IG_INLINE void ig_fetch(ig_matrix matrix, size_t row, size_t column) {
+    size_t offset = (row * matrix.row + column) * (ig_is_narrow(matrix.tensor.dtype) ? 2 : 4);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object
+    __builtin_prefetch((const void *)((uintptr_t)matrix.tensor.data + offset));
+}
+
 // Calls `function(matrix, ...)` with a constant element type, so that its loops do not test it.
 #define IG_FOR_TYPE(function, matrix, ...)                                                         \
     ((matrix).tensor.dtype == INGOT_F32    ? function(ig_as(matrix, INGOT_F32), __VA_ARGS__)       \
@@ -66,20 +73,13 @@ void ig_unpack_rows(ig_matrix to, const float *from, size_t from_row, size_t row
 // takes from[depth][columns], and the second from[columns][depth].
 void ig_pack_panels(float *to, ig_matrix from, size_t depth, size_t columns);
 void ig_pack_panels_transposed(float *to, ig_matrix from, size_t depth, size_t columns);
-// Strips: to[row / TILE_ROWS][depth + IG_STRIP_SLACK][TILE_ROWS] = from[depth][rows].
-void ig_pack_strips(float *to, ig_matrix from, size_t depth, size_t rows);
+// Strips: to[row / TILE_ROWS][depth + IG_STRIP_SLACK][TILE_ROWS] = from[depth][rows], whose
+// stored rows have `readable` elements, which may be more.
+void ig_pack_strips(float *to, ig_matrix from, size_t depth, size_t rows, size_t readable);
 
 enum {
     IG_STRIP_SLACK = 2 // whole vectors are stored, and the last may pass the strip's end
 };
-
-// Rows of memory that will soon be read, to be fetched into the cache during arithmetic.
-typedef struct ig_ahead {
-    const char *start;
-    size_t stride, bytes, rows; // from row to row, in each row, and how many are left
-    size_t done;                // bytes of the first row
-    size_t lines;               // to fetch for each tile
-} ig_ahead;
 
 // C = A B, or C += A B, in f32. Each sum runs from zero in order of depth, whatever its place.
 typedef struct ig_product {
@@ -91,7 +91,6 @@ typedef struct ig_product {
     float *c;
     size_t c_row;
     bool add;
-    ig_ahead *ahead; // optional: two of them
 } ig_product;
 
 void ig_multiply(const ig_product *product);

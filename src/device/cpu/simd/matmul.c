@@ -7,8 +7,8 @@
 #include "device/cpu/simd/vector_math.h"
 
 enum {
-    MOST_DEPTH = 256,
-    PANEL_FLOATS = 64 << 10, // the packed slice of B: half of a small second cache
+    MOST_DEPTH = 384,
+    PANEL_FLOATS = 80 << 10, // the packed slice of B, which must fit a small second cache
     SUM_FLOATS = 128 << 10,  // the sums of a block whose C is not f32
     BAND_ROWS = 48,          // rows of A that are packed together
     THIN_ROWS = 8,
@@ -47,8 +47,10 @@ static bool find_block(const ig_cpu_step *step, size_t task, block *part) {
         return false;
     size_t across = ig_divide_up(product->n, step->block.columns);
     size_t down = ig_divide_up(product->m, step->block.rows);
-    size_t column = task % across * step->block.columns;
-    size_t row = task / across % down * step->block.rows;
+    size_t row = task % down * step->block.rows;
+    // Threads that write side by side would prefetch each other's cache lines.
+    size_t turn = task / down % across;
+    size_t column = (turn / 2 + turn % 2 * ig_divide_up(across, 2)) * step->block.columns;
     size_t batch = task / across / down;
     *part = (block){
         .product = product,
@@ -93,19 +95,6 @@ static void finish_rows(const block *part, ig_matrix sums, size_t first, size_t 
         }
 }
 
-// Spreads the fetching of `rows` by `columns` of an operand over `tiles` tiles.
-static ig_ahead ahead_of(ig_matrix matrix, bool transposed, size_t rows, size_t columns,
-                         size_t tiles) {
-    size_t size = ig_is_narrow(matrix.tensor.dtype) ? 2 : 4;
-    size_t bytes = (transposed ? rows : columns) * size, count = transposed ? columns : rows;
-    return (ig_ahead){matrix.tensor.data, matrix.row * size, bytes, count,
-                      .lines = ig_divide_up(count * ig_divide_up(bytes, CACHE_LINE), tiles)};
-}
-
-static size_t tile_count(size_t rows, size_t columns) {
-    return ig_divide_up(rows, TILE_ROWS) * ig_divide_up(columns, TILE_COLUMNS);
-}
-
 // Multiplies one band of A, from depth `k` on, with the panels in `slice`.
 static void multiply_band(const block *part, const ig_product *slice, size_t row, size_t rows,
                           size_t k, float *packed) {
@@ -113,7 +102,7 @@ static void multiply_band(const block *part, const ig_product *slice, size_t row
     ig_product band = *slice;
     band.c += row * band.c_row;
     if (part->product->transpose_a) {
-        ig_pack_strips(packed, a, band.depth, rows);
+        ig_pack_strips(packed, a, band.depth, rows, part->rows - row);
         band.a_row = 1;
         band.a_step = TILE_ROWS;
         for (size_t r = 0; r < rows; r += TILE_ROWS) {
@@ -157,13 +146,8 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
 
     for (size_t k = 0; k < product->k; k += step->block.depth) {
         size_t depth = IG_MIN(step->block.depth, product->k - k);
-        size_t next_depth = IG_MIN(step->block.depth, product->k - k - depth);
         (product->transpose_b ? ig_pack_panels_transposed : ig_pack_panels)(
             panels, part_of_b(&part, k, 0), depth, part.columns);
-        ig_ahead ahead[2] = {{0}};
-        if (next_depth > 0)
-            ahead[0] = ahead_of(part_of_b(&part, k + depth, 0), product->transpose_b, next_depth,
-                                part.columns, tile_count(part.rows, part.columns));
         ig_product slice = {.columns = part.columns,
                             .depth = depth,
                             .b = panels,
@@ -171,16 +155,11 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
                             .b_step = TILE_COLUMNS,
                             .c = (float *)sums.tensor.data,
                             .c_row = sums.row,
-                            .add = k > 0 || product->accumulate,
-                            .ahead = ahead};
+                            .add = k > 0 || product->accumulate};
         for (size_t row = 0; row < part.rows; row += BAND_ROWS) {
             size_t rows = IG_MIN(part.rows - row, (size_t)BAND_ROWS);
-            size_t next_rows = IG_MIN(part.rows - row - rows, (size_t)BAND_ROWS);
-            if (next_rows > 0)
-                ahead[1] = ahead_of(part_of_a(&part, row + rows, k), product->transpose_a,
-                                    next_rows, depth, tile_count(rows, part.columns));
             multiply_band(&part, &slice, row, rows, k, band);
-            if (next_depth == 0 && !finished)
+            if (k + depth == product->k && !finished)
                 finish_rows(&part, sums, row, row + rows, false);
         }
     }

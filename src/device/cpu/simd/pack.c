@@ -1,6 +1,11 @@
 // Converting and rearranging blocks of matrices.
 #include "device/cpu/simd/blocks.h"
 
+// The hardware fetches ahead along a row, but the rows of a block are short and far apart.
+enum {
+    ROWS_AHEAD = 8
+};
+
 // As ig_load_part, for a type that is a constant.
 IG_INLINE floats load_typed(ig_matrix from, size_t row, size_t column, size_t count) {
     size_t index = row * from.row + column;
@@ -32,6 +37,7 @@ void ig_unpack_rows(ig_matrix to, const float *from, size_t from_row, size_t row
 IG_INLINE void pack_panels(ig_matrix from, float *to, size_t depth, size_t panels) {
     for (size_t k = 0; k < depth; k++)
         for (size_t p = 0; p < panels; p++) {
+            ig_fetch(from, k + ROWS_AHEAD, p * TILE_COLUMNS);
             UNROLL
             for (size_t c = 0; c < TILE_COLUMNS; c += WIDTH)
                 ig_put(to + (p * depth + k) * TILE_COLUMNS + c,
@@ -63,8 +69,10 @@ IG_INLINE void transpose_four(ig_matrix from, float *to, size_t depth) {
     for (size_t k = 0; k < depth; k += WIDTH) {
         floats rows[4];
         UNROLL
-        for (size_t r = 0; r < 4; r++)
+        for (size_t r = 0; r < 4; r++) {
+            ig_fetch(from, r + ROWS_AHEAD, k);
             rows[r] = ig_load(from.tensor, r * from.row + k);
+        }
         put_transposed(to + k * TILE_COLUMNS, rows, WIDTH);
     }
 }
@@ -86,19 +94,32 @@ void ig_pack_panels_transposed(float *to, ig_matrix from, size_t depth, size_t c
 
 _Static_assert(WIDTH <= TILE_ROWS * (IG_STRIP_SLACK + 1), "a vector must end within the slack");
 
-IG_INLINE void pack_strips(ig_matrix from, float *to, size_t depth, size_t rows) {
-    size_t strip = (depth + IG_STRIP_SLACK) * TILE_ROWS;
-    for (size_t k = 0; k < depth; k++) {
+// Each vector's surplus is overwritten by the next of its strip.
+IG_INLINE void pack_strips(ig_matrix from, float *to, size_t depth, size_t rows, size_t readable) {
+    const size_t strip = (depth + IG_STRIP_SLACK) * TILE_ROWS;
+    const size_t reach = ig_round_up(TILE_ROWS, WIDTH), together = 4;
+    size_t whole_rows = 0, whole_depth = depth / together * together;
+    while (whole_rows < rows && whole_rows + reach <= readable)
+        whole_rows += TILE_ROWS;
+    for (size_t k = 0; k < whole_depth; k += together) {
         float *at = to + k * TILE_ROWS;
-        for (size_t r = 0; r < rows; r += TILE_ROWS, at += strip) {
+        for (size_t r = 0; r < whole_rows; r += TILE_ROWS, at += strip) {
             UNROLL
-            for (size_t part = 0; part < TILE_ROWS; part += WIDTH)
-                if (r + part < rows)
-                    ig_put(at + part, load_typed(from, k, r + part, rows - r - part));
+            for (size_t i = 0; i < together; i++) {
+                ig_fetch(from, k + i + ROWS_AHEAD, r);
+                UNROLL
+                for (size_t part = 0; part < reach; part += WIDTH)
+                    ig_put(at + i * TILE_ROWS + part,
+                           ig_load(from.tensor, (k + i) * from.row + r + part));
+            }
         }
     }
+    for (size_t r = 0; r < rows; r += TILE_ROWS, to += strip)
+        for (size_t k = r < whole_rows ? whole_depth : 0; k < depth; k++)
+            for (size_t part = 0; part < reach && r + part < rows; part += WIDTH)
+                ig_put(to + k * TILE_ROWS + part, load_typed(from, k, r + part, rows - r - part));
 }
 
-void ig_pack_strips(float *to, ig_matrix from, size_t depth, size_t rows) {
-    IG_FOR_TYPE(pack_strips, from, to, depth, rows);
+void ig_pack_strips(float *to, ig_matrix from, size_t depth, size_t rows, size_t readable) {
+    IG_FOR_TYPE(pack_strips, from, to, depth, rows, readable);
 }

@@ -16,9 +16,7 @@ IG_INLINE void find_streams(size_t starts[STREAMS], ig_matrix b, size_t first, s
 
 // The hardware fetches ahead too, but not into the next rows.
 IG_INLINE floats load_stream(ig_matrix b, size_t index) {
-    uintptr_t later = (uintptr_t)b.tensor.data +
-                      (index + 2 * STREAMS * b.row) * (ig_is_narrow(b.tensor.dtype) ? 2 : 4);
-    __builtin_prefetch((const void *)later); // NOLINT(performance-no-int-to-ptr): may be outside
+    ig_fetch(b, 2 * STREAMS, index);
     return ig_load(b.tensor, index);
 }
 

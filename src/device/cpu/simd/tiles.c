@@ -1,17 +1,6 @@
 // The inner loop of nearly all arithmetic: a product, one tile of registers at a time.
 #include "device/cpu/simd/blocks.h"
 
-IG_INLINE void fetch_ahead(ig_ahead *ahead) {
-    for (size_t i = 0; i < ahead->lines && ahead->rows > 0; i++) {
-        __builtin_prefetch(ahead->start + ahead->done, 0, 2);
-        ahead->done += CACHE_LINE;
-        if (ahead->done >= ahead->bytes && --ahead->rows > 0) {
-            ahead->start += ahead->stride;
-            ahead->done = 0;
-        }
-    }
-}
-
 IG_OUT_OF_LINE void store_ragged(const ig_product *p, float *c, const float *tile, size_t rows,
                                  size_t columns) {
     ig_cpu_tensor to = ig_f32_matrix(c, p->c_row).tensor;
@@ -67,10 +56,6 @@ IG_INLINE void multiply_strip(const ig_product *p, size_t first, size_t rows) {
     const float *a = p->a + first * p->a_row;
     float *c = p->c + first * p->c_row;
     for (size_t column = 0, panel = 0; column < p->columns; column += TILE_COLUMNS, panel++) {
-        if (p->ahead) {
-            fetch_ahead(&p->ahead[0]);
-            fetch_ahead(&p->ahead[1]);
-        }
         multiply_tile(p, a, p->b + panel * p->b_panel, c + column, rows, p->columns - column);
     }
 }
