@@ -177,9 +177,10 @@ static void survey_matrix2(survey *device) {
         PHYSICAL(COOPERATIVE_MATRIX_2_PROPERTIES_NV)};
     get_features(device, &has);
     get_properties(device, &limits);
+    device->report.matrix_conversions =
+        has.cooperativeMatrixReductions && has.cooperativeMatrixConversions;
     device->report.matrix2 =
         has.cooperativeMatrixWorkgroupScope && has.cooperativeMatrixFlexibleDimensions &&
-        has.cooperativeMatrixReductions && has.cooperativeMatrixConversions &&
         has.cooperativeMatrixPerElementOperations && has.cooperativeMatrixTensorAddressing &&
         limits.cooperativeMatrixWorkgroupScopeMaxWorkgroupSize >= 256 &&
         limits.cooperativeMatrixFlexibleDimensionsMaxDimension >= 256;

@@ -73,7 +73,9 @@ static void choose_matrices(const ig_vk_report *report, const ig_vk_switches *sw
         features->matrix_f16 = best_shape(&report->shapes_f16);
     if (report->built_bf16 && !switches->no_bf16)
         features->matrix_bf16 = best_shape(&report->shapes_bf16);
-    features->matrix2 = report->matrix2 && features->matrix_f16.m && !switches->no_matrix2 &&
+    features->matrix_conversions =
+        report->matrix_conversions && features->matrix_f16.m && !switches->no_matrix2;
+    features->matrix2 = report->matrix2 && features->matrix_conversions &&
                         features->shared_bytes >= 49152 && features->max_lanes >= 256;
     features->matrix2_reserved_bytes = features->matrix2 ? report->matrix2_reserved_bytes : 0;
 

@@ -52,14 +52,17 @@ static void ask_for_matrices(request *wanted, const ig_vk_features *features) {
 #endif
 #ifdef IG_VK_MATRIX_NV2
     wanted->matrix2 = (VkPhysicalDeviceCooperativeMatrix2FeaturesNV){
-        PHYSICAL(COOPERATIVE_MATRIX_2_FEATURES_NV),   .cooperativeMatrixWorkgroupScope = true,
-        .cooperativeMatrixFlexibleDimensions = true,  .cooperativeMatrixReductions = true,
-        .cooperativeMatrixConversions = true,         .cooperativeMatrixTensorAddressing = true,
-        .cooperativeMatrixPerElementOperations = true};
+        PHYSICAL(COOPERATIVE_MATRIX_2_FEATURES_NV),
+        .cooperativeMatrixWorkgroupScope = features->matrix2,
+        .cooperativeMatrixFlexibleDimensions = features->matrix2,
+        .cooperativeMatrixReductions = true,
+        .cooperativeMatrixConversions = true,
+        .cooperativeMatrixTensorAddressing = features->matrix2,
+        .cooperativeMatrixPerElementOperations = features->matrix2};
     // Its shaders are SPIR-V 1.6, whose way of specialising a group's size needs this.
     wanted->maintenance4 = (VkPhysicalDeviceMaintenance4Features){PHYSICAL(MAINTENANCE_4_FEATURES),
                                                                   .maintenance4 = true};
-    if (features->matrix2) {
+    if (features->matrix_conversions) {
         ask_for(wanted, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME, &wanted->matrix2);
         ask_for(wanted, NULL, &wanted->maintenance4);
     }
