@@ -20,6 +20,8 @@ bool ig_path_stays_inside(const char *name);
 ingot_status ig_cache_path(const char *name, char **path);
 // A copy of `path` with a leading "~" replaced by the user's home.
 char *ig_path_expand(const char *path);
+// The path from the root, free of links, of something that exists.
+ingot_status ig_path_absolute(const char *path, char **absolute);
 
 // These follow symbolic links.
 bool ig_path_exists(const char *path);

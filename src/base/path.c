@@ -70,6 +70,11 @@ char *ig_path_expand(const char *path) {
     return ig_format("%s", path);
 }
 
+ingot_status ig_path_absolute(const char *path, char **absolute) {
+    *absolute = realpath(path, NULL);
+    return *absolute ? INGOT_OK : ig_fail_file("find", path);
+}
+
 bool ig_path_exists(const char *path) {
     struct stat about;
     return stat(path, &about) == 0;
@@ -193,7 +198,7 @@ static void sync_folder_of(const char *path) {
     int descriptor = folder ? open(folder, O_RDONLY | O_CLOEXEC) : -1;
     free(folder);
     if (descriptor >= 0) {
-        fsync(descriptor);
+        (void)fsync(descriptor);
         close(descriptor);
     }
 }
