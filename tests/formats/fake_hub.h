@@ -1,0 +1,40 @@
+// A hub on the loopback interface, with one repository. As the real one does, it serves small files
+// itself and redirects a large one to another server, which must never see the token.
+#ifndef TESTS_FORMATS_FAKE_HUB_H
+#define TESTS_FORMATS_FAKE_HUB_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#define FAKE_NAME "owner/model"
+#define FAKE_OLD_NAME "owner/renamed"
+#define FAKE_COMMIT "1111111111111111111111111111111111111111"
+#define FAKE_NEXT_COMMIT "2222222222222222222222222222222222222222"
+// The large file is a million times "a", whose SHA-256 is a test vector of the standard.
+#define FAKE_LARGE "model.safetensors"
+#define FAKE_LARGE_HASH "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0"
+#define FAKE_LARGE_BYTES 1000000
+// Every file that ends in .json exists, but for this one, and holds the commit that it is from.
+#define FAKE_MISSING "missing.json"
+
+typedef struct fake_hub {
+    // How it behaves.
+    _Atomic(const char *) token; // makes the repository gated
+    _Atomic(const char *) etag;  // of the small files, in place of their own
+    atomic_bool moved_on;        // "main" is FAKE_NEXT_COMMIT
+    atomic_bool ignores_ranges, corrupts;
+    atomic_int breaks_after; // bytes of each large response, unless 0
+    atomic_int failures;     // the next so many requests to the second server get a 503
+    // What it saw.
+    atomic_int requests, large_bytes, tokens_leaked;
+} fake_hub;
+
+extern fake_hub hub;
+
+// Points HF_ENDPOINT at it and HF_HOME at "home", and clears the hub's other variables.
+void fake_hub_start(void);
+// It then drops each connection unanswered, and keeps its ports.
+void fake_hub_go_down(void);
+void fake_hub_stop(void);
+
+#endif
