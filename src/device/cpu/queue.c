@@ -18,10 +18,6 @@ enum {
     COPY_PIECE = 2 << 20,
 };
 
-// A sleeping thread takes longer to wake than a small program takes to run, so each side of the
-// queue looks for the other's news this long before it sleeps.
-static const double SPIN_SECONDS = 50e-6;
-
 typedef struct command {
     const ig_cpu_program *program; // or else it is a copy
     char *to;
@@ -68,9 +64,6 @@ static bool is_idle(const ig_cpu_queue *queue) {
 
 // False once the queue is being freed.
 static bool await_work(ig_cpu_queue *queue) {
-    double until = ig_seconds() + SPIN_SECONDS;
-    while (is_idle(queue) && ig_seconds() < until)
-        ig_thread_yield();
     ig_lock(&queue->lock);
     while (is_idle(queue) && !queue->stopping)
         ig_condition_wait(&queue->work_came, &queue->lock);
@@ -138,8 +131,6 @@ bool ig_cpu_queue_wait(ig_cpu_queue *queue, ig_ticket ticket, double seconds) {
     if (queue->finished >= ticket)
         return true;
     double start = ig_seconds();
-    while (queue->finished < ticket && ig_seconds() < start + fmin(seconds, SPIN_SECONDS))
-        ig_thread_yield();
     ig_lock(&queue->lock);
     queue->awaited = ticket;
     while (queue->finished < ticket) {

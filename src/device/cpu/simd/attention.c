@@ -57,8 +57,8 @@ static void write_head(const ig_unit *unit, size_t query, size_t head, const flo
 // A task is one block of one unit's columns. The last blocks see the most keys, so they go first.
 static void run_blocks(const ig_cpu_step *step, size_t task, float *scratch) {
     const ig_attention *attention = &step->launch.attention;
-    size_t units = ig_unit_sizes_of(attention).units;
-    ig_unit unit = ig_unit_of(step, task % units);
+    size_t blocks = ig_divide_up(ig_unit_sizes_of(attention).columns, BLOCK_COLUMNS);
+    ig_unit unit = ig_unit_of(step, task / blocks);
     size_t size = attention->head_size, padded = unit.sizes.padded;
     float *scores = ig_take(&scratch, SCORE_FLOATS);
     float *q_panels = ig_take(&scratch, BLOCK_COLUMNS * padded);
@@ -66,7 +66,7 @@ static void run_blocks(const ig_cpu_step *step, size_t task, float *scratch) {
     float *rows = ig_take(&scratch, BLOCK_KEYS * padded);
 
     ig_columns columns;
-    ig_find_columns(&unit, (step->tasks - 1 - task) / units, &columns);
+    ig_find_columns(&unit, blocks - 1 - task % blocks, &columns);
     ig_pack_columns(&unit, &columns, IG_ATTENTION_Q, attention->stride.q, sums, q_panels);
     memset(sums, 0, columns.count * padded * sizeof *sums);
     softmax state = {{0}, {0}};
@@ -116,8 +116,7 @@ static void run_few(const ig_cpu_step *step, size_t task, float *scratch) {
     ig_unit_sizes sizes = ig_unit_sizes_of(attention);
     size_t heads = step->heads_together, size = attention->head_size, padded = sizes.padded;
     size_t query = task * heads / attention->heads, head = task * heads % attention->heads;
-    ig_unit unit =
-        ig_unit_of(step, query / sizes.queries * attention->key_heads + head / sizes.group);
+    ig_unit unit = ig_unit_of(step, head / sizes.group * sizes.parts + query / sizes.queries);
     ig_span keys = ig_keys_of_query(&unit, query);
     size_t count = ig_length(keys), score_row = ig_round_up(count, WIDTH);
     float *q = ig_take(&scratch, heads * padded);

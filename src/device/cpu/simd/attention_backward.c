@@ -12,7 +12,7 @@ typedef struct pass {
     ig_unit unit;
     ig_span keys, blocks; // its share of the unit's keys, and of its blocks of columns
     bool for_keys, for_queries;
-    float *d_k, *d_v; // [the unit's keys][padded], in the workspace
+    float *d_k, *d_v; // [its keys][padded]
 
     ig_columns columns;
     float log_sum[BLOCK_COLUMNS];
@@ -34,8 +34,10 @@ static void load_columns(pass *p) {
     for (size_t c = 0; c < columns->count; c++) {
         ig_matrix out = ig_column_in(unit, IG_ATTENTION_OUT, attention->stride.out, columns, c);
         floats sum = splat(0);
-        for (size_t i = 0; i < size; i += WIDTH)
+        for (size_t i = 0; i < size; i += WIDTH) {
+            ig_fetch(out, 8, i);
             sum += ig_load_part(out.tensor, i, size - i) * ig_get(p->d_out + c * padded + i);
+        }
         p->delta[c] = sum_of(sum);
         p->log_sum[c] = *ig_log_sum(unit, columns->head[c], columns->query[c]);
     }
@@ -86,7 +88,7 @@ static void add_over_columns(const pass *p, ig_span keys, const float *weights, 
                                   .b = rows + seeing.first * padded,
                                   .b_panel = TILE_COLUMNS,
                                   .b_step = padded,
-                                  .c = sums + (key - p->unit.keys.first) * padded,
+                                  .c = sums + (key - p->keys.first) * padded,
                                   .c_row = padded,
                                   .add = true});
     }
@@ -145,8 +147,6 @@ static void find_share(const ig_cpu_step *step, size_t task, pass *p) {
     p->unit = ig_unit_of(step, index);
     p->keys = p->unit.keys;
     p->blocks = (ig_span){0, blocks};
-    p->d_k = (float *)step->tensors[IG_WORKSPACE].data + 2 * index * sizes.keys * sizes.padded;
-    p->d_v = p->d_k + sizes.keys * sizes.padded;
     p->for_keys = p->for_queries = true;
     if (task < whole)
         return;
@@ -179,18 +179,18 @@ static void run_backward(const ig_cpu_step *step, size_t task, float *scratch) {
     p.k = ig_take(&scratch, BLOCK_KEYS * padded);
     p.v = ig_take(&scratch, BLOCK_KEYS * padded);
 
-    size_t count = ig_length(p.keys), skipped = (p.keys.first - unit->keys.first) * padded;
+    size_t count = ig_length(p.keys);
     if (p.for_keys) {
-        memset(p.d_k + skipped, 0, count * padded * sizeof(float));
-        memset(p.d_v + skipped, 0, count * padded * sizeof(float));
+        p.d_k = memset(scratch, 0, 2 * count * padded * sizeof *scratch);
+        p.d_v = p.d_k + count * padded;
     }
     for (size_t block = p.blocks.first; block < p.blocks.end; block++)
         add_columns(&p, block);
     if (p.for_keys) {
         ig_unpack_rows(ig_keys_in(unit, IG_ATTENTION_D_K, attention->stride.d_k, p.keys.first),
-                       p.d_k + skipped, padded, count, attention->head_size, attention->scale);
+                       p.d_k, padded, count, attention->head_size, attention->scale);
         ig_unpack_rows(ig_keys_in(unit, IG_ATTENTION_D_V, attention->stride.d_v, p.keys.first),
-                       p.d_v + skipped, padded, count, attention->head_size, 1);
+                       p.d_v, padded, count, attention->head_size, 1);
     }
 }
 
@@ -199,17 +199,18 @@ void ig_plan_attention_backward(ig_cpu_step *step, size_t threads) {
     size_t cut = sizes.units % threads;
     if (7 * cut >= 5 * threads) // the last round is full enough
         cut = 0;
-    size_t pieces = cut ? ig_divide_up(2 * threads, cut) : 0;
-    step->backward.whole_units = sizes.units - cut;
-    step->backward.key_pieces = IG_MIN(pieces, ig_divide_up(sizes.keys, BLOCK_KEYS));
-    step->backward.column_pieces = IG_MIN(2 * pieces, ig_divide_up(sizes.columns, BLOCK_COLUMNS));
-    step->tasks =
-        sizes.units - cut + cut * (step->backward.key_pieces + step->backward.column_pieces);
-    step->scratch_floats = 2 * SCORE_FLOATS + (5 * BLOCK_COLUMNS + 2 * BLOCK_KEYS) * sizes.padded;
+    size_t whole = sizes.units - cut, pieces = cut ? ig_divide_up(2 * threads, cut) : 1;
+    size_t key_blocks = ig_divide_up(sizes.keys, BLOCK_KEYS);
+    size_t key_pieces = IG_MIN(pieces, key_blocks);
+    size_t column_pieces = IG_MIN(2 * pieces, ig_divide_up(sizes.columns, BLOCK_COLUMNS));
+    size_t most_keys = ig_divide_up(key_blocks, whole ? 1 : key_pieces) * BLOCK_KEYS;
+    step->backward.whole_units = whole;
+    step->backward.key_pieces = key_pieces;
+    step->backward.column_pieces = column_pieces;
+    step->tasks = whole + cut * (key_pieces + column_pieces);
+    step->scratch_floats =
+        2 * SCORE_FLOATS + (5 * BLOCK_COLUMNS + 2 * BLOCK_KEYS + 2 * most_keys) * sizes.padded;
     step->run = run_backward;
-    step->choice = (ig_choice){
-        .kernel = "attention_backward",
-        .source = "src/device/cpu/simd/attention_backward.c",
-        .workspace_bytes = 2 * sizes.units * sizes.keys * sizes.padded * sizeof(float),
-    };
+    step->choice.kernel = "attention_backward";
+    step->choice.source = "src/device/cpu/simd/attention_backward.c";
 }

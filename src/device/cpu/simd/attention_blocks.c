@@ -3,11 +3,11 @@
 ig_unit ig_unit_of(const ig_cpu_step *step, size_t index) {
     const ig_attention *attention = &step->launch.attention;
     ig_unit_sizes sizes = ig_unit_sizes_of(attention);
-    size_t part = index / attention->key_heads;
+    size_t part = index % sizes.parts;
     return (ig_unit){.step = step,
                      .attention = attention,
                      .sizes = sizes,
-                     .key_head = index % attention->key_heads,
+                     .key_head = index / sizes.parts,
                      .first_query = part * sizes.queries,
                      .keys = {part * sizes.keys, (part + 1) * sizes.keys}};
 }

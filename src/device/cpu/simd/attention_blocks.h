@@ -32,14 +32,15 @@ IG_INLINE size_t ig_length(ig_span span) {
 
 // The sizes of a launch, and of each of its units.
 typedef struct ig_unit_sizes {
-    size_t units, queries, keys, columns;
+    size_t parts, units, queries, keys, columns;
     size_t group;  // query heads for each key head
     size_t padded; // the head size, in whole panels
 } ig_unit_sizes;
 
 IG_INLINE ig_unit_sizes ig_unit_sizes_of(const ig_attention *attention) {
     size_t parts = IG_MAX(attention->batch, 1U), group = attention->heads / attention->key_heads;
-    return (ig_unit_sizes){.units = parts * attention->key_heads,
+    return (ig_unit_sizes){.parts = parts,
+                           .units = parts * attention->key_heads,
                            .queries = attention->queries / parts,
                            .keys = attention->keys / parts,
                            .columns = attention->queries / parts * group,
@@ -105,6 +106,7 @@ IG_INLINE float *ig_take(float **scratch, size_t count) {
 #define ig_score IG_IN_SET(ig_score)
 #define ig_add_over_keys IG_IN_SET(ig_add_over_keys)
 
+// Neighbouring indices lie in different parts, so that threads keep out of each other's rows.
 ig_unit ig_unit_of(const ig_cpu_step *step, size_t index);
 ig_span ig_keys_of_query(const ig_unit *unit, size_t query);
 void ig_find_columns(const ig_unit *unit, size_t block, ig_columns *columns);

@@ -15,8 +15,10 @@ IG_INLINE floats load_typed(ig_matrix from, size_t row, size_t column, size_t co
 IG_INLINE void pack_rows(ig_matrix from, float *to, size_t to_row, size_t rows, size_t columns) {
     for (size_t r = 0; r < rows; r++, to += to_row) {
         size_t c = 0;
-        for (; c < columns; c += WIDTH)
+        for (; c < columns; c += WIDTH) {
+            ig_fetch(from, r + ROWS_AHEAD, c);
             ig_put(to + c, load_typed(from, r, c, columns - c));
+        }
         for (; c < to_row; c += WIDTH)
             ig_put(to + c, splat(0));
     }
@@ -29,9 +31,11 @@ void ig_pack_rows(float *to, size_t to_row, ig_matrix from, size_t rows, size_t 
 void ig_unpack_rows(ig_matrix to, const float *from, size_t from_row, size_t rows, size_t columns,
                     float factor) {
     for (size_t r = 0; r < rows; r++)
-        for (size_t c = 0; c < columns; c += WIDTH)
+        for (size_t c = 0; c < columns; c += WIDTH) {
+            ig_fetch(to, r + ROWS_AHEAD, c);
             ig_store_part(to.tensor, r * to.row + c, columns - c,
                           ig_get(from + r * from_row + c) * factor);
+        }
 }
 
 IG_INLINE void pack_panels(ig_matrix from, float *to, size_t depth, size_t panels) {

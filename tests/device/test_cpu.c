@@ -1,0 +1,164 @@
+// What only the cpu back end promises: the same bits from any number of threads, its choice of
+// instruction set, and its handling of the floating-point mode.
+#include "views.h"
+
+#include "base/dtype.h"
+#include "base/random.h"
+#include "base/sizes.h"
+#include "support/attention.h"
+
+#include <fenv.h>
+#include <float.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const int thread_counts[] = {1, 2, 3, 7, 64};
+
+static void open_cpu(int threads) {
+    assert_ok(ingot_device_open(&(ingot_device_desc){"cpu", threads}, &test_device));
+}
+
+// Runs launches whose views all lie in one buffer, which starts as `image`, on each thread count.
+static void require_same_bits(ig_launch *launches, size_t count, const void *image, size_t bytes) {
+    void *first = NULL;
+    for (size_t t = 0; t < IG_COUNT(thread_counts); t++) {
+        open_cpu(thread_counts[t]);
+        ig_view all = view_new(INGOT_F16, bytes / 2, image);
+        for (size_t i = 0; i < count; i++)
+            for (int view = 0; view < IG_MAX_VIEWS; view++)
+                if (launches[i].views[view].bytes)
+                    launches[i].views[view].buffer = all.buffer;
+        assert_ok(ig_device_run(test_device, launches, count));
+        void *got = view_read(all);
+        view_free(all);
+        ingot_device_close(test_device);
+        char sizes[96];
+        ig_launch_describe(launches, sizes, sizeof sizes);
+        require(memcmp(got, image, bytes) != 0, "%s: nothing was written", sizes);
+        require(!first || !memcmp(got, first, bytes), "%s: %d threads differ from 1", sizes,
+                thread_counts[t]);
+        free(first);
+        first = got;
+    }
+    free(first);
+}
+
+static void check_product(ig_matmul p, ingot_dtype b_type, ingot_dtype c_type) {
+    p.a = (ig_strides){p.transpose_a ? p.m : p.k, p.m * p.k};
+    p.b = (ig_strides){p.transpose_b ? p.k : p.n, p.n * p.k};
+    p.c = (ig_strides){p.n, p.m * p.n};
+    const struct {
+        int view;
+        ingot_dtype dtype;
+        size_t count;
+    } operands[] = {{IG_MATMUL_A, INGOT_F32, (size_t)p.batch * p.a.batch},
+                    {IG_MATMUL_B, b_type, (size_t)p.batch * p.b.batch},
+                    {IG_MATMUL_BIAS, INGOT_F32, p.n},
+                    {IG_MATMUL_C, c_type, (size_t)p.batch * p.c.batch}};
+    ig_launch launch = {.kind = IG_LAUNCH_MATMUL, .matmul = p};
+    size_t bytes = 0;
+    for (size_t i = 0; i < IG_COUNT(operands); i++) {
+        size_t size = operands[i].count * ingot_dtype_size(operands[i].dtype);
+        launch.views[operands[i].view] = (ig_view){NULL, bytes, size, operands[i].dtype};
+        bytes += ig_round_up(size, 4);
+    }
+    char *image = calloc(bytes, 1);
+    require(image, "out of memory");
+    ig_random random = {p.m};
+    for (int i = 0; i < IG_MAX_VIEWS; i++) {
+        ig_view view = launch.views[i];
+        for (size_t at = 0; at < view.bytes; at += ingot_dtype_size(view.dtype))
+            ig_convert(image + view.offset + at, view.dtype,
+                       &(float){(float)ig_random_uniform(&random) - 0.5F}, INGOT_F32, 1);
+    }
+    require_same_bits(&launch, 1, image, bytes);
+    free(image);
+}
+
+static void test_products_ignore_the_thread_count(void **state) {
+    (void)state;
+    const uint32_t rows[] = {1, 5, 101};
+    for (size_t i = 0; i < IG_COUNT(rows); i++)
+        for (int layout = 0; layout < 4; layout++) {
+            ig_matmul p = {1 + i % 2, rows[i], 203, 411, layout & 1, layout & 2};
+            p.accumulate = layout % 2;
+            check_product(p, INGOT_F32, INGOT_F32);
+            p.accumulate = false;
+            p.epilogue = IG_EPILOGUE_GELU_TANH;
+            check_product(p, INGOT_BF16, layout ? INGOT_F32 : INGOT_F16);
+        }
+}
+
+static void test_attention_ignores_the_thread_count(void **state) {
+    (void)state;
+    const attention_case cases[] = {
+        {1, 230, 9, 3, 24, .causal = true, .layout = LAYOUT_FUSED},
+        {2, 210, 2, 2, 16, .causal = true, .window = 120, .packed = 190},
+        {5, 100, 1, 1, 7, .real_lengths = true, .blind_padding = true},
+        {1, 1, 9, 3, 64, 300, true, .cached = 251},
+        {2, 3, 4, 1, 20, 200, true, .cached = 150},
+    };
+    for (size_t i = 0; i < IG_COUNT(cases); i++) {
+        attention_problem problem;
+        require(attention_problem_init(&problem, &cases[i], INGOT_F32), "out of memory");
+        ig_buffer stand_in;
+        ig_launch launches[] = {
+            attention_launch(&problem, IG_LAUNCH_ATTENTION, &stand_in),
+            attention_launch(&problem, IG_LAUNCH_ATTENTION_BACKWARD, &stand_in)};
+        require_same_bits(launches, IG_COUNT(launches), problem.image, problem.bytes);
+        free(problem.image);
+    }
+}
+
+// With one thread, the caller's own does the work.
+static void test_the_callers_float_mode_is_neither_used_nor_changed(void **state) {
+    (void)state;
+    for (int threads = 1; threads <= 2; threads++) {
+        assert_int_equal(fesetround(FE_UPWARD), 0);
+        open_cpu(threads);
+        ig_view x = view_new(INGOT_F32, 2, (float[]){1 + FLT_EPSILON, FLT_MIN / 4});
+        run_launch(copy_launch((copy_args){.x = x, .y = x, .factor = 1 + FLT_EPSILON}));
+        volatile float one = 1, smallest = FLT_MIN;
+        volatile float rounded_up = one + smallest, denormal = smallest / 4;
+        assert_int_equal(fesetround(FE_TONEAREST), 0);
+        assert_true(rounded_up > 1 && denormal * 4 == FLT_MIN);
+
+        float *got = view_read(x);
+#if defined(__x86_64__) || defined(__aarch64__)
+        assert_true(got[0] == 1 + 2 * FLT_EPSILON);
+        assert_true(got[1] == 0);
+#endif
+        free(got);
+        view_free(x);
+        ingot_device_close(test_device);
+    }
+}
+
+static void test_the_instruction_set_can_be_limited(void **state) {
+    (void)state;
+    const char *given = getenv("INGOT_CPU_ISA");
+    char *kept = strdup(given ? given : "");
+    require(kept, "out of memory");
+    const char *limits[][2] = {{"baseline", "AVX"}, {"avx2", "AVX-512"}};
+    for (size_t i = 0; i < IG_COUNT(limits); i++) {
+        setenv("INGOT_CPU_ISA", limits[i][0], 1);
+        open_cpu(1);
+        assert_null(strstr(ingot_device_get_info(test_device)->driver, limits[i][1]));
+        ingot_device_close(test_device);
+    }
+    setenv("INGOT_CPU_ISA", "mmx", 1);
+    assert_refused(ingot_device_open(&(ingot_device_desc){"cpu"}, &test_device),
+                   INGOT_ERROR_NOT_FOUND, "choose baseline, avx2 or avx512");
+    setenv("INGOT_CPU_ISA", kept, 1);
+    free(kept);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_products_ignore_the_thread_count),
+        cmocka_unit_test(test_attention_ignores_the_thread_count),
+        cmocka_unit_test(test_the_callers_float_mode_is_neither_used_nor_changed),
+        cmocka_unit_test(test_the_instruction_set_can_be_limited),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
