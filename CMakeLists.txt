@@ -68,7 +68,7 @@ endif()
 
 # ingot::ingot adds files, the hub, text and language models.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/formats/*.c src/text/*.c src/lm/*.c)
-add_library(ingot STATIC ${sources} src/base/random.c)
+add_library(ingot STATIC ${sources})
 add_library(ingot::ingot ALIAS ingot)
 target_include_directories(ingot PRIVATE ${CURL_INCLUDE_DIRS})
 target_link_libraries(ingot PUBLIC ingot_core

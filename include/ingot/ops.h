@@ -2,7 +2,8 @@
 // something. A negative axis counts from the end.
 //
 // Types follow torch.autocast: products and attention compute in, and give, the store's precision;
-// norms and losses give f32; other ops give the wider of their operands' types.
+// norms, sums, losses and rows gathered from a parameter give f32; other ops give the wider of
+// their operands' types.
 #ifndef INGOT_OPS_H
 #define INGOT_OPS_H
 

@@ -1,0 +1,61 @@
+// Blocks: memory as planning sees it. Launches are built on views of blocks, which cost nothing,
+// and are pointed at device buffers only when they are recorded.
+#ifndef IG_GRAPH_BLOCK_H
+#define IG_GRAPH_BLOCK_H
+
+#include "base/memory.h"
+#include "device/device.h"
+
+// Kernels index with 32 bits.
+#define IG_MAX_ELEMENTS INT32_MAX
+
+typedef enum ig_lifetime {
+    IG_STORED,  // the store's
+    IG_KEPT,    // a plan's input, constant or output
+    IG_SCRATCH, // reused once its last launch has run
+} ig_lifetime;
+
+typedef struct ig_block {
+    ig_buffer stand_in; // what its views point to; holds its size
+    ig_lifetime lifetime;
+    const char *name;
+    int first_launch, last_launch; // -1 while no launch touches it
+    int slab;
+    uint64_t offset;
+    ig_buffer *buffer; // once allocated
+} ig_block;
+
+// `count` elements of a view, from its element `first` on.
+static inline ig_view ig_subview(ig_view view, uint64_t first, uint64_t count) {
+    size_t size = ingot_dtype_size(view.dtype);
+    return view.buffer
+               ? (ig_view){view.buffer, view.offset + first * size, count * size, view.dtype}
+               : view;
+}
+
+static inline ig_view ig_block_view(ig_block *block, ingot_dtype dtype, uint64_t first,
+                                    uint64_t count) {
+    return ig_subview((ig_view){.buffer = &block->stand_in, .dtype = dtype}, first, count);
+}
+
+static inline ig_block *ig_block_of(ig_view view) {
+    return (ig_block *)view.buffer;
+}
+
+// The same range in the device buffer that an allocated block lies in.
+static inline ig_view ig_resolve(ig_view view) {
+    const ig_block *block = ig_block_of(view);
+    return block ? (ig_view){block->buffer, block->offset + view.offset, view.bytes, view.dtype}
+                 : view;
+}
+
+typedef IG_ARRAY(ig_launch) ig_launches;
+
+// Points every view of the launches at its device buffer.
+static inline void ig_resolve_launches(ig_launches *launches) {
+    for (size_t i = 0; i < launches->count; i++)
+        for (int view = 0; view < IG_MAX_VIEWS; view++)
+            launches->items[i].views[view] = ig_resolve(launches->items[i].views[view]);
+}
+
+#endif

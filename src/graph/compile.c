@@ -1,0 +1,166 @@
+// From a graph to a plan: runs the passes, plans the memory, and then allocates and records.
+#include "graph/plan.h"
+
+#include "base/dtype.h"
+#include "base/sizes.h"
+
+#include <stdlib.h>
+
+typedef struct compilation {
+    const ingot_graph *source;
+    const ingot_plan_desc *desc;
+    const ig_toolkit *toolkit;
+    ingot_graph *graph;            // the copy that the passes change
+    IG_ARRAY(ingot_tensor) ported; // in the copy: the tensor behind each of the plan's ports
+    ig_emitter emitter;
+    ingot_plan *plan;
+} compilation;
+
+static ingot_status check_tensor(const ingot_graph *graph, ingot_tensor x, const char *what) {
+    if (x.graph != graph || x.serial != graph->serial || x.id < 0 ||
+        (size_t)x.id >= graph->values.count)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: %s is not a tensor of this graph",
+                       what);
+    return INGOT_OK;
+}
+
+static ingot_status check_desc(const ingot_graph *graph, const ingot_plan_desc *desc) {
+    if (desc->output_count > 0 && !desc->outputs)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `outputs` is NULL");
+    for (size_t i = 0; i < desc->output_count; i++)
+        IG_TRY(check_tensor(graph, desc->outputs[i], "one of the outputs"));
+    if (ig_present(desc->minimize)) {
+        IG_TRY(check_tensor(graph, desc->minimize, "`minimize`"));
+        ig_type type = ig_type_of(desc->minimize);
+        if (ingot_shape_count(type.shape) != 1 || !ig_is_floating(type.dtype))
+            return ig_fail(INGOT_ERROR_ARGUMENT,
+                           "ingot_compile: `minimize` must be a single number, not %s %s",
+                           ingot_dtype_name(type.dtype), ig_shape_text(type.shape).text);
+    }
+    const ingot_plan *lender = desc->share_scratch;
+    if (lender && (lender->params != graph->params || (!lender->program && !desc->dry_run)))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `share_scratch` must be a plan on the "
+                                             "same store, and a dry run has no scratch to share");
+    return INGOT_OK;
+}
+
+static ingot_tensor in_copy(const compilation *c, int32_t id) {
+    return (ingot_tensor){c->graph, c->graph->serial, id};
+}
+
+static ingot_status add_port(compilation *c, int32_t id, bool input) {
+    ingot_tensor x = in_copy(c, id);
+    const ig_value *value = ig_get(x);
+    IG_TRY(IG_RESERVE(&c->plan->ports, 1));
+    char *name = value->name ? ig_format("\"%s\"", value->name)
+                             : ig_format("the result of %s", value->node->op->name);
+    if (!name)
+        return INGOT_ERROR_MEMORY;
+    c->plan->ports.items[c->plan->ports.count++] = (ig_port){id, input, name, ig_type_of(x)};
+    // The store and the inputs can change before an output is read.
+    if (!input && (value->node->op->flags & IG_OP_STORED || value->node->in_count == 0))
+        x = c->toolkit->copy(x);
+    IG_TRY(ingot_graph_status(c->graph));
+    ig_get(x)->output |= !input;
+    return IG_PUSH(&c->ported, x);
+}
+
+static ingot_status add_ports(compilation *c) {
+    for (size_t i = 0; i < c->source->inputs.count; i++)
+        IG_TRY(add_port(c, c->source->inputs.items[i], true));
+    for (size_t i = 0; i < c->source->checks.count; i++)
+        IG_TRY(IG_PUSH(&c->plan->checks, c->source->checks.items[i]));
+    for (size_t i = 0; i < c->desc->output_count; i++)
+        IG_TRY(add_port(c, c->desc->outputs[i].id, false));
+    return ig_present(c->desc->minimize) ? add_port(c, c->desc->minimize.id, false) : INGOT_OK;
+}
+
+static ingot_status run_passes(compilation *c) {
+    bool fuse = !c->desc->no_fusion;
+    if (ig_present(c->desc->minimize)) {
+        if (fuse)
+            ig_fuse(c->graph, IG_ROUND_LEFTOVER);
+        ingot_tensor loss = c->ported.items[c->ported.count - 1];
+        ig_differentiate(c->graph, &(ig_autodiff){loss, c->toolkit->seed(loss), c->toolkit->add});
+    }
+    if (fuse)
+        ig_fuse(c->graph, IG_ROUND_FINAL);
+    ig_schedule schedule = ig_make_schedule(c->graph);
+    if (schedule.count == 0)
+        ig_refuse(c->graph, "ingot_compile", "nothing to compute; give `outputs` or `minimize`");
+    c->emitter = (ig_emitter){.graph = c->graph, .plain = !fuse};
+    ig_lower(&c->emitter, &schedule);
+    free(schedule.items);
+    return ingot_graph_status(c->graph);
+}
+
+static ingot_status plan_memory(compilation *c, ingot_slot slot) {
+    ingot_plan *plan = c->plan;
+    const ingot_device *device = plan->params->device;
+    const ig_blocks *blocks = &c->emitter.blocks;
+    if (c->desc->share_scratch)
+        IG_TRY(ig_arena_borrow(&plan->scratch, &c->desc->share_scratch->scratch));
+    IG_TRY(ig_arena_plan(&plan->scratch, device, blocks, IG_SCRATCH, !c->desc->no_reuse));
+    IG_TRY(ig_arena_plan(&plan->kept, device, blocks, IG_KEPT, false));
+    plan->pass_launches = c->emitter.launches.count;
+    IG_TRY(ig_report_launches(plan, &c->emitter.launches));
+    return ig_report_memory(plan, blocks, slot);
+}
+
+static ingot_status allocate(compilation *c, ingot_slot slot) {
+    ingot_plan *plan = c->plan;
+    ingot_device *device = plan->params->device;
+    IG_TRY(ig_params_allocate(plan->params, slot));
+    IG_TRY(ig_arena_allocate(&plan->scratch, device, &c->emitter.blocks, IG_SCRATCH));
+    return ig_arena_allocate(&plan->kept, device, &c->emitter.blocks, IG_KEPT);
+}
+
+static ingot_status record(compilation *c, ingot_slot slot) {
+    ingot_plan *plan = c->plan;
+    ingot_device *device = plan->params->device;
+    ingot_status status = allocate(c, slot);
+    if (status != INGOT_OK)
+        return ig_fail_in(status, "the plan needs %s",
+                          ig_bytes_text(plan->memory.total_bytes).text);
+    IG_TRY(ig_params_initialize(plan->params));
+    for (size_t i = 0; i < c->emitter.presets.count; i++) {
+        const ig_preset *preset = &c->emitter.presets.items[i];
+        IG_TRY(ig_device_write(device, ig_resolve(preset->view), preset->data));
+    }
+    for (size_t i = 0; i < plan->ports.count; i++)
+        plan->ports.items[i].view = ig_resolve(ig_rows_of(c->ported.items[i]).view);
+    ig_resolve_launches(&c->emitter.launches);
+    return ig_program_new(device, c->emitter.launches.items, c->emitter.launches.count,
+                          &plan->program);
+}
+
+static ingot_status compile(compilation *c, ingot_slot slot) {
+    IG_TRY(ig_params_lay_out(c->source->params));
+    c->graph = ig_graph_copy(c->source);
+    IG_TRY(ingot_graph_status(c->graph));
+    IG_TRY(add_ports(c));
+    IG_TRY(run_passes(c));
+    IG_TRY(plan_memory(c, slot));
+    return c->desc->dry_run ? INGOT_OK : record(c, slot);
+}
+
+ingot_status ig_plan_new(ingot_graph *graph, const ingot_plan_desc *desc, const ig_toolkit *toolkit,
+                         ingot_slot slot, ingot_plan **plan) {
+    IG_TRY(check_desc(graph, desc));
+    compilation c = {graph, desc, toolkit, .plan = ig_allocate(1, sizeof(ingot_plan))};
+    if (!c.plan)
+        return INGOT_ERROR_MEMORY;
+    c.plan->params = ig_params_hold(graph->params);
+    c.plan->serial = graph->serial;
+    ingot_status status = compile(&c, slot);
+    free(c.emitter.launches.items);
+    free(c.emitter.blocks.items);
+    free(c.emitter.presets.items);
+    free(c.ported.items);
+    ingot_graph_free(c.graph);
+    if (status == INGOT_OK)
+        *plan = c.plan;
+    else
+        ig_plan_free(c.plan);
+    return status;
+}

@@ -1,0 +1,172 @@
+// Graphs from the inside: what an op is, and how ops record nodes.
+#ifndef IG_GRAPH_GRAPH_H
+#define IG_GRAPH_GRAPH_H
+
+#include "graph/params.h"
+#include "ingot/graph.h"
+
+typedef struct ig_node ig_node;
+typedef struct ig_emitter ig_emitter;
+
+// What the passes may assume of an op.
+enum {
+    IG_OP_SHARED = 1 << 0,     // equal nodes are recorded once; its attributes have no padding
+    IG_OP_ANY_TYPE = 1 << 1,   // it writes output 0 in whichever floating type that is given
+    IG_OP_TWO_TYPES = 1 << 2,  // if used, its last output is output 0 again, in any floating type
+    IG_OP_STRIDED = 1 << 3,    // it writes outputs whose rows lie apart
+    IG_OP_STORED = 1 << 4,     // its output is memory of the store
+    IG_OP_EFFECT = 1 << 5,     // it changes the store, so it runs even if nothing uses it
+    IG_OP_OVERWRITES = 1 << 6, // it changes input 0, so it runs after that value's other readers
+};
+
+// Fusion rules run in rounds over the whole graph, before and again after autodiff.
+typedef enum ig_round {
+    IG_ROUND_TYPES,    // casts disappear, so that later rounds see through them
+    IG_ROUND_PATTERNS, // several ops become one
+    IG_ROUND_LEFTOVER, // what must not stand in the way of those
+    IG_ROUND_FINAL,    // what autodiff could not work through; runs only after it
+    IG_ROUND_COUNT,
+} ig_round;
+
+// The gradients on both sides of a node. A gradient has its value's shape and any floating type.
+typedef struct ig_flow {
+    const ingot_tensor *out; // absent where none flows, but not all are
+    const bool *wanted;      // for each input
+    ingot_tensor *in;        // for the rule to fill
+} ig_flow;
+
+// Every hook is optional.
+typedef struct ig_op {
+    const char *name;
+    unsigned flags;
+    unsigned adds; // a bit for each output that it can add to the f32 sum already in its memory
+    // Records the nodes that compute its inputs' gradients.
+    void (*gradient)(ig_node *node, const ig_flow *flow);
+    // For a trained parameter: records the addition of one gradient to the store's.
+    void (*collect)(ig_node *node, ingot_tensor gradient);
+    // Records better nodes, and calls ig_replace.
+    void (*fuse[IG_ROUND_COUNT])(ig_node *node);
+    // Called from the last node to the first: may choose the memory that an input is written to.
+    void (*claim)(ig_node *node);
+    // Then from the first to the last: may put an output in memory that exists.
+    void (*place)(ig_node *node, ig_emitter *emitter);
+    // Emits its launches. Not called if every output is empty.
+    void (*lower)(ig_node *node, ig_emitter *emitter);
+} ig_op;
+
+typedef struct ig_value {
+    ingot_shape shape;
+    ingot_dtype dtype;
+    ig_node *node;
+    int index;        // among the node's outputs
+    const char *name; // or NULL
+    bool mutable;     // an assignment may change its memory
+
+    // The rest serves compiling, which works on a copy of the graph.
+    int uses; // by live nodes and by the plan
+    bool output;
+    struct ig_value *replacement;
+    // Its memory is `first` elements into `parent`'s, or into `memory`, which is otherwise made.
+    struct ig_value *parent;
+    ig_view memory;
+    uint64_t first;
+    bool parent_rows; // each of its rows lies in one of the parent's
+    bool adds;        // `memory` holds a sum to add to
+} ig_value;
+
+struct ig_node {
+    const ig_op *op;
+    ingot_graph *graph;
+    ingot_tensor *in, *out; // an input may be absent
+    int in_count, out_count;
+    const void *attributes;
+    size_t attribute_bytes;
+    size_t number; // its place in the graph's list
+    size_t order;  // nodes run in this order, as far as their inputs allow
+    bool dead;
+    unsigned visit;
+};
+
+// A condition on what is written to an i32 input: gives the index of the first number that breaks
+// it, or `count`.
+typedef struct ig_check {
+    size_t (*find_fault)(const int32_t *numbers, size_t count, int64_t limit);
+    int64_t limit;
+    int32_t input;
+    char rule[120]; // for the message
+} ig_check;
+
+struct ingot_graph {
+    ingot_params *params;
+    uint32_t serial;
+    IG_ARRAY(ig_node *) nodes;
+    IG_ARRAY(ig_value *) values;
+    IG_ARRAY(int32_t) inputs;
+    IG_ARRAY(ig_check) checks;
+    IG_ARRAY(void *) allocations;
+    const ig_node *rewriting; // new nodes take its order
+    unsigned visits;
+    ingot_status status;
+    char message[IG_MESSAGE_SIZE];
+};
+
+typedef struct ig_type {
+    ingot_dtype dtype;
+    ingot_shape shape;
+} ig_type;
+
+typedef struct ig_node_desc {
+    const ig_op *op;
+    const ingot_tensor *in;
+    int in_count;
+    const ig_type *out;
+    int out_count;
+    const void *attributes;
+    size_t attribute_bytes;
+} ig_node_desc;
+
+// Fields of an ig_node_desc.
+#define IG_LIST_(type, ...)                                                                        \
+    (const type[]){__VA_ARGS__}, (int)(sizeof((const type[]){__VA_ARGS__}) / sizeof(type))
+#define IG_IN(...) .in = IG_LIST_(ingot_tensor, __VA_ARGS__)
+#define IG_OUT(...) .out = IG_LIST_(ig_type, __VA_ARGS__)
+#define IG_ATTRIBUTES(object) .attributes = &(object), .attribute_bytes = sizeof(object)
+
+// Adds a node, on the graph of its inputs if `graph` is NULL. NULL once the graph has failed.
+ig_node *ig_record(ingot_graph *graph, const ig_node_desc *desc);
+// The same, giving the first output.
+#define IG_RECORD(graph, ...) ig_output(ig_record(graph, &(ig_node_desc){__VA_ARGS__}), 0)
+
+// An op starts here: the graph of its operands, of which the first `required` must be present.
+// NULL, with any new mistake recorded, if the op is to give up and return INGOT_NONE.
+ingot_graph *ig_enter(const char *op, int required, const ingot_tensor *operands, int count);
+#define IG_ENTER(op, required, ...) ig_enter(op, required, IG_LIST_(ingot_tensor, __VA_ARGS__))
+
+// Records a mistake as "op: message", unless there is one already. Gives INGOT_NONE.
+ingot_tensor ig_refuse(ingot_graph *graph, const char *op, const char *format, ...) IG_PRINTF(3, 4);
+// Records a failure whose message is set, and tells whether the graph is still good.
+bool ig_note(ingot_graph *graph, ingot_status status);
+// Zeroed memory that lasts as long as the graph; NULL, with the failure recorded, if there is none.
+void *ig_graph_allocate(ingot_graph *graph, size_t count, size_t size);
+
+static inline bool ig_present(ingot_tensor x) {
+    return x.graph != NULL;
+}
+
+static inline ingot_tensor ig_output(const ig_node *node, int index) {
+    return node ? node->out[index] : INGOT_NONE;
+}
+
+// The value of a present tensor, after any replacements.
+ig_value *ig_get(ingot_tensor x);
+// Whether both are absent, or both are one value.
+bool ig_same(ingot_tensor a, ingot_tensor b);
+// The node that computes `x`, if that is an `op` and `x` is its first output; else NULL.
+ig_node *ig_made_by(ingot_tensor x, const ig_op *op);
+ig_type ig_type_of(ingot_tensor x);
+// Every tensor counts as rows of its last axis. A single number is one row of one column.
+uint32_t ig_count(ingot_tensor x);
+uint32_t ig_row_count(ingot_tensor x);
+uint32_t ig_column_count(ingot_tensor x);
+
+#endif

@@ -1,0 +1,69 @@
+// Lowering: giving values their memory, and having each op emit its launches.
+#ifndef IG_GRAPH_LOWER_H
+#define IG_GRAPH_LOWER_H
+
+#include "graph/passes.h"
+
+typedef IG_ARRAY(ig_block *) ig_blocks;
+
+// What a block holds before the first run.
+typedef struct ig_preset {
+    ig_view view;
+    const void *data;
+} ig_preset;
+
+// Its blocks live as long as the graph. free() its arrays.
+struct ig_emitter {
+    ingot_graph *graph;
+    const ig_node *node;
+    bool plain; // the plan wants no fusion
+    ig_launches launches;
+    ig_blocks blocks;
+    IG_ARRAY(ig_preset) presets;
+};
+
+void ig_lower(ig_emitter *emitter, const ig_schedule *schedule);
+
+// A tensor's memory as rows of its last axis, `stride` elements apart.
+typedef struct ig_rows {
+    ig_view view;
+    uint32_t rows, columns, stride;
+    bool adds; // the writer must add to what it holds
+} ig_rows;
+
+// All zeros for an absent tensor.
+ig_rows ig_rows_of(ingot_tensor x);
+// Likewise if nothing uses it: for an output that an op can leave out.
+ig_rows ig_rows_if_used(ingot_tensor x);
+// A view as rows that lie end to end.
+ig_rows ig_as_rows(ig_view view, uint32_t rows, uint32_t columns);
+// A block of rows and columns out of them.
+ig_rows ig_part(ig_rows whole, uint32_t row, uint32_t rows, uint32_t column, uint32_t columns);
+
+static inline bool ig_is_dense(ig_rows rows) {
+    return rows.stride == rows.columns || rows.rows <= 1;
+}
+
+// Memory for the node being lowered or placed.
+ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dtype, uint64_t count);
+static inline ig_view ig_scratch(ig_emitter *emitter, ingot_dtype dtype, uint64_t count) {
+    return ig_new_memory(emitter, IG_SCRATCH, dtype, count);
+}
+
+// Adds a launch, with any workspace that the device wants. False if the device declines it.
+bool ig_try_emit(ig_emitter *emitter, ig_launch launch);
+// For a launch that no device may decline.
+void ig_emit(ig_emitter *emitter, ig_launch launch);
+
+// For `claim` and `place` hooks.
+
+// Whether `x` has no memory yet, and may be given any.
+bool ig_is_unplaced(ingot_tensor x);
+// Whether the one node that uses `x`, which is placed, may overwrite it.
+bool ig_is_expendable(ingot_tensor x);
+// Whether the rows of `x`, which is placed, lie end to end.
+bool ig_lies_dense(ingot_tensor x);
+// Puts `x` in `parent`, `first` elements in: row for row if `parent_rows`, else as one range.
+void ig_place_in(ingot_tensor x, ingot_tensor parent, uint64_t first, bool parent_rows);
+
+#endif

@@ -1,0 +1,80 @@
+// The store's layout.
+//
+// Parameters lie in segments. A segment is several arrays of one order and length (values,
+// gradients, moments), so that one launch covers all of its parameters. Padding between parameters
+// stays zero. Parameters declared after a layout go into new segments, and nothing moves.
+#ifndef IG_GRAPH_PARAMS_H
+#define IG_GRAPH_PARAMS_H
+
+#include "graph/block.h"
+#include "ingot/params.h"
+
+// The public slots, then the copy of f32 weights in the compute type.
+enum {
+    IG_SLOT_NARROW = INGOT_SLOT_MOMENT2 + 1,
+    IG_SLOT_COUNT
+};
+
+// A parameter that is not joined to the one before starts at a multiple of this many elements.
+enum {
+    IG_PARAM_ALIGNMENT = IG_ALIGNMENT / 2
+};
+
+typedef struct ig_segment {
+    ingot_param_role role;
+    ingot_dtype dtype;
+    int number; // among the store's segments
+    uint64_t count;
+    ig_block arrays[IG_SLOT_COUNT]; // each of size 0 if the segment never has it
+} ig_segment;
+
+typedef struct ig_param {
+    char *name;
+    uint64_t hash; // of the name and the store's seed
+    ingot_param_desc desc;
+    uint64_t count;
+    struct ig_param *before, *after; // those joined to it, with no padding between
+    ig_segment *segment;             // NULL until it is laid out
+    uint64_t first;                  // its first element in the segment
+    bool has_value;
+} ig_param;
+
+struct ingot_params {
+    ingot_device *device;
+    ingot_dtype compute;
+    uint64_t seed;
+    int holds;
+    IG_ARRAY(ig_param *) params;
+    IG_ARRAY(ig_segment *) segments;
+    ig_block loss_scale; // one f32 by which gradients are multiplied; of size 0 unless in f16
+    ig_block optimizer;  // the optimizer's counters and tables; it sets the size
+    bool has_optimizer;
+};
+
+ingot_params *ig_params_hold(ingot_params *params);
+// Fails with a message if there is no such parameter.
+ingot_status ig_params_get(const ingot_params *params, const char *name, ig_param **param);
+
+// Asks for `second` to lie right after `first`. Does nothing if that cannot be.
+void ig_params_join(ig_param *first, ig_param *second);
+// Gives every parameter its place. Allocates no device memory.
+ingot_status ig_params_lay_out(ingot_params *params);
+// Lays out, and allocates whatever is missing of `slot` and the slots before it. A value comes with
+// its narrow copy, a gradient with the loss scale, and one moment with the other.
+ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot);
+// Gives initial values to every parameter that has none.
+ingot_status ig_params_initialize(ingot_params *params);
+
+// Gives a block of the store a buffer of its own, unless it has one or is empty.
+ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block);
+void ig_params_free_block(ingot_params *params, ig_block *block);
+
+bool ig_param_has_narrow(const ingot_params *params, const ig_param *param);
+// Each is absent if there is no such array.
+ig_view ig_segment_view(const ingot_params *params, ig_segment *segment, int slot);
+ig_view ig_param_view(const ingot_params *params, const ig_param *param, int slot);
+ig_view ig_params_loss_scale(ingot_params *params);
+// 1 unless in f16. Waits for the device.
+ingot_status ig_params_read_loss_scale(ingot_params *params, float *scale);
+
+#endif

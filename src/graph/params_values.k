@@ -1,0 +1,48 @@
+// Initial values: element i depends on the key and on i alone, so every device draws the same.
+// A group fills `span` elements, a multiple of four. `init` is an ingot_init.
+ARGS(initialize) {
+    writes value, narrow;
+    uint count, span, init, integer, key_low, key_high;
+    float scale;
+};
+
+#ifdef KERNEL
+#include "device/kernel_math.h"
+
+KERNEL(initialize) {
+    uint start = GROUP * args.span;
+    uint count = min_uint(args.span, args.count - start);
+    FOR_EACH(quad, (count + 3u) / 4u) {
+        float draws[4];
+        UNROLL
+        for (uint i = 0u; i < 4u; i++)
+            draws[i] = 1.0f;
+        if (args.init != 0u) {
+            uint bits[4];
+            PHILOX(bits, start / 4u + quad, 0u, args.key_low, args.key_high);
+            UNROLL
+            for (uint i = 0u; i < 4u; i++)
+                draws[i] = 2.0f * unit_from_bits(bits[i]) - 1.0f;
+        }
+        if (args.init == 1u) {
+            UNROLL
+            for (uint i = 0u; i < 4u; i += 2u) { // Box and Muller's transform
+                float radius = sqrtf(fmaxf(-2.0f * logf(0.5f * draws[i] + 0.5f), 0.0f));
+                float angle = 3.14159265f * draws[i + 1u];
+                draws[i] = radius * sine_shifted(angle, 1);
+                draws[i + 1u] = radius * sine_shifted(angle, 0);
+            }
+        }
+        UNROLL
+        for (uint i = 0u; i < 4u; i++) {
+            uint at = start + quad * 4u + i;
+            if (at < args.count && args.integer != 0u)
+                store_int(args.value, at, to_int(args.scale));
+            if (at < args.count && args.integer == 0u)
+                store_one(args.value, at, draws[i] * args.scale);
+            if (at < args.count && present(args.narrow))
+                store_one(args.narrow, at, draws[i] * args.scale);
+        }
+    }
+}
+#endif

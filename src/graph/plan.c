@@ -1,0 +1,83 @@
+// Using a plan: its inputs, its pass and its outputs.
+#include "graph/plan.h"
+
+#include "base/sizes.h"
+
+#include <stdlib.h>
+
+void ig_plan_free(ingot_plan *plan) {
+    ingot_device *device = plan->params->device;
+    ig_program_free(device, plan->program);
+    ig_arena_free(&plan->scratch, device);
+    ig_arena_free(&plan->kept, device);
+    ig_report_free(plan);
+    for (size_t i = 0; i < plan->ports.count; i++)
+        free(plan->ports.items[i].name);
+    free(plan->ports.items);
+    free(plan->checks.items);
+    ingot_params_free(plan->params);
+    free(plan);
+}
+
+ingot_status ig_plan_check(const ingot_plan *plan, const char *function) {
+    if (!plan)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the plan is NULL", function);
+    if (!plan->program)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the plan is a dry run, and has no memory",
+                       function);
+    return INGOT_OK;
+}
+
+static ingot_status find_port(const ingot_plan *plan, ingot_tensor x, bool input, const void *data,
+                              size_t bytes, const ig_port **found) {
+    const char *function = input ? "ingot_write" : "ingot_read";
+    IG_TRY(ig_plan_check(plan, function));
+    if (!ig_present(x) || x.serial != plan->serial)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the tensor is not of this plan's graph",
+                       function);
+    for (size_t i = 0; i < plan->ports.count; i++) {
+        const ig_port *port = &plan->ports.items[i];
+        if (port->id != x.id || port->input != input)
+            continue;
+        ig_type type = port->type;
+        size_t size = (size_t)ingot_shape_count(type.shape) * ingot_dtype_size(type.dtype);
+        if (bytes != size)
+            return ig_fail(INGOT_ERROR_ARGUMENT, "%s: %s is %s %s, which is %zu bytes, not %zu",
+                           function, port->name, ingot_dtype_name(type.dtype),
+                           ig_shape_text(type.shape).text, size, bytes);
+        if (!data && bytes > 0)
+            return ig_fail(INGOT_ERROR_ARGUMENT, "%s: `data` is NULL", function);
+        *found = port;
+        return INGOT_OK;
+    }
+    return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the tensor is not %s", function,
+                   input ? "an input of this plan; only ingot_input makes those"
+                         : "an output of this plan; list it in `outputs` when compiling");
+}
+
+ingot_status ingot_write(ingot_plan *plan, ingot_tensor input, const void *data, size_t bytes) {
+    const ig_port *port;
+    IG_TRY(find_port(plan, input, true, data, bytes, &port));
+    const int32_t *numbers = data;
+    size_t count = bytes / sizeof *numbers;
+    for (size_t i = 0; i < plan->checks.count; i++) {
+        const ig_check *check = &plan->checks.items[i];
+        size_t at =
+            check->input == port->id ? check->find_fault(numbers, count, check->limit) : count;
+        if (at < count)
+            return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_write: element %zu of %s is %d, but %s", at,
+                           port->name, numbers[at], check->rule);
+    }
+    return port->view.buffer ? ig_device_write(plan->params->device, port->view, data) : INGOT_OK;
+}
+
+ingot_status ingot_accumulate(ingot_plan *plan) {
+    IG_TRY(ig_plan_check(plan, "ingot_accumulate"));
+    return ig_program_submit(plan->params->device, plan->program);
+}
+
+ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes) {
+    const ig_port *port;
+    IG_TRY(find_port(plan, output, false, data, bytes, &port));
+    return ig_device_read(plan->params->device, port->view, data);
+}

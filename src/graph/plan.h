@@ -1,0 +1,51 @@
+// Plans from the inside. This folder builds and runs a plan's pass; src/nn adds the optimizer.
+#ifndef IG_GRAPH_PLAN_H
+#define IG_GRAPH_PLAN_H
+
+#include "graph/planner.h"
+#include "ingot/plan.h"
+
+// An input or output, by its id in the graph that was compiled.
+typedef struct ig_port {
+    int32_t id;
+    bool input;
+    char *name;
+    ig_type type;
+    ig_view view; // of a device buffer; absent for an input that the plan never reads
+} ig_port;
+
+struct ingot_plan {
+    ingot_params *params;
+    ingot_optimizer *optimizer;
+    uint32_t serial;     // of the graph
+    ig_program *program; // NULL in a dry run
+    size_t pass_launches;
+    ig_arena kept, scratch;
+    IG_ARRAY(ig_port) ports;
+    IG_ARRAY(ig_check) checks;
+    // What it reports.
+    ingot_plan_memory memory;
+    IG_ARRAY(ingot_buffer_info) buffers;
+    IG_ARRAY(ingot_launch_info) launches;
+};
+
+// The few ops that compiling itself records.
+typedef struct ig_toolkit {
+    ingot_tensor (*add)(ingot_tensor, ingot_tensor); // two gradients
+    ingot_tensor (*copy)(ingot_tensor);
+    ingot_tensor (*seed)(ingot_tensor loss); // the gradient that a backward pass starts from
+} ig_toolkit;
+
+// Compiles the pass, and reports the store's memory up to `slot`. Leaves `optimizer` unset.
+ingot_status ig_plan_new(ingot_graph *graph, const ingot_plan_desc *desc, const ig_toolkit *toolkit,
+                         ingot_slot slot, ingot_plan **plan);
+void ig_plan_free(ingot_plan *plan);
+// Fails, naming `function`, unless the plan can run.
+ingot_status ig_plan_check(const ingot_plan *plan, const char *function);
+
+// report.c
+ingot_status ig_report_launches(ingot_plan *plan, const ig_launches *launches);
+ingot_status ig_report_memory(ingot_plan *plan, const ig_blocks *blocks, ingot_slot slot);
+void ig_report_free(ingot_plan *plan);
+
+#endif

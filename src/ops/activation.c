@@ -1,0 +1,151 @@
+// Activations, alone or as the gate of a gated MLP.
+#include "ops/ops.h"
+
+#include "device/kernel_args.h"
+
+#include "ops/activation.k"
+
+_Static_assert(FUNCTION_RELU == INGOT_RELU && FUNCTION_GELU == INGOT_GELU &&
+                   FUNCTION_GELU_TANH == INGOT_GELU_TANH && FUNCTION_SILU == INGOT_SILU &&
+                   FUNCTION_SIGMOID == INGOT_SIGMOID && FUNCTION_TANH == INGOT_TANH,
+               "the kernel's numbers are the enum's");
+
+enum {
+    X,
+    UP,
+    DY
+};
+enum {
+    DX,
+    D_UP,
+    SUMS
+};
+
+static ingot_activation function_of(const ig_node *node) {
+    return *(const ingot_activation *)node->attributes;
+}
+
+static void lower_backward(ig_node *node, ig_emitter *emitter) {
+    ig_rows x = ig_rows_of(node->in[X]);
+    ig_rows up = ig_rows_of(node->in[UP]);
+    ig_rows dy = ig_rows_of(node->in[DY]);
+    ig_rows dx = ig_rows_of(node->out[DX]);
+    ig_rows d_up = ig_rows_if_used(node->out[D_UP]);
+    ig_rows sums = ig_rows_if_used(node->out[SUMS]);
+    ig_tiles tiles = IG_TILE(x, up, dy, dx, d_up);
+    ig_rows partial = {0};
+    if (sums.view.buffer) {
+        uint32_t height = x.rows > 4096 ? 32 : 8;
+        uint32_t count = (uint32_t)ig_divide_up(x.rows, height);
+        tiles = ig_tile_columns(x.rows, x.columns, height,
+                                x.stride | up.stride | dy.stride | dx.stride | d_up.stride);
+        partial = ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)count * x.columns), count,
+                             x.columns);
+    }
+    ig_emit(emitter,
+            IG_TILED_KERNEL(activation_backward, tiles, .x = x.view, .up = up.view, .dy = dy.view,
+                            .dx = dx.view, .d_up = d_up.view, .sums = partial.view,
+                            .function = function_of(node), .x_stride = x.stride,
+                            .up_stride = up.stride, .dy_stride = dy.stride, .dx_stride = dx.stride,
+                            .d_up_stride = d_up.stride));
+    if (sums.view.buffer)
+        ig_emit_column_sums(emitter, sums, partial);
+}
+
+static const ig_op backward_op = {
+    "activation_backward",
+    IG_OP_STRIDED,
+    .adds = 1 << SUMS,
+    .lower = lower_backward,
+};
+
+static ig_node *record_backward(ingot_activation function, ingot_tensor x, ingot_tensor up,
+                                ingot_tensor dy) {
+    ig_type sums = {INGOT_F32, INGOT_SHAPE(ig_column_count(x))};
+    return ig_record(NULL, &(ig_node_desc){&backward_op, IG_IN(x, up, dy),
+                                           IG_OUT(ig_type_of(x), ig_type_of(up), sums),
+                                           IG_ATTRIBUTES(function)});
+}
+
+// ReLU's result has its argument's sign, and is usually kept anyway.
+ingot_tensor ig_activation_gradient(ingot_activation function, ingot_tensor x, ingot_tensor y,
+                                    ingot_tensor dy) {
+    bool from_result = function == INGOT_RELU && ingot_tensor_dtype(x) == ingot_tensor_dtype(y);
+    return ig_output(record_backward(function, from_result ? y : x, INGOT_NONE, dy), DX);
+}
+
+ingot_tensor ig_sums_from_activation(ingot_tensor x) {
+    return ig_output(ig_made_by(x, &backward_op), SUMS);
+}
+
+static void activation_gradient(ig_node *node, const ig_flow *flow) {
+    if (!ig_present(node->in[UP])) {
+        flow->in[X] =
+            ig_activation_gradient(function_of(node), node->in[X], node->out[0], flow->out[0]);
+        return;
+    }
+    ig_node *backward = record_backward(function_of(node), node->in[X], node->in[UP], flow->out[0]);
+    flow->in[X] = ig_output(backward, DX);
+    flow->in[UP] = ig_output(backward, D_UP);
+}
+
+static void emit_gated(ig_emitter *emitter, ingot_activation function, ig_rows y, ig_rows x,
+                       ig_rows up) {
+    ig_tiles tiles = IG_TILE(y, x, up);
+    ig_emit(emitter, IG_TILED_KERNEL(activation, tiles, .x = x.view, .up = up.view, .y = y.view,
+                                     .function = function, .x_stride = x.stride,
+                                     .up_stride = up.stride, .y_stride = y.stride));
+}
+
+void ig_emit_activation(ig_emitter *emitter, ingot_activation function, ig_rows y, ig_rows x) {
+    emit_gated(emitter, function, y, x, (ig_rows){0});
+}
+
+static void lower_activation(ig_node *node, ig_emitter *emitter) {
+    emit_gated(emitter, function_of(node), ig_rows_of(node->out[0]), ig_rows_of(node->in[X]),
+               ig_rows_of(node->in[UP]));
+}
+
+static void fuse_activation(ig_node *node) {
+    ig_fuse_epilogue(node, function_of(node));
+}
+
+static const ig_op activation_op = {
+    "activation",
+    IG_OP_ANY_TYPE | IG_OP_STRIDED,
+    .gradient = activation_gradient,
+    .fuse[IG_ROUND_LEFTOVER] = fuse_activation,
+    .lower = lower_activation,
+};
+
+static const ig_op gated_op = {
+    "gated_activation",
+    IG_OP_ANY_TYPE | IG_OP_STRIDED,
+    .gradient = activation_gradient,
+    .lower = lower_activation,
+};
+
+void ig_fuse_gate(ig_node *mul) {
+    if (!ig_shape_equal(ingot_tensor_shape(mul->in[0]), ingot_tensor_shape(mul->in[1])))
+        return;
+    for (int side = 0; side < 2 && !mul->dead; side++) {
+        const ig_node *gate = ig_sole_source(mul->in[side], &activation_op);
+        if (!gate)
+            continue;
+        ingot_activation function = function_of(gate);
+        ig_replace(mul->out[0],
+                   IG_RECORD(NULL, &gated_op, IG_IN(gate->in[X], mul->in[1 - side]),
+                             IG_OUT(ig_type_of(mul->out[0])), IG_ATTRIBUTES(function)));
+    }
+}
+
+ingot_tensor ingot_activate(ingot_tensor x, ingot_activation activation) {
+    if (!IG_ENTER("activate", 1, x) || !ig_check_floating("activate", "x", x))
+        return INGOT_NONE;
+    if ((unsigned)activation > INGOT_TANH)
+        return ig_refuse(x.graph, "activate", "%d is not an ingot_activation", activation);
+    if (activation == INGOT_IDENTITY)
+        return x;
+    return IG_RECORD(NULL, &activation_op, IG_IN(x, INGOT_NONE), IG_OUT(ig_type_of(x)),
+                     IG_ATTRIBUTES(activation));
+}

@@ -1,0 +1,101 @@
+// `function` is an ingot_activation.
+#define FUNCTION_RELU 1u
+#define FUNCTION_GELU 2u
+#define FUNCTION_GELU_TANH 3u
+#define FUNCTION_SILU 4u
+#define FUNCTION_SIGMOID 5u
+#define FUNCTION_TANH 6u
+
+// y = f(x), times `up` if that is present.
+ARGS(activation) {
+    reads x, up;
+    writes y;
+    uint rows, columns, tile_rows, tile_columns;
+    uint function, x_stride, up_stride, y_stride;
+};
+
+// Its gradients. `sums`, if present, takes the column sums of dx over each tile's rows.
+ARGS(activation_backward) {
+    reads x, up, dy;
+    writes dx, d_up, sums;
+    uint rows, columns, tile_rows, tile_columns;
+    uint function, x_stride, up_stride, dy_stride, dx_stride, d_up_stride;
+};
+
+#ifdef KERNEL
+#include "device/kernel_math.h"
+
+#define GELU_LINEAR 1.59576912f   // 2 sqrt(2 / pi)
+#define GELU_CUBIC 0.0713548163f  // and that times 0.044715
+
+// Three of the functions are x times a gate between 0 and 1.
+FUNCTION floats gate_of(uint function, floats x) {
+    if (function == FUNCTION_GELU)
+        return vnormal_cdf(x);
+    if (function == FUNCTION_TANH)
+        return vtanh(x);
+    if (function == FUNCTION_RELU)
+        return x;
+    return vsigmoid(function == FUNCTION_GELU_TANH ? x * (GELU_LINEAR + GELU_CUBIC * x * x) : x);
+}
+
+FUNCTION floats value_of(uint function, floats x, floats gate) {
+    if (function == FUNCTION_RELU)
+        return vselect(vless(x, splat(0.0f)), splat(0.0f), x);
+    return function >= FUNCTION_SIGMOID ? gate : x * gate;
+}
+
+FUNCTION floats slope_of(uint function, floats x, floats gate) {
+    if (function == FUNCTION_RELU)
+        return vselect(vless(splat(0.0f), x), splat(1.0f), splat(0.0f));
+    if (function == FUNCTION_GELU)
+        return gate + x * 0.398942280f * vexp(-0.5f * x * x);
+    if (function == FUNCTION_TANH)
+        return 1.0f - gate * gate;
+    floats bend = gate * (1.0f - gate);
+    if (function == FUNCTION_GELU_TANH)
+        return gate + x * bend * (GELU_LINEAR + 3.0f * GELU_CUBIC * vmin(x * x, splat(1e4f)));
+    return function == FUNCTION_SILU ? gate + x * bend : bend;
+}
+
+KERNEL(activation) {
+    TILE_OF_GROUP(row, column, height, width);
+    FOR_TILE(r, c, height, width) {
+        floats x = load(args.x, (row + r) * args.x_stride + column + c);
+        floats up = splat(1.0f);
+        if (present(args.up))
+            up = load(args.up, (row + r) * args.up_stride + column + c);
+        floats y = value_of(args.function, x, gate_of(args.function, x));
+        store(args.y, (row + r) * args.y_stride + column + c, y * up);
+    }
+}
+
+// Declares and stores the dx of one vector.
+#define BACKWARD_AT(row, column)                                                                   \
+    floats x = load(args.x, (row) * args.x_stride + (column));                                     \
+    floats dy = load(args.dy, (row) * args.dy_stride + (column));                                  \
+    floats up = present(args.up) ? load(args.up, (row) * args.up_stride + (column)) : splat(1.0f); \
+    floats gate = gate_of(args.function, x);                                                       \
+    floats dx = dy * up * slope_of(args.function, x, gate);                                        \
+    store(args.dx, (row) * args.dx_stride + (column), dx);                                         \
+    if (present(args.d_up))                                                                        \
+    store(args.d_up, (row) * args.d_up_stride + (column), dy * value_of(args.function, x, gate))
+
+KERNEL(activation_backward) {
+    TILE_OF_GROUP(row, column, height, width);
+    if (!present(args.sums)) {
+        FOR_TILE(r, c, height, width) {
+            BACKWARD_AT(row + r, column + c);
+        }
+        return;
+    }
+    FOR_ROW(c, width) {
+        floats sum = splat(0.0f);
+        for (uint r = 0u; r < height; r++) {
+            BACKWARD_AT(row + r, column + c);
+            sum += dx;
+        }
+        store(args.sums, row / args.tile_rows * args.columns + column + c, sum);
+    }
+}
+#endif

@@ -1,0 +1,173 @@
+// Arithmetic between two tensors, with broadcasting.
+#include "ops/ops.h"
+
+#include "device/kernel_args.h"
+
+#include "ops/arithmetic.k"
+
+// The size that `shape` has on an axis of a result of `rank` axes.
+static int64_t size_on(ingot_shape shape, int rank, int axis) {
+    axis -= rank - shape.rank;
+    return axis < 0 ? 1 : shape.dims[axis];
+}
+
+// An axis of the result, and how far a step along it moves in each operand.
+typedef struct axis_walk {
+    uint32_t size, stride[2];
+} axis_walk;
+
+// The result's axes from the innermost out, with neighbours merged where both operands allow.
+static int merge_axes(const ig_node *node, axis_walk *axes) {
+    ingot_shape result = ingot_tensor_shape(node->out[0]);
+    uint32_t next[2] = {1, 1};
+    int count = 0;
+    for (int axis = result.rank - 1; axis >= 0; axis--) {
+        axis_walk walk = {(uint32_t)result.dims[axis]};
+        bool merges = count > 0;
+        for (int i = 0; i < 2; i++) {
+            int64_t size = size_on(ingot_tensor_shape(node->in[i]), result.rank, axis);
+            bool last_axis = axis == result.rank - 1;
+            walk.stride[i] = size == 1 ? 0 : next[i];
+            next[i] = last_axis ? ig_rows_of(node->in[i]).stride : next[i] * (uint32_t)size;
+            merges = merges && walk.stride[i] == axes[count - 1].stride[i] * axes[count - 1].size;
+        }
+        if (walk.size > 1 && count == 0 && (walk.stride[0] > 1 || walk.stride[1] > 1))
+            axes[count++] = (axis_walk){1}; // one column of a wider tensor: rows of length 1
+        if (merges)
+            axes[count - 1].size *= walk.size;
+        else if (walk.size > 1)
+            axes[count++] = walk;
+    }
+    return count;
+}
+
+static void lower_binary(ig_node *node, ig_emitter *emitter) {
+    axis_walk axes[INGOT_MAX_RANK + 1];
+    for (size_t i = 0; i < IG_COUNT(axes); i++)
+        axes[i] = (axis_walk){1};
+    int count = merge_axes(node, axes);
+    uint32_t strides = 0;
+    for (int i = 1; i < count; i++)
+        strides |= axes[i].stride[0] * axes[0].stride[0] | axes[i].stride[1] * axes[0].stride[1];
+    // The outermost axis needs no size, and so no division.
+    axis_walk outermost = axes[IG_MAX(count - 1, 1)];
+    axes[IG_MAX(count - 1, 1)] = (axis_walk){1};
+
+    ig_view y = ig_rows_of(node->out[0]).view;
+    ig_rows rows = {.rows = ig_count(node->out[0]) / axes[0].size, .columns = axes[0].size};
+    ig_tiles tiles = IG_TILE(rows); // whose stride of 0 keeps the rows apart
+    tiles.grid.sizes |= strides;
+    ig_emit(emitter,
+            IG_TILED_KERNEL(
+                binary, tiles, .a = ig_rows_of(node->in[0]).view, .b = ig_rows_of(node->in[1]).view,
+                .y = y, .op = *(const uint32_t *)node->attributes,
+                .axes = (uint32_t)IG_MAX(count - 1, 0), .a_step = axes[0].stride[0],
+                .b_step = axes[0].stride[1], .size0 = axes[1].size, .size1 = axes[2].size,
+                .size2 = axes[3].size, .size3 = axes[4].size, .a0 = axes[1].stride[0],
+                .a1 = axes[2].stride[0], .a2 = axes[3].stride[0], .a3 = axes[4].stride[0],
+                .a4 = outermost.stride[0], .b0 = axes[1].stride[1], .b1 = axes[2].stride[1],
+                .b2 = axes[3].stride[1], .b3 = axes[4].stride[1], .b4 = outermost.stride[1]));
+}
+
+// Sums a gradient over the axes along which `operand` was broadcast.
+static ingot_tensor unbroadcast(ingot_tensor gradient, ingot_tensor operand) {
+    ingot_shape own = ingot_tensor_shape(operand);
+    ingot_shape shape = ingot_tensor_shape(gradient);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int end = axis;
+        while (end < shape.rank && size_on(own, shape.rank, end) == 1)
+            end++;
+        uint32_t size = ig_axes_size(shape, axis, end);
+        uint32_t outer = ig_axes_size(shape, 0, axis);
+        for (; axis < end; axis++)
+            shape.dims[axis] = 1;
+        bool last = ingot_shape_count(shape) == ingot_shape_count(own);
+        if (size != 1)
+            gradient =
+                ig_sum_middle(gradient, outer, size, (ig_type){INGOT_F32, last ? own : shape});
+    }
+    return ingot_reshape(gradient, own);
+}
+
+static void binary_gradient(ig_node *node, const ig_flow *flow) {
+    uint32_t op = *(const uint32_t *)node->attributes;
+    ingot_tensor dy = flow->out[0];
+    ingot_tensor da = op == BINARY_MUL   ? ingot_mul(dy, node->in[1])
+                      : op == BINARY_DIV ? ingot_div(dy, node->in[1])
+                                         : dy;
+    if (flow->wanted[0])
+        flow->in[0] = unbroadcast(da, node->in[0]);
+    if (!flow->wanted[1])
+        return;
+    ingot_tensor db = op == BINARY_MUL   ? ingot_mul(dy, node->in[0])
+                      : op == BINARY_DIV ? ingot_mul(da, node->out[0])
+                                         : dy;
+    db = unbroadcast(db, node->in[1]);
+    flow->in[1] = op == BINARY_SUB || op == BINARY_DIV ? ingot_scale(db, -1) : db;
+}
+
+#define BINARY_OP(name) name, IG_OP_ANY_TYPE, .gradient = binary_gradient, .lower = lower_binary
+
+static const ig_op binary_ops[] = {
+    [BINARY_ADD] = {BINARY_OP("add")},
+    [BINARY_SUB] = {BINARY_OP("sub")},
+    [BINARY_MUL] = {BINARY_OP("mul"), .fuse[IG_ROUND_PATTERNS] = ig_fuse_gate},
+    [BINARY_DIV] = {BINARY_OP("div")},
+    [BINARY_FIRST] = {BINARY_OP("broadcast")},
+};
+
+static ingot_tensor record_binary(uint32_t op, ingot_tensor a, ingot_tensor b, ig_type result) {
+    return IG_RECORD(NULL, &binary_ops[op], IG_IN(a, b), IG_OUT(result), IG_ATTRIBUTES(op));
+}
+
+static ingot_tensor binary(uint32_t op, ingot_tensor a, ingot_tensor b) {
+    const char *name = binary_ops[op].name;
+    if (!IG_ENTER(name, 2, a, b) || !ig_check_floating(name, "a", a) ||
+        !ig_check_floating(name, "b", b))
+        return INGOT_NONE;
+    ig_type left = ig_type_of(a);
+    ig_type right = ig_type_of(b);
+    ingot_shape shape = {IG_MAX(left.shape.rank, right.shape.rank)};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t one = size_on(left.shape, shape.rank, axis);
+        int64_t other = size_on(right.shape, shape.rank, axis);
+        if (one != other && one != 1 && other != 1)
+            return ig_refuse(a.graph, name,
+                             "%s and %s do not broadcast: counting from the last "
+                             "axis, sizes must be equal or 1",
+                             ig_shape_text(left.shape).text, ig_shape_text(right.shape).text);
+        shape.dims[axis] = one == 1 ? other : one;
+    }
+    return record_binary(op, a, b, (ig_type){ig_wider(left.dtype, right.dtype), shape});
+}
+
+ingot_tensor ingot_add(ingot_tensor a, ingot_tensor b) {
+    return binary(BINARY_ADD, a, b);
+}
+
+ingot_tensor ingot_sub(ingot_tensor a, ingot_tensor b) {
+    return binary(BINARY_SUB, a, b);
+}
+
+ingot_tensor ingot_mul(ingot_tensor a, ingot_tensor b) {
+    return binary(BINARY_MUL, a, b);
+}
+
+ingot_tensor ingot_div(ingot_tensor a, ingot_tensor b) {
+    return binary(BINARY_DIV, a, b);
+}
+
+ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b) {
+    return record_binary(BINARY_ADD, a, b, (ig_type){INGOT_F32, ingot_tensor_shape(a)});
+}
+
+ingot_tensor ig_broadcast(ingot_tensor x, ingot_shape shape) {
+    return record_binary(BINARY_FIRST, x, INGOT_NONE, (ig_type){ingot_tensor_dtype(x), shape});
+}
+
+ig_node *ig_plain_sum_of(ingot_tensor x) {
+    ig_node *add = ig_made_by(x, &binary_ops[BINARY_ADD]);
+    if (!add || !ig_shape_equal(ingot_tensor_shape(add->in[0]), ingot_tensor_shape(add->in[1])))
+        return NULL;
+    return add;
+}

@@ -1,0 +1,63 @@
+// The range of keys that each query sees; see ig_attention. At most one of the three is present.
+ARGS(key_ranges) {
+    reads packed_positions, cache_positions, key_lengths;
+    writes ranges;
+    uint queries, item_queries, item_keys, causal, window;
+};
+
+// The range of queries that see each key.
+ARGS(query_ranges) {
+    reads key_ranges;
+    writes ranges;
+    uint queries, keys;
+};
+
+#define RANGES_A_GROUP 256u
+
+#ifdef KERNEL
+KERNEL(key_ranges) {
+    uint start = GROUP * RANGES_A_GROUP;
+    FOR_EACH(i, min_uint(RANGES_A_GROUP, args.queries - start)) {
+        uint query = start + i;
+        uint item = query / args.item_queries;
+        int keys = to_int(args.item_keys);
+        int own = to_int(query % args.item_queries);
+        if (present(args.cache_positions))
+            own = min_int(max_int(load_int(args.cache_positions, query), -1), 0x7ffffffe);
+        int end = args.causal != 0u ? min_int(own + 1, keys) : keys;
+        if (present(args.key_lengths))
+            end = min_int(end, max_int(load_int(args.key_lengths, item), 0));
+        int first = args.window != 0u ? max_int(own + 1 - to_int(args.window), 0) : 0;
+        if (present(args.packed_positions))
+            first = max_int(first, own - max_int(load_int(args.packed_positions, query), 0));
+        int base = to_int(item * args.item_keys);
+        store_int(args.ranges, query * 2u, base + min_int(first, end));
+        store_int(args.ranges, query * 2u + 1u, base + end);
+    }
+}
+
+// The first query whose range has that `side` past the key.
+FUNCTION int first_past(tensor ranges, uint queries, uint side, int key) {
+    uint low = 0u;
+    uint high = queries;
+    while (low < high) {
+        uint middle = (low + high) / 2u;
+        if (load_int(ranges, middle * 2u + side) > key)
+            high = middle;
+        else
+            low = middle + 1u;
+    }
+    return to_int(low);
+}
+
+KERNEL(query_ranges) {
+    uint start = GROUP * RANGES_A_GROUP;
+    FOR_EACH(i, min_uint(RANGES_A_GROUP, args.keys - start)) {
+        int key = to_int(start + i);
+        int first = first_past(args.key_ranges, args.queries, 1u, key);
+        int end = first_past(args.key_ranges, args.queries, 0u, key);
+        store_int(args.ranges, (start + i) * 2u, first);
+        store_int(args.ranges, (start + i) * 2u + 1u, max_int(first, end));
+    }
+}
+#endif

@@ -1,0 +1,123 @@
+// y[i] = table[ids[i]], or `missing` where the table has no such row.
+ARGS(gather_rows) {
+    reads table, ids;
+    writes y;
+    uint rows, columns, tile_rows, tile_columns;
+    uint table_rows, table_stride, y_stride;
+    float missing;
+};
+
+// table[ids[i]] = x[i], where the table has such a row.
+ARGS(assign_rows) {
+    reads x, ids;
+    updates table;
+    uint rows, columns, tile_rows, tile_columns;
+    uint table_rows, x_stride;
+};
+
+// A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and fixes
+// the order of the sum.
+
+// A stable sort by counting: a group finds the place of one id. `sorted` takes (id, index) pairs.
+ARGS(sort_ids) {
+    reads ids;
+    writes sorted;
+    uint count;
+};
+
+#define RUN_BLOCK 32u
+
+// Sums each block of RUN_BLOCK sorted rows that all have one id, so that a frequent id does not
+// leave one group working alone.
+ARGS(sum_run_blocks) {
+    reads dy, sorted;
+    writes blocks;
+    uint columns, dy_stride;
+};
+
+// A group for each sorted row; the first of each id adds them all to the table's row.
+ARGS(add_runs) {
+    reads dy, sorted, blocks;
+    updates table;
+    uint count, columns, dy_stride, table_rows;
+};
+
+#ifdef KERNEL
+#include "device/kernel_math.h"
+
+KERNEL(gather_rows) {
+    TILE_OF_GROUP(row, column, height, width);
+    FOR_TILE(r, c, height, width) {
+        uint id = to_uint(load_int(args.ids, row + r));
+        floats y = splat(args.missing);
+        if (id < args.table_rows)
+            y = load(args.table, id * args.table_stride + column + c);
+        store(args.y, (row + r) * args.y_stride + column + c, y);
+    }
+}
+
+KERNEL(assign_rows) {
+    TILE_OF_GROUP(row, column, height, width);
+    FOR_TILE(r, c, height, width) {
+        uint id = to_uint(load_int(args.ids, row + r));
+        if (id < args.table_rows)
+            store(args.table, id * args.columns + column + c,
+                  load(args.x, (row + r) * args.x_stride + column + c));
+    }
+}
+
+KERNEL(sort_ids) {
+    int id = load_int(args.ids, GROUP);
+    int before = 0;
+    FOR_EACH(i, GROUP) {
+        before += load_int(args.ids, i) <= id ? 1 : 0;
+    }
+    uint after = GROUP + 1u;
+    FOR_EACH(i, args.count - after) {
+        before += load_int(args.ids, after + i) < id ? 1 : 0;
+    }
+    uint place = to_uint(group_sum(to_float(before)));
+    if (LANE == 0u) {
+        store_int(args.sorted, place * 2u, id);
+        store_int(args.sorted, place * 2u + 1u, to_int(GROUP));
+    }
+}
+
+#define SORTED_ID(place) load_int(args.sorted, (place) * 2u)
+#define SORTED_ROW(place) to_uint(load_int(args.sorted, (place) * 2u + 1u))
+
+KERNEL(sum_run_blocks) {
+    uint first = GROUP * RUN_BLOCK;
+    if (SORTED_ID(first) != SORTED_ID(first + RUN_BLOCK - 1u))
+        return;
+    FOR_ROW(c, args.columns) {
+        floats sum = splat(0.0f);
+        for (uint place = first; place < first + RUN_BLOCK; place++)
+            sum += load(args.dy, SORTED_ROW(place) * args.dy_stride + c);
+        store(args.blocks, GROUP * args.columns + c, sum);
+    }
+}
+
+KERNEL(add_runs) {
+    int id = SORTED_ID(GROUP);
+    if (to_uint(id) >= args.table_rows || (GROUP > 0u && SORTED_ID(GROUP - 1u) == id))
+        return;
+    FOR_ROW(c, args.columns) {
+        floats sum = splat(0.0f);
+        uint place = GROUP;
+        while (place < args.count && SORTED_ID(place) == id) {
+            uint block_end = place + RUN_BLOCK;
+            if (place % RUN_BLOCK == 0u && block_end <= args.count &&
+                SORTED_ID(block_end - 1u) == id) {
+                sum += load(args.blocks, place / RUN_BLOCK * args.columns + c);
+                place = block_end;
+            } else {
+                sum += load(args.dy, SORTED_ROW(place) * args.dy_stride + c);
+                place++;
+            }
+        }
+        uint to = to_uint(id) * args.columns + c;
+        store(args.table, to, load(args.table, to) + sum);
+    }
+}
+#endif

@@ -1,0 +1,172 @@
+// Layer norm and RMS norm, with the residual addition before them fused in.
+#include "ops/ops.h"
+
+#include "device/kernel_args.h"
+
+#include "ops/norm.k"
+
+#include <math.h>
+
+typedef struct settings {
+    bool centre;
+    float eps;
+} settings;
+
+enum {
+    X,
+    RESIDUAL,
+    GAIN,
+    BIAS
+};
+enum {
+    Y,
+    STATISTICS,
+    SUM
+};
+enum {
+    BACK_X,
+    BACK_STATISTICS,
+    BACK_GAIN,
+    BACK_DY,
+    BACK_D_SUM
+};
+enum {
+    DX,
+    D_GAIN,
+    D_BIAS,
+    DX_AGAIN
+};
+
+// A row for each group's share of the column sums that `total` is to take, if it is present.
+static ig_rows shares_of(ig_emitter *emitter, ig_rows total, uint32_t groups) {
+    if (!total.view.buffer)
+        return total;
+    return ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)groups * total.columns), groups,
+                      total.columns);
+}
+
+static void lower_backward(ig_node *node, ig_emitter *emitter) {
+    uint32_t rows = ig_row_count(node->in[BACK_X]);
+    uint32_t columns = ig_column_count(node->in[BACK_X]);
+    // More rows a group make fewer shares to sum, once there are groups enough to fill a GPU.
+    uint32_t turns = IG_MIN(IG_MAX(rows / (1024 * NORM_ROWS), 1U), 8U);
+    ig_grid grid = {(uint32_t)ig_divide_up(rows, (uint64_t)turns * NORM_ROWS), columns, columns};
+    ig_rows d_gain = ig_rows_if_used(node->out[D_GAIN]);
+    ig_rows d_bias = ig_rows_if_used(node->out[D_BIAS]);
+    ig_rows gain_shares = shares_of(emitter, d_gain, grid.groups);
+    ig_rows bias_shares = shares_of(emitter, d_bias, grid.groups);
+    ig_view x = ig_dense(emitter, node->in[BACK_X]);
+    ig_view dy = ig_dense(emitter, node->in[BACK_DY]);
+    ig_view d_sum = ig_dense(emitter, node->in[BACK_D_SUM]);
+    ig_emit(emitter, IG_KERNEL(norm_backward, grid, .x = x,
+                               .statistics = ig_rows_of(node->in[BACK_STATISTICS]).view,
+                               .gain = ig_rows_of(node->in[BACK_GAIN]).view, .dy = dy,
+                               .d_sum = d_sum, .dx = ig_rows_if_used(node->out[DX]).view,
+                               .dx_again = ig_rows_if_used(node->out[DX_AGAIN]).view,
+                               .d_gain = gain_shares.view, .d_bias = bias_shares.view, .rows = rows,
+                               .columns = columns, .turns = turns,
+                               .centre = ((const settings *)node->attributes)->centre));
+    ig_emit_column_sums(emitter, d_gain, gain_shares);
+    ig_emit_column_sums(emitter, d_bias, bias_shares);
+}
+
+static const ig_op backward_op = {
+    "norm_backward",
+    IG_OP_ANY_TYPE | IG_OP_TWO_TYPES,
+    .adds = 1 << D_GAIN | 1 << D_BIAS,
+    .lower = lower_backward,
+};
+
+static void norm_gradient(ig_node *node, const ig_flow *flow) {
+    const settings *how = node->attributes;
+    ingot_tensor x = ig_present(node->in[RESIDUAL]) ? node->out[SUM] : node->in[X];
+    ig_type vector = {INGOT_F32, INGOT_SHAPE(ig_column_count(x))};
+    flow->in[X] = flow->out[SUM];
+    if (ig_present(flow->out[Y])) {
+        ig_node *backward = ig_record(
+            NULL, &(ig_node_desc){
+                      &backward_op,
+                      IG_IN(x, node->out[STATISTICS], node->in[GAIN], flow->out[Y], flow->out[SUM]),
+                      IG_OUT(ig_type_of(x), vector, vector, ig_type_of(x)), IG_ATTRIBUTES(*how)});
+        flow->in[X] = ig_output(backward, DX);
+        flow->in[GAIN] = ig_output(backward, D_GAIN);
+        flow->in[BIAS] = ig_output(backward, D_BIAS);
+    }
+    flow->in[RESIDUAL] = flow->in[X];
+}
+
+static void lower_norm(ig_node *node, ig_emitter *emitter) {
+    const settings *how = node->attributes;
+    uint32_t columns = ig_column_count(node->in[X]);
+    ig_grid grid = {ig_row_count(node->in[X]), columns, columns};
+    ig_view x = ig_dense(emitter, node->in[X]);
+    ig_view residual = ig_dense(emitter, node->in[RESIDUAL]);
+    ig_emit(emitter,
+            IG_KERNEL(norm, grid, .x = x, .residual = residual,
+                      .gain = ig_rows_of(node->in[GAIN]).view,
+                      .bias = ig_rows_of(node->in[BIAS]).view, .y = ig_rows_of(node->out[Y]).view,
+                      .statistics = ig_rows_if_used(node->out[STATISTICS]).view,
+                      .sum = residual.buffer ? ig_rows_of(node->out[SUM]).view : residual,
+                      .columns = columns, .centre = how->centre, .eps = how->eps));
+}
+
+static void fuse_residual(ig_node *node);
+
+static const ig_op norm_op = {
+    "norm",
+    IG_OP_ANY_TYPE,
+    .gradient = norm_gradient,
+    .fuse[IG_ROUND_PATTERNS] = fuse_residual,
+    .lower = lower_norm,
+};
+
+static const ig_op add_norm_op = {
+    "add_norm",
+    IG_OP_ANY_TYPE,
+    .gradient = norm_gradient,
+    .lower = lower_norm,
+};
+
+static ig_node *record_norm(const ingot_tensor in[4], ingot_dtype result, ingot_dtype sum,
+                            settings how) {
+    ingot_shape shape = ingot_tensor_shape(in[X]);
+    ig_type statistics = {INGOT_F32, INGOT_SHAPE(ig_row_count(in[X]), 2)};
+    return ig_record(NULL, &(ig_node_desc){ig_present(in[RESIDUAL]) ? &add_norm_op : &norm_op, in,
+                                           4, IG_OUT({result, shape}, statistics, {sum, shape}),
+                                           IG_ATTRIBUTES(how)});
+}
+
+static void fuse_residual(ig_node *node) {
+    const ig_node *add = ig_plain_sum_of(node->in[X]);
+    if (!add || ig_needs(node->in[GAIN], add) || ig_needs(node->in[BIAS], add))
+        return;
+    const ig_node *fused =
+        record_norm((ingot_tensor[]){add->in[0], add->in[1], node->in[GAIN], node->in[BIAS]},
+                    ingot_tensor_dtype(node->out[Y]), ingot_tensor_dtype(node->in[X]),
+                    *(const settings *)node->attributes);
+    ig_replace(node->in[X], ig_output(fused, SUM));
+    ig_replace(node->out[STATISTICS], ig_output(fused, STATISTICS));
+    ig_replace(node->out[Y], ig_output(fused, Y));
+}
+
+static ingot_tensor norm(const char *op, ingot_tensor x, ingot_tensor gain, ingot_tensor bias,
+                         settings how) {
+    int last = -1;
+    if (!IG_ENTER(op, 1, x, gain, bias) || !ig_check_floating(op, "x", x) ||
+        !ig_check_axis(op, x, &last) ||
+        !ig_check_vector(op, "the gain", gain, ig_column_count(x)) ||
+        !ig_check_vector(op, "the bias", bias, ig_column_count(x)))
+        return INGOT_NONE;
+    if (!(how.eps >= 0 && isfinite(how.eps)))
+        return ig_refuse(x.graph, op, "eps is %g; it must be 0 or more, such as 1e-5", how.eps);
+    return ig_output(
+        record_norm((ingot_tensor[]){x, INGOT_NONE, gain, bias}, INGOT_F32, INGOT_F32, how), Y);
+}
+
+ingot_tensor ingot_layer_norm(ingot_tensor x, ingot_tensor gain, ingot_tensor bias, float eps) {
+    return norm("layer_norm", x, gain, bias, (settings){true, eps});
+}
+
+ingot_tensor ingot_rms_norm(ingot_tensor x, ingot_tensor gain, float eps) {
+    return norm("rms_norm", x, gain, INGOT_NONE, (settings){false, eps});
+}

@@ -1,0 +1,145 @@
+// What the files of this folder share. Each holds one family of ops: the public functions with
+// their shape rules, then gradients, fusion rules and launches, with kernels in a .k file beside
+// it.
+#ifndef IG_OPS_OPS_H
+#define IG_OPS_OPS_H
+
+#include "base/sizes.h"
+#include "graph/lower.h"
+#include "ingot/ops.h"
+
+// operands.c: checking operands. Each check records a refusal for `op` if it gives false.
+
+// "f32 [16, 768]"
+ig_text ig_type_text(ingot_tensor x);
+// An absent tensor passes both.
+bool ig_check_floating(const char *op, const char *what, ingot_tensor x);
+bool ig_check_ints(const char *op, const char *what, ingot_tensor x, ingot_shape shape);
+// An absent tensor passes; a present one is floating and [size].
+bool ig_check_vector(const char *op, const char *what, ingot_tensor x, int64_t size);
+// Makes a negative axis count from the front.
+bool ig_check_axis(const char *op, ingot_tensor x, int *axis);
+// If `x` is an input, or a reshaped one, ingot_write will apply the check, saying `rule`.
+void ig_check_on_write(ingot_tensor x, size_t (*find_fault)(const int32_t *, size_t, int64_t),
+                       int64_t limit, const char *rule, ...) IG_PRINTF(4, 5);
+
+// The product of the sizes of the axes from `first` up to `end`.
+uint32_t ig_axes_size(ingot_shape shape, int first, int end);
+ingot_dtype ig_wider(ingot_dtype a, ingot_dtype b);
+ingot_dtype ig_compute_dtype(ingot_tensor x);
+
+// leaves.c
+
+extern const ig_op ig_input_op;
+ingot_tensor ig_fill(ingot_graph *graph, ig_type type, float value);
+// The parameter that `x` is, in any type; NULL if it is none, or spans several.
+ig_param *ig_param_of(ingot_tensor x);
+// The same as one value with those joined after it, up to `last`, along the first axis.
+ingot_tensor ig_param_span(ingot_tensor first, ingot_tensor last);
+// The store's copy of `x` in `dtype`, if `x` is a parameter and has one; else absent.
+ingot_tensor ig_narrow_param(ingot_tensor x, ingot_dtype dtype);
+// What a backward pass starts from: the loss scale, in the shape of `loss`.
+ingot_tensor ig_loss_seed(ingot_tensor loss);
+
+// copy.c
+
+extern const ig_op ig_cast_op;
+ingot_tensor ig_copy(ingot_tensor x);
+
+// Cuts rows into tiles of a size that suits a group, for kernels that use TILE_OF_GROUP.
+typedef struct ig_tiles {
+    uint32_t rows, columns, tile_rows, tile_columns;
+    ig_grid grid;
+} ig_tiles;
+
+// Tiles operands of one shape, some of which may be absent. If all are dense, it takes them as one
+// long row, whatever their own rows' length.
+ig_tiles ig_tile(const ig_rows *operands, int count);
+#define IG_TILE(...) ig_tile(IG_LIST_(ig_rows, __VA_ARGS__))
+// Tiles of a given height, for a kernel that walks down columns.
+ig_tiles ig_tile_columns(uint32_t rows, uint32_t columns, uint32_t tile_rows, uint32_t strides);
+#define IG_TILED_KERNEL(name, tiles, ...)                                                          \
+    IG_KERNEL(name, (tiles).grid, .rows = (tiles).rows, .columns = (tiles).columns,                \
+              .tile_rows = (tiles).tile_rows, .tile_columns = (tiles).tile_columns, __VA_ARGS__)
+
+// to = from, converted; or to += from, if `to` adds.
+void ig_emit_copy(ig_emitter *emitter, ig_rows to, ig_rows from);
+// Likewise with one value for every element.
+void ig_emit_fill(ig_emitter *emitter, ig_rows to, float value);
+// `rows` themselves if they are dense and of that type, or else such a copy.
+ig_rows ig_dense_as(ig_emitter *emitter, ig_rows rows, ingot_dtype dtype);
+// The elements of `x`, which may be absent, end to end.
+ig_view ig_dense(ig_emitter *emitter, ingot_tensor x);
+
+// arithmetic.c
+
+// In f32, unless the sum's one reader wants less.
+ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b);
+// The node that adds two tensors of one shape to make `x`, or NULL.
+ig_node *ig_plain_sum_of(ingot_tensor x);
+ingot_tensor ig_broadcast(ingot_tensor x, ingot_shape shape);
+
+// activation.c
+
+// The gradient of f(x), given x and f(x).
+ingot_tensor ig_activation_gradient(ingot_activation function, ingot_tensor x, ingot_tensor y,
+                                    ingot_tensor dy);
+void ig_emit_activation(ig_emitter *emitter, ingot_activation function, ig_rows y, ig_rows x);
+// The fusion rule of mul: f(gate) * up becomes one op.
+void ig_fuse_gate(ig_node *mul);
+// If `x` is an activation's gradient, has that op give its column sums too; else absent.
+ingot_tensor ig_sums_from_activation(ingot_tensor x);
+
+// sum.c
+
+// Sums `x`, as [outer, size, inner], over its middle axis.
+ingot_tensor ig_sum_middle(ingot_tensor x, uint32_t outer, uint32_t size, ig_type result);
+// The f32 sum of each column.
+ingot_tensor ig_column_sums(ingot_tensor x);
+// `to` is one row, of the sum of each column.
+void ig_emit_column_sums(ig_emitter *emitter, ig_rows to, ig_rows from);
+
+// product.c
+
+extern const ig_op ig_product_op;
+
+// The attributes of a product, whose inputs are A, B and the bias.
+typedef struct ig_product {
+    uint32_t batch, m, n, k;
+    bool transpose_a, transpose_b;
+    ingot_activation activation; // if there is one, output 1 is its argument
+} ig_product;
+
+// Folds an activation into the product that makes its argument, if a back end might gain by it.
+void ig_fuse_epilogue(ig_node *activation, ingot_activation function);
+// The type in which to compute the gradient of a product's operand.
+ingot_dtype ig_operand_gradient_dtype(ingot_tensor operand);
+
+// C = A B + bias, or C += if `c` adds. A batch's matrices lie `*_step` elements apart.
+typedef struct ig_product_call {
+    ig_rows a, b, c; // of the whole batch, or at least over all of it
+    ig_view bias;
+    ig_product sizes;
+    uint32_t a_step, b_step, c_step;
+    ig_rows before;
+    ig_view live; // see ig_matmul
+    int32_t needless_up_to;
+} ig_product_call;
+
+void ig_emit_product(ig_emitter *emitter, const ig_product_call *call);
+
+// shape.c
+
+extern const ig_op ig_reshape_op;
+
+// gather.c
+
+// to[i] = table[ids[i]]; a row of `missing` where there is no such row.
+void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids, float missing);
+
+// attention_products.c
+
+// Runs an attention launch that the device declined, as products and a softmax.
+void ig_emit_attention_by_products(ig_emitter *emitter, const ig_launch *launch);
+
+#endif

@@ -1,0 +1,128 @@
+// Sums over an axis. A long one takes several launches, each summing the last one's partial sums
+// in a fixed order, so the result has the same bits on every run.
+#include "ops/ops.h"
+
+#include "device/kernel_args.h"
+
+#include "ops/sum.k"
+
+typedef struct extent {
+    uint32_t outer, size;
+} extent;
+
+static ig_view partial_sums(ig_emitter *emitter, ig_rows to, bool last, uint64_t count) {
+    return last ? to.view : ig_scratch(emitter, INGOT_F32, count);
+}
+
+// `from` is `blocks` blocks of equally many rows, and `to` has a row for each.
+static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t blocks) {
+    enum {
+        TILE_ROWS = 32,
+        LAST_ROWS = 64
+    };
+    for (bool last = false; !last;) {
+        uint32_t rows = from.rows / blocks;
+        last = rows <= LAST_ROWS;
+        ig_tiles tiles = ig_tile_columns(rows, from.columns, last ? rows : TILE_ROWS, from.stride);
+        tiles.grid.groups *= blocks;
+        tiles.grid.sizes |= from.stride;
+        uint32_t count = blocks * (uint32_t)ig_divide_up(rows, tiles.tile_rows);
+        ig_view sums = partial_sums(emitter, to, last, (uint64_t)count * from.columns);
+        ig_emit(emitter, IG_TILED_KERNEL(sum_columns, tiles, .x = from.view, .y = sums,
+                                         .x_stride = from.stride, .accumulate = last && to.adds));
+        from = ig_as_rows(sums, count, from.columns);
+    }
+}
+
+static void sum_each_row(ig_emitter *emitter, ig_rows to, ig_rows from) {
+    enum {
+        SPAN = 8192
+    };
+    for (bool last = false; !last;) {
+        uint32_t across = (uint32_t)ig_divide_up(from.columns, SPAN);
+        last = across == 1;
+        ig_grid grid = {from.rows * across, IG_MIN(from.columns, (uint32_t)SPAN),
+                        from.columns | from.stride};
+        ig_view sums = partial_sums(emitter, to, last, grid.groups);
+        ig_emit(emitter,
+                IG_KERNEL(sum_rows, grid, .x = from.view, .y = sums, .columns = from.columns,
+                          .span = SPAN, .x_stride = from.stride, .accumulate = last && to.adds));
+        from = ig_as_rows(sums, from.rows, across);
+    }
+}
+
+void ig_emit_column_sums(ig_emitter *emitter, ig_rows to, ig_rows from) {
+    if (from.rows == 0 || from.columns == 0)
+        ig_emit_fill(emitter, to, 0);
+    else if (from.columns == 1 && ig_is_dense(from))
+        sum_each_row(emitter, to, ig_as_rows(from.view, 1, from.rows));
+    else
+        sum_blocks(emitter, to, from, 1);
+}
+
+static void lower_sum(ig_node *node, ig_emitter *emitter) {
+    const extent *over = node->attributes;
+    ig_rows to = ig_rows_of(node->out[0]);
+    ig_rows from = ig_rows_of(node->in[0]);
+    uint32_t inner = ig_count(node->out[0]) / over->outer;
+    if (over->size == 0) {
+        ig_emit_fill(emitter, to, 0);
+        return;
+    }
+    uint32_t columns = inner == 1 ? over->size : inner;
+    if (from.columns != columns)
+        from = ig_as_rows(ig_dense(emitter, node->in[0]), ig_count(node->in[0]) / columns, columns);
+    if (inner == 1)
+        sum_each_row(emitter, to, from);
+    else
+        sum_blocks(emitter, to, from, over->outer);
+}
+
+static void sum_gradient(ig_node *node, const ig_flow *flow) {
+    const extent *over = node->attributes;
+    int64_t inner = ig_count(node->out[0]) / IG_MAX(over->outer, 1U);
+    ingot_tensor dy = ingot_reshape(flow->out[0], INGOT_SHAPE(over->outer, 1, inner));
+    flow->in[0] = ingot_reshape(ig_broadcast(dy, INGOT_SHAPE(over->outer, over->size, inner)),
+                                ingot_tensor_shape(node->in[0]));
+}
+
+// A bias's gradient comes out of the activation's backward pass, which has the values in hand.
+static void fuse_sum(ig_node *node) {
+    const extent *over = node->attributes;
+    ingot_tensor sums = ig_sums_from_activation(node->in[0]);
+    if (ig_present(sums) && over->outer == 1 && over->size == ig_row_count(node->in[0]) &&
+        ig_shape_equal(ingot_tensor_shape(sums), ingot_tensor_shape(node->out[0])) &&
+        ingot_tensor_dtype(node->out[0]) == INGOT_F32)
+        ig_replace(node->out[0], sums);
+}
+
+static const ig_op sum_op = {
+    "sum",
+    IG_OP_ANY_TYPE,
+    .adds = 1,
+    .gradient = sum_gradient,
+    .fuse[IG_ROUND_FINAL] = fuse_sum,
+    .lower = lower_sum,
+};
+
+ingot_tensor ig_sum_middle(ingot_tensor x, uint32_t outer, uint32_t size, ig_type result) {
+    extent over = {outer, size};
+    return IG_RECORD(NULL, &sum_op, IG_IN(x), IG_OUT(result), IG_ATTRIBUTES(over));
+}
+
+ingot_tensor ig_column_sums(ingot_tensor x) {
+    return ig_sum_middle(x, 1, ig_row_count(x),
+                         (ig_type){INGOT_F32, INGOT_SHAPE(ig_column_count(x))});
+}
+
+ingot_tensor ingot_sum(ingot_tensor x, int axis) {
+    if (!IG_ENTER("sum", 1, x) || !ig_check_floating("sum", "x", x) ||
+        !ig_check_axis("sum", x, &axis))
+        return INGOT_NONE;
+    ingot_shape shape = ingot_tensor_shape(x);
+    ingot_shape rest = {shape.rank - 1};
+    for (int i = 0; i < rest.rank; i++)
+        rest.dims[i] = shape.dims[i + (i >= axis)];
+    return ig_sum_middle(x, ig_axes_size(shape, 0, axis), (uint32_t)shape.dims[axis],
+                         (ig_type){INGOT_F32, rest});
+}
