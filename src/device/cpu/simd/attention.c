@@ -44,12 +44,12 @@ static void scale_row(float *row, size_t count, float factor) {
         ig_put(row + i, ig_get(row + i) * factor);
 }
 
-static void write_head(const ig_unit *unit, size_t query, size_t head, const float *sums,
-                       float largest, float total) {
+IG_INLINE void write_head(const ig_unit *unit, size_t query, size_t head, const float *sums,
+                          float largest, float total) {
     const ig_attention *attention = unit->attention;
     ig_matrix out = {unit->step->tensors[IG_ATTENTION_OUT], attention->stride.out};
-    ig_unpack_rows(ig_corner(out, query, head * attention->head_size), sums, 0, 1,
-                   attention->head_size, total == 0 ? 0 : 1 / total);
+    ig_unpack_row(ig_corner(out, query, head * attention->head_size), sums, attention->head_size,
+                  total == 0 ? 0 : 1 / total);
     if (unit->step->tensors[IG_ATTENTION_LOG_SUM].data)
         *ig_log_sum(unit, head, query) = total == 0 ? 0 : largest + logf(total);
 }

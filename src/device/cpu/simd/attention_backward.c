@@ -35,7 +35,7 @@ static void load_columns(pass *p) {
         ig_matrix out = ig_column_in(unit, IG_ATTENTION_OUT, attention->stride.out, columns, c);
         floats sum = splat(0);
         for (size_t i = 0; i < size; i += WIDTH) {
-            ig_fetch(out, 8, i);
+            ig_fetch(out, ROWS_AHEAD, i);
             sum += ig_load_part(out.tensor, i, size - i) * ig_get(p->d_out + c * padded + i);
         }
         p->delta[c] = sum_of(sum);
@@ -129,8 +129,8 @@ static void add_columns(pass *p, size_t block) {
         key = end;
     }
     for (size_t c = 0; p->for_queries && c < p->columns.count; c++)
-        ig_unpack_rows(ig_column_in(unit, IG_ATTENTION_D_Q, attention->stride.d_q, &p->columns, c),
-                       p->d_q + c * padded, 0, 1, attention->head_size, attention->scale);
+        ig_unpack_row(ig_column_in(unit, IG_ATTENTION_D_Q, attention->stride.d_q, &p->columns, c),
+                      p->d_q + c * padded, attention->head_size, attention->scale);
 }
 
 // One of `pieces` nearly equal parts of `count` blocks.

@@ -41,8 +41,7 @@ void ig_pack_columns(const ig_unit *unit, const ig_columns *columns, int view, s
                      float *rows, float *panels) {
     size_t size = unit->attention->head_size, padded = unit->sizes.padded;
     for (size_t c = 0; c < columns->count; c++)
-        ig_pack_rows(rows + c * padded, padded, ig_column_in(unit, view, stride, columns, c), 1,
-                     size);
+        ig_pack_row(rows + c * padded, padded, ig_column_in(unit, view, stride, columns, c), size);
     ig_pack_panels_transposed(panels, ig_f32_matrix(rows, padded), size, columns->count);
 }
 

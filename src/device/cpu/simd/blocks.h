@@ -20,6 +20,8 @@ enum {
 #endif
     TILE_COLUMNS = TILE_VECTORS * WIDTH,
     CACHE_LINE = 64,
+    // The hardware fetches ahead along a row, but the rows of a block are short and far apart.
+    ROWS_AHEAD = 8,
 };
 
 // Rows of any floating type, `row` elements apart.
@@ -38,11 +40,34 @@ IG_INLINE ig_matrix ig_corner(ig_matrix matrix, size_t row, size_t column) {
     return (ig_matrix){ig_from(matrix.tensor, row * matrix.row + column), matrix.row};
 }
 
+// As ig_load_part, with whole vectors of every type in line.
+IG_INLINE floats ig_load_typed(ig_cpu_tensor from, size_t index, size_t count) {
+    return count >= WIDTH ? ig_load(from, index) : ig_load_any(from, index, count);
+}
+
 // Starts bringing an element into the cache. It may lie outside the matrix.
 IG_INLINE void ig_fetch(ig_matrix matrix, size_t row, size_t column) {
     size_t offset = (row * matrix.row + column) * (ig_is_narrow(matrix.tensor.dtype) ? 2 : 4);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object
     __builtin_prefetch((const void *)((uintptr_t)matrix.tensor.data + offset));
+}
+
+// One row of what ig_pack_rows and ig_unpack_rows do. Both fetch a later row meanwhile.
+IG_INLINE void ig_pack_row(float *to, size_t padded, ig_matrix from, size_t columns) {
+    size_t c = 0;
+    for (; c < columns; c += WIDTH) {
+        ig_fetch(from, ROWS_AHEAD, c);
+        ig_put(to + c, ig_load_typed(from.tensor, c, columns - c));
+    }
+    for (; c < padded; c += WIDTH)
+        ig_put(to + c, splat(0));
+}
+
+IG_INLINE void ig_unpack_row(ig_matrix to, const float *from, size_t columns, float factor) {
+    for (size_t c = 0; c < columns; c += WIDTH) {
+        ig_fetch(to, ROWS_AHEAD, c);
+        ig_store_part(to.tensor, c, columns - c, ig_get(from + c) * factor);
+    }
 }
 
 // Calls `function(matrix, ...)` with a constant element type, so that its loops do not test it.

@@ -1,27 +1,9 @@
 // Converting and rearranging blocks of matrices.
 #include "device/cpu/simd/blocks.h"
 
-// The hardware fetches ahead along a row, but the rows of a block are short and far apart.
-enum {
-    ROWS_AHEAD = 8
-};
-
-// As ig_load_part, for a type that is a constant.
-IG_INLINE floats load_typed(ig_matrix from, size_t row, size_t column, size_t count) {
-    size_t index = row * from.row + column;
-    return count >= WIDTH ? ig_load(from.tensor, index) : ig_load_any(from.tensor, index, count);
-}
-
 IG_INLINE void pack_rows(ig_matrix from, float *to, size_t to_row, size_t rows, size_t columns) {
-    for (size_t r = 0; r < rows; r++, to += to_row) {
-        size_t c = 0;
-        for (; c < columns; c += WIDTH) {
-            ig_fetch(from, r + ROWS_AHEAD, c);
-            ig_put(to + c, load_typed(from, r, c, columns - c));
-        }
-        for (; c < to_row; c += WIDTH)
-            ig_put(to + c, splat(0));
-    }
+    for (size_t r = 0; r < rows; r++)
+        ig_pack_row(to + r * to_row, to_row, ig_corner(from, r, 0), columns);
 }
 
 void ig_pack_rows(float *to, size_t to_row, ig_matrix from, size_t rows, size_t columns) {
@@ -31,11 +13,7 @@ void ig_pack_rows(float *to, size_t to_row, ig_matrix from, size_t rows, size_t 
 void ig_unpack_rows(ig_matrix to, const float *from, size_t from_row, size_t rows, size_t columns,
                     float factor) {
     for (size_t r = 0; r < rows; r++)
-        for (size_t c = 0; c < columns; c += WIDTH) {
-            ig_fetch(to, r + ROWS_AHEAD, c);
-            ig_store_part(to.tensor, r * to.row + c, columns - c,
-                          ig_get(from + r * from_row + c) * factor);
-        }
+        ig_unpack_row(ig_corner(to, r, 0), from + r * from_row, columns, factor);
 }
 
 IG_INLINE void pack_panels(ig_matrix from, float *to, size_t depth, size_t panels) {
@@ -121,7 +99,8 @@ IG_INLINE void pack_strips(ig_matrix from, float *to, size_t depth, size_t rows,
     for (size_t r = 0; r < rows; r += TILE_ROWS, to += strip)
         for (size_t k = r < whole_rows ? whole_depth : 0; k < depth; k++)
             for (size_t part = 0; part < reach && r + part < rows; part += WIDTH)
-                ig_put(to + k * TILE_ROWS + part, load_typed(from, k, r + part, rows - r - part));
+                ig_put(to + k * TILE_ROWS + part,
+                       ig_load_typed(from.tensor, k * from.row + r + part, rows - r - part));
 }
 
 void ig_pack_strips(float *to, ig_matrix from, size_t depth, size_t rows, size_t readable) {
