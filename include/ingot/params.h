@@ -20,7 +20,7 @@ typedef struct ingot_params ingot_params;
 typedef enum ingot_precision {
     INGOT_PRECISION_F32 = 0,
     INGOT_PRECISION_BF16,
-    INGOT_PRECISION_F16,  // trains with dynamic loss scaling
+    INGOT_PRECISION_F16,  // an optimizer then scales the loss dynamically
     INGOT_PRECISION_AUTO, // bf16, else f16, if the device has matrix units for it; else f32
 } ingot_precision;
 

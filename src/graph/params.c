@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const float FIRST_LOSS_SCALE = 65536.0F;
-
 static ingot_dtype compute_dtype(const ingot_device *device, ingot_precision precision) {
     const ingot_device_info *info = ingot_device_get_info(device);
     bool automatic = precision == INGOT_PRECISION_AUTO && !info->software;
@@ -284,7 +282,7 @@ ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot) {
     if (slot == INGOT_SLOT_VALUE || !scale.buffer || params->loss_scale.buffer)
         return INGOT_OK;
     IG_TRY(ig_params_allocate_block(params, &params->loss_scale));
-    return ig_device_write(params->device, ig_resolve(scale), &FIRST_LOSS_SCALE);
+    return ig_device_write(params->device, ig_resolve(scale), &(float){1});
 }
 
 ig_view ig_segment_view(const ingot_params *params, ig_segment *segment, int slot) {
@@ -304,7 +302,7 @@ ig_view ig_params_loss_scale(ingot_params *params) {
 }
 
 ingot_status ig_params_read_loss_scale(ingot_params *params, float *scale) {
-    *scale = params->compute == INGOT_F16 ? FIRST_LOSS_SCALE : 1;
+    *scale = 1;
     if (!params->loss_scale.buffer)
         return INGOT_OK;
     return ig_device_read(params->device, ig_resolve(ig_params_loss_scale(params)), scale);

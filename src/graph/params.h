@@ -74,7 +74,7 @@ bool ig_param_has_narrow(const ingot_params *params, const ig_param *param);
 ig_view ig_segment_view(const ingot_params *params, ig_segment *segment, int slot);
 ig_view ig_param_view(const ingot_params *params, const ig_param *param, int slot);
 ig_view ig_params_loss_scale(ingot_params *params);
-// 1 unless in f16. Waits for the device.
+// 1 unless an optimizer has started in f16. Waits for the device.
 ingot_status ig_params_read_loss_scale(ingot_params *params, float *scale);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "device/kernel_args.h"
+#include "ops/ops.h"
 
 #include "nn/optimizer.k"
 
@@ -214,6 +215,25 @@ static ingot_status write_rate(ingot_optimizer *optimizer) {
                            &optimizer->desc.rate);
 }
 
+// Only an optimizer can lower a loss scale that proves too high, so there is none until one starts.
+// Gradients that are already there are scaled up with it.
+static ingot_status start_loss_scale(ingot_params *params) {
+    const float first = 65536;
+    float old;
+    IG_TRY(ig_params_read_loss_scale(params, &old));
+    if (!params->loss_scale.buffer)
+        return INGOT_OK;
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        ig_rows all = ig_as_rows(ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_GRADIENT)),
+                                 1, (uint32_t)segment->count);
+        ig_launch launch = ig_scale_launch(all, all, first / old);
+        if (all.view.buffer)
+            IG_TRY(ig_device_run(params->device, &launch, 1));
+    }
+    return ig_device_write(params->device, ig_resolve(ig_params_loss_scale(params)), &first);
+}
+
 ingot_status ig_optimizer_start(ingot_optimizer *optimizer) {
     ingot_params *params = optimizer->params;
     if (optimizer->program)
@@ -225,6 +245,7 @@ ingot_status ig_optimizer_start(ingot_optimizer *optimizer) {
     IG_TRY(ig_params_allocate_block(params, &params->optimizer));
     IG_TRY(build(optimizer, true));
     IG_TRY(write_rate(optimizer));
+    IG_TRY(start_loss_scale(params));
     ig_launches resolved = optimizer->launches;
     resolved.items = ig_duplicate(resolved.items, resolved.count * sizeof(ig_launch));
     if (!resolved.items)

@@ -100,7 +100,8 @@ KERNEL(adamw) {
         return;
     }
     float rate = load_one(args.state, STATE_RATE);
-    float keep = load_int(args.chunks, GROUP * 3u + 2u) != 0 ? 1.0f - rate * args.weight_decay : 1.0f;
+    float keep =
+        load_int(args.chunks, GROUP * 3u + 2u) != 0 ? 1.0f - rate * args.weight_decay : 1.0f;
     float factor = load_one(args.state, STATE_GRADIENT_FACTOR);
     float stride = rate * load_one(args.state, STATE_UNBIAS1);
     float unbias2 = load_one(args.state, STATE_UNBIAS2);

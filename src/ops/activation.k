@@ -25,8 +25,8 @@ ARGS(activation_backward) {
 #ifdef KERNEL
 #include "device/kernel_math.h"
 
-#define GELU_LINEAR 1.59576912f   // 2 sqrt(2 / pi)
-#define GELU_CUBIC 0.0713548163f  // and that times 0.044715
+#define GELU_LINEAR 1.59576912f  // 2 sqrt(2 / pi)
+#define GELU_CUBIC 0.0713548163f // and that times 0.044715
 
 // Three of the functions are x times a gate between 0 and 1.
 FUNCTION floats gate_of(uint function, floats x) {
@@ -72,14 +72,14 @@ KERNEL(activation) {
 
 // Declares and stores the dx of one vector.
 #define BACKWARD_AT(row, column)                                                                   \
-    floats x = load(args.x, (row) * args.x_stride + (column));                                     \
-    floats dy = load(args.dy, (row) * args.dy_stride + (column));                                  \
-    floats up = present(args.up) ? load(args.up, (row) * args.up_stride + (column)) : splat(1.0f); \
+    floats x = load(args.x, (row)*args.x_stride + (column));                                       \
+    floats dy = load(args.dy, (row)*args.dy_stride + (column));                                    \
+    floats up = present(args.up) ? load(args.up, (row)*args.up_stride + (column)) : splat(1.0f);   \
     floats gate = gate_of(args.function, x);                                                       \
     floats dx = dy * up * slope_of(args.function, x, gate);                                        \
-    store(args.dx, (row) * args.dx_stride + (column), dx);                                         \
+    store(args.dx, (row)*args.dx_stride + (column), dx);                                           \
     if (present(args.d_up))                                                                        \
-    store(args.d_up, (row) * args.d_up_stride + (column), dy * value_of(args.function, x, gate))
+    store(args.d_up, (row)*args.d_up_stride + (column), dy * value_of(args.function, x, gate))
 
 KERNEL(activation_backward) {
     TILE_OF_GROUP(row, column, height, width);

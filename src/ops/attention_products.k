@@ -1,5 +1,6 @@
 // Both kernels take scores [key heads, rows, stride] for the queries from `first_query` and the
-// `columns` keys from `first_key`, a row a group. Key head h serves query head first_head + h * group.
+// `columns` keys from `first_key`, a row a group. Key head h serves query head first_head + h *
+// group.
 
 // The softmax of the scaled scores within each query's range, and zeros outside it.
 ARGS(attention_softmax) {
@@ -66,7 +67,8 @@ KERNEL(attention_softmax_backward) {
     FOR_ROW(c, args.columns) {
         floats weights = vexp(SCORES(c) - log_sum);
         store(args.weights, row + c, weights);
-        store(args.d_scores, row + c, weights * (load(args.d_weights, row + c) - mean) * args.scale);
+        store(args.d_scores, row + c,
+              weights * (load(args.d_weights, row + c) - mean) * args.scale);
     }
 }
 #endif

@@ -48,16 +48,15 @@ ig_tiles ig_tile(const ig_rows *operands, int count) {
     return tiles;
 }
 
-static void emit_scaled(ig_emitter *emitter, ig_rows to, ig_rows from, float factor) {
+ig_launch ig_scale_launch(ig_rows to, ig_rows from, float factor) {
     ig_tiles tiles = IG_TILE(to, from);
-    ig_emit(emitter,
-            IG_TILED_KERNEL(copy, tiles, .x = from.view, .y = to.view, .x_stride = from.stride,
-                            .y_stride = to.stride, .accumulate = to.adds, .factor = factor));
+    return IG_TILED_KERNEL(copy, tiles, .x = from.view, .y = to.view, .x_stride = from.stride,
+                           .y_stride = to.stride, .accumulate = to.adds, .factor = factor);
 }
 
 void ig_emit_copy(ig_emitter *emitter, ig_rows to, ig_rows from) {
     if (ig_is_floating(to.view.dtype) && ig_is_floating(from.view.dtype)) {
-        emit_scaled(emitter, to, from, 1);
+        ig_emit(emitter, ig_scale_launch(to, from, 1));
         return;
     }
     ig_tiles tiles = IG_TILE(to, from);
@@ -69,7 +68,7 @@ void ig_emit_copy(ig_emitter *emitter, ig_rows to, ig_rows from) {
 
 void ig_emit_fill(ig_emitter *emitter, ig_rows to, float value) {
     if (!to.adds || value != 0)
-        emit_scaled(emitter, to, (ig_rows){0}, value);
+        ig_emit(emitter, ig_scale_launch(to, (ig_rows){0}, value));
 }
 
 ig_rows ig_dense_as(ig_emitter *emitter, ig_rows rows, ingot_dtype dtype) {
@@ -148,8 +147,8 @@ static void scale_gradient(ig_node *node, const ig_flow *flow) {
 }
 
 static void lower_scale(ig_node *node, ig_emitter *emitter) {
-    emit_scaled(emitter, ig_rows_of(node->out[0]), ig_rows_of(node->in[0]),
-                *(const float *)node->attributes);
+    ig_emit(emitter, ig_scale_launch(ig_rows_of(node->out[0]), ig_rows_of(node->in[0]),
+                                     *(const float *)node->attributes));
 }
 
 static const ig_op scale_op = {

@@ -41,7 +41,7 @@ KERNEL(count_targets) {
 
 // Floats count exactly only to 2^24, so a sum over the group goes in two parts.
 #define GROUP_COUNT(n)                                                                             \
-    (to_int(group_sum(to_float((n) >> 12))) * 4096 + to_int(group_sum(to_float((n) & 4095))))
+    (to_int(group_sum(to_float((n) >> 12))) * 4096 + to_int(group_sum(to_float((n)&4095))))
 
 KERNEL(order_targets) {
     int own_before = 0;

@@ -83,8 +83,8 @@ KERNEL(sort_ids) {
     }
 }
 
-#define SORTED_ID(place) load_int(args.sorted, (place) * 2u)
-#define SORTED_ROW(place) to_uint(load_int(args.sorted, (place) * 2u + 1u))
+#define SORTED_ID(place) load_int(args.sorted, (place)*2u)
+#define SORTED_ROW(place) to_uint(load_int(args.sorted, (place)*2u + 1u))
 
 KERNEL(sum_run_blocks) {
     uint first = GROUP * RUN_BLOCK;

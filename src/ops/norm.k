@@ -100,9 +100,12 @@ KERNEL(norm_backward) {
         FOR_ROW(c, args.columns) {
             uint own = GROUP * args.columns + c;
             floats gain = present(args.gain) ? load(args.gain, c) : splat(1.0f);
-            floats d_gain = row > first && present(args.d_gain) ? load(args.d_gain, own) : splat(0.0f);
-            floats d_bias = row > first && present(args.d_bias) ? load(args.d_bias, own) : splat(0.0f);
-            floats dx[NORM_ROWS]; // every load comes before the first store, to be in flight together
+            floats d_gain =
+                row > first && present(args.d_gain) ? load(args.d_gain, own) : splat(0.0f);
+            floats d_bias =
+                row > first && present(args.d_bias) ? load(args.d_bias, own) : splat(0.0f);
+            floats
+                dx[NORM_ROWS]; // every load comes before the first store, to be in flight together
             UNROLL
             for (uint r = 0u; r < NORM_ROWS; r++) {
                 floats dy = load(args.dy, start[r] + c);

@@ -62,6 +62,8 @@ ig_tiles ig_tile_columns(uint32_t rows, uint32_t columns, uint32_t tile_rows, ui
     IG_KERNEL(name, (tiles).grid, .rows = (tiles).rows, .columns = (tiles).columns,                \
               .tile_rows = (tiles).tile_rows, .tile_columns = (tiles).tile_columns, __VA_ARGS__)
 
+// to = from * factor, between floating types; the factor alone where `from` is absent.
+ig_launch ig_scale_launch(ig_rows to, ig_rows from, float factor);
 // to = from, converted; or to += from, if `to` adds.
 void ig_emit_copy(ig_emitter *emitter, ig_rows to, ig_rows from);
 // Likewise with one value for every element.

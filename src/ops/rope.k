@@ -1,5 +1,6 @@
 // A table row holds `width` cosines, then as many sines. For halves, width is half a head and
-// column i is pair i. For neighbours, width is a whole head, and the first sine of a pair is negated.
+// column i is pair i. For neighbours, width is a whole head, and the first sine of a pair is
+// negated.
 ARGS(rope_table) {
     reads positions, frequencies;
     writes table;
