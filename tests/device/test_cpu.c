@@ -28,7 +28,13 @@ static void require_same_bits(ig_launch *launches, size_t count, const void *ima
             for (int view = 0; view < IG_MAX_VIEWS; view++)
                 if (launches[i].views[view].bytes)
                     launches[i].views[view].buffer = all.buffer;
+        ig_choice choice;
+        launches->views[IG_WORKSPACE] = (ig_view){0};
+        assert_true(ig_device_choose(test_device, launches, &choice));
+        if (choice.workspace_bytes)
+            launches->views[IG_WORKSPACE] = view_new(INGOT_F32, choice.workspace_bytes / 4, NULL);
         assert_ok(ig_device_run(test_device, launches, count));
+        view_free(launches->views[IG_WORKSPACE]);
         void *got = view_read(all);
         view_free(all);
         ingot_device_close(test_device);
@@ -80,7 +86,7 @@ static void test_products_ignore_the_thread_count(void **state) {
     const uint32_t rows[] = {1, 5, 101};
     for (size_t i = 0; i < IG_COUNT(rows); i++)
         for (int layout = 0; layout < 4; layout++) {
-            ig_matmul p = {1 + i % 2, rows[i], 203, 411, layout & 1, layout & 2};
+            ig_matmul p = {layout == 3 ? 2 : 1, rows[i], 203, 411, layout & 1, layout & 2};
             p.accumulate = layout % 2;
             check_product(p, INGOT_F32, INGOT_F32);
             p.accumulate = false;

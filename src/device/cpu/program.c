@@ -34,6 +34,7 @@ static void group_stages(ig_cpu_program *program) {
         }
         ig_cpu_stage *stage = &program->stages[program->stage_count - 1];
         seconds += estimated_seconds(&step->launch);
+        stage->step_count++;
         stage->tasks += step->tasks;
         stage->brief = seconds < BRIEF_SECONDS;
     }
@@ -89,6 +90,12 @@ static void run_stage(const ig_cpu_stage *stage, const ig_cpu_workers *workers) 
             run_task(&running, task, 0);
     else
         ig_pool_run(workers->pool, stage->tasks, run_task, &running);
+    for (const ig_cpu_step *step = stage->steps; step < stage->steps + stage->step_count; step++)
+        if (step->finish) {
+            uint64_t mode = ig_cpu_enter_float_mode();
+            step->finish(step);
+            ig_cpu_restore_float_mode(mode);
+        }
 }
 
 void ig_cpu_program_run(const ig_cpu_program *program, const ig_cpu_workers *workers) {
@@ -100,7 +107,8 @@ void ig_cpu_program_profile(const ig_cpu_program *program, const ig_cpu_workers 
                             double *seconds) {
     for (size_t i = 0; i < program->step_count; i++) {
         const ig_cpu_step *step = &program->steps[i];
-        ig_cpu_stage alone = {step, step->tasks, estimated_seconds(&step->launch) < BRIEF_SECONDS};
+        ig_cpu_stage alone = {step, 1, step->tasks,
+                              estimated_seconds(&step->launch) < BRIEF_SECONDS};
         double start = ig_seconds();
         run_stage(&alone, workers);
         seconds[i] = ig_seconds() - start;

@@ -16,7 +16,7 @@ typedef struct ig_cpu_workers {
 // Steps with no barrier between them, whose tasks the threads share as one loop.
 typedef struct ig_cpu_stage {
     const ig_cpu_step *steps;
-    size_t tasks;
+    size_t step_count, tasks;
     bool brief; // ends sooner on one thread than others could join in
 } ig_cpu_stage;
 

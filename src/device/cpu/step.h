@@ -31,6 +31,7 @@ struct ig_cpu_step {
     size_t tasks;
     size_t scratch_floats; // what `run` needs for itself: aligned, and holding anything
     void (*run)(const ig_cpu_step *step, size_t task, float *scratch);
+    void (*finish)(const ig_cpu_step *step); // optional: on one thread, after all of the tasks
     union {
         ig_cpu_kernel kernel;
         struct {

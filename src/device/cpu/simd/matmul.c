@@ -14,6 +14,7 @@ enum {
     THIN_ROWS = 8,
     THIN_DEPTH = 4096,
     THIN_COLUMNS = 4096,
+    THIN_LAYERS = 8,
 };
 
 _Static_assert(BAND_ROWS % TILE_ROWS == 0, "a band is whole strips");
@@ -21,7 +22,7 @@ _Static_assert(BAND_ROWS % TILE_ROWS == 0, "a band is whole strips");
 // A task's part of each operand.
 typedef struct block {
     const ig_matmul *product;
-    size_t rows, columns;
+    size_t rows, columns, first_column;
     ig_matrix a, b, c, before;
     ig_cpu_tensor bias;
 } block;
@@ -56,6 +57,7 @@ static bool find_block(const ig_cpu_step *step, size_t task, block *part) {
         .product = product,
         .rows = IG_MIN(step->block.rows, product->m - row),
         .columns = IG_MIN(step->block.columns, product->n - column),
+        .first_column = column,
         .a = operand(step, IG_MATMUL_A, product->a, batch),
         .b = operand(step, IG_MATMUL_B, product->b, batch),
         .c = ig_corner(operand(step, IG_MATMUL_C, product->c, batch), row, column),
@@ -165,27 +167,62 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
     }
 }
 
+// Sets `sums` to a thin block's sums over the depths from `first` up to `end`.
+static void sum_thin(const block *part, size_t first, size_t end, ig_matrix sums, float *a) {
+    ig_thin_product slice = {.rows = part->rows,
+                             .columns = part->columns,
+                             .a = a,
+                             .c = (float *)sums.tensor.data,
+                             .c_row = sums.row};
+    for (size_t r = 0; r < part->rows; r++)
+        memset(slice.c + r * sums.row, 0, ig_round_up(part->columns, WIDTH) * sizeof(float));
+    for (size_t k = first; k < end; k += THIN_DEPTH) {
+        slice.depth = IG_MIN(end - k, (size_t)THIN_DEPTH);
+        slice.a_row = ig_round_up(slice.depth, WIDTH);
+        slice.b = part_of_b(part, k, 0);
+        ig_pack_rows(a, slice.a_row, part_of_a(part, 0, k), part->rows, slice.depth);
+        (part->product->transpose_b ? ig_add_dots : ig_add_combinations)(&slice);
+    }
+}
+
 static void run_thin(const ig_cpu_step *step, size_t task, float *scratch) {
     block part;
     if (!find_block(step, task, &part))
         return;
-    const ig_matmul *product = part.product;
-    float *sums = scratch, *a = scratch + part.rows * step->block.columns;
-    memset(sums, 0, part.rows * step->block.columns * sizeof *sums);
-    for (size_t k = 0; k < product->k; k += step->block.depth) {
-        size_t depth = IG_MIN(step->block.depth, product->k - k);
-        ig_thin_product slice = {.rows = part.rows,
-                                 .columns = part.columns,
-                                 .depth = depth,
-                                 .a = a,
-                                 .a_row = ig_round_up(depth, WIDTH),
-                                 .b = part_of_b(&part, k, 0),
-                                 .c = sums,
-                                 .c_row = step->block.columns};
-        ig_pack_rows(a, slice.a_row, part_of_a(&part, 0, k), part.rows, depth);
-        (product->transpose_b ? ig_add_dots : ig_add_combinations)(&slice);
+    ig_matrix sums = ig_f32_matrix(scratch, step->block.columns);
+    sum_thin(&part, 0, part.product->k, sums, scratch + part.rows * sums.row);
+    finish_rows(&part, sums, 0, part.rows, part.product->accumulate);
+}
+
+// Where one layer's sums for a block lie in the workspace.
+static ig_matrix layer_sums(const ig_cpu_step *step, const block *part, size_t layer) {
+    ig_matrix all = {{step->tensors[IG_WORKSPACE].data, INGOT_F32},
+                     ig_round_up(part->product->n, 16)};
+    return ig_corner(all, layer * part->rows, part->first_column);
+}
+
+static void run_layer(const ig_cpu_step *step, size_t task, float *scratch) {
+    block part;
+    if (!find_block(step, task / THIN_LAYERS, &part))
+        return;
+    size_t layer = task % THIN_LAYERS, k = part.product->k;
+    sum_thin(&part, k * layer / THIN_LAYERS, k * (layer + 1) / THIN_LAYERS,
+             layer_sums(step, &part, layer), scratch);
+}
+
+static void add_layers(const ig_cpu_step *step) {
+    block part;
+    for (size_t i = 0; i < step->tasks / THIN_LAYERS && find_block(step, i, &part); i++) {
+        ig_matrix sums = layer_sums(step, &part, 0);
+        for (size_t r = 0; r < part.rows; r++)
+            for (size_t c = 0; c < part.columns; c += WIDTH) {
+                floats sum = splat(0);
+                for (size_t layer = 0; layer < THIN_LAYERS; layer++)
+                    sum += ig_load(sums.tensor, (layer * part.rows + r) * sums.row + c);
+                ig_store(sums.tensor, r * sums.row + c, sum);
+            }
+        finish_rows(&part, sums, 0, part.rows, part.product->accumulate);
     }
-    finish_rows(&part, ig_f32_matrix(sums, step->block.columns), 0, part.rows, product->accumulate);
 }
 
 // The size of each of `parts` nearly equal parts of `size`, in whole units.
@@ -193,17 +230,34 @@ static size_t part_size(size_t size, size_t parts, size_t unit) {
     return ig_round_up(ig_divide_up(size, parts), unit);
 }
 
+static size_t block_count(const ig_cpu_step *step) {
+    const ig_matmul *product = &step->launch.matmul;
+    return product->batch * ig_divide_up(product->m, step->block.rows) *
+           ig_divide_up(product->n, step->block.columns);
+}
+
+// Some columns of a B stored [k, n] are a short piece of every row, which streams at half the
+// speed. So that is first cut into layers of whole rows, whose sums are added at the end.
 static void plan_thin(ig_cpu_step *step, size_t threads) {
     const ig_matmul *product = &step->launch.matmul;
-    // Parts of a B stored [k, n] are short pieces of every row, and stream badly if they are many.
-    size_t parts = ig_divide_up(threads * (product->transpose_b ? 4 : 1), product->batch);
+    bool layered = !product->transpose_b && product->batch == 1 && product->k >= 256 &&
+                   product->n <= 2 * THIN_COLUMNS;
+    size_t layers = layered ? THIN_LAYERS : 1;
+    size_t parts = ig_divide_up(threads * (product->transpose_b ? 4 : 1), product->batch * layers);
     parts = ig_round_up(ig_divide_up(product->n, THIN_COLUMNS), parts);
     step->block.rows = product->m;
     step->block.columns = part_size(product->n, parts, 32);
-    step->block.depth = IG_MIN(ig_round_up(product->k, WIDTH), (size_t)THIN_DEPTH);
-    step->scratch_floats = product->m * (step->block.columns + step->block.depth);
-    step->run = run_thin;
+    step->tasks = block_count(step) * layers;
+    step->scratch_floats =
+        product->m *
+        (step->block.columns + IG_MIN(ig_round_up(product->k, WIDTH), (size_t)THIN_DEPTH));
+    step->run = layered ? run_layer : run_thin;
     step->choice.kernel = "matmul_thin";
+    if (layered) {
+        step->finish = add_layers;
+        step->choice.workspace_bytes =
+            layers * product->m * ig_round_up(product->n, 16) * sizeof(float);
+    }
 }
 
 // The time, in multiply-adds for each unit of depth, until the last thread has finished its blocks.
@@ -238,6 +292,7 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
             }
         }
     step->block.depth = depth;
+    step->tasks = block_count(step);
     step->scratch_floats = panel_floats(step) + band_floats(step) +
                            (in_place ? 0 : step->block.rows * step->block.columns);
     step->run = run_tiled;
@@ -250,7 +305,5 @@ void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
         plan_thin(step, threads);
     else
         plan_tiled(step, threads);
-    step->tasks = product->batch * ig_divide_up(product->m, step->block.rows) *
-                  ig_divide_up(product->n, step->block.columns);
     step->choice.source = "src/device/cpu/simd/matmul.c";
 }

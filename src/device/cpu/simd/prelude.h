@@ -32,7 +32,7 @@ typedef ig_cpu_tensor tensor, reads, writes, updates;
     for (uint c = 0, left_ = (count); (int)left_ > 0; c += WIDTH, left_ -= WIDTH)
 #define FOR_TILE(r, c, rows, count)                                                                \
     for (uint r = 0, tile_end_ = (rows); r < tile_end_; r++)                                       \
-        FOR_ROW (c, count)
+        FOR_ROW(c, count)
 #define FOR_EACH(i, count) for (uint i = 0, each_end_ = (count); i < each_end_; i++)
 // NOLINTEND(bugprone-macro-parentheses)
 
