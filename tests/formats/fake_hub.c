@@ -144,7 +144,7 @@ void fake_hub_start(void) {
     for (size_t i = 0; i < IG_COUNT(variables); i++)
         unsetenv(variables[i]);
     signal(SIGPIPE, SIG_IGN);
-    hub = (fake_hub){0};
+    memset(&hub, 0, sizeof hub);
     stopping = down = false;
     listen_on_a_free_port(HUB);
     listen_on_a_free_port(STORAGE);
