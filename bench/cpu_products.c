@@ -150,6 +150,7 @@ static ingot_status time_layer(ingot_device *device, ig_pool *pool, const layer 
         ig_launch_describe(launches, sizes, sizeof sizes);
         printf("%-9s %-24s %8.1f %8.1f %8.1f\n", l->model, sizes, flops / seconds[OURS] / 1e9,
                flops / seconds[OPENBLAS] / 1e9, flops / seconds[ONEDNN] / 1e9);
+        fflush(stdout);
     }
     ig_buffer_free(device, x.buffer);
     return status;

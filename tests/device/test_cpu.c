@@ -1,10 +1,11 @@
 // What only the cpu back end promises: the same bits from any number of threads, its choice of
-// instruction set, and its handling of the floating-point mode.
+// instruction set, its handling of the floating-point mode, and the accuracy of vexp and vlog.
 #include "views.h"
 
 #include "base/dtype.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "device/cpu/simd/vector_math.h"
 #include "support/attention.h"
 
 #include <fenv.h>
@@ -159,12 +160,42 @@ static void test_the_instruction_set_can_be_limited(void **state) {
     free(kept);
 }
 
+static void require_within_two_units(const char *name, float x, float got, double want) {
+    float nearest = (float)want;
+    double unit = nextafterf(fabsf(nearest), INFINITY) - fabsf(nearest);
+    require(isnan(want) ? isnan(got) : got == nearest || fabs(got - want) <= 2 * unit,
+            "%s(%a) is %a, not %a", name, x, got, want);
+}
+
+static void check_exp_and_log(float x) {
+    float got = vexp(splat(x))[0];
+    if (got != 0 || exp((double)x) > 1.42 * FLT_MIN)
+        require_within_two_units("vexp", x, got, exp((double)x));
+    if (fpclassify(x) != FP_SUBNORMAL)
+        require_within_two_units("vlog", x, vlog(splat(x))[0], log((double)x));
+}
+
+// These are the baseline's, but every instruction set compiles the same source.
+static void test_exp_and_log_are_right_to_two_units_in_the_last_place(void **state) {
+    (void)state;
+    const float edges[] = {0,        -0.0F,    1,        FLT_MIN,   FLT_MAX,
+                           88.7228F, 88.7229F, INFINITY, -INFINITY, NAN};
+    for (size_t i = 0; i < IG_COUNT(edges); i++)
+        check_exp_and_log(edges[i]);
+    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 4099) {
+        float x;
+        memcpy(&x, &(uint32_t){(uint32_t)bits}, sizeof x);
+        check_exp_and_log(x);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_products_ignore_the_thread_count),
         cmocka_unit_test(test_attention_ignores_the_thread_count),
         cmocka_unit_test(test_the_callers_float_mode_is_neither_used_nor_changed),
         cmocka_unit_test(test_the_instruction_set_can_be_limited),
+        cmocka_unit_test(test_exp_and_log_are_right_to_two_units_in_the_last_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "ops/activation.k"
 
 #include <float.h>
 #include <math.h>
@@ -217,6 +218,37 @@ static void test_a_tensor_may_be_absent_or_another_one(void **state) {
     }
 }
 
+// The sigmoid is 1 / (1 + vexp(-x)), so far to the left it shows all of vexp's relative error.
+// Vulkan lets that grow by two units in the last place for each unit of x.
+static void test_exp_is_right_over_its_whole_range(void **state) {
+    (void)state;
+    enum {
+        COUNT = 8192
+    };
+    const float ends[] = {-INFINITY, -FLT_MAX, -1e10F, -1000, -104,    -89,      0,
+                          89,        104,      1000,   1e10F, FLT_MAX, INFINITY, NAN};
+    float *values = floats_new(COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = i < IG_COUNT(ends) ? ends[i] : 200.0F * i / COUNT - 100;
+    ig_view x = view_new(INGOT_F32, COUNT, values), y = view_new(INGOT_F32, COUNT, NULL);
+    run_launch(IG_KERNEL(activation, ((ig_grid){1, COUNT, COUNT}), .x = x, .y = y, .rows = 1,
+                         .columns = COUNT, .tile_rows = 1, .tile_columns = COUNT,
+                         .function = FUNCTION_SIGMOID));
+    float *got = floats_of_view(y);
+    bool cpu = !strcmp(ingot_device_get_info(test_device)->backend, "cpu");
+    for (size_t i = 0; i < COUNT; i++) {
+        double want = 1 / (1 + exp(-(double)values[i]));
+        double units = cpu ? 2 : 6 + 2 * fmin(fmax(-values[i], 0), 100);
+        require(isnan(want) ? isnan(got[i])
+                            : fabs(got[i] - want) <= units * FLT_EPSILON * want + FLT_MIN,
+                "the sigmoid of %.9g is %.9g, not %.9g", values[i], got[i], want);
+    }
+    view_free(x);
+    view_free(y);
+    free(values);
+    free(got);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_16_bit_value_loads_exactly),
@@ -226,6 +258,7 @@ int main(void) {
         cmocka_unit_test(test_odd_offsets_and_strides),
         cmocka_unit_test(test_tiles_of_every_proportion),
         cmocka_unit_test(test_a_tensor_may_be_absent_or_another_one),
+        cmocka_unit_test(test_exp_is_right_over_its_whole_range),
     };
     return run_on_devices(tests);
 }
