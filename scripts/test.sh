@@ -22,7 +22,7 @@ if [[ $INGOT_TEST_DEVICES = *vulkan* ]]; then
     part "Vulkan with small limits" INGOT_TEST_DEVICES=vulkan \
         "INGOT_VULKAN=$INGOT_VULKAN,$SMALL_GPU" "${ctest[@]}" -R "$KERNEL_TESTS"
 fi
-part "The CPU's baseline instructions" INGOT_TEST_DEVICES=cpu INGOT_CPU=baseline \
+part "The CPU's baseline instructions" INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline \
     "${ctest[@]}" -R "$KERNEL_TESTS"
 part "The command" "$(python_with_pytest)" -m pytest -q tests/cli
 

@@ -120,6 +120,7 @@ static value op_self_attention(const value *x, const options *with) {
 }
 
 #define KV(...) X(__VA_ARGS__), X(__VA_ARGS__)
+#define LOUD(...) BETWEEN(4.5, 5.5, __VA_ARGS__)
 #define QKV(...) X(__VA_ARGS__), KV(__VA_ARGS__)
 
 const row attention_rows[] = {
@@ -181,9 +182,11 @@ const row attention_rows[] = {
     ROW(attention, {QKV(7, 15)}, {.heads = 3, .causal = true}, .margin = 3),
     ROW(attention, {QKV(2, 19, 64)}, {.heads = 1, .causal = true}, .margin = 64),
     ROW(attention, {QKV(19, 64)}, {.heads = 1, .causal = true}, .margin = 1),
-    // Scores near 100, which overflow exp unless their largest is taken off first.
-    ROW(attention, {BETWEEN(4.5, 5.5, 19, 16), BETWEEN(4.5, 5.5, 19, 16), X(19, 16)}, {.heads = 1},
-        .depth = 8),
+    // Scores near 100, which overflow exp unless their largest is taken off first. The keys' common
+    // part cancels from q's gradient, but 16-bit rounding of that part does not.
+    ROW(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .forward = true),
+    ROW(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .depth = 8,
+        .only = ONLY_F32),
     ROW(self_attention, {X(7, 16)}, {.heads = 2, .causal = true}),
     END_OF_ROWS,
 };

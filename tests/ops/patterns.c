@@ -107,6 +107,12 @@ static value op_squared_head_loss(const value *x, const options *with) {
     return APPLY(op_mul, NULL, loss, loss);
 }
 
+// Two heads on one input, with a loss each. Operands: as for one, then the second's weight.
+static value op_two_head_losses(const value *x, const options *with) {
+    value first = op_head_loss(x, with);
+    return APPLY(op_add, NULL, first, APPLY(op_head_loss, with, x[0], x[4], x[2], x[3]));
+}
+
 // The logits have another use.
 static value op_head_loss_and_logits(const value *x, const options *with) {
     value logits = op_linear(x, NULL);
@@ -181,6 +187,7 @@ const row pattern_rows[] = {
     PATTERN(head_loss, 1, {X(8209, 4), W(5, 4), NONE, PROMPTED(8000, 5, 8209)}),
     PATTERN(matmul_loss, 1, {X(7, 13), W(13, 17), X(17), IDS(17, 7)}),
     PATTERN(squared_head_loss, 2, {X(7, 13), W(37, 13), X(37), IDS(37, 7)}),
+    PATTERN(two_head_losses, 2, {X(7, 13), W(17, 13), NONE, IDS(17, 7), W(19, 13)}),
     PATTERN(head_loss_and_logits, 2, {X(7, 13), W(17, 13), NONE, IDS(17, 7)}),
     PATTERN(tied_loss, 2, {W(37, 13), IDS(37, 19), GAIN(13), SKIPPING(0.3, 37, 19)}, {.rms = true}),
     PATTERN(tied_loss, 2, {W(11, 8), IDS(11, 4099), GAIN(8), PROMPTED(700, 11, 4099)}),

@@ -141,9 +141,9 @@ static value op_random_graph(const value *x, const options *with) {
         GAIN(width), X(width), FROM(0, rows)
 
 const row random_graph_rows[] = {
-    ROW(random_graph, {BLOCK(7, 12)}, .depth = 4, .repeats = 7, .pattern = true),
-    ROW(random_graph, {BLOCK(5, 32)}, .depth = 4, .repeats = 7, .pattern = true),
-    ROW(random_graph, {BLOCK(9, 16), SKIPPING(0.2, 16, 9)}, .depth = 4, .repeats = 7,
+    ROW(random_graph, {BLOCK(7, 12)}, .depth = STEPS, .repeats = 7, .pattern = true),
+    ROW(random_graph, {BLOCK(5, 32)}, .depth = STEPS, .repeats = 7, .pattern = true),
+    ROW(random_graph, {BLOCK(9, 16), SKIPPING(0.2, 16, 9)}, .depth = STEPS, .repeats = 7,
         .pattern = true),
     END_OF_ROWS,
 };

@@ -71,6 +71,12 @@ static value op_split(const value *x, const options *with) {
     return APPLY(op_concat, with, parts[2], parts[1], parts[0]);
 }
 
+// One result in two places of a concat, whose own result goes into another.
+static value op_repeat(const value *x, const options *with) {
+    value half = op_scale(x, &(options){.factor = 0.5f});
+    return APPLY(op_concat, with, APPLY(op_concat, with, half, half), x[0], half);
+}
+
 // Two slices that share elements, whose gradients must add up.
 static value op_overlap(const value *x, const options *with) {
     options first = {.axis = with->axis, .size = with->size};
@@ -131,6 +137,8 @@ const row shape_rows[] = {
     ROW(concat, {X(2, 3, 5), X(2, 4, 5)}, {.axis = 1}),
     ROW(concat, {X(5, 13), X(2, 13)}, .margin = 3),
     ROW(concat, {X(5, 13), X(5, 4)}, {.axis = 1}, .margin = 3),
+    ROW(repeat, {X(3, 5)}),
+    ROW(repeat, {X(3, 16)}, {.axis = 1}),
 
     ROW(gather_rows, {X(5, 3), IDS(5, 0)}),
     ROW(gather_rows, {X(1, 1), IDS(1, 1)}),

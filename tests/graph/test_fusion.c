@@ -1,0 +1,135 @@
+// That the compiler fuses what it should, by the launches that a plan lists. The op table checks
+// that the results stay right.
+#include "graph/fixture.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// With `op` NULL, all of them.
+static int count_launches(const ingot_plan *plan, const char *op) {
+    int count = 0;
+    for (size_t i = 0; ingot_plan_launch(plan, i); i++)
+        count += !op || !strcmp(ingot_plan_launch(plan, i)->op, op);
+    return count;
+}
+
+static void check_launches(ingot_tensor y, int fused, int unfused) {
+    for (int no_fusion = 0; no_fusion <= 1; no_fusion++) {
+        ingot_plan *plan;
+        ingot_plan_desc desc = {&y, 1, .dry_run = true, .no_fusion = no_fusion};
+        assert_ok(ingot_compile(y.graph, &desc, &plan));
+        assert_int_equal(count_launches(plan, NULL), no_fusion ? unfused : fused);
+        ingot_plan_free(plan);
+    }
+}
+
+static ingot_tensor rows(fixture f, ingot_dtype dtype) {
+    return ingot_input(f.graph, "rows", dtype, INGOT_SHAPE(64, 128));
+}
+
+static ingot_tensor project(ingot_tensor x, const char *name, ingot_activation activation) {
+    return ingot_dense(x, name, &(ingot_dense_desc){128, activation});
+}
+
+static void a_norm_takes_in_the_add_before_it_and_the_cast_after_it(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_BF16);
+    ingot_tensor y = ingot_norm(ingot_add(rows(f, INGOT_F32), rows(f, INGOT_BF16)), "norm", NULL);
+    check_launches(y, 1, 2);
+    check_launches(ingot_cast(y, INGOT_BF16), 1, 3);
+    fixture_free(f);
+}
+
+static void a_product_takes_in_its_bias_and_activation(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    check_launches(project(rows(f, INGOT_F32), "relu", INGOT_RELU), 1, 2);
+    check_launches(project(rows(f, INGOT_F32), "gelu", INGOT_GELU_TANH), 1, 2);
+    fixture_free(f);
+}
+
+static void a_gated_layer_is_one_product_and_one_kernel(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor x = rows(f, INGOT_F32);
+    ingot_tensor gate = project(x, "gate", INGOT_SILU);
+    check_launches(ingot_mul(gate, project(x, "up", INGOT_IDENTITY)), 2, 4);
+    fixture_free(f);
+}
+
+static void views_move_nothing(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor halves[2];
+    ingot_split(ingot_reshape(rows(f, INGOT_F32), INGOT_SHAPE(32, 256)), -1, (int64_t[]){128, 128},
+                2, halves);
+    check_launches(ingot_mul(halves[0], halves[1]), 1, 1);
+    fixture_free(f);
+}
+
+static ingot_plan *plan_step(fixture f, const model *m, bool no_fusion) {
+    ingot_plan_desc desc = {.minimize = m->loss, .no_fusion = no_fusion};
+    ingot_plan *plan;
+    assert_ok(ingot_compile(f.graph, &desc, &plan));
+    model_feed(m, plan, (int[]){19, 40}, 2);
+    return plan;
+}
+
+static void a_transformer_step_has_only_the_launches_it_needs(void **state) {
+    (void)state;
+    for (ingot_precision p = INGOT_PRECISION_F32; p <= INGOT_PRECISION_BF16; p++) {
+        fixture f = fixture_new(p);
+        model m = model_new(f.graph, 64);
+        ingot_plan *plan = plan_step(f, &m, false);
+        // Q, K and V are one product, as are gate and up; each product has two gradients.
+        assert_int_equal(count_launches(plan, "matmul"), MODEL_LAYERS * 4 * 3);
+        assert_int_equal(count_launches(plan, "add_norm"), MODEL_LAYERS * 2);
+        assert_int_equal(count_launches(plan, "gated_activation"), MODEL_LAYERS);
+        assert_true(count_launches(plan, "head_loss_backward") > 0);
+        assert_in_range(count_launches(plan, "add"), 0, 1); // for the embedding's two gradients
+        const char *const needless[] = {"mul",    "cast", "copy",      "split",
+                                        "concat", "fill", "head_loss", "cross_entropy"};
+        for (size_t i = 0; i < sizeof needless / sizeof needless[0]; i++)
+            require(!count_launches(plan, needless[i]), "the step launches %s", needless[i]);
+        ingot_plan_free(plan);
+        fixture_free(f);
+    }
+}
+
+static void a_transformer_has_the_same_gradients_unfused_and_while_profiled(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    model m = model_new(f.graph, 64);
+    float *gradients[2];
+    size_t count;
+    for (int plain = 0; plain <= 1; plain++) {
+        ingot_plan *plan = plan_step(f, &m, plain);
+        assert_ok(plain ? ingot_submit(plan) : ingot_plan_profile(plan));
+        const ingot_launch_info *launch;
+        double seconds = 0;
+        for (size_t i = 0; (launch = ingot_plan_launch(plan, i)); i++) {
+            assert_true(*launch->kernel && *launch->source && launch->seconds >= 0);
+            seconds += launch->seconds;
+        }
+        assert_int_equal(seconds == 0, plain);
+        gradients[plain] = read_all(f.params, INGOT_SLOT_GRADIENT, &count);
+        assert_ok(ingot_params_clear_gradients(f.params));
+        ingot_plan_free(plan);
+    }
+    assert_near("gradients", gradients[0], gradients[1], count, 1e-5);
+    free(gradients[0]);
+    free(gradients[1]);
+    fixture_free(f);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_norm_takes_in_the_add_before_it_and_the_cast_after_it),
+        cmocka_unit_test(a_product_takes_in_its_bias_and_activation),
+        cmocka_unit_test(a_gated_layer_is_one_product_and_one_kernel),
+        cmocka_unit_test(views_move_nothing),
+        cmocka_unit_test(a_transformer_step_has_only_the_launches_it_needs),
+        cmocka_unit_test(a_transformer_has_the_same_gradients_unfused_and_while_profiled),
+    };
+    return run_on_devices(tests);
+}
