@@ -5,7 +5,7 @@
 #ifndef INGOT_TOKENIZER_H
 #define INGOT_TOKENIZER_H
 
-#include "ingot/core.h"
+#include "ingot/hub.h"
 
 INGOT_BEGIN_DECLS
 
@@ -13,12 +13,16 @@ typedef struct ingot_tokenizer ingot_tokenizer;
 
 typedef struct ingot_tokenizer_desc {
     const char *chat_template; // the path of a Jinja file to use in place of the model's own
+    // The time that the template sees, in seconds since 1970; 0 is that of loading. Llama 3.2's
+    // writes the date into every chat, so a resumed run passes the time of its first start.
+    int64_t now;
+    ingot_hub_desc hub;
     INGOT_RESERVED;
 } ingot_tokenizer_desc;
 
-// `path` is a tokenizer.json or the folder that holds one; the files beside it name the start and
-// end tokens and the chat template. INGOT_ERROR_NOT_FOUND if there is none. A NULL path gives the
-// byte tokenizer: ids 0 to 255 are bytes and 256 is the end token.
+// `path` is a tokenizer.json, or the folder or hub name that holds one; the files beside it name
+// the start and end tokens and the chat template. INGOT_ERROR_NOT_FOUND if there is none. A NULL
+// path gives the byte tokenizer: ids 0 to 255 are bytes and 256 is the end token.
 INGOT_API ingot_status ingot_tokenizer_load(const char *path, const ingot_tokenizer_desc *desc,
                                             ingot_tokenizer **tokenizer);
 INGOT_API void ingot_tokenizer_free(ingot_tokenizer *tokenizer);

@@ -1,0 +1,289 @@
+// A tokenizer's files: loading them from a model's folder, and saving them to another.
+#include "base/file.h"
+#include "formats/folder.h"
+#include "formats/json.h"
+#include "text/chat.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    MOST_TOKENIZER_BYTES = 256 << 20,
+    MOST_TEMPLATE_BYTES = 1 << 20,
+    BYTES_END = 256,
+};
+
+// The byte tokenizer is a tokenizer.json like any other, so saving it needs nothing special.
+static ingot_status describe_bytes(ingot_tokenizer *tokenizer) {
+    json_t *vocab = json_object();
+    ig_string spelling = {0};
+    bool failed = false;
+    for (int byte = 0; byte < BYTES_END && !failed; byte++) {
+        ig_string_clear(&spelling);
+        failed = ig_string_append_code(&spelling, ig_byte_character((unsigned char)byte), 0) ||
+                 json_object_set_new(vocab, spelling.data, json_integer(byte));
+    }
+    ig_string_free(&spelling);
+    json_t *level = json_pack("{ss sb sb sb}", "type", "ByteLevel", "add_prefix_space", false,
+                              "trim_offsets", false, "use_regex", false);
+    json_t *end = json_pack("{si ss sb sb sb sb sb}", "id", BYTES_END, "content", "<|endoftext|>",
+                            "single_word", false, "lstrip", false, "rstrip", false, "normalized",
+                            false, "special", true);
+    json_t *all = json_pack("{ss s[o] sO so s{ss so s[]}}", "version", "1.0", "added_tokens", end,
+                            "pre_tokenizer", level, "decoder", level, "model", "type", "BPE",
+                            "vocab", vocab, "merges");
+    char *text = failed ? NULL : json_dumps(all, JSON_INDENT(2));
+    json_decref(all);
+    if (!text)
+        return ig_fail_memory();
+    tokenizer->source = ig_slice_of(text);
+    return ig_tokenizer_read(tokenizer);
+}
+
+static ingot_status read_source(ingot_tokenizer *tokenizer, const char *path) {
+    char *text;
+    size_t bytes;
+    IG_TRY(ig_file_read(path, MOST_TOKENIZER_BYTES, &text, &bytes));
+    tokenizer->source = (ig_slice){text, bytes};
+    IG_TRY(ig_refuse_lfs_pointer(path, text, bytes));
+    ingot_status status = ig_tokenizer_read(tokenizer);
+    return status ? ig_fail_in(status, "%s", path) : INGOT_OK;
+}
+
+// `*object` is NULL if there is no such file.
+static ingot_status read_optional(ig_folder *folder, const char *file, json_t **object) {
+    char *path;
+    *object = NULL;
+    IG_TRY(ig_folder_find(folder, file, &path));
+    ingot_status status = path ? ig_json_read(path, object) : INGOT_OK;
+    free(path);
+    return status;
+}
+
+static ingot_status set_text(json_t *object, const char *key, ig_slice text) {
+    return json_object_set_new(object, key, json_stringn(text.data, text.length)) ? ig_fail_memory()
+                                                                                  : INGOT_OK;
+}
+
+static ingot_status read_template(ingot_tokenizer *tokenizer, const char *path) {
+    char *data;
+    size_t bytes;
+    IG_TRY(ig_file_read(path, MOST_TEMPLATE_BYTES, &data, &bytes));
+    ig_slice text = {data, bytes};
+    if (ig_slice_starts(text, ig_slice_of("\xef\xbb\xbf")))
+        text = ig_slice_from(text, 3);
+    ingot_status status = ig_utf8_valid_length(text) == text.length
+                              ? set_text(tokenizer->config, "chat_template", text)
+                              : ig_fail(INGOT_ERROR_FORMAT, "%s is not UTF-8; convert it", path);
+    free(data);
+    return status;
+}
+
+// Where the tokenizer's own files name no start or end token, as GPT-2's do not, the model's may.
+static ingot_status borrow_token(ingot_tokenizer *tokenizer, ig_folder *folder, const char *key,
+                                 const char *model_key) {
+    if (json_object_get(tokenizer->config, key))
+        return INGOT_OK;
+    json_t *model;
+    IG_TRY(read_optional(folder, "config.json", &model));
+    const json_t *value = json_object_get(model, model_key);
+    value = json_is_array(value) ? json_array_get(value, 0) : value;
+    int64_t id = json_is_integer(value) ? json_integer_value(value) : -1;
+    json_decref(model);
+    const ig_vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
+    if (!ig_vocabulary_has(vocabulary, id) || !vocabulary->tokens.items[id].added)
+        return INGOT_OK;
+    return set_text(tokenizer->config, key, ig_vocabulary_spelling(vocabulary, (int32_t)id));
+}
+
+static ingot_status read_settings(ingot_tokenizer *tokenizer, ig_folder *folder) {
+    static const char *const FILES[] = {"tokenizer_config.json", "special_tokens_map.json"};
+    for (size_t i = 0; i < IG_COUNT(FILES); i++) {
+        json_t *object;
+        IG_TRY(read_optional(folder, FILES[i], &object));
+        // As in transformers, the map overrules only a config from before it listed added tokens.
+        bool settled = json_object_get(tokenizer->config, "added_tokens_decoder");
+        bool failed = object && (settled ? json_object_update_missing_new
+                                         : json_object_update_new)(tokenizer->config, object);
+        if (failed)
+            return ig_fail_memory();
+    }
+    IG_TRY(borrow_token(tokenizer, folder, "bos_token", "bos_token_id"));
+    IG_TRY(borrow_token(tokenizer, folder, "eos_token", "eos_token_id"));
+    char *path;
+    IG_TRY(ig_folder_find(folder, "chat_template.jinja", &path));
+    ingot_status status = path ? read_template(tokenizer, path) : INGOT_OK;
+    free(path);
+    return status;
+}
+
+static ingot_status read_folder(ingot_tokenizer *tokenizer, const char *path,
+                                const ingot_hub_desc *hub) {
+    bool is_file =
+        !ig_is_folder(path) && (ig_path_exists(path) || ig_path_ends_with(path, ".json"));
+    if (is_file)
+        IG_TRY(read_source(tokenizer, path));
+    char *name = is_file ? ig_path_folder(path) : ig_format("%s", path), *found = NULL;
+    ig_folder *folder = NULL;
+    ingot_status status = name ? ig_folder_open(name, hub, &folder) : INGOT_ERROR_MEMORY;
+    if (!status && !is_file)
+        status = ig_folder_get(folder, "tokenizer.json", &found);
+    if (!status && !is_file)
+        status = read_source(tokenizer, found);
+    if (!status)
+        status = read_settings(tokenizer, folder);
+    ig_folder_close(folder);
+    free(found);
+    free(name);
+    return status;
+}
+
+// A token that the config names is a control token. It may be written as text or as an object.
+static ingot_status name_token(ingot_tokenizer *tokenizer, const json_t *json, int32_t *id) {
+    ig_slice content = ig_token_content(json);
+    *id = content.length > 0 ? ig_tokenizer_find(tokenizer, content) : -1;
+    if (*id < 0)
+        return INGOT_OK;
+    json_t *token =
+        json_pack("{ss# sb}", "content", content.data, (int)content.length, "special", 1);
+    ingot_status status = token ? ig_tokenizer_add(tokenizer, token, *id) : ig_fail_memory();
+    json_decref(token);
+    return status;
+}
+
+ig_slice ig_token_content(const json_t *json) {
+    return json_is_object(json) ? ig_json_member(json, "content") : ig_json_slice(json);
+}
+
+static ingot_status name_tokens(ingot_tokenizer *tokenizer) {
+    json_t *config = tokenizer->config, *value;
+    const char *key;
+    json_object_foreach(json_object_get(config, "added_tokens_decoder"), key, value) {
+        if (ig_tokenizer_find(tokenizer, ig_token_content(value)) >= 0 ||
+            strtoll(key, NULL, 10) == tokenizer->next_added_id)
+            IG_TRY(ig_tokenizer_add(tokenizer, value, strtoll(key, NULL, 10)));
+    }
+    int32_t id;
+    json_object_foreach(config, key, value) {
+        if (ig_slice_ends(ig_slice_of(key), ig_slice_of("_token")))
+            IG_TRY(name_token(tokenizer, value, &id));
+        bool is_list = ig_slice_ends(ig_slice_of(key), ig_slice_of("_special_tokens"));
+        for (size_t i = 0; is_list && i < json_array_size(value); i++)
+            IG_TRY(name_token(tokenizer, json_array_get(value, i), &id));
+    }
+    static const char *const USUAL_ENDS[] = {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"};
+    for (size_t i = 0; i < IG_COUNT(USUAL_ENDS) && !json_object_get(config, "eos_token"); i++)
+        if (json_object_get(tokenizer->added_ids, USUAL_ENDS[i]))
+            IG_TRY(set_text(config, "eos_token", ig_slice_of(USUAL_ENDS[i])));
+    IG_TRY(name_token(tokenizer, json_object_get(config, "bos_token"), &tokenizer->info.start));
+    return name_token(tokenizer, json_object_get(config, "eos_token"), &tokenizer->info.end);
+}
+
+// A config holds one template, or a list of them by name.
+static const json_t *default_template(const json_t *config) {
+    const json_t *templates = json_object_get(config, "chat_template");
+    for (size_t i = 0; i < json_array_size(templates); i++)
+        if (ig_slice_is(ig_json_member(json_array_get(templates, i), "name"), "default"))
+            return json_object_get(json_array_get(templates, i), "template");
+    return templates;
+}
+
+static ingot_status load(ingot_tokenizer *tokenizer, const char *path,
+                         const ingot_tokenizer_desc *desc) {
+    tokenizer->config = json_object();
+    if (!tokenizer->config)
+        return ig_fail_memory();
+    IG_TRY(path ? read_folder(tokenizer, path, &desc->hub) : describe_bytes(tokenizer));
+    if (desc->chat_template)
+        IG_TRY(read_template(tokenizer, desc->chat_template));
+    ingot_status status = name_tokens(tokenizer);
+    if (status)
+        return ig_fail_in(status, "the tokenizer_config.json of %s", path ? path : "bytes");
+    ig_added_sort(&tokenizer->added);
+    ig_added_sort(&tokenizer->added_normalized);
+    tokenizer->info.vocabulary = (int32_t)tokenizer->bpe.vocabulary.tokens.count;
+    tokenizer->info.end_of_turn = -1;
+    ig_slice source = ig_json_slice(default_template(tokenizer->config));
+    if (source.length == 0 && !desc->chat_template)
+        return INGOT_OK;
+    tokenizer->info.chat_template = source.data;
+    IG_TRY(ig_chat_attach(tokenizer, source, desc->now ? desc->now : (int64_t)time(NULL)));
+    // A model's own template may be beyond us and never needed; one that was asked for must work.
+    status = desc->chat_template ? ig_chat_check(tokenizer) : INGOT_OK;
+    return status ? ig_fail_in(status, "%s", desc->chat_template) : INGOT_OK;
+}
+
+ingot_status ingot_tokenizer_load(const char *path, const ingot_tokenizer_desc *desc,
+                                  ingot_tokenizer **tokenizer) {
+    if (!tokenizer)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a tokenizer needs a place to go");
+    *tokenizer = ig_allocate(1, sizeof **tokenizer);
+    if (!*tokenizer)
+        return INGOT_ERROR_MEMORY;
+    ingot_status status = load(*tokenizer, path, desc ? desc : &(ingot_tokenizer_desc){0});
+    if (status) {
+        ingot_tokenizer_free(*tokenizer);
+        *tokenizer = NULL;
+    }
+    return status;
+}
+
+void ingot_tokenizer_free(ingot_tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    ig_added_free(&tokenizer->added);
+    ig_added_free(&tokenizer->added_normalized);
+    ig_splitter_free(&tokenizer->splitter);
+    ig_bpe_free(&tokenizer->bpe);
+    ig_chat_free(tokenizer->chat);
+    free(tokenizer->prefix.items);
+    free(tokenizer->suffix.items);
+    free((char *)tokenizer->source.data);
+    json_decref(tokenizer->stages);
+    json_decref(tokenizer->added_ids);
+    json_decref(tokenizer->config);
+    free(tokenizer);
+}
+
+const ingot_tokenizer_info *ingot_tokenizer_describe(const ingot_tokenizer *tokenizer) {
+    return tokenizer ? &tokenizer->info : NULL;
+}
+
+// Text without data removes the file: one left by another tokenizer would overrule the config.
+static ingot_status save_text(const char *folder, const char *file, ig_slice text) {
+    char *path = ig_path_join(folder, file);
+    if (!path)
+        return INGOT_ERROR_MEMORY;
+    ingot_status status = text.data ? ig_file_write(path, text.data, text.length) : ig_remove(path);
+    free(path);
+    return status;
+}
+
+// Given a class such as GPT2Tokenizer, transformers 5 builds that class's own stages in place of
+// those in tokenizer.json, and SmolLM2's ids change. The plain class takes the file as it is.
+static ingot_status save_config(const ingot_tokenizer *tokenizer, const char *folder) {
+    json_t *config = json_pack("{ss s[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
+                               "model_input_names", "input_ids", "attention_mask");
+    char *path = ig_path_join(folder, "tokenizer_config.json");
+    ingot_status status = !path || json_object_update_missing(config, tokenizer->config)
+                              ? ig_fail_memory()
+                              : INGOT_OK;
+    json_object_del(config, "auto_map");
+    json_object_del(config, "tokenizer_file");
+    if (!status)
+        status = ig_json_write(path, config);
+    json_decref(config);
+    free(path);
+    return status;
+}
+
+ingot_status ingot_tokenizer_save(const ingot_tokenizer *tokenizer, const char *folder) {
+    if (!tokenizer || !folder)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "saving needs a tokenizer and a folder");
+    ig_slice template = ig_json_member(tokenizer->config, "chat_template");
+    IG_TRY(save_text(folder, "tokenizer.json", tokenizer->source));
+    IG_TRY(save_config(tokenizer, folder));
+    IG_TRY(save_text(folder, "special_tokens_map.json", (ig_slice){0}));
+    return save_text(folder, "chat_template.jinja", template.length ? template : (ig_slice){0});
+}

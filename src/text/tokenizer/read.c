@@ -1,0 +1,276 @@
+// Reading tokenizer.json.
+#include "text/tokenizer/tokenizer.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_FRAMING_TOKENS = 64
+};
+
+// The two members that are nearly all of the file, which jansson never sees.
+typedef struct large_parts {
+    ig_scan vocab, merges;
+} large_parts;
+
+static ingot_status read_member(ig_scan *scan, json_t *object, ig_slice key) {
+    ig_slice text;
+    IG_TRY(ig_scan_value(scan, &text));
+    json_error_t error;
+    json_t *value = json_loadb(text.data, text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    if (!value)
+        return ig_fail(INGOT_ERROR_FORMAT, "the JSON of '%s' is damaged: %s", ig_excerpt(key).text,
+                       ig_excerpt(ig_slice_of(error.text)).text);
+    return json_object_setn_new(object, key.data, key.length, value) ? ig_fail_memory() : INGOT_OK;
+}
+
+static ingot_status read_object(ig_scan *scan, json_t *object, bool is_model, ig_string *key,
+                                large_parts *parts) {
+    IG_TRY(ig_scan_expect(scan, '{'));
+    for (bool first = true, more;; first = false) {
+        IG_TRY(ig_scan_next(scan, '}', first, &more));
+        if (!more)
+            return INGOT_OK;
+        ig_string_clear(key);
+        IG_TRY(ig_scan_string(scan, key));
+        IG_TRY(ig_scan_expect(scan, ':'));
+        ig_slice name = ig_string_slice(key), skipped;
+        if (is_model && (ig_slice_is(name, "vocab") || ig_slice_is(name, "merges"))) {
+            *(ig_slice_is(name, "vocab") ? &parts->vocab : &parts->merges) = *scan;
+            IG_TRY(ig_scan_value(scan, &skipped));
+        } else if (!is_model && ig_slice_is(name, "model")) {
+            if (json_object_set_new(object, "model", json_object()))
+                return ig_fail_memory();
+            IG_TRY(read_object(scan, json_object_get(object, "model"), true, key, parts));
+        } else {
+            IG_TRY(read_member(scan, object, name));
+        }
+    }
+}
+
+static ingot_status read_vocabulary(ig_vocabulary *vocabulary, ig_scan scan, ig_string *spelling) {
+    IG_TRY(ig_scan_expect(&scan, '{'));
+    for (bool first = true, more;; first = false) {
+        IG_TRY(ig_scan_next(&scan, '}', first, &more));
+        if (!more)
+            return ig_vocabulary_index(vocabulary);
+        int32_t id;
+        ig_string_clear(spelling);
+        IG_TRY(ig_scan_string(&scan, spelling));
+        IG_TRY(ig_scan_expect(&scan, ':'));
+        IG_TRY(ig_scan_count(&scan, &id));
+        IG_TRY(ig_vocabulary_add(vocabulary, ig_string_slice(spelling), id));
+    }
+}
+
+// Reads ["a", "b"] or "a b" as "ab", whose first `*middle` bytes are the left token.
+static ingot_status read_pair(ig_scan *scan, ig_string *joined, size_t *middle) {
+    ig_string_clear(joined);
+    if (ig_scan_take(scan, '[')) {
+        IG_TRY(ig_scan_string(scan, joined));
+        *middle = joined->length;
+        IG_TRY(ig_scan_expect(scan, ','));
+        IG_TRY(ig_scan_string(scan, joined));
+        return ig_scan_expect(scan, ']');
+    }
+    IG_TRY(ig_scan_string(scan, joined));
+    ig_slice text = ig_string_slice(joined);
+    *middle = ig_slice_find(text, 0, ig_slice_of(" "));
+    if (ig_slice_starts(text, ig_slice_of("#version"))) { // the first line of a merges.txt
+        *middle = IG_NOWHERE;
+        return INGOT_OK;
+    }
+    if (ig_slice_count(text, ' ') != 1)
+        return ig_fail(INGOT_ERROR_FORMAT, "the merge '%s' is not two tokens",
+                       ig_excerpt(text).text);
+    for (size_t i = *middle; i < joined->length; i++)
+        joined->data[i] = joined->data[i + 1];
+    joined->length--;
+    return INGOT_OK;
+}
+
+static ingot_status read_merges(ig_bpe *bpe, ig_scan scan, ig_string *joined) {
+    IG_TRY(ig_scan_expect(&scan, '['));
+    for (bool first = true, more;; first = false) {
+        IG_TRY(ig_scan_next(&scan, ']', first, &more));
+        if (!more)
+            return INGOT_OK;
+        size_t middle;
+        IG_TRY(read_pair(&scan, joined, &middle));
+        if (middle == IG_NOWHERE)
+            continue;
+        ig_slice both = ig_string_slice(joined);
+        ig_merge merge = {ig_vocabulary_find(&bpe->vocabulary, ig_slice_part(both, 0, middle)),
+                          ig_vocabulary_find(&bpe->vocabulary, ig_slice_from(both, middle)),
+                          ig_vocabulary_find(&bpe->vocabulary, both)};
+        if (merge.left < 0 || merge.right < 0 || merge.result < 0)
+            return ig_fail(INGOT_ERROR_FORMAT,
+                           "the merge that makes '%s' needs a token that the vocabulary lacks",
+                           ig_excerpt(both).text);
+        IG_TRY(IG_PUSH(&bpe->merges, merge));
+    }
+}
+
+static ingot_status check_model(const json_t *model, const large_parts *parts) {
+    if (!model)
+        return ig_fail(INGOT_ERROR_FORMAT, "it has no 'model', so it is not a tokenizer");
+    ig_slice type = ig_json_member(model, "type"); // old files leave it out
+    if (type.length > 0 && !ig_slice_is(type, "BPE"))
+        return ig_refuse_stage("model", model);
+    if (!parts->vocab.at || !parts->merges.at)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "its model is not BPE, with 'vocab' and 'merges'");
+    if (json_number_value(json_object_get(model, "dropout")) != 0)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "BPE's 'dropout' is not supported; set it to null");
+    static const char *const AFFIXES[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t i = 0; i < IG_COUNT(AFFIXES); i++)
+        if (ig_json_member(model, AFFIXES[i]).length > 0)
+            return ig_fail(INGOT_ERROR_UNSUPPORTED, "BPE's '%s' is not supported", AFFIXES[i]);
+    return INGOT_OK;
+}
+
+static ingot_status read_model(ig_bpe *bpe, const json_t *model, const large_parts *parts,
+                               ig_string *scratch) {
+    bpe->byte_fallback = ig_json_flag(model, "byte_fallback", false);
+    bpe->ignore_merges = ig_json_flag(model, "ignore_merges", false);
+    bpe->fuse_unknown = ig_json_flag(model, "fuse_unk", false);
+    IG_TRY(read_vocabulary(&bpe->vocabulary, parts->vocab, scratch));
+    IG_TRY(read_merges(bpe, parts->merges, scratch));
+    ig_slice unknown = ig_json_member(model, "unk_token");
+    bpe->unknown = unknown.length > 0 ? ig_vocabulary_find(&bpe->vocabulary, unknown) : -1;
+    IG_TRY(ig_bpe_prepare(bpe));
+    for (int byte = 0; bpe->byte_level && bpe->byte_fallback && byte < 256; byte++)
+        if (bpe->byte_ids[byte] < 0)
+            return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                           "'byte_fallback' is not supported together with ByteLevel");
+    return INGOT_OK;
+}
+
+int32_t ig_tokenizer_find(const ingot_tokenizer *tokenizer, ig_slice spelling) {
+    const json_t *id = json_object_getn(tokenizer->added_ids, spelling.data, spelling.length);
+    return id ? (int32_t)json_integer_value(id)
+              : ig_vocabulary_find(&tokenizer->bpe.vocabulary, spelling);
+}
+
+static ingot_status insert_added(ingot_tokenizer *tokenizer, const json_t *json, int32_t id) {
+    ig_added_token token = {
+        ig_json_member(json, "content"), id, ig_json_flag(json, "single_word", false),
+        ig_json_flag(json, "lstrip", false), ig_json_flag(json, "rstrip", false)};
+    if (json_object_setn_new(tokenizer->added_ids, token.text.data, token.text.length,
+                             json_integer(id)))
+        return ig_fail_memory();
+    if (!ig_json_flag(json, "normalized", false))
+        return ig_added_insert(&tokenizer->added, token);
+    ig_string buffers[2] = {{0}};
+    ingot_status status = ig_normalize(&tokenizer->normalizer, buffers, false, &token.text);
+    if (!status)
+        status = ig_added_insert(&tokenizer->added_normalized, token);
+    ig_string_free(&buffers[0]);
+    ig_string_free(&buffers[1]);
+    return status;
+}
+
+ingot_status ig_tokenizer_add(ingot_tokenizer *tokenizer, const json_t *json, int64_t stated_id) {
+    ig_vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
+    ig_slice content = ig_json_member(json, "content");
+    if (content.length == 0)
+        return INGOT_OK;
+    int32_t id = ig_tokenizer_find(tokenizer, content);
+    if (id < 0) {
+        id = tokenizer->next_added_id++;
+        IG_TRY(ig_vocabulary_add(vocabulary, content, id));
+    }
+    if (id != stated_id)
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the added token '%s' has the id %lld, but its place gives it %d",
+                       ig_excerpt(content).text, (long long)stated_id, id);
+    ig_token *token = &vocabulary->tokens.items[id];
+    token->control |= ig_json_flag(json, "special", false);
+    if (token->added)
+        return INGOT_OK;
+    token->added = true;
+    return insert_added(tokenizer, json, id);
+}
+
+static ingot_status push_framing(const ingot_tokenizer *tokenizer, ig_ids *ids, const json_t *id) {
+    if (!json_is_integer(id) ||
+        !ig_vocabulary_has(&tokenizer->bpe.vocabulary, json_integer_value(id)))
+        return ig_fail(INGOT_ERROR_FORMAT, "the post-processor adds an id that has no token");
+    if (ids->count == MOST_FRAMING_TOKENS)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "the post-processor adds over %d tokens",
+                       MOST_FRAMING_TOKENS);
+    return IG_PUSH(ids, (int32_t)json_integer_value(id));
+}
+
+static ingot_status read_template(ingot_tokenizer *tokenizer, const json_t *json) {
+    const json_t *single = json_object_get(json, "single");
+    size_t texts = 0;
+    for (size_t i = 0; i < json_array_size(single); i++) {
+        const json_t *piece = json_array_get(single, i);
+        texts += json_object_get(piece, "Sequence") != NULL;
+        ig_slice name = ig_json_member(json_object_get(piece, "SpecialToken"), "id");
+        const json_t *token = json_object_get(json_object_get(json, "special_tokens"), name.data);
+        const json_t *ids = json_object_get(token, "ids");
+        for (size_t j = 0; j < json_array_size(ids); j++)
+            IG_TRY(push_framing(tokenizer, texts ? &tokenizer->suffix : &tokenizer->prefix,
+                                json_array_get(ids, j)));
+    }
+    if (texts != 1)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "the post-processor must hold the text once");
+    return INGOT_OK;
+}
+
+static ingot_status read_post_processor(ingot_tokenizer *tokenizer, const json_t *json) {
+    ig_slice type = ig_json_member(json, "type");
+    if (!json || json_is_null(json) || ig_slice_is(type, "ByteLevel"))
+        return INGOT_OK;
+    if (ig_slice_is(type, "Sequence")) {
+        const json_t *steps = json_object_get(json, "processors");
+        for (size_t i = 0; i < json_array_size(steps); i++)
+            IG_TRY(read_post_processor(tokenizer, json_array_get(steps, i)));
+        return INGOT_OK;
+    }
+    if (tokenizer->prefix.count + tokenizer->suffix.count > 0)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "two post-processors add tokens");
+    if (ig_slice_is(type, "TemplateProcessing"))
+        return read_template(tokenizer, json);
+    if (!ig_slice_is(type, "RobertaProcessing") && !ig_slice_is(type, "BertProcessing"))
+        return ig_refuse_stage("post-processor", json);
+    IG_TRY(push_framing(tokenizer, &tokenizer->prefix,
+                        json_array_get(json_object_get(json, "cls"), 1)));
+    return push_framing(tokenizer, &tokenizer->suffix,
+                        json_array_get(json_object_get(json, "sep"), 1));
+}
+
+static ingot_status read_stages(ingot_tokenizer *tokenizer, ig_string *scratch) {
+    json_t *stages = tokenizer->stages;
+    large_parts parts = {0};
+    ig_scan scan = {tokenizer->source};
+    scan.at = ig_slice_starts(scan.text, ig_slice_of("\xef\xbb\xbf")) ? 3 : 0;
+    IG_TRY(read_object(&scan, stages, false, scratch, &parts));
+    const json_t *model = json_object_get(stages, "model");
+    IG_TRY(check_model(model, &parts));
+    IG_TRY(ig_normalizer_read(&tokenizer->normalizer, json_object_get(stages, "normalizer")));
+    IG_TRY(ig_splitter_read(&tokenizer->splitter, json_object_get(stages, "pre_tokenizer")));
+    tokenizer->bpe.byte_level = tokenizer->splitter.byte_level;
+    IG_TRY(read_model(&tokenizer->bpe, model, &parts, scratch));
+    tokenizer->next_added_id = (int32_t)tokenizer->bpe.vocabulary.indexed;
+    const json_t *added = json_object_get(stages, "added_tokens");
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i);
+        IG_TRY(
+            ig_tokenizer_add(tokenizer, token, json_integer_value(json_object_get(token, "id"))));
+    }
+    IG_TRY(read_post_processor(tokenizer, json_object_get(stages, "post_processor")));
+    tokenizer->decoding.byte_level = tokenizer->splitter.byte_level;
+    return ig_decoding_read(&tokenizer->decoding, json_object_get(stages, "decoder"));
+}
+
+ingot_status ig_tokenizer_read(ingot_tokenizer *tokenizer) {
+    tokenizer->stages = json_object();
+    tokenizer->added_ids = json_object();
+    if (!tokenizer->stages || !tokenizer->added_ids)
+        return ig_fail_memory();
+    ig_string scratch = {0};
+    ingot_status status = read_stages(tokenizer, &scratch);
+    ig_string_free(&scratch);
+    return status;
+}

@@ -1,0 +1,72 @@
+// A tokenizer's parts. Text passes through them in the order of the fields.
+#ifndef IG_TEXT_TOKENIZER_TOKENIZER_H
+#define IG_TEXT_TOKENIZER_TOKENIZER_H
+
+#include "ingot/tokenizer.h"
+#include "text/tokenizer/added.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/splitter.h"
+
+// The "decoder" of tokenizer.json.
+typedef struct ig_decoding {
+    bool byte_level;
+    bool byte_fallback;
+    ig_slice space;    // what tokens spell a space with; empty if with a space
+    bool strips_space; // from the start of a text
+} ig_decoding;
+
+struct ingot_tokenizer {
+    ig_added_set added;
+    ig_normalizer normalizer;
+    ig_added_set added_normalized;
+    ig_splitter splitter;
+    ig_bpe bpe;
+    ig_ids prefix, suffix; // that the post-processor puts around a text
+    ig_decoding decoding;
+
+    ingot_tokenizer_info info;
+    struct ig_chat *chat; // NULL without a template
+    ig_slice source;      // tokenizer.json, to save it as it came
+    json_t *stages;       // all of that but its vocabulary and merges
+    json_t *added_ids;    // by content
+    int32_t next_added_id;
+    json_t *config; // tokenizer_config.json, with what the other files add to it
+};
+
+// Reads `source` into a tokenizer that is otherwise zeroed.
+ingot_status ig_tokenizer_read(ingot_tokenizer *tokenizer);
+// Adds the token that `json` describes; if it was added before, it can only become a control token.
+// The tokenizers library ignores stated ids, so one that it would not give is refused. Sort both
+// sets afterwards.
+ingot_status ig_tokenizer_add(ingot_tokenizer *tokenizer, const json_t *json, int64_t stated_id);
+// The id of a token of the vocabulary or an added one, or -1.
+int32_t ig_tokenizer_find(const ingot_tokenizer *tokenizer, ig_slice spelling);
+// The text of a token that a config names, as a string or as an object.
+ig_slice ig_token_content(const json_t *json);
+ingot_status ig_decoding_read(ig_decoding *decoding, const json_t *json);
+
+// One thread's working memory and results. Zero it, then set `tokenizer`.
+typedef struct ig_encoder {
+    const ingot_tokenizer *tokenizer;
+    ig_encoded out;
+    ig_string normalized[2];
+    ig_split_run split;
+    ig_bpe_scratch bpe;
+} ig_encoder;
+
+enum {
+    IG_ENCODE_CONTINUES = 256 // beside the public flags: the text was cut from a longer one
+};
+
+// Appends the tokens of valid UTF-8 to `out`. Text with marks must be encoded bare.
+ingot_status ig_encode(ig_encoder *encoder, ig_slice text, unsigned flags);
+ingot_status ig_encoder_append(ig_encoder *encoder, const ig_ids *ids);
+void ig_encoder_clear(ig_encoder *encoder);
+// Frees the encoder. If `status`, which it returns, is INGOT_OK, its ids move to `tokens`.
+ingot_status ig_encoder_finish(ig_encoder *encoder, ingot_status status, ingot_tokens *tokens);
+void ig_encoder_free(ig_encoder *encoder);
+
+// Fails unless `text`, from a caller, is valid UTF-8.
+ingot_status ig_check_utf8(ig_slice text);
+
+#endif
