@@ -1,0 +1,211 @@
+#include "base/random.h"
+#include "text/chat.h"
+#include "text/data/loader.h"
+#include "text/packing.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    DEFAULT_LENGTH = 2048,
+    TEXT_FIELDS = 8,
+};
+
+struct ingot_dataset {
+    ingot_dataset_desc desc;
+    char *texts[TEXT_FIELDS]; // what the desc points to
+    ig_examples examples;
+    ig_builder builder;
+    ingot_dataset_summary summary;
+};
+
+static ingot_status copy_texts(ingot_dataset *dataset) {
+    ingot_dataset_desc *desc = &dataset->desc;
+    const char **fields[TEXT_FIELDS] = {&desc->text_field,       &desc->prompt_field,
+                                        &desc->completion_field, &desc->system,
+                                        &desc->role_field,       &desc->conversation_field,
+                                        &desc->content_field,    &desc->assistant_role};
+    for (size_t i = 0; i < TEXT_FIELDS; i++) {
+        if (!*fields[i])
+            continue;
+        IG_TRY(ig_check_utf8(ig_slice_of(*fields[i])));
+        *fields[i] = dataset->texts[i] = ig_format("%s", *fields[i]);
+        if (!*fields[i])
+            return INGOT_ERROR_MEMORY;
+    }
+    return INGOT_OK;
+}
+
+static ingot_status check_desc(const ingot_dataset_desc *desc) {
+    if (desc->max_length < 2 || desc->max_length > INT32_MAX)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the longest example must be 2 to %d tokens, not %zu",
+                       INT32_MAX, desc->max_length);
+    if (desc->vocabulary < 0 || desc->threads < 0)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "a data set's vocabulary and threads cannot be negative");
+    if (!desc->conversation_field && (desc->role_field || desc->content_field))
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "--role-field and --content-field need --conversation-field too");
+    if (desc->conversation_field &&
+        (desc->text_field || desc->prompt_field || desc->completion_field))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "--conversation-field does not go with --text-field, "
+                                             "--prompt-field or --completion-field");
+    return INGOT_OK;
+}
+
+ingot_status ingot_dataset_new(const ingot_tokenizer *tokenizer, const ingot_dataset_desc *desc,
+                               ingot_dataset **dataset) {
+    if (!dataset)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a data set needs a place to go");
+    *dataset = NULL;
+    ingot_dataset *made = ig_allocate(1, sizeof *made);
+    if (!made)
+        return INGOT_ERROR_MEMORY;
+    if (desc)
+        made->desc = *desc;
+    if (made->desc.max_length == 0)
+        made->desc.max_length = DEFAULT_LENGTH;
+    made->builder = (ig_builder){&made->desc, &made->examples, {tokenizer}};
+    ingot_status status = check_desc(&made->desc);
+    if (!status)
+        status = copy_texts(made);
+    if (status)
+        ingot_dataset_free(made);
+    else
+        *dataset = made;
+    return status;
+}
+
+void ingot_dataset_free(ingot_dataset *dataset) {
+    if (!dataset)
+        return;
+    for (size_t i = 0; i < TEXT_FIELDS; i++)
+        free(dataset->texts[i]);
+    ig_examples_free(&dataset->examples);
+    ig_builder_free(&dataset->builder);
+    free(dataset);
+}
+
+// Takes into the summary what was added since it was last brought up to date or, if `status` is a
+// failure, forgets that. Gives `status` back.
+static ingot_status settle(ingot_dataset *dataset, ingot_status status) {
+    ig_examples *examples = &dataset->examples;
+    ingot_dataset_summary *summary = &dataset->summary;
+    if (status) {
+        if (examples->list.count > summary->examples)
+            examples->bytes.count = examples->list.items[summary->examples].offset;
+        examples->list.count = summary->examples;
+        examples->dropped = summary->dropped;
+    }
+    for (; summary->examples < examples->list.count; summary->examples++) {
+        const ig_example *example = &examples->list.items[summary->examples];
+        summary->longest = IG_MAX(summary->longest, (size_t)example->length);
+        summary->tokens += example->length;
+        summary->targets += example->targets;
+        summary->cut += example->cut;
+        summary->fingerprint = ig_random_next(&(ig_random){summary->fingerprint ^ example->hash});
+    }
+    summary->dropped = examples->dropped;
+    return status;
+}
+
+ingot_status ingot_dataset_add_file(ingot_dataset *dataset, const char *path) {
+    if (!dataset || !path)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "adding a file needs a data set and a path");
+    return settle(dataset, ig_load_file(dataset->builder.encoder.tokenizer, &dataset->desc, path,
+                                        &dataset->examples));
+}
+
+ingot_status ingot_dataset_add_text(ingot_dataset *dataset, const char *prompt,
+                                    const char *completion) {
+    if (!dataset || !completion)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "adding text needs a data set and a completion");
+    ig_slice given = prompt ? ig_slice_of(prompt) : (ig_slice){0};
+    IG_TRY(ig_check_utf8(given));
+    IG_TRY(ig_check_utf8(ig_slice_of(completion)));
+    return settle(dataset, ig_build_text(&dataset->builder, given, ig_slice_of(completion)));
+}
+
+ingot_status ingot_dataset_add_chat(ingot_dataset *dataset, const ingot_message *messages,
+                                    size_t count) {
+    if (!dataset)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "adding a chat needs a data set");
+    json_t *list;
+    IG_TRY(ig_chat_messages(messages, count, &list));
+    ingot_status status = ig_build_chat(&dataset->builder, list, NULL);
+    json_decref(list);
+    return settle(dataset, status);
+}
+
+ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
+                                   const int32_t *labels, size_t count) {
+    if (!dataset || (!ids && count > 0))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "adding ids needs a data set and the ids");
+    return settle(dataset, ig_examples_add(&dataset->examples, &dataset->desc, ids, labels, count));
+}
+
+static ingot_status move_share(ingot_dataset *from, ingot_dataset *to, size_t share,
+                               uint64_t seed) {
+    size_t count = from->summary.examples;
+    size_t *order = ig_allocate(count, sizeof *order);
+    bool *chosen = ig_allocate(count, sizeof *chosen);
+    ingot_status status = order && chosen ? INGOT_OK : INGOT_ERROR_MEMORY;
+    if (!status)
+        ig_epoch_order(seed, UINT64_MAX, order, count); // an epoch that training never reaches
+    for (size_t i = 0; i < share && !status; i++)
+        chosen[order[i]] = true;
+    for (size_t i = 0; i < count && !status; i++)
+        if (chosen[i])
+            status = ig_examples_copy(&to->examples, &from->examples, i);
+    if (!status) {
+        ig_examples_remove(&from->examples, chosen);
+        from->summary = (ingot_dataset_summary){0};
+        (void)settle(from, INGOT_OK);
+    }
+    free(order);
+    free(chosen);
+    return settle(to, status);
+}
+
+ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64_t seed,
+                                 ingot_dataset **held_out) {
+    if (held_out)
+        *held_out = NULL;
+    if (!dataset || !held_out)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "splitting needs a data set and a place for another");
+    if (!(fraction > 0 && fraction < 1))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the held-out share must lie between 0 and 1, not %g",
+                       fraction);
+    size_t count = dataset->summary.examples;
+    if (count < 2)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "holding some examples out needs at least 2, and there %s; add data, or "
+                       "lower --max-length to cut plain text into more pieces",
+                       count ? "is 1" : "are none");
+    size_t share = (size_t)llround(fraction * (double)count);
+    share = IG_MIN(IG_MAX(share, (size_t)1), count - 1);
+    IG_TRY(ingot_dataset_new(dataset->builder.encoder.tokenizer, &dataset->desc, held_out));
+    ingot_status status = move_share(dataset, *held_out, share, seed);
+    if (status) {
+        ingot_dataset_free(*held_out);
+        *held_out = NULL;
+    }
+    return status;
+}
+
+const ingot_dataset_summary *ingot_dataset_describe(const ingot_dataset *dataset) {
+    return dataset ? &dataset->summary : NULL;
+}
+
+size_t ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
+                             int32_t *labels) {
+    if (!dataset || index >= dataset->summary.examples)
+        return 0;
+    ig_examples_read(&dataset->examples, index, ids, labels);
+    return dataset->examples.list.items[index].length;
+}
+
+size_t ig_dataset_targets(const ingot_dataset *dataset, size_t index) {
+    return dataset->examples.list.items[index].targets;
+}

@@ -1,0 +1,43 @@
+// The forms that a record may take, and the example that each becomes.
+#ifndef IG_TEXT_DATA_FORMS_H
+#define IG_TEXT_DATA_FORMS_H
+
+#include "text/data/examples.h"
+#include "text/tokenizer/tokenizer.h"
+
+// One thread's working memory, and where its examples go. Zero it, then set the first two fields
+// and the encoder's tokenizer.
+typedef struct ig_builder {
+    const ingot_dataset_desc *desc;
+    ig_examples *examples;
+    ig_encoder encoder;
+    ig_ids labels, mask;
+    ig_string texts[2];
+    const char *blank; // the key whose null made the last record useless, or NULL
+} ig_builder;
+
+void ig_builder_free(ig_builder *builder);
+
+// A prompt whose data is NULL makes a `text` record.
+ingot_status ig_build_text(ig_builder *builder, ig_slice prompt, ig_slice completion);
+// Takes a list as ig_chat_encode does, and may put the system prompt in it.
+ingot_status ig_build_chat(ig_builder *builder, json_t *messages, const json_t *tools);
+ingot_status ig_build_record(ig_builder *builder, const json_t *record);
+
+// Whether an object's keys are those of some form.
+bool ig_has_form(const ingot_dataset_desc *desc, const json_t *record);
+// Fails, naming the keys that it has and those that would do.
+ingot_status ig_refuse_keys(const ingot_dataset_desc *desc, const json_t *record);
+// Fails, saying that text needs a tokenizer, if there is none.
+ingot_status ig_need_tokenizer(const ingot_tokenizer *tokenizer);
+
+// The value of `name`, or else of a key that differs in case or in the spaces around it; or NULL.
+json_t *ig_field(const json_t *record, const char *name);
+// An object's keys, for a message.
+ig_text ig_key_list(const json_t *object);
+// Appends a string, a number, or the text in a list of parts. Null adds nothing.
+ingot_status ig_append_field_text(ig_string *out, const json_t *value, const char *name);
+// Parses one JSON value; json_decref() it. `*line`, that of its start, moves to that of a mistake.
+ingot_status ig_parse_json(ig_slice text, size_t *line, json_t **value);
+
+#endif

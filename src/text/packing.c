@@ -1,0 +1,127 @@
+#include "text/packing.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/sizes.h"
+#include "text/data/examples.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct placement {
+    size_t index; // in the data set
+    size_t length;
+    size_t pass, row;
+} placement;
+
+struct ig_packer {
+    size_t batch_size, pass_tokens;
+    const ingot_dataset *dataset;
+    placement *placements;
+    size_t count;
+    ig_pass *passes;
+};
+
+void ig_epoch_order(uint64_t seed, uint64_t epoch, size_t *order, size_t count) {
+    ig_random random = {ig_random_next(&(ig_random){seed}) ^ epoch};
+    random.state = ig_random_next(&random);
+    for (size_t i = 0; i < count; i++) {
+        size_t other = ig_random_below(&random, i + 1);
+        order[i] = i;
+        order[i] = order[other];
+        order[other] = i;
+    }
+}
+
+ingot_status ig_packer_new(size_t batch_size, size_t pass_tokens, ig_packer **packer) {
+    ig_packer made = {.batch_size = batch_size,
+                      .pass_tokens = pass_tokens,
+                      .placements = ig_allocate(batch_size, sizeof(placement)),
+                      .passes = ig_allocate(batch_size, sizeof(ig_pass))};
+    *packer = made.placements && made.passes ? ig_duplicate(&made, sizeof made) : NULL;
+    if (*packer)
+        return INGOT_OK;
+    free(made.placements);
+    free(made.passes);
+    return INGOT_ERROR_MEMORY;
+}
+
+void ig_packer_free(ig_packer *packer) {
+    if (!packer)
+        return;
+    free(packer->placements);
+    free(packer->passes);
+    free(packer);
+}
+
+// A Shell sort, since qsort may allocate.
+static void sort_longest_first(placement *placements, size_t count) {
+    for (size_t gap = count; gap > 1;) {
+        gap = gap / 3 + 1;
+        for (size_t i = gap; i < count; i++) {
+            placement moving = placements[i];
+            size_t at = i;
+            for (; at >= gap && placements[at - gap].length < moving.length; at -= gap)
+                placements[at] = placements[at - gap];
+            placements[at] = moving;
+        }
+    }
+}
+
+ingot_status ig_packer_pack(ig_packer *packer, const ingot_dataset *dataset, const size_t *indices,
+                            size_t count, ig_packed_step *step) {
+    *step = (ig_packed_step){packer->passes};
+    packer->dataset = dataset;
+    packer->count = 0;
+    if (count > packer->batch_size)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a step of %zu examples is over the batch size of %zu",
+                       count, packer->batch_size);
+    for (size_t i = 0; i < count; i++) {
+        size_t length = ingot_dataset_example(dataset, indices[i], NULL, NULL);
+        if (length == 0)
+            return ig_fail(INGOT_ERROR_ARGUMENT, "the data set has no example %zu", indices[i]);
+        if (length > packer->pass_tokens)
+            return ig_fail(INGOT_ERROR_ARGUMENT,
+                           "an example of %zu tokens does not fit a pass of %zu; raise "
+                           "--micro-tokens or lower --max-length",
+                           length, packer->pass_tokens);
+        packer->placements[i] = (placement){.index = indices[i], .length = length};
+    }
+    packer->count = count;
+    sort_longest_first(packer->placements, count);
+    memset(packer->passes, 0, count * sizeof(ig_pass));
+    // Each goes to the first pass with room, which leaves the last pass as small as it can be.
+    for (placement *example = packer->placements; example < packer->placements + count; example++) {
+        while (packer->passes[example->pass].tokens + example->length > packer->pass_tokens)
+            example->pass++;
+        ig_pass *pass = &packer->passes[example->pass];
+        size_t targets = ig_dataset_targets(dataset, example->index);
+        example->row = pass->tokens;
+        *pass =
+            (ig_pass){pass->tokens + example->length, pass->targets + targets, pass->examples + 1};
+        step->pass_count = IG_MAX(step->pass_count, example->pass + 1);
+        step->tokens += example->length;
+        step->targets += targets;
+    }
+    return INGOT_OK;
+}
+
+void ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, int32_t *ids,
+                    int32_t *labels, int32_t *positions) {
+    for (size_t i = 0; i < packer->count; i++) {
+        const placement *example = &packer->placements[i];
+        if (example->pass != pass)
+            continue;
+        size_t first = example->row, last = first + example->length - 1;
+        (void)ingot_dataset_example(packer->dataset, example->index, ids + first, labels + first);
+        for (size_t row = first; row <= last; row++) {
+            labels[row] = row < last ? labels[row + 1] : INGOT_NO_LABEL;
+            positions[row] = (int32_t)(row - first);
+        }
+    }
+    for (size_t row = packer->passes[pass].tokens; row < rows; row++) {
+        ids[row] = 0;
+        labels[row] = INGOT_NO_LABEL;
+        positions[row] = 0;
+    }
+}
