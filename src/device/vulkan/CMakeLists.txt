@@ -24,6 +24,9 @@ add_library(ingot_vulkan OBJECT adapters.c backend.c capabilities.c context.c ke
                                 memory.c pipelines.c programs.c queue.c switches.c)
 target_include_directories(ingot_vulkan SYSTEM PRIVATE "${own_headers}")
 ingot_add_backend(VULKAN ingot_vulkan)
+if(INGOT_TESTS)
+  target_compile_definitions(ingot_core INTERFACE $<BUILD_INTERFACE:IG_HAVE_VULKAN>)
+endif()
 
 include(Shaders.cmake)
 ingot_vulkan_probe(MATRIX_F16 VK_KHR_cooperative_matrix)

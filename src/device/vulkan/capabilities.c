@@ -113,6 +113,7 @@ ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switc
     uint64_t cores = report->cores ? report->cores : report->discrete ? 24 : 4;
     features->cores = (uint32_t)at_most(switches->cores ? switches->cores : cores, 1024);
     features->max_work = at_most(cores * work_per_core, switches->work);
+    features->sums_per_lane = report->vendor == IG_VK_VENDOR_NVIDIA ? 128 : 64;
     features->rounds_to_f16 =
         report->vendor == IG_VK_VENDOR_NVIDIA && !report->mesa && !switches->no_rounding;
     choose_matrices(report, switches, features);

@@ -26,10 +26,11 @@ typedef struct ig_vk_features {
     // functions. `matrix2_reserved_bytes` of shared memory then belong to the driver.
     bool matrix2;
     uint32_t matrix2_reserved_bytes;
-    uint32_t cores;     // multiprocessors or compute units; a guess where the driver does not say
-    bool rounds_to_f16; // packHalf2x16 is known to round to nearest even
-    bool software;      // emulated on the CPU: small shaders compile sooner and run no slower
-    const char *note;   // a fast path that is missing and how to get it, or ""; static
+    uint32_t cores; // multiprocessors or compute units; a guess where the driver does not say
+    uint32_t sums_per_lane; // f32 sums that a lane keeps in registers beside its operands
+    bool rounds_to_f16;     // packHalf2x16 is known to round to nearest even
+    bool software;          // emulated on the CPU: small shaders compile sooner and run no slower
+    const char *note;       // a fast path that is missing and how to get it, or ""; static
 } ig_vk_features;
 
 enum {

@@ -21,6 +21,8 @@ typedef struct ig_vk_tiling {
 
 ig_vk_tiling ig_vk_choose_tiling(const ig_vk_features *features, const ig_launch *launch);
 
+uint32_t ig_vk_tiling_shared_bytes(const ig_vk_tiling *tiling, ig_vk_matrix_shape shape);
+
 // Whether every row of a view of the product starts at a multiple of 16 bytes. For IG_MATMUL_C,
 // this covers the bias and IG_MATMUL_BEFORE too.
 bool ig_vk_rows_aligned(const ig_launch *launch, int view);

@@ -93,11 +93,8 @@ vec4 bias_at(uint column) {
     return load_beside_c(args.bias, BIAS_TYPE, column, args.n - column);
 }
 
-// Writes four sums, with their bias already added, if they are inside C.
-void finish(uint c_start, uint row, uint column, vec4 sums) {
-    if (row >= args.m || column >= args.n)
-        return;
-    uint index = c_start + row * args.c_row + column, count = args.n - column;
+// Writes the first `count` of four sums, whose bias is already added.
+void finish_at(uint index, uint count, vec4 sums) {
     if (ACCUMULATE)
         sums += load_beside_c(args.c, C_TYPE, index, count);
     if (EPILOGUE != 0u) {
@@ -106,4 +103,10 @@ void finish(uint c_start, uint row, uint column, vec4 sums) {
         sums = vec4(activate(sums.x), activate(sums.y), activate(sums.z), activate(sums.w));
     }
     store_like_c(args.c, index, count, sums);
+}
+
+// Those that are inside C.
+void finish(uint c_start, uint row, uint column, vec4 sums) {
+    if (row < args.m && column < args.n)
+        finish_at(c_start + row * args.c_row + column, args.n - column, sums);
 }

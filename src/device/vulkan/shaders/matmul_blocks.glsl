@@ -20,17 +20,17 @@ operand operand_b(tile t) {
 // Four elements along a stored row. Those past k are zeros. Those past the outer size may be
 // anything, since they only reach sums that are never written.
 vec4 load_run(operand x, uint outer, uint k) {
-    if (RAGGED_K && k >= args.k)
-        return vec4(0.0);
+    // Clamped and then masked, since a branch would keep loads from overlapping.
+    uint left = RAGGED_K ? args.k - min(k, args.k) : 4u;
+    if (RAGGED_K)
+        k = min(k, x.k_is_inner ? (args.k - 1u) & ~3u : args.k - 1u);
     outer = min(outer, x.k_is_inner ? x.outer - 1u : (x.outer - 1u) & ~3u);
     uint index = x.first + (x.k_is_inner ? outer * x.stride + k : k * x.stride + outer);
-    uint count = x.k_is_inner ? args.k - k : x.outer - outer;
-    if (!x.aligned)
-        return load_up_to4(x.start, x.type, index, count);
-    vec4 run = load4(x.start, x.type, index);
-    if (RAGGED_K && x.k_is_inner)
-        run = mix(vec4(0.0), run, lessThan(uvec4(0u, 1u, 2u, 3u), uvec4(count)));
-    return run;
+    vec4 run = x.aligned
+                   ? load4(x.start, x.type, index)
+                   : load_up_to4(x.start, x.type, index, x.k_is_inner ? left : x.outer - outer);
+    return mix(vec4(0.0), run,
+               lessThan(x.k_is_inner ? uvec4(0u, 1u, 2u, 3u) : uvec4(0u), uvec4(left)));
 }
 
 // As stored.

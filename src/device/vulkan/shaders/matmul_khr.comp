@@ -19,6 +19,9 @@ const uint SUBGROUP_SIZE = LANES / PARTS;
 const uint DOWN = PART_M / MATRIX_M, ACROSS = PART_N / MATRIX_N;
 // At the end, the same memory holds one row of each subgroup's matrices at a time, in f32.
 const uint C_QUADS = PART_N / 4u, C_PITCH = C_QUADS + 1u, C_SIZE = PARTS * MATRIX_M * C_PITCH;
+const uint ROWS_A_TURN = SUBGROUP_SIZE / C_QUADS;
+const bool ROWS_DIVIDE = SUBGROUP_SIZE % C_QUADS + MATRIX_M * C_QUADS % SUBGROUP_SIZE == 0u;
+const bool WHOLE_ROWS = C_ALIGNED && ROWS_DIVIDE;
 
 shared uvec4 staged[STAGES * STAGE > C_SIZE ? STAGES * STAGE : C_SIZE];
 uvec4 held_a[A_TURNS], held_b[B_TURNS];
@@ -123,22 +126,41 @@ void multiply(uint start, uvec2 part) {
     }
 }
 
+// Finishes MATRIX_M rows of a subgroup's part, which lie in shared memory from `start` on.
+void finish_rows(tile t, uint start, uvec2 corner) {
+    uint lane = gl_SubgroupInvocationID;
+    if (WHOLE_ROWS && corner.x + MATRIX_M <= args.m && corner.y + PART_N <= args.n) {
+        uint column = corner.y + 4u * (lane % C_QUADS);
+        uint index = t.c_start + (corner.x + lane / C_QUADS) * args.c_row + column;
+        vec4 bias = bias_at(column);
+        start += lane + lane / C_QUADS;
+        UNROLL for (uint turn = 0u; turn < MATRIX_M * C_QUADS / SUBGROUP_SIZE; turn++) {
+            vec4 four = uintBitsToFloat(staged[start + turn * ROWS_A_TURN * C_PITCH]);
+            finish_at(index + turn * ROWS_A_TURN * args.c_row, 4u,
+                      BIAS_TYPE == I32 ? four : four + bias);
+        }
+        return;
+    }
+    [[dont_unroll]] for (uint item = lane; item < MATRIX_M * C_QUADS; item += SUBGROUP_SIZE) {
+        uint row = item / C_QUADS, column = corner.y + 4u * (item % C_QUADS);
+        finish(t.c_start, corner.x + row, column,
+               uintBitsToFloat(staged[start + item + row]) + bias_at(column));
+    }
+}
+
 // Which lane holds which element of a matrix is the driver's secret, so they pass through shared
 // memory, from which lanes take them in rows.
 void write_part(tile t, uvec2 part) {
     uint start = gl_SubgroupID * MATRIX_M * C_PITCH;
-    uint quad = gl_SubgroupInvocationID % C_QUADS, first_row = gl_SubgroupInvocationID / C_QUADS;
-    uint column = t.column + part.y + 4u * quad;
-    vec4 bias = bias_at(column);
-    UNROLL for (uint i = 0u; i < DOWN; i++) {
-        UNROLL for (uint j = 0u; j < ACROSS; j++)
-            coopMatStore(sums[i][j], staged, start + j * MATRIX_N / 4u, C_PITCH, BY_ROWS);
-        subgroupBarrier();
-        UNROLL for (uint turn = 0u; turn < MATRIX_M * C_QUADS / SUBGROUP_SIZE; turn++) {
-            uint row = first_row + turn * (SUBGROUP_SIZE / C_QUADS);
-            finish(t.c_start, t.row + part.x + i * MATRIX_M + row, column,
-                   uintBitsToFloat(staged[start + row * C_PITCH + quad]) + bias);
+    [[dont_unroll]] for (uint turn = 0u; turn < DOWN; turn++) {
+        // Registers have no run-time index. This way the code that finishes exists only once.
+        UNROLL for (uint i = 0u; i < DOWN; i++) {
+            UNROLL for (uint j = 0u; j < ACROSS; j++)
+                if (i == turn)
+                coopMatStore(sums[i][j], staged, start + j * MATRIX_N / 4u, C_PITCH, BY_ROWS);
         }
+        subgroupBarrier();
+        finish_rows(t, start, uvec2(t.row + turn * MATRIX_M, t.column) + part);
         subgroupBarrier();
     }
 }

@@ -7,7 +7,8 @@
 
 const uint A_PITCH = TILE_M / 4u, B_PITCH = TILE_N / 4u;
 const uint A_BLOCKS = A_PITCH * TILE_K / 4u, B_BLOCKS = B_PITCH * TILE_K / 4u;
-const uint TURNS = (A_BLOCKS + B_BLOCKS) / LANES; // exactly
+const uint TURNS = (A_BLOCKS + B_BLOCKS + LANES - 1u) / LANES;
+const bool FULL_TURNS = (A_BLOCKS + B_BLOCKS) % LANES == 0u;
 const uint STAGE = TILE_K * (A_PITCH + B_PITCH);
 const uint LANES_M = TILE_M / PART_M, LANES_N = TILE_N / PART_N;
 
@@ -27,7 +28,7 @@ void fetch(tile t, uint k) {
         if (block < A_BLOCKS) {
             uvec2 at = 4u * place_of(operand_a(t), A_PITCH, block);
             held[turn] = load_block(operand_a(t), t.row + at.x, k + at.y);
-        } else {
+        } else if (FULL_TURNS || block < A_BLOCKS + B_BLOCKS) {
             uvec2 at = 4u * place_of(operand_b(t), B_PITCH, block - A_BLOCKS);
             held[turn] = load_block(operand_b(t), t.column + at.x, k + at.y);
         }
@@ -46,7 +47,7 @@ void stage(tile t, uint start) {
         uint block = turn * LANES + LANE;
         if (block < A_BLOCKS)
             stage_block(operand_a(t), start, A_PITCH, block, held[turn]);
-        else
+        else if (FULL_TURNS || block < A_BLOCKS + B_BLOCKS)
             stage_block(operand_b(t), start + TILE_K * A_PITCH, B_PITCH, block - A_BLOCKS,
                         held[turn]);
     }
