@@ -278,7 +278,7 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
     bool in_place = step->launch.views[IG_MATMUL_C].dtype == INGOT_F32;
     size_t least_across = ig_divide_up(product->n, most_columns);
     size_t least_down = in_place ? 1 : ig_divide_up(product->m, SUM_FLOATS / most_columns);
-    size_t choices = IG_MIN(2 * threads, 64U);
+    size_t choices = 2 * IG_MIN(threads, 32U);
     double best = INFINITY;
     for (size_t across = least_across; across < least_across + choices; across++)
         for (size_t down = least_down; down < least_down + choices; down++) {

@@ -64,10 +64,8 @@ void ig_multiply(const ig_product *product) {
     size_t done = 0;
     for (; product->rows - done >= TILE_ROWS; done += TILE_ROWS)
         multiply_strip(product, done, TILE_ROWS);
-    if (product->rows - done >= 4) {
+    for (; product->rows - done >= 4; done += 4)
         multiply_strip(product, done, 4);
-        done += 4;
-    }
     if (product->rows - done >= 2) {
         multiply_strip(product, done, 2);
         done += 2;
