@@ -1,0 +1,44 @@
+// A model's loss on a data set.
+#include "lm/job.h"
+
+#include <math.h>
+
+static ingot_status evaluate(const ig_job_desc *work, const ingot_evaluate_desc *desc,
+                             ingot_evaluation *result) {
+    ig_fit fit = {.limit = (size_t)desc->micro_tokens, .budget = desc->memory_bytes};
+    IG_TRY(ig_job_fit(work, false, &fit));
+    ig_job job;
+    ingot_evaluation found;
+    ingot_status status = ig_job_compile(work, fit.limit, false, &job);
+    if (!status)
+        status = ig_job_evaluate(&job, desc->on_progress, desc->user, &found);
+    ig_job_free(&job);
+    IG_TRY(status);
+    if (!isfinite(found.loss))
+        return ig_fail(INGOT_ERROR_NUMERIC,
+                       "the loss is not finite: the weights are damaged, or overflow %s",
+                       ingot_dtype_name(work->model->info.compute_dtype));
+    *result = found;
+    return INGOT_OK;
+}
+
+ingot_status ingot_evaluate(ingot_model *model, const ingot_dataset *data,
+                            const ingot_evaluate_desc *desc, ingot_evaluation *result) {
+    if (result)
+        *result = (ingot_evaluation){0};
+    if (!model || !data || !result)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_evaluate needs a model, data and a result");
+    ingot_evaluate_desc options = desc ? *desc : (ingot_evaluate_desc){0};
+    if (options.micro_tokens == INGOT_AUTO)
+        options.micro_tokens = 0;
+    if (options.micro_tokens < 0)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the tokens in a pass cannot be negative");
+    IG_TRY(ig_job_check_data(model, data, "the data"));
+
+    ig_batches batches;
+    ingot_status status = ig_job_evaluation_batches(model, data, &batches);
+    if (!status)
+        status = evaluate(&(ig_job_desc){.model = model, .evaluation = &batches}, &options, result);
+    ig_batches_free(&batches);
+    return status;
+}

@@ -1,0 +1,260 @@
+#include "lm/job.h"
+
+#include "base/sizes.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    // Products have long reached their full rate in passes of these sizes, and larger ones only
+    // take memory.
+    USEFUL_GPU_TOKENS = 16384,
+    USEFUL_CPU_TOKENS = 2048,
+    // Evaluation packs about this many such passes at a time: enough to fill them well.
+    EVALUATION_PASSES = 4,
+    LEAST_ADVISED_TOKENS = 32,
+};
+
+ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
+                               const char *what) {
+    const ingot_dataset_summary *summary = ingot_dataset_describe(data);
+    if (!summary->examples)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s has no example with a token to predict", what);
+    if (summary->longest > (size_t)model->info.max_length)
+        return ig_fail(
+            INGOT_ERROR_ARGUMENT,
+            "%s has an example of %zu tokens, and the model takes at most %lld; lower --max-length",
+            what, summary->longest, (long long)model->info.max_length);
+    int32_t *ids = ig_allocate(summary->longest, 2 * sizeof(int32_t));
+    if (!ids)
+        return INGOT_ERROR_MEMORY;
+    int32_t *labels = ids + summary->longest;
+    ingot_status status = INGOT_OK;
+    for (size_t example = 0; !status && example < summary->examples; example++) {
+        size_t length = ingot_dataset_example(data, example, ids, labels);
+        for (size_t i = 0; !status && i < length; i++)
+            if (IG_MAX(ids[i], labels[i]) >= model->info.vocabulary)
+                status = ig_fail(INGOT_ERROR_ARGUMENT,
+                                 "example %zu of %s holds the id %d, and the model's vocabulary is "
+                                 "%lld; is the tokenizer the model's own?",
+                                 example + 1, what, IG_MAX(ids[i], labels[i]),
+                                 (long long)model->info.vocabulary);
+    }
+    free(ids);
+    return status;
+}
+
+static size_t useful_tokens(const ingot_model *model) {
+    const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
+    bool is_cpu = device->software || !strcmp(device->backend, "cpu");
+    return is_cpu ? USEFUL_CPU_TOKENS : USEFUL_GPU_TOKENS;
+}
+
+ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
+                                       ig_batches *batches) {
+    const ingot_dataset_summary *summary = ingot_dataset_describe(data);
+    size_t typical = ig_divide_up(summary->tokens, summary->examples);
+    return ig_batches_init(
+        batches, data, ig_divide_up(EVALUATION_PASSES * useful_tokens(model), typical), false, 0);
+}
+
+ingot_status ig_job_compile(const ig_job_desc *desc, size_t limit, bool dry_run, ig_job *job) {
+    *job = (ig_job){.evaluation_batches = desc->evaluation};
+    if (dry_run)
+        IG_TRY(ig_model_new_store(desc->model, &job->dry_store));
+    ig_runner_desc runner = {
+        .network = &desc->model->network,
+        .params = dry_run ? job->dry_store : desc->model->params,
+        .limit = limit,
+        .dry_run = dry_run,
+    };
+    if (desc->training) {
+        IG_TRY(ingot_optimizer_new(runner.params, &desc->optimizer, &job->optimizer));
+        runner.batches = desc->training;
+        runner.optimizer = job->optimizer;
+        IG_TRY(ig_runner_new(&runner, &job->training));
+        runner.limit = ig_runner_capacity(job->training);
+    }
+    if (!desc->evaluation)
+        return INGOT_OK;
+    runner.batches = desc->evaluation;
+    runner.limit = IG_MAX(runner.limit, ingot_dataset_describe(desc->evaluation->data)->longest);
+    runner.optimizer = NULL;
+    runner.lender = job->training;
+    return ig_runner_new(&runner, &job->evaluation);
+}
+
+void ig_job_free(ig_job *job) {
+    ig_runner_free(job->evaluation);
+    ig_runner_free(job->training);
+    ingot_optimizer_free(job->optimizer);
+    ingot_params_free(job->dry_store);
+}
+
+ingot_plan *ig_job_plan(const ig_job *job, size_t index) {
+    size_t training = 0;
+    while (ig_runner_plan(job->training, training))
+        training++;
+    return index < training ? ig_runner_plan(job->training, index)
+                            : ig_runner_plan(job->evaluation, index - training);
+}
+
+ingot_plan_memory ig_job_memory(const ig_job *job) {
+    ingot_plan_memory memory = ingot_plan_get_memory(ig_job_plan(job, 0));
+    const ingot_plan *plan;
+    for (size_t i = 1; (plan = ig_job_plan(job, i)) != NULL; i++) {
+        uint64_t own = ingot_plan_get_memory(plan).activations_bytes;
+        memory.activations_bytes += own;
+        memory.total_bytes += own;
+    }
+    return memory;
+}
+
+// What a dry run came to.
+typedef struct trial {
+    size_t capacity;
+    ingot_plan_memory memory;
+} trial;
+
+static ingot_status try_limit(const ig_job_desc *desc, size_t limit, trial *result) {
+    ig_job job;
+    ingot_status status = ig_job_compile(desc, limit, true, &job);
+    if (!status)
+        *result = (trial){ig_runner_capacity(job.training ? job.training : job.evaluation),
+                          ig_job_memory(&job)};
+    ig_job_free(&job);
+    return status;
+}
+
+// The next of 1, 2, 3, 4, 6, 8, 12, 16... below `tokens`. The rungs are far enough apart that a
+// little more or less free memory seldom changes the choice, and with it a run's last bits.
+static size_t rung_below(size_t tokens) {
+    size_t power = 1;
+    while (2 * power < tokens)
+        power *= 2;
+    return power + power / 2 < tokens ? power + power / 2 : power;
+}
+
+// Takes the largest limit that fits, or else the smallest. A pass so large that the planner
+// refuses it, for a buffer beyond the device's limits, counts as not fitting.
+static ingot_status pick_limit(const ig_job_desc *desc, size_t longest, ig_fit *fit, trial *last) {
+    fit->limit = IG_MAX(longest, fit->hint ? fit->hint : useful_tokens(desc->model));
+    for (;;) {
+        *last = (trial){.capacity = fit->limit};
+        ingot_status status = try_limit(desc, fit->limit, last);
+        if (last->capacity <= longest || (!status && last->memory.total_bytes <= fit->budget))
+            return status;
+        if (status && status != INGOT_ERROR_UNSUPPORTED && status != INGOT_ERROR_MEMORY)
+            return status;
+        fit->limit = IG_MAX(longest, rung_below(last->capacity));
+    }
+}
+
+// `smallest` is the plan for passes of one example, and does not fit.
+static ingot_status refuse_smallest(const ig_job_desc *desc, uint64_t budget,
+                                    const trial *smallest) {
+    const ingot_plan_memory *memory = &smallest->memory;
+    uint64_t fixed = memory->total_bytes - memory->activations_bytes;
+    char remedy[192] = "";
+    if (fixed < budget) {
+        // Activations are about proportional to the tokens; the lower rung leaves a margin.
+        double share = (double)(budget - fixed) / (double)memory->activations_bytes;
+        size_t tokens = rung_below((size_t)(share * (double)smallest->capacity));
+        if (tokens >= LEAST_ADVISED_TOKENS)
+            snprintf(remedy, sizeof remedy, ", or a --max-length of about %zu", tokens);
+    }
+    if (!*remedy && desc->training && !desc->model->info.lora_rank)
+        snprintf(
+            remedy, sizeof remedy,
+            ", or --lora, which does without nearly all of the %s of gradients and optimizer state",
+            ig_bytes_text(memory->gradients_bytes + memory->optimizer_bytes).text);
+    return ig_fail(INGOT_ERROR_MEMORY,
+                   "the run does not fit the budget of %s of device memory: with passes of only "
+                   "the longest example, %zu tokens, it needs %s (%s of it for activations); it "
+                   "would take that much memory%s",
+                   ig_bytes_text(budget).text, smallest->capacity,
+                   ig_bytes_text(memory->total_bytes).text,
+                   ig_bytes_text(memory->activations_bytes).text, remedy);
+}
+
+static ingot_status refuse(const ig_job_desc *desc, size_t longest, ig_fit fit,
+                           const trial *failed) {
+    trial smaller;
+    fit.hint = failed->capacity;
+    IG_TRY(pick_limit(desc, longest, &fit, &smaller));
+    if (smaller.memory.total_bytes > fit.budget)
+        return refuse_smallest(desc, fit.budget, &smaller);
+    return ig_fail(INGOT_ERROR_MEMORY,
+                   "passes of %zu tokens need %s of device memory, and the budget is %s; "
+                   "--micro-tokens %zu would fit, in %s",
+                   failed->capacity, ig_bytes_text(failed->memory.total_bytes).text,
+                   ig_bytes_text(fit.budget).text, smaller.capacity,
+                   ig_bytes_text(smaller.memory.total_bytes).text);
+}
+
+static ingot_status settle(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
+    const ig_batches *batches = desc->training ? desc->training : desc->evaluation;
+    size_t longest = ingot_dataset_describe(batches->data)->longest;
+    if (fit->limit && fit->limit < longest)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "a pass of %zu tokens cannot hold the longest example, of %zu; raise "
+                       "--micro-tokens or lower --max-length",
+                       fit->limit, longest);
+    trial last;
+    IG_TRY(fit->limit ? try_limit(desc, fit->limit, &last) : pick_limit(desc, longest, fit, &last));
+    return dry_run || last.memory.total_bytes <= fit->budget ? INGOT_OK
+                                                             : refuse(desc, longest, *fit, &last);
+}
+
+// A dry run may be for a larger device than this one; a real run cannot use more than there is.
+static uint64_t budget_for(const ingot_model *model, uint64_t asked, bool dry_run) {
+    ingot_device_memory memory = ingot_device_get_memory(ingot_params_device(model->params));
+    uint64_t available = memory.free_bytes + model->loaded_bytes;
+    if (!asked)
+        return available / 10 * 9;
+    return dry_run ? asked : IG_MIN(asked, available);
+}
+
+ingot_status ig_job_fit(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
+    ingot_model *model = desc->model;
+    fit->budget = budget_for(model, fit->budget, dry_run);
+    // Weights that are here already tell their own type. A dry run manages without any.
+    if (model->folder && !ig_folder_is_hub(model->folder)) {
+        ingot_status status = ig_model_open_weights(model);
+        if (status && !dry_run)
+            return status;
+    }
+    ig_fit asked = *fit;
+    IG_TRY(settle(desc, dry_run, fit));
+    if (dry_run)
+        return INGOT_OK;
+
+    ingot_dtype assumed = model->network.stored_dtype;
+    IG_TRY(ig_model_open_weights(model));
+    if (model->network.stored_dtype != assumed) {
+        *fit = asked;
+        IG_TRY(settle(desc, false, fit));
+    }
+    return ingot_model_load(model, NULL);
+}
+
+ingot_status ig_job_evaluate(ig_job *job, ingot_progress_fn on_progress, void *user,
+                             ingot_evaluation *result) {
+    const ig_batches *batches = job->evaluation_batches;
+    size_t examples = ingot_dataset_describe(batches->data)->examples;
+    double sum = 0;
+    size_t targets = 0;
+    for (int64_t step = 0; step < batches->steps; step++) {
+        if (on_progress && !on_progress(user, (size_t)step * batches->batch_size, examples))
+            return ig_fail(INGOT_ERROR_CANCELLED, "the evaluation was cancelled");
+        ig_step_result part;
+        IG_TRY(ig_runner_step(job->evaluation, step, &part));
+        sum += part.loss * (double)part.targets;
+        targets += part.targets;
+    }
+    if (on_progress)
+        on_progress(user, examples, examples);
+    *result = (ingot_evaluation){.loss = sum / (double)targets, .targets = (int64_t)targets};
+    return INGOT_OK;
+}

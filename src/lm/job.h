@@ -1,0 +1,54 @@
+// Everything that a run compiles, and finding the pass size at which that fits the memory.
+#ifndef IG_LM_JOB_H
+#define IG_LM_JOB_H
+
+#include "ingot/trainer.h"
+#include "lm/model.h"
+#include "lm/runner.h"
+
+// Training, evaluation or both. What it points to must outlive the job.
+typedef struct ig_job_desc {
+    ingot_model *model;
+    ig_batches *training; // optional, with `optimizer`
+    ingot_optimizer_desc optimizer;
+    ig_batches *evaluation; // optional
+} ig_job_desc;
+
+typedef struct ig_job {
+    ingot_params *dry_store; // takes the place of the model's in a dry run
+    ingot_optimizer *optimizer;
+    ig_runner *training;
+    ig_runner *evaluation;
+    ig_batches *evaluation_batches;
+} ig_job;
+
+// Refuses a data set that the model cannot take. `what` names it.
+ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
+                               const char *what);
+// Batches that go through `data` once, in order. Free them even if this fails.
+ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
+                                       ig_batches *batches);
+
+typedef struct ig_fit {
+    size_t limit;    // the most tokens in a pass; on the way in, 0 picks
+    size_t hint;     // a limit to take, when picking, if it fits; optional
+    uint64_t budget; // on the way in, 0 is nine tenths of what the device has free
+} ig_fit;
+
+// Settles `fit` by dry runs, and then loads the model's weights unless this is a dry run too.
+// Where nothing fits, a dry run takes the smallest plan, and any other says what would fit.
+ingot_status ig_job_fit(const ig_job_desc *desc, bool dry_run, ig_fit *fit);
+
+// Free `job` even if this fails.
+ingot_status ig_job_compile(const ig_job_desc *desc, size_t limit, bool dry_run, ig_job *job);
+void ig_job_free(ig_job *job);
+
+// Training's plans, then evaluation's; NULL past the last.
+ingot_plan *ig_job_plan(const ig_job *job, size_t index);
+ingot_plan_memory ig_job_memory(const ig_job *job);
+
+// `on_progress` is optional.
+ingot_status ig_job_evaluate(ig_job *job, ingot_progress_fn on_progress, void *user,
+                             ingot_evaluation *result);
+
+#endif

@@ -1,0 +1,310 @@
+// Opening a model: its configuration, adapter, tokenizer and stop tokens.
+#include "lm/model.h"
+
+#include "base/file.h"
+#include "base/sizes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// What opening needs only until it ends.
+typedef struct opening {
+    const ingot_model_desc *desc;
+    ingot_model *model;
+    ig_folder *adapter_folder;
+} opening;
+
+static ingot_status read_config_file(ingot_model *model, const char *path) {
+    IG_TRY(ig_json_read(path, &model->json));
+    ingot_status status = ig_config_read(model->json, &model->network.config);
+    return status ? ig_fail_in(status, "%s", path) : INGOT_OK;
+}
+
+static ingot_status read_config_text(ingot_model *model, const char *text) {
+    json_error_t error;
+    model->json = json_loads(text, 0, &error);
+    if (!model->json)
+        return ig_fail(INGOT_ERROR_FORMAT, "the configuration, line %d: %s", error.line,
+                       error.text);
+    ingot_status status = ig_config_read(model->json, &model->network.config);
+    return status ? ig_fail_in(status, "the configuration") : INGOT_OK;
+}
+
+// A hub repository is asked about an adapter only if it is no whole model, to save a request.
+static ingot_status holds_adapter(ig_folder *folder, bool *holds) {
+    char *config = NULL;
+    if (ig_folder_is_hub(folder))
+        IG_TRY(ig_folder_find(folder, IG_CONFIG_FILE, &config));
+    *holds = false;
+    ingot_status status = config ? INGOT_OK : ig_folder_has(folder, IG_ADAPTER_CONFIG, holds);
+    free(config);
+    return status;
+}
+
+// Takes the folder just opened for an adapter's, and opens its base instead.
+static ingot_status move_to_base(opening *o) {
+    ingot_model *model = o->model;
+    const char *source = o->desc->source;
+    if (o->desc->adapter || o->desc->lora.rank)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "%s is an adapter already: train it further as it is, or export it merged "
+                       "and put the new adapter on that",
+                       source);
+    o->adapter_folder = model->folder;
+    model->folder = NULL;
+    IG_TRY(ig_adapter_open(o->adapter_folder, &model->network.adapter));
+    const char *base = ig_adapter_base(&model->network.adapter);
+    if (!base)
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the adapter %s does not name its base: give the base as --model and this "
+                       "folder as --adapter",
+                       source);
+    ingot_status status = ig_folder_open(base, &o->desc->hub, &model->folder);
+    return status ? ig_fail_in(status, "the base of the adapter %s", source) : INGOT_OK;
+}
+
+static ingot_status open_folder(opening *o) {
+    ingot_model *model = o->model;
+    IG_TRY(ig_folder_open(o->desc->source, &o->desc->hub, &model->folder));
+    bool is_adapter;
+    IG_TRY(holds_adapter(model->folder, &is_adapter));
+    if (is_adapter)
+        IG_TRY(move_to_base(o));
+
+    char *path;
+    IG_TRY(ig_folder_get(model->folder, IG_CONFIG_FILE, &path));
+    ingot_status status = read_config_file(model, path);
+    free(path);
+    IG_TRY(status);
+
+    IG_TRY(ig_folder_find(model->folder, IG_GENERATION_FILE, &path));
+    status = path ? ig_json_read(path, &model->generation_json) : INGOT_OK;
+    free(path);
+    return status;
+}
+
+static ingot_status open_source(opening *o) {
+    const char *source = o->desc->source;
+    if (!source == !o->desc->config)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a model needs either a source or a configuration");
+    if (!source)
+        return read_config_text(o->model, o->desc->config);
+    if (ig_is_folder(source) || !(ig_path_exists(source) || ig_path_ends_with(source, ".json")))
+        return open_folder(o);
+    if (ig_path_ends_with(source, ".safetensors") || ig_path_ends_with(source, ".gguf") ||
+        ig_path_ends_with(source, ".bin"))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "%s is a file of weights; give a folder with config.json and safetensors",
+                       source);
+    return read_config_file(o->model, source);
+}
+
+static ingot_status open_adapter(opening *o) {
+    const ingot_model_desc *desc = o->desc;
+    ig_network *network = &o->model->network;
+    if (desc->adapter && desc->lora.rank)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "an adapter keeps its own rank: give --adapter or --lora, not both");
+    if (!desc->lora.rank && (desc->lora.alpha || desc->lora.targets))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "LoRA's alpha and targets need a rank (--lora)");
+    if (desc->lora.rank)
+        return ig_adapter_new(&desc->lora, &network->config, &network->adapter);
+    if (!desc->adapter)
+        return INGOT_OK;
+    IG_TRY(ig_folder_open(desc->adapter, &desc->hub, &o->adapter_folder));
+    return ig_adapter_open(o->adapter_folder, &network->adapter);
+}
+
+// Leaves the model without a tokenizer if `folder` has none.
+static ingot_status load_tokenizer_in(ig_folder *folder, const ingot_tokenizer_desc *desc,
+                                      ingot_model *model) {
+    static const char *const companions[] = {"tokenizer_config.json", "special_tokens_map.json",
+                                             "chat_template.jinja"};
+    char *path;
+    IG_TRY(ig_folder_find(folder, "tokenizer.json", &path));
+    if (!path)
+        return INGOT_OK;
+    ingot_status status = INGOT_OK;
+    for (size_t i = 0; !status && i < IG_COUNT(companions); i++) {
+        char *companion = NULL; // downloaded beside it
+        status = ig_folder_find(folder, companions[i], &companion);
+        free(companion);
+    }
+    if (!status)
+        status = ingot_tokenizer_load(path, desc, &model->tokenizer);
+    free(path);
+    return status;
+}
+
+static ingot_status load_named_tokenizer(opening *o, const ingot_tokenizer_desc *desc) {
+    const char *name = o->desc->tokenizer;
+    if (ig_path_exists(name) || ig_path_ends_with(name, ".json"))
+        return ingot_tokenizer_load(name, desc, &o->model->tokenizer);
+    ig_folder *folder;
+    IG_TRY(ig_folder_open(name, &o->desc->hub, &folder));
+    ingot_status status = load_tokenizer_in(folder, desc, o->model);
+    ig_folder_close(folder);
+    if (!status && !o->model->tokenizer)
+        return ig_fail(INGOT_ERROR_NOT_FOUND, "%s has no tokenizer.json", name);
+    return status;
+}
+
+// An adapter's folder comes first, since it holds the chat template that it was trained with.
+static ingot_status load_tokenizer(opening *o) {
+    ingot_model *model = o->model;
+    ingot_tokenizer_desc desc = {.chat_template = o->desc->chat_template};
+    if (o->desc->tokenizer)
+        return load_named_tokenizer(o, &desc);
+    if (o->adapter_folder)
+        IG_TRY(load_tokenizer_in(o->adapter_folder, &desc, model));
+    if (model->tokenizer)
+        return INGOT_OK;
+    return model->folder ? load_tokenizer_in(model->folder, &desc, model)
+                         : ingot_tokenizer_load(NULL, &desc, &model->tokenizer);
+}
+
+static ingot_status add_stop_id(ingot_model *model, int64_t id) {
+    if (id < 0 || id >= model->network.config.vocabulary)
+        return INGOT_OK;
+    for (size_t i = 0; i < model->stop_ids.count; i++)
+        if (model->stop_ids.items[i] == id)
+            return INGOT_OK;
+    return IG_PUSH(&model->stop_ids, (int32_t)id);
+}
+
+static ingot_status add_listed_stop_ids(ingot_model *model, const json_t *settings) {
+    const json_t *ids = json_object_get(settings, "eos_token_id");
+    if (json_is_integer(ids))
+        return add_stop_id(model, json_integer_value(ids));
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        if (json_is_integer(json_array_get(ids, i)))
+            IG_TRY(add_stop_id(model, json_integer_value(json_array_get(ids, i))));
+    return INGOT_OK;
+}
+
+// Fresh weights learn the tokenizer's start and end, whatever the configuration was written for.
+static ingot_status adopt_token(ingot_model *model, const char *key, int32_t id) {
+    bool known = id >= 0 && id < model->network.config.vocabulary;
+    if (json_object_set_new(model->json, key, known ? json_integer(id) : json_null()))
+        return ig_fail_memory();
+    return INGOT_OK;
+}
+
+static ingot_status find_stop_ids(ingot_model *model) {
+    ingot_tokenizer_info tokens = {.start = -1, .end = -1, .end_of_turn = -1};
+    if (model->tokenizer)
+        tokens = *ingot_tokenizer_describe(model->tokenizer);
+    if (!model->folder) {
+        IG_TRY(adopt_token(model, "bos_token_id", tokens.start));
+        IG_TRY(adopt_token(model, "eos_token_id", tokens.end));
+    }
+    IG_TRY(
+        add_listed_stop_ids(model, model->generation_json ? model->generation_json : model->json));
+    IG_TRY(add_stop_id(model, tokens.end));
+    return add_stop_id(model, tokens.end_of_turn);
+}
+
+static ingot_status new_stores(ingot_model *model, ingot_device *device,
+                               const ingot_model_desc *desc) {
+    const ig_family *family = model->network.config.family;
+    model->store_desc = (ingot_params_desc){.precision = desc->precision, .seed = desc->seed};
+    if (family->overflows_f16 && desc->precision == INGOT_PRECISION_AUTO &&
+        !ingot_device_get_info(device)->matrix_bf16)
+        model->store_desc.precision = INGOT_PRECISION_F32;
+    if (family->overflows_f16 && desc->precision == INGOT_PRECISION_F16)
+        ig_log(INGOT_LOG_WARNING, "%s models tend to overflow f16; bf16 and f32 are safe",
+               family->type);
+    IG_TRY(ingot_params_new(device, &model->store_desc, &model->params));
+    IG_TRY(ig_model_new_store(model, &model->outline));
+
+    ingot_graph *graph = ig_decoder_loss(&model->network, model->outline, 2).graph;
+    ingot_status status = ingot_graph_status(graph);
+    ingot_graph_free(graph);
+    return status;
+}
+
+static void describe(ingot_model *model) {
+    const ig_config *config = &model->network.config;
+    model->info = (ingot_model_info){
+        .family = config->family->type,
+        .layers = config->layers,
+        .width = config->width,
+        .vocabulary = config->vocabulary,
+        .max_length = config->max_length,
+        .lora_rank = model->network.adapter.rank,
+        .fresh = !model->folder,
+        .stored_dtype = config->dtype,
+        .compute_dtype = ingot_params_compute_dtype(model->params),
+        .stop_ids = model->stop_ids.items,
+        .stop_count = model->stop_ids.count,
+    };
+    const char *name;
+    for (size_t i = 0; (name = ingot_params_name(model->outline, i)) != NULL; i++) {
+        int64_t count = ingot_shape_count(ingot_params_find(model->outline, name)->shape);
+        model->info.parameters += count;
+        if (!model->info.lora_rank || ig_is_adapter_weight(name))
+            model->info.trained_parameters += count;
+    }
+}
+
+static ingot_status open_model(opening *o, ingot_device *device) {
+    ingot_model *model = o->model;
+    IG_TRY(open_source(o));
+    model->network.trainable = o->desc->trainable;
+    model->network.stored_dtype = model->network.config.dtype;
+    IG_TRY(open_adapter(o));
+    IG_TRY(new_stores(model, device, o->desc));
+    IG_TRY(ig_model_check_adapter(model));
+    IG_TRY(load_tokenizer(o));
+    IG_TRY(find_stop_ids(model));
+    describe(model);
+    return INGOT_OK;
+}
+
+ingot_status ingot_model_open(ingot_device *device, const ingot_model_desc *desc,
+                              ingot_model **model) {
+    if (model)
+        *model = NULL;
+    if (!device || !desc || !model)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "ingot_model_open needs a device, a desc and a result");
+    opening o = {.desc = desc, .model = ig_allocate(1, sizeof(ingot_model))};
+    if (!o.model)
+        return INGOT_ERROR_MEMORY;
+    ingot_status status = open_model(&o, device);
+    ig_folder_close(o.adapter_folder);
+    if (status)
+        ingot_model_close(o.model);
+    else
+        *model = o.model;
+    return status;
+}
+
+void ingot_model_close(ingot_model *model) {
+    if (!model)
+        return;
+    ig_config_free(&model->network.config);
+    ig_adapter_free(&model->network.adapter);
+    json_decref(model->json);
+    json_decref(model->generation_json);
+    ingot_tokenizer_free(model->tokenizer);
+    free(model->stop_ids.items);
+    ingot_params_free(model->params);
+    ingot_params_free(model->outline);
+    ig_weights_close(model->weights);
+    ig_folder_close(model->folder);
+    free(model->caches.items);
+    free(model);
+}
+
+const ingot_model_info *ingot_model_describe(const ingot_model *model) {
+    return model ? &model->info : NULL;
+}
+
+const ingot_tokenizer *ingot_model_tokenizer(const ingot_model *model) {
+    return model ? model->tokenizer : NULL;
+}
+
+ingot_status ig_model_new_store(const ingot_model *model, ingot_params **params) {
+    return ingot_params_new(ingot_params_device(model->params), &model->store_desc, params);
+}

@@ -1,0 +1,106 @@
+#include "lm/record.h"
+
+#include "lm/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+// A JSON integer holds only 63 bits.
+static json_t *pack_hash(uint64_t hash) {
+    return json_sprintf("%016" PRIx64, hash);
+}
+
+static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
+                             const ingot_trainer_desc *settings) {
+    static const char *const schedules[] = {"cosine", "linear", "constant"};
+    // What a user sets comes before what follows from it, so that a refusal names the cause.
+    return json_pack("{so sI so sb sI sI ss sf sf sf sI so}", "data",
+                     pack_hash(ingot_dataset_describe(data)->fingerprint), "batch_size",
+                     (json_int_t)settings->batch_size, "seed",
+                     json_sprintf("%" PRIu64, settings->seed), "shuffle", settings->shuffle,
+                     "steps", (json_int_t)settings->steps, "warmup", (json_int_t)settings->warmup,
+                     "schedule", schedules[settings->schedule], "lr", settings->rate,
+                     "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
+                     (json_int_t)model->info.lora_rank, "model", pack_hash(model->fingerprint));
+}
+
+json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
+                      const ingot_trainer_desc *settings, size_t pass_limit) {
+    const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
+    json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
+    return json_pack("{si so s{sI ss so? ss}}", "version", IG_CHECKPOINT_VERSION, "settings",
+                     pack_settings(model, data, settings), "rounding", "micro_tokens",
+                     (json_int_t)pass_limit, "precision",
+                     ingot_dtype_name(model->info.compute_dtype), "device", name, "ingot",
+                     ingot_version());
+}
+
+ingot_status ig_record_check(const json_t *record) {
+    json_int_t version = json_integer_value(json_object_get(record, "version"));
+    if (version > IG_CHECKPOINT_VERSION)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "it is of version %lld, from a newer Ingot; this one reads version %d",
+                       (long long)version, IG_CHECKPOINT_VERSION);
+    if (version < 1 || !json_is_object(json_object_get(record, "settings")))
+        return ig_fail(INGOT_ERROR_FORMAT, "it is not the record of a run");
+    return INGOT_OK;
+}
+
+size_t ig_record_pass_limit(const json_t *record) {
+    json_int_t limit =
+        json_integer_value(json_object_get(json_object_get(record, "rounding"), "micro_tokens"));
+    return limit > 0 && limit <= INT32_MAX ? (size_t)limit : 0;
+}
+
+typedef struct value_text {
+    char text[320];
+} value_text;
+
+static value_text text_of(const json_t *value) {
+    value_text shown;
+    if (json_is_number(value))
+        snprintf(shown.text, sizeof shown.text, "%.12g", json_number_value(value));
+    else if (json_is_boolean(value))
+        snprintf(shown.text, sizeof shown.text, "%s", json_is_true(value) ? "on" : "off");
+    else
+        snprintf(shown.text, sizeof shown.text, "%s",
+                 json_is_string(value) ? json_string_value(value) : "unknown");
+    return shown;
+}
+
+static bool differ(const json_t *a, const json_t *b) {
+    if (json_is_number(a) && json_is_number(b))
+        return json_number_value(a) != json_number_value(b);
+    return !json_equal(a, b);
+}
+
+static ingot_status refuse_change(const char *key, const json_t *was, const json_t *is) {
+    if (!strcmp(key, "data"))
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "the data has changed: its files, or the tokenizer, template, maximum "
+                       "length or held-out share");
+    if (!strcmp(key, "model"))
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "the model has changed: its configuration, its weights or its adapter");
+    return ig_fail(INGOT_ERROR_ARGUMENT, "%s was %s and is now %s", key, text_of(was).text,
+                   text_of(is).text);
+}
+
+ingot_status ig_record_compare(json_t *earlier, json_t *now) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(now, "settings"), key, value) {
+        const json_t *was = json_object_get(json_object_get(earlier, "settings"), key);
+        if (differ(was, value))
+            return refuse_change(key, was, value);
+    }
+    json_object_foreach(json_object_get(now, "rounding"), key, value) {
+        const json_t *was = json_object_get(json_object_get(earlier, "rounding"), key);
+        if (differ(was, value))
+            ig_log(INGOT_LOG_WARNING,
+                   "%s was %s and is now %s, so the bits will differ from an unbroken run's", key,
+                   text_of(was).text, text_of(value).text);
+    }
+    return INGOT_OK;
+}

@@ -1,0 +1,20 @@
+// The record of a run: all that decides its result, so that resuming can tell what has changed.
+#ifndef IG_LM_RECORD_H
+#define IG_LM_RECORD_H
+
+#include "ingot/trainer.h"
+#include "lm/model.h"
+
+// `settings` are resolved, the model is loaded, and `pass_limit` is what the passes were packed to.
+// NULL if memory ran out.
+json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
+                      const ingot_trainer_desc *settings, size_t pass_limit);
+
+// Refuses one that is damaged or from a newer release.
+ingot_status ig_record_check(const json_t *record);
+size_t ig_record_pass_limit(const json_t *record);
+
+// Refuses a changed model, data set or setting by name, and warns of what changes only rounding.
+ingot_status ig_record_compare(json_t *earlier, json_t *now);
+
+#endif

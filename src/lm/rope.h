@@ -1,0 +1,17 @@
+// The frequencies of rotary position embeddings, in each form that config.json gives them.
+#ifndef IG_LM_ROPE_H
+#define IG_LM_ROPE_H
+
+#include "lm/settings.h"
+
+typedef struct ig_rope {
+    float *frequencies; // [head_size / 2], in radians a position; free() it
+    double score_scale; // what the form multiplies attention's scores by
+} ig_rope;
+
+// `form` is rope_parameters or rope_scaling, or NULL. `theta` serves if it has no rope_theta.
+// A mistake sticks to `config`.
+void ig_rope_read(ig_settings *config, const json_t *form, double theta, int64_t head_size,
+                  int64_t max_length, ig_rope *rope);
+
+#endif

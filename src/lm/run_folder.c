@@ -1,0 +1,235 @@
+#include "lm/run_folder.h"
+
+#include "base/file.h"
+#include "lm/record.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECKPOINTS "checkpoints"
+#define CHECKPOINT_PREFIX "step-"
+// Padded, so that names sort by step.
+#define CHECKPOINT_NAME CHECKPOINT_PREFIX "%010lld.safetensors"
+#define MOST_METRICS_BYTES (UINT64_C(1) << 34)
+
+struct ig_run_folder {
+    char *path, *checkpoints_path, *record_path, *lock_path, *metrics_path;
+    json_t *earlier;
+    ig_file_lock *lock;
+    ig_writer *metrics;
+};
+
+static bool is_checkpoint(const char *name) {
+    size_t prefix = strlen(CHECKPOINT_PREFIX);
+    return !strncmp(name, CHECKPOINT_PREFIX, prefix) && strspn(name + prefix, "0123456789") == 10 &&
+           !strcmp(name + prefix + 10, ".safetensors");
+}
+
+// Gives the paths of the files among the checkpoints that are `wanted`, oldest first. Free them
+// even if this fails.
+static ingot_status list(const ig_run_folder *folder, bool (*wanted)(const char *),
+                         ig_names *paths) {
+    if (!ig_is_folder(folder->checkpoints_path))
+        return INGOT_OK;
+    ig_names names = {0};
+    ingot_status status = ig_folder_list(folder->checkpoints_path, &names);
+    if (!status)
+        status = IG_RESERVE(paths, names.count);
+    for (size_t i = 0; !status && i < names.count; i++) {
+        if (!wanted(names.items[i]))
+            continue;
+        char *path = ig_path_join(folder->checkpoints_path, names.items[i]);
+        if (path)
+            paths->items[paths->count++] = path;
+        else
+            status = INGOT_ERROR_MEMORY;
+    }
+    ig_names_free(&names);
+    return status;
+}
+
+static ingot_status remove_all_but(ig_run_folder *folder, bool (*wanted)(const char *),
+                                   size_t newest) {
+    ig_names paths = {0};
+    ingot_status status = list(folder, wanted, &paths);
+    for (size_t i = 0; !status && i + newest < paths.count; i++)
+        status = ig_remove(paths.items[i]);
+    ig_names_free(&paths);
+    return status;
+}
+
+ingot_status ig_run_folder_prune(ig_run_folder *folder, size_t count) {
+    return remove_all_but(folder, is_checkpoint, count);
+}
+
+// A run that was killed before it wrote its record leaves an empty folder of checkpoints.
+static ingot_status holds_work(const ig_run_folder *folder, bool *holds) {
+    IG_TRY(ig_folder_holds_work(folder->path, CHECKPOINTS, holds));
+    if (*holds)
+        return INGOT_OK;
+    return ig_folder_holds_work(folder->checkpoints_path, ig_path_name(folder->lock_path), holds);
+}
+
+static ingot_status inspect(ig_run_folder *folder, bool overwrite, bool resume) {
+    bool has_record = ig_is_file(folder->record_path);
+    if (has_record && resume) {
+        IG_TRY(ig_json_read(folder->record_path, &folder->earlier));
+        ingot_status status = ig_record_check(folder->earlier);
+        return status ? ig_fail_in(status, "%s", folder->record_path) : INGOT_OK;
+    }
+    bool holds;
+    IG_TRY(holds_work(folder, &holds));
+    if (!holds || overwrite)
+        return INGOT_OK;
+    if (has_record)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "%s holds an earlier run; continue it with --resume, replace it with "
+                       "--overwrite, or choose another folder",
+                       folder->path);
+    return ig_fail(INGOT_ERROR_ARGUMENT,
+                   "%s is not empty%s; choose another folder, or write into it with --overwrite",
+                   folder->path, resume ? ", and holds no run to resume" : "");
+}
+
+ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
+                                ig_run_folder **folder) {
+    *folder = NULL;
+    ig_run_folder *f = ig_allocate(1, sizeof *f);
+    if (!f)
+        return INGOT_ERROR_MEMORY;
+    f->path = ig_format("%s", path);
+    f->checkpoints_path = ig_path_join(path, CHECKPOINTS);
+    f->record_path = ig_path_join(path, CHECKPOINTS "/run.json");
+    f->lock_path = ig_path_join(path, CHECKPOINTS "/run.lock");
+    f->metrics_path = ig_path_join(path, "metrics.jsonl");
+    ingot_status status = INGOT_ERROR_MEMORY;
+    if (f->path && f->checkpoints_path && f->record_path && f->lock_path && f->metrics_path)
+        status = inspect(f, overwrite, resume);
+    if (status)
+        ig_run_folder_close(f);
+    else
+        *folder = f;
+    return status;
+}
+
+void ig_run_folder_close(ig_run_folder *folder) {
+    if (!folder)
+        return;
+    if (folder->metrics) // each line was flushed, and any failure reported, as it was written
+        (void)ig_writer_finish(folder->metrics, INGOT_OK);
+    ig_file_lock_release(folder->lock);
+    json_decref(folder->earlier);
+    free(folder->path);
+    free(folder->checkpoints_path);
+    free(folder->record_path);
+    free(folder->lock_path);
+    free(folder->metrics_path);
+    free(folder);
+}
+
+json_t *ig_run_folder_earlier(const ig_run_folder *folder) {
+    return folder ? folder->earlier : NULL;
+}
+
+// A damaged checkpoint is renamed once it is passed over, or pruning would keep it as the newest.
+static ingot_status restore(ig_run_folder *folder, ingot_params *params, ingot_optimizer *optimizer,
+                            ig_progress *progress) {
+    ig_names paths = {0};
+    ingot_status status = list(folder, is_checkpoint, &paths);
+    for (size_t i = paths.count; !status && i-- > 0;) {
+        status = ig_checkpoint_read(paths.items[i], params, optimizer, progress);
+        if (status != INGOT_ERROR_FORMAT)
+            break;
+        ig_log(INGOT_LOG_WARNING, "setting a damaged checkpoint aside: %s", ingot_error_message());
+        char *aside = ig_format("%s.damaged", paths.items[i]);
+        status = aside ? ig_rename(paths.items[i], aside) : INGOT_ERROR_MEMORY;
+        free(aside);
+    }
+    ig_names_free(&paths);
+    return status;
+}
+
+static ingot_status keep_metrics(const ig_run_folder *folder, int64_t lines) {
+    char *text = NULL;
+    size_t bytes = 0, kept = 0;
+    if (lines && ig_is_file(folder->metrics_path))
+        IG_TRY(ig_file_read(folder->metrics_path, MOST_METRICS_BYTES, &text, &bytes));
+    for (size_t i = 0; i < bytes && lines; i++) {
+        if (text[i] == '\n') {
+            kept = i + 1;
+            lines--;
+        }
+    }
+    ingot_status status = ig_file_write(folder->metrics_path, text ? text : "", kept);
+    free(text);
+    return status;
+}
+
+ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ingot_params *params,
+                                 ingot_optimizer *optimizer, ig_progress *progress) {
+    if (folder->earlier) {
+        ingot_status status = ig_record_compare(folder->earlier, record);
+        if (status)
+            return ig_fail_in(status, "cannot resume the run in %s", folder->path);
+    }
+    IG_TRY(ig_folder_create(folder->checkpoints_path));
+    ingot_status status = ig_file_lock_take(folder->lock_path, &folder->lock);
+    if (status == INGOT_ERROR_TIMEOUT)
+        return ig_fail(INGOT_ERROR_IO, "another run is writing to %s", folder->path);
+    IG_TRY(status);
+
+    IG_TRY(remove_all_but(folder, ig_is_unfinished, 0));
+    IG_TRY(folder->earlier ? restore(folder, params, optimizer, progress)
+                           : ig_run_folder_prune(folder, 0));
+    IG_TRY(ig_json_write(folder->record_path, record));
+    IG_TRY(keep_metrics(folder, progress->report.step));
+    return ig_writer_append(folder->metrics_path, &folder->metrics);
+}
+
+// Nine digits give an f32 back exactly. A number that is not finite is null, never 0.
+static bool set_number(json_t *line, const char *key, double value) {
+    return json_object_set_new(line, key, isfinite(value) ? json_real(value) : json_null()) == 0;
+}
+
+ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *report,
+                               const double *first_eval_loss) {
+    if (!folder->metrics)
+        IG_TRY(ig_writer_append(folder->metrics_path, &folder->metrics));
+    json_t *line = json_pack("{sI}", "step", (json_int_t)report->step);
+    bool whole = set_number(line, "loss", report->loss) &&
+                 set_number(line, "grad_norm", report->gradient_norm) &&
+                 set_number(line, "lr", report->rate) &&
+                 set_number(line, "tokens_per_second", (double)report->tokens / report->seconds) &&
+                 set_number(line, "epoch", report->epoch) &&
+                 !json_object_set_new(line, "tokens", json_integer(report->tokens)) &&
+                 (!report->skipped || !json_object_set_new(line, "skipped", json_true())) &&
+                 (!report->evaluated || set_number(line, "eval_loss", report->eval_loss)) &&
+                 (!first_eval_loss || set_number(line, "eval_loss_before", *first_eval_loss));
+    char *text = whole ? json_dumps(line, JSON_REAL_PRECISION(9)) : NULL;
+    json_decref(line);
+    if (!text)
+        return ig_fail_memory();
+    (void)ig_writer_write(folder->metrics, text, strlen(text)); // a failure sticks until the flush
+    (void)ig_writer_write(folder->metrics, "\n", 1);
+    free(text);
+    return ig_writer_flush(folder->metrics);
+}
+
+ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, ingot_params *params,
+                                      ingot_optimizer *optimizer, const ig_progress *progress) {
+    // The metrics reach the disk first, so that they never end before a checkpoint does.
+    ig_writer *metrics = folder->metrics;
+    folder->metrics = NULL;
+    if (metrics)
+        IG_TRY(ig_writer_finish(metrics, INGOT_OK));
+
+    IG_TRY(ig_run_folder_prune(folder, 1));
+    char *path = ig_format("%s/" CHECKPOINT_NAME, folder->checkpoints_path,
+                           (long long)progress->report.step);
+    ingot_status status =
+        path ? ig_checkpoint_write(path, params, optimizer, progress) : INGOT_ERROR_MEMORY;
+    free(path);
+    return status;
+}

@@ -1,0 +1,32 @@
+// A run's output folder: its record, its checkpoints and its metrics.
+#ifndef IG_LM_RUN_FOLDER_H
+#define IG_LM_RUN_FOLDER_H
+
+#include "formats/json.h"
+#include "lm/checkpoint.h"
+
+typedef struct ig_run_folder ig_run_folder;
+
+// Refuses a folder whose contents the run may not replace. Writes nothing yet.
+ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
+                                ig_run_folder **folder);
+void ig_run_folder_close(ig_run_folder *folder);
+
+// The record of the run that is being resumed, or NULL.
+json_t *ig_run_folder_earlier(const ig_run_folder *folder);
+
+// Locks the folder for the run of `record`. Resuming, it restores the newest whole checkpoint and
+// drops the metrics after it; otherwise it clears both.
+ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ingot_params *params,
+                                 ingot_optimizer *optimizer, ig_progress *progress);
+
+// Appends a line of metrics. `first_eval_loss`, from before step 1, is optional.
+ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *report,
+                               const double *first_eval_loss);
+// Writes a checkpoint, and keeps only the one before it.
+ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, ingot_params *params,
+                                      ingot_optimizer *optimizer, const ig_progress *progress);
+// Removes every checkpoint but the newest `count`.
+ingot_status ig_run_folder_prune(ig_run_folder *folder, size_t count);
+
+#endif

@@ -1,0 +1,19 @@
+// Choosing the next token from its logits: temperature, then top-k, then top-p.
+#ifndef IG_LM_SAMPLER_H
+#define IG_LM_SAMPLER_H
+
+#include "base/random.h"
+#include "ingot/generator.h"
+
+typedef struct ig_candidate {
+    float weight;
+    int32_t id;
+} ig_candidate;
+
+ingot_status ig_sampler_check(const ingot_generate_desc *desc);
+
+// `scratch` holds `count` candidates. Fails if a logit is NaN or none is finite.
+ingot_status ig_sample(const float *logits, size_t count, const ingot_generate_desc *desc,
+                       ig_random *random, ig_candidate *scratch, int32_t *id);
+
+#endif

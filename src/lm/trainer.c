@@ -1,0 +1,361 @@
+#include "ingot/trainer.h"
+
+#include "base/sizes.h"
+#include "base/system.h"
+#include "lm/job.h"
+#include "lm/record.h"
+#include "lm/run_folder.h"
+#include "lm/schedule.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MOST_FAILURES_IN_A_ROW = 10,
+    CHECKPOINT_SECONDS = 600,
+    // What a dry run without data plans for.
+    STAND_IN_LENGTH = 2048,
+    MOST_STAND_IN_EXAMPLES = 1024,
+};
+
+struct ingot_trainer {
+    ingot_model *model;
+    ingot_trainer_desc settings;
+    char *out;
+    ingot_dataset *stand_in; // for a dry run without data
+    ig_batches training, evaluation;
+    ig_job job;
+    ig_run_folder *folder; // NULL if nothing is written
+    ig_progress progress;
+    int64_t updates;        // steps that changed the weights
+    double checkpoint_time; // of the last one, or of the start
+};
+
+static ingot_save_desc save_options(const ingot_trainer_desc *settings) {
+    return (ingot_save_desc){
+        .convert = settings->convert, .dtype = settings->dtype, .overwrite = true};
+}
+
+static ingot_status make_stand_in(ingot_trainer *trainer) {
+    size_t length = (size_t)IG_MIN(trainer->model->info.max_length, STAND_IN_LENGTH);
+    if (trainer->settings.micro_tokens > 1)
+        length = IG_MIN(length, (size_t)trainer->settings.micro_tokens);
+    IG_TRY(
+        ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = length}, &trainer->stand_in));
+    static const int32_t ids[STAND_IN_LENGTH];
+    for (int64_t i = 0; i < IG_MIN(trainer->settings.batch_size, MOST_STAND_IN_EXAMPLES); i++)
+        IG_TRY(ingot_dataset_add_ids(trainer->stand_in, ids, NULL, length));
+    return INGOT_OK;
+}
+
+static ingot_status prepare_batches(ingot_trainer *trainer, const ingot_dataset *data) {
+    ingot_trainer_desc *settings = &trainer->settings;
+    if (!data) {
+        IG_TRY(make_stand_in(trainer));
+        data = trainer->stand_in;
+    }
+    IG_TRY(ig_job_check_data(trainer->model, data, "the data"));
+    IG_TRY(ig_batches_init(&trainer->training, data, (size_t)settings->batch_size,
+                           settings->shuffle, settings->seed));
+    IG_TRY(ig_schedule_resolve(settings, ig_batches_per_epoch(&trainer->training)));
+    trainer->training.steps = trainer->progress.report.steps = settings->steps;
+    if (!settings->eval_data)
+        return INGOT_OK;
+    IG_TRY(ig_job_check_data(trainer->model, settings->eval_data, "the held-out data"));
+    return ig_job_evaluation_batches(trainer->model, settings->eval_data, &trainer->evaluation);
+}
+
+static ingot_status open_folder(ingot_trainer *trainer) {
+    ingot_trainer_desc *settings = &trainer->settings;
+    if (!settings->out)
+        return INGOT_OK;
+    settings->out = trainer->out = ig_format("%s", settings->out);
+    if (!trainer->out)
+        return INGOT_ERROR_MEMORY;
+    if (settings->dry_run)
+        return INGOT_OK;
+    ingot_save_desc options = save_options(settings);
+    IG_TRY(ig_model_check_destination(trainer->model, trainer->out, &options));
+    return ig_run_folder_open(trainer->out, settings->overwrite, settings->resume,
+                              &trainer->folder);
+}
+
+// Gives the limit that the passes are packed to.
+static ingot_status compile(ingot_trainer *trainer, size_t *limit) {
+    ingot_trainer_desc *settings = &trainer->settings;
+    ig_job_desc work = {
+        .model = trainer->model,
+        .training = &trainer->training,
+        .optimizer = ingot_adamw((float)settings->rate),
+        .evaluation = settings->eval_data ? &trainer->evaluation : NULL,
+    };
+    work.optimizer.weight_decay = (float)settings->weight_decay;
+    work.optimizer.clip = (float)settings->clip;
+    ig_fit fit = {
+        .limit = settings->micro_tokens == INGOT_AUTO ? 0 : (size_t)settings->micro_tokens,
+        .hint = ig_record_pass_limit(ig_run_folder_earlier(trainer->folder)),
+        .budget = settings->memory_bytes,
+    };
+    IG_TRY(ig_job_fit(&work, settings->dry_run, &fit));
+    IG_TRY(ig_job_compile(&work, fit.limit, settings->dry_run, &trainer->job));
+    settings->micro_tokens = (int64_t)ig_runner_capacity(trainer->job.training);
+    settings->memory_bytes = fit.budget;
+    *limit = fit.limit;
+    return INGOT_OK;
+}
+
+// Fills in what follows from the step's number.
+static void place_report(ingot_trainer *trainer) {
+    ingot_step_report *report = &trainer->progress.report;
+    report->epoch = (double)report->step / (double)ig_batches_per_epoch(&trainer->training);
+    report->rate = report->step ? ig_schedule_rate(&trainer->settings, report->step) : 0;
+}
+
+static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
+    ingot_model *model = trainer->model;
+    json_t *record = ig_record_new(model, trainer->training.data, &trainer->settings, limit);
+    if (!record)
+        return ig_fail_memory();
+    model->revision++;
+    ingot_status status = ig_run_folder_start(trainer->folder, record, model->params,
+                                              trainer->job.optimizer, &trainer->progress);
+    json_decref(record);
+    IG_TRY(status);
+    place_report(trainer);
+    if (trainer->progress.report.step)
+        ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld",
+               (long long)trainer->progress.report.step, (long long)trainer->settings.steps);
+    return INGOT_OK;
+}
+
+static ingot_status set_up(ingot_trainer *trainer, const ingot_dataset *data) {
+    IG_TRY(ig_schedule_check(&trainer->settings));
+    IG_TRY(prepare_batches(trainer, data));
+    IG_TRY(open_folder(trainer));
+    size_t limit;
+    IG_TRY(compile(trainer, &limit));
+    if (trainer->settings.dry_run)
+        return INGOT_OK;
+    if (trainer->folder)
+        IG_TRY(start_folder(trainer, limit));
+    if (trainer->model->network.config.dropout)
+        ig_log(INGOT_LOG_WARNING, "the model's dropout (%s) is ignored: training uses none",
+               trainer->model->network.config.dropout);
+    trainer->checkpoint_time = ig_seconds();
+    return INGOT_OK;
+}
+
+ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset *data,
+                               const ingot_trainer_desc *desc, ingot_trainer **trainer) {
+    if (trainer)
+        *trainer = NULL;
+    ingot_trainer_desc settings = desc ? *desc : ingot_trainer_defaults(model);
+    if (!model || !trainer || (!data && !settings.dry_run))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_trainer_new needs a model, data and a result");
+    if (!model->network.trainable)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the model must be opened as trainable to be trained");
+    if (model->has_trainer && !settings.dry_run)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the model has a trainer already; free that first");
+
+    ingot_trainer *t = ig_allocate(1, sizeof *t);
+    if (!t)
+        return INGOT_ERROR_MEMORY;
+    t->model = model;
+    t->settings = settings;
+    model->has_trainer |= !settings.dry_run;
+    ingot_status status = set_up(t, data);
+    if (status)
+        ingot_trainer_free(t);
+    else
+        *trainer = t;
+    return status;
+}
+
+void ingot_trainer_free(ingot_trainer *trainer) {
+    if (!trainer)
+        return;
+    if (!trainer->settings.dry_run)
+        trainer->model->has_trainer = false;
+    ig_run_folder_close(trainer->folder);
+    ig_job_free(&trainer->job);
+    ig_batches_free(&trainer->training);
+    ig_batches_free(&trainer->evaluation);
+    ingot_dataset_free(trainer->stand_in);
+    free(trainer->out);
+    free(trainer);
+}
+
+const ingot_trainer_desc *ingot_trainer_settings(const ingot_trainer *trainer) {
+    return trainer ? &trainer->settings : NULL;
+}
+
+ingot_plan_memory ingot_trainer_memory(const ingot_trainer *trainer) {
+    return trainer ? ig_job_memory(&trainer->job) : (ingot_plan_memory){0};
+}
+
+ingot_plan *ingot_trainer_plan(ingot_trainer *trainer, size_t index) {
+    return trainer ? ig_job_plan(&trainer->job, index) : NULL;
+}
+
+const ingot_step_report *ingot_trainer_report(const ingot_trainer *trainer) {
+    return trainer ? &trainer->progress.report : NULL;
+}
+
+static ingot_status check_runnable(const ingot_trainer *trainer) {
+    if (!trainer)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the trainer is NULL");
+    if (trainer->settings.dry_run)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a trainer made for a dry run cannot train");
+    return INGOT_OK;
+}
+
+static ingot_status evaluate(ingot_trainer *trainer) {
+    ingot_step_report *report = &trainer->progress.report;
+    if (!trainer->job.evaluation || report->evaluated)
+        return INGOT_OK;
+    ingot_evaluation result;
+    IG_TRY(ig_job_evaluate(&trainer->job, NULL, NULL, &result));
+    report->evaluated = true;
+    report->eval_loss = result.loss;
+    return INGOT_OK;
+}
+
+ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer) {
+    IG_TRY(check_runnable(trainer));
+    if (!trainer->folder)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a checkpoint needs an output folder");
+    if (trainer->progress.report.saved)
+        return INGOT_OK;
+    IG_TRY(ig_run_folder_checkpoint(trainer->folder, trainer->model->params, trainer->job.optimizer,
+                                    &trainer->progress));
+    trainer->progress.report.saved = true;
+    trainer->checkpoint_time = ig_seconds();
+    return INGOT_OK;
+}
+
+static ingot_status update(ingot_trainer *trainer) {
+    ig_progress *progress = &trainer->progress;
+    int64_t step = progress->report.step + 1;
+    double start = ig_seconds();
+    ingot_optimizer *optimizer = trainer->job.optimizer;
+    IG_TRY(ingot_optimizer_set_rate(optimizer, (float)ig_schedule_rate(&trainer->settings, step)));
+    trainer->model->revision++;
+    ig_step_result result;
+    IG_TRY(ig_runner_step(trainer->job.training, step - 1, &result));
+    ingot_optimizer_state state;
+    IG_TRY(ingot_optimizer_get_state(optimizer, &state));
+
+    progress->report = (ingot_step_report){
+        .step = step,
+        .steps = trainer->settings.steps,
+        .loss = result.loss,
+        .gradient_norm = state.gradient_norm,
+        .skipped = !isfinite(state.gradient_norm),
+        .tokens = (int64_t)result.tokens,
+        .passes = (int64_t)result.passes,
+        .seconds = ig_seconds() - start,
+    };
+    place_report(trainer);
+    trainer->updates = state.steps;
+    // In f16, overflow is how the loss scale finds its level.
+    bool scale_was_too_large = isfinite(result.loss) && state.loss_scale > 1;
+    if (!progress->report.skipped)
+        progress->failures_in_a_row = 0;
+    else if (!scale_was_too_large)
+        progress->failures_in_a_row++;
+    return INGOT_OK;
+}
+
+static ingot_status check_divergence(const ingot_trainer *trainer) {
+    const ig_progress *progress = &trainer->progress;
+    const char *remedy = trainer->model->info.compute_dtype == INGOT_F16
+                             ? "use --precision bf16 or f32, or a lower --lr"
+                             : "lower --lr, or check the model's weights";
+    if (progress->failures_in_a_row >= MOST_FAILURES_IN_A_ROW)
+        return ig_fail(
+            INGOT_ERROR_NUMERIC,
+            "training stopped at step %lld: the gradients of %d steps in a row were not finite; %s",
+            (long long)progress->report.step, MOST_FAILURES_IN_A_ROW, remedy);
+    if (progress->report.step < progress->report.steps || !progress->report.skipped)
+        return INGOT_OK;
+    if (!trainer->updates)
+        return ig_fail(INGOT_ERROR_NUMERIC, "no step's gradients were finite; %s", remedy);
+    if (progress->failures_in_a_row > 1)
+        return ig_fail(INGOT_ERROR_NUMERIC,
+                       "the gradients of the last %lld steps were not finite; %s",
+                       (long long)progress->failures_in_a_row, remedy);
+    return INGOT_OK;
+}
+
+// A diverging run writes none, so that it leaves the last sound checkpoint in place.
+static bool checkpoint_is_due(const ingot_trainer *trainer) {
+    const ingot_step_report *report = &trainer->progress.report;
+    int64_t every = trainer->settings.save_every;
+    if (!trainer->folder || trainer->progress.failures_in_a_row)
+        return false;
+    if (every == INGOT_AUTO)
+        return report->step < report->steps &&
+               ig_seconds() - trainer->checkpoint_time >= CHECKPOINT_SECONDS;
+    return every && report->step % every == 0;
+}
+
+ingot_status ingot_trainer_step(ingot_trainer *trainer) {
+    IG_TRY(check_runnable(trainer));
+    const ingot_step_report *report = &trainer->progress.report;
+    if (report->step == report->steps)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the run has taken all of its %lld steps",
+                       (long long)report->steps);
+    if (report->step == 0)
+        IG_TRY(evaluate(trainer));
+    ingot_step_report before = *report;
+    IG_TRY(update(trainer));
+
+    int64_t every = trainer->settings.eval_every;
+    if (report->step == report->steps || (every && report->step % every == 0))
+        IG_TRY(evaluate(trainer));
+    if (trainer->folder)
+        IG_TRY(ig_run_folder_log(trainer->folder, report,
+                                 !before.step && before.evaluated ? &before.eval_loss : NULL));
+    IG_TRY(check_divergence(trainer));
+    return checkpoint_is_due(trainer) ? ingot_trainer_checkpoint(trainer) : INGOT_OK;
+}
+
+static ingot_status cancel(ingot_trainer *trainer) {
+    long long step = trainer->progress.report.step;
+    if (!trainer->folder || !step)
+        return ig_fail(INGOT_ERROR_CANCELLED, "training was stopped after step %lld", step);
+    IG_TRY(ingot_trainer_checkpoint(trainer));
+    return ig_fail(INGOT_ERROR_CANCELLED,
+                   "training was stopped after step %lld, and --resume continues it from %s", step,
+                   trainer->out);
+}
+
+// If the model cannot be saved as asked, a checkpoint may still keep the run's work.
+static ingot_status finish(ingot_trainer *trainer) {
+    ingot_save_desc options = save_options(&trainer->settings);
+    ingot_status status = ingot_model_save(trainer->model, trainer->out, &options);
+    if (!status)
+        return ig_run_folder_prune(trainer->folder, 1);
+    char reason[IG_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", ingot_error_message());
+    bool kept = ingot_trainer_checkpoint(trainer) == INGOT_OK;
+    return ig_fail(status, "%s%s", reason,
+                   kept ? " (a checkpoint holds the run, for --resume)" : "");
+}
+
+ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
+    IG_TRY(check_runnable(trainer));
+    const ingot_step_report *report = &trainer->progress.report;
+    if (report->step == 0 && trainer->job.evaluation) {
+        IG_TRY(evaluate(trainer));
+        if (on_step && !on_step(user, report))
+            return cancel(trainer);
+    }
+    while (report->step < report->steps) {
+        IG_TRY(ingot_trainer_step(trainer));
+        if (on_step && !on_step(user, report))
+            return cancel(trainer);
+    }
+    return trainer->folder ? finish(trainer) : INGOT_OK;
+}
