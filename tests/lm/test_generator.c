@@ -1,0 +1,215 @@
+// Generation: the cache against whole passes, streaming, limits and sampling.
+#include "tiny.h"
+
+#include "lm/model.h"
+#include "lm/sampler.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LONGEST = 320
+};
+
+static ingot_generator *new_generator(ingot_model *model, int64_t max_length) {
+    ingot_generator *generator;
+    assert_ok(ingot_generator_new(model, &(ingot_generator_desc){max_length}, &generator));
+    return generator;
+}
+
+static void fill_prompt(int32_t *ids, size_t count, size_t salt) {
+    for (size_t i = 0; i < count; i++)
+        ids[i] = (int32_t)((i * i * 7 + salt * (i + 1)) % TINY_VOCABULARY);
+}
+
+// Each of ids[first..count) is the likeliest after those before it, in one pass with no cache.
+static void assert_greedy(ingot_model *model, const int32_t *ids, size_t first, size_t count) {
+    ingot_graph *graph = ingot_graph_new(model->params);
+    int32_t positions[LONGEST];
+    for (size_t i = 0; i < count; i++)
+        positions[i] = (int32_t)i;
+    ig_decoder_inputs inputs = {
+        .ids = ingot_constant(graph, INGOT_I32, INGOT_SHAPE((int64_t)count), ids),
+        .positions = ingot_constant(graph, INGOT_I32, INGOT_SHAPE((int64_t)count), positions),
+    };
+    ingot_tensor output = ig_decoder_logits(&model->network, graph, INGOT_F32, &inputs);
+    ingot_plan *plan;
+    assert_ok(
+        ingot_compile(graph, &(ingot_plan_desc){.outputs = &output, .output_count = 1}, &plan));
+    assert_ok(ingot_submit(plan));
+    float *logits = read_floats(plan, output);
+    for (size_t i = first; i < count; i++) {
+        const float *row = logits + (i - 1) * TINY_VOCABULARY;
+        for (int id = 0; id < TINY_VOCABULARY; id++)
+            require(row[id] <= row[ids[i]] + 1e-4f, "token %zu is %d, but %d is likelier", i,
+                    ids[i], id);
+    }
+    free(logits);
+    ingot_plan_free(plan);
+    ingot_graph_free(graph);
+}
+
+// Appends `more` greedy tokens to the prompt in `ids`, and checks them.
+static void continue_greedily(ingot_model *model, ingot_generator *generator, int32_t *ids,
+                              size_t count, size_t more) {
+    ingot_generation result;
+    ingot_generate_desc desc = {.max_tokens = (int64_t)more, .ignore_stops = true};
+    assert_ok(ingot_generate(generator, ids, count, &desc, &result));
+    assert_int_equal(result.count, more);
+    assert_int_equal(result.finish, INGOT_FINISH_MAX_TOKENS);
+    memcpy(ids + count, result.ids, more * sizeof *ids);
+    assert_greedy(model, ids, count, count + more);
+}
+
+static void the_cache_gives_what_a_whole_pass_gives(void **state) {
+    (void)state;
+    static const char *const configs[] = {
+        TINY_LLAMA(LIVELY),
+        TINY_GPT2(LIVELY),
+        "{" LIVELY "\"model_type\": \"gemma3_text\", \"vocab_size\": 259, \"hidden_size\": 16,"
+        "\"intermediate_size\": 20, \"num_hidden_layers\": 2, \"head_dim\": 8,"
+        "\"sliding_window\": 5, \"sliding_window_pattern\": 2, \"tie_word_embeddings\": false}",
+    };
+    // On and around the edges of the buckets, and up to the last position.
+    static const size_t lengths[] = {1, 2, 32, 33, 129, 257, LONGEST - 6};
+    for (size_t c = 0; c < COUNT(configs); c++) {
+        ingot_model *model = open_model((ingot_model_desc){.config = configs[c]});
+        ingot_generator *generator = new_generator(model, LONGEST);
+        for (size_t i = 0; i < COUNT(lengths); i++) {
+            int32_t ids[LONGEST];
+            fill_prompt(ids, lengths[i], i + 1);
+            continue_greedily(model, generator, ids, lengths[i], 6);
+        }
+        ingot_generator_free(generator);
+        ingot_model_close(model);
+    }
+}
+
+static void a_shared_start_is_reused_only_while_it_is_right(void **state) {
+    (void)state;
+    ingot_model *model = open_trainable(TINY_LLAMA(LIVELY));
+    ingot_generator *generator = new_generator(model, 64), *other = new_generator(model, 64);
+    int32_t ids[64], other_ids[64];
+    fill_prompt(ids, 20, 1);
+    fill_prompt(other_ids, 30, 2);
+    continue_greedily(model, generator, ids, 20, 8);
+    continue_greedily(model, other, other_ids, 30, 4);
+    ids[28] = 3; // a chat's next turn
+    continue_greedily(model, generator, ids, 29, 8);
+    ids[10]++;
+    continue_greedily(model, generator, ids, 29, 8);
+
+    ingot_dataset *data = mixed_data();
+    ingot_trainer_desc desc = quick_settings(model, 3);
+    desc.rate = 0.1;
+    train(model, data, desc);
+    continue_greedily(model, generator, ids, 29, 8);
+
+    ingot_generator_free(other);
+    uint64_t held = ingot_device_get_memory(test_device).allocated_bytes;
+    ingot_generator_free(new_generator(model, 40));
+    assert_int_equal(ingot_device_get_memory(test_device).allocated_bytes, held);
+    ingot_generator_free(generator);
+    ingot_dataset_free(data);
+    ingot_model_close(model);
+}
+
+typedef struct heard {
+    char text[512];
+    size_t bytes, tokens, most_tokens;
+} heard;
+
+static bool hear(void *user, int32_t id, const char *text, size_t bytes) {
+    heard *h = user;
+    memcpy(h->text + h->bytes, text, bytes);
+    h->bytes += bytes;
+    h->tokens += id >= 0;
+    return h->tokens != h->most_tokens;
+}
+
+static void streams_until_told_to_stop_or_out_of_room(void **state) {
+    (void)state;
+    ingot_model *model = open_model((ingot_model_desc){.config = TINY_LLAMA("")});
+    ingot_generator *generator = new_generator(model, 40);
+    heard all = {0}, again = {0}, other = {0}, few = {.most_tokens = 3};
+    ingot_generate_desc desc = {
+        .temperature = 1, .ignore_stops = true, .on_token = hear, .user = &all};
+    ingot_generation result;
+    assert_ok(ingot_generate(generator, NULL, 0, &desc, &result));
+    assert_int_equal(result.finish, INGOT_FINISH_NO_ROOM);
+    assert_int_equal(result.count, 39);
+    assert_int_equal(all.tokens, 39);
+    assert_int_equal(all.bytes, result.text_bytes);
+    assert_memory_equal(all.text, result.text, all.bytes + 1);
+
+    desc.user = &again;
+    assert_ok(ingot_generate(generator, NULL, 0, &desc, NULL));
+    assert_memory_equal(again.text, all.text, sizeof all.text);
+    desc.user = &other;
+    desc.seed = 1;
+    assert_ok(ingot_generate(generator, NULL, 0, &desc, NULL));
+    assert_memory_not_equal(other.text, all.text, sizeof all.text);
+    desc.user = &few;
+    assert_ok(ingot_generate(generator, NULL, 0, &desc, &result));
+    assert_int_equal(result.finish, INGOT_FINISH_CALLBACK);
+    assert_int_equal(result.count, 3);
+
+    int32_t ids[40] = {TINY_VOCABULARY};
+    assert_refused(ingot_generate(generator, ids, 40, NULL, NULL), INGOT_ERROR_ARGUMENT, "no room");
+    assert_refused(ingot_generate(generator, ids, 1, NULL, NULL), INGOT_ERROR_ARGUMENT, "id 259");
+    assert_refused(ingot_generate(generator, NULL, 0, &(ingot_generate_desc){.top_p = 2}, NULL),
+                   INGOT_ERROR_ARGUMENT, "top-p");
+    ingot_generator_free(generator);
+    ingot_model_close(model);
+}
+
+static void draws_follow_temperature_then_top_k_then_top_p(void **state) {
+    (void)state;
+    enum {
+        DRAWS = 20000,
+        IDS = 5
+    };
+    static const struct {
+        ingot_generate_desc desc;
+        double want[IDS];
+    } cases[] = {
+        {{.temperature = 0, .top_p = 0.99}, {0, 0, 0, 1, 0}},
+        {{.temperature = 1e-300}, {0, 0, 0, 1, 0}},
+        {{.temperature = 1, .top_k = 9}, {0.2, 0.1, 0, 0.4, 0.3}},
+        {{.temperature = 0.5}, {4 / 30.0, 1 / 30.0, 0, 16 / 30.0, 9 / 30.0}},
+        {{.temperature = 1, .top_k = 2}, {0, 0, 0, 4 / 7.0, 3 / 7.0}},
+        {{.temperature = 1, .top_p = 0.75}, {2 / 9.0, 0, 0, 4 / 9.0, 3 / 9.0}},
+        {{.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 0, 0, 4 / 7.0, 3 / 7.0}},
+        {{.temperature = 1, .top_p = 1e-9}, {0, 0, 0, 1, 0}},
+    };
+    float logits[IDS] = {logf(2), 0, -INFINITY, logf(4), logf(3)};
+    ig_candidate scratch[IDS];
+    ig_random random = {1};
+    int32_t id;
+    for (size_t c = 0; c < COUNT(cases); c++) {
+        int counts[IDS] = {0};
+        for (int i = 0; i < DRAWS; i++) {
+            assert_ok(ig_sample(logits, IDS, &cases[c].desc, &random, scratch, &id));
+            counts[id]++;
+        }
+        for (int i = 0; i < IDS; i++) {
+            double want = cases[c].want[i], spread = sqrt(want * (1 - want) / DRAWS);
+            require(fabs((double)counts[i] / DRAWS - want) <= 4 * spread,
+                    "case %zu drew id %d %d times", c, i, counts[i]);
+        }
+    }
+    logits[1] = NAN;
+    assert_refused(ig_sample(logits, IDS, &cases[0].desc, &random, scratch, &id),
+                   INGOT_ERROR_NUMERIC, "not finite");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_cache_gives_what_a_whole_pass_gives),
+        cmocka_unit_test(a_shared_start_is_reused_only_while_it_is_right),
+        cmocka_unit_test(streams_until_told_to_stop_or_out_of_room),
+        cmocka_unit_test(draws_follow_temperature_then_top_k_then_top_p),
+    };
+    return run_on_devices(tests);
+}
