@@ -29,3 +29,7 @@ foreach(area IN LISTS areas)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   endforeach()
 endforeach()
+
+# What the parity tests need beyond the command.
+add_executable(parity_gradients parity/gradients.c)
+target_link_libraries(parity_gradients PRIVATE ingot::ingot PkgConfig::JANSSON)

@@ -1,0 +1,120 @@
+"""Loss and greedy text against transformers: tiny models, every RoPE form, and real GPT-2."""
+
+import json
+
+import huggingface_hub
+import pytest
+import tokenizers
+import torch
+import transformers
+from command import ingot, write_records
+from reference import IGNORED, evaluate
+from safetensors.torch import load_file
+from tiny import MODELS, VOCABULARY, load_model, make_examples, save_model
+
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 256,
+}
+ROPES = {
+    "theta_at_the_top": {"rope_theta": 500.0},
+    "theta_in_parameters": {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}},
+    "linear_as_type": {"rope_theta": 500.0, "rope_scaling": {"type": "linear", "factor": 4.0}},
+    "llama3_as_scaling": {"rope_theta": 500.0, "rope_scaling": LLAMA3},
+    "llama3_in_parameters": {"rope_parameters": {**LLAMA3, "rope_theta": 500.0}},
+    "yarn": {
+        "rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 300}
+    },
+}
+
+
+def rewrite_config(folder, without, **changes):
+    config = json.loads((folder / "config.json").read_text())
+    kept = {key: value for key, value in config.items() if key not in without}
+    (folder / "config.json").write_text(json.dumps({**kept, **changes}))
+
+
+def greedy(model, ids, count):
+    whole = model.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)
+    return whole[0, len(ids) :].tolist()
+
+
+@pytest.mark.parametrize("form", ROPES)
+def test_rope_forms_hold_past_position_1000(form, device, tmp_path):
+    folder = save_model({**MODELS["llama"], "head_dim": 16}, tmp_path / "model")
+    ids = make_examples([1100])[0]["input_ids"]
+    examples = [{"input_ids": ids, "labels": [IGNORED] * 1080 + ids[1080:]}]
+    plain = evaluate(load_model(folder), examples)
+    rewrite_config(folder, {"rope_parameters"}, **ROPES[form])
+    want = evaluate(load_model(folder), examples)
+    assert want != pytest.approx(plain, rel=1e-4)
+
+    data = write_records(tmp_path / "ids.jsonl", examples)
+    ours = ingot("eval", model=folder, data=data, device=device, precision="f32")
+    assert ours["loss"] == pytest.approx(want, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen2"])
+def test_configs_of_transformers_4_are_read_alike(name, tmp_path):
+    folder = save_model(MODELS[name], tmp_path / "model")
+    older = {**MODELS[name], "rope_theta": 300.0, "rope_local_base_freq": 20.0}
+    rewrite_config(folder, {"rope_parameters", "layer_types", "_sliding_window_pattern"}, **older)
+    examples = make_examples([40, 21])
+    data = write_records(tmp_path / "ids.jsonl", examples)
+    ours = ingot("eval", model=folder, data=data, precision="f32")
+    assert ours["loss"] == pytest.approx(evaluate(load_model(folder), examples), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_greedy_ids_match(name, device, tmp_path):
+    folder = save_model(MODELS[name], tmp_path / "model")
+    prompt = "A prompt of more than thirty-two bytes."
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([prompt], vocab_size=VOCABULARY, show_progress=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    flags = {"max_tokens": 20, "temperature": 0, "precision": "f32"}
+    ours = ingot("generate", model=folder, prompt=prompt, device=device, **flags)
+    assert ours["ids"] == greedy(load_model(folder), tokenizer.encode(prompt).ids, 20)
+
+
+@pytest.mark.parametrize("name", ["llama_biased", "gpt2", "gemma3"])
+def test_fresh_weights_are_drawn_as_transformers_draws_them(name, tmp_path):
+    config = transformers.AutoConfig.for_model(**MODELS[name], vocab_size=VOCABULARY)
+    config.save_pretrained(tmp_path)
+    ingot("export", model=tmp_path / "config.json", format="hf", out=tmp_path / "out")
+    load_model(tmp_path / "out")
+    theirs = transformers.AutoModelForCausalLM.from_config(config).state_dict()
+    for key, weight in load_file(tmp_path / "out" / "model.safetensors").items():
+        assert float(weight.mean()) == pytest.approx(float(theirs[key].mean()), abs=0.007), key
+        assert float(weight.std()) == pytest.approx(float(theirs[key].std()), rel=0.25), key
+
+
+GPT2 = "openai-community/gpt2"
+PASSAGE = "It is a truth universally acknowledged, that a compiler must be in want of a test."
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    try:
+        huggingface_hub.hf_hub_download(GPT2, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"{GPT2} cannot be downloaded: {error}")
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
+    ids = tokenizer(PASSAGE).input_ids
+    ended = [*ids, tokenizer.eos_token_id]
+    loss = evaluate(model, [{"input_ids": ended, "labels": ended}])
+    continuation = greedy(model, ids, 16)
+    return loss, continuation, tokenizer.decode(continuation)
+
+
+def test_real_gpt2_gives_the_same_loss_and_text(gpt2, tmp_path):
+    loss, ids, text = gpt2
+    data = write_records(tmp_path / "text.jsonl", [{"text": PASSAGE}])
+    flags = {"model": GPT2, "device": "cpu", "precision": "f32"}
+    assert ingot("eval", data=data, **flags)["loss"] == pytest.approx(loss, rel=1e-5)
+    ours = ingot("generate", prompt=PASSAGE, max_tokens=16, temperature=0, **flags)
+    assert (ours["ids"], ours["text"]) == (ids, text)

@@ -1,0 +1,99 @@
+"""Tiny random models of each family, with sizes that fit no tile, and examples for them."""
+
+import random
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from reference import IGNORED, Example
+
+VOCABULARY = 263
+
+LLAMA = {
+    "hidden_size": 36,
+    "intermediate_size": 53,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 1200,
+}
+GPT2 = {"n_embd": 33, "n_layer": 2, "n_head": 3, "n_positions": 71}
+
+MODELS: dict[str, dict[str, Any]] = {
+    "llama": {"model_type": "llama", **LLAMA, "tie_word_embeddings": True},
+    "llama_biased": {
+        "model_type": "llama",
+        **LLAMA,
+        "head_dim": 10,
+        "attention_bias": True,
+        "mlp_bias": True,
+        "num_key_value_heads": 1,
+        "rms_norm_eps": 1e-3,
+    },
+    "gpt2": {"model_type": "gpt2", **GPT2},
+    "gpt2_untied": {
+        "model_type": "gpt2",
+        **GPT2,
+        "n_inner": 47,
+        "tie_word_embeddings": False,
+        "activation_function": "gelu",
+        "scale_attn_by_inverse_layer_idx": True,
+    },
+    "mistral": {"model_type": "mistral", **LLAMA, "sliding_window": 7},
+    "qwen2": {
+        "model_type": "qwen2",
+        **LLAMA,
+        "use_sliding_window": True,
+        "sliding_window": 9,
+        "max_window_layers": 1,
+    },
+    "qwen3": {"model_type": "qwen3", **LLAMA, "head_dim": 14, "tie_word_embeddings": True},
+    "gemma3": {
+        "model_type": "gemma3_text",
+        **LLAMA,
+        "num_hidden_layers": 3,
+        "head_dim": 10,
+        "query_pre_attn_scalar": 17,
+        "sliding_window": 5,
+        "sliding_window_pattern": 2,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+}
+
+
+def shake(weights: list[Any]) -> None:
+    """Moves gains and biases off their plain first values, so that misusing one shows."""
+    with torch.no_grad():
+        for weight in weights:
+            weight.add_(0.15 * torch.randn_like(weight))
+
+
+def save_model(settings: dict[str, Any], folder: Path, **options: Any) -> Path:
+    torch.manual_seed(1)
+    config = transformers.AutoConfig.for_model(
+        **settings, vocab_size=VOCABULARY, pad_token_id=None, bos_token_id=None, eos_token_id=None
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    shake(list(model.parameters()))
+    model.to(options.pop("dtype", torch.float32)).save_pretrained(folder, **options)
+    return folder
+
+
+def load_model(folder: Path | str) -> Any:
+    model, problems = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(problems.values()), problems
+    return model
+
+
+def make_examples(lengths: list[int]) -> list[Example]:
+    """Every other example has a prompt that is not trained on."""
+    source = random.Random(2)
+    examples = []
+    for index, length in enumerate(lengths):
+        ids = [source.randrange(VOCABULARY) for _ in range(length)]
+        prompt = length // 3 if index % 2 else 0
+        examples.append({"input_ids": ids, "labels": [IGNORED] * prompt + ids[prompt:]})
+    return examples
