@@ -40,12 +40,14 @@ static VkResult specialise(const ig_vk_context *context, VkShaderModule module,
                            ig_vk_pipeline *pipeline) {
     enum {
         ROUNDS_TO_F16 = IG_VK_MAX_CONSTANTS, // in shaders/convert.glsl
+        EMULATED, // in shaders/tensor.glsl
         CONSTANTS
     };
     const ig_vk_variant *variant = &pipeline->variant;
     uint32_t values[CONSTANTS];
     memcpy(values, variant->constants, sizeof variant->constants);
     values[ROUNDS_TO_F16] = context->adapter.features.rounds_to_f16;
+    values[EMULATED] = context->adapter.features.software;
     VkSpecializationMapEntry entries[CONSTANTS];
     for (uint32_t i = 0; i < CONSTANTS; i++)
         entries[i] = (VkSpecializationMapEntry){i, i * 4, 4};

@@ -19,8 +19,15 @@ layout(buffer_reference, buffer_reference_align = 4) buffer words { uint at[]; }
 layout(buffer_reference, buffer_reference_align = 8) buffer pairs { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) buffer quads { uvec4 at[]; };
 
-// Not a guard for a load whose address all lanes share: lavapipe makes those even in a short branch
-// that no lane takes. Use a specialisation constant there.
+// The runtime sets this on a device that the CPU emulates.
+layout(constant_id = 25) const bool EMULATED = false;
+
+// Lavapipe makes a load whose address all lanes share even in a short branch that none takes, and
+// crashes if the branch guarded it. This adds a zero that it cannot see through.
+uint own_index(uint index) {
+    return EMULATED ? index + gl_LocalInvocationID.x * gl_WorkGroupID.y : index;
+}
+
 bool is_null(pointer p) {
     return (p.x | p.y) == 0u;
 }
@@ -37,7 +44,7 @@ pointer advance(pointer p, uint bytes) {
 }
 
 uint load_word(pointer p, uint index) {
-    return words(p).at[index];
+    return words(p).at[own_index(index)];
 }
 
 void store_word(pointer p, uint index, uint word) {
@@ -46,8 +53,8 @@ void store_word(pointer p, uint index, uint word) {
 
 float load1(pointer p, uint type, uint index) {
     if (size_of(type) == 4u)
-        return uintBitsToFloat(words(p).at[index]);
-    return widen2(type, uint(halves(p).at[index])).x;
+        return uintBitsToFloat(load_word(p, index));
+    return widen2(type, uint(halves(p).at[own_index(index)])).x;
 }
 
 void store1(pointer p, uint type, uint index, float x) {
@@ -71,9 +78,15 @@ void store4(pointer p, uint type, uint index, vec4 v) {
         pairs(p).at[index / 4u] = narrow4(type, v);
 }
 
-// The first `count` of four elements, at any alignment. The rest read as zeros.
+// The first `count` of four elements, at any alignment. The rest read as zeros. An emulated device
+// gets loops, since its time to compile grows with each load and store in the code.
 vec4 load_up_to4(pointer p, uint type, uint index, uint count) {
     vec4 v = vec4(0.0);
+    if (EMULATED) {
+        [[dont_unroll]] for (uint i = 0u; i < min(count, 4u); i++)
+            v[i] = load1(p, type, index + i);
+        return v;
+    }
     UNROLL for (uint i = 0u; i < 4u; i++)
         if (i < count)
             v[i] = load1(p, type, index + i);
@@ -81,6 +94,11 @@ vec4 load_up_to4(pointer p, uint type, uint index, uint count) {
 }
 
 void store_up_to4(pointer p, uint type, uint index, uint count, vec4 v) {
+    if (EMULATED) {
+        [[dont_unroll]] for (uint i = 0u; i < min(count, 4u); i++)
+            store1(p, type, index + i, v[i]);
+        return;
+    }
     UNROLL for (uint i = 0u; i < 4u; i++)
         if (i < count)
             store1(p, type, index + i, v[i]);
