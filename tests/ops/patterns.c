@@ -125,7 +125,10 @@ static value op_tied_loss(const value *x, const options *with) {
     return APPLY(op_head_loss, with, hidden, x[0], no_value, x[3]);
 }
 
-#define PATTERN(op, roundings, ...) ROW(op, __VA_ARGS__, .depth = (roundings), .pattern = true)
+// clang-format off
+#define PATTERN(op, roundings, ...) \
+    {#op " " #__VA_ARGS__, op_##op, __VA_ARGS__, .depth = (roundings), .pattern = true}
+// clang-format on
 
 const row pattern_rows[] = {
     PATTERN(add_norm, 1, {X(0, 5), X(0, 5), GAIN(5), X(5)}),
