@@ -5,6 +5,3 @@ target_include_directories(ingot_cli PRIVATE .)
 target_link_libraries(ingot_cli PRIVATE ingot::ingot PkgConfig::JANSSON m)
 set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot
                                            RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
-if(NOT EXISTS "${PROJECT_SOURCE_DIR}/src/lm")
-  set_target_properties(ingot_cli PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()
