@@ -26,7 +26,7 @@ typedef struct tiled_kernel {
 } tiled_kernel;
 
 static const tiled_kernel tiled_kernels[] = {
-#define TILED_KERNEL(pass, panels, teams, hold, blocks) {#pass "_" #panels, pass, panels, teams},
+#define TILED_KERNEL(pass, panels, teams, blocks) {#pass "_" #panels, pass, panels, teams},
     IG_CUDA_ATTENTION_KERNELS(TILED_KERNEL)};
 
 // As attention_passes.cuh lays it out.

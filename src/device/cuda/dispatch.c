@@ -58,7 +58,7 @@ ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_la
         return INGOT_OK;
 
     // Its ARGS: the tensors, and straight after the last of them the scalars.
-    ig_cuda_tensor args[IG_MAX_VIEWS + sizeof call->scalars / sizeof(ig_cuda_tensor) + 1] = {0};
+    ig_cuda_tensor args[IG_MAX_VIEWS + (IG_MAX_SCALARS + 3) / 4] = {0};
     bool whole = call->grid.sizes % IG_CUDA_WIDTH == 0;
     for (uint32_t i = 0; i < info->tensor_count; i++) {
         args[i] = ig_cuda_tensor_of(launch->views[i]);

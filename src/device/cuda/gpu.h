@@ -25,7 +25,6 @@ typedef struct ig_cuda_gpu {
     ingot_device base;
     CUdevice device;
     CUcontext context;
-    bool deterministic;
     int processors;
     int shared_bytes; // the most that a block may have
     ig_cuda_queue queue;

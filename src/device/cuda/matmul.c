@@ -1,13 +1,21 @@
-// Products: fitting a launch to cuBLASLt, or failing that to a plain kernel.
+// Products: taking a launch apart into pieces that cuBLASLt runs quickly and exactly.
+//
+// Its kernels for matrix units need every row to start and end at a multiple of 16 bytes. The
+// others are up to eight times slower, and round a 16-bit result before they add its bias.
 #include "device/cuda/blas.h"
 
 #include "base/sizes.h"
+
+enum {
+    VECTOR = 8,              // 16-bit elements in 16 bytes
+    WORTH_CUTTING = 1 << 23, // multiplications
+};
 
 // A single row or matrix may come with any stride. cuBLASLt still checks it, and picks by it.
 static ig_strides tidy(ig_strides strides, uint32_t batch, uint32_t rows, uint32_t columns,
                        bool transposed) {
     if ((transposed ? columns : rows) == 1)
-        strides.row = (uint32_t)ig_round_up(transposed ? rows : columns, 8);
+        strides.row = (uint32_t)ig_round_up(transposed ? rows : columns, VECTOR);
     if (batch == 1)
         strides.batch = 0;
     return strides;
@@ -58,38 +66,20 @@ static ig_cuda_shape shape_of(const ig_launch *launch) {
     return shape;
 }
 
-// cuBLASLt wants a bias aligned and in C's type. Any other is copied to the workspace's start.
-static uint64_t bias_copy_bytes(const ig_launch *launch) {
-    ig_view bias = launch->views[IG_MATMUL_BIAS];
-    ingot_dtype wanted = launch->views[IG_MATMUL_C].dtype;
-    if (!bias.buffer || (bias.dtype == wanted && bias.offset % 16 == 0))
-        return 0;
-    return ig_round_up(launch->matmul.n * ingot_dtype_size(wanted), IG_ALIGNMENT);
-}
+// One walk over a launch serves both for choosing, which only measures, and for issuing.
+typedef struct walk {
+    ig_cuda_gpu *gpu;
+    CUstream stream; // NULL when choosing
+    ig_view workspace;
+    uint64_t held, most_held; // bytes of the workspace, which is used as a stack
+    bool library;             // cuBLASLt runs some piece
+} walk;
 
-static bool suits(const ig_launch *launch) {
-    ingot_dtype a = launch->views[IG_MATMUL_A].dtype, c = launch->views[IG_MATMUL_C].dtype;
-    if (launch->views[IG_MATMUL_B].dtype != a || (c != a && c != INGOT_F32))
-        return false;
-    // cuBLASLt keeps only the signs of ReLU's argument, and promises no accuracy for its GELU.
-    if (launch->matmul.epilogue == IG_EPILOGUE_RELU)
-        return !launch->views[IG_MATMUL_BEFORE].buffer;
-    return launch->matmul.epilogue == IG_EPILOGUE_NONE || c != INGOT_F32;
-}
-
-bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice) {
-    if (!suits(launch))
-        return false;
-    ig_cuda_shape shape = shape_of(launch);
-    uint64_t workspace = 0;
-    if (ig_cuda_blas_choose(gpu, &shape, &workspace)) {
-        *choice =
-            (ig_choice){"cublaslt", "src/device/cuda/blas.c", shape.operand_dtype != INGOT_F32,
-                        bias_copy_bytes(launch) + workspace};
-        return true;
-    }
-    *choice = (ig_choice){"plain_product", "src/device/cuda/kernels/support.cu"};
-    return launch->matmul.epilogue == IG_EPILOGUE_NONE;
+static ig_view hold(walk *w, uint64_t bytes, ingot_dtype dtype) {
+    ig_view view = {w->workspace.buffer, w->workspace.offset + w->held, bytes, dtype};
+    w->held += ig_round_up(bytes, IG_ALIGNMENT);
+    w->most_held = IG_MAX(w->most_held, w->held);
+    return view;
 }
 
 static ig_cuda_matrix matrix_of(ig_view view, ig_strides strides, bool transposed) {
@@ -97,7 +87,7 @@ static ig_cuda_matrix matrix_of(ig_view view, ig_strides strides, bool transpose
                             transposed ? strides.row : 1, strides.batch};
 }
 
-static ingot_status issue_plain(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+static ingot_status issue_plain(const walk *w, const ig_launch *launch) {
     enum {
         TILE = IG_CUDA_PRODUCT_TILE
     };
@@ -115,44 +105,178 @@ static ingot_status issue_plain(ig_cuda_gpu *gpu, CUstream stream, const ig_laun
     uint64_t blocks = p->batch * ig_divide_up(p->m, TILE) * ig_divide_up(p->n, TILE);
     ig_cuda_dispatch dispatch = {ig_cuda_image_support, "plain_product", (uint32_t)blocks,
                                  .threads = TILE * TILE, .argument = &args};
-    return ig_cuda_issue(gpu, stream, &dispatch);
+    return ig_cuda_issue(w->gpu, w->stream, &dispatch);
 }
 
-static ingot_status copy_bias(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
-    ig_view copy = launch->views[IG_WORKSPACE];
-    copy.dtype = launch->views[IG_MATMUL_C].dtype;
-    ig_cuda_conversion args = {ig_cuda_tensor_of(launch->views[IG_MATMUL_BIAS]),
-                               ig_cuda_tensor_of(copy), launch->matmul.n};
-    ig_cuda_dispatch dispatch = {ig_cuda_image_support, "convert",
-                                 (uint32_t)ig_divide_up(args.count, IG_CUDA_CONVERSION_THREADS),
+static ingot_status issue_conversion(const walk *w, ig_cuda_conversion args) {
+    uint64_t blocks =
+        ig_divide_up((uint64_t)args.batch * args.m * args.n, IG_CUDA_CONVERSION_THREADS);
+    ig_cuda_dispatch dispatch = {ig_cuda_image_support, "convert", (uint32_t)blocks,
                                  .threads = IG_CUDA_CONVERSION_THREADS, .argument = &args};
-    return ig_cuda_issue(gpu, stream, &dispatch);
+    return ig_cuda_issue(w->gpu, w->stream, &dispatch);
 }
 
-ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+// A piece that is not taken apart any further.
+static ingot_status walk_whole(walk *w, const ig_launch *launch) {
     const ig_view *views = launch->views;
-    ig_choice choice;
-    if (!ig_cuda_choose_matmul(gpu, launch, &choice))
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "no product kernel takes this case");
-    if (views[IG_WORKSPACE].bytes < choice.workspace_bytes)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "the workspace is smaller than was asked for");
     ig_cuda_shape shape = shape_of(launch);
-    uint64_t workspace = 0;
-    if (!ig_cuda_blas_choose(gpu, &shape, &workspace))
-        return issue_plain(gpu, stream, launch);
+    uint64_t workspace_bytes = 0;
+    if (!ig_cuda_blas_choose(w->gpu, &shape, &workspace_bytes)) {
+        if (launch->matmul.epilogue)
+            return INGOT_ERROR_UNSUPPORTED;
+        return w->stream ? issue_plain(w, launch) : INGOT_OK;
+    }
+    w->library = true;
 
+    // cuBLASLt takes a bias only in C's type, as PyTorch's autocast gives it.
+    ig_view bias = views[IG_MATMUL_BIAS];
+    ingot_dtype dtype = views[IG_MATMUL_C].dtype;
+    if (bias.buffer && (bias.dtype != dtype || bias.offset % 16 != 0)) {
+        bias = hold(w, shape.n * ingot_dtype_size(dtype), dtype);
+        ig_strides none = {0};
+        if (w->stream)
+            IG_TRY(issue_conversion(
+                w, (ig_cuda_conversion){matrix_of(views[IG_MATMUL_BIAS], none, false),
+                                        matrix_of(bias, none, false), .batch = 1, .m = 1,
+                                        .n = shape.n}));
+    }
+    ig_view workspace = hold(w, workspace_bytes, INGOT_F32);
+    if (!w->stream)
+        return INGOT_OK;
     ig_cuda_operands operands = {
         .a = ig_cuda_address(views[IG_MATMUL_A]),
         .b = ig_cuda_address(views[IG_MATMUL_B]),
         .c = ig_cuda_address(views[IG_MATMUL_C]),
-        .bias = ig_cuda_address(views[IG_MATMUL_BIAS]),
+        .bias = ig_cuda_address(bias),
         .before = ig_cuda_address(views[IG_MATMUL_BEFORE]),
-        .workspace = ig_cuda_address(views[IG_WORKSPACE]),
+        .workspace = ig_cuda_address(workspace),
     };
-    if (bias_copy_bytes(launch)) {
-        IG_TRY(copy_bias(gpu, stream, launch));
-        operands.bias = operands.workspace;
-        operands.workspace += bias_copy_bytes(launch);
+    return ig_cuda_blas_issue(w->gpu, w->stream, &shape, &operands);
+}
+
+static ingot_status walk_product(walk *w, const ig_launch *launch);
+
+// Sums in f32 in the workspace, and then adds the bias and rounds once.
+static ingot_status walk_through_f32(walk *w, const ig_launch *launch) {
+    const ig_matmul *p = &launch->matmul;
+    uint32_t row = (uint32_t)ig_round_up(p->n, VECTOR);
+    uint64_t elements = (uint64_t)p->batch * p->m * row;
+    if (elements > UINT32_MAX)
+        return walk_whole(w, launch);
+    ig_launch sums = *launch;
+    sums.matmul.c = (ig_strides){row, p->m * row};
+    sums.views[IG_MATMUL_C] = hold(w, elements * sizeof(float), INGOT_F32);
+    sums.views[IG_MATMUL_BIAS] = (ig_view){0};
+    IG_TRY(walk_product(w, &sums));
+    if (!w->stream)
+        return INGOT_OK;
+    return issue_conversion(
+        w, (ig_cuda_conversion){matrix_of(sums.views[IG_MATMUL_C], sums.matmul.c, false),
+                                matrix_of(launch->views[IG_MATMUL_C], p->c, false),
+                                ig_cuda_tensor_of(launch->views[IG_MATMUL_BIAS]), p->batch, p->m,
+                                p->n});
+}
+
+typedef enum axis {
+    NO_AXIS,
+    AXIS_M,
+    AXIS_N,
+    AXIS_K,
+} axis;
+
+// An axis that runs along some matrix's rows and ends in mid-vector.
+static axis ragged_axis(const ig_matmul *p) {
+    if (p->n % VECTOR)
+        return AXIS_N;
+    if (p->m % VECTOR && p->transpose_a)
+        return AXIS_M;
+    if (p->k % VECTOR && (!p->transpose_a || p->transpose_b))
+        return AXIS_K;
+    return NO_AXIS;
+}
+
+static uint32_t size_of(const ig_matmul *p, axis which) {
+    return which == AXIS_M ? p->m : which == AXIS_N ? p->n : p->k;
+}
+
+static void advance(ig_view *view, uint64_t elements) {
+    view->offset += elements * ingot_dtype_size(view->dtype);
+}
+
+// Cuts off the ragged end of an axis. Along k, C has to be f32.
+static ingot_status walk_in_two(walk *w, const ig_launch *launch, axis cut) {
+    const ig_matmul *p = &launch->matmul;
+    ig_launch body = *launch, end = *launch;
+    if (cut == AXIS_M) {
+        end.matmul.m %= VECTOR;
+        uint64_t m = body.matmul.m -= end.matmul.m;
+        advance(&end.views[IG_MATMUL_A], m);
+        advance(&end.views[IG_MATMUL_C], m * p->c.row);
+    } else if (cut == AXIS_N) {
+        end.matmul.n %= VECTOR;
+        uint64_t n = body.matmul.n -= end.matmul.n;
+        advance(&end.views[IG_MATMUL_B], p->transpose_b ? n * p->b.row : n);
+        advance(&end.views[IG_MATMUL_C], n);
+        advance(&end.views[IG_MATMUL_BIAS], n);
+    } else {
+        end.matmul.k %= VECTOR;
+        uint64_t k = body.matmul.k -= end.matmul.k;
+        advance(&end.views[IG_MATMUL_A], p->transpose_a ? k * p->a.row : k);
+        advance(&end.views[IG_MATMUL_B], p->transpose_b ? k : k * p->b.row);
+        end.views[IG_MATMUL_BIAS] = (ig_view){0};
+        end.matmul.accumulate = true;
     }
-    return ig_cuda_blas_issue(gpu, stream, &shape, &operands);
+    uint64_t held = w->held;
+    IG_TRY(walk_product(w, &body));
+    w->held = held;
+    return walk_product(w, &end);
+}
+
+// Fails with INGOT_ERROR_UNSUPPORTED, and no message, to decline.
+static ingot_status walk_product(walk *w, const ig_launch *launch) {
+    const ig_matmul *p = &launch->matmul;
+    ig_cuda_shape shape = shape_of(launch);
+    axis ragged = ragged_axis(p);
+    bool aligned = (shape.a_alignment & shape.b_alignment & shape.c_alignment) == 16;
+    if (shape.operand_dtype == INGOT_F32 || (aligned && !ragged))
+        return walk_whole(w, launch);
+    if (p->epilogue)
+        return INGOT_ERROR_UNSUPPORTED;
+
+    bool large = (double)p->batch * p->m * p->n * p->k >= WORTH_CUTTING;
+    axis cut = aligned && large && ragged && size_of(p, ragged) > VECTOR ? ragged : NO_AXIS;
+    bool narrow = shape.c_dtype != INGOT_F32;
+    if (cut == AXIS_K ? narrow : !cut && narrow && launch->views[IG_MATMUL_BIAS].buffer)
+        return walk_through_f32(w, launch);
+    return cut ? walk_in_two(w, launch, cut) : walk_whole(w, launch);
+}
+
+static bool suits(const ig_launch *launch) {
+    ingot_dtype a = launch->views[IG_MATMUL_A].dtype, c = launch->views[IG_MATMUL_C].dtype;
+    if (launch->views[IG_MATMUL_B].dtype != a || (c != a && c != INGOT_F32))
+        return false;
+    // cuBLASLt keeps only the signs of ReLU's argument, and promises no accuracy for its GELU.
+    if (launch->matmul.epilogue == IG_EPILOGUE_RELU)
+        return !launch->views[IG_MATMUL_BEFORE].buffer;
+    return launch->matmul.epilogue == IG_EPILOGUE_NONE || c != INGOT_F32;
+}
+
+bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice) {
+    walk w = {gpu};
+    if (!suits(launch) || walk_product(&w, launch) != INGOT_OK)
+        return false;
+    bool narrow = launch->views[IG_MATMUL_A].dtype != INGOT_F32;
+    *choice = w.library ? (ig_choice){"cublaslt", "src/device/cuda/matmul.c", narrow}
+                        : (ig_choice){"plain_product", "src/device/cuda/kernels/support.cu"};
+    choice->workspace_bytes = w.most_held;
+    return true;
+}
+
+ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+    ig_choice choice;
+    if (!ig_cuda_choose_matmul(gpu, launch, &choice))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "no product kernel takes this case");
+    if (launch->views[IG_WORKSPACE].bytes < choice.workspace_bytes)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the workspace is smaller than was asked for");
+    return walk_product(&(walk){gpu, stream, launch->views[IG_WORKSPACE]}, launch);
 }

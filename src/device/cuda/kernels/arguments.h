@@ -30,9 +30,11 @@ typedef struct ig_cuda_product {
     bool accumulate;
 } ig_cuda_product;
 
+// to = from + bias, over [batch, m, n].
 typedef struct ig_cuda_conversion {
-    ig_cuda_tensor from, to;
-    uint32_t count;
+    ig_cuda_matrix from, to;
+    ig_cuda_tensor bias;
+    uint32_t batch, m, n;
 } ig_cuda_conversion;
 
 enum {
@@ -66,14 +68,13 @@ enum {
     IG_CUDA_DECODE_THREADS = 256, // also the largest head
 };
 
-// The attention kernels that are built for each type, as
-// X(pass, tiles across a head, teams in a block, rows held in registers, blocks on a processor).
+// The attention kernels that are built for each type, as X(pass, tiles across a head, teams in a
+// block, blocks on a processor of Hopper). Each measured quickest there.
 #define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
-    X(attend, 1, 1, true, 4)                                                                       \
-    X(attend, 2, 1, true, 2)                                                                       \
-    X(attend, 4, 1, false, 1) X(attend_back_by_queries, 1, 1, true, 3)                             \
-        X(attend_back_by_queries, 2, 1, true, 2) X(attend_back_by_queries, 4, 1, false, 1)         \
-            X(attend_back_by_keys, 1, 1, false, 3) X(attend_back_by_keys, 2, 1, false, 2)          \
-                X(attend_back_by_keys, 4, 1, false, 1)
+    X(attend, 1, 1, 5)                                                                             \
+    X(attend, 2, 2, 2) X(attend, 4, 1, 1) X(attend_back_by_queries, 1, 1, 4)                       \
+        X(attend_back_by_queries, 2, 1, 2) X(attend_back_by_queries, 4, 1, 1)                      \
+            X(attend_back_by_keys, 1, 1, 3) X(attend_back_by_keys, 2, 1, 2)                        \
+                X(attend_back_by_keys, 4, 1, 1)
 
 #endif

@@ -5,12 +5,11 @@
 #include "device/cuda/kernels/tiles.cuh"
 
 // A kernel's constants. A head spans PANELS tiles side by side, padded with zeros. The TEAMS of a
-// block share the tiles that they walk. With HOLD, a team keeps its own rows in registers.
-template <class T, int PANELS_, int TEAMS_, bool HOLD_> struct shape {
+// block share the tiles that they walk.
+template <class T, int PANELS_, int TEAMS_> struct shape {
     using type = T;
     static constexpr int PANELS = PANELS_, TEAMS = TEAMS_, THREADS = TEAMS * TEAM;
     static constexpr int HEAD_BYTES = PANELS * TILE_BYTES;
-    static constexpr bool HOLD = HOLD_;
 
     // Through a shuffle, so that the compiler knows it to be the same across the warp.
     DEVICE int team() {
@@ -101,32 +100,17 @@ DEVICE void fetch(uint tiles, ig_cuda_tokens tokens, int head, uint head_size, i
     }
 }
 
-// A team's own rows of one tensor, as the left side of products. Make it once they have arrived.
-template <class S> struct own_rows {
-    uint tiles;
-    operand held[S::PANELS];
-
-    METHOD explicit own_rows(uint address) : tiles(address) {
-        UNROLL
-        for (int panel = 0; S::HOLD && panel < S::PANELS; panel++)
-            held[panel] = load_operand(tiles + panel * TILE_BYTES);
-    }
-
-    // Starts one batch: the dot product of each of these rows with each of the other's.
-    METHOD void dot(sums &c, uint other) const {
-        using T = typename S::type;
-        begin_products();
-        UNROLL
-        for (int panel = 0; panel < S::PANELS; panel++) {
-            uint offset = panel * TILE_BYTES;
-            if constexpr (S::HOLD)
-                multiply<T, TRANSPOSED>(c, held[panel], other + offset, panel > 0);
-            else
-                multiply<T, TRANSPOSED>(c, tiles + offset, other + offset, panel > 0);
-        }
-        end_products();
-    }
-};
+// Starts one batch: the dot product of each of a team's `own` rows with each of the `other` ones.
+// Its own rows stay in shared memory. Registers are no faster, and ptxas 13.0 overwrites an operand
+// of wgmma that is held in them across a loop.
+template <class S> DEVICE void dot_rows(sums &c, uint own, uint other) {
+    begin_products();
+    UNROLL
+    for (int panel = 0; panel < S::PANELS; panel++)
+        multiply<typename S::type, TRANSPOSED>(c, own + panel * TILE_BYTES,
+                                               other + panel * TILE_BYTES, panel > 0);
+    end_products();
+}
 
 // A team's rows of a result: all of its panels, or the share of them that is this layer's.
 template <class S, int PANELS = S::PANELS> struct totals {

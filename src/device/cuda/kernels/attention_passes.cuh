@@ -75,7 +75,6 @@ template <class S> DEVICE void attend(const ig_cuda_attention &a) {
     stream.request(0, seen.first);
     await_copies();
 
-    own_rows<S> q(own);
     totals<S> out;
     running_softmax softmax;
     for (int key = seen.first, stage = 0; key < seen.end; key += TILE, stage ^= 1) {
@@ -83,7 +82,7 @@ template <class S> DEVICE void attend(const ig_cuda_attention &a) {
             stream.request(stage ^ 1, key + TILE);
         } else {
             sums scores;
-            q.dot(scores, stream.keys(stage));
+            dot_rows<S>(scores, own, stream.keys(stage));
             stream.request(stage ^ 1, key + TILE);
             await_products<0>();
             ready(scores);
@@ -151,7 +150,6 @@ template <class S> DEVICE void attend_back_by_queries(const ig_cuda_attention &a
             global<query_facts>(a.workspace)[head * a.queries + row] = facts[half];
     await_copies();
 
-    own_rows<S> q(own), d_out(own + S::HEAD_BYTES);
     totals<S> d_q;
     float factor = a.scale * LOG2_E;
     for (int key = seen.first, stage = 0; key < seen.end; key += TILE, stage ^= 1) {
@@ -159,8 +157,8 @@ template <class S> DEVICE void attend_back_by_queries(const ig_cuda_attention &a
             stream.request(stage ^ 1, key + TILE);
         } else {
             sums weights, slopes;
-            q.dot(weights, stream.keys(stage));
-            d_out.dot(slopes, stream.values(stage));
+            dot_rows<S>(weights, own, stream.keys(stage));
+            dot_rows<S>(slopes, own + S::HEAD_BYTES, stream.values(stage));
             stream.request(stage ^ 1, key + TILE);
             await_products<1>();
             ready(weights);
@@ -250,7 +248,6 @@ template <class S> DEVICE void attend_back_by_keys(const ig_cuda_attention &a) {
     stream.request(0);
     await_copies();
 
-    own_rows<S> k(own), v(own + S::HEAD_BYTES);
     totals<S, (S::PANELS < IG_CUDA_KEY_PANELS ? S::PANELS : IG_CUDA_KEY_PANELS)> d_k, d_v;
     float factor = a.scale * LOG2_E;
     for (int query = seen.first, stage = 0; more; stage ^= 1) {
@@ -260,8 +257,8 @@ template <class S> DEVICE void attend_back_by_keys(const ig_cuda_attention &a) {
             stream.request(stage ^ 1);
         } else {
             sums weights, slopes;
-            k.dot(weights, stream.queries(stage));
-            v.dot(slopes, stream.gradients(stage));
+            dot_rows<S>(weights, own, stream.queries(stage));
+            dot_rows<S>(slopes, own + S::HEAD_BYTES, stream.gradients(stage));
             stream.request(stage ^ 1);
             const float *log2_sums = shared<float>(stream.facts(stage)), *deltas = log2_sums + TILE;
             await_products<1>();

@@ -16,9 +16,10 @@ constexpr uint WIDTH = IG_CUDA_WIDTH;
 #define LANES blockDim.x
 
 #define ARGS(name) struct name##_args
+// Not __grid_constant__, on which the optimizer of nvcc 13.0 loops for ever with some kernels.
 #define KERNEL_ENTRY(name, variant, whole)                                                         \
     extern "C" __global__ void __launch_bounds__(IG_CUDA_MOST_LANES)                               \
-        name##_##variant(const __grid_constant__ name##_args args) {                               \
+        name##_##variant(const name##_args args) {                                                 \
         name##_body<whole>(args);                                                                  \
     }
 #define KERNEL(name)                                                                               \

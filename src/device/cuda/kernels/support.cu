@@ -8,14 +8,19 @@ extern "C" __global__ void stamp(uint64_t *time) {
     *time = now;
 }
 
-extern "C" __global__ void convert(const ig_cuda_conversion a) {
-    uint i = blockIdx.x * IG_CUDA_CONVERSION_THREADS + threadIdx.x;
-    if (i < a.count)
-        store_one(a.to, i, load_one(a.from, i));
-}
-
 DEVICE uint index_of(const ig_cuda_matrix &x, uint batch, uint row, uint column) {
     return batch * x.batch_stride + row * x.row_stride + column * x.column_stride;
+}
+
+extern "C" __global__ void convert(const ig_cuda_conversion a) {
+    uint i = blockIdx.x * IG_CUDA_CONVERSION_THREADS + threadIdx.x;
+    uint column = i % a.n, row = i / a.n % a.m, batch = i / a.n / a.m;
+    if (batch >= a.batch)
+        return;
+    float x = load_one(a.from.tensor, index_of(a.from, batch, row, column));
+    if (a.bias.address)
+        x += load_one(a.bias, column);
+    store_one(a.to.tensor, index_of(a.to, batch, row, column), x);
 }
 
 // Any product at all, slowly, for layouts that cuBLASLt refuses. A thread sums one element.
