@@ -283,12 +283,14 @@ static void check(attention_case spec) {
         check_case(&spec, dtypes[i]);
 }
 
-// An emulated GPU spends its time compiling, so it gets each rare variant in one type.
-static void check_rare(attention_case spec, size_t turn) {
-    if (ingot_device_get_info(test_device)->software)
-        check_case(&spec, dtypes[(turn + 2) % IG_COUNT(dtypes)]);
-    else
+// Vulkan spends its time compiling a variant for each type, so it gets a rare case in one: in f32,
+// or else in a 16-bit type, on its matrix units if it has them.
+static void check_rare(attention_case spec, bool in_f32) {
+    const ingot_device_info *info = ingot_device_get_info(test_device);
+    if (strcmp(info->backend, "vulkan") != 0)
         check(spec);
+    else
+        check_case(&spec, in_f32 ? INGOT_F32 : info->matrix_bf16 ? INGOT_BF16 : INGOT_F16);
 }
 
 static void test_lengths_around_tile_edges(void **state) {
@@ -298,11 +300,20 @@ static void test_lengths_around_tile_edges(void **state) {
         check((attention_case){1 + i % 2, lengths[i], 2, 2, 64, .causal = true});
 }
 
-static void test_head_sizes(void **state) {
+static void test_usual_head_sizes(void **state) {
     (void)state;
-    const uint32_t sizes[] = {128, 16, 32, 80, 256, 96, 24, 1, 50, 7, 136, 320};
+    const uint32_t sizes[] = {16, 32, 80, 96, 128, 256};
     for (size_t i = 0; i < IG_COUNT(sizes); i++)
-        check_rare((attention_case){2, 70, 2, 1, sizes[i], .causal = true}, i);
+        check_rare((attention_case){2, 70, 2, 1, sizes[i], .causal = true}, false);
+    check_rare((attention_case){2, 70, 2, 1, 128, .causal = true}, true);
+}
+
+static void test_awkward_head_sizes(void **state) {
+    (void)state;
+    const uint32_t sizes[] = {24, 1, 50, 36, 7, 264};
+    for (size_t i = 0; i < IG_COUNT(sizes); i++)
+        check_rare((attention_case){2, 70, 2, 1, sizes[i], .causal = true}, i % 2);
+    check_rare((attention_case){2, 2, 5, 1, 22, 200, true, .cached = 150}, true);
 }
 
 static void test_grouped_queries(void **state) {
@@ -315,8 +326,8 @@ static void test_layouts(void **state) {
     (void)state;
     check((attention_case){2, 72, 3, 3, 64, .causal = true, .layout = LAYOUT_FUSED});
     check((attention_case){2, 72, 4, 2, 64, .causal = true, .layout = LAYOUT_GAPS});
-    check_rare((attention_case){2, 37, 4, 2, 64, .causal = true, .layout = LAYOUT_ODD}, 0);
-    check_rare((attention_case){2, 1, 4, 2, 64, 90, true, .cached = 80, .layout = LAYOUT_ODD}, 1);
+    check_rare((attention_case){2, 37, 4, 2, 64, .causal = true, .layout = LAYOUT_ODD}, false);
+    check_rare((attention_case){2, 1, 4, 2, 64, 90, true, .cached = 80, .layout = LAYOUT_ODD}, true);
 }
 
 static void test_every_query_sees_every_key(void **state) {
@@ -353,7 +364,7 @@ static void test_caches(void **state) {
     check((attention_case){2, 3, 4, 2, 64, 300, true, .cached = 258});
     check((attention_case){1, 1, 6, 2, 64, 700, true, .window = 100, .cached = 555});
     check((attention_case){1, 70, 4, 2, 64, 300, true, .cached = 201});
-    check_rare((attention_case){1, 1, 16, 1, 128, 300, true, .cached = 290}, 0);
+    check_rare((attention_case){1, 1, 16, 1, 128, 300, true, .cached = 290}, false);
 }
 
 static void test_real_lengths_and_empty_ranges(void **state) {
@@ -398,7 +409,8 @@ static int report(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_lengths_around_tile_edges, report),
-        cmocka_unit_test_teardown(test_head_sizes, report),
+        cmocka_unit_test_teardown(test_usual_head_sizes, report),
+        cmocka_unit_test_teardown(test_awkward_head_sizes, report),
         cmocka_unit_test_teardown(test_grouped_queries, report),
         cmocka_unit_test_teardown(test_layouts, report),
         cmocka_unit_test_teardown(test_every_query_sees_every_key, report),

@@ -1,0 +1,15 @@
+target_sources(ingot_vulkan PRIVATE attention.c)
+
+foreach(name prepare gather decode merge)
+  ingot_vulkan_shader(attention_${name} attention/${name}.comp)
+endforeach()
+
+foreach(pass forward backward)
+  ingot_vulkan_shader(attention_${pass} attention/plain_${pass}.comp)
+  foreach(type f16 bf16)
+    string(TOUPPER MATRIX_${type} matrices)
+    set(source attention/matrix_${pass}.comp)
+    ingot_vulkan_shader(attention_${pass}_${type} ${source} NEEDS ${matrices})
+    ingot_vulkan_shader(attention_${pass}_${type}_nv2 ${source} NEEDS ${matrices} MATRIX_NV2)
+  endforeach()
+endforeach()
