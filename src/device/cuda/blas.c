@@ -27,10 +27,6 @@ static cudaDataType_t type_of(uint32_t dtype) {
     return dtype == INGOT_BF16 ? CUDA_R_16BF : dtype == INGOT_F16 ? CUDA_R_16F : CUDA_R_32F;
 }
 
-static void *pointer(CUdeviceptr address) {
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): only the GPU follows it
-}
-
 static ingot_status lay_out(cublasLtMatrixLayout_t *layout, uint32_t dtype, uint32_t batch,
                             uint32_t rows, uint32_t columns, bool transposed, ig_strides strides) {
     IG_TRY(IG_BLAS(cublasLtMatrixLayoutCreate, layout, type_of(dtype), transposed ? rows : columns,
@@ -122,10 +118,11 @@ ingot_status ig_cuda_blas_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda
     float alpha = 1, beta = shape->accumulate ? 1 : 0;
     ingot_status status = describe(&d, shape, operands);
     if (status == INGOT_OK)
-        status = IG_BLAS(cublasLtMatmul, gpu->blas, d.product, &alpha, pointer(operands->b), d.b,
-                         pointer(operands->a), d.a, &beta, pointer(operands->c), d.c,
-                         pointer(operands->c), d.c, &chosen->algorithm,
-                         pointer(operands->workspace), chosen->workspace_bytes, stream);
+        status =
+            IG_BLAS(cublasLtMatmul, gpu->blas, d.product, &alpha, ig_cuda_pointer(operands->b), d.b,
+                    ig_cuda_pointer(operands->a), d.a, &beta, ig_cuda_pointer(operands->c), d.c,
+                    ig_cuda_pointer(operands->c), d.c, &chosen->algorithm,
+                    ig_cuda_pointer(operands->workspace), chosen->workspace_bytes, stream);
     discard(&d);
     return status;
 }

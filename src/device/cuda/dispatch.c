@@ -20,11 +20,16 @@ static ingot_status find_module(ig_cuda_gpu *gpu, const unsigned char *image, CU
     return INGOT_OK;
 }
 
-ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_dispatch *dispatch) {
+static ingot_status find_function(ig_cuda_gpu *gpu, const ig_cuda_dispatch *dispatch,
+                                  CUfunction *function) {
     CUmodule module = NULL;
-    CUfunction function = NULL;
     IG_TRY(find_module(gpu, dispatch->image, &module));
-    IG_TRY(IG_CUDA(cuModuleGetFunction, &function, module, dispatch->name));
+    return IG_CUDA(cuModuleGetFunction, function, module, dispatch->name);
+}
+
+ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_dispatch *dispatch) {
+    CUfunction function = NULL;
+    IG_TRY(find_function(gpu, dispatch, &function));
     if (dispatch->shared_bytes)
         IG_TRY(IG_CUDA(cuFuncSetAttribute, function,
                        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -37,14 +42,14 @@ ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_disp
 // A lane a vector, up to a block that still shares its processor with many others. Rows as long as
 // a vocabulary get the largest block, so that few are in flight and a second pass finds them
 // cached.
-static uint32_t lanes_for(uint32_t span) {
+static uint32_t lanes_for(uint32_t span, uint32_t most) {
     enum {
         WARP = 32,
         USUAL_LANES = 256,
         LONG_ROW = 32768
     };
     if (span >= LONG_ROW)
-        return IG_CUDA_MOST_LANES;
+        return most;
     uint64_t vectors = ig_divide_up(IG_MAX(span, 1U), IG_CUDA_WIDTH);
     uint64_t turns = ig_divide_up(vectors, getenv("IG_LANES") ? atoi(getenv("IG_LANES"))
                                                               : USUAL_LANES); // EXPERIMENT
@@ -62,13 +67,20 @@ ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_la
     bool whole = call->grid.sizes % IG_CUDA_WIDTH == 0;
     for (uint32_t i = 0; i < info->tensor_count; i++) {
         args[i] = ig_cuda_tensor_of(launch->views[i]);
-        whole = whole && args[i].address % 16 == 0;
+        whole =
+            whole && launch->views[i].offset % (IG_W == 8 ? 16 : IG_W * args[i].element_bytes) == 0;
     }
     memcpy(&args[info->tensor_count], call->scalars, sizeof call->scalars);
 
     char name[128];
     snprintf(name, sizeof name, "%s_%s", info->name, whole ? "whole" : "masked");
     ig_cuda_dispatch dispatch = {kernel_images[call->id], name, call->grid.groups,
-                                 .threads = lanes_for(call->grid.span), .argument = args};
+                                 .argument = args};
+    CUfunction function = NULL;
+    int most_lanes = 0; // that its registers allow, which is never under 256
+    IG_TRY(find_function(gpu, &dispatch, &function));
+    IG_TRY(IG_CUDA(cuFuncGetAttribute, &most_lanes, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                   function));
+    dispatch.threads = lanes_for(call->grid.span, (uint32_t)most_lanes);
     return ig_cuda_issue(gpu, stream, &dispatch);
 }

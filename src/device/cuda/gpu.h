@@ -42,8 +42,12 @@ static inline CUdeviceptr ig_cuda_address(ig_view view) {
     return view.buffer ? ((const ig_cuda_buffer *)view.buffer)->address + view.offset : 0;
 }
 
+static inline void *ig_cuda_pointer(CUdeviceptr address) {
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): only the GPU follows it
+}
+
 static inline ig_cuda_tensor ig_cuda_tensor_of(ig_view view) {
-    return (ig_cuda_tensor){ig_cuda_address(view), view.dtype,
+    return (ig_cuda_tensor){ig_cuda_pointer(ig_cuda_address(view)), view.dtype,
                             (uint32_t)ingot_dtype_size(view.dtype)};
 }
 

@@ -4,16 +4,18 @@
 
 #include "ingot/core.h"
 
-// The address is 0 if the tensor is absent.
 typedef struct ig_cuda_tensor {
-    uint64_t address;
+    // NULL if it is absent. Given an integer to cast, nvcc 13.0 never finishes some kernels.
+    char *address;
     uint32_t dtype, element_bytes;
 } ig_cuda_tensor;
 
+#ifndef IG_W
+#define IG_W 8
+#endif
 // Of one-source kernels.
 enum {
-    IG_CUDA_WIDTH = 8,
-    IG_CUDA_MOST_LANES = 1024,
+    IG_CUDA_WIDTH = IG_W,
 };
 
 // A matrix of a batch; the strides count elements.
@@ -72,9 +74,9 @@ enum {
 // block, blocks on a processor of Hopper). Each measured quickest there.
 #define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
     X(attend, 1, 1, 5)                                                                             \
-    X(attend, 2, 2, 2) X(attend, 4, 1, 1) X(attend_back_by_queries, 1, 1, 4)                       \
-        X(attend_back_by_queries, 2, 1, 2) X(attend_back_by_queries, 4, 1, 1)                      \
-            X(attend_back_by_keys, 1, 1, 3) X(attend_back_by_keys, 2, 1, 2)                        \
-                X(attend_back_by_keys, 4, 1, 1)
+    X(attend, 2, 2, 2)                                                                             \
+    X(attend, 4, 1, 1) X(attend_back_by_queries, 1, 1, 4) X(attend_back_by_queries, 2, 1, 2)       \
+        X(attend_back_by_queries, 4, 1, 1) X(attend_back_by_keys, 1, 1, 3)                         \
+            X(attend_back_by_keys, 2, 1, 2) X(attend_back_by_keys, 4, 1, 1)
 
 #endif

@@ -69,27 +69,26 @@ template <class T> DEVICE T *global(uint64_t address) {
     return static_cast<T *>(__cvta_global_to_generic(address));
 }
 
+template <class T> DEVICE T *element(ig_cuda_tensor t, uint index) {
+    return reinterpret_cast<T *>(t.address + uint64_t(index) * t.element_bytes);
+}
+
 DEVICE bool is_narrow(ig_cuda_tensor t) {
     return t.element_bytes == 2;
 }
 
-DEVICE uint64_t address_of(ig_cuda_tensor t, uint index) {
-    return t.address + uint64_t(index) * t.element_bytes;
-}
-
 DEVICE float load_one(ig_cuda_tensor t, uint index) {
     if (!is_narrow(t))
-        return *global<float>(address_of(t, index));
-    uint bits = *global<uint16_t>(address_of(t, index));
+        return *element<float>(t, index);
+    uint bits = *element<uint16_t>(t, index);
     return t.dtype == INGOT_BF16 ? bf16::unpack(bits).x : f16::unpack(bits).x;
 }
 
 DEVICE void store_one(ig_cuda_tensor t, uint index, float x) {
     if (is_narrow(t))
-        *global<uint16_t>(address_of(t, index)) =
-            t.dtype == INGOT_BF16 ? bf16::pack(x, 0) : f16::pack(x, 0);
+        *element<uint16_t>(t, index) = t.dtype == INGOT_BF16 ? bf16::pack(x, 0) : f16::pack(x, 0);
     else
-        *global<float>(address_of(t, index)) = x;
+        *element<float>(t, index) = x;
 }
 
 // Over each run of `COUNT` neighbouring lanes, a power of two. All of them get the same bits.

@@ -16,10 +16,8 @@ constexpr uint WIDTH = IG_CUDA_WIDTH;
 #define LANES blockDim.x
 
 #define ARGS(name) struct name##_args
-// Not __grid_constant__, on which the optimizer of nvcc 13.0 loops for ever with some kernels.
 #define KERNEL_ENTRY(name, variant, whole)                                                         \
-    extern "C" __global__ void __launch_bounds__(IG_CUDA_MOST_LANES)                               \
-        name##_##variant(const name##_args args) {                                                 \
+    extern "C" __global__ void name##_##variant(const name##_args args) {                          \
         name##_body<whole>(args);                                                                  \
     }
 #define KERNEL(name)                                                                               \
@@ -48,15 +46,15 @@ constexpr uint WIDTH = IG_CUDA_WIDTH;
 #include "device/cuda/kernels/prelude_math.cuh"
 
 DEVICE bool present(tensor t) {
-    return t.address != 0;
+    return t.address != nullptr;
 }
 
 DEVICE int load_int(tensor t, uint index) {
-    return global<int>(t.address)[index];
+    return *element<int>(t, index);
 }
 
 DEVICE void store_int(tensor t, uint index, int n) {
-    global<int>(t.address)[index] = n;
+    *element<int>(t, index) = n;
 }
 
 // Widens two 16-bit numbers in place of `low` and `high`, unless the tensor is f32. A branch on
@@ -70,8 +68,9 @@ DEVICE void widen_pair(uint dtype, uint word, float &low, float &high) {
         : "r"(word), "r"(dtype), "n"(int(INGOT_BF16)), "n"(int(INGOT_F16)));
 }
 
+#if IG_W == 8
 DEVICE floats load_whole(tensor t, uint index) {
-    const float4 *from = global<const float4>(address_of(t, index));
+    const float4 *from = element<const float4>(t, index);
     float4 first = from[0], second = is_narrow(t) ? float4{} : from[1];
     floats v = {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
     UNROLL
@@ -81,14 +80,37 @@ DEVICE floats load_whole(tensor t, uint index) {
 }
 
 DEVICE void store_whole(tensor t, uint index, floats v) {
-    uint64_t to = address_of(t, index);
     if (is_narrow(t)) {
-        *global<uint4>(to) = t.dtype == INGOT_BF16 ? pack_eight<bf16>(v.at) : pack_eight<f16>(v.at);
+        *element<uint4>(t, index) =
+            t.dtype == INGOT_BF16 ? pack_eight<bf16>(v.at) : pack_eight<f16>(v.at);
     } else {
-        global<float4>(to)[0] = {v.at[0], v.at[1], v.at[2], v.at[3]};
-        global<float4>(to)[1] = {v.at[4], v.at[5], v.at[6], v.at[7]};
+        element<float4>(t, index)[0] = {v.at[0], v.at[1], v.at[2], v.at[3]};
+        element<float4>(t, index)[1] = {v.at[4], v.at[5], v.at[6], v.at[7]};
     }
 }
+
+#else
+DEVICE floats load_whole(tensor t, uint index) {
+    const float2 *from = element<const float2>(t, index);
+    float2 first = from[0], second = is_narrow(t) ? float2{} : from[1];
+    floats v = {first.x, first.y, second.x, second.y};
+    UNROLL
+    for (int i = WIDTH / 2 - 1; i >= 0; i--)
+        widen_pair(t.dtype, __float_as_uint(v.at[i]), v.at[2 * i], v.at[2 * i + 1]);
+    return v;
+}
+
+template <class T> DEVICE uint2 pack_four(floats v) {
+    return {T::pack(v.at[0], v.at[1]), T::pack(v.at[2], v.at[3])};
+}
+
+DEVICE void store_whole(tensor t, uint index, floats v) {
+    if (is_narrow(t))
+        *element<uint2>(t, index) = t.dtype == INGOT_BF16 ? pack_four<bf16>(v) : pack_four<f16>(v);
+    else
+        *element<float4>(t, index) = {v.at[0], v.at[1], v.at[2], v.at[3]};
+}
+#endif
 
 // These two are calls, which keeps the masked variants small.
 static __device__ __noinline__ floats load_part(tensor t, uint index, uint left) {
@@ -108,7 +130,8 @@ static __device__ __noinline__ void store_part(tensor t, uint index, floats v, u
 
 // Most vectors of a ragged row with a padded stride are still whole.
 DEVICE bool is_whole(tensor t, uint index, uint left) {
-    return left >= WIDTH && address_of(t, index) % sizeof(uint4) == 0;
+    return left >= WIDTH &&
+           uintptr_t(element<char>(t, index)) % (WIDTH == 8 ? 16 : WIDTH * t.element_bytes) == 0;
 }
 
 template <bool WHOLE> DEVICE floats load_vector(tensor t, uint index, uint left) {

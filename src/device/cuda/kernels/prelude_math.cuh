@@ -9,11 +9,11 @@ struct mask {
     bool at[WIDTH];
 };
 
-template <class Result = floats, class Function> DEVICE Result each(Function element) {
+template <class Result = floats, class Function> DEVICE Result each(Function value) {
     Result result;
     UNROLL
     for (uint i = 0; i < WIDTH; i++)
-        result.at[i] = element(i);
+        result.at[i] = value(i);
     return result;
 }
 
@@ -91,8 +91,11 @@ DEVICE floats vswap_pairs(floats v) {
 }
 
 DEVICE float sum_of(floats v) {
-    return ((v.at[0] + v.at[1]) + (v.at[2] + v.at[3])) +
-           ((v.at[4] + v.at[5]) + (v.at[6] + v.at[7]));
+    float sum = v.at[0];
+    UNROLL
+    for (uint i = 1; i < WIDTH; i++)
+        sum += v.at[i];
+    return sum;
 }
 
 DEVICE float max_of(floats v) {
