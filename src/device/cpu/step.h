@@ -38,7 +38,7 @@ struct ig_cpu_step {
             size_t rows, columns, depth;
         } block; // of a product
         struct {
-            size_t whole_units, key_pieces, column_pieces;
+            size_t whole_units, key_pieces, column_pieces, piece_keys;
         } backward;
         size_t heads_together; // in attention for a few queries
     };

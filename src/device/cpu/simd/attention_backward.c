@@ -3,7 +3,8 @@
 // The gradients of keys and values are sums over columns, and those of queries are sums over keys.
 // A task that takes a whole unit makes all three from five products. Units too few to go round the
 // threads are cut up twice instead, by keys for the first two and by columns for the third, which
-// takes seven. Both ways add the same blocks in the same order, and so give the same bits.
+// takes seven, except for columns whose keys all lie in one piece. Both ways add the same blocks in
+// the same order, and so give the same bits.
 #include "device/cpu/simd/attention_blocks.h"
 #include "device/cpu/simd/launches.h"
 #include "device/cpu/simd/vector_math.h"
@@ -11,7 +12,9 @@
 typedef struct pass {
     ig_unit unit;
     ig_span keys, blocks; // its share of the unit's keys, and of its blocks of columns
-    bool for_keys, for_queries;
+    bool whole;
+    bool for_keys;    // it makes dK and dV for its keys
+    bool for_queries; // and dQ for the present columns
     float *d_k, *d_v; // [its keys][padded]
 
     ig_columns columns;
@@ -113,12 +116,28 @@ static void add_block(const pass *p, ig_span keys) {
         ig_add_over_keys(unit, &p->columns, keys, p->d_scores, p->k, p->d_q);
 }
 
+// Of the tasks that meet a block of columns, which sees these keys, exactly one does.
+static bool makes_d_q(const pass *p, ig_span seen) {
+    if (p->whole)
+        return true;
+    size_t size = p->unit.step->backward.piece_keys, first = p->unit.keys.first;
+    bool one_piece =
+        ig_length(seen) > 0 && (seen.first - first) / size == (seen.end - 1 - first) / size;
+    if (!p->for_keys)
+        return !one_piece;
+    return one_piece && seen.first >= p->keys.first && seen.first < p->keys.end;
+}
+
 static void add_columns(pass *p, size_t block) {
     const ig_unit *unit = &p->unit;
     const ig_attention *attention = unit->attention;
     size_t padded = unit->sizes.padded;
     ig_find_columns(unit, block, &p->columns);
-    ig_span seen = ig_overlap(p->keys, ig_keys_seen(&p->columns, 0, BLOCK_COLUMNS));
+    ig_span all_seen = ig_keys_seen(&p->columns, 0, BLOCK_COLUMNS);
+    ig_span seen = ig_overlap(p->keys, all_seen);
+    p->for_queries = makes_d_q(p, all_seen);
+    if (!p->for_keys && !p->for_queries)
+        return;
     if (p->for_queries)
         memset(p->d_q, 0, p->columns.count * padded * sizeof *p->d_q);
     if (ig_length(seen) > 0)
@@ -133,11 +152,6 @@ static void add_columns(pass *p, size_t block) {
                       p->d_q + c * padded, attention->head_size, attention->scale);
 }
 
-// One of `pieces` nearly equal parts of `count` blocks.
-static ig_span piece_of(size_t count, size_t piece, size_t pieces) {
-    return (ig_span){count * piece / pieces, count * (piece + 1) / pieces};
-}
-
 // Whole units come first, and then the pieces of the others, those with the most work leading.
 static void find_share(const ig_cpu_step *step, size_t task, pass *p) {
     ig_unit_sizes sizes = ig_unit_sizes_of(&step->launch.attention);
@@ -147,18 +161,18 @@ static void find_share(const ig_cpu_step *step, size_t task, pass *p) {
     p->unit = ig_unit_of(step, index);
     p->keys = p->unit.keys;
     p->blocks = (ig_span){0, blocks};
-    p->for_keys = p->for_queries = true;
-    if (task < whole)
+    p->for_keys = true;
+    p->whole = task < whole;
+    if (p->whole)
         return;
     size_t piece = (task - whole) / cut;
     size_t key_pieces = step->backward.key_pieces, column_pieces = step->backward.column_pieces;
     if (piece < key_pieces) {
-        ig_span share = piece_of(ig_divide_up(sizes.keys, BLOCK_KEYS), piece, key_pieces);
-        p->keys = ig_overlap(p->keys, (ig_span){p->keys.first + share.first * BLOCK_KEYS,
-                                                p->keys.first + share.end * BLOCK_KEYS});
-        p->for_queries = false;
+        p->keys.first += piece * step->backward.piece_keys;
+        p->keys.end = IG_MIN(p->keys.end, p->keys.first + step->backward.piece_keys);
     } else {
-        p->blocks = piece_of(blocks, key_pieces + column_pieces - 1 - piece, column_pieces);
+        piece = key_pieces + column_pieces - 1 - piece;
+        p->blocks = (ig_span){blocks * piece / column_pieces, blocks * (piece + 1) / column_pieces};
         p->for_keys = false;
     }
 }
@@ -199,12 +213,13 @@ void ig_plan_attention_backward(ig_cpu_step *step, size_t threads) {
     size_t cut = sizes.units % threads;
     if (7 * cut >= 5 * threads) // the last round is full enough
         cut = 0;
-    size_t whole = sizes.units - cut, pieces = cut ? ig_divide_up(2 * threads, cut) : 1;
-    size_t key_blocks = ig_divide_up(sizes.keys, BLOCK_KEYS);
-    size_t key_pieces = IG_MIN(pieces, key_blocks);
-    size_t column_pieces = IG_MIN(2 * pieces, ig_divide_up(sizes.columns, BLOCK_COLUMNS));
-    size_t most_keys = ig_divide_up(key_blocks, whole ? 1 : key_pieces) * BLOCK_KEYS;
+    size_t whole = sizes.units - cut, pieces = cut ? ig_divide_up(threads, cut) : 1;
+    size_t piece_keys = ig_round_up(ig_divide_up(sizes.keys, pieces), BLOCK_KEYS);
+    size_t key_pieces = ig_divide_up(sizes.keys, piece_keys);
+    size_t column_pieces = IG_MIN(4 * pieces, ig_divide_up(sizes.columns, BLOCK_COLUMNS));
+    size_t most_keys = whole ? sizes.keys : piece_keys;
     step->backward.whole_units = whole;
+    step->backward.piece_keys = piece_keys;
     step->backward.key_pieces = key_pieces;
     step->backward.column_pieces = column_pieces;
     step->tasks = whole + cut * (key_pieces + column_pieces);
