@@ -45,11 +45,19 @@ IG_INLINE floats ig_load_typed(ig_cpu_tensor from, size_t index, size_t count) {
     return count >= WIDTH ? ig_load(from, index) : ig_load_any(from, index, count);
 }
 
-// Starts bringing an element into the cache. It may lie outside the matrix.
-IG_INLINE void ig_fetch(ig_matrix matrix, size_t row, size_t column) {
+// The address of an element that may lie outside the matrix, as a pointer's may not.
+IG_INLINE uintptr_t ig_address(ig_matrix matrix, size_t row, size_t column) {
     size_t offset = (row * matrix.row + column) * (ig_is_narrow(matrix.tensor.dtype) ? 2 : 4);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object
-    __builtin_prefetch((const void *)((uintptr_t)matrix.tensor.data + offset));
+    return (uintptr_t)matrix.tensor.data + offset;
+}
+
+// Starts bringing memory into the cache.
+IG_INLINE void ig_fetch_address(uintptr_t address) {
+    __builtin_prefetch((const void *)address); // NOLINT(performance-no-int-to-ptr): never read
+}
+
+IG_INLINE void ig_fetch(ig_matrix matrix, size_t row, size_t column) {
+    ig_fetch_address(ig_address(matrix, row, column));
 }
 
 // One row of what ig_pack_rows and ig_unpack_rows do. Both fetch a later row meanwhile.
@@ -106,6 +114,17 @@ enum {
     IG_STRIP_SLACK = 2 // whole vectors are stored, and the last may pass the strip's end
 };
 
+enum {
+    FETCH_PERIOD = 8
+};
+
+// Memory to bring into the cache during a product: each of the first `runs` tiles takes one run,
+// and fetches one address for each FETCH_PERIOD of the depth. In bursts, it would stall the sums.
+typedef struct ig_ahead {
+    uintptr_t start;
+    size_t runs, run_bytes, step_bytes; // from run to run, and from address to address
+} ig_ahead;
+
 // C = A B, or C += A B, in f32. Each sum runs from zero in order of depth, whatever its place.
 typedef struct ig_product {
     size_t rows, columns, depth;
@@ -116,6 +135,7 @@ typedef struct ig_product {
     float *c;
     size_t c_row;
     bool add;
+    ig_ahead ahead;
 } ig_product;
 
 void ig_multiply(const ig_product *product);

@@ -10,14 +10,12 @@ enum {
     MOST_DEPTH = 384,
     PANEL_FLOATS = 80 << 10, // the packed slice of B, which must fit a small second cache
     SUM_FLOATS = 128 << 10,  // the sums of a block whose C is not f32
-    BAND_ROWS = 48,          // rows of A that are packed together
+    BAND_ROWS = FETCH_PERIOD * TILE_ROWS, // rows of A that are packed together
     THIN_ROWS = 8,
     THIN_DEPTH = 4096,
     THIN_COLUMNS = 4096,
     THIN_LAYERS = 8,
 };
-
-_Static_assert(BAND_ROWS % TILE_ROWS == 0, "a band is whole strips");
 
 // A task's part of each operand.
 typedef struct block {
@@ -97,34 +95,42 @@ static void finish_rows(const block *part, ig_matrix sums, size_t first, size_t 
         }
 }
 
+// What the strip at `row` fetches of A: the rows of the next, or its share of the next band if that
+// is packed from columns.
+static ig_ahead ahead_of_strip(const block *part, size_t row, size_t k, size_t depth) {
+    size_t size = ingot_dtype_size(part->a.tensor.dtype), row_bytes = part->a.row * size;
+    if (!part->product->transpose_a) {
+        size_t next = row + (size == sizeof(float) ? TILE_ROWS : BAND_ROWS);
+        return (ig_ahead){ig_address(part->a, next, k), TILE_ROWS, row_bytes, FETCH_PERIOD * size};
+    }
+    size_t within = row % BAND_ROWS;
+    return (ig_ahead){ig_address(part->a, k + depth * within / BAND_ROWS, row - within + BAND_ROWS),
+                      BAND_ROWS * size / CACHE_LINE + 1, CACHE_LINE, row_bytes};
+}
+
 // Multiplies one band of A, from depth `k` on, with the panels in `slice`.
 static void multiply_band(const block *part, const ig_product *slice, size_t row, size_t rows,
                           size_t k, float *packed) {
     ig_matrix a = part_of_a(part, row, k);
-    ig_product band = *slice;
-    band.c += row * band.c_row;
-    if (part->product->transpose_a) {
-        ig_pack_strips(packed, a, band.depth, rows, part->rows - row);
-        band.a_row = 1;
-        band.a_step = TILE_ROWS;
-        for (size_t r = 0; r < rows; r += TILE_ROWS) {
-            band.rows = IG_MIN(rows - r, (size_t)TILE_ROWS);
-            band.a = packed + r * (band.depth + IG_STRIP_SLACK);
-            band.c = slice->c + (row + r) * band.c_row;
-            ig_multiply(&band);
-        }
-        return;
-    }
-    if (a.tensor.dtype != INGOT_F32) {
-        size_t padded = ig_round_up(band.depth, WIDTH);
-        ig_pack_rows(packed, padded, a, rows, band.depth);
+    ig_product strip = *slice;
+    bool transposed = part->product->transpose_a;
+    if (transposed) {
+        ig_pack_strips(packed, a, strip.depth, rows, part->rows - row);
+        a = ig_f32_matrix(packed, strip.depth + IG_STRIP_SLACK);
+    } else if (a.tensor.dtype != INGOT_F32) {
+        size_t padded = ig_round_up(strip.depth, WIDTH);
+        ig_pack_rows(packed, padded, a, rows, strip.depth);
         a = ig_f32_matrix(packed, padded);
     }
-    band.rows = rows;
-    band.a = (const float *)a.tensor.data;
-    band.a_row = a.row;
-    band.a_step = 1;
-    ig_multiply(&band);
+    strip.a_row = transposed ? 1 : a.row;
+    strip.a_step = transposed ? TILE_ROWS : 1;
+    for (size_t r = 0; r < rows; r += TILE_ROWS) {
+        strip.rows = IG_MIN(rows - r, (size_t)TILE_ROWS);
+        strip.a = (const float *)a.tensor.data + r * a.row;
+        strip.c = slice->c + (row + r) * strip.c_row;
+        strip.ahead = ahead_of_strip(part, row + r, k, strip.depth);
+        ig_multiply(&strip);
+    }
 }
 
 static size_t panel_floats(const ig_cpu_step *step) {
