@@ -25,7 +25,7 @@ static void add_launch(profile *found, const ingot_launch_info *launch, double s
         found->rows[found->count++] = key;
     row->launches++;
     row->seconds += seconds;
-    row->flops += launch->flops;
+    row->flops += launch->flops * (strstr(launch->detail, "heads") ? found->attention_share : 1);
     row->bytes += launch->bytes;
     found->seconds += seconds;
 }
@@ -51,11 +51,12 @@ static outcome gather(ingot_plan *plan, size_t launches, double *times, profile 
     return SUCCESS;
 }
 
-outcome measure_profile(ingot_plan *plan, profile *found) {
+outcome measure_profile(ingot_plan *plan, double attention_share, profile *found) {
     size_t launches = 0;
     while (ingot_plan_launch(plan, launches))
         launches++;
-    *found = (profile){.rows = calloc(launches + 1, sizeof(profile_row))};
+    *found = (profile){.rows = calloc(launches + 1, sizeof(profile_row)),
+                       .attention_share = attention_share};
     double *times = calloc(launches + 1, MOST_RUNS * sizeof(double));
     outcome result =
         found->rows && times ? gather(plan, launches, times, found) : fail("out of memory");

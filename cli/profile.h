@@ -18,11 +18,13 @@ typedef struct profile {
     profile_row *rows; // the longest first
     size_t count;
     double seconds;
+    double attention_share;
     ceilings best;
 } profile;
 
-// Fills all but `best`. Each launch's time is its median over a few runs.
-outcome measure_profile(ingot_plan *plan, profile *found);
+// Fills all but `best`. Each launch's time is its median over a few runs. A plan counts attention
+// as if a pass were one sequence; `attention_share` is the part of that which its examples need.
+outcome measure_profile(ingot_plan *plan, double attention_share, profile *found);
 
 void print_profile(const profile *found);
 json_t *profile_json(const profile *found);

@@ -18,8 +18,10 @@ enum {
 static atomic_bool bar_shows; // the library may log from any thread
 
 void progress_clear(void) {
-    if (atomic_exchange(&bar_shows, false))
+    if (atomic_exchange(&bar_shows, false)) {
         fputs("\r\033[K", stderr);
+        fflush(stderr);
+    }
 }
 
 // Whether to show it now: ten times a second on a terminal; elsewhere at every `stride` of the

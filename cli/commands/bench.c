@@ -84,6 +84,7 @@ static outcome prepare(session *run, const workload *chosen) {
     ingot_trainer_desc desc = ingot_trainer_defaults(run->model);
     desc.batch_size = chosen->batch_size;
     desc.steps = INT32_MAX;
+    desc.shuffle = false;
     desc.rate = 1e-4;
     desc.schedule = INGOT_SCHEDULE_CONSTANT;
     desc.warmup = 0;
@@ -119,6 +120,16 @@ static outcome time_steps(session *run, size_t most, double *times, double *spee
     return SUCCESS;
 }
 
+// A token attends within its own example, whose length this averages over the tokens.
+static double attention_share(const session *run) {
+    double squares = 0;
+    size_t length;
+    for (size_t i = 0; (length = ingot_dataset_example(run->data, i, NULL, NULL)); i++)
+        squares += (double)length * (double)length;
+    return squares / (double)ingot_dataset_describe(run->data)->tokens /
+           (double)ingot_trainer_settings(run->trainer)->micro_tokens;
+}
+
 static outcome measure(session *run, timings *times, profile *kernels) {
     size_t most = (size_t)whole_or(run->flags.steps, MOST_STEPS);
     double *samples = calloc(2 * most, sizeof *samples);
@@ -127,7 +138,10 @@ static outcome measure(session *run, timings *times, profile *kernels) {
     free(samples);
     if (result != SUCCESS || !run->flags.profile.given)
         return result;
-    TRY(measure_profile(ingot_trainer_plan(run->trainer, 0), kernels));
+    // With mixed lengths, perhaps only one of the batches gives the largest plan its inputs.
+    while (run->flags.min_length.given && ingot_trainer_report(run->trainer)->step < BATCHES)
+        TRY(check(ingot_trainer_step(run->trainer)));
+    TRY(measure_profile(ingot_trainer_plan(run->trainer, 0), attention_share(run), kernels));
     close_model(run); // it may have taken all the memory
     return measure_ceilings(run->device, times->compute_dtype, &kernels->best);
 }

@@ -2,7 +2,6 @@
 #include "platform.h"
 #include "training.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 typedef struct watch {
@@ -54,10 +53,6 @@ static outcome train(session *run) {
     catch_interrupt();
     ingot_status status = ingot_trainer_run(run->trainer, on_step, &seen);
     release_interrupt();
-    if (status == INGOT_ERROR_CANCELLED)
-        return fail("stopped after step %" PRId64 " and saved a checkpoint in %s; add --resume to "
-                    "the same command to go on",
-                    ingot_trainer_report(run->trainer)->step, run->flags.out.text);
     TRY(check(status));
     return print_result(run, &seen);
 }

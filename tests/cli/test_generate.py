@@ -1,0 +1,139 @@
+"""`generate`, `chat` and `tokenize`."""
+
+from pathlib import Path
+
+import pytest
+from harness import END, PAIRS, TURN, on_terminal, refusal, result, run, write_json, write_lines
+
+SKIP = -100
+
+
+def test_a_prompt_is_continued_to_the_end_token(device, taught):
+    found = result(f"generate --model {taught} --prompt grass: --temperature 0")
+    assert found["text"] == "green"
+    assert found["ids"] == [*b"green", END]
+    assert found["finish"] == "stop_token"
+    assert found["tokens_per_second"] > 0
+
+
+def test_text_is_streamed_and_a_terminal_sees_the_prompt_too(taught):
+    line = f"generate --model {taught} --prompt snow: --temperature 0"
+    assert run(line).stdout == "white\n"
+    assert on_terminal(line).startswith("snow:white\r\n")
+    assert run(f"{line} --max-tokens 2").stdout == "wh\n"
+
+
+def test_draws_follow_the_flags():
+    def ids(flags):
+        return result(f"generate --model model --prompt a --max-tokens 12 {flags}")["ids"]
+
+    assert ids("--seed 1") == ids("--seed 1") != ids("--seed 2")
+    assert ids("--temperature 0") == ids("--top-k 1") == ids("--top-p 1e-6") != ids("")
+
+
+def test_the_models_positions_bound_a_generation():
+    found = result("generate --model model --temperature 0 --prompt", "a" * 90)
+    assert found["finish"] == "max_length"
+    assert len(found["ids"]) <= 7
+    assert "96 positions" in refusal("generate --model model --prompt", "a" * 96)
+
+
+def test_control_characters_stay_off_the_terminal():
+    write_lines("escape.jsonl", [{"prompt": "go", "completion": "\x1b[2J\a"}])
+    assert r"go[[\x1b[2J\x07<|end|>]]" in run("tokenize --model model --data escape.jsonl").stdout
+    run("train --model model --data escape.jsonl --steps 60 --lr 1e-2 --out out")
+    line = "generate --model out --prompt go --temperature 0"
+    assert run(line).stdout == "\\x1b[2J\\x07\n"
+    assert result(line)["text"] == "\x1b[2J\a"
+
+
+def test_a_prompt_can_be_a_chat(taught):
+    assert run(f"generate --model {taught} --chat --prompt sky: --temperature 0").stdout == "BLUE\n"
+    too_long = f"generate --model {taught} --chat --prompt sky: --system"
+    assert "no room" in refusal(too_long, "x" * 80)
+
+
+def test_chat_answers_each_line(taught):
+    lines = f"sky:\n\n/reset\n{'x' * 200}\ncoal:\n/exit\nsnow:\n"
+    done = run(f"chat --model {taught} --temperature 0", stdin=lines)
+    assert done.stdout == "BLUE\nBLACK\n"
+    assert "too long" in done.stderr
+
+
+def test_chat_forgets_the_oldest_turns(taught):
+    done = run(f"chat --model {taught} --temperature 0 --max-length 40", stdin="sky:\nsnow:\n")
+    assert done.stdout == "BLUE\nWHITE\n"
+    assert "forgetting" in done.stderr
+
+
+def test_chat_needs_a_template():
+    write_json("model/tokenizer_config.json", {"eos_token": "<|end|>"})
+    assert "--chat-template" in refusal("chat --model model")
+
+
+def test_only_completions_are_trained_on():
+    assert result("tokenize --model model --data pairs.jsonl") == [
+        {
+            "input_ids": [*(prompt + completion).encode(), END],
+            "labels": [SKIP] * len(prompt) + [*completion.encode(), END],
+        }
+        for prompt, completion in PAIRS
+    ]
+    shown = run("tokenize --model model --data pairs.jsonl --limit 1").stdout
+    assert shown == "--- example 1: 9 tokens, 5 trained on\nsky:[[blue<|end|>]]\n"
+
+
+def test_plain_text_is_cut_into_pieces():
+    Path("short.txt").write_text("abcdefghij")
+    pieces = result("tokenize --model model --data short.txt --max-length 4")
+    assert [piece["input_ids"][:4] for piece in pieces[:2]] == [[*b"abcd"], [*b"efgh"]]
+
+
+def test_ids_need_no_tokenizer():
+    Path("model/tokenizer.json").unlink()
+    record = {"input_ids": [5, 6, 7], "labels": [SKIP, SKIP, 7]}
+    write_lines("ids.jsonl", [record])
+    assert result("tokenize --model model --data ids.jsonl") == [record]
+    assert "5, 6 [[7]]" in run("tokenize --model model --data ids.jsonl").stdout
+    assert "--tokenizer" in refusal("generate --model model --prompt a")
+
+
+def test_fresh_weights_take_bytes_or_a_tokenizer():
+    write_lines("turn.jsonl", [{"text": "a<|turn|>"}])
+    line = "tokenize --model fresh/config.json --data turn.jsonl"
+    assert result(line)[0]["input_ids"] == [*b"a<|turn|>", END]
+    assert result(f"{line} --tokenizer model")[0]["input_ids"] == [*b"a", TURN, END]
+
+
+@pytest.mark.parametrize(
+    ("flags", "shown"),
+    [
+        ("--text-field a", "s[[ea<|end|>]]"),
+        ("--prompt-field q --completion-field a", "where[[sea<|end|>]]"),
+        (
+            "--prompt-field q --completion-field a --chat --system brief",
+            "<|turn|>system\nbrief<|end|><|turn|>user\nwhere<|end|>"
+            "<|turn|>assistant\n[[sea<|end|>]]",
+        ),
+        (
+            "--prompt-field q --completion-field a --chat --chat-template short.jinja",
+            "u:where<|end|>a:[[sea<|end|>]]",
+        ),
+    ],
+)
+def test_other_columns_can_be_named(flags, shown):
+    Path("table.csv").write_text("q,a\nwhere,sea\n")
+    Path("short.jinja").write_text(
+        "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<|end|>{% endfor %}"
+        "{% if add_generation_prompt %}a:{% endif %}"
+    )
+    assert run(f"tokenize --model model --data table.csv {flags}").stdout.endswith(f"\n{shown}\n")
+
+
+def test_one_message_a_row():
+    Path("desk.csv").write_text("ticket,who,said\n1,client,help\n1,agent,sure\n")
+    done = run(
+        "tokenize --model model --data desk.csv --conversation-field ticket --role-field who"
+        " --content-field said --assistant-role agent"
+    )
+    assert "user\nhelp<|end|><|turn|>assistant\n[[sure<|end|>]]" in done.stdout
