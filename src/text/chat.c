@@ -5,6 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+// Each is more than any template writes, and short enough to search often.
+enum {
+    LONGEST_PROBE = 8192,
+    LONGEST_TAIL = 1024,
+};
+
 struct ig_chat {
     ig_template *template;
     ingot_status status; // of parsing it
@@ -198,28 +204,8 @@ ingot_status ingot_tokenizer_encode_chat(const ingot_tokenizer *tokenizer,
     return ig_encoder_finish(&encoder, status, tokens);
 }
 
-// Appends what the template writes after the last of `count` messages. Should it refuse so plain a
-// chat, there is nothing to learn from it, and a real chat will tell the user why.
-static ingot_status probe(const ingot_tokenizer *tokenizer, size_t count, bool prompting,
-                          ig_string *tail) {
-    static const ingot_message CHAT[] = {{"user", "Question"}, {"assistant", "Answer"}};
-    json_t *list;
-    IG_TRY(ig_chat_messages(CHAT, count, &list));
-    ig_string rendered = {0};
-    ingot_status status = run_template(tokenizer, list, NULL, prompting, &rendered);
-    ig_slice text = ig_string_slice(&rendered);
-    size_t start = text.length;
-    while (text.marks && start > 0 && !text.marks[start - 1])
-        start--;
-    if (!status)
-        status = ig_string_append_as(tail, ig_slice_from(text, start), 0);
-    ig_string_free(&rendered);
-    json_decref(list);
-    return status == INGOT_ERROR_MEMORY ? status : INGOT_OK;
-}
-
-// The first token in brackets that the template writes in `text`, or -1. All of them are made
-// control tokens: fine-tunes often add <|im_start|> and <|im_end|> without saying that they are.
+// The first control token in `text`, which the template wrote, or -1. Added tokens like <|im_end|>
+// become control tokens here, since fine-tunes often add them without saying that they are.
 static int32_t claim_control_tokens(ingot_tokenizer *tokenizer, ig_slice text) {
     ig_vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
     size_t first_at = IG_NOWHERE;
@@ -239,24 +225,40 @@ static int32_t claim_control_tokens(ingot_tokenizer *tokenizer, ig_slice text) {
     return first;
 }
 
+// Appends what the template writes after the last of `count` messages. Should it refuse so plain a
+// chat, there is nothing to learn from it, and a real chat will tell the user why.
+static ingot_status probe(ingot_tokenizer *tokenizer, size_t count, bool prompting,
+                          ig_string *tail) {
+    static const ingot_message CHAT[] = {{"user", "Question"}, {"assistant", "Answer"}};
+    json_t *list;
+    IG_TRY(ig_chat_messages(CHAT, count, &list));
+    ig_string rendered = {0};
+    ingot_status status = run_template(tokenizer, list, NULL, prompting, &rendered);
+    ig_slice text = ig_string_slice(&rendered);
+    size_t start = text.length;
+    while (text.marks && start > 0 && !text.marks[start - 1])
+        start--;
+    (void)claim_control_tokens(tokenizer,
+                               ig_slice_part(text, 0, IG_MIN(text.length, (size_t)LONGEST_PROBE)));
+    if (!status && text.length - start <= LONGEST_TAIL)
+        status = ig_string_append_as(tail, ig_slice_from(text, start), 0);
+    ig_string_free(&rendered);
+    json_decref(list);
+    return status == INGOT_ERROR_MEMORY ? status : INGOT_OK;
+}
+
 static ingot_status study(ingot_tokenizer *tokenizer) {
-    enum {
-        LONGEST_TAIL = 1024 // more than any template's, and short enough to search often
-    };
     ig_chat *chat = tokenizer->chat;
     IG_TRY(probe(tokenizer, 1, true, &chat->after_question));
     IG_TRY(probe(tokenizer, 2, false, &chat->after_answer));
     IG_TRY(probe(tokenizer, 1, false, &chat->prompt));
-    if (chat->after_question.length > LONGEST_TAIL)
-        ig_string_clear(&chat->after_question);
-    chat->after_answer.length = IG_MIN(chat->after_answer.length, (size_t)LONGEST_TAIL);
     ig_slice whole = ig_string_slice(&chat->after_question);
     size_t shared = 0;
     while (shared < IG_MIN(whole.length, chat->prompt.length) &&
            whole.data[shared] == chat->prompt.data[shared])
         shared++;
     ig_string_clear(&chat->prompt);
-    (void)claim_control_tokens(tokenizer, whole);
+
     tokenizer->info.end_of_turn =
         claim_control_tokens(tokenizer, ig_string_slice(&chat->after_answer));
     return ig_string_append(&chat->prompt, ig_slice_from(whole, shared));

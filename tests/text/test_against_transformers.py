@@ -29,11 +29,12 @@ HERE = Path(__file__).parent
 BARE, LITERAL = 1, 2
 FILES = ["tokenizer.json", "tokenizer_config.json"]
 CONTROLS = ["<unk>", "<s>", "</s>", "<|turn|>", "<|done|>"]
-WORDS = (
+SAMPLE = (
     "the The THE of and in a is it's I'LL we've don't 'S 'ſ tokenizer tokens 0 7 42 12345 1,000.5 "
     "٣٤ ²½ Ⅷ café cafe\u0301 Å \u212b ﬁn ǆ ß İ привет мир 你好 世界。 日本語のテキスト 한국어 "
     "\u1112\u1161\u11ab สวัสดี हिन्दी مرحبا 😀 👩\u200d🔧 🇩🇪 𝒜 ... !? -- () {} => _x_ ▁ ▁▁a <0x41>"
-).split(" ")
+)
+WORDS = SAMPLE.split(" ")
 SPACES = [" "] * 12 + ["", "", "  ", "     ", "\n", "\n\n", " \n ", "\t"]
 ODDITIES = [
     *"\r\0\v\x1c\x7f\x85\xa0\xad\u180e\u2003\u2028\u200b\u3000\ufeff\u0301\U0010ffff",
@@ -185,6 +186,7 @@ def test_plain_text_has_the_ids_of_the_whole(name, check, tmp_path):
     check([{"load": str(folder)}, {"file": str(tmp_path / "text.txt"), "ids": pieces}])
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_the_jinja_cases_are_what_jinja_gives():
     for case in json.loads((HERE / "jinja_cases.json").read_text("utf-8"))["cases"]:
         if "jinja" in case:

@@ -63,12 +63,43 @@ static const char *remedy_for(ig_slice text, const json_error_t *error) {
     return "correct or remove the record";
 }
 
+// Copies `text` with quotes around the number that ends at `end`.
+static ingot_status quote_number(ig_slice text, size_t end, ig_string *out) {
+    size_t start = end;
+    while (start > 0 && memchr("0123456789+-.eE", text.data[start - 1], 15))
+        start--;
+    const ig_slice quote = ig_slice_of("\""),
+                   parts[] = {ig_slice_part(text, 0, start), quote, ig_slice_part(text, start, end),
+                              quote, ig_slice_from(text, end)};
+    ig_string_clear(out);
+    for (size_t i = 0; i < IG_COUNT(parts); i++)
+        IG_TRY(ig_string_append(out, parts[i]));
+    return INGOT_OK;
+}
+
+// A number beyond 64 bits, such as a hash or an answer in arithmetic, comes as a string.
+static ingot_status load(ig_slice text, json_t **value, json_error_t *error) {
+    enum {
+        MOST_LONG_NUMBERS = 16
+    };
+    ig_string copies[2] = {{0}};
+    ingot_status status = INGOT_OK;
+    for (int round = 0; round <= MOST_LONG_NUMBERS && !status; round++) {
+        *value = json_loadb(text.data, text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
+        if (*value || json_error_code(error) != json_error_numeric_overflow)
+            break;
+        status =
+            quote_number(text, IG_MIN((size_t)error->position, text.length), &copies[round % 2]);
+        text = ig_string_slice(&copies[round % 2]);
+    }
+    ig_string_free(&copies[0]);
+    ig_string_free(&copies[1]);
+    return status;
+}
+
 ingot_status ig_parse_json(ig_slice text, size_t *line, json_t **value) {
-    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
     json_error_t error;
-    *value = json_loadb(text.data, text.length, flags, &error);
-    if (!*value && json_error_code(&error) == json_error_numeric_overflow) // a long hash or id
-        *value = json_loadb(text.data, text.length, flags | JSON_DECODE_INT_AS_REAL, &error);
+    IG_TRY(load(text, value, &error));
     if (*value)
         return INGOT_OK;
     if (json_error_code(&error) == json_error_out_of_memory)

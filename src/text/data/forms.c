@@ -58,6 +58,7 @@ ingot_status ig_build_chat(ig_builder *builder, json_t *messages, const json_t *
         IG_TRY(
             add_system(messages, ig_slice_of(builder->desc->system ? builder->desc->system : "")));
         IG_TRY(ig_chat_encode(&builder->encoder, messages, tools, false));
+        builder->chatted = true;
     }
     const ig_encoded *out = &builder->encoder.out;
     for (size_t i = 0; i < out->ids.count; i++) {
@@ -314,8 +315,9 @@ static form find_form(const ingot_dataset_desc *desc, const json_t *record) {
     return (form){0};
 }
 
-bool ig_has_form(const ingot_dataset_desc *desc, const json_t *record) {
-    return find_form(desc, record).build != NULL;
+int ig_form_keys(const ingot_dataset_desc *desc, const json_t *record) {
+    form found = find_form(desc, record);
+    return (found.keys[0] != NULL) + (found.keys[1] != NULL);
 }
 
 ig_text ig_key_list(const json_t *object) {

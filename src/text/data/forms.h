@@ -14,6 +14,7 @@ typedef struct ig_builder {
     ig_ids labels, mask;
     ig_string texts[2];
     const char *blank; // the key whose null made the last record useless, or NULL
+    bool chatted;      // some record was a chat
 } ig_builder;
 
 void ig_builder_free(ig_builder *builder);
@@ -24,8 +25,8 @@ ingot_status ig_build_text(ig_builder *builder, ig_slice prompt, ig_slice comple
 ingot_status ig_build_chat(ig_builder *builder, json_t *messages, const json_t *tools);
 ingot_status ig_build_record(ig_builder *builder, const json_t *record);
 
-// Whether an object's keys are those of some form.
-bool ig_has_form(const ingot_dataset_desc *desc, const json_t *record);
+// How many keys the form of a record needs, or 0 if it has no form.
+int ig_form_keys(const ingot_dataset_desc *desc, const json_t *record);
 // Fails, naming the keys that it has and those that would do.
 ingot_status ig_refuse_keys(const ingot_dataset_desc *desc, const json_t *record);
 // Fails, saying that text needs a tokenizer, if there is none.

@@ -33,8 +33,8 @@ static ingot_status load(ig_loader *loader) {
         take_ending(&name, ".ndjson"))
         return ig_load_records(loader, NULL);
     ig_table *table;
-    bool surely = take_ending(&name, ".csv") || take_ending(&name, ".tsv");
-    IG_TRY(ig_table_open(source, loader->desc, surely, &table));
+    char separator = take_ending(&name, ".csv") ? ',' : take_ending(&name, ".tsv") ? '\t' : 0;
+    IG_TRY(ig_table_open(source, loader->desc, separator, &table));
     ingot_status status = table ? ig_load_records(loader, table) : ig_load_plain(loader);
     ig_table_close(table);
     return status;
@@ -77,8 +77,15 @@ ingot_status ig_load_file(const ingot_tokenizer *tokenizer, const ingot_dataset_
         status = load(&loader);
     if (!status)
         status = check_gain(&loader, examples->list.count - count, examples->dropped - dropped);
-    for (size_t i = 0; i < threads; i++)
+    bool chatted = false;
+    for (size_t i = 0; i < threads; i++) {
+        chatted |= loader.builders[i].chatted;
         ig_builder_free(&loader.builders[i]);
+    }
+    if (!status && chatted && tokenizer->info.end_of_turn < 0)
+        ig_log(INGOT_LOG_WARNING,
+               "the chat template puts no control token after an answer, so the model will not "
+               "learn to stop; have it write {{ eos_token }} there");
     free(loader.builders);
     ig_pool_free(loader.pool);
     ig_source_close(loader.source);

@@ -26,9 +26,10 @@ ingot_status ig_json_records_next(ig_json_records *records, ig_record *record);
 // CSV or TSV, with a header.
 typedef struct ig_table ig_table;
 
-// Looks for a header that names the columns of some form. If the file is not `surely` a table, only
-// its first line may be one, with two columns or more; and `*table` is NULL if it is not.
-ingot_status ig_table_open(ig_source *source, const ingot_dataset_desc *desc, bool surely,
+// Looks for a header that names the columns of some form. `usual` is the separator that the file's
+// name suggests. If it is 0, only the first line may be a header, of two columns or more; and
+// `*table` is NULL if it is not.
+ingot_status ig_table_open(ig_source *source, const ingot_dataset_desc *desc, char usual,
                            ig_table **table);
 void ig_table_close(ig_table *table);
 // Gives a row as an object, with null for an empty cell.

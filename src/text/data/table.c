@@ -21,6 +21,7 @@ typedef struct row {
 
 struct ig_table {
     ig_source *source;
+    char usual; // the separator, unless the header shows another
     row row;
     json_t *columns; // their names
 };
@@ -108,33 +109,36 @@ static ingot_status name_columns(const row *cells, json_t *keys, json_t *names) 
     return INGOT_OK;
 }
 
-static bool is_header(const ingot_dataset_desc *desc, const json_t *keys) {
-    return desc->conversation_field ? ig_is_message_row(desc, keys) : ig_has_form(desc, keys);
+// How many of the names that some form needs are among `keys`; 0 unless all are.
+static int known_names(const ingot_dataset_desc *desc, const json_t *keys) {
+    if (desc->conversation_field)
+        return ig_is_message_row(desc, keys) ? 3 : 0;
+    return ig_form_keys(desc, keys);
 }
 
-// Tries each separator on one line. `keys` ends up with those of the best, and the row parsed so.
-static ingot_status try_header(ig_table *table, const ingot_dataset_desc *desc, ig_slice line,
-                               json_t *keys, bool *found) {
+static ingot_status parse_header(ig_table *table, ig_slice line, char separator, json_t *keys) {
     row *cells = &table->row;
-    size_t best_score = 0;
-    char best = ',';
-    for (const char *separator = ",\t;|"; *separator; separator++) {
-        cells->separator = *separator;
-        cells->padded =
-            ig_slice_find(line, 0, (ig_slice){(char[]){*separator, ' '}, 2}) != IG_NOWHERE;
-        IG_TRY(parse_row(cells, line));
-        IG_TRY(name_columns(cells, keys, table->columns));
-        size_t score = cells->ends.count + (is_header(desc, keys) ? HEADER_WINDOW : 0);
+    cells->separator = separator;
+    cells->padded = ig_slice_find(line, 0, (ig_slice){(char[]){separator, ' '}, 2}) != IG_NOWHERE;
+    IG_TRY(parse_row(cells, line));
+    return name_columns(cells, keys, table->columns);
+}
+
+// Tries each separator on one line, and leaves it parsed with the best.
+static ingot_status try_header(ig_table *table, const ingot_dataset_desc *desc, ig_slice line,
+                               json_t *keys, int *known) {
+    const char separators[] = {table->usual, ',', '\t', ';', '|'};
+    size_t best = 0, best_score = 0;
+    for (size_t i = 0; i < IG_COUNT(separators); i++) {
+        IG_TRY(parse_header(table, line, separators[i], keys));
+        size_t score = table->row.ends.count + (known_names(desc, keys) ? HEADER_WINDOW : 0);
         if (score > best_score) {
             best_score = score;
-            best = *separator;
+            best = i;
         }
     }
-    cells->separator = best;
-    cells->padded = ig_slice_find(line, 0, (ig_slice){(char[]){best, ' '}, 2}) != IG_NOWHERE;
-    IG_TRY(parse_row(cells, line));
-    IG_TRY(name_columns(cells, keys, table->columns));
-    *found = is_header(desc, keys);
+    IG_TRY(parse_header(table, line, separators[best], keys));
+    *known = known_names(desc, keys);
     return INGOT_OK;
 }
 
@@ -151,9 +155,9 @@ static ingot_status check_header(const ig_table *table, const json_t *keys) {
 // Fails with the names in the row that looks most like a header.
 static ingot_status refuse_header(ig_table *table, const ingot_dataset_desc *desc, ig_slice text,
                                   size_t line, json_t *keys) {
-    bool found;
-    IG_TRY(try_header(table, desc, text, keys, &found));
-    if (!desc->conversation_field) // else the search has said what is missing
+    int known;
+    IG_TRY(try_header(table, desc, text, keys, &known));
+    if (!desc->conversation_field) // else trying it has said what is missing
         (void)ig_refuse_keys(desc, keys);
     return ig_fail_at(INGOT_ERROR_FORMAT, table->source, line);
 }
@@ -163,41 +167,45 @@ static ingot_status find_header(ig_table *table, const ingot_dataset_desc *desc,
     ig_source *source = table->source;
     IG_TRY(ig_source_fill(source, HEADER_WINDOW));
     ig_slice window = ig_source_window(source), likely = ig_slice_of("");
-    size_t likely_line = 1, start = 0;
-    bool likely_is_wide = false;
+    size_t likely_line = 1, likely_names = 0, start = 0;
     for (size_t line = 1; line <= (surely ? MOST_ROWS_ABOVE : 1) && start < window.length; line++) {
         size_t end = IG_MIN(ig_slice_find(window, start, ig_slice_of("\n")), window.length);
-        ig_slice text = ig_slice_part(window, start, end);
-        IG_TRY(try_header(table, desc, text, keys, found));
+        ig_slice text = ig_slice_part(window, start, IG_MIN(end, start + HEADER_WINDOW));
+        if (!surely && text.length == HEADER_WINDOW)
+            break;
+        text.length = ig_utf8_valid_length(text);
+        int known;
+        IG_TRY(try_header(table, desc, text, keys, &known));
+        // Below a row of as many names, a lone "text" is more likely a cell than a header.
         size_t names = json_object_size(keys);
-        // Below a row of several names, a lone "text" is more likely a cell than a header.
-        *found = *found && (names > 1 || (surely && !likely_is_wide));
+        bool lone = known == 1 && (surely ? likely_names >= IG_MAX(names, (size_t)2) : names == 1);
+        *found = known > 0 && !lone;
         if (*found) {
             ig_source_skip(source, start);
             IG_TRY(check_header(table, keys));
             ig_source_skip(source, IG_MIN(end + 1, window.length) - start);
             return INGOT_OK;
         }
-        if (!likely_is_wide && names > (likely.length > 0)) {
+        // Once a row has several names, a wider one is more likely data with separators in it.
+        if (names > likely_names && likely_names < 2) {
             likely = text;
             likely_line = line;
-            likely_is_wide = names > 1;
+            likely_names = names;
         }
         start = end + 1;
     }
     return surely ? refuse_header(table, desc, likely, likely_line, keys) : INGOT_OK;
 }
 
-ingot_status ig_table_open(ig_source *source, const ingot_dataset_desc *desc, bool surely,
+ingot_status ig_table_open(ig_source *source, const ingot_dataset_desc *desc, char usual,
                            ig_table **table) {
     *table = ig_allocate(1, sizeof **table);
     if (!*table)
         return INGOT_ERROR_MEMORY;
-    (*table)->source = source;
-    (*table)->columns = json_array();
+    **table = (ig_table){source, usual ? usual : ',', .columns = json_array()};
     json_t *keys = json_object();
     bool found = false;
-    ingot_status status = find_header(*table, desc, surely, keys, &found);
+    ingot_status status = find_header(*table, desc, usual != 0, keys, &found);
     json_decref(keys);
     if (status || !found) {
         ig_table_close(*table);

@@ -1,0 +1,221 @@
+// Data sets made in memory, and packing them.
+#include "base/random.h"
+#include "base/sizes.h"
+#include "text/fixtures.h"
+#include "text/packing.h"
+
+#include <string.h>
+
+#define NO INGOT_NO_LABEL
+#define assert_ids(got, ...)                                                                       \
+    assert_memory_equal(got, ((int32_t[]){__VA_ARGS__}), sizeof((int32_t[]){__VA_ARGS__}))
+
+static void examples_are_cut_dropped_and_counted(void **state) {
+    (void)state;
+    ingot_tokenizer *tokenizer = letter_tokenizer(NULL);
+    ingot_dataset *dataset;
+    assert_ok(ingot_dataset_new(tokenizer, &(ingot_dataset_desc){.max_length = 5}, &dataset));
+    assert_ok(ingot_dataset_add_text(dataset, NULL, "ab"));
+    assert_ok(ingot_dataset_add_text(dataset, "ab", "cdef"));
+    assert_ok(ingot_dataset_add_text(dataset, "abcd", "e"));
+    assert_ok(ingot_dataset_add_text(dataset, "a", ""));
+    assert_ok(ingot_dataset_add_ids(dataset, (int32_t[]){'a'}, NULL, 1));
+    assert_string_equal(examples_text(tokenizer, dataset), "«<s>ab</s>»\n<s>ab«cd»\n<s>a«</s>»\n");
+    const ingot_dataset_summary *summary = ingot_dataset_describe(dataset);
+    assert_true(summary->examples == 3 && summary->longest == 5 && summary->tokens == 12);
+    assert_true(summary->targets == 6 && summary->cut == 1 && summary->dropped == 2);
+
+    put_file("long.jsonl", "{\"prompt\": \"abcd\", \"completion\": \"e\"}");
+    assert_refused(ingot_dataset_add_file(dataset, "long.jsonl"), INGOT_ERROR_FORMAT,
+                   "raise --max-length");
+    assert_int_equal(summary->dropped, 2);
+    ingot_dataset_free(dataset);
+    ingot_tokenizer_free(tokenizer);
+}
+
+static void ids_and_labels_of_every_width_come_back(void **state) {
+    (void)state;
+    const int32_t largest[] = {255, 256, 65535, 65536, (1 << 24) - 1, 1 << 24, INT32_MAX};
+    ingot_dataset *dataset;
+    assert_ok(ingot_dataset_new(NULL, NULL, &dataset));
+    for (size_t i = 0; i < 2 * IG_COUNT(largest); i++) {
+        int32_t top = largest[i / 2], ids[9], labels[9];
+        int32_t given[9] = {0, top, 1, 2, 3, 4, 5, 6, 7};
+        int32_t wanted[9] = {NO, top, NO, 2, 3, NO, NO, NO, i % 2 ? 0 : 7};
+        assert_ok(ingot_dataset_add_ids(dataset, given, wanted, 9));
+        assert_int_equal(ingot_dataset_example(dataset, i, ids, labels), 9);
+        assert_memory_equal(ids, given, sizeof ids);
+        assert_memory_equal(labels, wanted, sizeof labels);
+    }
+    ingot_dataset_free(dataset);
+}
+
+static void wrong_calls_are_refused(void **state) {
+    (void)state;
+    ingot_dataset *dataset, *other;
+    assert_refused(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = 1}, &dataset),
+                   INGOT_ERROR_ARGUMENT, "not 1");
+    assert_ok(ingot_dataset_new(NULL, &(ingot_dataset_desc){.vocabulary = 10}, &dataset));
+    assert_refused(ingot_dataset_add_ids(dataset, (int32_t[]){1, 10}, NULL, 2), INGOT_ERROR_FORMAT,
+                   "token id 10 is outside");
+    assert_refused(ingot_dataset_add_ids(dataset, (int32_t[]){1, 2}, (int32_t[]){1, -1}, 2),
+                   INGOT_ERROR_FORMAT, "label -1");
+    assert_refused(ingot_dataset_add_text(dataset, NULL, "a"), INGOT_ERROR_ARGUMENT,
+                   "needs a tokenizer");
+    assert_refused(ingot_dataset_split(dataset, 1, 0, &other), INGOT_ERROR_ARGUMENT,
+                   "between 0 and 1");
+    assert_refused(ingot_dataset_split(dataset, 0.5, 0, &other), INGOT_ERROR_ARGUMENT,
+                   "at least 2");
+    assert_int_equal(ingot_dataset_example(dataset, 0, NULL, NULL), 0);
+    ingot_dataset_free(dataset);
+}
+
+// Example i is the id i, `lengths[i]` times.
+static ingot_dataset *numbered(const size_t *lengths, size_t count) {
+    ingot_dataset *dataset;
+    assert_ok(ingot_dataset_new(NULL, NULL, &dataset));
+    for (size_t i = 0; i < count; i++) {
+        int32_t ids[64];
+        for (size_t j = 0; j < lengths[i]; j++)
+            ids[j] = (int32_t)i;
+        assert_ok(ingot_dataset_add_ids(dataset, ids, NULL, lengths[i]));
+    }
+    return dataset;
+}
+
+static void the_fingerprint_follows_ids_labels_and_order(void **state) {
+    (void)state;
+    const int32_t examples[][2][2] = {
+        {{1, 2}, {3, 4}}, {{3, 4}, {1, 2}}, {{1, 2}, {3, 5}}, {{1, 2}, {3, 4}}};
+    uint64_t seen[IG_COUNT(examples)];
+    for (size_t i = 0; i < IG_COUNT(examples); i++) {
+        ingot_dataset *dataset;
+        assert_ok(ingot_dataset_new(NULL, NULL, &dataset));
+        assert_ok(
+            ingot_dataset_add_ids(dataset, examples[i][0], i == 3 ? (int32_t[]){NO, 2} : NULL, 2));
+        assert_ok(ingot_dataset_add_ids(dataset, examples[i][1], NULL, 2));
+        seen[i] = ingot_dataset_describe(dataset)->fingerprint;
+        for (size_t j = 0; j < i; j++)
+            assert_true(seen[j] != seen[i]);
+        ingot_dataset_free(dataset);
+    }
+    // Checkpoints hold it, and the order of an epoch: a change to either stops them resuming.
+    assert_int_equal(seen[0], 0x41ff1114d85cfb13);
+    size_t order[6];
+    ig_epoch_order(0, 0, order, 6);
+    assert_memory_equal(order, ((size_t[]){1, 4, 3, 2, 5, 0}), sizeof order);
+}
+
+static void a_held_out_share_is_taken_from_the_rest(void **state) {
+    (void)state;
+    const size_t lengths[10] = {2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, shares[] = {1, 3, 9};
+    const double fractions[] = {0.001, 0.3, 0.999};
+    for (size_t round = 0; round < IG_COUNT(shares); round++) {
+        ingot_dataset *sets[2] = {numbered(lengths, 10)};
+        assert_ok(ingot_dataset_split(sets[0], fractions[round], 7, &sets[1]));
+        assert_int_equal(ingot_dataset_describe(sets[1])->examples, shares[round]);
+        assert_int_equal(
+            ingot_dataset_describe(sets[0])->tokens + ingot_dataset_describe(sets[1])->tokens, 65);
+        unsigned found = 0;
+        for (int side = 0; side < 2; side++) {
+            int32_t ids[64];
+            for (size_t i = 0, length; (length = ingot_dataset_example(sets[side], i, ids, NULL));
+                 i++) {
+                assert_int_equal(length, ids[length - 1] + 2);
+                found += 1U << ids[0];
+            }
+            ingot_dataset_free(sets[side]);
+        }
+        assert_int_equal(found, 1023);
+    }
+}
+
+static void each_epoch_is_a_fair_shuffle(void **state) {
+    (void)state;
+    int places[4][4] = {{0}};
+    for (uint64_t draw = 0; draw < 4000; draw++) {
+        size_t order[4];
+        ig_epoch_order(draw % 40, draw / 40, order, 4);
+        assert_int_equal((1 << order[0]) + (1 << order[1]) + (1 << order[2]) + (1 << order[3]), 15);
+        for (size_t i = 0; i < 4; i++)
+            places[i][order[i]]++;
+    }
+    for (size_t i = 0; i < 16; i++)
+        assert_in_range(places[i / 4][i % 4], 880, 1120);
+}
+
+// Id 0 is both the padding and, here, a token that is learned.
+static void labels_shift_within_an_example_and_padding_is_masked_by_place(void **state) {
+    (void)state;
+    ingot_dataset *dataset;
+    assert_ok(ingot_dataset_new(NULL, NULL, &dataset));
+    assert_ok(ingot_dataset_add_ids(dataset, (int32_t[]){5, 0}, NULL, 2));
+    assert_ok(
+        ingot_dataset_add_ids(dataset, (int32_t[]){1, 2, 3, 0}, (int32_t[]){NO, NO, 3, 0}, 4));
+    ig_packer *packer;
+    ig_packed_step step;
+    assert_ok(ig_packer_new(2, 8, &packer));
+    assert_ok(ig_packer_pack(packer, dataset, (size_t[]){0, 1}, 2, &step));
+    assert_true(step.pass_count == 1 && step.tokens == 6 && step.targets == 3);
+    int32_t ids[8], labels[8], positions[8];
+    ig_packer_fill(packer, 0, 8, ids, labels, positions);
+    assert_ids(ids, 1, 2, 3, 0, 5, 0, 0, 0);
+    assert_ids(labels, NO, 3, 0, NO, 0, NO, NO, NO);
+    assert_ids(positions, 0, 1, 2, 3, 0, 1, 0, 0);
+    ig_packer_free(packer);
+    assert_ok(ig_packer_new(2, 3, &packer));
+    assert_refused(ig_packer_pack(packer, dataset, (size_t[]){1}, 1, &step), INGOT_ERROR_ARGUMENT,
+                   "4 tokens does not fit a pass of 3");
+    ig_packer_free(packer);
+    ingot_dataset_free(dataset);
+}
+
+static void every_token_is_packed_once_and_no_pass_is_needless(void **state) {
+    (void)state;
+    enum {
+        COUNT = 40,
+        ROWS = 64
+    };
+    ig_packer *packer;
+    assert_ok(ig_packer_new(COUNT, ROWS, &packer));
+    for (uint64_t seed = 0; seed < 50; seed++) {
+        ig_random random = {seed};
+        size_t lengths[COUNT], order[COUNT], targets = 0;
+        for (size_t i = 0; i < COUNT; i++)
+            lengths[i] = 2 + ig_random_below(&random, 14 + seed);
+        ingot_dataset *dataset = numbered(lengths, COUNT);
+        ig_epoch_order(seed, 0, order, COUNT);
+        ig_packed_step step;
+        assert_ok(ig_packer_pack(packer, dataset, order, COUNT, &step));
+        for (size_t pass = 0; pass < step.pass_count; pass++) {
+            int32_t ids[ROWS], labels[ROWS], positions[ROWS];
+            ig_packer_fill(packer, pass, ROWS, ids, labels, positions);
+            for (size_t row = 0; row < step.passes[pass].tokens; row++) {
+                size_t left = lengths[ids[row]]--;
+                assert_int_equal(labels[row], left > 1 ? ids[row] : NO);
+                require(positions[row] > 0 || pass == 0 ||
+                            step.passes[pass - 1].tokens + left > ROWS,
+                        "seed %d: an example would fit an earlier pass", (int)seed);
+            }
+            targets += step.passes[pass].targets;
+        }
+        assert_memory_equal(lengths, (size_t[COUNT]){0}, sizeof lengths);
+        assert_true(targets == step.targets && targets == step.tokens - COUNT);
+        ingot_dataset_free(dataset);
+    }
+    ig_packer_free(packer);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(examples_are_cut_dropped_and_counted),
+        cmocka_unit_test(ids_and_labels_of_every_width_come_back),
+        cmocka_unit_test(wrong_calls_are_refused),
+        cmocka_unit_test(the_fingerprint_follows_ids_labels_and_order),
+        cmocka_unit_test(a_held_out_share_is_taken_from_the_rest),
+        cmocka_unit_test(each_epoch_is_a_fair_shuffle),
+        cmocka_unit_test(labels_shift_within_an_example_and_padding_is_masked_by_place),
+        cmocka_unit_test(every_token_is_packed_once_and_no_pass_is_needless),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

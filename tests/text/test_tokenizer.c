@@ -1,0 +1,273 @@
+#include "base/file.h"
+#include "base/pool.h"
+#include "base/random.h"
+#include "text/fixtures.h"
+#include "text/slice.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LETTERS "'vocab': {'a': 0, 'b': 1, 'c': 2, 'ab': 3, 'bc': 4, 'abc': 5, 'aa': 6}"
+
+#define PIECE_STAGES                                                                               \
+    "'added_tokens': [{'id': 1, 'content': '<s>', 'special': true}],"                              \
+    "'pre_tokenizer': {'type': 'Metaspace', 'replacement': '▁', 'prepend_scheme': 'first',"      \
+    " 'split': false},"                                                                            \
+    "'decoder': {'type': 'Sequence', 'decoders': [{'type': 'ByteFallback'},"                       \
+    " {'type': 'Metaspace', 'replacement': '▁'}]}"
+#define PIECES                                                                                     \
+    "'byte_fallback': true, 'fuse_unk': true, 'unk_token': '<unk>', 'vocab': {'<unk>': 0,"         \
+    " '<s>': 1, '<0xC3>': 2, '<0xA9>': 3, '▁': 4, 'a': 5, '▁a': 6, '<': 7, 's': 8, '>': 9,"    \
+    " '<s': 10, '\\u0000': 11}, 'merges': ['▁ a', '< s', '<s >']"
+
+static ingot_tokenizer *load(const char *stages, const char *model) {
+    ingot_tokenizer *tokenizer;
+    put_tokenizer("tokenizer.json", stages, model);
+    assert_ok(ingot_tokenizer_load("tokenizer.json", NULL, &tokenizer));
+    return tokenizer;
+}
+
+// Valid until the next call.
+static const char *ids_of(const ingot_tokenizer *tokenizer, const char *text, unsigned flags) {
+    static char list[256];
+    ingot_tokens tokens;
+    assert_ok(ingot_tokenizer_encode(tokenizer, text, strlen(text), flags, &tokens));
+    list[0] = '\0';
+    for (size_t i = 0; i < IG_MIN(tokens.count, (size_t)20); i++)
+        snprintf(list + strlen(list), 12, i ? " %d" : "%d", tokens.ids[i]);
+    ingot_tokens_free(&tokens);
+    return list;
+}
+
+static void both_forms_of_merges_give_the_same_ids(void **state) {
+    (void)state;
+    const char *models[] = {LETTERS ", 'merges': ['b c', 'a b', 'a a']",
+                            "'merges': [['b', 'c'], ['a', 'b'], ['a', 'a']], " LETTERS};
+    for (size_t i = 0; i < IG_COUNT(models); i++) {
+        ingot_tokenizer *tokenizer = load("", models[i]);
+        assert_string_equal(ids_of(tokenizer, "abc", 0), "0 4");     // the lowest rank first
+        assert_string_equal(ids_of(tokenizer, "aaaaa", 0), "6 6 0"); // and then the leftmost
+        assert_string_equal(ids_of(tokenizer, "a?b", 0), "3");       // without an unknown token
+        ingot_tokenizer_free(tokenizer);
+    }
+}
+
+static void a_word_that_is_a_token_can_skip_the_merges(void **state) {
+    (void)state;
+    ingot_tokenizer *tokenizer = load("", LETTERS ", 'merges': ['b c'], 'ignore_merges': true");
+    assert_string_equal(ids_of(tokenizer, "abc", 0), "5");
+    assert_string_equal(ids_of(tokenizer, "abcabc", 0), "0 4 0 4");
+    ingot_tokenizer_free(tokenizer);
+}
+
+static void the_mongolian_vowel_separator_is_not_a_space(void **state) {
+    (void)state;
+    const char *patterns[] = {"\\\\s", "[\\\\s]", "[^\\\\S]"};
+    for (size_t i = 0; i < IG_COUNT(patterns); i++) {
+        char stages[256];
+        snprintf(
+            stages, sizeof stages,
+            "'pre_tokenizer': {'type': 'Split', 'behavior': 'Removed', 'pattern': {'Regex': '%s'}}",
+            patterns[i]);
+        ingot_tokenizer *tokenizer =
+            load(stages, "'vocab': {'\u180e': 0, '\u2003': 1}, 'merges': []");
+        assert_string_equal(ids_of(tokenizer, "\u2003\u180e", 0), "0");
+        ingot_tokenizer_free(tokenizer);
+    }
+}
+
+static void pieces_fall_back_on_bytes(void **state) {
+    (void)state;
+    ingot_tokenizer *tokenizer = load(PIECE_STAGES, PIECES);
+    assert_string_equal(ids_of(tokenizer, "a é", 0), "6 4 2 3");
+    assert_string_equal(ids_of(tokenizer, "a你好a", 0), "6 0 5");
+    assert_string_equal(ids_of(tokenizer, "<s>a", 0), "1 5");
+    // Nor may merges put a control token together again.
+    assert_string_equal(ids_of(tokenizer, "<s>a", INGOT_ENCODE_LITERAL), "4 10 9 5");
+    ingot_tokens tokens;
+    assert_ok(ingot_tokenizer_encode(tokenizer, "a\0", 2, 0, &tokens));
+    assert_int_equal(tokens.count, 2);
+    assert_int_equal(tokens.ids[1], 11); // a key that jansson refuses
+    ingot_tokens_free(&tokens);
+    ingot_tokenizer_free(tokenizer);
+}
+
+static void assert_pushed(ingot_decoder *decoder, int32_t id, bool last, const char *want) {
+    const char *text;
+    size_t bytes;
+    assert_ok(ingot_decoder_push(decoder, &id, 1, last, &text, &bytes));
+    assert_string_equal(text, want);
+    assert_int_equal(bytes, strlen(want));
+}
+
+static void decoding_never_splits_a_character(void **state) {
+    (void)state;
+    ingot_tokenizer *tokenizer = load(PIECE_STAGES, PIECES);
+    ingot_decoder *decoder;
+    assert_ok(ingot_decoder_new(tokenizer, &(ingot_decoder_desc){.skip_control = true}, &decoder));
+    assert_pushed(decoder, 1, false, "");
+    assert_pushed(decoder, 6, false, "a");
+    assert_pushed(decoder, 2, false, "");
+    assert_pushed(decoder, 3, false, "é");
+    assert_pushed(decoder, 3, false, "\ufffd");
+    assert_pushed(decoder, 2, false, "");
+    assert_pushed(decoder, 6, false, "\ufffd a");
+    assert_pushed(decoder, 99, false, "");
+    assert_pushed(decoder, -1, false, "");
+    assert_pushed(decoder, 2, true, "\ufffd");
+    assert_pushed(decoder, 6, false, "a");
+    ingot_decoder_free(decoder);
+    assert_ok(ingot_decoder_new(tokenizer, &(ingot_decoder_desc){.continues = true}, &decoder));
+    assert_pushed(decoder, 6, false, " a");
+    assert_pushed(decoder, 1, false, "<s>");
+    ingot_decoder_free(decoder);
+    ingot_tokenizer_free(tokenizer);
+}
+
+static void bytes_need_no_files_and_save_as_themselves(void **state) {
+    (void)state;
+    put_file("out/chat_template.jinja", "of another model");
+    put_file("out/special_tokens_map.json", "{\"eos_token\": \"a\"}");
+    for (int round = 0; round < 2; round++) {
+        ingot_tokenizer *tokenizer;
+        assert_ok(ingot_tokenizer_load(round ? "out" : NULL, NULL, &tokenizer));
+        const ingot_tokenizer_info *info = ingot_tokenizer_describe(tokenizer);
+        assert_true(info->vocabulary == 257 && info->end == 256 && info->start == -1);
+        assert_null(info->chat_template);
+        assert_string_equal(ids_of(tokenizer, "a é\n<|endoftext|>", 0), "97 32 195 169 10 256");
+        assert_ok(ingot_tokenizer_save(tokenizer, "out"));
+        ingot_tokenizer_free(tokenizer);
+    }
+    assert_folder_holds("out", "tokenizer.json tokenizer_config.json");
+}
+
+static void assert_end_is(int32_t id) {
+    ingot_tokenizer *tokenizer;
+    assert_ok(ingot_tokenizer_load("model", NULL, &tokenizer));
+    assert_int_equal(ingot_tokenizer_describe(tokenizer)->end, id);
+    ingot_tokenizer_free(tokenizer);
+}
+
+static void the_files_beside_it_name_the_end_token(void **state) {
+    (void)state;
+    ingot_tokenizer *tokenizer = letter_tokenizer(NULL);
+    assert_string_equal(ids_of(tokenizer, "a", 0), "256 97");
+    assert_string_equal(ids_of(tokenizer, "a", INGOT_ENCODE_BARE), "97");
+    ingot_tokenizer_free(tokenizer);
+    put_file("model/tokenizer_config.json", "{}");
+    assert_end_is(257);
+    put_file("model/config.json", "{\"eos_token_id\": [258, 257]}");
+    assert_end_is(258);
+    put_file("model/special_tokens_map.json", "{\"eos_token\": {\"content\": \"<|done|>\"}}");
+    assert_end_is(259);
+    put_file("model/tokenizer_config.json", "{\"eos_token\": \"<new>\", \"added_tokens_decoder\": "
+                                            "{\"260\": {\"content\": \"<new>\"}}}");
+    assert_end_is(260);
+}
+
+static void what_would_be_wrong_is_refused_by_name(void **state) {
+    (void)state;
+    const ingot_status no = INGOT_ERROR_UNSUPPORTED, bad = INGOT_ERROR_FORMAT;
+#define PLAIN LETTERS ", 'merges': []"
+#define SPLIT(regex)                                                                               \
+    "'pre_tokenizer': {'type': 'Split', 'behavior': 'Isolated', 'pattern': {'Regex': '" regex "'}" \
+    "}"
+    const struct {
+        const char *stages, *model;
+        ingot_status status;
+        const char *words;
+    } cases[] = {
+        {"", "'type': 'Unigram', 'vocab': [['a', 0.0]]", no, "tokenizer.json: the model 'Unigram'"},
+        {"", PLAIN ", 'dropout': 0.1", no, "'dropout'"},
+        {"", PLAIN ", 'end_of_word_suffix': '</w>'", no, "'end_of_word_suffix'"},
+        {"'normalizer': {'type': 'Precompiled'}", PLAIN, no, "normalizer 'Precompiled'"},
+        {"'pre_tokenizer': {'type': 'Whitespace'}", PLAIN, no, "pre-tokenizer 'Whitespace'"},
+        {"'post_processor': {'type': 'New'}", PLAIN, no, "post-processor 'New'"},
+        {"'decoder': {'type': 'WordPiece'}", PLAIN, no, "decoder 'WordPiece'"},
+        {SPLIT("a\\\\w"), PLAIN, no, "from '\\w'"},
+        {SPLIT("[a[b]]"), PLAIN, no, "from '[b]]'"},
+        {SPLIT("a*"), PLAIN, no, "can match nothing"},
+        {SPLIT("(a"), PLAIN, no, "cannot compile"},
+        {"", LETTERS ", 'merges': ['c a']", bad, "the merge that makes 'ca'"},
+        {"", LETTERS ", 'merges': ['abc']", bad, "not two tokens"},
+        {"", "'vocab': {'a': 0, 'b': 0}, 'merges': []", bad, "two tokens have the id 0"},
+        {"", "'vocab': {'a': 2000000000}, 'merges': []", no, "past the limit"},
+        {"'added_tokens': [{'id': 9, 'content': 'x'}]", PLAIN, bad, "its place gives it 7"},
+    };
+    ingot_tokenizer *tokenizer;
+    for (size_t i = 0; i < IG_COUNT(cases); i++) {
+        put_tokenizer("tokenizer.json", cases[i].stages, cases[i].model);
+        assert_refused(ingot_tokenizer_load(".", NULL, &tokenizer), cases[i].status,
+                       cases[i].words);
+        assert_null(tokenizer);
+    }
+    put_file("tokenizer.json", "{\"model\": {\n\"vocab\": {\"a");
+    assert_refused(ingot_tokenizer_load(".", NULL, &tokenizer), bad, "cut off at line 2");
+    assert_ok(ig_remove("tokenizer.json"));
+    assert_refused(ingot_tokenizer_load(".", NULL, &tokenizer), INGOT_ERROR_NOT_FOUND,
+                   "tokenizer.json");
+
+    ingot_tokens tokens;
+    tokenizer = load(SPLIT("(a+)+b"), PLAIN);
+    assert_refused(ingot_tokenizer_encode(tokenizer, "a\xff", 2, 0, &tokens), INGOT_ERROR_ARGUMENT,
+                   "not UTF-8 from byte 1");
+    const char *runaway = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaacb";
+    assert_refused(ingot_tokenizer_encode(tokenizer, runaway, strlen(runaway), 0, &tokens), no,
+                   "limit");
+    ingot_tokenizer_free(tokenizer);
+}
+
+typedef struct round_trip {
+    const ingot_tokenizer *tokenizer;
+    bool right[16];
+} round_trip;
+
+static void encode_and_decode(void *context, size_t index, int thread) {
+    (void)thread;
+    round_trip *trip = context;
+    static const char *const PARTS[] = {"a", "aa", " ", " a", "é", "<s>", "<", "s>"};
+    ig_random random = {index};
+    char text[8192] = "a";
+    for (size_t used = 1; used < sizeof text - 8;)
+        used += (size_t)snprintf(text + used, 8, "%s",
+                                 PARTS[ig_random_below(&random, IG_COUNT(PARTS))]);
+    ingot_tokens tokens;
+    ingot_decoder *decoder = NULL;
+    const char *back;
+    trip->right[index] =
+        !ingot_tokenizer_encode(trip->tokenizer, text, strlen(text), index % 4, &tokens) &&
+        !ingot_decoder_new(trip->tokenizer, NULL, &decoder) &&
+        !ingot_decoder_push(decoder, tokens.ids, tokens.count, true, &back, NULL) &&
+        !strcmp(back, text);
+    ingot_decoder_free(decoder);
+    ingot_tokens_free(&tokens);
+}
+
+static void threads_share_a_tokenizer(void **state) {
+    (void)state;
+    ingot_tokenizer *tokenizer = load(PIECE_STAGES, PIECES);
+    round_trip trip = {tokenizer};
+    ig_pool *pool;
+    assert_ok(ig_pool_new(4, &pool));
+    ig_pool_run(pool, IG_COUNT(trip.right), encode_and_decode, &trip);
+    for (size_t i = 0; i < IG_COUNT(trip.right); i++)
+        require(trip.right[i], "the text of seed %zu came back changed", i);
+    ig_pool_free(pool);
+    ingot_tokenizer_free(tokenizer);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(both_forms_of_merges_give_the_same_ids),
+        scratch_test(a_word_that_is_a_token_can_skip_the_merges),
+        scratch_test(the_mongolian_vowel_separator_is_not_a_space),
+        scratch_test(pieces_fall_back_on_bytes),
+        scratch_test(decoding_never_splits_a_character),
+        scratch_test(bytes_need_no_files_and_save_as_themselves),
+        scratch_test(the_files_beside_it_name_the_end_token),
+        scratch_test(what_would_be_wrong_is_refused_by_name),
+        scratch_test(threads_share_a_tokenizer),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
