@@ -40,22 +40,24 @@ static ingot_status compile_probe(ingot_params *params, const probe *job, ingot_
     return status;
 }
 
-// The best rate of the launch that does the most work.
+// In operations for a product, and in bytes otherwise.
+static double work_of(const probe *job) {
+    double rows = (double)job->rows;
+    return 2 * rows * (job->product ? rows * rows : COLUMNS * sizeof(float));
+}
+
+// A run's longest launch is the one that does the work.
 static ingot_status best_rate(ingot_plan *plan, const probe *job, double *rate) {
     double start = seconds_running();
     for (int run = 0; run < FEWEST_RUNS || seconds_running() - start < job->seconds; run++) {
         ingot_status status = ingot_plan_profile(plan);
         if (status)
             return status;
-        double most = 0;
         double seconds = 0;
         const ingot_launch_info *launch;
-        for (size_t i = 0; (launch = ingot_plan_launch(plan, i)); i++) {
-            double work = job->product ? launch->flops : launch->bytes;
-            seconds = work > most ? launch->seconds : seconds;
-            most = fmax(most, work);
-        }
-        *rate = fmax(*rate, seconds > 0 ? most / seconds : 0);
+        for (size_t i = 0; (launch = ingot_plan_launch(plan, i)); i++)
+            seconds = fmax(seconds, launch->seconds);
+        *rate = fmax(*rate, seconds > 0 ? work_of(job) / seconds : 0);
     }
     return INGOT_OK;
 }
@@ -90,9 +92,8 @@ outcome measure_ceilings(ingot_device *device, ingot_dtype compute_dtype, ceilin
     job = (probe){.precision = precisions[compute_dtype], .product = true, .rows = 256};
     for (; job.rows <= LARGEST_SIDE; job.rows *= 2) {
         double elements = (double)job.rows * (double)job.rows;
-        double flops = 2 * elements * (double)job.rows;
-        if (found->flops_per_second > 0 &&
-            (flops > 0.2 * found->flops_per_second || elements * sizeof(float) > (double)room))
+        if (found->flops_per_second > 0 && (work_of(&job) > 0.2 * found->flops_per_second ||
+                                            elements * sizeof(float) > (double)room))
             break;
         job.seconds = job.rows >= 2048 ? 0.2 : 0.02;
         TRY(run_probe(device, &job, &found->flops_per_second));

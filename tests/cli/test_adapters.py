@@ -13,7 +13,7 @@ def loss(flags):
     return result(f"eval --data pairs.jsonl --precision f32 {flags}")["loss"]
 
 
-def test_an_adapter_is_trained_applied_and_merged(device):
+def test_an_adapter_is_trained_applied_and_merged():
     base = weights("model")
     planned = result("plan --model model --data pairs.jsonl --lora 2")
     trained = result(f"{TRAIN} --lora 2 --out adapter")

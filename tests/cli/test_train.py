@@ -167,7 +167,7 @@ def test_held_out_loss_is_evals():
 
 
 @pytest.mark.parametrize("kind", ["bf16", "f16"])
-def test_sixteen_bits_are_computed_in_and_saved(device, kind):
+def test_sixteen_bits_are_computed_in_and_saved(kind):
     run(f"train {RUN} --steps 2 --out exact --precision f32")
     run(f"train {RUN} --steps 2 --out rounded --precision {kind} --dtype {kind}")
     assert column("rounded", "loss") != column("exact", "loss")
