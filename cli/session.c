@@ -31,7 +31,6 @@ outcome open_model(session *run, bool trainable) {
                  .targets = given->lora_targets.text},
         .precision = (ingot_precision)whole_or(given->precision, INGOT_PRECISION_AUTO),
         .seed = (uint64_t)given->seed.whole,
-        .resume_from = given->resume.given ? given->out.text : NULL,
         .hub = {.progress = show_download, .user = &run->download},
     };
     return check(ingot_model_open(run->device, &desc, &run->model));
