@@ -20,6 +20,9 @@ function(ingot_cpu_set name)
   target_compile_definitions(ingot_cpu PRIVATE IG_HAVE_${name})
 endfunction()
 
+# Turns FOR_EACH loops into vectors, which makes sorting an embedding's ids several times faster.
+set_source_files_properties(simd/kernels_f32.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+
 ingot_cpu_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   ingot_cpu_set(avx2 -mavx2 -mfma -mf16c)
