@@ -24,18 +24,12 @@ enum {
     ID_ACROSS = ID_ROWS,
     ID_HOLDS_KEYS,
     ID_PARTIAL,
-    ID_SUBGROUP_SIZE,
     ID_M,
     ID_N,
     ID_K,
     ID_STEP,
-    ID_SPAN,
-    ID_SHARED_ROWS,
-    ID_STAGES,
     ID_PREFETCH,
-    ID_KEEP,
-    ID_COPY,
-    ID_SOFTWARE,
+    ID_GUARD,
 };
 
 typedef enum pass {
@@ -59,8 +53,8 @@ typedef struct job {
 
 // As attention/matrix.glsl names them. The plain path has only `lanes` and `rows`.
 typedef struct tiling {
-    uint32_t lanes, rows, bands, step, span;
-    uint32_t stages, prefetch, keep, copy, bundle;
+    uint32_t lanes, rows, step;
+    bool prefetch, guard; uint32_t bundle;
 } tiling;
 
 typedef struct operand {
@@ -115,7 +109,7 @@ static ig_vk_dispatch *add_dispatch(const job *j, ig_vk_shader shader, uint64_t 
     dispatch->variant = (ig_vk_variant){shader, .constants = {[ID_LANES] = LANES,
                                                               [ID_HEAD_SIZE] = j->attention->head_size,
                                                               [ID_TYPE] = j->dtype,
-                                                              [ID_ALIGNED] = j->alignment >= 4, [ID_SOFTWARE] = j->features->software}};
+                                                              [ID_ALIGNED] = j->alignment >= 4}};
     dispatch->groups = (uint32_t)groups;
     dispatch->barrier = barrier;
     return dispatch;
@@ -130,41 +124,38 @@ static ig_vk_dispatch *add_dispatch(const job *j, ig_vk_shader shader, uint64_t 
 #define SET_TENSORS(to, ...) SET_ARGUMENTS((to)->tensors, (to)->tensor_count, ig_view, __VA_ARGS__)
 #define SET_SCALARS(to, ...) SET_ARGUMENTS((to)->scalars, (to)->scalar_count, uint32_t, __VA_ARGS__)
 
-// Rows of the largest of the three things that matrix.glsl stages in turn.
-static uint32_t shared_rows(tiling t, pass p) {
-    uint32_t held = (p == PASS_FORWARD ? 1 : 2) * t.rows, streamed = 2 * t.step * t.stages;
-    uint32_t results = 2 * t.rows / t.bands;
-    return IG_MAX(t.keep ? held + streamed : IG_MAX(held, streamed), results);
-}
-
-static uint64_t shared_bytes(const job *j, tiling t, pass p) {
+static uint64_t shared_bytes(const job *j, tiling t) {
     uint64_t pitch = ig_round_up(j->attention->head_size, j->shape.k) * 2 + 16;
-    uint64_t floats = 2 * t.rows + t.span + 2 * IG_MAX(t.rows, t.step * t.stages);
-    uint64_t converting = j->conversions ? 0 : t.rows / t.bands * j->shape.k * 6;
-    return shared_rows(t, p) * pitch + floats * sizeof(float) + converting;
+    uint64_t rows = 2 * IG_MAX(t.rows, t.step), floats = 2 * t.rows + t.step + rows;
+    uint64_t exchange = j->conversions ? 0 : t.rows * j->shape.k * (sizeof(float) + 2);
+    return rows * pitch + floats * sizeof(float) + exchange;
 }
 
+// With `lanes` 0 if nothing fits.
 static tiling matrix_tiling(const job *j, pass p) {
     const ig_vk_features *features = j->features;
+    const ig_attention *a = j->attention;
     uint32_t subgroups = IG_MIN(4, features->max_lanes / features->subgroup_size);
-    tiling t = {.bands = 1, .step = 64, .span = 32, .stages = 1, .prefetch = 1, .copy = 1, .bundle = 48};
-    if (features->software) {
-        t.step = 2 * j->shape.k;
-        t.span = j->shape.k;
-    }
-    for (;;) {
+    // Short steps spare registers, so that more groups share a core. A launch too small for that
+    // lasts as long as one group, which long steps hasten.
+    uint64_t groups = ig_divide_up(a->queries, subgroups * j->shape.m) * a->heads;
+    bool small = groups < 2 * features->cores && a->head_size <= 64;
+    tiling t = {.step = a->head_size > 128 ? 16 : 32, .guard=1, .bundle=48};
+    if (small || (p == PASS_KEYS && a->head_size <= 64))
+        t.step = 64;
+    t.prefetch = small || (p != PASS_KEYS && a->head_size <= 128);
+    t.step = features->software ? 2 * j->shape.k : IG_MAX(t.step, j->shape.k);
+    while (subgroups) {
         t.lanes = subgroups * features->subgroup_size;
-        t.rows = subgroups * t.bands * j->shape.m;
-        t.span = IG_MIN(t.span, t.step);
-        if (t.step <= t.lanes && shared_bytes(j, t, p) <= features->shared_bytes)
+        t.rows = subgroups * j->shape.m;
+        if (t.step <= t.lanes && shared_bytes(j, t) <= features->shared_bytes)
             return t;
-        if (t.step > j->shape.k && t.step >= t.rows)
+        if (t.step > j->shape.k && t.step > t.rows)
             t.step /= 2;
-        else if (subgroups > 1)
-            subgroups /= 2;
         else
-            return (tiling){0};
+            subgroups /= 2;
     }
+    return (tiling){0};
 }
 
 // Fewer rows for larger heads, so that the results stay in registers.
@@ -223,17 +214,13 @@ static ig_vk_dispatch *add_tiles(const job *j, pass p, const operand results[2],
     constants[ID_HOLDS_KEYS] = keys;
     constants[ID_PARTIAL] = partial;
     if (j->shape.m) {
-        dispatch->variant.subgroup_size = constants[ID_SUBGROUP_SIZE] = j->features->subgroup_size;
+        dispatch->variant.subgroup_size = j->features->subgroup_size;
         constants[ID_M] = j->shape.m;
         constants[ID_N] = j->shape.n;
         constants[ID_K] = j->shape.k;
         constants[ID_STEP] = t.step;
-        constants[ID_SPAN] = t.span;
-        constants[ID_SHARED_ROWS] = shared_rows(t, p);
-        constants[ID_STAGES] = t.stages;
         constants[ID_PREFETCH] = t.prefetch;
-        constants[ID_KEEP] = t.keep;
-        constants[ID_COPY] = t.copy;
+        constants[ID_GUARD] = t.guard;
     }
 
     const operand sides[2][2] = {{operand_of(j, IG_ATTENTION_Q), operand_of(j, IG_ATTENTION_D_OUT)},

@@ -6,96 +6,87 @@
 #define HELD 2u
 #include "device/vulkan/attention/matrix.glsl"
 
-const uint QUERIES = HOLDS_KEYS ? STEP * STAGES : ROWS;
+const uint QUERIES = HOLDS_KEYS ? STEP : ROWS;
 
-// What each query's scores and their weights' gradients start from, so that the products subtract
-// its log sum and its mean for free.
-shared float score_starts[QUERIES], d_weight_starts[QUERIES];
+// What each query's scores, and then their weights' gradients, start from: so the products take
+// away its log sum and its mean at no cost.
+shared float starts[2u * QUERIES];
 
-sum_matrix d_held[BANDS][DEPTH_TILES], d_values[BANDS][DEPTH_TILES];
+sum_matrix d_held[DEPTH_TILES], d_values[DEPTH_TILES];
 vec2 fetched_statistics;
 
-void stage_statistics(uint query, vec2 statistics) {
-    score_starts[query] = -statistics.x / args.scale;
-    d_weight_starts[query] = -statistics.y;
+void stage_statistics(vec2 statistics) {
+    starts[LANE] = -statistics.x / args.scale;
+    starts[QUERIES + LANE] = -statistics.y;
 }
 
-// STEP is at most LANES.
 void fetch_statistics(uint head, uint first) {
-    if (HOLDS_KEYS && LANE < STEP)
-        fetched_statistics = load_statistics(head, streamed_row(tile.first + first + LANE));
+    if (HOLDS_KEYS)
+        fetched_statistics = load_statistics(head, streamed_row(tile.first + first + LANE % STEP));
 }
 
-void differentiate(uint first, uint stage, uint row) {
-    sum_matrix d_weights[BANDS][SPAN_TILES];
-    FOR(band, BANDS) FOR(j, SPAN_TILES) {
-        if (HOLDS_KEYS) {
-            coopMatLoad(scores[band][j], score_starts, stage * STEP + row + j * N, 0u, BY_ROWS);
-        } else {
-            coopMatLoad(scores[band][j], score_starts, band_row(band), 0u, BY_COLUMNS);
-        }
+void start(out sum_matrix sums[STEP_TILES], uint which) {
+    FOR(j, STEP_TILES) {
+        if (HOLDS_KEYS)
+            coopMatLoad(sums[j], starts, which * QUERIES + j * N, 0u, BY_ROWS);
+        else
+            coopMatLoad(sums[j], starts, which * QUERIES + TOP_ROW, 0u, BY_COLUMNS);
     }
+}
+
+void differentiate(uint first) {
+    sum_matrix d_scores[STEP_TILES];
+    start(scores, 0u);
     hide_unseen(first);
-    FOR(band, BANDS) FOR(j, SPAN_TILES) {
-        if (HOLDS_KEYS) {
-            coopMatLoad(d_weights[band][j], d_weight_starts, stage * STEP + row + j * N, 0u, BY_ROWS);
-        } else {
-            coopMatLoad(d_weights[band][j], d_weight_starts, band_row(band), 0u, BY_COLUMNS);
-        }
-    }
-    row += stage * 2u * STEP;
-    add_scores(scores, 0u, row);
-    add_scores(d_weights, 1u, row);
+    start(d_scores, 1u);
+    add_scores(scores, 0u);
+    add_scores(d_scores, 1u);
     float scale = args.scale * LOG2_E;
-    FOR(band, BANDS) FOR(j, SPAN_TILES) FOR_ELEMENTS(i, scores[band][j]) {
-        float weight = exp2(scores[band][j][i] * scale);
-        scores[band][j][i] = weight;
-        d_weights[band][j][i] *= weight;
+    FOR(j, STEP_TILES) {
+        FOR_ELEMENTS(i, scores[j])
+            scores[j][i] = exp2(scores[j][i] * scale);
+        d_scores[j] *= scores[j];
     }
     if (HOLDS_KEYS)
-        add_weighted(d_values, scores, 1u, row);
-    add_weighted(d_held, d_weights, 0u, row);
+        add_weighted(d_values, scores, 1u);
+    add_weighted(d_held, d_scores, 0u);
 }
 
 void main() {
     find_tile();
     uint count = tile.end - tile.first, head = tile.first_streamed_head;
-    if (!HOLDS_KEYS)
-        for (uint row = LANE; row < ROWS; row += LANES)
-            stage_statistics(row, load_statistics(tile.head, held_row(row)));
+    if (!HOLDS_KEYS && LANE < ROWS)
+        stage_statistics(load_statistics(tile.head, held_row(LANE)));
     if (PREFETCH && count > 0u)
         fetch_statistics(head, 0u);
     hold_tile();
-    FOR(band, BANDS) FOR(j, DEPTH_TILES) {
-        d_held[band][j] = sum_matrix(0.0);
-        d_values[band][j] = sum_matrix(0.0);
+    FOR(j, DEPTH_TILES) {
+        d_held[j] = sum_matrix(0.0);
+        d_values[j] = sum_matrix(0.0);
     }
 
-    uint first = 0u, stage = 0u;
+    uint first = 0u;
     for (uint steps = (count + STEP - 1u) / STEP * tile.streamed_heads; steps > 0u; steps--) {
         if (!PREFETCH) {
             fetch_step(head, first);
             fetch_statistics(head, first);
         }
-        if (STAGES == 1u)
-            barrier();
-        stage_step(stage);
+        barrier();
+        stage_step();
         if (HOLDS_KEYS && LANE < STEP)
-            stage_statistics(stage * STEP + LANE, fetched_statistics);
+            stage_statistics(fetched_statistics);
         barrier();
         uint next = first + STEP < count ? first + STEP : 0u;
-        head += next == 0u ? 1u : 0u;
-        if (PREFETCH && steps > 1u) {
+        if (HOLDS_KEYS && next == 0u && steps > 1u)
+            head++;
+        if (PREFETCH && (!GUARD || steps > 1u)) {
             fetch_step(head, next);
             fetch_statistics(head, next);
         }
-        [[dont_unroll]] for (uint row = 0u; row < STEP; row += SPAN)
-            if (sees_span(first + row))
-                differentiate(first + row, stage, row);
+        if (sees_step(first))
+            differentiate(first);
         first = next;
-        stage = (stage + 1u) % STAGES;
     }
-
     barrier();
     store_results(0u, d_held, args.scale);
     if (HOLDS_KEYS)
