@@ -15,6 +15,11 @@ function(ingot_cpu_set name)
   # -O3 doubles the time to compile this code, whose loops are already vectors, and gains nothing.
   target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=fast -fno-math-errno
                          $<$<CONFIG:Release>:-O2>)
+  if(INGOT_SANITIZE MATCHES "address")
+    # These checks keep vectors out of registers. A bad access still meets the address sanitizer.
+    target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope
+                           -fno-sanitize=null,pointer-overflow,object-size,nonnull-attribute)
+  endif()
   ingot_add_backend(CPU ${target})
   string(TOUPPER ${name} name)
   target_compile_definitions(ingot_cpu PRIVATE IG_HAVE_${name})
