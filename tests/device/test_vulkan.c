@@ -36,7 +36,6 @@ static ig_vk_report gpu(uint32_t vendor, uint32_t min_subgroup, uint32_t max_sub
                           .shapes_f16 = {{{16, 8, 8}, {16, 16, 16}, {64, 16, 16}}, 3},
                           .shapes_bf16 = {{{16, 8, 16}}, 1},
                           .matrix_conversions = true,
-                          .matrix2 = true,
                           .built_f16 = true,
                           .built_bf16 = true};
 }
@@ -54,7 +53,7 @@ static void a_full_device_gets_everything(void **state) {
     ig_vk_features features = features_of(gpu(IG_VK_VENDOR_NVIDIA, 32, 32), NULL);
     assert_memory_equal(&features.matrix_f16, (&(ig_vk_matrix_shape){16, 16, 16}), 12);
     assert_memory_equal(&features.matrix_bf16, (&(ig_vk_matrix_shape){16, 8, 16}), 12);
-    assert_true(features.matrix2 && features.rounds_to_f16);
+    assert_true(features.matrix_conversions && features.rounds_to_f16);
     assert_int_equal(features.subgroup_size, 32);
     assert_int_equal(features.max_lanes, 1024);
     assert_string_equal(features.note, "");
@@ -106,7 +105,7 @@ static void what_is_missing_is_named(void **state) {
     assert_non_null(strstr(features.note, "unused in bf16"));
     report.built_f16 = false;
     features = features_of(report, "");
-    assert_false(features.matrix_f16.m || features.matrix2);
+    assert_false(features.matrix_f16.m || features.matrix_conversions);
     assert_non_null(strstr(features.note, "make setup"));
     report.addresses = false;
     assert_refused(ig_vk_choose_features(&report, &(ig_vk_switches){0}, &features),
@@ -120,7 +119,7 @@ static void switches_lower_limits_and_mistakes_are_refused(void **state) {
     assert_int_equal(features.max_groups, 3);
     assert_int_equal(features.max_lanes, 128);
     assert_int_equal(features.shared_bytes, 16384);
-    assert_true(features.matrix_f16.m && !features.matrix_bf16.m && !features.matrix2);
+    assert_true(features.matrix_f16.m && !features.matrix_bf16.m);
     assert_int_equal(features_of(report, "no-matrix").matrix_f16.m, 0);
     assert_false(features_of(report, "no-matrix2").matrix_conversions);
     ig_vk_switches switches;
@@ -146,7 +145,7 @@ static void check_tiles(const ig_vk_features *features, ingot_dtype dtype, const
         assert_true((uint64_t)tiling.splits * size[0] * size[1] * 4 <= features->max_buffer_bytes ||
                     tiling.splits == 1);
         if (size[0] > 8)
-            assert_int_equal(tiling.method >= IG_VK_KHR, shape.m != 0);
+            assert_int_equal(tiling.method == IG_VK_KHR, shape.m != 0);
         if (tiling.method == IG_VK_KHR)
             assert_false(tiling.part_m % shape.m || tiling.part_n % shape.n || tiling.k % shape.k);
     }
@@ -157,7 +156,7 @@ static void every_device_gets_tiles_that_fit(void **state) {
     static const uint32_t sizes[][3] = {{1, 2048, 2048}, {8, 50257, 768},   {9, 9, 9},
                                         {512, 576, 576}, {768, 768, 16384}, {16384, 3072, 768}};
     static const ig_vk_matrix_shape shapes[] = {{8, 8, 8}, {8, 16, 16}, {16, 16, 16}, {32, 32, 16}};
-    static const char *const limits[] = {"", "no-matrix2", "shared=32768",
+    static const char *const limits[] = {"", "shared=32768",
                                          "lanes=128,shared=16384,buffer=1000000"};
     for (uint32_t subgroup = 8; subgroup <= 128; subgroup *= 2) {
         for (size_t i = 0; i < IG_COUNT(shapes) * IG_COUNT(limits); i++) {

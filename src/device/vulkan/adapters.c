@@ -173,19 +173,9 @@ static void survey_matrix2(survey *device) {
         !offers(device, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME))
         return;
     VkPhysicalDeviceCooperativeMatrix2FeaturesNV has = {PHYSICAL(COOPERATIVE_MATRIX_2_FEATURES_NV)};
-    VkPhysicalDeviceCooperativeMatrix2PropertiesNV limits = {
-        PHYSICAL(COOPERATIVE_MATRIX_2_PROPERTIES_NV)};
     get_features(device, &has);
-    get_properties(device, &limits);
     device->report.matrix_conversions =
         has.cooperativeMatrixReductions && has.cooperativeMatrixConversions;
-    device->report.matrix2 =
-        has.cooperativeMatrixWorkgroupScope && has.cooperativeMatrixFlexibleDimensions &&
-        has.cooperativeMatrixPerElementOperations && has.cooperativeMatrixTensorAddressing &&
-        limits.cooperativeMatrixWorkgroupScopeMaxWorkgroupSize >= 256 &&
-        limits.cooperativeMatrixFlexibleDimensionsMaxDimension >= 256;
-    device->report.matrix2_reserved_bytes =
-        limits.cooperativeMatrixWorkgroupScopeReservedSharedMemory;
 }
 #endif
 

@@ -75,9 +75,6 @@ static void choose_matrices(const ig_vk_report *report, const ig_vk_switches *sw
         features->matrix_bf16 = best_shape(&report->shapes_bf16);
     features->matrix_conversions =
         report->matrix_conversions && features->matrix_f16.m && !switches->no_matrix2;
-    features->matrix2 = report->matrix2 && features->matrix_conversions &&
-                        features->shared_bytes >= 49152 && features->max_lanes >= 256;
-    features->matrix2_reserved_bytes = features->matrix2 ? report->matrix2_reserved_bytes : 0;
 
     if (report->offers_matrices && !report->built_f16)
         features->note = "matrix units unused: this build's glslang or Vulkan headers predate "

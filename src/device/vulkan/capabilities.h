@@ -22,10 +22,6 @@ typedef struct ig_vk_features {
     ig_vk_matrix_shape matrix_bf16, matrix_f16;
     // Of NVIDIA's second extension, the conversions and reductions, which Mesa has too.
     bool matrix_conversions;
-    // And the rest of it: workgroup scope, flexible sizes, tensor addressing and per-element
-    // functions. `matrix2_reserved_bytes` of shared memory then belong to the driver.
-    bool matrix2;
-    uint32_t matrix2_reserved_bytes;
     uint32_t cores; // multiprocessors or compute units; a guess where the driver does not say
     uint32_t sums_per_lane; // f32 sums that a lane keeps in registers beside its operands
     bool rounds_to_f16;     // packHalf2x16 is known to round to nearest even
@@ -57,8 +53,7 @@ typedef struct ig_vk_report {
     uint32_t min_subgroup, max_subgroup, max_subgroups_in_group;
     bool offers_matrices, offers_bf16; // the extensions are listed
     ig_vk_shapes shapes_f16, shapes_bf16;
-    bool matrix_conversions, matrix2;
-    uint32_t matrix2_reserved_bytes;
+    bool matrix_conversions;
     bool fast_mixed_dot; // among AMD's GPUs, those with matrix units have it
     bool built_f16, built_bf16;
 } ig_vk_report;

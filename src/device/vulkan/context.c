@@ -52,13 +52,8 @@ static void ask_for_matrices(request *wanted, const ig_vk_features *features) {
 #endif
 #ifdef IG_VK_MATRIX_NV2
     wanted->matrix2 = (VkPhysicalDeviceCooperativeMatrix2FeaturesNV){
-        PHYSICAL(COOPERATIVE_MATRIX_2_FEATURES_NV),
-        .cooperativeMatrixWorkgroupScope = features->matrix2,
-        .cooperativeMatrixFlexibleDimensions = features->matrix2,
-        .cooperativeMatrixReductions = true,
-        .cooperativeMatrixConversions = true,
-        .cooperativeMatrixTensorAddressing = features->matrix2,
-        .cooperativeMatrixPerElementOperations = features->matrix2};
+        PHYSICAL(COOPERATIVE_MATRIX_2_FEATURES_NV), .cooperativeMatrixReductions = true,
+        .cooperativeMatrixConversions = true};
     // Its shaders are SPIR-V 1.6, whose way of specialising a group's size needs this.
     wanted->maintenance4 = (VkPhysicalDeviceMaintenance4Features){PHYSICAL(MAINTENANCE_4_FEATURES),
                                                                   .maintenance4 = true};

@@ -14,7 +14,7 @@ typedef struct constants {
     uint32_t a_aligned, b_aligned, c_aligned, ragged_k, ragged_n;
     uint32_t accumulate, epilogue;
     ig_vk_matrix_shape matrix;
-    uint32_t has_live;
+    uint32_t has_live, ragged_m;
 } constants;
 
 typedef struct scalars {
@@ -42,8 +42,6 @@ static const struct {
                     "matmul_thin_split", SOURCE("thin")},
     [IG_VK_KHR] = {IG_VK_SHADER_matmul_khr_f16, IG_VK_SHADER_matmul_khr_bf16, "matmul_khr",
                    "matmul_khr_split", SOURCE("khr")},
-    [IG_VK_NV2] = {IG_VK_SHADER_matmul_nv2_f16, IG_VK_SHADER_matmul_nv2_bf16, "matmul_nv2",
-                   "matmul_nv2_split", SOURCE("nv2")},
 };
 
 // Those that say what becomes of a sum.
@@ -97,7 +95,14 @@ static void add_product(const ig_vk_features *features, const ig_launch *launch,
     fixed.a_aligned = ig_vk_rows_aligned(launch, IG_MATMUL_A);
     fixed.b_aligned = ig_vk_rows_aligned(launch, IG_MATMUL_B);
     fixed.ragged_k = product->k % tiling->k != 0;
-    fixed.matrix = ig_vk_matrix_shape_for(features, fixed.a_type);
+    if (tiling->method == IG_VK_KHR) {
+        fixed.matrix = ig_vk_matrix_shape_for(features, fixed.a_type);
+        fixed.ragged_m = product->m % 8 != 0;
+    }
+    if (tiling->general) {
+        fixed.a_aligned = fixed.b_aligned = fixed.c_aligned = false;
+        fixed.ragged_m = fixed.ragged_n = fixed.ragged_k = true;
+    }
 
     ig_vk_dispatch *dispatch = add_dispatch(recipe, launch, &fixed, tiling->splits, depth);
     dispatch->variant.shader =
@@ -146,7 +151,7 @@ bool ig_vk_matmul_recipe(const ig_vk_features *features, const ig_launch *launch
     uint32_t depth = (uint32_t)ig_round_up(ig_divide_up(k, tiling.splits), tiling.k);
     tiling.splits = (uint32_t)ig_divide_up(k, depth);
     recipe->choice = (ig_choice){methods[tiling.method].name, methods[tiling.method].source,
-                                 tiling.method == IG_VK_KHR || tiling.method == IG_VK_NV2};
+                                 tiling.method == IG_VK_KHR};
     if (tiling.splits > 1)
         add_split_product(features, launch, &tiling, depth, recipe);
     else

@@ -40,7 +40,7 @@ static VkResult specialise(const ig_vk_context *context, VkShaderModule module,
                            ig_vk_pipeline *pipeline) {
     enum {
         ROUNDS_TO_F16 = IG_VK_MAX_CONSTANTS, // in shaders/convert.glsl
-        EMULATED, // in shaders/tensor.glsl
+        EMULATED,                            // in shaders/tensor.glsl
         CONSTANTS
     };
     const ig_vk_variant *variant = &pipeline->variant;

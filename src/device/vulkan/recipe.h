@@ -11,7 +11,7 @@
 #include "shader_ids.h"
 
 enum {
-    IG_VK_MAX_CONSTANTS = 24,
+    IG_VK_MAX_CONSTANTS = 32,
     IG_VK_MAX_SCALARS = 32,
     IG_VK_MAX_DISPATCHES = 6,
     // Arguments up to this size are pushed. A shader with more defines LARGE_ARGUMENTS.

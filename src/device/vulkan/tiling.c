@@ -37,7 +37,7 @@ enum {
     MOST_SPLITS = 64,
     MOST_WORKSPACE = 128 << 20,
     // Lavapipe ends a shader's loops, silently, after some tens of thousands of turns.
-    MOST_STEPS = 8192,
+    MOST_STEPS = 512,
 };
 
 // More of the same H100's figures.
@@ -69,7 +69,7 @@ uint32_t ig_vk_tiling_shared_bytes(const ig_vk_tiling *tiling, ig_vk_matrix_shap
         return 4 * tiling->stages * k * (m + n);
     uint32_t operands = 2 * tiling->stages * (k * (m + n) + 8 * (IG_MAX(m, k) + IG_MAX(n, k)));
     uint32_t results =
-        4 * (m / tiling->part_m) * (n / tiling->part_n) * shape.m * (tiling->part_n + 4);
+        4 * (m / tiling->part_m) * (n / tiling->part_n) * shape.m * (tiling->part_n + 8);
     return IG_MAX(operands, results);
 }
 
@@ -141,6 +141,10 @@ static ig_vk_tiling quickest(const ig_vk_features *features, const ig_matmul *pr
     return best;
 }
 
+static bool is_thin(const ig_matmul *product) {
+    return product->m <= 8 && !product->transpose_a;
+}
+
 // Enough loads must be under way to cover memory's delay: from many columns if there are many, and
 // else from many places along k.
 static ig_vk_tiling thin_tiling(const ig_vk_features *features, const ig_matmul *product) {
@@ -159,10 +163,14 @@ static ig_vk_tiling thin_tiling(const ig_vk_features *features, const ig_matmul 
     return tiling;
 }
 
-// Compiling a large tile for an emulated device takes seconds, longer than most products run.
+// Compiling for an emulated device takes longer than most products run, so small ones share a few
+// small shaders.
 static ig_vk_tiling emulated_tiling(const ig_vk_features *features, const ig_matmul *product,
                                     ig_vk_matrix_shape shape) {
-    bool large = (double)product->m * product->n * product->k > 1.6e7;
+    bool large = (double)product->m * product->n * product->k > (is_thin(product) ? 1.5e5 : 8e6);
+    if (is_thin(product))
+        return large ? (ig_vk_tiling){0}
+                     : (ig_vk_tiling){IG_VK_THIN, 32, 1, 16, 32, .splits = 1, .general = true};
     ig_vk_tiling tiling = {IG_VK_PLAIN, 64, 32, 32, large ? 16 : 4, 4, 4, 1 + large};
     if (shape.m) {
         uint32_t part = IG_MAX(shape.m, shape.n) << large;
@@ -175,6 +183,7 @@ static ig_vk_tiling emulated_tiling(const ig_vk_features *features, const ig_mat
                                 part,
                                 1 + large};
     }
+    tiling.general = !large;
     uint32_t wanted = tile_count(product, &tiling) < 16 ? product->k / 1024 : 1;
     tiling.splits = IG_MIN(IG_MAX(wanted, 1U), most_splits(features, product));
     return fits(features, shape, &tiling) ? tiling : (ig_vk_tiling){0};
@@ -187,10 +196,10 @@ ig_vk_tiling ig_vk_choose_tiling(const ig_vk_features *features, const ig_launch
     if (launch->views[IG_MATMUL_B].dtype != dtype)
         shape = none;
     ig_vk_tiling tiling = {0};
-    if (product->m <= 8 && !product->transpose_a)
-        tiling = thin_tiling(features, product);
-    else if (features->software)
+    if (features->software)
         tiling = emulated_tiling(features, product, shape);
+    if (!tiling.lanes && is_thin(product))
+        tiling = thin_tiling(features, product);
     if (!tiling.lanes)
         tiling = quickest(features, product, shape);
     if (!tiling.lanes)

@@ -9,7 +9,6 @@ typedef enum ig_vk_method {
     IG_VK_PLAIN,
     IG_VK_THIN,
     IG_VK_KHR,
-    IG_VK_NV2,
 } ig_vk_method;
 
 // shaders/matmul.glsl says what the sizes mean.
@@ -17,6 +16,7 @@ typedef struct ig_vk_tiling {
     ig_vk_method method;
     uint32_t lanes, m, n, k, part_m, part_n, stages;
     uint32_t splits; // along k; at most so many
+    bool general;    // the variant for any size and alignment, even if a faster one would do
 } ig_vk_tiling;
 
 ig_vk_tiling ig_vk_choose_tiling(const ig_vk_features *features, const ig_launch *launch);

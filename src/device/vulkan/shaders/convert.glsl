@@ -9,7 +9,7 @@
 #define I32 3u
 
 // The runtime sets this one, for every shader.
-layout(constant_id = 24) const bool ROUNDS_TO_F16 = false;
+layout(constant_id = 32) const bool ROUNDS_TO_F16 = false;
 
 // In the upper half of the word; the lower half is left over.
 uint round_to_bf16(float x) {

@@ -29,6 +29,7 @@ layout(constant_id = 20) const uint MATRIX_M = 16u;
 layout(constant_id = 21) const uint MATRIX_N = 16u;
 layout(constant_id = 22) const uint MATRIX_K = 16u;
 layout(constant_id = 23) const bool HAS_LIVE = false;
+layout(constant_id = 24) const bool RAGGED_M = true; // 8 does not divide m
 
 #define LANE gl_LocalInvocationID.x
 #define LANES gl_WorkGroupSize.x
@@ -93,10 +94,8 @@ vec4 bias_at(uint column) {
     return load_beside_c(args.bias, BIAS_TYPE, column, args.n - column);
 }
 
-// Writes the first `count` of four sums, whose bias is already added.
-void finish_at(uint index, uint count, vec4 sums) {
-    if (ACCUMULATE)
-        sums += load_beside_c(args.c, C_TYPE, index, count);
+// Writes the first `count` of four complete sums.
+void write_sums(uint index, uint count, vec4 sums) {
     if (EPILOGUE != 0u) {
         if (!is_null(args.before))
             store_like_c(args.before, index, count, sums);
@@ -105,8 +104,12 @@ void finish_at(uint index, uint count, vec4 sums) {
     store_like_c(args.c, index, count, sums);
 }
 
-// Those that are inside C.
+// Writes those of four sums that are inside C. Their bias is already added.
 void finish(uint c_start, uint row, uint column, vec4 sums) {
-    if (row < args.m && column < args.n)
-        finish_at(c_start + row * args.c_row + column, args.n - column, sums);
+    if (row >= args.m || column >= args.n)
+        return;
+    uint index = c_start + row * args.c_row + column, count = args.n - column;
+    if (ACCUMULATE)
+        sums += load_beside_c(args.c, C_TYPE, index, count);
+    write_sums(index, count, sums);
 }

@@ -20,7 +20,7 @@ layout(buffer_reference, buffer_reference_align = 8) buffer pairs { uvec2 at[]; 
 layout(buffer_reference, buffer_reference_align = 16) buffer quads { uvec4 at[]; };
 
 // The runtime sets this on a device that the CPU emulates.
-layout(constant_id = 25) const bool EMULATED = false;
+layout(constant_id = 33) const bool EMULATED = false;
 
 // Lavapipe makes a load whose address all lanes share even in a short branch that none takes, and
 // crashes if the branch guarded it. This adds a zero that it cannot see through.
