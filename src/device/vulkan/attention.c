@@ -54,7 +54,8 @@ typedef struct job {
 // As attention/matrix.glsl names them. The plain path has only `lanes` and `rows`.
 typedef struct tiling {
     uint32_t lanes, rows, step;
-    bool prefetch, guard; uint32_t bundle;
+    bool prefetch, guard;
+    uint32_t bundle;
 } tiling;
 
 typedef struct operand {
@@ -106,10 +107,11 @@ static ig_view take_workspace(const job *j, uint64_t floats) {
 static ig_vk_dispatch *add_dispatch(const job *j, ig_vk_shader shader, uint64_t groups,
                                     bool barrier) {
     ig_vk_dispatch *dispatch = &j->recipe->dispatches[j->recipe->count++];
-    dispatch->variant = (ig_vk_variant){shader, .constants = {[ID_LANES] = LANES,
-                                                              [ID_HEAD_SIZE] = j->attention->head_size,
-                                                              [ID_TYPE] = j->dtype,
-                                                              [ID_ALIGNED] = j->alignment >= 4}};
+    dispatch->variant =
+        (ig_vk_variant){shader, .constants = {[ID_LANES] = LANES,
+                                              [ID_HEAD_SIZE] = j->attention->head_size,
+                                              [ID_TYPE] = j->dtype,
+                                              [ID_ALIGNED] = j->alignment >= 4}};
     dispatch->groups = (uint32_t)groups;
     dispatch->barrier = barrier;
     return dispatch;
@@ -140,7 +142,7 @@ static tiling matrix_tiling(const job *j, pass p) {
     // lasts as long as one group, which long steps hasten.
     uint64_t groups = ig_divide_up(a->queries, subgroups * j->shape.m) * a->heads;
     bool small = groups < 2 * features->cores && a->head_size <= 64;
-    tiling t = {.step = a->head_size > 128 ? 16 : 32, .guard=1, .bundle=48};
+    tiling t = {.step = a->head_size > 128 ? 16 : 32, .guard = 1, .bundle = 48};
     if (small || (p == PASS_KEYS && a->head_size <= 64))
         t.step = 64;
     t.prefetch = small || (p != PASS_KEYS && a->head_size <= 128);
@@ -205,8 +207,8 @@ static ig_vk_dispatch *add_tiles(const job *j, pass p, const operand results[2],
     bool keys = p == PASS_KEYS;
     uint32_t part_rows = (keys ? a->keys : a->queries) / j->parts;
     uint32_t heads = keys && !partial ? a->key_heads : a->heads;
-    ig_vk_dispatch *dispatch =
-        add_dispatch(j, tile_shader(j, p), ig_divide_up(part_rows, t.rows) * j->parts * heads, false);
+    ig_vk_dispatch *dispatch = add_dispatch(
+        j, tile_shader(j, p), ig_divide_up(part_rows, t.rows) * j->parts * heads, false);
 
     uint32_t *constants = dispatch->variant.constants;
     constants[ID_LANES] = t.lanes;
@@ -317,7 +319,8 @@ static void write_decoding(const job *j) {
 // lavapipe silently ends a shader's loops after some 30,000 turns in all.
 static bool outlasts_emulator(const job *j, bool backward) {
     const ig_attention *a = j->attention;
-    uint64_t streamed = IG_MAX(a->keys, backward ? (uint64_t)a->queries * j->sharing : 0) / j->parts;
+    uint64_t streamed =
+        IG_MAX(a->keys, backward ? (uint64_t)a->queries * j->sharing : 0) / j->parts;
     return j->features->software && streamed * IG_MAX(a->head_size, 64) > MOST_EMULATED_ELEMENTS;
 }
 
@@ -326,8 +329,13 @@ bool ig_vk_attention_recipe(const ig_vk_features *features, const ig_launch *lau
     const ig_attention *a = &launch->attention;
     if (a->head_size > MOST_HEAD_SIZE)
         return false;
-    job j = {features, a, launch->views, recipe, launch->views[IG_ATTENTION_Q].dtype,
-             .parts = IG_MAX(a->batch, 1), .sharing = a->heads / a->key_heads};
+    job j = {features,
+             a,
+             launch->views,
+             recipe,
+             launch->views[IG_ATTENTION_Q].dtype,
+             .parts = IG_MAX(a->batch, 1),
+             .sharing = a->heads / a->key_heads};
     j.alignment = alignment_of(&j);
     choose_matrices(&j);
     bool backward = launch->kind == IG_LAUNCH_ATTENTION_BACKWARD;

@@ -9,9 +9,13 @@ layout(constant_id = 3) const bool ALIGNED = false;
 const uint LANES = gl_WorkGroupSize.x;
 #define LANE gl_LocalInvocationIndex
 
-#define FOR(index, count) UNROLL for (uint index = 0u; index < (count); index++)
+#define FOR(index, count)                                                                          \
+    UNROLL                                                                                         \
+    for (uint index = 0u; index < (count); index++)
 // An emulator takes seconds to compile these unrolled, so it steps by a 1 that it cannot foresee.
-#define FOR_LONG(index, count) UNROLL for (uint index = 0u; index < (count); index += EMULATED ? gl_NumWorkGroups.y : 1u)
+#define FOR_LONG(index, count)                                                                     \
+    UNROLL                                                                                         \
+    for (uint index = 0u; index < (count); index += EMULATED ? gl_NumWorkGroups.y : 1u)
 
 const float LOG2_E = 1.4426950408889634, LN_2 = 0.6931471805599453;
 // Vulkan need not honour infinities. A row's maximum starts at LOWEST, and a masked score is so far

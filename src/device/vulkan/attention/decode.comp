@@ -91,7 +91,8 @@ void main() {
     uint fours = (args.sharing + 3u) / 4u, four = GROUP % fours, rest = GROUP / fours;
     uint key_head = rest % args.key_heads, piece = rest / args.key_heads % args.pieces;
     uint query = rest / args.key_heads / args.pieces;
-    uint first_head = key_head * args.sharing + 4u * four, heads = min(args.sharing - 4u * four, 4u);
+    uint first_head = key_head * args.sharing + 4u * four;
+    uint heads = min(args.sharing - 4u * four, 4u);
 
     uvec2 range = load_range(args.ranges, query);
     for (uint i = LANE; i < 4u * QUADS; i += LANES) {
@@ -109,5 +110,6 @@ void main() {
         barrier();
         weigh(first, range.y - 1u, key_head);
     }
-    write_records((query * args.key_heads * args.sharing + first_head) * args.pieces + piece, heads);
+    uint first_row = query * args.key_heads * args.sharing + first_head;
+    write_records(first_row * args.pieces + piece, heads);
 }

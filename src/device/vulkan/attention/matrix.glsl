@@ -27,7 +27,9 @@ const uint STEP_TURNS = (STEP * ROW_QUADS + LANES - 1u) / LANES;
 #define sum_matrix coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
-#define FOR_ELEMENTS(index, matrix) UNROLL for (int index = 0; index < matrix.length(); index++)
+#define FOR_ELEMENTS(index, matrix)                                                                \
+    UNROLL                                                                                         \
+    for (int index = 0; index < matrix.length(); index++)
 #define TOP_ROW (gl_SubgroupID * M)
 
 #include "device/vulkan/attention/exchange.glsl"

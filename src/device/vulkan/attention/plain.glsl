@@ -24,7 +24,8 @@ uvec4 own_streamed_rows(uint first) {
 }
 
 void load_ranges() {
-    FOR(i, DOWN) ranges[i] = load_range(args.ranges, held_row(own_row(i)));
+    FOR(i, DOWN)
+        ranges[i] = load_range(args.ranges, held_row(own_row(i)));
 }
 
 vec4 hide_unseen(vec4 scores, uint i, uint first) {
@@ -37,18 +38,20 @@ void stage_streamed(uint which, uint head, uint first, uint slice) {
     FOR(i, STEP / 16u) {
         uint row = streamed_row(first + own_row(i));
         right[own_row(i) * PITCH + X] =
-            load_head(args.streamed[which], TYPE, row * args.streamed_stride[which] + head * HEAD_SIZE,
-                      slice * SLICE + 4u * X);
+            load_head(args.streamed[which], TYPE,
+                      row * args.streamed_stride[which] + head * HEAD_SIZE, slice * SLICE + 4u * X);
     }
 }
 
 // held[which] times the transpose of a step of streamed[which].
 void multiply_rows(out vec4 sums[DOWN], uint which, uint head, uint first) {
-    FOR(i, DOWN) sums[i] = vec4(0.0);
+    FOR(i, DOWN)
+        sums[i] = vec4(0.0);
     [[dont_unroll]] for (uint slice = 0u; slice < SLICES; slice++) {
         barrier();
         FOR(i, DOWN) {
-            uint index = held_row(own_row(i)) * args.held_stride[which] + tile.held_head * HEAD_SIZE;
+            uint index =
+                held_row(own_row(i)) * args.held_stride[which] + tile.held_head * HEAD_SIZE;
             left[own_row(i) * PITCH + X] =
                 load_head(args.held[which], TYPE, index, slice * SLICE + 4u * X);
         }
@@ -56,10 +59,13 @@ void multiply_rows(out vec4 sums[DOWN], uint which, uint head, uint first) {
         barrier();
         FOR_LONG(quad, ACROSS) {
             vec4 b[4];
-            FOR(j, 4u) b[j] = right[(j * ACROSS + X) * PITCH + quad];
+            FOR(j, 4u)
+                b[j] = right[(j * ACROSS + X) * PITCH + quad];
             FOR(i, DOWN) {
                 vec4 a = left[own_row(i) * PITCH + quad];
-                FOR(j, 4u) FOR(c, 4u) sums[i][j] = fma(a[c], b[j][c], sums[i][j]);
+                FOR(j, 4u)
+                    FOR(c, 4u)
+                        sums[i][j] = fma(a[c], b[j][c], sums[i][j]);
             }
         }
     }
@@ -71,15 +77,18 @@ void add_weighted(inout vec4 sums[SLICES][DOWN], vec4 weights[DOWN], uint which,
     FOR(slice, SLICES) {
         barrier();
         if (slice == 0u)
-            FOR(i, DOWN) left[own_row(i) * PITCH + X] = weights[i];
+            FOR(i, DOWN)
+                left[own_row(i) * PITCH + X] = weights[i];
         stage_streamed(which, head, first, slice);
         barrier();
         FOR_LONG(quad, ACROSS) {
             vec4 b[4];
-            FOR(j, 4u) b[j] = right[(j * ACROSS + quad) * PITCH + X];
+            FOR(j, 4u)
+                b[j] = right[(j * ACROSS + quad) * PITCH + X];
             FOR(i, DOWN) {
                 vec4 a = left[own_row(i) * PITCH + quad];
-                FOR(j, 4u) sums[slice][i] = fma(vec4(a[j]), b[j], sums[slice][i]);
+                FOR(j, 4u)
+                    sums[slice][i] = fma(vec4(a[j]), b[j], sums[slice][i]);
             }
         }
     }

@@ -36,16 +36,18 @@ void differentiate(uint head, uint first) {
 void main() {
     find_tile();
     load_ranges();
-    FOR(slice, SLICES) FOR(i, DOWN) {
-        d_held[slice][i] = vec4(0.0);
-        d_values[slice][i] = vec4(0.0);
-    }
+    FOR(slice, SLICES)
+        FOR(i, DOWN) {
+            d_held[slice][i] = vec4(0.0);
+            d_values[slice][i] = vec4(0.0);
+        }
     for (uint head = 0u; head < tile.streamed_heads; head++)
         for (uint first = tile.first; first < tile.end; first += STEP)
             differentiate(tile.first_streamed_head + head, first);
-    FOR(slice, SLICES) FOR(i, DOWN) {
-        store_result(0u, own_row(i), slice * SLICE + 4u * X, d_held[slice][i] * args.scale);
-        if (HOLDS_KEYS)
-            store_result(1u, own_row(i), slice * SLICE + 4u * X, d_values[slice][i]);
-    }
+    FOR(slice, SLICES)
+        FOR(i, DOWN) {
+            store_result(0u, own_row(i), slice * SLICE + 4u * X, d_held[slice][i] * args.scale);
+            if (HOLDS_KEYS)
+                store_result(1u, own_row(i), slice * SLICE + 4u * X, d_values[slice][i]);
+        }
 }

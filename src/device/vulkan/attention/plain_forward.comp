@@ -10,7 +10,8 @@ shared float shares[ROWS * ACROSS];
 // Gives every lane of a row the sum, or else the maximum, of their values. A barrier must separate
 // two calls.
 void across_rows(inout float values[DOWN], bool add) {
-    FOR(i, DOWN) shares[own_row(i) * ACROSS + X] = values[i];
+    FOR(i, DOWN)
+        shares[own_row(i) * ACROSS + X] = values[i];
     barrier();
     FOR(i, DOWN) {
         values[i] = add ? 0.0 : LOWEST;
@@ -29,7 +30,8 @@ void main() {
     FOR(i, DOWN) {
         maxima[i] = LOWEST;
         sums[i] = 0.0;
-        FOR(slice, SLICES) outputs[slice][i] = vec4(0.0);
+        FOR(slice, SLICES)
+            outputs[slice][i] = vec4(0.0);
     }
 
     for (uint first = tile.first; first < tile.end; first += STEP) {
@@ -39,7 +41,8 @@ void main() {
         FOR(i, DOWN) {
             scores[i] = hide_unseen(scores[i] * (args.scale * LOG2_E), i, first);
             raised[i] = maxima[i];
-            FOR(j, 4u) raised[i] = max(raised[i], scores[i][j]);
+            FOR(j, 4u)
+                raised[i] = max(raised[i], scores[i][j]);
         }
         across_rows(raised, false);
         FOR(i, DOWN) {
@@ -47,7 +50,8 @@ void main() {
             maxima[i] = raised[i];
             scores[i] = exp2(scores[i] - raised[i]);
             sums[i] = sums[i] * factor + dot(scores[i], vec4(1.0));
-            FOR(slice, SLICES) outputs[slice][i] *= factor;
+            FOR(slice, SLICES)
+                outputs[slice][i] *= factor;
         }
         add_weighted(outputs, scores, 1u, tile.first_streamed_head, first);
     }

@@ -19,12 +19,12 @@ shared float shares[LANES];
 
 void main() {
     uint head = GROUP % args.heads, query = (GROUP / args.heads * LANES + LANE) / ACROSS;
-    uint row = min(query, args.queries - 1u);
+    uint row = min(query, args.queries - 1u), start = head * HEAD_SIZE;
     float sum = 0.0;
     FOR_LONG(turn, TURNS) {
         uint column = 4u * (turn * ACROSS + LANE % ACROSS);
-        sum += dot(load_head(args.outputs, TYPE, row * args.output_stride + head * HEAD_SIZE, column),
-                   load_head(args.d_outputs, TYPE, row * args.d_output_stride + head * HEAD_SIZE, column));
+        sum += dot(load_head(args.outputs, TYPE, row * args.output_stride + start, column),
+                   load_head(args.d_outputs, TYPE, row * args.d_output_stride + start, column));
     }
     uint index = head * args.queries + row;
     float log_sum = load1(args.log_sums, F32, index);
@@ -32,7 +32,7 @@ void main() {
     barrier();
     if (LANE % ACROSS != 0u || query != row)
         return;
-    UNROLL for (uint x = 1u; x < ACROSS; x++)
-        sum += shares[LANE + x];
+    FOR(x, ACROSS - 1u)
+        sum += shares[LANE + 1u + x];
     pairs(args.statistics).at[index] = floatBitsToUint(vec2(log_sum, sum));
 }
