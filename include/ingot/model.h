@@ -36,6 +36,9 @@ typedef struct ingot_model_desc {
     // weights get the byte tokenizer.
     const char *tokenizer;
     const char *chat_template; // the path of a Jinja file, in place of the tokenizer's own
+    // The output folder of a run that a trainer is to resume; optional. Some chat templates write
+    // the date, and this gives them that of the run's start, so that its data stays the same.
+    const char *resume_from;
 
     // Needed by a trainer. Trained weights are held in f32, all others in their stored type.
     bool trainable;

@@ -2,7 +2,7 @@
 #include "lm/model.h"
 
 #include "base/file.h"
-#include "base/sizes.h"
+#include "lm/run_folder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -118,43 +118,24 @@ static ingot_status open_adapter(opening *o) {
 // Leaves the model without a tokenizer if `folder` has none.
 static ingot_status load_tokenizer_in(ig_folder *folder, const ingot_tokenizer_desc *desc,
                                       ingot_model *model) {
-    static const char *const companions[] = {"tokenizer_config.json", "special_tokens_map.json",
-                                             "chat_template.jinja"};
     char *path;
     IG_TRY(ig_folder_find(folder, "tokenizer.json", &path));
-    if (!path)
-        return INGOT_OK;
-    ingot_status status = INGOT_OK;
-    for (size_t i = 0; !status && i < IG_COUNT(companions); i++) {
-        char *companion = NULL; // downloaded beside it
-        status = ig_folder_find(folder, companions[i], &companion);
-        free(companion);
-    }
-    if (!status)
-        status = ingot_tokenizer_load(path, desc, &model->tokenizer);
+    bool found = path != NULL;
     free(path);
-    return status;
-}
-
-static ingot_status load_named_tokenizer(opening *o, const ingot_tokenizer_desc *desc) {
-    const char *name = o->desc->tokenizer;
-    if (ig_path_exists(name) || ig_path_ends_with(name, ".json"))
-        return ingot_tokenizer_load(name, desc, &o->model->tokenizer);
-    ig_folder *folder;
-    IG_TRY(ig_folder_open(name, &o->desc->hub, &folder));
-    ingot_status status = load_tokenizer_in(folder, desc, o->model);
-    ig_folder_close(folder);
-    if (!status && !o->model->tokenizer)
-        return ig_fail(INGOT_ERROR_NOT_FOUND, "%s has no tokenizer.json", name);
-    return status;
+    return found ? ingot_tokenizer_load(ig_folder_name(folder), desc, &model->tokenizer) : INGOT_OK;
 }
 
 // An adapter's folder comes first, since it holds the chat template that it was trained with.
 static ingot_status load_tokenizer(opening *o) {
     ingot_model *model = o->model;
-    ingot_tokenizer_desc desc = {.chat_template = o->desc->chat_template};
+    model->start_time = ig_run_start_time(o->desc->resume_from);
+    ingot_tokenizer_desc desc = {
+        .chat_template = o->desc->chat_template,
+        .now = model->start_time,
+        .hub = o->desc->hub,
+    };
     if (o->desc->tokenizer)
-        return load_named_tokenizer(o, &desc);
+        return ingot_tokenizer_load(o->desc->tokenizer, &desc, &model->tokenizer);
     if (o->adapter_folder)
         IG_TRY(load_tokenizer_in(o->adapter_folder, &desc, model));
     if (model->tokenizer)

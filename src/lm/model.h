@@ -20,6 +20,7 @@ struct ingot_model {
     json_t *json;            // config.json
     json_t *generation_json; // generation_config.json, or NULL
     ingot_tokenizer *tokenizer;
+    int64_t start_time; // that the chat template sees, in seconds since 1970
     IG_ARRAY(int32_t) stop_ids;
 
     ingot_params_desc store_desc;

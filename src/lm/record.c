@@ -29,11 +29,11 @@ json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
                       const ingot_trainer_desc *settings, size_t pass_limit) {
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
     json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
-    return json_pack("{si so s{sI ss so? ss}}", "version", IG_CHECKPOINT_VERSION, "settings",
-                     pack_settings(model, data, settings), "rounding", "micro_tokens",
-                     (json_int_t)pass_limit, "precision",
-                     ingot_dtype_name(model->info.compute_dtype), "device", name, "ingot",
-                     ingot_version());
+    return json_pack(
+        "{si sI so s{sI ss so? ss}}", "version", IG_CHECKPOINT_VERSION, "started",
+        (json_int_t)model->start_time, "settings", pack_settings(model, data, settings), "rounding",
+        "micro_tokens", (json_int_t)pass_limit, "precision",
+        ingot_dtype_name(model->info.compute_dtype), "device", name, "ingot", ingot_version());
 }
 
 ingot_status ig_record_check(const json_t *record) {

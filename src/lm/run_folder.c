@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define CHECKPOINTS "checkpoints"
+#define RECORD CHECKPOINTS "/run.json"
 #define CHECKPOINT_PREFIX "step-"
 // Padded, so that names sort by step.
 #define CHECKPOINT_NAME CHECKPOINT_PREFIX "%010lld.safetensors"
@@ -101,7 +103,7 @@ ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
         return INGOT_ERROR_MEMORY;
     f->path = ig_format("%s", path);
     f->checkpoints_path = ig_path_join(path, CHECKPOINTS);
-    f->record_path = ig_path_join(path, CHECKPOINTS "/run.json");
+    f->record_path = ig_path_join(path, RECORD);
     f->lock_path = ig_path_join(path, CHECKPOINTS "/run.lock");
     f->metrics_path = ig_path_join(path, "metrics.jsonl");
     ingot_status status = INGOT_ERROR_MEMORY;
@@ -127,6 +129,18 @@ void ig_run_folder_close(ig_run_folder *folder) {
     free(folder->lock_path);
     free(folder->metrics_path);
     free(folder);
+}
+
+// A record that cannot be read is reported when the folder is opened.
+int64_t ig_run_start_time(const char *path) {
+    char *file = path ? ig_path_join(path, RECORD) : NULL;
+    json_t *record = NULL;
+    json_int_t started = 0;
+    if (file && ig_json_read(file, &record) == INGOT_OK)
+        started = json_integer_value(json_object_get(record, "started"));
+    json_decref(record);
+    free(file);
+    return started > 0 ? started : (int64_t)time(NULL);
 }
 
 json_t *ig_run_folder_earlier(const ig_run_folder *folder) {

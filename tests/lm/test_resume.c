@@ -186,6 +186,23 @@ static void resuming_refuses_changes_by_name(void **state) {
     ingot_dataset_free(other);
 }
 
+static void a_resumed_run_sees_the_date_of_its_start(void **state) {
+    (void)state;
+    put_file("out/checkpoints/run.json", "{\"version\": 1, \"started\": 1000000000}");
+    put_file("dated.jinja",
+             "{{ strftime_now('%Y') }}{% for m in messages %}{{ m.content }}{% endfor %}");
+    ingot_model *model = open_model((ingot_model_desc){
+        .config = TINY_LLAMA(""), .chat_template = "dated.jinja", .resume_from = "out"});
+    ingot_tokens chat;
+    assert_ok(ingot_tokenizer_encode_chat(ingot_model_tokenizer(model),
+                                          &(ingot_message){"user", "?"}, 1, &chat));
+    static const int32_t want[] = {'2', '0', '0', '1', '?'};
+    assert_int_equal(chat.count, COUNT(want));
+    assert_memory_equal(chat.ids, want, sizeof want);
+    ingot_tokens_free(&chat);
+    ingot_model_close(model);
+}
+
 static void other_work_is_not_overwritten_unasked(void **state) {
     (void)state;
     ingot_dataset *data = mixed_data();
@@ -260,6 +277,7 @@ int main(void) {
         scratch_test(a_cancelled_run_resumes_to_the_same_bits),
         scratch_test(a_killed_run_resumes_from_its_newest_whole_checkpoint),
         scratch_test(resuming_refuses_changes_by_name),
+        scratch_test(a_resumed_run_sees_the_date_of_its_start),
         scratch_test(other_work_is_not_overwritten_unasked),
         scratch_test(a_checkpoint_of_version_1_still_resumes),
     };

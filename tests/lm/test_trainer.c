@@ -253,32 +253,42 @@ static void planned_bytes_are_allocated_before_the_first_step(void **state) {
                                            .precision = INGOT_PRECISION_BF16});
 }
 
+static ingot_plan_memory plan_passes(ingot_model *model, const ingot_dataset *data,
+                                     ingot_trainer_desc desc, int64_t micro_tokens,
+                                     int64_t picked) {
+    desc.micro_tokens = micro_tokens;
+    desc.dry_run = true;
+    ingot_trainer *trainer = new_trainer(model, data, desc);
+    assert_int_equal(ingot_trainer_settings(trainer)->micro_tokens, picked);
+    ingot_plan_memory memory = ingot_trainer_memory(trainer);
+    ingot_trainer_free(trainer);
+    return memory;
+}
+
 static void the_pass_shrinks_to_fit_or_the_refusal_says_what_would(void **state) {
     (void)state;
     ingot_dataset *data = random_data((size_t[]){128, 128, 128, 128, 128, 128, 128, 128}, 8);
     ingot_model *model = open_trainable(TINY_LLAMA(""));
     ingot_trainer_desc desc = quick_settings(model, 1);
     desc.batch_size = 8;
-    desc.dry_run = true;
-    ingot_trainer *trainer = new_trainer(model, data, desc);
-    assert_int_equal(ingot_trainer_settings(trainer)->micro_tokens, 1024);
-    ingot_plan_memory whole = ingot_trainer_memory(trainer);
-    ingot_trainer_free(trainer);
+    plan_passes(model, data, desc, INGOT_AUTO, 1024);
+    ingot_plan_memory half = plan_passes(model, data, desc, 600, 512);
+    ingot_plan_memory least = plan_passes(model, data, desc, 128, 128);
 
-    desc.dry_run = false;
     uint64_t allocations = ingot_device_get_memory(test_device).allocations;
     desc.memory_bytes = 1000;
+    plan_passes(model, data, desc, INGOT_AUTO, 128);
     assert_refused(try_trainer(model, data, desc), INGOT_ERROR_MEMORY, "--lora");
-    desc.memory_bytes = whole.total_bytes - whole.activations_bytes * 15 / 16;
+    desc.memory_bytes = least.total_bytes - 1;
     assert_refused(try_trainer(model, data, desc), INGOT_ERROR_MEMORY, "--max-length");
-    desc.memory_bytes = whole.total_bytes - whole.activations_bytes / 3;
+    desc.memory_bytes = half.total_bytes;
     desc.micro_tokens = 1024;
     assert_refused(try_trainer(model, data, desc), INGOT_ERROR_MEMORY,
                    "--micro-tokens 512 would fit");
     assert_int_equal(ingot_device_get_memory(test_device).allocations, allocations);
 
     desc.micro_tokens = INGOT_AUTO;
-    trainer = new_trainer(model, data, desc);
+    ingot_trainer *trainer = new_trainer(model, data, desc);
     assert_int_equal(ingot_trainer_settings(trainer)->micro_tokens, 512);
     assert_true(ingot_trainer_memory(trainer).total_bytes <= desc.memory_bytes);
     ingot_trainer_free(trainer);
