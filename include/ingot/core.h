@@ -80,12 +80,13 @@ typedef struct ingot_shape {
 #define INGOT_RANK_OF_(a, b, c, d, e, f, rank, ...) rank
 // clang-format off
 #ifdef __cplusplus
-#define INGOT_SHAPE(...) (ingot_shape{INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}})
-#define INGOT_SCALAR (ingot_shape{})
+#define INGOT_LITERAL_(type, ...) (type{__VA_ARGS__})
 #else
-#define INGOT_SHAPE(...) ((ingot_shape){INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}})
-#define INGOT_SCALAR ((ingot_shape){0})
+#define INGOT_LITERAL_(type, ...) ((type){__VA_ARGS__})
 #endif
+#define INGOT_SHAPE(...) \
+    INGOT_LITERAL_(ingot_shape, INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__})
+#define INGOT_SCALAR INGOT_LITERAL_(ingot_shape, 0, {0})
 // clang-format on
 
 // The number of elements, or -1 if the rank or a size is out of range or the product overflows.

@@ -19,11 +19,7 @@ typedef struct ingot_tensor {
     int32_t id;
 } ingot_tensor;
 
-#ifdef __cplusplus
-#define INGOT_NONE (ingot_tensor{})
-#else
-#define INGOT_NONE ((ingot_tensor){0})
-#endif
+#define INGOT_NONE INGOT_LITERAL_(ingot_tensor, NULL, 0, 0)
 
 // NULL if memory ran out, which ops accept and ingot_compile reports.
 INGOT_API ingot_graph *ingot_graph_new(ingot_params *params);
@@ -37,6 +33,8 @@ INGOT_API ingot_tensor ingot_input(ingot_graph *graph, const char *name, ingot_d
 // A value fixed now, copied from `data`.
 INGOT_API ingot_tensor ingot_constant(ingot_graph *graph, ingot_dtype dtype, ingot_shape shape,
                                       const void *data);
+// A single f32, which broadcasts to any shape.
+INGOT_API ingot_tensor ingot_number(ingot_graph *graph, float value);
 // The store's parameter `name`, declared first as ingot_params_declare does unless `desc` is NULL.
 INGOT_API ingot_tensor ingot_param(ingot_graph *graph, const char *name,
                                    const ingot_param_desc *desc);
@@ -52,6 +50,26 @@ INGOT_API ingot_tensor ingot_named(ingot_tensor x, const char *name);
 // the gradient that flows into it. The store's gradients are not touched.
 INGOT_API void ingot_gradients(ingot_tensor y, ingot_tensor upstream, const ingot_tensor *x,
                                size_t count, ingot_tensor *gradients);
+
+// x, as a constant to autodiff.
+INGOT_API ingot_tensor ingot_stop_gradient(ingot_tensor x);
+
+// Records the gradients `dx` of the `count` tensors `x`, from y and its gradient. Each has its x's
+// shape, or stays INGOT_NONE. It is called while compiling, and may use only the tensors it is
+// given.
+typedef void (*ingot_gradient_fn)(void *user, const ingot_tensor *x, size_t count, ingot_tensor y,
+                                  ingot_tensor dy, ingot_tensor *dx);
+
+// y, whose gradient flows to `x` by `rule` and not through the ops that made it. `user` must last
+// as long as the graph.
+INGOT_API ingot_tensor ingot_custom_gradient(ingot_tensor y, const ingot_tensor *x, size_t count,
+                                             ingot_gradient_fn rule, void *user);
+
+// What is recorded between these two is not kept for a training plan's backward pass, but computed
+// again, with the same random draws. That trades time for memory, and changes no result. Regions do
+// not nest.
+INGOT_API void ingot_recompute_begin(ingot_graph *graph);
+INGOT_API void ingot_recompute_end(ingot_graph *graph);
 
 INGOT_END_DECLS
 

@@ -2,8 +2,8 @@
 // something. A negative axis counts from the end.
 //
 // Types follow torch.autocast: products and attention compute in, and give, the store's precision;
-// norms, sums, losses and rows gathered from a parameter give f32; other ops give the wider of
-// their operands' types.
+// exp, log, pow, softplus, softmax, sums, norms, losses and rows gathered from a parameter give
+// f32; other ops give the wider of their operands' types.
 #ifndef INGOT_OPS_H
 #define INGOT_OPS_H
 
@@ -18,7 +18,37 @@ INGOT_API ingot_tensor ingot_sub(ingot_tensor a, ingot_tensor b);
 INGOT_API ingot_tensor ingot_mul(ingot_tensor a, ingot_tensor b);
 INGOT_API ingot_tensor ingot_div(ingot_tensor a, ingot_tensor b);
 INGOT_API ingot_tensor ingot_scale(ingot_tensor x, float factor);
+INGOT_API ingot_tensor ingot_minimum(ingot_tensor a, ingot_tensor b);
+INGOT_API ingot_tensor ingot_maximum(ingot_tensor a, ingot_tensor b);
+
+typedef enum ingot_comparison {
+    INGOT_EQUAL = 0,
+    INGOT_NOT_EQUAL,
+    INGOT_LESS,
+    INGOT_LESS_EQUAL,
+    INGOT_GREATER,
+    INGOT_GREATER_EQUAL,
+} ingot_comparison;
+
+// f32 ones where it holds and zeros elsewhere. It compares in f32, i32 operands too.
+INGOT_API ingot_tensor ingot_compare(ingot_tensor a, ingot_comparison how, ingot_tensor b);
+// `a` where the condition is not zero, else `b`. The other may hold anything, even NaN.
+INGOT_API ingot_tensor ingot_where(ingot_tensor condition, ingot_tensor a, ingot_tensor b);
+
+// Functions of one tensor.
+
+// To i32, numbers are cut toward zero.
 INGOT_API ingot_tensor ingot_cast(ingot_tensor x, ingot_dtype dtype);
+INGOT_API ingot_tensor ingot_neg(ingot_tensor x);
+INGOT_API ingot_tensor ingot_abs(ingot_tensor x);
+INGOT_API ingot_tensor ingot_exp(ingot_tensor x);
+INGOT_API ingot_tensor ingot_log(ingot_tensor x);
+INGOT_API ingot_tensor ingot_sqrt(ingot_tensor x);
+INGOT_API ingot_tensor ingot_pow(ingot_tensor x, float exponent);
+// Accurate for angles up to 1e5 radians.
+INGOT_API ingot_tensor ingot_sin(ingot_tensor x);
+INGOT_API ingot_tensor ingot_cos(ingot_tensor x);
+INGOT_API ingot_tensor ingot_clip(ingot_tensor x, float low, float high);
 
 // Activations.
 
@@ -30,14 +60,45 @@ typedef enum ingot_activation {
     INGOT_SILU,
     INGOT_SIGMOID,
     INGOT_TANH,
+    INGOT_SOFTPLUS,
+    INGOT_LEAKY_RELU, // with a slope of 0.01
+    INGOT_ELU,        // with an alpha of 1
 } ingot_activation;
 
 INGOT_API ingot_tensor ingot_activate(ingot_tensor x, ingot_activation activation);
+INGOT_API ingot_tensor ingot_leaky_relu(ingot_tensor x, float slope);
+INGOT_API ingot_tensor ingot_elu(ingot_tensor x, float alpha);
+// silu(gate) * up.
+INGOT_API ingot_tensor ingot_swiglu(ingot_tensor gate, ingot_tensor up);
+// Of x / temperature, which must be positive.
+INGOT_API ingot_tensor ingot_softmax(ingot_tensor x, int axis, float temperature);
+INGOT_API ingot_tensor ingot_log_softmax(ingot_tensor x, int axis, float temperature);
 
 // Reductions.
 
-// Sums over one axis, which leaves the shape.
-INGOT_API ingot_tensor ingot_sum(ingot_tensor x, int axis);
+typedef struct ingot_axes {
+    int count; // or -1 for all
+    int axes[INGOT_MAX_RANK];
+    bool keep; // they stay in the shape with size 1, rather than leaving it
+} ingot_axes;
+
+// clang-format off
+#define INGOT_AXES_(keep, ...) \
+    INGOT_LITERAL_(ingot_axes, INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}, keep)
+#define INGOT_AXES(...) INGOT_AXES_(false, __VA_ARGS__)
+#define INGOT_KEPT_AXES(...) INGOT_AXES_(true, __VA_ARGS__)
+#define INGOT_ALL_AXES INGOT_LITERAL_(ingot_axes, -1, {0}, false)
+// clang-format on
+
+INGOT_API ingot_tensor ingot_sum(ingot_tensor x, ingot_axes axes);
+INGOT_API ingot_tensor ingot_mean(ingot_tensor x, ingot_axes axes);
+// As torch.amax and torch.amin: equal extremes share the gradient.
+INGOT_API ingot_tensor ingot_max(ingot_tensor x, ingot_axes axes);
+INGOT_API ingot_tensor ingot_min(ingot_tensor x, ingot_axes axes);
+// The i32 index of the first maximum, counting through the axes in row-major order.
+INGOT_API ingot_tensor ingot_argmax(ingot_tensor x, ingot_axes axes);
+// The sum of the products of two tensors of one shape.
+INGOT_API ingot_tensor ingot_dot(ingot_tensor a, ingot_tensor b);
 
 // Products.
 
@@ -67,6 +128,15 @@ INGOT_API void ingot_split(ingot_tensor x, int axis, const int64_t *sizes, size_
                            ingot_tensor *parts);
 INGOT_API ingot_tensor ingot_slice(ingot_tensor x, int axis, int64_t start, int64_t size);
 INGOT_API ingot_tensor ingot_concat(const ingot_tensor *parts, size_t count, int axis);
+// Puts `before` and `after` elements of `value` at the two ends of an axis.
+INGOT_API ingot_tensor ingot_pad(ingot_tensor x, int axis, int64_t before, int64_t after,
+                                 float value);
+// Axis i of the result is axis order.axes[i] of x.
+INGOT_API ingot_tensor ingot_permute(ingot_tensor x, ingot_axes order);
+INGOT_API ingot_tensor ingot_transpose(ingot_tensor x, int axis1, int axis2);
+// torch.gather: the i32 `indices` have x's shape but for `axis`, along which they pick elements.
+// An index out of range is treated as by ingot_gather_rows.
+INGOT_API ingot_tensor ingot_gather(ingot_tensor x, int axis, ingot_tensor indices);
 // The rows of table [n, width] at the i32 `ids` [...], as [..., width]. Writing an id outside the
 // table to an input is an error; such an id computed on the device gives a row of NaN.
 INGOT_API ingot_tensor ingot_gather_rows(ingot_tensor table, ingot_tensor ids);
@@ -114,7 +184,7 @@ INGOT_API ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_ten
 #define INGOT_IGNORE_LABEL (-100)
 
 typedef enum ingot_reduction {
-    INGOT_REDUCE_MEAN = 0, // over the labels that count; 0 if there are none
+    INGOT_REDUCE_MEAN = 0, // over the elements, or the labels that count; 0 if there are none
     INGOT_REDUCE_SUM,
 } ingot_reduction;
 
@@ -124,11 +194,37 @@ typedef enum ingot_reduction {
 INGOT_API ingot_tensor ingot_cross_entropy(ingot_tensor logits, ingot_tensor labels,
                                            ingot_reduction reduction);
 
-// State.
+// The other losses take a prediction and a target of one shape.
+INGOT_API ingot_tensor ingot_mse(ingot_tensor x, ingot_tensor target, ingot_reduction reduction);
+INGOT_API ingot_tensor ingot_huber(ingot_tensor x, ingot_tensor target, float delta,
+                                   ingot_reduction reduction);
+// Of logits, as torch's binary_cross_entropy_with_logits.
+INGOT_API ingot_tensor ingot_binary_cross_entropy(ingot_tensor logits, ingot_tensor target,
+                                                  ingot_reduction reduction);
 
-// Stores values [n, width] in the distinct i32 `rows` [n] of a state parameter [capacity, width],
-// skipping rows outside it, and returns the state's new value. It runs after every reader of the
-// old value, whether or not the result is used. No gradient flows through it.
+// Random numbers. Each run of a plan draws anew. A draw depends only on the store's seed, on how
+// many runs of the store have drawn, and on the op's place in its graph: so every device draws the
+// same. The count of runs is the state parameter "ingot.draws".
+
+// f32, between 0 and 1 and never either.
+INGOT_API ingot_tensor ingot_uniform(ingot_graph *graph, ingot_shape shape);
+// f32, with mean 0 and standard deviation 1.
+INGOT_API ingot_tensor ingot_normal(ingot_graph *graph, ingot_shape shape);
+// An i32 class for each row of logits [..., classes], drawn from their softmax.
+INGOT_API ingot_tensor ingot_categorical(ingot_tensor logits);
+// Zeroes each element with probability `rate`, and scales the rest up to keep the mean. Build a
+// graph for evaluation with a rate of 0, which costs nothing.
+INGOT_API ingot_tensor ingot_dropout(ingot_tensor x, float rate);
+
+// State. An assignment changes a parameter with the role INGOT_PARAM_STATE, and returns its new
+// value. It runs after every reader of the old value, whether or not the result is used. No
+// gradient flows through it.
+
+INGOT_API ingot_tensor ingot_assign(ingot_tensor state, ingot_tensor value);
+// state += value, in place.
+INGOT_API ingot_tensor ingot_assign_add(ingot_tensor state, ingot_tensor value);
+// Stores values [n, width] in the distinct i32 `rows` [n] of the state [capacity, width], skipping
+// rows outside it.
 INGOT_API ingot_tensor ingot_assign_rows(ingot_tensor state, ingot_tensor rows,
                                          ingot_tensor values);
 

@@ -35,6 +35,24 @@ FUNCTION float unit_from_bits(uint bits) {
     return (to_float(bits >> 9) + 0.5f) * (1.0f / 8388608.0f);
 }
 
+// Fills `float draws[4]` with such numbers.
+#define DRAW_UNIFORM(draws, counter_low, counter_high, key_low, key_high)                          \
+    uint bits_[4];                                                                                 \
+    PHILOX(bits_, counter_low, counter_high, key_low, key_high);                                   \
+    UNROLL                                                                                         \
+    for (uint i_ = 0u; i_ < 4u; i_++)                                                              \
+    draws[i_] = unit_from_bits(bits_[i_])
+
+// Turns them into standard normal ones, by Box and Muller's transform.
+#define MAKE_NORMAL(draws)                                                                         \
+    UNROLL                                                                                         \
+    for (uint i_ = 0u; i_ < 4u; i_ += 2u) {                                                        \
+        float radius_ = sqrtf(fmaxf(-2.0f * logf(draws[i_]), 0.0f));                               \
+        float angle_ = 3.14159265f * (2.0f * draws[i_ + 1u] - 1.0f);                               \
+        draws[i_] = radius_ * sine_shifted(angle_, 1);                                             \
+        draws[i_ + 1u] = radius_ * sine_shifted(angle_, 0);                                        \
+    }
+
 // sin(angle + quarters * pi / 2), to about 1e-7. The parts of pi / 2 have so few bits that taking
 // whole quarter turns off is exact with a fused multiply-add, and without one up to 1e5 radians.
 FUNCTION float sine_shifted(float angle, int quarters) {
@@ -50,6 +68,22 @@ FUNCTION float sine_shifted(float angle, int quarters) {
     int quadrant = to_int(turns) + quarters;
     float value = (quadrant & 1) != 0 ? cosine : sine;
     return (quadrant & 2) != 0 ? -value : value;
+}
+
+FUNCTION bool is_nan(float x) {
+    return !is_finite(x) && !(fabsf(x) > 0.0f);
+}
+
+FUNCTION floats vmax_keeping_nan(floats a, floats b) {
+    return vselect(vless(b, a), a, vselect(vequal(a, a), b, a));
+}
+
+// ln(1 + x) for x from 0 to 1, by a series, since the sum would round a small x away.
+FUNCTION floats vlog1p(floats x) {
+    floats z = x / (2.0f + x);
+    floats zz = z * z;
+    floats series = 1.0f / 7.0f + zz * (1.0f / 9.0f + zz * (1.0f / 11.0f + zz * (1.0f / 13.0f)));
+    return 2.0f * z * (1.0f + zz * (1.0f / 3.0f + zz * (1.0f / 5.0f + zz * series)));
 }
 
 FUNCTION floats vsigmoid(floats x) {

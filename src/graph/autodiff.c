@@ -43,7 +43,7 @@ static void mark_wanted(const walk *w, const ig_schedule *order) {
     for (size_t i = 0; i < order->count; i++) {
         const ig_node *node = order->items[i];
         bool wanted = w->job->count == 0 && node->op->collect;
-        for (int j = 0; j < node->in_count && !(node->op->flags & IG_OP_EFFECT); j++)
+        for (int j = 0; j < node->in_count && !(node->op->flags & IG_OP_CONSTANT); j++)
             wanted |= ig_present(node->in[j]) && trace_of(w, node->in[j])->wanted;
         for (int j = 0; j < node->out_count && wanted; j++)
             w->traces[node->out[j].id].wanted |= ig_is_floating(ingot_tensor_dtype(node->out[j]));
@@ -77,7 +77,7 @@ static void pass_back(const walk *w, ig_node *node) {
         wanted[i] = ig_present(node->in[i]) && trace_of(w, node->in[i])->wanted;
         leaves |= wanted[i];
     }
-    if (!arrives || !leaves || node->op->flags & IG_OP_EFFECT)
+    if (!arrives || !leaves || node->op->flags & IG_OP_CONSTANT)
         return;
     if (!node->op->gradient) {
         ig_note(w->graph, ig_fail(INGOT_ERROR_UNSUPPORTED, "%s has no gradient", node->op->name));

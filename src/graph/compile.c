@@ -81,10 +81,13 @@ static ingot_status run_passes(compilation *c) {
         if (fuse)
             ig_fuse(c->graph, IG_ROUND_LEFTOVER);
         ingot_tensor loss = c->ported.items[c->ported.count - 1];
+        c->graph->region = IG_BACKWARD;
         ig_differentiate(c->graph, &(ig_autodiff){loss, c->toolkit->seed(loss), c->toolkit->add});
     }
     if (fuse)
         ig_fuse(c->graph, IG_ROUND_FINAL);
+    if (c->source->regions > 0)
+        ig_recompute(c->graph);
     ig_schedule schedule = ig_make_schedule(c->graph);
     if (schedule.count == 0)
         ig_refuse(c->graph, "ingot_compile", "nothing to compute; give `outputs` or `minimize`");

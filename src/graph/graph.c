@@ -186,7 +186,7 @@ static ig_node *find_twin(const ingot_graph *graph, const ig_node_desc *desc) {
 }
 
 // The node, its values, its tensors and its attributes share one allocation.
-static ig_node *add_node(ingot_graph *graph, const ig_node_desc *desc) {
+ig_node *ig_record_anew(ingot_graph *graph, const ig_node_desc *desc) {
     size_t value_bytes = (size_t)desc->out_count * sizeof(ig_value);
     size_t tensor_bytes = ((size_t)desc->in_count + (size_t)desc->out_count) * sizeof(ingot_tensor);
     ig_node *node = ig_graph_allocate(
@@ -210,6 +210,7 @@ static ig_node *add_node(ingot_graph *graph, const ig_node_desc *desc) {
         .attribute_bytes = desc->attribute_bytes,
         .number = graph->nodes.count,
         .order = graph->rewriting ? graph->rewriting->order : graph->nodes.count,
+        .region = graph->rewriting ? graph->rewriting->region : graph->region,
     };
     for (int i = 0; i < desc->in_count; i++) {
         node->in[i] = desc->in[i];
@@ -234,5 +235,5 @@ ig_node *ig_record(ingot_graph *graph, const ig_node_desc *desc) {
         if (!check_shape(graph, desc->op->name, desc->out[i].shape))
             return NULL;
     ig_node *twin = desc->op->flags & IG_OP_SHARED ? find_twin(graph, desc) : NULL;
-    return twin ? twin : add_node(graph, desc);
+    return twin ? twin : ig_record_anew(graph, desc);
 }

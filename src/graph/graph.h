@@ -17,6 +17,7 @@ enum {
     IG_OP_STORED = 1 << 4,     // its output is memory of the store
     IG_OP_EFFECT = 1 << 5,     // it changes the store, so it runs even if nothing uses it
     IG_OP_OVERWRITES = 1 << 6, // it changes input 0, so it runs after that value's other readers
+    IG_OP_CONSTANT = 1 << 7,   // no gradient flows through it
 };
 
 // Fusion rules run in rounds over the whole graph, before and again after autodiff.
@@ -74,6 +75,10 @@ typedef struct ig_value {
     bool adds;        // `memory` holds a sum to add to
 } ig_value;
 
+enum {
+    IG_BACKWARD = -1
+};
+
 struct ig_node {
     const ig_op *op;
     ingot_graph *graph;
@@ -83,6 +88,7 @@ struct ig_node {
     size_t attribute_bytes;
     size_t number; // its place in the graph's list
     size_t order;  // nodes run in this order, as far as their inputs allow
+    int region;    // of recomputation; 0 for none, IG_BACKWARD for a node of the backward pass
     bool dead;
     unsigned visit;
 };
@@ -104,7 +110,10 @@ struct ingot_graph {
     IG_ARRAY(int32_t) inputs;
     IG_ARRAY(ig_check) checks;
     IG_ARRAY(void *) allocations;
-    const ig_node *rewriting; // new nodes take its order
+    const ig_node *rewriting; // new nodes take its order and region
+    int region;               // of new nodes otherwise
+    int regions;              // begun so far
+    uint32_t random_ops;      // recorded so far
     unsigned visits;
     ingot_status status;
     char message[IG_MESSAGE_SIZE];
@@ -134,7 +143,9 @@ typedef struct ig_node_desc {
 
 // Adds a node, on the graph of its inputs if `graph` is NULL. NULL once the graph has failed.
 ig_node *ig_record(ingot_graph *graph, const ig_node_desc *desc);
-// The same, giving the first output.
+// Adds a checked node even if it has a twin.
+ig_node *ig_record_anew(ingot_graph *graph, const ig_node_desc *desc);
+// ig_record, giving the first output.
 #define IG_RECORD(graph, ...) ig_output(ig_record(graph, &(ig_node_desc){__VA_ARGS__}), 0)
 
 // An op starts here: the graph of its operands, of which the first `required` must be present.

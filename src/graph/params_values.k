@@ -18,30 +18,21 @@ KERNEL(initialize) {
         for (uint i = 0u; i < 4u; i++)
             draws[i] = 1.0f;
         if (args.init != 0u) {
-            uint bits[4];
-            PHILOX(bits, start / 4u + quad, 0u, args.key_low, args.key_high);
-            UNROLL
-            for (uint i = 0u; i < 4u; i++)
-                draws[i] = 2.0f * unit_from_bits(bits[i]) - 1.0f;
+            DRAW_UNIFORM(draws, start / 4u + quad, 0u, args.key_low, args.key_high);
         }
         if (args.init == 1u) {
-            UNROLL
-            for (uint i = 0u; i < 4u; i += 2u) { // Box and Muller's transform
-                float radius = sqrtf(fmaxf(-2.0f * logf(0.5f * draws[i] + 0.5f), 0.0f));
-                float angle = 3.14159265f * draws[i + 1u];
-                draws[i] = radius * sine_shifted(angle, 1);
-                draws[i + 1u] = radius * sine_shifted(angle, 0);
-            }
+            MAKE_NORMAL(draws);
         }
         UNROLL
         for (uint i = 0u; i < 4u; i++) {
             uint at = start + quad * 4u + i;
+            float value = (args.init == 2u ? 2.0f * draws[i] - 1.0f : draws[i]) * args.scale;
             if (at < args.count && args.integer != 0u)
                 store_int(args.value, at, to_int(args.scale));
             if (at < args.count && args.integer == 0u)
-                store_one(args.value, at, draws[i] * args.scale);
+                store_one(args.value, at, value);
             if (at < args.count && present(args.narrow))
-                store_one(args.narrow, at, draws[i] * args.scale);
+                store_one(args.narrow, at, value);
         }
     }
 }

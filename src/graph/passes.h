@@ -35,6 +35,11 @@ typedef struct ig_autodiff {
 
 void ig_differentiate(ingot_graph *graph, const ig_autodiff *job);
 
+// recompute.c
+
+// Has the backward pass read copies of the marked regions' nodes, in place of their results.
+void ig_recompute(ingot_graph *graph);
+
 // schedule.c
 
 typedef IG_ARRAY(ig_node *) ig_schedule;

@@ -24,6 +24,7 @@ ingot_graph *ig_graph_copy(const ingot_graph *graph) {
     ig_value *values = copy ? ig_graph_allocate(copy, graph->values.count, sizeof *values) : NULL;
     if (!values)
         return copy;
+    copy->random_ops = graph->random_ops;
     for (size_t i = 0; i < graph->nodes.count; i++)
         if (!copy_node(copy, graph->nodes.items[i]))
             return copy;

@@ -142,10 +142,20 @@ void ig_fuse_gate(ig_node *mul) {
 ingot_tensor ingot_activate(ingot_tensor x, ingot_activation activation) {
     if (!IG_ENTER("activate", 1, x) || !ig_check_floating("activate", "x", x))
         return INGOT_NONE;
+    if (activation == INGOT_SOFTPLUS)
+        return ig_softplus(x);
+    if (activation == INGOT_LEAKY_RELU)
+        return ingot_leaky_relu(x, 0.01F);
+    if (activation == INGOT_ELU)
+        return ingot_elu(x, 1);
     if ((unsigned)activation > INGOT_TANH)
         return ig_refuse(x.graph, "activate", "%d is not an ingot_activation", activation);
     if (activation == INGOT_IDENTITY)
         return x;
     return IG_RECORD(NULL, &activation_op, IG_IN(x, INGOT_NONE), IG_OUT(ig_type_of(x)),
                      IG_ATTRIBUTES(activation));
+}
+
+ingot_tensor ingot_swiglu(ingot_tensor gate, ingot_tensor up) {
+    return ingot_mul(ingot_activate(gate, INGOT_SILU), up);
 }

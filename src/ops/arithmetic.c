@@ -55,8 +55,7 @@ static void lower_binary(ig_node *node, ig_emitter *emitter) {
 
     ig_view y = ig_rows_of(node->out[0]).view;
     ig_rows rows = {.rows = ig_count(node->out[0]) / axes[0].size, .columns = axes[0].size};
-    ig_tiles tiles = IG_TILE(rows); // whose stride of 0 keeps the rows apart
-    tiles.grid.sizes |= strides;
+    ig_tiles tiles = ig_tile_rows(rows, strides);
     ig_emit(emitter,
             IG_TILED_KERNEL(
                 binary, tiles, .a = ig_rows_of(node->in[0]).view, .b = ig_rows_of(node->in[1]).view,
@@ -89,24 +88,40 @@ static ingot_tensor unbroadcast(ingot_tensor gradient, ingot_tensor operand) {
     return ingot_reshape(gradient, own);
 }
 
-static void binary_gradient(ig_node *node, const ig_flow *flow) {
+static ingot_tensor binary(uint32_t op, ingot_tensor a, ingot_tensor b);
+
+// The gradient of one operand, in the result's shape.
+static ingot_tensor slope_times(ingot_tensor dy, const ig_node *node, int side) {
     uint32_t op = *(const uint32_t *)node->attributes;
-    ingot_tensor dy = flow->out[0];
-    ingot_tensor da = op == BINARY_MUL   ? ingot_mul(dy, node->in[1])
-                      : op == BINARY_DIV ? ingot_div(dy, node->in[1])
-                                         : dy;
-    if (flow->wanted[0])
-        flow->in[0] = unbroadcast(da, node->in[0]);
-    if (!flow->wanted[1])
-        return;
-    ingot_tensor db = op == BINARY_MUL   ? ingot_mul(dy, node->in[0])
-                      : op == BINARY_DIV ? ingot_mul(da, node->out[0])
-                                         : dy;
-    db = unbroadcast(db, node->in[1]);
-    flow->in[1] = op == BINARY_SUB || op == BINARY_DIV ? ingot_scale(db, -1) : db;
+    ingot_tensor own = node->in[side];
+    ingot_tensor other = node->in[1 - side];
+    switch (op) {
+    case BINARY_SUB:
+        return side ? ingot_neg(dy) : dy;
+    case BINARY_MUL:
+        return ingot_mul(dy, other);
+    case BINARY_DIV:
+        return side ? ingot_neg(ingot_mul(ingot_div(dy, own), node->out[0])) : ingot_div(dy, other);
+    case BINARY_MINIMUM:
+        return ingot_mul(dy, binary(BINARY_LEAD, other, own));
+    case BINARY_MAXIMUM:
+        return ingot_mul(dy, binary(BINARY_LEAD, own, other));
+    case BINARY_IF:
+    case BINARY_UNLESS:
+        return side ? INGOT_NONE : binary(op, dy, other);
+    default:
+        return dy;
+    }
+}
+
+static void binary_gradient(ig_node *node, const ig_flow *flow) {
+    for (int side = 0; side < 2; side++)
+        if (flow->wanted[side])
+            flow->in[side] = unbroadcast(slope_times(flow->out[0], node, side), node->in[side]);
 }
 
 #define BINARY_OP(name) name, IG_OP_ANY_TYPE, .gradient = binary_gradient, .lower = lower_binary
+#define COMPARISON "compare", IG_OP_ANY_TYPE | IG_OP_CONSTANT, .lower = lower_binary
 
 static const ig_op binary_ops[] = {
     [BINARY_ADD] = {BINARY_OP("add")},
@@ -114,6 +129,15 @@ static const ig_op binary_ops[] = {
     [BINARY_MUL] = {BINARY_OP("mul"), .fuse[IG_ROUND_PATTERNS] = ig_fuse_gate},
     [BINARY_DIV] = {BINARY_OP("div")},
     [BINARY_FIRST] = {BINARY_OP("broadcast")},
+    [BINARY_MINIMUM] = {BINARY_OP("minimum")},
+    [BINARY_MAXIMUM] = {BINARY_OP("maximum")},
+    [BINARY_IF] = {BINARY_OP("where")},
+    [BINARY_UNLESS] = {BINARY_OP("where")},
+    [BINARY_EQUAL] = {COMPARISON},
+    [BINARY_NOT_EQUAL] = {COMPARISON},
+    [BINARY_LESS] = {COMPARISON},
+    [BINARY_LESS_EQUAL] = {COMPARISON},
+    [BINARY_LEAD] = {COMPARISON},
 };
 
 static ingot_tensor record_binary(uint32_t op, ingot_tensor a, ingot_tensor b, ig_type result) {
@@ -138,7 +162,10 @@ static ingot_tensor binary(uint32_t op, ingot_tensor a, ingot_tensor b) {
                              ig_shape_text(left.shape).text, ig_shape_text(right.shape).text);
         shape.dims[axis] = one == 1 ? other : one;
     }
-    return record_binary(op, a, b, (ig_type){ig_wider(left.dtype, right.dtype), shape});
+    ingot_dtype dtype = op == BINARY_IF || op == BINARY_UNLESS ? left.dtype
+                        : op >= BINARY_EQUAL                   ? INGOT_F32
+                                                               : ig_wider(left.dtype, right.dtype);
+    return record_binary(op, a, b, (ig_type){dtype, shape});
 }
 
 ingot_tensor ingot_add(ingot_tensor a, ingot_tensor b) {
@@ -155,6 +182,37 @@ ingot_tensor ingot_mul(ingot_tensor a, ingot_tensor b) {
 
 ingot_tensor ingot_div(ingot_tensor a, ingot_tensor b) {
     return binary(BINARY_DIV, a, b);
+}
+
+ingot_tensor ingot_minimum(ingot_tensor a, ingot_tensor b) {
+    return binary(BINARY_MINIMUM, a, b);
+}
+
+ingot_tensor ingot_maximum(ingot_tensor a, ingot_tensor b) {
+    return binary(BINARY_MAXIMUM, a, b);
+}
+
+static ingot_tensor as_floating(ingot_tensor x) {
+    return ingot_tensor_dtype(x) == INGOT_I32 ? ingot_cast(x, INGOT_F32) : x;
+}
+
+ingot_tensor ingot_compare(ingot_tensor a, ingot_comparison how, ingot_tensor b) {
+    static const uint32_t ops[] = {BINARY_EQUAL,      BINARY_NOT_EQUAL, BINARY_LESS,
+                                   BINARY_LESS_EQUAL, BINARY_LESS,      BINARY_LESS_EQUAL};
+    if (!IG_ENTER("compare", 2, a, b))
+        return INGOT_NONE;
+    if ((unsigned)how >= IG_COUNT(ops))
+        return ig_refuse(a.graph, "compare", "%d is not an ingot_comparison", how);
+    ingot_tensor left = as_floating(how >= INGOT_GREATER ? b : a);
+    return binary(ops[how], left, as_floating(how >= INGOT_GREATER ? a : b));
+}
+
+ingot_tensor ingot_where(ingot_tensor condition, ingot_tensor a, ingot_tensor b) {
+    if (!IG_ENTER("where", 3, condition, a, b))
+        return INGOT_NONE;
+    condition = as_floating(condition);
+    ingot_tensor from_a = binary(BINARY_IF, a, condition);
+    return ingot_add(from_a, binary(BINARY_UNLESS, b, condition));
 }
 
 ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b) {

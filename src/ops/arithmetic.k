@@ -3,6 +3,16 @@
 #define BINARY_MUL 2u
 #define BINARY_DIV 3u
 #define BINARY_FIRST 4u // a alone, broadcast
+#define BINARY_MINIMUM 5u
+#define BINARY_MAXIMUM 6u
+#define BINARY_IF 7u     // a where b is not zero, else zero
+#define BINARY_UNLESS 8u // a where b is zero, else zero
+// No gradient flows through the rest.
+#define BINARY_EQUAL 9u
+#define BINARY_NOT_EQUAL 10u
+#define BINARY_LESS 11u
+#define BINARY_LESS_EQUAL 12u
+#define BINARY_LEAD 13u // 1 where a is greater, 1/2 where they are equal
 
 // y = a op b, with broadcasting. y is dense. Its rows are numbered by up to five axes, of which
 // the four inner ones have the sizes size0 to size3, and axis i moves a by a<i> and b by b<i>.
@@ -24,6 +34,25 @@ ARGS(binary) {
     a_at += rest % size * a_stride;                                                                \
     b_at += rest % size * b_stride;                                                                \
     rest /= size
+
+FUNCTION floats chosen_from(uint op, floats a, floats b) {
+    floats zero = splat(0.0f);
+    floats one = splat(1.0f);
+    if (op == BINARY_MINIMUM)
+        return -vmax_keeping_nan(-a, -b);
+    if (op == BINARY_MAXIMUM)
+        return vmax_keeping_nan(a, b);
+    if (op == BINARY_IF)
+        return vselect(vequal(b, zero), zero, a);
+    if (op == BINARY_UNLESS)
+        return vselect(vequal(b, zero), a, zero);
+    floats equal = vselect(vequal(a, b), one, zero);
+    if (op == BINARY_EQUAL || op == BINARY_NOT_EQUAL)
+        return op == BINARY_EQUAL ? equal : one - equal;
+    if (op == BINARY_LEAD)
+        return vselect(vless(b, a), one, equal * 0.5f);
+    return vselect(vless(a, b), one, op == BINARY_LESS ? zero : equal);
+}
 
 KERNEL(binary) {
     TILE_OF_GROUP(row, column, height, width);
@@ -48,8 +77,10 @@ KERNEL(binary) {
                 y -= b;
             else if (args.op == BINARY_MUL)
                 y *= b;
-            else
+            else if (args.op == BINARY_DIV)
                 y = y / b;
+            else
+                y = chosen_from(args.op, y, b);
         }
         store(args.y, (row + r) * args.columns + column + c, y);
     }

@@ -29,23 +29,36 @@ ig_tiles ig_tile_columns(uint32_t rows, uint32_t columns, uint32_t tile_rows, ui
     return make_tiles(rows, columns, tile_rows, 1024, strides);
 }
 
+ig_tiles ig_tile_squares(uint32_t rows, uint32_t columns) {
+    ig_tiles tiles = make_tiles(rows, columns, 4096 / IG_MIN(IG_MAX(columns, 1U), 64U), 64, 0);
+    tiles.grid.span *= tiles.tile_rows;
+    return tiles;
+}
+
+// Small tiles while there are too few to fill a GPU, then larger ones that cost less to start.
+static uint32_t tile_elements(ig_rows rows) {
+    return (uint64_t)rows.rows * rows.columns < (1 << 22) ? 1024 : 4096;
+}
+
+ig_tiles ig_tile_rows(ig_rows rows, uint32_t strides) {
+    uint32_t elements = tile_elements(rows);
+    uint32_t height = IG_MAX(elements / IG_MAX(rows.columns, 1U), 1U);
+    ig_tiles tiles = make_tiles(rows.rows, rows.columns, height, elements, rows.stride);
+    tiles.grid.span *= tiles.tile_rows;
+    tiles.grid.sizes |= strides;
+    return tiles;
+}
+
 ig_tiles ig_tile(const ig_rows *operands, int count) {
-    uint32_t rows = operands[0].rows;
-    uint32_t columns = operands[0].columns;
     uint32_t strides = 0;
     bool dense = true;
     for (int i = 0; i < count; i++) {
         strides |= operands[i].stride;
         dense &= ig_is_dense(operands[i]);
     }
-    // Small tiles while there are too few to fill a GPU, then larger ones that cost less to start.
-    uint32_t elements = (uint64_t)rows * columns < (1 << 22) ? 1024 : 4096;
-    if (dense)
-        return make_tiles(1, rows * columns, 1, elements, 0);
-    ig_tiles tiles =
-        make_tiles(rows, columns, IG_MAX(elements / IG_MAX(columns, 1U), 1U), elements, strides);
-    tiles.grid.span *= tiles.tile_rows;
-    return tiles;
+    if (!dense)
+        return ig_tile_rows(operands[0], strides);
+    return make_tiles(1, operands[0].rows * operands[0].columns, 1, tile_elements(operands[0]), 0);
 }
 
 ig_launch ig_scale_launch(ig_rows to, ig_rows from, float factor) {
@@ -163,4 +176,9 @@ ingot_tensor ingot_scale(ingot_tensor x, float factor) {
     if (!IG_ENTER("scale", 1, x) || !ig_check_floating("scale", "x", x))
         return INGOT_NONE;
     return IG_RECORD(NULL, &scale_op, IG_IN(x), IG_OUT(ig_type_of(x)), IG_ATTRIBUTES(factor));
+}
+
+ingot_tensor ingot_neg(ingot_tensor x) {
+    return IG_ENTER("neg", 1, x) && ig_check_floating("neg", "x", x) ? ingot_scale(x, -1)
+                                                                     : INGOT_NONE;
 }

@@ -1,4 +1,4 @@
-// Reading and writing rows by number: embeddings, and the assignment that KV caches use.
+// Picking rows and elements by number.
 #include "ops/ops.h"
 
 #include "device/kernel_args.h"
@@ -8,15 +8,12 @@
 #include <inttypes.h>
 #include <math.h>
 
-// Tiles that keep rows apart, since each has an id of its own.
-static ig_tiles tile_rows_apart(ig_rows rows, uint32_t other_stride) {
-    ig_tiles tiles = IG_TILE(rows, (ig_rows){.rows = 2, .columns = 1});
-    tiles.grid.sizes |= other_stride;
-    return tiles;
-}
-
 void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids, float missing) {
-    ig_tiles tiles = tile_rows_apart(to, table.stride);
+    if (table.rows == 0) {
+        ig_emit_fill(emitter, to, missing);
+        return;
+    }
+    ig_tiles tiles = ig_tile_rows(to, table.stride);
     ig_launch launch = IG_TILED_KERNEL(
         gather_rows, tiles, .table = table.view, .ids = ids, .y = to.view, .table_rows = table.rows,
         .table_stride = table.stride, .y_stride = to.stride, .missing = missing);
@@ -100,53 +97,35 @@ ingot_tensor ingot_gather_rows(ingot_tensor table, ingot_tensor ids) {
     return IG_RECORD(NULL, &gather_op, IG_IN(table, ids), IG_OUT(result));
 }
 
-static void place_assignment(ig_node *node, ig_emitter *emitter) {
-    (void)emitter;
-    ig_place_in(node->out[0], node->in[0], 0, false);
-}
-
-static void lower_assignment(ig_node *node, ig_emitter *emitter) {
-    ig_rows table = ig_rows_of(node->in[0]);
-    ig_rows x = ig_rows_of(node->in[2]);
-    ig_tiles tiles = tile_rows_apart(x, 0);
-    ig_view ids = ig_dense(emitter, node->in[1]);
+static void lower_flat_indices(ig_node *node, ig_emitter *emitter) {
+    const uint32_t *sizes = node->attributes;
+    uint32_t count = ig_count(node->out[0]);
+    ig_grid grid = {(uint32_t)ig_divide_up(count, 1024), 1024};
+    ig_view indices = ig_dense(emitter, node->in[0]);
     ig_emit(emitter,
-            IG_TILED_KERNEL(assign_rows, tiles, .x = x.view, .ids = ids, .table = table.view,
-                            .table_rows = table.rows, .x_stride = x.stride));
+            IG_KERNEL(flat_indices, grid, .indices = indices, .flat = ig_rows_of(node->out[0]).view,
+                      .count = count, .size = sizes[0], .picks = sizes[1], .inner = sizes[2]));
 }
 
-static const ig_op assignment_op = {
-    "assign_rows",
-    IG_OP_STORED | IG_OP_EFFECT | IG_OP_OVERWRITES,
-    .place = place_assignment,
-    .lower = lower_assignment,
-};
+static const ig_op flat_indices_op = {"gather", .lower = lower_flat_indices};
 
-ingot_tensor ingot_assign_rows(ingot_tensor state, ingot_tensor rows, ingot_tensor values) {
-    const char *op = "assign_rows";
-    if (!IG_ENTER(op, 3, state, rows, values) || !ig_check_floating(op, "the state", state) ||
-        !ig_check_floating(op, "the values", values))
+ingot_tensor ingot_gather(ingot_tensor x, int axis, ingot_tensor indices) {
+    const char *op = "gather";
+    if (!IG_ENTER(op, 2, x, indices) || !ig_check_floating(op, "x", x) ||
+        !ig_check_axis(op, x, &axis))
         return INGOT_NONE;
-    if (!ig_get(state)->mutable)
-        return ig_refuse(state.graph, op,
-                         "only a parameter with the role INGOT_PARAM_STATE can "
-                         "be assigned to");
-    ingot_shape shape = ingot_tensor_shape(values);
-    if (ingot_tensor_shape(state).rank != 2 || shape.rank != 2 ||
-        ig_column_count(state) != ig_column_count(values))
-        return ig_refuse(state.graph, op,
-                         "the state %s and the values %s must be matrices of one "
-                         "width",
-                         ig_type_text(state).text, ig_type_text(values).text);
-    if (!ig_check_ints(op, "the rows", rows, INGOT_SHAPE(shape.dims[0])))
+    ingot_shape shape = ingot_tensor_shape(x);
+    ingot_shape picked = shape;
+    picked.dims[axis] = ingot_tensor_shape(indices).dims[axis];
+    if (!ig_check_ints(op, "the indices", indices, picked))
         return INGOT_NONE;
-    if (ig_same(values, state))
-        values = ig_copy(values);
-    ingot_tensor assigned =
-        IG_RECORD(NULL, &assignment_op, IG_IN(state, rows, values), IG_OUT(ig_type_of(state)));
-    if (ig_present(assigned)) {
-        ig_get(assigned)->mutable = true;
-        ig_get(assigned)->name = ig_get(state)->name;
-    }
-    return assigned;
+    ig_check_on_write(indices, find_stray_id, shape.dims[axis],
+                      "gather picks from %" PRId64 " elements", shape.dims[axis]);
+    uint32_t sizes[] = {(uint32_t)shape.dims[axis], (uint32_t)picked.dims[axis],
+                        ig_axes_size(shape, axis + 1, shape.rank)};
+    ingot_tensor flat =
+        IG_RECORD(NULL, &flat_indices_op, IG_IN(indices),
+                  IG_OUT({INGOT_I32, INGOT_SHAPE(ig_count(indices))}), IG_ATTRIBUTES(sizes));
+    return ingot_reshape(ingot_gather_rows(ingot_reshape(x, INGOT_SHAPE(ig_count(x), 1)), flat),
+                         picked);
 }

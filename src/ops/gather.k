@@ -7,12 +7,12 @@ ARGS(gather_rows) {
     float missing;
 };
 
-// table[ids[i]] = x[i], where the table has such a row.
-ARGS(assign_rows) {
-    reads x, ids;
-    updates table;
-    uint rows, columns, tile_rows, tile_columns;
-    uint table_rows, x_stride;
+// Indices [outer, picks, inner] along the middle axis of a tensor [outer, size, inner], as indices
+// of its elements; -1 for one out of range.
+ARGS(flat_indices) {
+    reads indices;
+    writes flat;
+    uint count, size, picks, inner;
 };
 
 // A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and fixes
@@ -49,20 +49,19 @@ KERNEL(gather_rows) {
     TILE_OF_GROUP(row, column, height, width);
     FOR_TILE(r, c, height, width) {
         uint id = to_uint(load_int(args.ids, row + r));
-        floats y = splat(args.missing);
-        if (id < args.table_rows)
-            y = load(args.table, id * args.table_stride + column + c);
-        store(args.y, (row + r) * args.y_stride + column + c, y);
+        bool known = id < args.table_rows;
+        floats y = load(args.table, (known ? id * args.table_stride : 0u) + column + c);
+        store(args.y, (row + r) * args.y_stride + column + c, known ? y : splat(args.missing));
     }
 }
 
-KERNEL(assign_rows) {
-    TILE_OF_GROUP(row, column, height, width);
-    FOR_TILE(r, c, height, width) {
-        uint id = to_uint(load_int(args.ids, row + r));
-        if (id < args.table_rows)
-            store(args.table, id * args.columns + column + c,
-                  load(args.x, (row + r) * args.x_stride + column + c));
+KERNEL(flat_indices) {
+    uint start = GROUP * 1024u;
+    FOR_EACH(i, min_uint(1024u, args.count - start)) {
+        uint index = to_uint(load_int(args.indices, start + i));
+        uint outer = (start + i) / args.inner / args.picks;
+        uint element = (outer * args.size + index) * args.inner + (start + i) % args.inner;
+        store_int(args.flat, start + i, index < args.size ? to_int(element) : -1);
     }
 }
 

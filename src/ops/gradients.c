@@ -1,5 +1,8 @@
-// Gradients as tensors of the caller's own graph.
+// Gradients as tensors of the caller's own graph, and the ops that steer them.
 #include "ops/ops.h"
+
+#include <limits.h>
+#include <string.h>
 
 static bool check_request(ingot_tensor y, ingot_tensor upstream, const ingot_tensor *x,
                           size_t count) {
@@ -37,4 +40,61 @@ void ingot_gradients(ingot_tensor y, ingot_tensor upstream, const ingot_tensor *
         gradients[i] = ig_present(gradients[i])
                            ? ingot_cast(gradients[i], INGOT_F32)
                            : ig_fill(graph, (ig_type){INGOT_F32, ingot_tensor_shape(x[i])}, 0);
+}
+
+static const ig_op stop_op = {
+    "stop_gradient",
+    IG_OP_CONSTANT,
+    .place = ig_place_view,
+    .lower = ig_lower_view,
+};
+
+ingot_tensor ingot_stop_gradient(ingot_tensor x) {
+    if (!IG_ENTER("stop_gradient", 1, x))
+        return INGOT_NONE;
+    return IG_RECORD(NULL, &stop_op, IG_IN(x), IG_OUT(ig_type_of(x)));
+}
+
+typedef struct custom {
+    ingot_gradient_fn rule;
+    void *user;
+} custom;
+
+// The node's inputs are y, then the tensors that its gradient goes to.
+static void custom_gradient(ig_node *node, const ig_flow *flow) {
+    const custom *own = node->attributes;
+    own->rule(own->user, node->in + 1, (size_t)node->in_count - 1, node->out[0], flow->out[0],
+              flow->in + 1);
+    for (int i = 1; i < node->in_count; i++) {
+        ingot_tensor dx = flow->in[i];
+        if (ig_present(dx) && IG_ENTER(node->op->name, 2, node->in[i], dx) &&
+            ig_check_floating(node->op->name, "a gradient", dx) &&
+            !ig_shape_equal(ingot_tensor_shape(dx), ingot_tensor_shape(node->in[i])))
+            ig_refuse(node->graph, node->op->name, "the rule gave %s as the gradient of %s",
+                      ig_type_text(dx).text, ig_type_text(node->in[i]).text);
+    }
+}
+
+static const ig_op custom_op = {
+    "custom_gradient",
+    .gradient = custom_gradient,
+    .place = ig_place_view,
+    .lower = ig_lower_view,
+};
+
+ingot_tensor ingot_custom_gradient(ingot_tensor y, const ingot_tensor *x, size_t count,
+                                   ingot_gradient_fn rule, void *user) {
+    ingot_graph *graph = IG_ENTER(custom_op.name, 1, y);
+    if (graph && (!rule || !x || count >= INT_MAX))
+        return ig_refuse(graph, custom_op.name, "`x` or `rule` is NULL");
+    ingot_tensor *in = graph ? ig_graph_allocate(graph, count + 1, sizeof *in) : NULL;
+    if (!in)
+        return INGOT_NONE;
+    in[0] = y;
+    memcpy(in + 1, x, count * sizeof *x);
+    custom own = {rule, user};
+    if (!ig_enter(custom_op.name, (int)count + 1, in, (int)count + 1))
+        return INGOT_NONE;
+    return IG_RECORD(graph, &custom_op, in, (int)count + 1, IG_OUT(ig_type_of(y)),
+                     IG_ATTRIBUTES(own));
 }

@@ -47,6 +47,10 @@ ingot_tensor ingot_constant(ingot_graph *graph, ingot_dtype dtype, ingot_shape s
                      .attribute_bytes = (size_t)count * ingot_dtype_size(dtype));
 }
 
+ingot_tensor ingot_number(ingot_graph *graph, float value) {
+    return ingot_constant(graph, INGOT_F32, INGOT_SCALAR, &value);
+}
+
 static void lower_fill(ig_node *node, ig_emitter *emitter) {
     ig_emit_fill(emitter, ig_rows_of(node->out[0]), *(const float *)node->attributes);
 }

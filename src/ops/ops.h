@@ -56,6 +56,10 @@ typedef struct ig_tiles {
 // long row, whatever their own rows' length.
 ig_tiles ig_tile(const ig_rows *operands, int count);
 #define IG_TILE(...) ig_tile(IG_LIST_(ig_rows, __VA_ARGS__))
+// Tiles that keep the rows apart. `strides` are those of the other operands, ORed together.
+ig_tiles ig_tile_rows(ig_rows rows, uint32_t strides);
+// Nearly square ones, for a kernel that reads across what it writes.
+ig_tiles ig_tile_squares(uint32_t rows, uint32_t columns);
 // Tiles of a given height, for a kernel that walks down columns.
 ig_tiles ig_tile_columns(uint32_t rows, uint32_t columns, uint32_t tile_rows, uint32_t strides);
 #define IG_TILED_KERNEL(name, tiles, ...)                                                          \
@@ -81,6 +85,11 @@ ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b);
 ig_node *ig_plain_sum_of(ingot_tensor x);
 ingot_tensor ig_broadcast(ingot_tensor x, ingot_shape shape);
 
+// functions.c
+
+ingot_tensor ig_softplus(ingot_tensor x);
+ingot_tensor ig_huber(ingot_tensor error, float delta);
+
 // activation.c
 
 // The gradient of f(x), given x and f(x).
@@ -96,6 +105,9 @@ ingot_tensor ig_sums_from_activation(ingot_tensor x);
 
 // Sums `x`, as [outer, size, inner], over its middle axis.
 ingot_tensor ig_sum_middle(ingot_tensor x, uint32_t outer, uint32_t size, ig_type result);
+// Likewise its largest values if `sign` is 1, or its least if -1. No gradient flows through it.
+ingot_tensor ig_extreme_middle(ingot_tensor x, uint32_t outer, uint32_t size, int sign,
+                               ig_type result);
 // The f32 sum of each column.
 ingot_tensor ig_column_sums(ingot_tensor x);
 // `to` is one row, of the sum of each column.
@@ -133,6 +145,9 @@ void ig_emit_product(ig_emitter *emitter, const ig_product_call *call);
 // shape.c
 
 extern const ig_op ig_reshape_op;
+// The hooks of an op whose first output holds the elements of its first input.
+void ig_place_view(ig_node *node, ig_emitter *emitter);
+void ig_lower_view(ig_node *node, ig_emitter *emitter);
 
 // gather.c
 

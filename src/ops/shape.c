@@ -14,14 +14,14 @@ static bool lies_in(ingot_tensor part, ingot_tensor whole) {
     return ig_get(part)->parent == ig_get(whole);
 }
 
-static void place_reshape(ig_node *node, ig_emitter *emitter) {
+void ig_place_view(ig_node *node, ig_emitter *emitter) {
     (void)emitter;
     bool same_rows = ig_column_count(node->out[0]) == ig_column_count(node->in[0]);
     if (may_view(node->out[0], node->in[0]) && (same_rows || ig_lies_dense(node->in[0])))
         ig_place_in(node->out[0], node->in[0], 0, same_rows);
 }
 
-static void lower_reshape(ig_node *node, ig_emitter *emitter) {
+void ig_lower_view(ig_node *node, ig_emitter *emitter) {
     ig_rows from = ig_rows_of(node->in[0]);
     if (!lies_in(node->out[0], node->in[0]))
         ig_emit_copy(emitter, ig_as_rows(ig_rows_of(node->out[0]).view, from.rows, from.columns),
@@ -35,8 +35,8 @@ static void reshape_gradient(ig_node *node, const ig_flow *flow) {
 const ig_op ig_reshape_op = {
     "reshape",
     .gradient = reshape_gradient,
-    .place = place_reshape,
-    .lower = lower_reshape,
+    .place = ig_place_view,
+    .lower = ig_lower_view,
 };
 
 ingot_tensor ingot_reshape(ingot_tensor x, ingot_shape shape) {
@@ -231,4 +231,21 @@ ingot_tensor ingot_concat(const ingot_tensor *parts, size_t count, int axis) {
         result.dtype = ig_wider(result.dtype, part.dtype);
     }
     return IG_RECORD(graph, &concat_op, parts, total, IG_OUT(result), IG_ATTRIBUTES(axis));
+}
+
+ingot_tensor ingot_pad(ingot_tensor x, int axis, int64_t before, int64_t after, float value) {
+    if (!IG_ENTER("pad", 1, x) || !ig_check_axis("pad", x, &axis))
+        return INGOT_NONE;
+    if (before < 0 || after < 0)
+        return ig_refuse(x.graph, "pad",
+                         "cannot pad by %" PRId64 " and %" PRId64
+                         "; ingot_slice makes an axis shorter",
+                         before, after);
+    ingot_tensor parts[] = {INGOT_NONE, x, INGOT_NONE};
+    for (int end = 0; end <= 2; end += 2) {
+        ig_type filler = {INGOT_F32, ingot_tensor_shape(x)};
+        filler.shape.dims[axis] = end ? after : before;
+        parts[end] = ingot_cast(ig_fill(x.graph, filler, value), ingot_tensor_dtype(x));
+    }
+    return ingot_concat(parts, 3, axis);
 }

@@ -1,5 +1,5 @@
-// Sums over an axis. A long one takes several launches, each summing the last one's partial sums
-// in a fixed order, so the result has the same bits on every run.
+// Sums and extremes over one axis. A long one takes several launches, each summing the last one's
+// partial sums in a fixed order, so the result has the same bits on every run.
 #include "ops/ops.h"
 
 #include "device/kernel_args.h"
@@ -8,6 +8,7 @@
 
 typedef struct extent {
     uint32_t outer, size;
+    int sign; // as the kernels take it
 } extent;
 
 static ig_view partial_sums(ig_emitter *emitter, ig_rows to, bool last, uint64_t count) {
@@ -15,7 +16,7 @@ static ig_view partial_sums(ig_emitter *emitter, ig_rows to, bool last, uint64_t
 }
 
 // `from` is `blocks` blocks of equally many rows, and `to` has a row for each.
-static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t blocks) {
+static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t blocks, int sign) {
     enum {
         TILE_ROWS = 32,
         LAST_ROWS = 64
@@ -29,12 +30,13 @@ static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t b
         uint32_t count = blocks * (uint32_t)ig_divide_up(rows, tiles.tile_rows);
         ig_view sums = partial_sums(emitter, to, last, (uint64_t)count * from.columns);
         ig_emit(emitter, IG_TILED_KERNEL(sum_columns, tiles, .x = from.view, .y = sums,
-                                         .x_stride = from.stride, .accumulate = last && to.adds));
+                                         .x_stride = from.stride, .accumulate = last && to.adds,
+                                         .sign = sign));
         from = ig_as_rows(sums, count, from.columns);
     }
 }
 
-static void sum_each_row(ig_emitter *emitter, ig_rows to, ig_rows from) {
+static void sum_each_row(ig_emitter *emitter, ig_rows to, ig_rows from, int sign) {
     enum {
         SPAN = 8192
     };
@@ -44,9 +46,9 @@ static void sum_each_row(ig_emitter *emitter, ig_rows to, ig_rows from) {
         ig_grid grid = {from.rows * across, IG_MIN(from.columns, (uint32_t)SPAN),
                         from.columns | from.stride};
         ig_view sums = partial_sums(emitter, to, last, grid.groups);
-        ig_emit(emitter,
-                IG_KERNEL(sum_rows, grid, .x = from.view, .y = sums, .columns = from.columns,
-                          .span = SPAN, .x_stride = from.stride, .accumulate = last && to.adds));
+        ig_emit(emitter, IG_KERNEL(sum_rows, grid, .x = from.view, .y = sums,
+                                   .columns = from.columns, .span = SPAN, .x_stride = from.stride,
+                                   .accumulate = last && to.adds, .sign = sign));
         from = ig_as_rows(sums, from.rows, across);
     }
 }
@@ -55,9 +57,9 @@ void ig_emit_column_sums(ig_emitter *emitter, ig_rows to, ig_rows from) {
     if (from.rows == 0 || from.columns == 0)
         ig_emit_fill(emitter, to, 0);
     else if (from.columns == 1 && ig_is_dense(from))
-        sum_each_row(emitter, to, ig_as_rows(from.view, 1, from.rows));
+        sum_each_row(emitter, to, ig_as_rows(from.view, 1, from.rows), 0);
     else
-        sum_blocks(emitter, to, from, 1);
+        sum_blocks(emitter, to, from, 1, 0);
 }
 
 static void lower_sum(ig_node *node, ig_emitter *emitter) {
@@ -73,9 +75,9 @@ static void lower_sum(ig_node *node, ig_emitter *emitter) {
     if (from.columns != columns)
         from = ig_as_rows(ig_dense(emitter, node->in[0]), ig_count(node->in[0]) / columns, columns);
     if (inner == 1)
-        sum_each_row(emitter, to, from);
+        sum_each_row(emitter, to, from, over->sign);
     else
-        sum_blocks(emitter, to, from, over->outer);
+        sum_blocks(emitter, to, from, over->outer, over->sign);
 }
 
 static void sum_gradient(ig_node *node, const ig_flow *flow) {
@@ -115,14 +117,10 @@ ingot_tensor ig_column_sums(ingot_tensor x) {
                          (ig_type){INGOT_F32, INGOT_SHAPE(ig_column_count(x))});
 }
 
-ingot_tensor ingot_sum(ingot_tensor x, int axis) {
-    if (!IG_ENTER("sum", 1, x) || !ig_check_floating("sum", "x", x) ||
-        !ig_check_axis("sum", x, &axis))
-        return INGOT_NONE;
-    ingot_shape shape = ingot_tensor_shape(x);
-    ingot_shape rest = {shape.rank - 1};
-    for (int i = 0; i < rest.rank; i++)
-        rest.dims[i] = shape.dims[i + (i >= axis)];
-    return ig_sum_middle(x, ig_axes_size(shape, 0, axis), (uint32_t)shape.dims[axis],
-                         (ig_type){INGOT_F32, rest});
+static const ig_op extreme_op = {"max", IG_OP_ANY_TYPE | IG_OP_CONSTANT, .lower = lower_sum};
+
+ingot_tensor ig_extreme_middle(ingot_tensor x, uint32_t outer, uint32_t size, int sign,
+                               ig_type result) {
+    extent over = {outer, size, sign};
+    return IG_RECORD(NULL, &extreme_op, IG_IN(x), IG_OUT(result), IG_ATTRIBUTES(over));
 }

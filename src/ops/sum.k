@@ -1,3 +1,5 @@
+// Both kernels add where `sign` is 0, and otherwise find the largest (1) or the least (-1).
+
 // x is blocks of `rows` rows. Each group sums the columns of one tile, into a row of y for each
 // `tile_rows` rows of a block.
 ARGS(sum_columns) {
@@ -5,6 +7,7 @@ ARGS(sum_columns) {
     updates y;
     uint rows, columns, tile_rows, tile_columns;
     uint x_stride, accumulate;
+    int sign;
 };
 
 // Each group sums `span` columns of one row of x, into a column of y.
@@ -12,9 +15,22 @@ ARGS(sum_rows) {
     reads x;
     updates y;
     uint columns, span, x_stride, accumulate;
+    int sign;
 };
 
 #ifdef KERNEL
+#include "device/kernel_math.h"
+
+FUNCTION floats combined(int sign, floats a, floats b) {
+    if (sign == 0)
+        return a + b;
+    return sign > 0 ? vmax_keeping_nan(a, b) : -vmax_keeping_nan(-a, -b);
+}
+
+FUNCTION float neutral(int sign) {
+    return sign == 0 ? 0.0f : sign > 0 ? -KERNEL_INFINITY : KERNEL_INFINITY;
+}
+
 KERNEL(sum_columns) {
     uint across = (args.columns + args.tile_columns - 1u) / args.tile_columns;
     uint down = (args.rows + args.tile_rows - 1u) / args.tile_rows;
@@ -25,18 +41,22 @@ KERNEL(sum_columns) {
     uint width = min_uint(args.tile_columns, args.columns - column);
     uint start = (y_row / down * args.rows + row) * args.x_stride + column;
     FOR_ROW(c, width) {
-        floats sum = splat(0.0f);
+        floats sum = splat(neutral(args.sign));
         uint r = 0u;
         for (; r + 8u <= height; r += 8u) {
             floats terms[8]; // so that eight loads are in flight at once
             UNROLL
             for (uint i = 0u; i < 8u; i++)
                 terms[i] = load(args.x, start + (r + i) * args.x_stride + c);
-            sum += ((terms[0] + terms[1]) + (terms[2] + terms[3])) +
-                   ((terms[4] + terms[5]) + (terms[6] + terms[7]));
+            UNROLL
+            for (uint i = 0u; i < 4u; i++)
+                terms[i] = combined(args.sign, terms[i], terms[i + 4u]);
+            terms[0] = combined(args.sign, terms[0], terms[1]);
+            terms[2] = combined(args.sign, terms[2], terms[3]);
+            sum = combined(args.sign, sum, combined(args.sign, terms[0], terms[2]));
         }
         for (; r < height; r++)
-            sum += load(args.x, start + r * args.x_stride + c);
+            sum = combined(args.sign, sum, load(args.x, start + r * args.x_stride + c));
         uint to = y_row * args.columns + column + c;
         if (args.accumulate != 0u)
             sum += load(args.y, to);
@@ -48,11 +68,15 @@ KERNEL(sum_rows) {
     uint across = (args.columns + args.span - 1u) / args.span;
     uint column = GROUP % across * args.span;
     uint width = min_uint(args.span, args.columns - column);
-    floats sums = splat(0.0f);
+    floats sums = splat(neutral(args.sign));
     FOR_ROW(c, width) {
-        sums += load(args.x, GROUP / across * args.x_stride + column + c);
+        floats x = load(args.x, GROUP / across * args.x_stride + column + c);
+        sums = combined(args.sign, sums, in_row(x, neutral(args.sign)));
     }
-    float sum = group_sum(sum_of(sums));
+    float sum =
+        group_sum(sum_of(args.sign == 0 ? sums : vselect(vequal(sums, sums), splat(0.0f), sums)));
+    if (args.sign != 0) // the sum so far is 0, or a NaN that group_max might drop
+        sum += group_max(max_of(sums * to_float(args.sign))) * to_float(args.sign);
     if (LANE == 0u)
         store_one(args.y, GROUP, args.accumulate != 0u ? sum + load_one(args.y, GROUP) : sum);
 }
