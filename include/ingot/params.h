@@ -21,7 +21,7 @@ typedef enum ingot_precision {
     INGOT_PRECISION_F32 = 0,
     INGOT_PRECISION_BF16,
     INGOT_PRECISION_F16,  // an optimizer then scales the loss dynamically
-    INGOT_PRECISION_AUTO, // bf16, else f16, if the device has matrix units for it; else f32
+    INGOT_PRECISION_AUTO, // bf16, else f16, if a real GPU has matrix units for it; else f32
 } ingot_precision;
 
 typedef struct ingot_params_desc {

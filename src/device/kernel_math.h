@@ -2,6 +2,8 @@
 #ifndef IG_DEVICE_KERNEL_MATH_H
 #define IG_DEVICE_KERNEL_MATH_H
 
+// NOLINTBEGIN(bugprone-macro-parentheses): some arguments are names to declare
+
 #define KERNEL_NAN float_from_bits(0x7fc00000u)
 #define KERNEL_INFINITY float_from_bits(0x7f800000u)
 #define KERNEL_LOWEST (-3.4028234e38f)
@@ -106,5 +108,7 @@ FUNCTION floats vnormal_cdf(floats x) {
     floats tail = 0.5f * series * vexp(-0.5f * x * x);
     return vselect(vless(x, splat(0.0f)), tail, 1.0f - tail);
 }
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif

@@ -146,7 +146,8 @@ ingot_tensor ingot_named(ingot_tensor x, const char *name) {
     return x;
 }
 
-static bool check_shape(ingot_graph *graph, const char *op, ingot_shape shape) {
+static bool check_shape(ingot_graph *graph, const ig_op *maker, ingot_shape shape) {
+    const char *op = maker->name;
     if (ingot_shape_count(shape) < 0) {
         ig_refuse(graph, op, "%s is not a shape", ig_shape_text(shape).text);
         return false;
@@ -154,6 +155,7 @@ static bool check_shape(ingot_graph *graph, const char *op, ingot_shape shape) {
     ingot_shape filled = shape; // so that the row count of an empty tensor fits too
     for (int axis = 0; axis < shape.rank; axis++)
         filled.dims[axis] = IG_MAX(shape.dims[axis], 1);
+    filled.rank -= maker->flags & IG_OP_ANY_SIZE && filled.rank > 0;
     if (ingot_shape_count(filled) <= IG_MAX_ELEMENTS)
         return true;
     return ig_note(graph, ig_fail(INGOT_ERROR_UNSUPPORTED,
@@ -232,7 +234,7 @@ ig_node *ig_record(ingot_graph *graph, const ig_node_desc *desc) {
     if (!graph || graph->status != INGOT_OK)
         return NULL;
     for (int i = 0; i < desc->out_count; i++)
-        if (!check_shape(graph, desc->op->name, desc->out[i].shape))
+        if (!check_shape(graph, desc->op, desc->out[i].shape))
             return NULL;
     ig_node *twin = desc->op->flags & IG_OP_SHARED ? find_twin(graph, desc) : NULL;
     return twin ? twin : ig_record_anew(graph, desc);

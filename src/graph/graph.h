@@ -18,6 +18,7 @@ enum {
     IG_OP_EFFECT = 1 << 5,     // it changes the store, so it runs even if nothing uses it
     IG_OP_OVERWRITES = 1 << 6, // it changes input 0, so it runs after that value's other readers
     IG_OP_CONSTANT = 1 << 7,   // no gradient flows through it
+    IG_OP_ANY_SIZE = 1 << 8,   // a fusion may never hold its output, which only then has a limit
 };
 
 // Fusion rules run in rounds over the whole graph, before and again after autodiff.

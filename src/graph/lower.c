@@ -118,7 +118,7 @@ static void place_outputs(ig_emitter *emitter, ig_node *node) {
         if (value->parent || value->memory.buffer)
             continue;
         value->memory = ig_new_memory(emitter, value->output ? IG_KEPT : IG_SCRATCH, value->dtype,
-                                      ig_count(node->out[i]));
+                                      (uint64_t)ingot_shape_count(value->shape));
         if (value->name && value->memory.buffer)
             ig_block_of(value->memory)->name = value->name;
     }

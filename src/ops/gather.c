@@ -102,9 +102,9 @@ static void lower_flat_indices(ig_node *node, ig_emitter *emitter) {
     uint32_t count = ig_count(node->out[0]);
     ig_grid grid = {(uint32_t)ig_divide_up(count, 1024), 1024};
     ig_view indices = ig_dense(emitter, node->in[0]);
-    ig_emit(emitter,
-            IG_KERNEL(flat_indices, grid, .indices = indices, .flat = ig_rows_of(node->out[0]).view,
-                      .count = count, .size = sizes[0], .picks = sizes[1], .inner = sizes[2]));
+    ig_emit(emitter, IG_KERNEL(flat_indices, grid, .indices = indices,
+                               .elements = ig_rows_of(node->out[0]).view, .count = count,
+                               .size = sizes[0], .picks = sizes[1], .inner = sizes[2]));
 }
 
 static const ig_op flat_indices_op = {"gather", .lower = lower_flat_indices};

@@ -11,7 +11,7 @@ ARGS(gather_rows) {
 // of its elements; -1 for one out of range.
 ARGS(flat_indices) {
     reads indices;
-    writes flat;
+    writes elements;
     uint count, size, picks, inner;
 };
 
@@ -61,7 +61,7 @@ KERNEL(flat_indices) {
         uint index = to_uint(load_int(args.indices, start + i));
         uint outer = (start + i) / args.inner / args.picks;
         uint element = (outer * args.size + index) * args.inner + (start + i) % args.inner;
-        store_int(args.flat, start + i, index < args.size ? to_int(element) : -1);
+        store_int(args.elements, start + i, index < args.size ? to_int(element) : -1);
     }
 }
 

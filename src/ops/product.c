@@ -244,6 +244,7 @@ static void merge_siblings(ig_node *node) {
 
 const ig_op ig_product_op = {
     "matmul",
+    IG_OP_ANY_SIZE,
     .adds = 1,
     .gradient = product_gradient,
     .fuse[IG_ROUND_PATTERNS] = merge_siblings,

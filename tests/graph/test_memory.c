@@ -204,7 +204,7 @@ static void attention_never_holds_its_scores(void **state) {
     ingot_tensor x = trained(f.graph, "x", INGOT_SHAPE(tokens, 64), 1);
     ingot_tensor y = ingot_attention(x, x, x, &(ingot_attention_desc){.heads = 1, .causal = true});
     ingot_plan *plan =
-        compile(f, (ingot_plan_desc){.minimize = ingot_sum(ingot_sum(y, 0), 0), .dry_run = true});
+        compile(f, (ingot_plan_desc){.minimize = ingot_sum(y, INGOT_ALL_AXES), .dry_run = true});
     assert_true(ingot_plan_get_memory(plan).activations_bytes < (uint64_t)(tokens * tokens) / 2);
     ingot_plan_free(plan);
     fixture_free(f);
@@ -220,7 +220,7 @@ static void a_model_of_any_size_can_be_planned(void **state) {
         char name[] = {'a' + i % 26, 'a' + i / 26 % 26, 'a' + i / 676, 0};
         x = ingot_dense(x, name, &(ingot_dense_desc){width, .no_bias = true});
     }
-    ingot_plan_desc desc = {.minimize = ingot_sum(ingot_sum(x, 0), 0), .dry_run = true};
+    ingot_plan_desc desc = {.minimize = ingot_sum(x, INGOT_ALL_AXES), .dry_run = true};
     desc.optimizer = adamw_for(f);
     ingot_plan *plan = compile(f, desc);
     // Four f32 numbers and a bf16 copy for each weight.

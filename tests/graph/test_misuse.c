@@ -33,7 +33,7 @@ static int check_still_usable(void **state) {
 
 // The mistake outlasts later ops, and compiling reports it. Then the graph is replaced.
 static void check_mistake(const char *op, const char *words, int line) {
-    ingot_tensor later = ingot_sum(ingot_add(F(8), F(9)), 5);
+    ingot_tensor later = ingot_sum(ingot_add(F(8), F(9)), INGOT_AXES(5));
     ingot_plan *plan;
     check_refused(ingot_compile(f.graph, &(ingot_plan_desc){&later, 1}, &plan),
                   INGOT_ERROR_ARGUMENT, words, __FILE__, line);
@@ -214,7 +214,7 @@ static void wrong_use_of_a_plan(void **state) {
     (void)state;
     ingot_tensor x = F(2, 3);
     ingot_tensor hidden = ingot_scale(x, 2);
-    ingot_tensor y = ingot_named(ingot_sum(hidden, 0), "total");
+    ingot_tensor y = ingot_named(ingot_sum(hidden, INGOT_AXES(0)), "total");
     ingot_plan *plan;
     refused(ingot_compile(f.graph, NULL, &plan), "nothing to compute");
     refused(ingot_compile(f.graph, &(ingot_plan_desc){.minimize = y}, &plan), "f32 [3]");

@@ -83,7 +83,7 @@ static void types_follow_autocast(void **state) {
     ingot_tensor ids = ingot_input(f.graph, "ids", INGOT_I32, INGOT_SHAPE(4));
     ingot_tensor narrow = ingot_linear(wide, wide, INGOT_NONE);
     ingot_tensor gradient;
-    ingot_gradients(ingot_sum(ingot_sum(other, 0), 0), INGOT_NONE, &other, 1, &gradient);
+    ingot_gradients(ingot_sum(other, INGOT_ALL_AXES), INGOT_NONE, &other, 1, &gradient);
     const struct {
         ingot_tensor tensor;
         ingot_dtype dtype;
@@ -270,7 +270,7 @@ static void a_wild_id_on_the_device_gives_a_row_of_nan(void **state) {
         ingot_param(f.graph, "table", &(ingot_param_desc){INGOT_SHAPE(3, 1), .scale = 2});
     ingot_param_desc desc = {INGOT_SHAPE(4), INGOT_I32, INGOT_PARAM_STATE};
     ingot_tensor rows = ingot_gather_rows(table, ingot_param(f.graph, "ids", &desc));
-    ingot_plan_desc training = {&rows, 1, .minimize = ingot_sum(ingot_sum(rows, 0), 0)};
+    ingot_plan_desc training = {&rows, 1, .minimize = ingot_sum(rows, INGOT_ALL_AXES)};
     ingot_plan *plan;
     assert_ok(ingot_compile(f.graph, &training, &plan));
     const int32_t ids[] = {2, 3, -1, INT32_MAX};

@@ -109,7 +109,7 @@ value op_activate(const value *x, const options *with) {
 
 value op_sum(const value *x, const options *with) {
     if (is_recorded(x[0]))
-        return recorded(ingot_sum(x[0].tensor, with->axis));
+        return recorded(ingot_sum(x[0].tensor, INGOT_AXES(with->axis)));
     axis_view v = around_axis(x[0].shape, with->axis);
     ingot_shape shape = x[0].shape;
     shape.rank--;

@@ -139,7 +139,7 @@ static ingot_status compile(run *r) {
     } else if (r->variant.usage != FORWARD) {
         r->upstream = ingot_input(r->graph, "upstream", INGOT_F32, y.shape);
         ingot_tensor weighted = ingot_mul(y.tensor, r->upstream);
-        desc.minimize = ingot_sum(ingot_reshape(weighted, INGOT_SHAPE(y.count)), 0);
+        desc.minimize = ingot_sum(weighted, INGOT_ALL_AXES);
     }
     return ingot_compile(r->graph, &desc, &r->plan);
 }
