@@ -167,6 +167,7 @@ typedef struct ingot_attention_desc {
     // [tokens]: each token's position in its own sequence, where sequences lie end to end and each
     // counts up from 0. They never see each other. Needs `causal` and no batch axis.
     ingot_tensor packed_positions;
+    int64_t longest; // optional: no packed sequence has more tokens, which can save work
     // [queries], never decreasing: keys and values are a cache whose row i holds position i, and
     // these are the queries' positions. Needs `causal` and no batch axis.
     ingot_tensor cache_positions;

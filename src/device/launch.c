@@ -34,7 +34,8 @@ unsigned ig_launch_access(const ig_launch *launch, int view) {
         return 0;
     if (launch->kind == IG_LAUNCH_KERNEL) {
         char letter = ig_kernels[launch->kernel.id].access[view];
-        return (letter != 'w' ? IG_READ : 0) | (letter != 'r' ? IG_WRITE : 0);
+        bool reading = letter == 'r' || (letter == 'u' && !launch->kernel.overwrites);
+        return (reading ? IG_READ : 0) | (letter != 'r' ? IG_WRITE : 0);
     }
     if (launch->kind == IG_LAUNCH_MATMUL && view == IG_MATMUL_C && launch->matmul.accumulate)
         return IG_READ | IG_WRITE;
@@ -53,6 +54,8 @@ double ig_launch_flops(const ig_launch *launch) {
     }
     const ig_attention *attention = &launch->attention;
     double seen = (double)attention->keys / IG_MAX(attention->batch, 1U);
+    if (attention->longest)
+        seen = IG_MIN(seen, (double)attention->longest);
     if (attention->causal)
         seen /= 2;
     if (attention->window)
@@ -65,8 +68,10 @@ double ig_launch_bytes(const ig_launch *launch) {
     double bytes = 0;
     for (int view = 0; view < IG_MAX_VIEWS; view++) {
         unsigned access = ig_launch_access(launch, view);
+        const ig_view *range = &launch->views[view];
+        uint64_t touched = range->bytes - range->untouched * ingot_dtype_size(range->dtype);
         if (access && (launch->kind == IG_LAUNCH_KERNEL || view != IG_WORKSPACE))
-            bytes += (double)launch->views[view].bytes * (access == (IG_READ | IG_WRITE) ? 2 : 1);
+            bytes += (double)touched * (access == (IG_READ | IG_WRITE) ? 2 : 1);
     }
     return bytes;
 }

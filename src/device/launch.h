@@ -22,6 +22,7 @@ typedef struct ig_view {
     ig_buffer *buffer;
     uint64_t offset, bytes;
     ingot_dtype dtype;
+    uint32_t untouched; // elements in the range that a launch leaves alone, for profiles
 } ig_view;
 
 typedef enum ig_access {
@@ -60,6 +61,7 @@ typedef struct ig_kernel_call {
     ig_kernel_id id;
     ig_grid grid;
     uint32_t scalars[IG_MAX_SCALARS];
+    bool overwrites; // this time it does not read the tensors that it `updates`
 } ig_kernel_call;
 
 // Elements from one row of a stored matrix to the next, and from one matrix of a batch to the next.
@@ -115,8 +117,9 @@ typedef struct ig_attention {
     } stride; // elements from one token to the next
 
     // What is known of the ranges when planning, for choosing tiles or a vendor's kernel.
-    uint32_t batch;  // queries and keys divide into this many equal parts that stay apart
-    uint32_t window; // the longest range, if that is limited; else 0
+    uint32_t batch;   // queries and keys divide into this many equal parts that stay apart
+    uint32_t window;  // the longest range, if that is limited; else 0
+    uint32_t longest; // no packed sequence is longer; 0 if that is not known
     bool causal;
     bool packed;   // causal within sequences whose starts are known only at run time
     bool run_time; // the ranges depend on a tensor: packed, a cache or real lengths

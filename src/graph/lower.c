@@ -2,6 +2,8 @@
 
 #include "base/sizes.h"
 
+#include <string.h>
+
 static uint32_t stride_of(const ig_value *value) {
     while (value->parent && value->parent_rows)
         value = value->parent;
@@ -11,6 +13,8 @@ static uint32_t stride_of(const ig_value *value) {
 ig_rows ig_part(ig_rows whole, uint32_t row, uint32_t rows, uint32_t column, uint32_t columns) {
     uint64_t span = rows && columns ? (uint64_t)(rows - 1) * whole.stride + columns : 0;
     whole.view = ig_subview(whole.view, span ? (uint64_t)row * whole.stride + column : 0, span);
+    if (span && whole.view.buffer && whole.stride > columns)
+        whole.view.untouched = (rows - 1) * (whole.stride - columns);
     whole.rows = rows;
     whole.columns = columns;
     return whole;
@@ -74,6 +78,10 @@ ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dty
     uint64_t bytes = ig_round_up(IG_MAX(count, 1U) * ingot_dtype_size(dtype), IG_ALIGNMENT);
     *block = (ig_block){{bytes}, lifetime, op, .first_launch = -1, .last_launch = -1};
     return ig_block_view(block, dtype, 0, count);
+}
+
+bool ig_on_cpu(const ig_emitter *emitter) {
+    return strcmp(ingot_device_get_info(emitter->graph->params->device)->backend, "cpu") == 0;
 }
 
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch) {
@@ -143,7 +151,10 @@ void ig_lower(ig_emitter *emitter, const ig_schedule *schedule) {
     for (size_t i = 0; i < schedule->count && graph->status == INGOT_OK; i++) {
         ig_node *node = schedule->items[i];
         emitter->node = node;
+        size_t before = emitter->launches.count;
         if (node->op->lower && has_work(node))
             node->op->lower(node, emitter);
+        if (emitter->launches.count > before)
+            emitter->previous = node;
     }
 }

@@ -16,7 +16,8 @@ typedef struct ig_preset {
 struct ig_emitter {
     ingot_graph *graph;
     const ig_node *node;
-    bool plain; // the plan wants no fusion
+    const ig_node *previous; // the last node before it that emitted anything
+    bool plain;              // the plan wants no fusion
     ig_launches launches;
     ig_blocks blocks;
     IG_ARRAY(ig_preset) presets;
@@ -49,6 +50,9 @@ ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dty
 static inline ig_view ig_scratch(ig_emitter *emitter, ingot_dtype dtype, uint64_t count) {
     return ig_new_memory(emitter, IG_SCRATCH, dtype, count);
 }
+
+// For the few ops whose best launches differ between one lane a group and many.
+bool ig_on_cpu(const ig_emitter *emitter);
 
 // Adds a launch, with any workspace that the device wants. False if the device declines it.
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch);

@@ -39,6 +39,7 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
         uint32_t count = (uint32_t)ig_divide_up(x.rows, height);
         tiles = ig_tile_columns(x.rows, x.columns, height,
                                 x.stride | up.stride | dy.stride | dx.stride | d_up.stride);
+        tiles.grid.span *= 4; // a lane for every vector: each has a whole column to walk
         partial = ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)count * x.columns), count,
                              x.columns);
     }

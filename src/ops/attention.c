@@ -119,10 +119,10 @@ static const ig_op attention_op = {
     .lower = lower_attention,
 };
 
-static size_t find_broken_count(const int32_t *positions, size_t count, int64_t unused) {
-    (void)unused;
+static size_t find_broken_count(const int32_t *positions, size_t count, int64_t longest) {
     size_t i = 0;
-    while (i < count && (positions[i] == 0 || (i > 0 && positions[i] - 1LL == positions[i - 1])))
+    while (i < count && positions[i] < longest &&
+           (positions[i] == 0 || (i > 0 && positions[i] - 1LL == positions[i - 1])))
         i++;
     return i;
 }
@@ -178,6 +178,8 @@ static bool check_mask(ingot_tensor q, const ig_attention *sizes,
         fault = "packed sequences need as many keys as queries";
     else if (desc->window < 0 || (desc->window > 0 && !desc->causal))
         fault = "a window must be positive, and needs `causal`";
+    else if (desc->longest < 0 || (desc->longest > 0 && !packed))
+        fault = "`longest` must be positive, and needs packed_positions";
     else if (!isfinite(desc->scale))
         fault = "the scale is not finite";
     if (fault)
@@ -194,8 +196,11 @@ static ingot_tensor record_key_ranges(ingot_graph *graph, const ig_attention *si
                                       const ingot_attention_desc *desc) {
     uint32_t batch = IG_MAX(sizes->batch, 1U);
     masking mask = {sizes->queries / batch, sizes->keys / batch, sizes->causal, sizes->window};
-    ig_check_on_write(desc->packed_positions, find_broken_count, 0,
-                      "attention's packed positions must each be 0, or one more than the last");
+    uint32_t longest = sizes->longest ? sizes->longest : sizes->queries;
+    ig_check_on_write(
+        desc->packed_positions, find_broken_count, longest,
+        "attention's packed positions must each be 0, or one more than the last, and below %u",
+        longest);
     ig_check_on_write(desc->cache_positions, find_descent, 0,
                       "attention's cache positions must not be negative, nor decrease");
     ig_check_on_write(desc->key_lengths, find_stray_length, mask.item_keys,
@@ -225,6 +230,7 @@ ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
         .scale = how.scale != 0 ? how.scale : (float)(1 / sqrt(head_size)),
         .batch = ig_axes_size(shape, 0, shape.rank - 2),
         .window = (uint32_t)IG_MIN(how.window, IG_MAX_ELEMENTS),
+        .longest = (uint32_t)IG_MIN(how.longest, IG_MAX_ELEMENTS),
         .causal = how.causal,
         .packed = ig_present(how.packed_positions),
         .run_time = ig_present(how.packed_positions) || ig_present(how.cache_positions) ||

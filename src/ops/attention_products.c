@@ -113,6 +113,8 @@ static void bound_keys(chunk *c) {
     if (sizes->causal && (sizes->packed || !sizes->run_time))
         seen = IG_MIN(last % item_queries + 1, item_keys);
     c->first_key = c->first_query / item_queries * item_keys;
+    if (sizes->longest && c->first_query > sizes->longest) // there is no batch then
+        c->first_key = (c->first_query - sizes->longest) / 16 * 16;
     c->keys = last / item_queries * item_keys + seen - c->first_key;
     c->stride = (uint32_t)ig_round_up(c->keys, 16);
 }

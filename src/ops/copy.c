@@ -63,8 +63,11 @@ ig_tiles ig_tile(const ig_rows *operands, int count) {
 
 ig_launch ig_scale_launch(ig_rows to, ig_rows from, float factor) {
     ig_tiles tiles = IG_TILE(to, from);
-    return IG_TILED_KERNEL(copy, tiles, .x = from.view, .y = to.view, .x_stride = from.stride,
-                           .y_stride = to.stride, .accumulate = to.adds, .factor = factor);
+    ig_launch launch =
+        IG_TILED_KERNEL(copy, tiles, .x = from.view, .y = to.view, .x_stride = from.stride,
+                        .y_stride = to.stride, .accumulate = to.adds, .factor = factor);
+    launch.kernel.overwrites = !to.adds;
+    return launch;
 }
 
 void ig_emit_copy(ig_emitter *emitter, ig_rows to, ig_rows from) {

@@ -13,6 +13,8 @@ void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids,
         ig_emit_fill(emitter, to, missing);
         return;
     }
+    if (table.rows > to.rows)
+        table.view.untouched += (table.rows - to.rows) * table.columns;
     ig_tiles tiles = ig_tile_rows(to, table.stride);
     ig_launch launch = IG_TILED_KERNEL(
         gather_rows, tiles, .table = table.view, .ids = ids, .y = to.view, .table_rows = table.rows,
@@ -30,6 +32,7 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
     ig_emit(emitter, IG_KERNEL(sum_run_blocks, grid, .dy = dy.view, .sorted = sorted,
                                .blocks = sums, .columns = dy.columns, .dy_stride = dy.stride));
     grid.groups = dy.rows;
+    table.view.untouched = (table.rows - IG_MIN(table.rows, dy.rows)) * table.columns;
     ig_emit(emitter, IG_KERNEL(add_runs, grid, .dy = dy.view, .sorted = sorted, .blocks = sums,
                                .table = table.view, .count = dy.rows, .columns = dy.columns,
                                .dy_stride = dy.stride, .table_rows = table.rows));

@@ -4,8 +4,7 @@
 // `statistics` takes each row's mean and the inverse of its deviation.
 ARGS(norm) {
     reads x, residual, gain, bias;
-    writes y, statistics;
-    updates sum;
+    writes y, statistics, sum;
     uint columns, centre;
     float eps;
 };
@@ -16,8 +15,7 @@ ARGS(norm) {
 // gradients into a row of each. `d_sum` is added to dx, and `dx_again` is dx in another type.
 ARGS(norm_backward) {
     reads x, statistics, gain, dy, d_sum;
-    writes dx, dx_again;
-    updates d_gain, d_bias;
+    writes dx, dx_again, d_gain, d_bias;
     uint rows, columns, turns, centre;
 };
 

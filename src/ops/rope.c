@@ -28,11 +28,42 @@ static void lower_table(ig_node *node, ig_emitter *emitter) {
 
 static const ig_op table_op = {"rope_table", IG_OP_SHARED, .lower = lower_table};
 
+static bool continues(ig_rows left, ig_rows right) {
+    uint64_t row_bytes = left.columns * ingot_dtype_size(left.view.dtype);
+    return left.view.buffer == right.view.buffer && left.stride == right.stride &&
+           left.rows == right.rows && left.view.offset + row_bytes == right.view.offset &&
+           left.columns + right.columns <= left.stride;
+}
+
+// Queries and keys from one product lie side by side, and then one launch rotates both: this takes
+// back the previous node's launch, and widens x and y over its columns.
+static void absorb_neighbour(const ig_node *node, ig_emitter *emitter, ig_rows *x, ig_rows *y) {
+    const ig_node *other = emitter->previous;
+    if (emitter->plain || !other || other->op != node->op || !ig_same(other->in[1], node->in[1]))
+        return;
+    const rotation *one = node->attributes;
+    const rotation *two = other->attributes;
+    ig_rows other_x = ig_rows_of(other->in[0]);
+    ig_rows other_y = ig_rows_of(other->out[0]);
+    bool before = continues(other_x, *x) && continues(other_y, *y);
+    bool after = continues(*x, other_x) && continues(*y, other_y);
+    bool alone = emitter->launches.items[emitter->launches.count - 1].views[0].bytes ==
+                 other_x.view.bytes; // it has not absorbed one itself
+    if (one->head_size != two->head_size || one->neighbours != two->neighbours ||
+        one->direction != two->direction || !alone || !(before || after))
+        return;
+    uint32_t columns = x->columns + other_x.columns;
+    *x = ig_part(before ? other_x : *x, 0, x->rows, 0, columns);
+    *y = ig_part(before ? other_y : *y, 0, y->rows, 0, columns);
+    emitter->launches.count--;
+}
+
 static void lower_rope(ig_node *node, ig_emitter *emitter) {
     const rotation *how = node->attributes;
     ig_rows x = ig_rows_of(node->in[0]);
     ig_rows table = ig_rows_of(node->in[1]);
     ig_rows y = ig_rows_of(node->out[0]);
+    absorb_neighbour(node, emitter, &x, &y);
     uint32_t width = table.columns / 2;
     uint32_t heads = x.columns / how->head_size;
     uint32_t group_heads = IG_MAX(1024 / width, 1U);

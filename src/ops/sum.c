@@ -15,15 +15,29 @@ static ig_view partial_sums(ig_emitter *emitter, ig_rows to, bool last, uint64_t
     return last ? to.view : ig_scratch(emitter, INGOT_F32, count);
 }
 
+static void sum_strips(ig_emitter *emitter, ig_rows to, ig_rows from) {
+    ig_grid grid = {(uint32_t)ig_divide_up(from.columns, STRIP_COLUMNS), from.rows * STRIP_COLUMNS,
+                    from.columns | from.stride | STRIP_COLUMNS};
+    ig_emit(emitter,
+            IG_KERNEL(sum_strips, grid, .x = from.view, .y = to.view, .rows = from.rows,
+                      .columns = from.columns, .x_stride = from.stride, .accumulate = to.adds));
+}
+
 // `from` is `blocks` blocks of equally many rows, and `to` has a row for each.
 static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t blocks, int sign) {
     enum {
         TILE_ROWS = 32,
-        LAST_ROWS = 64
+        LAST_ROWS = 32,
+        STRIP_ROWS = 2048
     };
     for (bool last = false; !last;) {
         uint32_t rows = from.rows / blocks;
         last = rows <= LAST_ROWS;
+        // A CPU has no lanes to spread over the rows.
+        if (!last && rows <= STRIP_ROWS && blocks == 1 && sign == 0 && !ig_on_cpu(emitter)) {
+            sum_strips(emitter, to, from);
+            return;
+        }
         ig_tiles tiles = ig_tile_columns(rows, from.columns, last ? rows : TILE_ROWS, from.stride);
         tiles.grid.groups *= blocks;
         tiles.grid.sizes |= from.stride;

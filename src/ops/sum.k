@@ -1,4 +1,5 @@
-// Both kernels add where `sign` is 0, and otherwise find the largest (1) or the least (-1).
+// sum_columns and sum_rows add where `sign` is 0, and otherwise find the largest (1) or the least
+// (-1).
 
 // x is blocks of `rows` rows. Each group sums the columns of one tile, into a row of y for each
 // `tile_rows` rows of a block.
@@ -16,6 +17,16 @@ ARGS(sum_rows) {
     updates y;
     uint columns, span, x_stride, accumulate;
     int sign;
+};
+
+#define STRIP_COLUMNS 4u
+
+// A group sums STRIP_COLUMNS whole columns, with its lanes spread over the rows. That suits partial
+// sums, which are in the cache and too few to occupy a device a lane to a column.
+ARGS(sum_strips) {
+    reads x;
+    updates y;
+    uint rows, columns, x_stride, accumulate;
 };
 
 #ifdef KERNEL
@@ -61,6 +72,26 @@ KERNEL(sum_columns) {
         if (args.accumulate != 0u)
             sum += load(args.y, to);
         store(args.y, to, sum);
+    }
+}
+
+KERNEL(sum_strips) {
+    uint column = GROUP * STRIP_COLUMNS;
+    uint width = min_uint(STRIP_COLUMNS, args.columns - column);
+    floats sums = splat(0.0f);
+    FOR_TILE(r, c, args.rows, width) {
+        sums += load(args.x, r * args.x_stride + column + c);
+    }
+    floats total = splat(0.0f);
+    UNROLL
+    for (uint i = 0u; i < STRIP_COLUMNS; i++) {
+        mask own = vequal(iota(), splat(to_float(i)));
+        total = vselect(own, splat(group_sum(sum_of(vselect(own, sums, splat(0.0f))))), total);
+    }
+    FOR_ROW(c, width) {
+        if (args.accumulate != 0u)
+            total += load(args.y, column + c);
+        store(args.y, column + c, total);
     }
 }
 

@@ -172,28 +172,30 @@ static void plans_that_share_scratch_keep_their_own_results(void **state) {
     fixture_free(f);
 }
 
-static ingot_status plan_head(fixture f, int64_t rows, int64_t classes, ingot_plan **plan) {
+static ingot_status plan_head(fixture f, int64_t rows, int64_t classes, bool no_fusion,
+                              ingot_plan **plan) {
     ingot_tensor x = trained(f.graph, "x", INGOT_SHAPE(rows, 64), 1);
     ingot_tensor logits = ingot_dense(x, "head", &(ingot_dense_desc){classes, .no_bias = true});
     ingot_tensor labels = ingot_input(f.graph, "labels", INGOT_I32, INGOT_SHAPE(rows));
     ingot_plan_desc desc = {.minimize = ingot_cross_entropy(logits, labels, INGOT_REDUCE_MEAN),
-                            .dry_run = true};
+                            .dry_run = true,
+                            .no_fusion = no_fusion};
     return ingot_compile(f.graph, &desc, plan);
 }
 
-static void logits_are_never_held_whole_and_never_pass_two_to_the_31(void **state) {
+static void logits_are_never_held_whole_or_else_refused_past_two_to_the_31(void **state) {
     (void)state;
-    const int64_t rows = 16384;
+    const int64_t rows = 32768;
     const int64_t classes = 128256;
     fixture f = fixture_new(INGOT_PRECISION_BF16);
     ingot_plan *plan;
-    assert_ok(plan_head(f, rows, classes, &plan));
-    assert_true(ingot_plan_get_memory(plan).activations_bytes < (uint64_t)(rows * classes) * 2 / 4);
+    assert_ok(plan_head(f, rows, classes, false, &plan));
+    assert_true(ingot_plan_get_memory(plan).activations_bytes < (uint64_t)(rows * classes) * 2 / 8);
     ingot_plan_free(plan);
     fixture_free(f);
 
     f = fixture_new(INGOT_PRECISION_BF16);
-    assert_refused(plan_head(f, 2 * rows, classes, &plan), INGOT_ERROR_UNSUPPORTED, "2^31");
+    assert_refused(plan_head(f, rows, classes, true, &plan), INGOT_ERROR_UNSUPPORTED, "2^31");
     fixture_free(f);
 }
 
@@ -237,7 +239,7 @@ int main(void) {
         cmocka_unit_test(buffers_share_memory_but_never_while_live),
         cmocka_unit_test(a_large_layout_wastes_little),
         cmocka_unit_test(plans_that_share_scratch_keep_their_own_results),
-        cmocka_unit_test(logits_are_never_held_whole_and_never_pass_two_to_the_31),
+        cmocka_unit_test(logits_are_never_held_whole_or_else_refused_past_two_to_the_31),
         cmocka_unit_test(attention_never_holds_its_scores),
         cmocka_unit_test(a_model_of_any_size_can_be_planned),
     };

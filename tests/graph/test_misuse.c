@@ -60,8 +60,8 @@ static void wrong_operands_of_simple_ops(void **state) {
     mistake(cast, "9 is not", F(2), (ingot_dtype)9);
     mistake(activate, "99 is not", F(2), (ingot_activation)99);
     mistake(activate, "i32 [2]", IDS(2), INGOT_RELU);
-    mistake(sum, "[2, 3] has no axis 2", F(2, 3), 2);
-    mistake(sum, "[2, 3] has no axis -3", F(2, 3), -3);
+    mistake(sum, "[2, 3] has no axis 2", F(2, 3), INGOT_AXES(2));
+    mistake(sum, "[2, 3] has no axis -3", F(2, 3), INGOT_AXES(-3));
     mistake(layer_norm, "gain must be [3], not [2]", F(2, 3), F(2), INGOT_NONE, 1);
     mistake(layer_norm, "bias must be [3], not [1, 3]", F(2, 3), F(3), F(1, 3), 1);
     mistake(rms_norm, "eps is -1", F(2, 3), F(3), -1);
