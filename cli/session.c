@@ -24,6 +24,7 @@ outcome open_model(session *run, bool trainable) {
         .source = given->model.text,
         .tokenizer = given->tokenizer.text,
         .chat_template = given->chat_template.text,
+        .resume_from = given->resume.given ? given->out.text : NULL,
         .trainable = trainable,
         .adapter = given->adapter.text,
         .lora = {.rank = given->lora.whole,
