@@ -108,7 +108,6 @@ static ingot_status equip(ig_cuda_gpu *gpu) {
 }
 
 static ingot_status open_gpu(int adapter, const ingot_device_desc *desc, ingot_device **device) {
-    (void)desc; // every choice here is deterministic already
     CUdevice devices[IG_MAX_ADAPTERS];
     ingot_device_info infos[IG_MAX_ADAPTERS];
     int count = 0;
@@ -120,6 +119,7 @@ static ingot_status open_gpu(int adapter, const ingot_device_desc *desc, ingot_d
         return INGOT_ERROR_MEMORY;
     gpu->base.max_buffer_bytes = infos[adapter].memory_bytes;
     gpu->device = devices[adapter];
+    gpu->deterministic = desc->deterministic;
     gpu->processors = attribute(gpu->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     gpu->shared_bytes =
         attribute(gpu->device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);

@@ -75,54 +75,51 @@ static ingot_status prefer(cublasLtMatmulPreference_t *preference, const ig_cuda
     return SET_PREFERENCE(*preference, MIN_ALIGNMENT_D_BYTES, uint32_t, shape->c_alignment);
 }
 
-static ig_cuda_algorithm pick(ig_cuda_gpu *gpu, const ig_cuda_shape *shape) {
+static ig_cuda_algorithm propose(ig_cuda_gpu *gpu, const ig_cuda_shape *shape) {
     // The heuristic reads only the alignment of these.
     ig_cuda_operands stand_ins = {.bias = 16, .before = shape->c_alignment};
     descriptors d = {0};
     cublasLtMatmulPreference_t preference = NULL;
-    cublasLtMatmulHeuristicResult_t best = {0};
+    cublasLtMatmulHeuristicResult_t results[IG_CUDA_CANDIDATES] = {0};
     int count = 0;
-    bool found =
-        describe(&d, shape, &stand_ins) == INGOT_OK && prefer(&preference, shape) == INGOT_OK &&
+    if (describe(&d, shape, &stand_ins) != INGOT_OK || prefer(&preference, shape) != INGOT_OK ||
         ig_cuda.cublasLtMatmulAlgoGetHeuristic(gpu->blas, d.product, d.b, d.a, d.c, d.c, preference,
-                                               1, &best, &count) == CUBLAS_STATUS_SUCCESS &&
-        count > 0;
+                                               IG_CUDA_CANDIDATES, results,
+                                               &count) != CUBLAS_STATUS_SUCCESS)
+        count = 0;
     if (preference)
         ig_cuda.cublasLtMatmulPreferenceDestroy(preference);
     discard(&d);
-    return (ig_cuda_algorithm){*shape, found, best.workspaceSize, best.algo};
+
+    ig_cuda_algorithm algorithm = {*shape, results[0].workspaceSize};
+    for (int i = 0; i < count; i++)
+        if (results[i].workspaceSize <= algorithm.workspace_bytes)
+            algorithm.candidates[algorithm.count++] = results[i].algo;
+    return algorithm;
 }
 
-// NULL if there is no memory to remember it.
-static ig_cuda_algorithm *find(ig_cuda_gpu *gpu, const ig_cuda_shape *shape) {
-    for (size_t i = 0; i < gpu->algorithms.count; i++)
-        if (!memcmp(&gpu->algorithms.items[i].shape, shape, sizeof *shape))
-            return &gpu->algorithms.items[i];
-    if (IG_PUSH(&gpu->algorithms, pick(gpu, shape)) != INGOT_OK)
+ig_cuda_algorithm *ig_cuda_blas_find(ig_cuda_gpu *gpu, const ig_cuda_shape *shape) {
+    size_t i = 0;
+    while (i < gpu->algorithms.count &&
+           memcmp(&gpu->algorithms.items[i].shape, shape, sizeof *shape) != 0)
+        i++;
+    if (i == gpu->algorithms.count && IG_PUSH(&gpu->algorithms, propose(gpu, shape)) != INGOT_OK)
         return NULL;
-    return &gpu->algorithms.items[gpu->algorithms.count - 1];
+    return gpu->algorithms.items[i].count ? &gpu->algorithms.items[i] : NULL;
 }
 
-bool ig_cuda_blas_choose(ig_cuda_gpu *gpu, const ig_cuda_shape *shape, uint64_t *workspace_bytes) {
-    const ig_cuda_algorithm *chosen = find(gpu, shape);
-    *workspace_bytes = chosen && chosen->found ? chosen->workspace_bytes : 0;
-    return chosen && chosen->found;
-}
-
-ingot_status ig_cuda_blas_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_shape *shape,
+ingot_status ig_cuda_blas_issue(ig_cuda_gpu *gpu, CUstream stream,
+                                const ig_cuda_algorithm *algorithm,
                                 const ig_cuda_operands *operands) {
-    const ig_cuda_algorithm *chosen = find(gpu, shape);
-    if (!chosen)
-        return INGOT_ERROR_MEMORY;
     descriptors d = {0};
-    float alpha = 1, beta = shape->accumulate ? 1 : 0;
-    ingot_status status = describe(&d, shape, operands);
+    float alpha = 1, beta = algorithm->shape.accumulate ? 1 : 0;
+    void *c = ig_cuda_pointer(operands->c);
+    ingot_status status = describe(&d, &algorithm->shape, operands);
     if (status == INGOT_OK)
-        status =
-            IG_BLAS(cublasLtMatmul, gpu->blas, d.product, &alpha, ig_cuda_pointer(operands->b), d.b,
-                    ig_cuda_pointer(operands->a), d.a, &beta, ig_cuda_pointer(operands->c), d.c,
-                    ig_cuda_pointer(operands->c), d.c, &chosen->algorithm,
-                    ig_cuda_pointer(operands->workspace), chosen->workspace_bytes, stream);
+        status = IG_BLAS(cublasLtMatmul, gpu->blas, d.product, &alpha, ig_cuda_pointer(operands->b),
+                         d.b, ig_cuda_pointer(operands->a), d.a, &beta, c, d.c, c, d.c,
+                         &algorithm->candidates[algorithm->chosen],
+                         ig_cuda_pointer(operands->workspace), algorithm->workspace_bytes, stream);
     discard(&d);
     return status;
 }

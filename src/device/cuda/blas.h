@@ -18,17 +18,28 @@ typedef struct ig_cuda_operands {
     CUdeviceptr a, b, c, bias, before, workspace;
 } ig_cuda_operands;
 
+enum {
+    IG_CUDA_CANDIDATES = 8
+};
+
+// What cuBLASLt proposes for a shape, within the workspace that its first proposal needs.
 typedef struct ig_cuda_algorithm {
     ig_cuda_shape shape;
-    bool found;
     uint64_t workspace_bytes;
-    cublasLtMatmulAlgo_t algorithm;
+    int count, chosen;
+    bool tuned;
+    cublasLtMatmulAlgo_t candidates[IG_CUDA_CANDIDATES];
 } ig_cuda_algorithm;
 
-// Picks an algorithm the first time that it meets a shape. False if cuBLASLt has none.
-bool ig_cuda_blas_choose(ig_cuda_gpu *gpu, const ig_cuda_shape *shape, uint64_t *workspace_bytes);
-// For a shape that has one. The bias is aligned to 16 bytes, and the workspace to IG_ALIGNMENT.
-ingot_status ig_cuda_blas_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_shape *shape,
+// Asks cuBLASLt the first time that it meets a shape. NULL if it has nothing for it; else valid
+// until the next call.
+ig_cuda_algorithm *ig_cuda_blas_find(ig_cuda_gpu *gpu, const ig_cuda_shape *shape);
+// Runs the chosen candidate. The bias is aligned to 16 bytes, and the workspace to IG_ALIGNMENT.
+ingot_status ig_cuda_blas_issue(ig_cuda_gpu *gpu, CUstream stream,
+                                const ig_cuda_algorithm *algorithm,
                                 const ig_cuda_operands *operands);
+// Chooses by timing, if the product is large and all that it would write holds zeros.
+ingot_status ig_cuda_blas_tune(ig_cuda_gpu *gpu, ig_cuda_algorithm *algorithm,
+                               const ig_cuda_operands *operands);
 
 #endif

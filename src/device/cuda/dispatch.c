@@ -5,7 +5,6 @@
 #include "kernel_images.h" // generated: the image of each one-source kernel
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static ingot_status find_module(ig_cuda_gpu *gpu, const unsigned char *image, CUmodule *module) {
@@ -51,8 +50,7 @@ static uint32_t lanes_for(uint32_t span, uint32_t most) {
     if (span >= LONG_ROW)
         return most;
     uint64_t vectors = ig_divide_up(IG_MAX(span, 1U), IG_CUDA_WIDTH);
-    uint64_t turns = ig_divide_up(vectors, getenv("IG_LANES") ? atoi(getenv("IG_LANES"))
-                                                              : USUAL_LANES); // EXPERIMENT
+    uint64_t turns = ig_divide_up(vectors, USUAL_LANES);
     return (uint32_t)ig_round_up(ig_divide_up(vectors, turns), WARP);
 }
 
@@ -67,8 +65,7 @@ ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_la
     bool whole = call->grid.sizes % IG_CUDA_WIDTH == 0;
     for (uint32_t i = 0; i < info->tensor_count; i++) {
         args[i] = ig_cuda_tensor_of(launch->views[i]);
-        whole =
-            whole && launch->views[i].offset % (IG_W == 8 ? 16 : IG_W * args[i].element_bytes) == 0;
+        whole = whole && launch->views[i].offset % 16 == 0;
     }
     memcpy(&args[info->tensor_count], call->scalars, sizeof call->scalars);
 

@@ -25,6 +25,7 @@ typedef struct ig_cuda_gpu {
     ingot_device base;
     CUdevice device;
     CUcontext context;
+    bool deterministic;
     int processors;
     int shared_bytes; // the most that a block may have
     ig_cuda_queue queue;
@@ -68,6 +69,8 @@ ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_la
 
 // matmul.c
 bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
+// Times the algorithms for a shape that is new, and leaves memory as it was.
+ingot_status ig_cuda_tune_matmul(ig_cuda_gpu *gpu, const ig_launch *launch);
 ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
 // attention.c

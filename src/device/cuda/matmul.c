@@ -66,11 +66,12 @@ static ig_cuda_shape shape_of(const ig_launch *launch) {
     return shape;
 }
 
-// One walk over a launch serves both for choosing, which only measures, and for issuing.
+// One walk over a launch serves for choosing, which only measures, for tuning and for issuing.
 typedef struct walk {
     ig_cuda_gpu *gpu;
-    CUstream stream; // NULL when choosing
+    CUstream stream; // NULL unless issuing
     ig_view workspace;
+    bool tunes;
     uint64_t held, most_held; // bytes of the workspace, which is used as a stack
     bool library;             // cuBLASLt runs some piece
 } walk;
@@ -120,8 +121,8 @@ static ingot_status issue_conversion(const walk *w, ig_cuda_conversion args) {
 static ingot_status walk_whole(walk *w, const ig_launch *launch) {
     const ig_view *views = launch->views;
     ig_cuda_shape shape = shape_of(launch);
-    uint64_t workspace_bytes = 0;
-    if (!ig_cuda_blas_choose(w->gpu, &shape, &workspace_bytes)) {
+    ig_cuda_algorithm *algorithm = ig_cuda_blas_find(w->gpu, &shape);
+    if (!algorithm) {
         if (launch->matmul.epilogue)
             return INGOT_ERROR_UNSUPPORTED;
         return w->stream ? issue_plain(w, launch) : INGOT_OK;
@@ -140,8 +141,8 @@ static ingot_status walk_whole(walk *w, const ig_launch *launch) {
                                         matrix_of(bias, none, false), .batch = 1, .m = 1,
                                         .n = shape.n}));
     }
-    ig_view workspace = hold(w, workspace_bytes, INGOT_F32);
-    if (!w->stream)
+    ig_view workspace = hold(w, algorithm->workspace_bytes, INGOT_F32);
+    if (!w->stream && !w->tunes)
         return INGOT_OK;
     ig_cuda_operands operands = {
         .a = ig_cuda_address(views[IG_MATMUL_A]),
@@ -151,7 +152,8 @@ static ingot_status walk_whole(walk *w, const ig_launch *launch) {
         .before = ig_cuda_address(views[IG_MATMUL_BEFORE]),
         .workspace = ig_cuda_address(workspace),
     };
-    return ig_cuda_blas_issue(w->gpu, w->stream, &shape, &operands);
+    return w->tunes ? ig_cuda_blas_tune(w->gpu, algorithm, &operands)
+                    : ig_cuda_blas_issue(w->gpu, w->stream, algorithm, &operands);
 }
 
 static ingot_status walk_product(walk *w, const ig_launch *launch);
@@ -272,11 +274,20 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
     return true;
 }
 
-ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+static ingot_status walk_chosen(walk w, const ig_launch *launch) {
     ig_choice choice;
-    if (!ig_cuda_choose_matmul(gpu, launch, &choice))
+    if (!ig_cuda_choose_matmul(w.gpu, launch, &choice))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "no product kernel takes this case");
-    if (launch->views[IG_WORKSPACE].bytes < choice.workspace_bytes)
+    w.workspace = launch->views[IG_WORKSPACE];
+    if (w.workspace.bytes < choice.workspace_bytes)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the workspace is smaller than was asked for");
-    return walk_product(&(walk){gpu, stream, launch->views[IG_WORKSPACE]}, launch);
+    return walk_product(&w, launch);
+}
+
+ingot_status ig_cuda_tune_matmul(ig_cuda_gpu *gpu, const ig_launch *launch) {
+    return walk_chosen((walk){gpu, .tunes = true}, launch);
+}
+
+ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+    return walk_chosen((walk){gpu, stream}, launch);
 }

@@ -33,8 +33,6 @@ static ingot_status order(ig_cuda_gpu *gpu, size_t earlier, size_t later) {
 // Launches with no barrier between them fork from the first branch and join it again.
 static ingot_status issue_together(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count) {
     size_t branches = IG_MIN(count, (size_t)IG_CUDA_BRANCHES);
-    if (getenv("IG_SERIAL"))
-        branches = 1; // EXPERIMENT
     for (size_t branch = 1; branch < branches; branch++)
         IG_TRY(order(gpu, 0, branch));
     ingot_status status = INGOT_OK;
@@ -96,8 +94,20 @@ static ingot_status capture(ig_cuda_gpu *gpu, const cuda_program *program, uint6
     return status;
 }
 
+// Only training, which adds to gradients, runs long enough to repay the timing of algorithms.
+static ingot_status tune(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count) {
+    bool trains = false;
+    for (size_t i = 0; i < count; i++)
+        trains |= launches[i].kind == IG_LAUNCH_MATMUL && launches[i].matmul.accumulate;
+    for (size_t i = 0; trains && !gpu->deterministic && i < count; i++)
+        if (launches[i].kind == IG_LAUNCH_MATMUL)
+            IG_TRY(ig_cuda_tune_matmul(gpu, &launches[i]));
+    return INGOT_OK;
+}
+
 ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,
                                  ig_program **program) {
+    IG_TRY(tune(gpu, launches, count));
     cuda_program *made = ig_allocate(1, sizeof *made);
     if (!made)
         return INGOT_ERROR_MEMORY;

@@ -112,6 +112,7 @@ DRIVER(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), call
 DRIVER(cuEventCreate, (CUevent *event, unsigned flags), make(event, sizeof **event))
 DRIVER(cuEventDestroy, (CUevent event), destroy(event))
 DRIVER(cuEventRecord, (CUevent event, CUstream stream), event->after = queued, call())
+DRIVER(cuEventElapsedTime, (float *time, CUevent start, CUevent end), *time = 1, call())
 DRIVER(cuEventQuery, (CUevent event), event->after > done ? CUDA_ERROR_NOT_READY : OK)
 DRIVER(cuEventSynchronize, (CUevent event), run_until(event->after))
 

@@ -10,12 +10,9 @@ typedef struct ig_cuda_tensor {
     uint32_t dtype, element_bytes;
 } ig_cuda_tensor;
 
-#ifndef IG_W
-#define IG_W 8
-#endif
 // Of one-source kernels.
 enum {
-    IG_CUDA_WIDTH = IG_W,
+    IG_CUDA_WIDTH = 8,
 };
 
 // A matrix of a batch; the strides count elements.
@@ -38,6 +35,12 @@ typedef struct ig_cuda_conversion {
     ig_cuda_tensor bias;
     uint32_t batch, m, n;
 } ig_cuda_conversion;
+
+// Sets `found` if any of `words` 32-bit words is not zero.
+typedef struct ig_cuda_search {
+    uint64_t address, words;
+    int *found;
+} ig_cuda_search;
 
 enum {
     IG_CUDA_PRODUCT_TILE = 16, // its square is the number of threads
@@ -75,7 +78,8 @@ enum {
 #define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
     X(attend, 1, 1, 5)                                                                             \
     X(attend, 2, 2, 2)                                                                             \
-    X(attend, 4, 1, 1) X(attend_back_by_queries, 1, 1, 4) X(attend_back_by_queries, 2, 1, 2)       \
+    X(attend, 4, 1, 1)                                                                             \
+    X(attend_back_by_queries, 1, 1, 4) X(attend_back_by_queries, 2, 1, 2)                          \
         X(attend_back_by_queries, 4, 1, 1) X(attend_back_by_keys, 1, 1, 3)                         \
             X(attend_back_by_keys, 2, 1, 2) X(attend_back_by_keys, 4, 1, 1)
 

@@ -77,11 +77,14 @@ DEVICE bool is_narrow(ig_cuda_tensor t) {
     return t.element_bytes == 2;
 }
 
+// Loads the whole word that holds the element. A branch on the type would make each load wait for
+// the one before it; this way they are in flight together.
 DEVICE float load_one(ig_cuda_tensor t, uint index) {
-    if (!is_narrow(t))
-        return *element<float>(t, index);
-    uint bits = *element<uint16_t>(t, index);
-    return t.dtype == INGOT_BF16 ? bf16::unpack(bits).x : f16::unpack(bits).x;
+    const char *at = element<char>(t, index);
+    uint odd = uint(uintptr_t(at)) & 2;
+    uint word = *reinterpret_cast<const uint *>(at - odd) >> odd * 8;
+    float narrow = t.dtype == INGOT_BF16 ? bf16::unpack(word).x : f16::unpack(word).x;
+    return is_narrow(t) ? narrow : __uint_as_float(word);
 }
 
 DEVICE void store_one(ig_cuda_tensor t, uint index, float x) {

@@ -68,7 +68,6 @@ DEVICE void widen_pair(uint dtype, uint word, float &low, float &high) {
         : "r"(word), "r"(dtype), "n"(int(INGOT_BF16)), "n"(int(INGOT_F16)));
 }
 
-#if IG_W == 8
 DEVICE floats load_whole(tensor t, uint index) {
     const float4 *from = element<const float4>(t, index);
     float4 first = from[0], second = is_narrow(t) ? float4{} : from[1];
@@ -89,29 +88,6 @@ DEVICE void store_whole(tensor t, uint index, floats v) {
     }
 }
 
-#else
-DEVICE floats load_whole(tensor t, uint index) {
-    const float2 *from = element<const float2>(t, index);
-    float2 first = from[0], second = is_narrow(t) ? float2{} : from[1];
-    floats v = {first.x, first.y, second.x, second.y};
-    UNROLL
-    for (int i = WIDTH / 2 - 1; i >= 0; i--)
-        widen_pair(t.dtype, __float_as_uint(v.at[i]), v.at[2 * i], v.at[2 * i + 1]);
-    return v;
-}
-
-template <class T> DEVICE uint2 pack_four(floats v) {
-    return {T::pack(v.at[0], v.at[1]), T::pack(v.at[2], v.at[3])};
-}
-
-DEVICE void store_whole(tensor t, uint index, floats v) {
-    if (is_narrow(t))
-        *element<uint2>(t, index) = t.dtype == INGOT_BF16 ? pack_four<bf16>(v) : pack_four<f16>(v);
-    else
-        *element<float4>(t, index) = {v.at[0], v.at[1], v.at[2], v.at[3]};
-}
-#endif
-
 // These two are calls, which keeps the masked variants small.
 static __device__ __noinline__ floats load_part(tensor t, uint index, uint left) {
     floats v;
@@ -130,11 +106,14 @@ static __device__ __noinline__ void store_part(tensor t, uint index, floats v, u
 
 // Most vectors of a ragged row with a padded stride are still whole.
 DEVICE bool is_whole(tensor t, uint index, uint left) {
-    return left >= WIDTH &&
-           uintptr_t(element<char>(t, index)) % (WIDTH == 8 ? 16 : WIDTH * t.element_bytes) == 0;
+    return left >= WIDTH && uintptr_t(element<char>(t, index)) % sizeof(uint4) == 0;
 }
 
 template <bool WHOLE> DEVICE floats load_vector(tensor t, uint index, uint left) {
+#ifdef IG_PF
+    if (uint ahead = IG_PF * LANES * WIDTH; left > ahead)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index + ahead)));
+#endif
     return WHOLE || is_whole(t, index, left) ? load_whole(t, index) : load_part(t, index, left);
 }
 

@@ -8,6 +8,15 @@ extern "C" __global__ void stamp(uint64_t *time) {
     *time = now;
 }
 
+extern "C" __global__ void find_nonzero(const ig_cuda_search a) {
+    uint bits = 0;
+    for (uint64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < a.words;
+         i += gridDim.x * blockDim.x)
+        bits |= global<const uint>(a.address)[i];
+    if (__syncthreads_or(bits != 0) && threadIdx.x == 0)
+        *a.found = 1;
+}
+
 DEVICE uint index_of(const ig_cuda_matrix &x, uint batch, uint row, uint column) {
     return batch * x.batch_stride + row * x.row_stride + column * x.column_stride;
 }
