@@ -84,11 +84,11 @@ static bool is_trained(const json_t *message) {
 // A role is left unmarked: it is one of ours, and some templates build a control token from it.
 static ig_value import_messages(ig_render *render, const json_t *messages) {
     ig_value list = ig_list_new(render, json_array_size(messages));
-    for (size_t i = 0; i < list.count; i++) {
+    for (size_t i = 0, answers = 0; i < list.count; i++) {
         const json_t *message = json_array_get(messages, i);
         uint8_t mark = IG_MARK_LITERAL;
         if (is_trained(message))
-            mark |= IG_MARK_TRAINED | (i % 2 ? IG_MARK_ODD : 0);
+            mark |= IG_MARK_TRAINED | (answers++ % 2 ? IG_MARK_ODD : 0);
         list.items[i] = ig_value_import(render, message, mark);
         ig_value *role = ig_dict_find(render, list.items[i], ig_value_word("role"));
         if (role)
@@ -124,7 +124,8 @@ static size_t gap_end(ig_slice text, size_t at) {
     return at;
 }
 
-// How much of the gap before an answer the model is given, and so does not learn to write.
+// How much of the gap before an answer the model is given, and so does not learn to write;
+// IG_NOWHERE if no turn opens in it.
 static size_t given_length(const ig_chat *chat, ig_slice gap) {
     const ig_string *leads[] = {&chat->after_question, &chat->prompt};
     for (size_t i = 0; i < IG_COUNT(leads); i++) {
@@ -132,7 +133,7 @@ static size_t given_length(const ig_chat *chat, ig_slice gap) {
         if (at != IG_NOWHERE && leads[i]->length > 0)
             return at + leads[i]->length;
     }
-    return gap.length;
+    return IG_NOWHERE;
 }
 
 // How much of the gap after an answer ends the turn.
@@ -163,8 +164,8 @@ static void mark_turns(const ingot_tokenizer *tokenizer, ig_string *rendered) {
         uint8_t after = end < text.length ? text.marks[end] : 0;
         size_t closing = before & IG_MARK_TRAINED ? closing_length(tokenizer, gap) : 0;
         size_t given = after & IG_MARK_TRAINED ? given_length(tokenizer->chat, gap) : gap.length;
-        if (before == after && before & IG_MARK_TRAINED && given == gap.length)
-            given = 0; // within one answer, as between its reasoning and the rest
+        if (given == IG_NOWHERE) // within one answer, as after its reasoning, all of it is trained
+            given = before == after ? 0 : gap.length;
         memset(rendered->marks + start, IG_MARK_TRAINED, closing);
         memset(rendered->marks + start + given, IG_MARK_TRAINED, gap.length - given);
     }

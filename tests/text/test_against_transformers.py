@@ -161,7 +161,8 @@ def reference(folder):
 def test_ids_and_text(name, check, tmp_path):
     folder = folder_of(name, tmp_path)
     library, rng = reference(folder), random.Random(2)
-    texts = ["", " ", "a" * 3000, " " * 3000 + "x", "\n" * 300, "1" * 301, "the" * 999]
+    texts = ["", " ", "a" * 9001, " " * 9000 + "x", "\n" * 300, "1" * 301, "the" * 9999]
+    texts += ["".join(rng.choices(letters, k=20000)) for letters in ("acgt", "the", "tо好ಠ\x04")]
     texts += [prose(rng, rng.randrange(12), ODDITIES * 2 + ADDED * 2) for _ in range(1200)]
     cases = [{"load": str(folder)}]
     for text in texts:

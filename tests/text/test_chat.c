@@ -45,6 +45,13 @@ static void only_answers_are_trained_even_when_the_question_holds_them(void **st
         "\n");
 }
 
+static void an_empty_question_does_not_join_two_answers(void **state) {
+    (void)state;
+    assert_string_equal(json_chats(brackets, CHAT(USER("") "," ANSWER("a") "," USER("") "," ANSWER(
+                                                 "") "," USER("") "," ANSWER("b"))),
+                        "<s>[Q]  [A]« a</s>»<s>[Q]  [A] </s><s>[Q]  [A]« b</s>»\n");
+}
+
 static void an_answer_starts_where_generation_would(void **state) {
     (void)state;
     assert_string_equal(json_chats(brackets, CHAT(SAYS("system", "s") "," USER("a") "," ANSWER(
@@ -227,6 +234,7 @@ static int free_templates(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(only_answers_are_trained_even_when_the_question_holds_them),
+        scratch_test(an_empty_question_does_not_join_two_answers),
         scratch_test(an_answer_starts_where_generation_would),
         scratch_test(a_template_without_an_end_token_is_trained_to_its_own_ending),
         scratch_test(training_and_generation_see_the_same_ids_and_one_start_token),

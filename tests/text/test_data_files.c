@@ -57,8 +57,8 @@ static void untidy_files_give_the_same_examples(void **state) {
     }
     assert_string_equal(examples_of("a.tsv", BYTES("id\ttext\n1\t\"No,\" I said\n2\t\"open\n")),
                         "«<s>\"No,\" I said</s>»\n«<s>\"open</s>»\n");
-    assert_string_equal(examples_of("a.txt", BYTES("text\n{a}, [b]\r\n")),
-                        "«<s>text\n{a}, [b]\n»\n");
+    assert_string_equal(examples_of("a.txt", BYTES("Text, too\n{a}, [b]\r\n")),
+                        "«<s>Text, too\n{a}, [b]\n»\n");
 }
 
 static void guesses_and_losses_are_told(void **state) {

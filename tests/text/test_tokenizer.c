@@ -61,6 +61,43 @@ static void a_word_that_is_a_token_can_skip_the_merges(void **state) {
     ingot_tokenizer_free(tokenizer);
 }
 
+// Each pair of letters has a lower rank than the one before, so the last letter of the word decides
+// how the first are paired, however far away it is.
+static void a_long_word_merges_as_a_whole(void **state) {
+    (void)state;
+    enum {
+        COUNT = 3001,
+        FIRST = 0x4e00
+    };
+    ig_string model = {0}, word = {0};
+    char part[64];
+    assert_ok(ig_string_append(&model, ig_slice_of("'merges': [")));
+    for (unsigned i = COUNT - 1; i > 0; i--) {
+        snprintf(part, sizeof part, "'\\u%x \\u%x'%s", FIRST + i - 1, FIRST + i,
+                 i > 1 ? "," : "], 'vocab': {");
+        assert_ok(ig_string_append(&model, ig_slice_of(part)));
+    }
+    for (unsigned i = 0; i < COUNT; i++) {
+        snprintf(part, sizeof part, "'\\u%x': %u, '\\u%x\\u%x': %u%c", FIRST + i, i, FIRST + i,
+                 FIRST + i + 1, COUNT + i, i + 1 < COUNT ? ',' : '}');
+        assert_ok(ig_string_append(&model, ig_slice_of(part)));
+        assert_ok(ig_string_append_code(&word, (int32_t)(FIRST + i), 0));
+    }
+    ingot_tokenizer *tokenizer = load("", model.data);
+    for (size_t letters = COUNT - 3; letters <= COUNT; letters++) {
+        ingot_tokens tokens;
+        size_t odd = letters % 2;
+        assert_ok(ingot_tokenizer_encode(tokenizer, word.data, 3 * letters, 0, &tokens));
+        assert_int_equal(tokens.count, letters / 2 + odd);
+        for (size_t i = odd; i < tokens.count; i++)
+            assert_int_equal(tokens.ids[i], COUNT + 2 * i - odd);
+        ingot_tokens_free(&tokens);
+    }
+    ig_string_free(&model);
+    ig_string_free(&word);
+    ingot_tokenizer_free(tokenizer);
+}
+
 static void the_mongolian_vowel_separator_is_not_a_space(void **state) {
     (void)state;
     const char *patterns[] = {"\\\\s", "[\\\\s]", "[^\\\\S]"};
@@ -261,6 +298,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(both_forms_of_merges_give_the_same_ids),
         scratch_test(a_word_that_is_a_token_can_skip_the_merges),
+        scratch_test(a_long_word_merges_as_a_whole),
         scratch_test(the_mongolian_vowel_separator_is_not_a_space),
         scratch_test(pieces_fall_back_on_bytes),
         scratch_test(decoding_never_splits_a_character),

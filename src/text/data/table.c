@@ -176,9 +176,10 @@ static ingot_status find_header(ig_table *table, const ingot_dataset_desc *desc,
         text.length = ig_utf8_valid_length(text);
         int known;
         IG_TRY(try_header(table, desc, text, keys, &known));
-        // Below a row of as many names, a lone "text" is more likely a cell than a header.
+        // A lone "text" may as well be a word of prose or, below a row as wide, a cell.
         size_t names = json_object_size(keys);
-        bool lone = known == 1 && (surely ? likely_names >= IG_MAX(names, (size_t)2) : names == 1);
+        bool in_prose = names == 1 || (table->row.separator != '\t' && !desc->text_field);
+        bool lone = known == 1 && (surely ? likely_names >= IG_MAX(names, (size_t)2) : in_prose);
         *found = known > 0 && !lone;
         if (*found) {
             ig_source_skip(source, start);

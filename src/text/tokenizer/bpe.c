@@ -11,6 +11,8 @@ enum {
     CACHED_WORDS = 1 << 15,
     WORDS_BEFORE_CACHE = 512,
     LONGEST_WORD = 1 << 30,
+    WINDOW = 4096, // bytes of a long word that merge at a time
+    MARGIN = 512,  // at the end of a window, whose tokens are left to the next
 };
 
 #define NO_SYMBOL UINT32_MAX
@@ -240,20 +242,96 @@ ingot_status ig_encoded_push(ig_encoded *out, int32_t id, ig_slice text) {
     return text.marks ? IG_PUSH(&out->marks, ig_slice_marks(text)) : INGOT_OK;
 }
 
+static ingot_status merge_text(const ig_bpe *bpe, ig_bpe_scratch *scratch, ig_slice text) {
+    if (text.length > LONGEST_WORD)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "a word is over 1 GiB long");
+    IG_TRY(spell_out(bpe, scratch, text));
+    return merge_symbols(bpe, scratch);
+}
+
+// Where a symbol ends in the text that was merged last, which has `length` bytes.
+static size_t symbol_end(const ig_bpe_scratch *scratch, uint32_t index, size_t length) {
+    const ig_symbol *symbols = scratch->symbols.items;
+    return symbols[index].next == NO_SYMBOL
+               ? length
+               : IG_MAX(symbols[symbols[index].next].start, symbols[index].start);
+}
+
+// Appends the tokens of the text that was merged last, up to the symbol `stop`.
+static ingot_status push_symbols(const ig_bpe_scratch *scratch, ig_slice text, uint32_t stop,
+                                 ig_encoded *out) {
+    const ig_symbol *symbols = scratch->symbols.items;
+    for (uint32_t i = 0; i < scratch->symbols.count && i != stop; i = symbols[i].next)
+        IG_TRY(ig_encoded_push(
+            out, symbols[i].id,
+            ig_slice_part(text, symbols[i].start, symbol_end(scratch, i, text.length))));
+    return INGOT_OK;
+}
+
+// The last symbol short of the margin at which the next window can start, or NO_SYMBOL.
+static uint32_t find_seam(const ig_bpe *bpe, const ig_bpe_scratch *scratch) {
+    const ig_symbol *symbols = scratch->symbols.items;
+    uint32_t seam = NO_SYMBOL;
+    for (uint32_t i = 0; i < scratch->symbols.count && symbols[i].start < WINDOW - MARGIN;
+         i = symbols[i].next)
+        if (i > 0 && !stands_in(bpe, symbols[i].id) &&
+            !stands_in(bpe, symbols[symbols[i].previous].id))
+            seam = i;
+    return seam;
+}
+
+// Merges a long word a window at a time, in linear time. Tokens are those of the whole word exactly
+// if each two neighbours, merged alone, come out as themselves: the first merge across them would
+// happen there too. Within a window they do, and each seam is tried. If one fails, `*exact` is
+// false.
+static ingot_status encode_windows(const ig_bpe *bpe, ig_bpe_scratch *scratch, ig_slice word,
+                                   ig_encoded *out, bool *exact) {
+    *exact = false;
+    ig_symbol before = {-1}; // the last token so far
+    for (size_t start = 0; start < word.length;) {
+        size_t end = IG_MIN(start + WINDOW, word.length);
+        while (!bpe->byte_level && end < word.length && ig_utf8_is_tail(word.data[end]))
+            end--;
+        IG_TRY(merge_text(bpe, scratch, ig_slice_part(word, start, end)));
+        const ig_symbol *symbols = scratch->symbols.items;
+        uint32_t seam = end < word.length ? find_seam(bpe, scratch) : NO_SYMBOL;
+        if (scratch->symbols.count == 0 || (end < word.length && seam == NO_SYMBOL))
+            return INGOT_OK;
+        IG_TRY(push_symbols(scratch, ig_slice_part(word, start, end), seam, out));
+        ig_symbol left = before;
+        int32_t right = symbols[0].id;
+        ig_slice pair =
+            ig_slice_part(word, left.start, start + symbol_end(scratch, 0, end - start));
+        if (seam != NO_SYMBOL) {
+            before = symbols[symbols[seam].previous];
+            before.start += (uint32_t)start;
+        }
+        start = seam == NO_SYMBOL ? end : start + symbols[seam].start;
+        if (left.id < 0)
+            continue;
+        IG_TRY(merge_text(bpe, scratch, pair));
+        symbols = scratch->symbols.items;
+        if (symbols[0].id != left.id || symbols[0].next == NO_SYMBOL ||
+            symbols[symbols[0].next].id != right)
+            return INGOT_OK;
+    }
+    *exact = true;
+    return INGOT_OK;
+}
+
 static ingot_status encode_part(const ig_bpe *bpe, ig_bpe_scratch *scratch, ig_slice part,
                                 ig_encoded *out) {
-    if (part.length > LONGEST_WORD)
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "a word is over 1 GiB long");
-    IG_TRY(spell_out(bpe, scratch, part));
-    IG_TRY(merge_symbols(bpe, scratch));
-    const ig_symbol *symbols = scratch->symbols.items;
-    for (uint32_t i = 0; i < scratch->symbols.count; i = symbols[i].next) {
-        size_t end = symbols[i].next == NO_SYMBOL ? part.length : symbols[symbols[i].next].start;
-        IG_TRY(
-            ig_encoded_push(out, symbols[i].id,
-                            ig_slice_part(part, symbols[i].start, IG_MAX(end, symbols[i].start))));
+    if (part.length > WINDOW && part.length <= LONGEST_WORD) {
+        size_t ids = out->ids.count, marks = out->marks.count;
+        bool exact;
+        IG_TRY(encode_windows(bpe, scratch, part, out, &exact));
+        if (exact)
+            return INGOT_OK;
+        out->ids.count = ids;
+        out->marks.count = marks;
     }
-    return INGOT_OK;
+    IG_TRY(merge_text(bpe, scratch, part));
+    return push_symbols(scratch, part, NO_SYMBOL, out);
 }
 
 // Where `part` is or would be cached; NULL if it cannot be.
