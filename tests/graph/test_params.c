@@ -1,13 +1,10 @@
 // The parameter store, and the layers that fill it.
 #include "graph/fixture.h"
+#include "graph/statistics.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    DRAWS = 100003
-};
 
 static void declarations_keep_their_order_and_the_first_wins(void **state) {
     (void)state;
@@ -83,42 +80,12 @@ static float *initial_values(ingot_device *device, uint64_t seed, const char *na
     return values;
 }
 
-// The mean of (x / scale)^power is `want`, within five standard errors.
-static void check_moment(const float *x, int power, double want, double variance) {
-    double sum = 0;
-    for (int i = 0; i < DRAWS; i++)
-        sum += pow(x[i] / 2.0, power);
-    require(fabs(sum / DRAWS - want) <= 5 * sqrt(variance / DRAWS), "moment %d is %g, not %g",
-            power, sum / DRAWS, want);
-}
-
-static void check_unrelated(const float *a, const float *b, int count) {
-    double product = 0;
-    double square = 0;
-    for (int i = 0; i < count; i++) {
-        product += a[i] * b[i];
-        square += a[i] * a[i];
-    }
-    require(fabs(product / square) <= 5 / sqrt(count), "the correlation is %g", product / square);
-}
-
 static void initial_values_have_their_distribution(void **state) {
     (void)state;
     float *normal = initial_values(test_device, 0, "w", INGOT_INIT_NORMAL, false);
-    check_moment(normal, 1, 0, 1);
-    check_moment(normal, 2, 1, 2);
-    check_moment(normal, 3, 0, 15);
-    check_moment(normal, 4, 3, 96);
+    assert_normal(normal, 2);
     float *uniform = initial_values(test_device, 0, "w", INGOT_INIT_UNIFORM, false);
-    check_moment(uniform, 1, 0, 1 / 3.0);
-    check_moment(uniform, 2, 1 / 3.0, 4 / 45.0);
-    check_moment(uniform, 4, 1 / 5.0, 16 / 225.0);
-    for (int i = 0; i < DRAWS; i++)
-        assert_true(fabsf(uniform[i]) <= 2);
-    for (int lag = 1; lag <= 4096; lag *= 2) {
-        check_unrelated(normal, normal + lag, DRAWS - lag);
-        check_unrelated(uniform, uniform + lag, DRAWS - lag);
-    }
+    assert_uniform(uniform, 2);
     free(normal);
     free(uniform);
 }
@@ -133,8 +100,8 @@ static void initial_values_follow_from_the_seed_and_the_name_alone(void **state)
         float *renamed = initial_values(test_device, 5, "x", init, false);
         float *reseeded = initial_values(test_device, 5 + (1ULL << 32), "w", init, false);
         assert_near("on another device", first, elsewhere, DRAWS, 1e-5);
-        check_unrelated(first, renamed, DRAWS);
-        check_unrelated(first, reseeded, DRAWS);
+        assert_unrelated(first, renamed, DRAWS);
+        assert_unrelated(first, reseeded, DRAWS);
         free(first);
         free(elsewhere);
         free(renamed);

@@ -1,82 +1,58 @@
-// Arithmetic, activations and sums.
+// Ops that take each element by itself, with broadcasting.
 #include "ops/table.h"
 
 #include <math.h>
-#include <string.h>
 
 // Counting from the last axis; 1 before the first.
 static int64_t size_from_end(ingot_shape shape, int back) {
     return back < shape.rank ? shape.dims[shape.rank - 1 - back] : 1;
 }
 
-// The element of x that broadcasts to element `index` of y.
-static double broadcast(value x, value y, int64_t index) {
-    if (x.count == y.count)
-        return x.data[index];
+static ingot_shape broadcast_shape(ingot_shape a, ingot_shape b) {
+    ingot_shape shape = a.rank > b.rank ? a : b;
+    for (int back = 0; back < shape.rank; back++) {
+        int64_t size = size_from_end(a, back);
+        shape.dims[shape.rank - 1 - back] = size == 1 ? size_from_end(b, back) : size;
+    }
+    return shape;
+}
+
+// The element of x that broadcasts to element `index` of y; 0 if x is absent.
+static double broadcast(const value *x, const value *y, int64_t index) {
+    if (!x->data || x->count == y->count)
+        return x->data ? x->data[index] : 0;
     int64_t at = 0;
     int64_t stride = 1;
-    for (int back = 0; back < x.shape.rank; back++) {
-        at += index % size_from_end(y.shape, back) % size_from_end(x.shape, back) * stride;
-        index /= size_from_end(y.shape, back);
-        stride *= size_from_end(x.shape, back);
+    for (int back = 0; back < x->shape.rank; back++) {
+        at += index % size_from_end(y->shape, back) % size_from_end(x->shape, back) * stride;
+        index /= size_from_end(y->shape, back);
+        stride *= size_from_end(x->shape, back);
     }
-    return x.data[at];
+    return x->data[at];
 }
 
-static value binary(const value *x, char sign) {
-    ingot_shape shape = x[0].shape.rank > x[1].shape.rank ? x[0].shape : x[1].shape;
-    for (int back = 0; back < shape.rank; back++) {
-        int64_t size = size_from_end(x[0].shape, back);
-        shape.dims[shape.rank - 1 - back] = size == 1 ? size_from_end(x[1].shape, back) : size;
-    }
-    value y = new_value(shape);
-    for (int64_t i = 0; i < y.count; i++) {
-        double a = broadcast(x[0], y, i);
-        double b = broadcast(x[1], y, i);
-        y.data[i] = sign == '+' ? a + b : sign == '-' ? a - b : sign == '*' ? a * b : a / b;
-    }
-    add_work(y.count * 4);
-    return y;
-}
+typedef double formula_fn(double a, double b, double c, const options *with);
 
-value op_add(const value *x, const options *with) {
-    (void)with;
-    return is_recorded(x[0]) ? recorded(ingot_add(x[0].tensor, x[1].tensor)) : binary(x, '+');
-}
-
-value op_sub(const value *x, const options *with) {
-    (void)with;
-    return is_recorded(x[0]) ? recorded(ingot_sub(x[0].tensor, x[1].tensor)) : binary(x, '-');
-}
-
-value op_mul(const value *x, const options *with) {
-    (void)with;
-    return is_recorded(x[0]) ? recorded(ingot_mul(x[0].tensor, x[1].tensor)) : binary(x, '*');
-}
-
-static value op_div(const value *x, const options *with) {
-    (void)with;
-    return is_recorded(x[0]) ? recorded(ingot_div(x[0].tensor, x[1].tensor)) : binary(x, '/');
-}
-
-static value op_square(const value *x, const options *with) {
-    return APPLY(op_mul, with, x[0], x[0]);
-}
-
-value op_scale(const value *x, const options *with) {
-    if (is_recorded(x[0]))
-        return recorded(ingot_scale(x[0].tensor, with->factor));
-    value y = new_value(x[0].shape);
+static value each_element(const value *x, formula_fn *formula, const options *with) {
+    value y = new_value(broadcast_shape(broadcast_shape(x[0].shape, x[1].shape), x[2].shape));
     for (int64_t i = 0; i < y.count; i++)
-        y.data[i] = x[0].data[i] * with->factor;
+        y.data[i] =
+            formula(broadcast(x, &y, i), broadcast(x + 1, &y, i), broadcast(x + 2, &y, i), with);
+    add_work(y.count * 6);
     return y;
 }
 
-static value op_cast(const value *x, const options *with) {
-    if (is_recorded(x[0]))
-        return recorded(ingot_cast(x[0].tensor, with->dtype));
-    return op_scale(x, &(options){.factor = 1});
-}
+// Defines op_NAME. In both the call and the formula, the operands are a, b and c.
+#define POINTWISE(name, call, formula)                                                             \
+    static double name##_formula(double a, double b, double c, const options *with) {              \
+        (void)a, (void)b, (void)c, (void)with;                                                     \
+        return formula;                                                                            \
+    }                                                                                              \
+    value op_##name(const value *x, const options *with) {                                         \
+        ingot_tensor a = x[0].tensor, b = x[1].tensor, c = x[2].tensor;                            \
+        (void)b, (void)c;                                                                          \
+        return is_recorded(x[0]) ? recorded(call) : each_element(x, name##_formula, with);         \
+    }
 
 static double activate(double x, ingot_activation activation) {
     switch (activation) {
@@ -92,41 +68,61 @@ static double activate(double x, ingot_activation activation) {
         return 1 / (1 + exp(-x));
     case INGOT_TANH:
         return tanh(x);
+    case INGOT_SOFTPLUS:
+        return x > 40 ? x : log1p(exp(x));
+    case INGOT_LEAKY_RELU:
+        return x > 0 ? x : x / 100;
+    case INGOT_ELU:
+        return x > 0 ? x : expm1(x);
     default:
         return x;
     }
 }
 
-value op_activate(const value *x, const options *with) {
-    if (is_recorded(x[0]))
-        return recorded(ingot_activate(x[0].tensor, with->activation));
-    value y = new_value(x[0].shape);
-    for (int64_t i = 0; i < y.count; i++)
-        y.data[i] = activate(x[0].data[i], with->activation);
-    add_work(y.count * 8);
-    return y;
+static bool holds(double a, ingot_comparison how, double b) {
+    const bool answers[] = {
+        [INGOT_EQUAL] = a == b,
+        [INGOT_NOT_EQUAL] = a != b,
+        [INGOT_LESS] = a<b, [INGOT_LESS_EQUAL] = a <= b, [INGOT_GREATER] = a> b,
+        [INGOT_GREATER_EQUAL] = a >= b,
+    };
+    return answers[how];
 }
 
-value op_sum(const value *x, const options *with) {
-    if (is_recorded(x[0]))
-        return recorded(ingot_sum(x[0].tensor, INGOT_AXES(with->axis)));
-    axis_view v = around_axis(x[0].shape, with->axis);
-    ingot_shape shape = x[0].shape;
-    shape.rank--;
-    memmove(shape.dims + v.axis, shape.dims + v.axis + 1, (shape.rank - v.axis) * sizeof(int64_t));
-    value y = new_value(shape);
-    for (int64_t outer = 0; outer < v.outer; outer++)
-        for (int64_t i = 0; i < v.size; i++)
-            for (int64_t inner = 0; inner < v.inner; inner++)
-                y.data[outer * v.inner + inner] +=
-                    x[0].data[(outer * v.size + i) * v.inner + inner];
-    add_work(x[0].count);
-    return y;
-}
+// clang-format off
+POINTWISE(add, ingot_add(a, b), a + b)
+POINTWISE(sub, ingot_sub(a, b), a - b)
+POINTWISE(mul, ingot_mul(a, b), a * b)
+POINTWISE(div, ingot_div(a, b), a / b)
+POINTWISE(square, ingot_mul(a, a), a * a)
+POINTWISE(plus_number, ingot_add(a, ingot_number(a.graph, with->factor)), a + with->factor)
+POINTWISE(minimum, ingot_minimum(a, b), fmin(a, b))
+POINTWISE(maximum, ingot_maximum(a, b), fmax(a, b))
+POINTWISE(compare, ingot_compare(a, with->comparison, b), holds(a, with->comparison, b))
+POINTWISE(where, ingot_where(c, a, b), c != 0 ? a : b)
+POINTWISE(scale, ingot_scale(a, with->factor), a * with->factor)
+POINTWISE(cast, ingot_cast(a, with->dtype), with->dtype == INGOT_I32 ? trunc(a) : a)
+POINTWISE(neg, ingot_neg(a), -a)
+POINTWISE(abs, ingot_abs(a), fabs(a))
+POINTWISE(exp, ingot_exp(a), exp(a))
+POINTWISE(log, ingot_log(a), log(a))
+POINTWISE(sqrt, ingot_sqrt(a), sqrt(a))
+POINTWISE(pow, ingot_pow(a, with->factor), pow(a, with->factor))
+POINTWISE(sin, ingot_sin(a), sin(a))
+POINTWISE(cos, ingot_cos(a), cos(a))
+POINTWISE(clip, ingot_clip(a, with->low, with->high), fmin(fmax(a, with->low), with->high))
+POINTWISE(activate, ingot_activate(a, with->activation), activate(a, with->activation))
+POINTWISE(leaky_relu, ingot_leaky_relu(a, with->factor), a > 0 ? a : a * with->factor)
+POINTWISE(elu, ingot_elu(a, with->factor), a > 0 ? a : with->factor * expm1(a))
+POINTWISE(swiglu, ingot_swiglu(a, b), activate(a, INGOT_SILU) * b)
+POINTWISE(assign, ingot_assign(a, b), b)
+// clang-format on
 
 // Where exp, a cube or a driver's own tanh overflows, and where a quotient cancels.
 #define EXTREMES                                                                                   \
     REALS(-1000, -104, -89, -44, -21, -13, -5, -1e-3, 1e-3, 5, 13, 21, 44, 89, 104, 1000)
+
+#define THREE REALS(1, 2, 3)
 
 const row elementwise_rows[] = {
     ROW(add, {NUMBER, NUMBER}),
@@ -162,6 +158,22 @@ const row elementwise_rows[] = {
     ROW(div, {X(9, 16), BETWEEN(-3, -1, 9, 1)}),
     ROW(div, {X(13), GAIN(5, 13)}),
     ROW(div, {X(5, 13), GAIN(5, 13)}, .margin = 2),
+    ROW(plus_number, {X(3, 37)}, {.factor = 0.3f}),
+    ROW(minimum, {X(3, 37), X(37)}),
+    ROW(maximum, {X(5, 1), X(5, 16)}),
+    ROW(maximum, {REALS(1, 2, 3), REALS(2, 2, 2)}),
+    ROW(compare, {THREE, REALS(2)}, {.comparison = INGOT_EQUAL}, .forward = true),
+    ROW(compare, {THREE, REALS(2)}, {.comparison = INGOT_NOT_EQUAL}, .forward = true),
+    ROW(compare, {THREE, REALS(2)}, {.comparison = INGOT_LESS}, .forward = true),
+    ROW(compare, {THREE, REALS(2)}, {.comparison = INGOT_LESS_EQUAL}, .forward = true),
+    ROW(compare, {THREE, REALS(2)}, {.comparison = INGOT_GREATER}, .forward = true),
+    ROW(compare, {THREE, REALS(2)}, {.comparison = INGOT_GREATER_EQUAL}, .forward = true),
+    ROW(compare, {FROM(0, 5, 1), FROM(0, 7)}, {.comparison = INGOT_LESS}, .forward = true),
+    ROW(where, {X(3, 37), X(3, 37), IDS(2, 3, 37)}),
+    ROW(where, {X(5, 1), NUMBER, IDS(2, 2, 1, 16)}),
+    ROW(where, {REALS(NAN, 1, 2), REALS(3, INFINITY, NAN), INTEGERS(0, 1, -7)}),
+    ROW(assign, {STATE(3, 37), X(3, 37)}, .forward = true),
+    ROW(assign, {STATE(5, 13), X(5, 13)}, .margin = 3, .forward = true),
 
     ROW(scale, {X(0)}, {.factor = 2}),
     ROW(scale, {NUMBER}, {.factor = -3}),
@@ -172,6 +184,29 @@ const row elementwise_rows[] = {
     ROW(cast, {X(3, 37)}, {.dtype = INGOT_BF16}, .only = ONLY_BF16),
     ROW(cast, {X(3, 37)}, {.dtype = INGOT_F16}, .only = ONLY_BF16 | ONLY_F16),
     ROW(cast, {X(5, 16)}, {.dtype = INGOT_BF16}, .only = ONLY_BF16, .margin = 1),
+    ROW(cast, {BETWEEN(-9, 9, 3, 37)}, {.dtype = INGOT_I32}, .forward = true),
+    ROW(cast, {FROM(-50, 3, 37)}, {.dtype = INGOT_F32}, .forward = true),
+    ROW(neg, {X(3, 37)}),
+    ROW(abs, {X(3, 37)}),
+    ROW(abs, {REALS(-1, 0, 1)}),
+    ROW(exp, {X(0, 3)}),
+    ROW(exp, {X(5, 13)}, .margin = 3),
+    ROW(exp, {REALS(-1000, -104, -1, 0, 10)}, .extreme = true),
+    ROW(log, {BETWEEN(0.1, 30, 3, 37)}),
+    ROW(log, {REALS(0.01, 1, 60000)}, .extreme = true),
+    ROW(sqrt, {BETWEEN(0.1, 30, 3, 37)}),
+    ROW(pow, {BETWEEN(0.1, 3, 3, 37)}, {.factor = 1.7f}),
+    ROW(pow, {GAIN(3, 37)}, {.factor = -0.5f}),
+    ROW(pow, {REALS(-2, -0.5, 0, 3)}, {.factor = 3}),
+    ROW(pow, {REALS(-2, -0.5, 0, 3)}, {.factor = 2}),
+    ROW(pow, {REALS(-2, -0.5, 0, 3)}, {.factor = 1}),
+    ROW(pow, {REALS(-2, -0.5, 0, 3)}, {.factor = 0}),
+    ROW(sin, {BETWEEN(-10, 10, 3, 37)}),
+    ROW(cos, {BETWEEN(-10, 10, 3, 37)}),
+    ROW(sin, {BETWEEN(-1e5, 1e5, 64)}, .only = ONLY_F32),
+    ROW(cos, {BETWEEN(-1e5, 1e5, 64)}, .only = ONLY_F32),
+    ROW(clip, {X(3, 37)}, {.low = -0.3f, .high = 0.7f}),
+    ROW(clip, {X(4, 16)}, {.low = -INFINITY, .high = 0.7f}),
 
     ROW(activate, {X(3, 37)}, {.activation = INGOT_IDENTITY}),
     ROW(activate, {X(3, 37)}, {.activation = INGOT_RELU}),
@@ -191,20 +226,16 @@ const row elementwise_rows[] = {
     ROW(activate, {EXTREMES}, {.activation = INGOT_SILU}, .extreme = true),
     ROW(activate, {EXTREMES}, {.activation = INGOT_SIGMOID}, .extreme = true),
     ROW(activate, {EXTREMES}, {.activation = INGOT_TANH}, .extreme = true),
+    ROW(activate, {BETWEEN(-6, 6, 3, 37)}, {.activation = INGOT_SOFTPLUS}, .extreme = true),
+    ROW(activate, {EXTREMES}, {.activation = INGOT_SOFTPLUS}, .extreme = true),
+    ROW(activate, {EXTREMES}, {.activation = INGOT_LEAKY_RELU}, .extreme = true),
+    ROW(activate, {EXTREMES}, {.activation = INGOT_ELU}, .extreme = true),
+    ROW(leaky_relu, {X(3, 37)}, {.factor = 0.2f}),
+    ROW(leaky_relu, {X(3, 37)}, {.factor = 0}),
+    ROW(leaky_relu, {X(3, 37)}, {.factor = -2}),
+    ROW(elu, {X(3, 37)}, {.factor = 0.6f}),
+    ROW(elu, {BETWEEN(-1e-3, -1e-4, 37)}, {.factor = 1}),
+    ROW(swiglu, {X(3, 37), X(3, 37)}, .depth = 1),
     ROW(activate, {X(16850989)}, {.activation = INGOT_SILU}, .only = ONLY_F32, .large = true),
-
-    ROW(sum, {X(0)}),
-    ROW(sum, {X(3, 0)}, {.axis = 1}),
-    ROW(sum, {X(0, 3)}, {.axis = 1}),
-    ROW(sum, {X(1, 1)}),
-    ROW(sum, {GAIN(70001)}),
-    ROW(sum, {X(5, 17)}, {.axis = -1}),
-    ROW(sum, {X(5, 1024)}, {.axis = -1}),
-    ROW(sum, {X(257, 33)}),
-    ROW(sum, {X(2049, 16)}),
-    ROW(sum, {X(3, 7, 5)}, {.axis = 1}),
-    ROW(sum, {X(2, 300, 2, 3)}, {.axis = -3}),
-    ROW(sum, {X(5, 13)}, .margin = 3),
-    ROW(sum, {X(5, 13)}, {.axis = 1}, .margin = 3),
     END_OF_ROWS,
 };

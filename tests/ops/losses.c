@@ -31,6 +31,52 @@ value op_cross_entropy(const value *x, const options *with) {
     return y;
 }
 
+// The mean or the sum of each element's cost.
+static value total(const value *x, const options *with, double cost(double, double, double)) {
+    value y = new_value(INGOT_SCALAR);
+    long double sum = 0;
+    for (int64_t i = 0; i < x[0].count; i++)
+        sum += cost(x[0].data[i], x[1].data[i], with->factor);
+    add_work(x[0].count * 4);
+    y.data[0] =
+        (double)(with->reduction == INGOT_REDUCE_MEAN && x[0].count ? sum / x[0].count : sum);
+    return y;
+}
+
+static double squared_error(double x, double target, double unused) {
+    (void)unused;
+    return (x - target) * (x - target);
+}
+
+static double huber(double x, double target, double delta) {
+    double error = fabs(x - target);
+    return error <= delta ? error * error / 2 : delta * (error - delta / 2);
+}
+
+static double binary_surprise(double logit, double target, double unused) {
+    (void)unused;
+    const double logits[] = {0, logit};
+    return (1 - target) * surprise(logits, 2, 0) + target * surprise(logits, 2, 1);
+}
+
+static value op_mse(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_mse(x[0].tensor, x[1].tensor, with->reduction));
+    return total(x, with, squared_error);
+}
+
+static value op_huber(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_huber(x[0].tensor, x[1].tensor, with->factor, with->reduction));
+    return total(x, with, huber);
+}
+
+static value op_binary_cross_entropy(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_binary_cross_entropy(x[0].tensor, x[1].tensor, with->reduction));
+    return total(x, with, binary_surprise);
+}
+
 // With one row of logits, given as a list.
 static value op_one_cross_entropy(const value *x, const options *with) {
     value logits = op_reshape(x, &(options){.shape = DIMS(1, -1)});
@@ -54,5 +100,15 @@ const row loss_rows[] = {
     ROW(one_cross_entropy, {REALS(1000, -1000, 996, 0, 89), INTEGERS(1)}),
     ROW(one_cross_entropy, {REALS(-INFINITY, 2, -INFINITY, 1, 3), INTEGERS(3)}),
     ROW(cross_entropy, {X(337, 50257), IDS(50257, 337)}, .only = ONLY_F32, .large = true),
+
+    ROW(mse, {X(0, 3), X(0, 3)}),
+    ROW(mse, {X(3, 37), X(3, 37)}),
+    ROW(mse, {X(5, 16), X(5, 16)}, {.reduction = INGOT_REDUCE_SUM}, .margin = 3),
+    ROW(huber, {X(3, 37), X(3, 37)}, {.factor = 0.7f}),
+    ROW(huber, {REALS(-1000, 0, 1, 2), REALS(0, 0, 0, 0)},
+        {.factor = 1, .reduction = INGOT_REDUCE_SUM}),
+    ROW(binary_cross_entropy, {BETWEEN(-5, 5, 3, 37), BETWEEN(0, 1, 3, 37)}),
+    ROW(binary_cross_entropy, {REALS(-1000, -89, 0, 0, 89, 1000), REALS(1, 0, 0, 1, 1, 0)},
+        {.reduction = INGOT_REDUCE_SUM}, .extreme = true),
     END_OF_ROWS,
 };

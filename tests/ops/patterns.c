@@ -6,12 +6,12 @@ static const options last_axis = {.axis = -1};
 
 // Operands: the stream, a branch, a gain and a bias.
 static value op_add_norm(const value *x, const options *with) {
-    return APPLY(op_norm, with, op_add(x, NULL), x[2], x[3]);
+    return APPLY(op_norm, with, APPLY(op_add, NULL, x[0], x[1]), x[2], x[3]);
 }
 
 // The sum lives on, as in a transformer.
 static value op_residual_norm(const value *x, const options *with) {
-    value sum = op_add(x, NULL);
+    value sum = APPLY(op_add, NULL, x[0], x[1]);
     return APPLY(op_concat, &last_axis, sum, APPLY(op_norm, with, sum, x[2], x[3]));
 }
 
@@ -32,16 +32,16 @@ static value op_dense_and_argument(const value *x, const options *with) {
 }
 
 static value op_gate(const value *x, const options *with) {
-    return APPLY(op_mul, NULL, op_activate(x, with), x[1]);
+    return APPLY(op_mul, NULL, APPLY(op_activate, with, x[0]), x[1]);
 }
 
 static value op_gate_on_the_right(const value *x, const options *with) {
-    return APPLY(op_mul, NULL, x[1], op_activate(x, with));
+    return APPLY(op_mul, NULL, x[1], APPLY(op_activate, with, x[0]));
 }
 
 // The activated gate has another use.
 static value op_gate_twice(const value *x, const options *with) {
-    value gate = op_activate(x, with);
+    value gate = APPLY(op_activate, with, x[0]);
     return APPLY(op_add, NULL, APPLY(op_mul, NULL, gate, x[1]), gate);
 }
 

@@ -83,16 +83,21 @@ static value splice(drawing *d, value a, value b) {
     return APPLY(op_concat, &(options){.axis = axis}, end, start);
 }
 
-static value subtract_mean(value x) {
-    value sum = op_sum(&x, &(options){.axis = 0});
-    value mean = op_scale(&sum, &(options){.factor = 1 / (float)x.shape.dims[0]});
-    return APPLY(op_sub, NULL, x, mean);
+static value center(drawing *d, value x) {
+    options with = {.axes = KEPT(below(d, 2))};
+    return APPLY(op_sub, NULL, x, APPLY(op_mean, &with, x));
+}
+
+static value softmax_on_its_side(drawing *d, value x) {
+    options swap = {.axes = AXES(0, 1)};
+    options with = {.axis = below(d, 2), .factor = 2};
+    return APPLY(op_transpose, &swap, APPLY(op_softmax, &with, APPLY(op_transpose, &swap, x)));
 }
 
 // No call has two arguments that draw, since C leaves their order open.
 static value draw_step(drawing *d) {
     value x = any_value(d);
-    switch (below(d, 12)) {
+    switch (below(d, 13)) {
     case 0:
     case 1:
         return APPLY(op_add, NULL, x, any_value(d));
@@ -112,10 +117,12 @@ static value draw_step(drawing *d) {
     case 9:
         return splice(d, x, any_value(d));
     case 10:
-        return subtract_mean(x);
+        return center(d, x);
+    case 11:
+        return softmax_on_its_side(d, x);
     default: {
         value flat = op_reshape(&x, &(options){.shape = DIMS(-1)});
-        flat = op_scale(&flat, &(options){.factor = below(d, 2) ? 1 : -0.5f});
+        flat = APPLY(op_scale, &(options){.factor = below(d, 2) ? 1 : -0.5f}, flat);
         return op_reshape(&flat, &(options){.shape = x.shape});
     }
     }
@@ -123,8 +130,15 @@ static value draw_step(drawing *d) {
 
 static value op_random_graph(const value *x, const options *with) {
     drawing d = {.random = {~with->seed}, .operands = x, .values = {x[0], x[1]}, .count = INPUTS};
+    // Three steps in every other graph are computed again for the backward pass.
+    int recomputed = INPUTS + below(&d, 2 * (STEPS - 2));
+    bool recomputing = is_recorded(x[0]) && recomputed + 2 < INPUTS + STEPS;
     while (d.count < INPUTS + STEPS) {
+        if (recomputing && d.count == recomputed)
+            ingot_recompute_begin(x[0].tensor.graph);
         value next = draw_step(&d);
+        if (recomputing && d.count == recomputed + 2)
+            ingot_recompute_end(x[0].tensor.graph);
         d.values[d.count++] = next;
     }
     value y = d.values[d.count - 1];

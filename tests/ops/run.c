@@ -176,8 +176,9 @@ static bool execute(run *r) {
         assert_ok(ingot_submit(r->plan));
 
     double tolerance = tolerances[r->variant.precision] * (1 + s->row->depth / 2.0);
+    bool exact = ingot_tensor_dtype(r->result) == INGOT_I32;
     float *result = read_floats(r->plan, r->result);
-    bool matches = result_matches(s, result, tolerance);
+    bool matches = result_matches(s, result, exact ? 0 : tolerance);
     free(result);
     for (int i = 0; i < MAX_OPERANDS && matches; i++) {
         float *gradient = read_gradient(r, i);

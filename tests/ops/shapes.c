@@ -1,4 +1,4 @@
-// Ops that only move elements: reshape, split, slice, concat, and reading and assigning rows.
+// Ops that only move elements: reshaping, cutting, joining, reordering and picking.
 #include "ops/table.h"
 
 #include <string.h>
@@ -73,7 +73,7 @@ static value op_split(const value *x, const options *with) {
 
 // One result in two places of a concat, whose own result goes into another.
 static value op_repeat(const value *x, const options *with) {
-    value half = op_scale(x, &(options){.factor = 0.5f});
+    value half = APPLY(op_scale, &(options){.factor = 0.5f}, x[0]);
     return APPLY(op_concat, with, APPLY(op_concat, with, half, half), x[0], half);
 }
 
@@ -81,6 +81,64 @@ static value op_repeat(const value *x, const options *with) {
 static value op_overlap(const value *x, const options *with) {
     options first = {.axis = with->axis, .size = with->size};
     return APPLY(op_mul, NULL, op_slice(x, &first), op_slice(x, with));
+}
+
+// Puts `start` elements before an axis, and `size` after it.
+static value op_pad(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_pad(x[0].tensor, with->axis, with->start, with->size, with->factor));
+    axis_view v = around_axis(x[0].shape, with->axis);
+    ingot_shape shape = x[0].shape;
+    shape.dims[v.axis] += with->start + with->size;
+    value y = new_value(shape);
+    for (int64_t i = 0; i < y.count; i++)
+        y.data[i] = with->factor;
+    copy_range(y, with->start, x[0], 0, with->axis, v.size);
+    return y;
+}
+
+static value op_permute(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_permute(x[0].tensor, with->axes));
+    axis_view from[INGOT_MAX_RANK];
+    ingot_shape shape = x[0].shape;
+    for (int i = 0; i < shape.rank; i++) {
+        from[i] = around_axis(x[0].shape, with->axes.axes[i]);
+        shape.dims[i] = from[i].size;
+    }
+    value y = new_value(shape);
+    for (int64_t i = 0; i < y.count; i++) {
+        int64_t at = 0;
+        for (int64_t axis = shape.rank - 1, rest = i; axis >= 0; rest /= from[axis--].size)
+            at += rest % from[axis].size * from[axis].inner;
+        y.data[i] = x[0].data[at];
+    }
+    add_work(y.count * 4);
+    return y;
+}
+
+value op_transpose(const value *x, const options *with) {
+    const int *pair = with->axes.axes;
+    if (is_recorded(x[0]))
+        return recorded(ingot_transpose(x[0].tensor, pair[0], pair[1]));
+    options order = {.axes = AXES(0, 1, 2, 3, 4, 5)};
+    order.axes.axes[around_axis(x[0].shape, pair[0]).axis] = pair[1];
+    order.axes.axes[around_axis(x[0].shape, pair[1]).axis] = pair[0];
+    return op_permute(x, &order);
+}
+
+static value op_gather(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_gather(x[0].tensor, with->axis, x[1].tensor));
+    axis_view from = around_axis(x[0].shape, with->axis);
+    axis_view to = around_axis(x[1].shape, with->axis);
+    value y = new_value(x[1].shape);
+    for (int64_t i = 0; i < y.count; i++) {
+        int64_t outer = i / to.inner / to.size;
+        y.data[i] =
+            x[0].data[(outer * from.size + (int64_t)x[1].data[i]) * to.inner + i % to.inner];
+    }
+    return y;
 }
 
 value op_gather_rows(const value *x, const options *with) {
@@ -139,6 +197,25 @@ const row shape_rows[] = {
     ROW(concat, {X(5, 13), X(5, 4)}, {.axis = 1}, .margin = 3),
     ROW(repeat, {X(3, 5)}),
     ROW(repeat, {X(3, 16)}, {.axis = 1}),
+
+    ROW(pad, {X(0, 3)}, {.start = 2, .factor = 1}),
+    ROW(pad, {X(3, 5)}, {.axis = 1}),
+    ROW(pad, {X(3, 16)}, {.axis = -1, .start = 1, .size = 15, .factor = -2}),
+    ROW(pad, {X(2, 3, 5)}, {.axis = 1, .size = 2}, .margin = 3),
+
+    ROW(transpose, {X(0, 3)}, {.axes = AXES(0, 1)}),
+    ROW(transpose, {X(1, 7)}, {.axes = AXES(0, 1)}),
+    ROW(transpose, {X(3, 5)}, {.axes = AXES(1, -1)}),
+    ROW(transpose, {X(65, 31)}, {.axes = AXES(-1, -2)}),
+    ROW(transpose, {X(2, 5, 3, 16)}, {.axes = AXES(1, 2)}),
+    ROW(transpose, {X(3, 5, 7)}, {.axes = AXES(0, 2)}, .margin = 3),
+    ROW(permute, {X(3, 5, 7)}, {.axes = AXES(1, 2, 0)}),
+    ROW(permute, {X(2, 3, 2, 3, 2, 5)}, {.axes = AXES(5, 2, 0, 4, -3, 1)}),
+
+    ROW(gather, {X(3, 5), IDS(5, 3, 0)}, {.axis = 1}),
+    ROW(gather, {X(33, 7), IDS(7, 33, 1)}, {.axis = -1}),
+    ROW(gather, {X(3, 17), IDS(3, 41, 17)}),
+    ROW(gather, {X(2, 5, 3), IDS(5, 2, 7, 3)}, {.axis = 1}, .margin = 3),
 
     ROW(gather_rows, {X(5, 3), IDS(5, 0)}),
     ROW(gather_rows, {X(1, 1), IDS(1, 1)}),

@@ -11,7 +11,9 @@ typedef struct options {
     int64_t start, size;
     ingot_shape shape;
     ingot_dtype dtype;
-    float factor, eps;
+    ingot_axes axes;
+    float factor, low, high, eps;
+    ingot_comparison comparison;
     ingot_activation activation;
     bool transpose_a, transpose_b;
     bool rms;
@@ -30,12 +32,12 @@ typedef struct options {
 // Records the op if its operands are tensors, and computes its reference if they are arrays.
 typedef value op_fn(const value *x, const options *with);
 
-// For patterns: APPLY(op_add, NULL, a, b). Operands left out are absent.
+// For patterns: APPLY(op_add, NULL, a, b). An op may read all MAX_OPERANDS; the rest are absent.
 #define APPLY(op, with, ...) op((value[MAX_OPERANDS]){__VA_ARGS__}, with)
 
-op_fn op_add, op_sub, op_mul, op_scale, op_activate, op_sum;
+op_fn op_add, op_sub, op_mul, op_scale, op_activate, op_mean, op_softmax;
 op_fn op_matmul, op_linear, op_norm;
-op_fn op_reshape, op_slice, op_concat, op_gather_rows;
+op_fn op_reshape, op_transpose, op_slice, op_concat, op_gather_rows;
 op_fn op_rope, op_attention, op_cross_entropy;
 
 typedef enum fill {
@@ -95,6 +97,10 @@ enum {
 #define LIST(fill, ...) \
     {fill, {1, {sizeof((double[]){__VA_ARGS__}) / sizeof(double)}}, .list = (const double[]){__VA_ARGS__}}
 
+#define AXES(...) {INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}}
+#define KEPT(...) {INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}, true}
+#define ALL {-1}
+
 #define NONE {FILL_ABSENT}
 #define NUMBER {FILL_REALS, {0}, 0.5, 2}
 #define X(...) {FILL_REALS, DIMS(__VA_ARGS__), -1.75, 1.75}
@@ -112,7 +118,7 @@ enum {
 // clang-format on
 
 // The table's sections, each in the file of its references.
-extern const row elementwise_rows[], shape_rows[], product_rows[], norm_rows[], attention_rows[],
-    loss_rows[], pattern_rows[], random_graph_rows[];
+extern const row elementwise_rows[], reduction_rows[], shape_rows[], product_rows[], norm_rows[],
+    attention_rows[], loss_rows[], pattern_rows[], random_graph_rows[];
 
 #endif

@@ -25,7 +25,10 @@ float *read_floats(ingot_plan *plan, ingot_tensor output) {
     void *stored = allocate(count, ingot_dtype_size(dtype));
     assert_ok(ingot_read(plan, output, stored, count * ingot_dtype_size(dtype)));
     float *data = allocate(count, sizeof(float));
-    ig_convert(data, INGOT_F32, stored, dtype, count);
+    for (int64_t i = 0; i < count && dtype == INGOT_I32; i++)
+        data[i] = (float)((const int32_t *)stored)[i];
+    if (dtype != INGOT_I32)
+        ig_convert(data, INGOT_F32, stored, dtype, count);
     free(stored);
     return data;
 }

@@ -11,7 +11,7 @@ void *allocate(int64_t count, size_t size);
 
 // Sets a whole floating input.
 void write_floats(ingot_plan *plan, ingot_tensor input, const float *data);
-// A whole floating output, or one slot of a parameter, for the caller to free.
+// A whole output, or one slot of a parameter, for the caller to free.
 float *read_floats(ingot_plan *plan, ingot_tensor output);
 float *read_slot(ingot_params *params, const char *name, ingot_slot slot);
 

@@ -1,0 +1,102 @@
+// Steering gradients: stopping them, replacing them, and computing again instead of keeping.
+#include "graph/fixture.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static float gradient_of(fixture f, ingot_tensor loss) {
+    ingot_plan *plan;
+    assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){.minimize = loss}, &plan));
+    assert_ok(ingot_params_clear_gradients(f.params));
+    assert_ok(ingot_submit(plan));
+    ingot_plan_free(plan);
+    float gradient;
+    assert_ok(ingot_params_read(f.params, "w", INGOT_SLOT_GRADIENT, INGOT_F32, &gradient, 1));
+    return gradient;
+}
+
+static void a_stopped_gradient_leaves_other_paths_open(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor w = ingot_param(f.graph, "w", &(ingot_param_desc){.scale = 3});
+    assert_true(gradient_of(f, ingot_mul(w, ingot_stop_gradient(ingot_mul(w, w)))) == 9);
+    fixture_free(f);
+}
+
+static void multiply_by_x_and_y(void *user, const ingot_tensor *x, size_t count, ingot_tensor y,
+                                ingot_tensor dy, ingot_tensor *dx) {
+    assert_int_equal(count, 1);
+    dx[0] = ingot_scale(ingot_mul(ingot_mul(x[0], y), dy), *(const float *)user);
+}
+
+static void a_custom_gradient_replaces_the_true_one(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor w = ingot_param(f.graph, "w", &(ingot_param_desc){.scale = 3});
+    float factor = 10;
+    ingot_tensor y = ingot_custom_gradient(ingot_mul(w, w), &w, 1, multiply_by_x_and_y, &factor);
+    assert_true(gradient_of(f, ingot_add(ingot_scale(y, 2), w)) == 3 * 9 * 2 * 10 + 1);
+    fixture_free(f);
+}
+
+// Gives the plan's memory for activations, and its gradients in `gradients`.
+static uint64_t train_deep_stack(bool recompute, float **gradients, size_t *count) {
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor x = trained(f.graph, "x", INGOT_SHAPE(512, 8), 1);
+    for (int layer = 0; layer < 16; layer++) {
+        char up[16];
+        char down[16];
+        snprintf(up, sizeof up, "up%d", layer);
+        snprintf(down, sizeof down, "down%d", layer);
+        if (recompute)
+            ingot_recompute_begin(f.graph);
+        ingot_tensor hidden = ingot_dense(x, up, &(ingot_dense_desc){128, INGOT_GELU});
+        x = ingot_add(x, ingot_dense(hidden, down, &(ingot_dense_desc){8}));
+        if (recompute)
+            ingot_recompute_end(f.graph);
+    }
+    ingot_plan *plan;
+    assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){.minimize = ingot_dot(x, x)}, &plan));
+    assert_ok(ingot_submit(plan));
+    *gradients = read_all(f.params, INGOT_SLOT_GRADIENT, count);
+    uint64_t bytes = ingot_plan_get_memory(plan).activations_bytes;
+    ingot_plan_free(plan);
+    fixture_free(f);
+    return bytes;
+}
+
+static void recomputing_saves_memory_and_changes_no_bit(void **state) {
+    (void)state;
+    float *kept;
+    float *recomputed;
+    size_t count;
+    uint64_t bytes = train_deep_stack(false, &kept, &count);
+    assert_in_range(train_deep_stack(true, &recomputed, &count), 1, bytes / 3);
+    assert_near("gradients", recomputed, kept, count, 0);
+    free(kept);
+    free(recomputed);
+}
+
+static void recomputing_never_repeats_an_assignment(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor w = ingot_param(f.graph, "w", &(ingot_param_desc){.scale = 3});
+    ingot_tensor total =
+        ingot_param(f.graph, "total", &(ingot_param_desc){.role = INGOT_PARAM_STATE});
+    ingot_recompute_begin(f.graph);
+    ingot_tensor loss = ingot_mul(w, ingot_scale(ingot_assign_add(total, w), 2));
+    ingot_recompute_end(f.graph);
+    assert_true(gradient_of(f, loss) == 6);
+    assert_true(gradient_of(f, loss) == 12);
+    fixture_free(f);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_stopped_gradient_leaves_other_paths_open),
+        cmocka_unit_test(a_custom_gradient_replaces_the_true_one),
+        cmocka_unit_test(recomputing_saves_memory_and_changes_no_bit),
+        cmocka_unit_test(recomputing_never_repeats_an_assignment),
+    };
+    return run_on_devices(tests);
+}
