@@ -68,6 +68,27 @@ static void wrong_operands_of_simple_ops(void **state) {
     mistake(rms_norm, "eps is nan", F(2, 3), F(3), NAN);
 }
 
+static void wrong_axes_and_options(void **state) {
+    (void)state;
+    mistake(compare, "9 is not", F(2), (ingot_comparison)9, F(2));
+    mistake(where, "do not broadcast", F(3), F(2), F(2));
+    mistake(exp, "i32 [2]", IDS(2));
+    mistake(mean, "axis 1 is given twice", F(2, 3), INGOT_AXES(1, -1));
+    mistake(max, "[2, 0] has no elements", F(2, 0), INGOT_AXES(1));
+    mistake(argmax, "[0] has no elements", F(0), INGOT_ALL_AXES);
+    mistake(dot, "[2] and [1]", F(2), F(1));
+    mistake(softmax, "temperature is 0", F(2), 0, 0);
+    mistake(log_softmax, "no axis 1", F(2), 1, 1);
+    mistake(pad, "by -1", F(2), 0, -1, 0, 0);
+    mistake(permute, "each axis of [2, 3] once", F(2, 3), INGOT_AXES(0, 0));
+    mistake(transpose, "no axis 2", F(2, 3), 0, 2);
+    mistake(gather, "i32 [3, 1]", F(2, 3), 1, IDS(3, 1));
+    mistake(mse, "[2, 1]", F(2), F(2, 1), INGOT_REDUCE_MEAN);
+    mistake(huber, "-1", F(2), F(2), -1, INGOT_REDUCE_MEAN);
+    mistake(dropout, "rate is 1.5", F(2), 1.5f);
+    mistake(assign, "INGOT_PARAM_STATE", F(2), F(2));
+}
+
 static void wrong_operands_of_products_and_losses(void **state) {
     (void)state;
     mistake(matmul, "[2, 3] by [4, 5]", F(2, 3), F(4, 5), NULL);
@@ -320,6 +341,7 @@ static void wrong_use_of_an_optimizer(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         misuse_test(wrong_operands_of_simple_ops),
+        misuse_test(wrong_axes_and_options),
         misuse_test(wrong_operands_of_products_and_losses),
         misuse_test(wrong_shapes_and_rows),
         misuse_test(wrong_attention),
