@@ -40,6 +40,9 @@ typedef struct ingot_trainer_desc {
     // The most tokens in one pass, which changes memory and speed but not the result beyond
     // rounding. AUTO is the most that are useful and fit `memory_bytes`.
     int64_t micro_tokens;
+    // 1 computes each layer again in the backward pass, for about a third more time and far less
+    // memory; 0 does not. AUTO does if the run would not fit otherwise.
+    int recompute;
     uint64_t memory_bytes; // the device memory to stay within; 0 is nine tenths of what is free
 
     // Held-out examples, evaluated before the first step, after the last, and after every
@@ -74,8 +77,8 @@ INGOT_API ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset
                                          const ingot_trainer_desc *desc, ingot_trainer **trainer);
 INGOT_API void ingot_trainer_free(ingot_trainer *trainer);
 
-// The settings in force, with `steps`, `epochs`, `warmup`, `micro_tokens` and `memory_bytes`
-// worked out. Owned by the trainer.
+// The settings in force, with `steps`, `epochs`, `warmup`, `micro_tokens`, `recompute` and
+// `memory_bytes` worked out. Owned by the trainer.
 INGOT_API const ingot_trainer_desc *ingot_trainer_settings(const ingot_trainer *trainer);
 // The device memory of the whole run.
 INGOT_API ingot_plan_memory ingot_trainer_memory(const ingot_trainer *trainer);

@@ -169,6 +169,7 @@ static ingot_tensor attention(const builder *b, ingot_tensor x) {
         desc.cache_positions = b->inputs->positions;
     } else {
         desc.packed_positions = b->inputs->positions;
+        desc.longest = b->inputs->form.longest;
     }
     return linear(b, ingot_attention(q, k, v, &desc), names->attention_out, config->width,
                   config->out_bias);
@@ -207,10 +208,14 @@ ingot_tensor ig_decoder_logits(const ig_network *network, ingot_graph *graph,
     }
 
     for (b.layer = 0; b.layer < config->layers; b.layer++) {
+        if (inputs->form.recompute)
+            ingot_recompute_begin(graph);
         ingot_tensor mixed = attention(&b, norm(&b, x, names->attention_norm));
         x = ingot_add(x, norm(&b, mixed, names->attention_out_norm));
         ingot_tensor changed = mlp(&b, norm(&b, x, names->mlp_norm));
         x = ingot_add(x, norm(&b, changed, names->mlp_out_norm));
+        if (inputs->form.recompute)
+            ingot_recompute_end(graph);
     }
     b.layer = -1;
 
@@ -221,17 +226,25 @@ ingot_tensor ig_decoder_logits(const ig_network *network, ingot_graph *graph,
     return ingot_linear(x, head, INGOT_NONE);
 }
 
-ig_loss_graph ig_decoder_loss(const ig_network *network, ingot_params *params, int64_t tokens) {
+ig_loss_graph ig_decoder_loss(const ig_network *network, ingot_params *params, int64_t tokens,
+                              ig_pass_form form) {
     ig_loss_graph pass = {.graph = ingot_graph_new(params)};
     pass.ids = ingot_input(pass.graph, "ids", INGOT_I32, INGOT_SHAPE(tokens));
     pass.positions = ingot_input(pass.graph, "positions", INGOT_I32, INGOT_SHAPE(tokens));
     pass.labels = ingot_input(pass.graph, "labels", INGOT_I32, INGOT_SHAPE(tokens));
     pass.divisor = ingot_input(pass.graph, "divisor", INGOT_F32, INGOT_SCALAR);
 
-    ig_decoder_inputs inputs = {.ids = pass.ids, .positions = pass.positions};
+    ig_decoder_inputs inputs = {.ids = pass.ids, .positions = pass.positions, .form = form};
     ingot_tensor logits =
         ig_decoder_logits(network, pass.graph, ingot_params_compute_dtype(params), &inputs);
     ingot_tensor sum = ingot_cross_entropy(logits, pass.labels, INGOT_REDUCE_SUM);
     pass.loss = ingot_named(ingot_div(sum, pass.divisor), "loss");
     return pass;
+}
+
+ingot_status ig_decoder_declare(const ig_network *network, ingot_params *params) {
+    ingot_graph *graph = ig_decoder_loss(network, params, 2, (ig_pass_form){0}).graph;
+    ingot_status status = ingot_graph_status(graph);
+    ingot_graph_free(graph);
+    return status;
 }

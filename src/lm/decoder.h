@@ -19,6 +19,12 @@ typedef struct ig_cache {
     int64_t capacity;
 } ig_cache;
 
+// Options for a pass over packed sequences.
+typedef struct ig_pass_form {
+    int64_t longest; // of its sequences; 0 if that is not known
+    bool recompute;  // keep only each layer's input for the backward pass
+} ig_pass_form;
+
 // Every tensor is i32 [tokens] unless it says otherwise.
 typedef struct ig_decoder_inputs {
     ingot_tensor ids;
@@ -26,6 +32,7 @@ typedef struct ig_decoder_inputs {
     const ig_cache *cache;   // optional
     ingot_tensor cache_rows; // where each token goes in the cache; outside it for padding
     ingot_tensor picked;     // [n]: the only tokens whose logits are wanted; optional
+    ig_pass_form form;
 } ig_decoder_inputs;
 
 // The logits of each token's successor, [tokens, vocabulary].
@@ -38,6 +45,10 @@ typedef struct ig_loss_graph {
     ingot_tensor ids, positions, labels, divisor, loss;
 } ig_loss_graph;
 
-ig_loss_graph ig_decoder_loss(const ig_network *network, ingot_params *params, int64_t tokens);
+ig_loss_graph ig_decoder_loss(const ig_network *network, ingot_params *params, int64_t tokens,
+                              ig_pass_form form);
+
+// Declares every weight, and tells the store which of them one product can serve.
+ingot_status ig_decoder_declare(const ig_network *network, ingot_params *params);
 
 #endif

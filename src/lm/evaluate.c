@@ -9,7 +9,7 @@ static ingot_status evaluate(const ig_job_desc *work, const ingot_evaluate_desc 
     IG_TRY(ig_job_fit(work, false, &fit));
     ig_job job;
     ingot_evaluation found;
-    ingot_status status = ig_job_compile(work, fit.limit, false, &job);
+    ingot_status status = ig_job_compile(work, &fit, false, &job);
     if (!status)
         status = ig_job_evaluate(&job, desc->on_progress, desc->user, &found);
     ig_job_free(&job);

@@ -59,14 +59,15 @@ ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dat
         batches, data, ig_divide_up(EVALUATION_PASSES * useful_tokens(model), typical), false, 0);
 }
 
-ingot_status ig_job_compile(const ig_job_desc *desc, size_t limit, bool dry_run, ig_job *job) {
+ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job) {
     *job = (ig_job){.evaluation_batches = desc->evaluation};
     if (dry_run)
         IG_TRY(ig_model_new_store(desc->model, &job->dry_store));
     ig_runner_desc runner = {
         .network = &desc->model->network,
         .params = dry_run ? job->dry_store : desc->model->params,
-        .limit = limit,
+        .limit = fit->limit,
+        .recompute = fit->recompute,
         .dry_run = dry_run,
     };
     if (desc->training) {
@@ -81,6 +82,7 @@ ingot_status ig_job_compile(const ig_job_desc *desc, size_t limit, bool dry_run,
     runner.batches = desc->evaluation;
     runner.limit = IG_MAX(runner.limit, ingot_dataset_describe(desc->evaluation->data)->longest);
     runner.optimizer = NULL;
+    runner.recompute = false;
     runner.lender = job->training;
     return ig_runner_new(&runner, &job->evaluation);
 }
@@ -117,9 +119,9 @@ typedef struct trial {
     ingot_plan_memory memory;
 } trial;
 
-static ingot_status try_limit(const ig_job_desc *desc, size_t limit, trial *result) {
+static ingot_status try_fit(const ig_job_desc *desc, const ig_fit *fit, trial *result) {
     ig_job job;
-    ingot_status status = ig_job_compile(desc, limit, true, &job);
+    ingot_status status = ig_job_compile(desc, fit, true, &job);
     if (!status)
         *result = (trial){ig_runner_capacity(job.training ? job.training : job.evaluation),
                           ig_job_memory(&job)};
@@ -142,7 +144,7 @@ static ingot_status pick_limit(const ig_job_desc *desc, size_t longest, ig_fit *
     fit->limit = IG_MAX(longest, fit->hint ? fit->hint : useful_tokens(desc->model));
     for (;;) {
         *last = (trial){.capacity = fit->limit};
-        ingot_status status = try_limit(desc, fit->limit, last);
+        ingot_status status = try_fit(desc, fit, last);
         if (last->capacity <= longest || (!status && last->memory.total_bytes <= fit->budget))
             return status;
         if (status && status != INGOT_ERROR_UNSUPPORTED && status != INGOT_ERROR_MEMORY)
@@ -201,8 +203,15 @@ static ingot_status settle(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
                        "a pass of %zu tokens cannot hold the longest example, of %zu; raise "
                        "--micro-tokens or lower --max-length",
                        fit->limit, longest);
+    // Smaller passes cost less time than recomputing does, so they are tried first.
+    const ig_fit asked = *fit;
     trial last;
-    IG_TRY(fit->limit ? try_limit(desc, fit->limit, &last) : pick_limit(desc, longest, fit, &last));
+    for (int recompute = asked.recompute == 1;; recompute++) {
+        fit->recompute = recompute;
+        IG_TRY(asked.limit ? try_fit(desc, fit, &last) : pick_limit(desc, longest, fit, &last));
+        if (last.memory.total_bytes <= fit->budget || recompute || asked.recompute == 0)
+            break;
+    }
     return dry_run || last.memory.total_bytes <= fit->budget ? INGOT_OK
                                                              : refuse(desc, longest, *fit, &last);
 }

@@ -33,6 +33,7 @@ typedef struct ig_fit {
     size_t limit;    // the most tokens in a pass; on the way in, 0 picks
     size_t hint;     // a limit to take, when picking, if it fits; optional
     uint64_t budget; // on the way in, 0 is nine tenths of what the device has free
+    int recompute;   // 0 or 1; on the way in, INGOT_AUTO picks
 } ig_fit;
 
 // Settles `fit` by dry runs, and then loads the model's weights unless this is a dry run too.
@@ -40,7 +41,7 @@ typedef struct ig_fit {
 ingot_status ig_job_fit(const ig_job_desc *desc, bool dry_run, ig_fit *fit);
 
 // Free `job` even if this fails.
-ingot_status ig_job_compile(const ig_job_desc *desc, size_t limit, bool dry_run, ig_job *job);
+ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job);
 void ig_job_free(ig_job *job);
 
 // Training's plans, then evaluation's; NULL past the last.

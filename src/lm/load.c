@@ -192,12 +192,8 @@ static ingot_status load(ingot_model *model) {
     uint64_t before = ingot_device_get_memory(device).allocated_bytes;
 
     // The first write fixes the store's layout, which follows from the whole graph.
-    ingot_graph *graph = ig_decoder_loss(&model->network, model->params, 2).graph;
-    ingot_status status = ingot_graph_status(graph);
-    if (!status)
-        status = write_weights(model);
-    ingot_graph_free(graph);
-    IG_TRY(status);
+    IG_TRY(ig_decoder_declare(&model->network, model->params));
+    IG_TRY(write_weights(model));
 
     uint64_t after = ingot_device_get_memory(device).allocated_bytes;
     model->loaded_bytes = after > before ? after - before : 0;

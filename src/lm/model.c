@@ -197,11 +197,7 @@ static ingot_status new_stores(ingot_model *model, ingot_device *device,
                family->type);
     IG_TRY(ingot_params_new(device, &model->store_desc, &model->params));
     IG_TRY(ig_model_new_store(model, &model->outline));
-
-    ingot_graph *graph = ig_decoder_loss(&model->network, model->outline, 2).graph;
-    ingot_status status = ingot_graph_status(graph);
-    ingot_graph_free(graph);
-    return status;
+    return ig_decoder_declare(&model->network, model->outline);
 }
 
 static void describe(ingot_model *model) {

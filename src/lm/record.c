@@ -30,9 +30,9 @@ json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
     json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
     return json_pack(
-        "{si sI so s{sI ss so? ss}}", "version", IG_CHECKPOINT_VERSION, "started",
+        "{si sI so s{sI sb ss so? ss}}", "version", IG_CHECKPOINT_VERSION, "started",
         (json_int_t)model->start_time, "settings", pack_settings(model, data, settings), "rounding",
-        "micro_tokens", (json_int_t)pass_limit, "precision",
+        "micro_tokens", (json_int_t)pass_limit, "recompute", settings->recompute, "precision",
         ingot_dtype_name(model->info.compute_dtype), "device", name, "ingot", ingot_version());
 }
 
@@ -51,6 +51,10 @@ size_t ig_record_pass_limit(const json_t *record) {
     json_int_t limit =
         json_integer_value(json_object_get(json_object_get(record, "rounding"), "micro_tokens"));
     return limit > 0 && limit <= INT32_MAX ? (size_t)limit : 0;
+}
+
+bool ig_record_recomputes(const json_t *record) {
+    return json_is_true(json_object_get(json_object_get(record, "rounding"), "recompute"));
 }
 
 typedef struct value_text {

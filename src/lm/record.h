@@ -12,7 +12,9 @@ json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
 
 // Refuses one that is damaged or from a newer release.
 ingot_status ig_record_check(const json_t *record);
+// Both accept NULL, and then give 0.
 size_t ig_record_pass_limit(const json_t *record);
+bool ig_record_recomputes(const json_t *record);
 
 // Refuses a changed model, data set or setting by name, and warns of what changes only rounding.
 ingot_status ig_record_compare(json_t *earlier, json_t *now);

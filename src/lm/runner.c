@@ -1,6 +1,7 @@
 #include "lm/runner.h"
 
 #include "base/memory.h"
+#include "base/sizes.h"
 
 #include <stdlib.h>
 
@@ -24,7 +25,9 @@ struct ig_runner {
 };
 
 static ingot_status compile(const ig_runner_desc *desc, const ingot_plan *lender, bucket *b) {
-    b->tensors = ig_decoder_loss(desc->network, desc->params, (int64_t)b->rows);
+    size_t longest = ingot_dataset_describe(desc->batches->data)->longest;
+    ig_pass_form form = {(int64_t)IG_MIN(longest, b->rows), desc->recompute};
+    b->tensors = ig_decoder_loss(desc->network, desc->params, (int64_t)b->rows, form);
     ingot_plan_desc plan = {.share_scratch = lender, .dry_run = desc->dry_run};
     if (desc->optimizer) {
         plan.minimize = b->tensors.loss;

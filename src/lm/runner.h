@@ -15,6 +15,7 @@ typedef struct ig_runner_desc {
     size_t limit;               // the most tokens in a pass; at least the longest example
     ingot_optimizer *optimizer; // makes it train
     const ig_runner *lender;    // of scratch memory; optional
+    bool recompute;
     bool dry_run;
 } ig_runner_desc;
 

@@ -28,6 +28,7 @@ ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model) {
         .warmup = INGOT_AUTO,
         .clip = 1,
         .micro_tokens = INGOT_AUTO,
+        .recompute = INGOT_AUTO,
         .save_every = INGOT_AUTO,
     };
 }
@@ -58,6 +59,8 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
     IG_TRY(check_amount("the clipping norm", settings->clip));
     if ((unsigned)settings->schedule > INGOT_SCHEDULE_CONSTANT)
         return ig_fail(INGOT_ERROR_ARGUMENT, "there is no schedule %d", (int)settings->schedule);
+    if (settings->recompute < INGOT_AUTO || settings->recompute > 1)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "`recompute` must be 0, 1 or INGOT_AUTO");
     if (settings->eval_every && !settings->eval_data)
         return ig_fail(
             INGOT_ERROR_ARGUMENT,

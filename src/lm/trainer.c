@@ -92,14 +92,19 @@ static ingot_status compile(ingot_trainer *trainer, size_t *limit) {
     };
     work.optimizer.weight_decay = (float)settings->weight_decay;
     work.optimizer.clip = (float)settings->clip;
+    const json_t *earlier = ig_run_folder_earlier(trainer->folder);
+    if (settings->recompute == INGOT_AUTO && ig_record_recomputes(earlier))
+        settings->recompute = 1;
     ig_fit fit = {
         .limit = settings->micro_tokens == INGOT_AUTO ? 0 : (size_t)settings->micro_tokens,
-        .hint = ig_record_pass_limit(ig_run_folder_earlier(trainer->folder)),
+        .hint = ig_record_pass_limit(earlier),
         .budget = settings->memory_bytes,
+        .recompute = settings->recompute,
     };
     IG_TRY(ig_job_fit(&work, settings->dry_run, &fit));
-    IG_TRY(ig_job_compile(&work, fit.limit, settings->dry_run, &trainer->job));
+    IG_TRY(ig_job_compile(&work, &fit, settings->dry_run, &trainer->job));
     settings->micro_tokens = (int64_t)ig_runner_capacity(trainer->job.training);
+    settings->recompute = fit.recompute;
     settings->memory_bytes = fit.budget;
     *limit = fit.limit;
     return INGOT_OK;

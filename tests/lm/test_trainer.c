@@ -271,6 +271,7 @@ static void the_pass_shrinks_to_fit_or_the_refusal_says_what_would(void **state)
     ingot_model *model = open_trainable(TINY_LLAMA(""));
     ingot_trainer_desc desc = quick_settings(model, 1);
     desc.batch_size = 8;
+    desc.recompute = 0;
     plan_passes(model, data, desc, INGOT_AUTO, 1024);
     ingot_plan_memory half = plan_passes(model, data, desc, 600, 512);
     ingot_plan_memory least = plan_passes(model, data, desc, 128, 128);
@@ -293,6 +294,34 @@ static void the_pass_shrinks_to_fit_or_the_refusal_says_what_would(void **state)
     assert_true(ingot_trainer_memory(trainer).total_bytes <= desc.memory_bytes);
     ingot_trainer_free(trainer);
     ingot_model_close(model);
+    ingot_dataset_free(data);
+}
+
+static void layers_are_recomputed_only_when_nothing_else_fits(void **state) {
+    (void)state;
+    static const char config[] =
+        "{" LIVELY "\"model_type\": \"llama\", \"vocab_size\": 259, \"hidden_size\": 24,"
+        "\"intermediate_size\": 37, \"num_hidden_layers\": 12, \"num_attention_heads\": 4,"
+        "\"num_key_value_heads\": 2}";
+    ingot_dataset *data = random_data((size_t[]){128, 128}, 2);
+    ingot_model *plain = open_trainable(config), *frugal = open_trainable(config);
+    ingot_trainer_desc desc = quick_settings(plain, 1);
+    ingot_plan_memory least = plan_passes(plain, data, desc, 128, 128);
+    desc.memory_bytes = least.total_bytes;
+    ingot_trainer *keeping = new_trainer(plain, data, desc);
+    desc.memory_bytes -= least.activations_bytes / 2;
+    ingot_trainer *recomputing = new_trainer(frugal, data, desc);
+    assert_int_equal(ingot_trainer_settings(keeping)->recompute, 0);
+    assert_int_equal(ingot_trainer_settings(recomputing)->recompute, 1);
+    assert_true(ingot_trainer_memory(recomputing).total_bytes <= desc.memory_bytes);
+
+    assert_ok(ingot_trainer_step(keeping));
+    assert_ok(ingot_trainer_step(recomputing));
+    assert_same_moments(store_of(frugal), store_of(plain));
+    ingot_trainer_free(keeping);
+    ingot_trainer_free(recomputing);
+    ingot_model_close(plain);
+    ingot_model_close(frugal);
     ingot_dataset_free(data);
 }
 
@@ -394,6 +423,7 @@ int main(void) {
         scratch_test(schedules_warm_up_and_each_epoch_sees_every_token),
         scratch_test(planned_bytes_are_allocated_before_the_first_step),
         scratch_test(the_pass_shrinks_to_fit_or_the_refusal_says_what_would),
+        scratch_test(layers_are_recomputed_only_when_nothing_else_fits),
         scratch_test(a_dry_run_needs_no_weights_or_data),
         scratch_test(refuses_bad_settings_and_data),
         scratch_test(a_step_that_is_not_finite_is_skipped_and_many_stop_the_run),
