@@ -80,6 +80,7 @@ enter_test_environment() {
     fi
     export INGOT=$BUILD/ingot INGOT_BUILD=$BUILD
     export INGOT_TEST_DEVICES=${INGOT_TEST_DEVICES:-cpu,vulkan}
+    export GALLIVM_PERF=${GALLIVM_PERF-nopt} # lavapipe would spend longer optimizing than running
     export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
     unset INGOT_DEVICE
 }

@@ -8,7 +8,7 @@ export INGOT_VULKAN=validate${INGOT_VULKAN:+,$INGOT_VULKAN}
 
 # The least that any GPU offers, so that one device stands in for the others.
 SMALL_GPU=no-matrix,no-subgroups,no-rounding,groups=5,lanes=128,shared=16384,work=1
-KERNEL_TESTS='^test_(queue|prelude|matmul|attention|ops|adamw)$'
+DEVICE_TESTS='queue|prelude|matmul|attention'
 
 failed=()
 part() {
@@ -20,10 +20,10 @@ ctest=(ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tes
 part "The library" "${ctest[@]}"
 if [[ $INGOT_TEST_DEVICES = *vulkan* ]]; then
     part "Vulkan with small limits" INGOT_TEST_DEVICES=vulkan \
-        "INGOT_VULKAN=$INGOT_VULKAN,$SMALL_GPU" "${ctest[@]}" -R "$KERNEL_TESTS"
+        "INGOT_VULKAN=$INGOT_VULKAN,$SMALL_GPU" "${ctest[@]}" -R "^test_($DEVICE_TESTS)$"
 fi
 part "The CPU's baseline instructions" INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline \
-    "${ctest[@]}" -R "$KERNEL_TESTS"
+    "${ctest[@]}" -R "^test_($DEVICE_TESTS|ops|adamw)$"
 part "The command" "$(python_with_pytest)" -m pytest -q tests/cli
 
 [ ${#failed[@]} = 0 ] || die "failed: $(printf '%s; ' "${failed[@]}")"

@@ -76,7 +76,7 @@ static void wrong_axes_and_options(void **state) {
     mistake(mean, "axis 1 is given twice", F(2, 3), INGOT_AXES(1, -1));
     mistake(max, "[2, 0] has no elements", F(2, 0), INGOT_AXES(1));
     mistake(argmax, "[0] has no elements", F(0), INGOT_ALL_AXES);
-    mistake(dot, "[2] and [1]", F(2), F(1));
+    mistake(dot, "[2] and f32 [1]", F(2), F(1));
     mistake(softmax, "temperature is 0", F(2), 0, 0);
     mistake(log_softmax, "no axis 1", F(2), 1, 1);
     mistake(pad, "by -1", F(2), 0, -1, 0, 0);

@@ -69,13 +69,25 @@ static int count_failures(test *t, ingot_precision precision) {
     return failures;
 }
 
+// An emulated GPU compiles a kernel for longer than all its rows run, and again for each type. So
+// unless INGOT_TEST_THOROUGH is set, each row runs there in one of its precisions.
+static unsigned precisions_for(const test *t) {
+    unsigned all = t->row->only ? t->row->only : ONLY_F32 | ONLY_BF16 | ONLY_F16;
+    if (!ingot_device_get_info(test_device)->software || getenv("INGOT_TEST_THOROUGH"))
+        return all;
+    unsigned one = t->seed / 3 % 3;
+    while (!(all & 1U << one))
+        one = (one + 1) % 3;
+    return 1U << one;
+}
+
 static void check_row(void **state) {
     test *t = *state;
     if (t->row->large && !test_device_is_gpu())
         skip();
     int failures = 0;
     for (ingot_precision p = INGOT_PRECISION_F32; p <= INGOT_PRECISION_F16; p++)
-        if (!t->row->only || (t->row->only & (1U << p)))
+        if (precisions_for(t) & 1U << p)
             failures += count_failures(t, p);
     if (t->row->large)
         drop_samples(t);
