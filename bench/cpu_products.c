@@ -1,14 +1,15 @@
 // Times the cpu back end's f32 products beside OpenBLAS's and oneDNN's, where those are installed:
 // bench_cpu_products [THREADS] [MODEL]
 //
-// Each library runs single-threaded under our pool, with C cut by rows or by columns, whichever is
-// faster. Successive products use different copies of the weights, as a model's layers do.
+// Each library runs single-threaded under the same pool, with C cut by rows or by columns,
+// whichever is faster. Successive products use different copies of the weights, as a model's layers
+// do.
 #include "base/error.h"
-#include "base/pool.h"
+#include "base/pages.h"
 #include "base/random.h"
 #include "base/sizes.h"
 #include "base/system.h"
-#include "device/cpu/step.h"
+#include "device/cpu/program.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -29,9 +30,13 @@ static const layer layers[] = {
 };
 
 enum {
-    ROUNDS = 5,
+    ROUNDS = 7,
     MOST_COPIES = 24,
-    OURS = 0,
+    SCRATCH_FLOATS = 1 << 19,
+};
+
+enum {
+    OURS,
     OPENBLAS,
     ONEDNN,
     CONTENDERS
@@ -89,7 +94,7 @@ static double time_library(ig_pool *pool, int library, const ig_launch *launches
 // Pass 0 is y = x w^T, pass 1 is dx = dy w, and pass 2 is dw += dy^T x.
 static ig_launch product_of(const layer *l, int pass, ig_view x, ig_view w, ig_view y) {
     ig_strides in = {l->inputs, 0}, out = {l->outputs, 0};
-    ig_launch launch = {.kind = IG_LAUNCH_MATMUL, .label = "product"};
+    ig_launch launch = {.kind = IG_LAUNCH_MATMUL, .label = "product", .barrier = true};
     ig_view *views = launch.views;
     views[IG_MATMUL_A] = pass == 0 ? x : y;
     views[IG_MATMUL_B] = pass == 2 ? x : w;
@@ -106,36 +111,49 @@ static ig_launch product_of(const layer *l, int pass, ig_view x, ig_view w, ig_v
     return launch;
 }
 
-// Gives each contender's least time for one product.
-static ingot_status time_pass(ingot_device *device, ig_pool *pool, ig_launch *launches,
-                              size_t count, double *seconds) {
-    ig_program *program;
-    IG_TRY(ig_program_new(device, launches, count, &program));
-    ingot_status status = INGOT_OK;
-    seconds[OURS] = seconds[OPENBLAS] = seconds[ONEDNN] = INFINITY;
-    for (int round = 0; round < ROUNDS && status == INGOT_OK; round++) {
-        double each[MOST_COPIES] = {0}, sum = 0;
-        status = ig_program_profile(device, program, each);
-        for (size_t i = 0; i < count; i++)
-            sum += each[i];
-        seconds[OURS] = fmin(seconds[OURS], sum / count);
-        for (int library = OPENBLAS; library < CONTENDERS; library++)
-            if (library == OPENBLAS ? cblas_sgemm != NULL : dnnl_sgemm != NULL)
-                seconds[library] =
-                    fmin(seconds[library], time_library(pool, library, launches, count) / count);
-    }
-    ig_program_free(device, program);
-    return status;
+static double time_ours(const ig_cpu_workers *workers, const ig_cpu_program *program) {
+    double start = ig_seconds();
+    ig_cpu_program_run(program, workers);
+    return ig_seconds() - start;
 }
 
-static ingot_status time_layer(ingot_device *device, ig_pool *pool, const layer *l) {
+// Prints each contender's best rate. They take turns, so that all meet the same disturbances.
+static ingot_status time_pass(const ig_cpu_workers *workers, const layer *l,
+                              const ig_launch *launches) {
+    ig_cpu_program *program;
+    IG_TRY(ig_cpu_program_new(workers, launches, l->copies, &program));
+    if (program->scratch_floats > workers->scratch_floats) {
+        ig_cpu_program_free(program);
+        return ig_fail(INGOT_ERROR_MEMORY, "SCRATCH_FLOATS is too small");
+    }
+    double flops = 2.0 * l->tokens * l->outputs * l->inputs * l->copies, best[CONTENDERS] = {0};
+    for (int round = 0; round < ROUNDS; round++) {
+        best[OURS] = fmax(best[OURS], flops / time_ours(workers, program));
+        for (int library = OPENBLAS; library < CONTENDERS; library++)
+            if (library == OPENBLAS ? cblas_sgemm != NULL : dnnl_sgemm != NULL)
+                best[library] = fmax(best[library], flops / time_library(workers->pool, library,
+                                                                         launches, l->copies));
+    }
+    ig_cpu_program_free(program);
+    char sizes[64];
+    ig_launch_describe(launches, sizes, sizeof sizes);
+    printf("%-9s %-24s %8.1f %8.1f %8.1f\n", l->model, sizes, best[OURS] / 1e9,
+           best[OPENBLAS] / 1e9, best[ONEDNN] / 1e9);
+    fflush(stdout);
+    return INGOT_OK;
+}
+
+static ingot_status time_layer(const ig_cpu_workers *workers, const layer *l) {
     uint64_t x_bytes = 4ULL * l->tokens * l->inputs, y_bytes = 4ULL * l->tokens * l->outputs;
-    uint64_t w_bytes = 4ULL * l->outputs * l->inputs;
-    ig_view x = {.bytes = x_bytes};
-    IG_TRY(ig_buffer_new(device, x_bytes + y_bytes + l->copies * w_bytes, &x.buffer));
-    ig_view y = {x.buffer, x_bytes, y_bytes, INGOT_F32};
+    uint64_t w_bytes = 4ULL * l->outputs * l->inputs,
+             bytes = x_bytes + y_bytes + l->copies * w_bytes;
+    ig_cpu_buffer buffer = {{bytes}, ig_pages_new(bytes)};
+    if (!buffer.data)
+        return INGOT_ERROR_MEMORY;
+    ig_view x = {&buffer.base, 0, x_bytes, INGOT_F32},
+            y = {&buffer.base, x_bytes, y_bytes, INGOT_F32};
     ig_random random = {1};
-    for (size_t i = 0; i < x.buffer->bytes / 4; i++)
+    for (size_t i = 0; i < bytes / 4; i++)
         floats_of(x)[i] = (float)ig_random_uniform(&random) - 0.5F;
     ingot_status status = INGOT_OK;
     for (int pass = 0; pass < 3 && status == INGOT_OK; pass++) {
@@ -144,15 +162,9 @@ static ingot_status time_layer(ingot_device *device, ig_pool *pool, const layer 
             ig_view w = {x.buffer, x_bytes + y_bytes + i * w_bytes, w_bytes, INGOT_F32};
             launches[i] = product_of(l, pass, x, w, y);
         }
-        double seconds[CONTENDERS] = {0}, flops = 2.0 * l->tokens * l->outputs * l->inputs;
-        status = time_pass(device, pool, launches, l->copies, seconds);
-        char sizes[64];
-        ig_launch_describe(launches, sizes, sizeof sizes);
-        printf("%-9s %-24s %8.1f %8.1f %8.1f\n", l->model, sizes, flops / seconds[OURS] / 1e9,
-               flops / seconds[OPENBLAS] / 1e9, flops / seconds[ONEDNN] / 1e9);
-        fflush(stdout);
+        status = time_pass(workers, l, launches);
     }
-    ig_buffer_free(device, x.buffer);
+    ig_pages_free(buffer.data, bytes);
     return status;
 }
 
@@ -162,27 +174,36 @@ static void open_library(const char *file, const char *name, void *function) {
         printf("%s is missing, so its column shows 0\n", file);
 }
 
+static ingot_status time_layers(ig_cpu_workers *workers, const char *model) {
+    int threads = ig_pool_threads(workers->pool);
+    size_t bytes = sizeof(float) * SCRATCH_FLOATS * threads;
+    IG_TRY(ig_cpu_choose_set(&workers->set));
+    workers->scratch_floats = SCRATCH_FLOATS;
+    workers->scratch = ig_pages_new(bytes);
+    ingot_status status = workers->scratch ? INGOT_OK : INGOT_ERROR_MEMORY;
+    char name[64];
+    ig_cpu_name(name, sizeof name);
+    printf("%s, %s, %d threads\n%-34s %8s %8s %8s\n", name, workers->set->title, threads, "GFLOP/s",
+           "Ingot", "OpenBLAS", "oneDNN");
+    for (size_t i = 0; i < IG_COUNT(layers) && status == INGOT_OK; i++)
+        if (!model || !strcmp(model, layers[i].model))
+            status = time_layer(workers, &layers[i]);
+    ig_pages_free(workers->scratch, bytes);
+    return status;
+}
+
 int main(int count, char **arguments) {
     setenv("OMP_NUM_THREADS", "1", 1);
     setenv("OPENBLAS_NUM_THREADS", "1", 1);
     open_library("libopenblas.so.0", "cblas_sgemm", &cblas_sgemm);
     open_library("libdnnl.so", "dnnl_sgemm", &dnnl_sgemm);
-    int threads = count > 1 ? (int)strtol(arguments[1], NULL, 10) : 0;
-    ingot_device *device = NULL;
-    ig_pool *pool = NULL;
-    ingot_status status = ingot_device_open(&(ingot_device_desc){"cpu", threads}, &device);
+    ig_cpu_workers workers = {0};
+    ingot_status status =
+        ig_pool_new(count > 1 ? (int)strtol(arguments[1], NULL, 10) : 0, &workers.pool);
     if (status == INGOT_OK)
-        status = ig_pool_new(threads, &pool);
-    if (status == INGOT_OK)
-        printf("%s, %s, %d threads\n%-34s %8s %8s %8s\n", ingot_device_get_info(device)->name,
-               ingot_device_get_info(device)->driver, ig_pool_threads(pool), "GFLOP/s", "Ingot",
-               "OpenBLAS", "oneDNN");
-    for (size_t i = 0; i < IG_COUNT(layers) && status == INGOT_OK; i++)
-        if (count < 3 || !strcmp(arguments[2], layers[i].model))
-            status = time_layer(device, pool, &layers[i]);
+        status = time_layers(&workers, count > 2 ? arguments[2] : NULL);
     if (status != INGOT_OK)
         fprintf(stderr, "%s\n", ingot_error_message());
-    ig_pool_free(pool);
-    ingot_device_close(device);
+    ig_pool_free(workers.pool);
     return status != INGOT_OK;
 }

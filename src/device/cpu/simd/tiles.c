@@ -13,23 +13,28 @@ IG_OUT_OF_LINE void store_ragged(const ig_product *p, float *c, const float *til
         }
 }
 
+// A product's strides, apart from it so that they can be constants.
+typedef struct steps {
+    size_t a_row, a_step, b_step;
+    bool unrolled; // and fetching ahead
+} steps;
+
 // One step of the depth. `rows` is a constant, so that the sums are registers.
 IG_INLINE void add_outer_product(floats *sums, const float *a, size_t a_row, const float *b,
                                  size_t rows) {
     floats right[TILE_VECTORS];
     UNROLL
     for (size_t v = 0; v < TILE_VECTORS; v++)
-        right[v] = ig_get(b + v * WIDTH);
+        right[v] = ig_held(ig_get(b + v * WIDTH));
     UNROLL
     for (size_t i = 0; i < rows * TILE_VECTORS; i++)
         sums[i] =
-            ig_multiply_add(splat(a[i / TILE_VECTORS * a_row]), right[i % TILE_VECTORS], sums[i]);
+            ig_accumulate(sums[i], splat(a[i / TILE_VECTORS * a_row]), right[i % TILE_VECTORS]);
 }
 
-IG_INLINE void multiply_tile(const ig_product *p, const float *a, float *c, size_t rows,
+IG_INLINE void multiply_tile(const ig_product *p, steps by, const float *a, float *c, size_t rows,
                              size_t panel) {
-    const size_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step, c_row = p->c_row;
-    const size_t columns = p->columns - panel * TILE_COLUMNS;
+    const size_t c_row = p->c_row, columns = p->columns - panel * TILE_COLUMNS;
     const float *b = p->b + panel * p->b_panel;
     floats sums[TILE_ROWS * TILE_VECTORS];
     UNROLL
@@ -38,19 +43,18 @@ IG_INLINE void multiply_tile(const ig_product *p, const float *a, float *c, size
         if (i % TILE_VECTORS * sizeof(floats) % CACHE_LINE == 0)
             __builtin_prefetch(c + i / TILE_VECTORS * c_row + i % TILE_VECTORS * WIDTH, 1);
     }
-    size_t k = 0, depth = p->depth;
-    if (rows == TILE_ROWS && panel < p->ahead.runs) {
-        uintptr_t ahead = p->ahead.start + panel * p->ahead.run_bytes;
-        for (; k < depth; k++) {
-            if (k % FETCH_PERIOD == 0) {
-                ig_fetch_address(ahead);
-                ahead += p->ahead.step_bytes;
-            }
-            add_outer_product(sums, a + k * a_step, a_row, b + k * b_step, rows);
-        }
+    size_t periods = by.unrolled ? p->depth / FETCH_PERIOD : 0;
+    for (size_t k = periods * FETCH_PERIOD; k < p->depth; k++, a += by.a_step, b += by.b_step)
+        add_outer_product(sums, a, by.a_row, b, rows);
+    bool fetches = panel < p->ahead.runs;
+    uintptr_t ahead = fetches ? p->ahead.start + panel * p->ahead.run_bytes : (uintptr_t)a;
+    const size_t ahead_step = fetches ? p->ahead.step_bytes : 0;
+    for (; periods > 0; periods--, ahead += ahead_step) {
+        ig_fetch_address(ahead);
+        UNROLL
+        for (size_t k = 0; k < FETCH_PERIOD; k++, a += by.a_step, b += by.b_step)
+            add_outer_product(sums, a, by.a_row, b, rows);
     }
-    for (; k < depth; k++)
-        add_outer_product(sums, a + k * a_step, a_row, b + k * b_step, rows);
     if (columns < TILE_COLUMNS) {
         float tile[TILE_ROWS * TILE_COLUMNS];
         UNROLL
@@ -69,23 +73,32 @@ IG_INLINE void multiply_tile(const ig_product *p, const float *a, float *c, size
         ig_put(c + i / TILE_VECTORS * c_row + i % TILE_VECTORS * WIDTH, sums[i]);
 }
 
-IG_INLINE void multiply_strip(const ig_product *p, size_t first, size_t rows) {
+IG_INLINE void multiply_strip(const ig_product *p, steps by, size_t first, size_t rows) {
     const float *a = p->a + first * p->a_row;
     float *c = p->c + first * p->c_row;
     for (size_t panel = 0; panel * TILE_COLUMNS < p->columns; panel++)
-        multiply_tile(p, a, c + panel * TILE_COLUMNS, rows, panel);
+        multiply_tile(p, by, a, c + panel * TILE_COLUMNS, rows, panel);
 }
 
+// The two usual layouts get loops of their own. With no strides to add, they keep the multipliers
+// busy even on a core that issues few instructions at once, or shares them with another thread.
 void ig_multiply(const ig_product *product) {
+    const steps by = {product->a_row, product->a_step, product->b_step};
     size_t done = 0;
-    for (; product->rows - done >= TILE_ROWS; done += TILE_ROWS)
-        multiply_strip(product, done, TILE_ROWS);
+    for (; product->rows - done >= TILE_ROWS; done += TILE_ROWS) {
+        if (by.a_step == 1 && by.b_step == TILE_COLUMNS)
+            multiply_strip(product, (steps){by.a_row, 1, TILE_COLUMNS, true}, done, TILE_ROWS);
+        else if (by.a_row == 1 && by.a_step == TILE_ROWS && by.b_step == TILE_COLUMNS)
+            multiply_strip(product, (steps){1, TILE_ROWS, TILE_COLUMNS, true}, done, TILE_ROWS);
+        else
+            multiply_strip(product, by, done, TILE_ROWS);
+    }
     for (; product->rows - done >= 4; done += 4)
-        multiply_strip(product, done, 4);
+        multiply_strip(product, by, done, 4);
     if (product->rows - done >= 2) {
-        multiply_strip(product, done, 2);
+        multiply_strip(product, by, done, 2);
         done += 2;
     }
     if (product->rows > done)
-        multiply_strip(product, done, 1);
+        multiply_strip(product, by, done, 1);
 }

@@ -36,7 +36,7 @@
 #define IG_INLINE static inline __attribute__((always_inline, unused))
 #define IG_OUT_OF_LINE static __attribute__((noinline, unused))
 #ifdef __clang__
-#define UNROLL _Pragma("unroll")
+#define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
@@ -95,6 +95,25 @@ IG_INLINE floats ig_multiply_add(floats a, floats b, floats c) {
 #else
     return a * b + c;
 #endif
+}
+
+// The same, with the result in the register of `sum`. Given the choice among the instruction's
+// three forms, GCC moves the sums of an unrolled loop from register to register and to the stack.
+IG_INLINE floats ig_accumulate(floats sum, floats a, floats b) {
+#if defined(__AVX2__) && !defined(__clang__)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return ig_multiply_add(a, b, sum);
+#endif
+}
+
+// Hides where `v` came from, so that GCC keeps it in a register rather than load it for each use.
+IG_INLINE floats ig_held(floats v) {
+#if defined(__AVX2__) && !defined(__clang__)
+    __asm__("" : "+v"(v));
+#endif
+    return v;
 }
 
 // Both keep a NaN in `b`.
