@@ -7,8 +7,8 @@
 #include "device/cpu/simd/vector_math.h"
 
 enum {
-    MOST_DEPTH = 384,
-    PANEL_FLOATS = 80 << 10, // the packed slice of B, which must fit a small second cache
+    MOST_DEPTH = 256,
+    PANEL_FLOATS = 48 << 10, // the packed slice of B; two threads may share a second cache
     SUM_FLOATS = 128 << 10,  // the sums of a block whose C is not f32
     BAND_ROWS = FETCH_PERIOD * TILE_ROWS, // rows of A that are packed together
     THIN_ROWS = 8,
