@@ -113,11 +113,74 @@ INGOT_API ingot_tensor ingot_matmul(ingot_tensor a, ingot_tensor b, const ingot_
 // x [..., in] times the transpose of weight [out, in], plus the optional bias [out].
 INGOT_API ingot_tensor ingot_linear(ingot_tensor x, ingot_tensor weight, ingot_tensor bias);
 
+// Convolution and pooling, of images [batch, channels, height, width] or of sequences
+// [batch, channels, length]. Each pair of options is {height, width}; a sequence uses the first.
+
+typedef struct ingot_window_desc {
+    int64_t stride[2];   // 0 is 1 for a convolution, and the window's size for pooling
+    int64_t padding[2];  // at both ends
+    int64_t dilation[2]; // 0 is 1
+    // For convolutions only.
+    int64_t groups;            // 0 is 1
+    int64_t output_padding[2]; // of a transposed one
+    INGOT_RESERVED;
+} ingot_window_desc;
+
+// The weight is [out, in / groups, window...], and the optional bias [out]. A single image
+// [height, width] may also be filtered with a weight [height, width].
+INGOT_API ingot_tensor ingot_convolve(ingot_tensor x, ingot_tensor weight, ingot_tensor bias,
+                                      const ingot_window_desc *desc);
+// The weight is [in, out / groups, window...].
+INGOT_API ingot_tensor ingot_convolve_transposed(ingot_tensor x, ingot_tensor weight,
+                                                 ingot_tensor bias, const ingot_window_desc *desc);
+// `window` has a size for each axis after the channels. Padding counts in an average, as zeros.
+INGOT_API ingot_tensor ingot_max_pool(ingot_tensor x, ingot_shape window,
+                                      const ingot_window_desc *desc);
+INGOT_API ingot_tensor ingot_average_pool(ingot_tensor x, ingot_shape window,
+                                          const ingot_window_desc *desc);
+// Repeats each element, as often along each axis after the channels as `scales` says.
+INGOT_API ingot_tensor ingot_upsample(ingot_tensor x, ingot_shape scales);
+
 // Norms over the last axis. `gain` and `bias` have that axis's size and are optional.
 
 INGOT_API ingot_tensor ingot_layer_norm(ingot_tensor x, ingot_tensor gain, ingot_tensor bias,
                                         float eps);
 INGOT_API ingot_tensor ingot_rms_norm(ingot_tensor x, ingot_tensor gain, float eps);
+
+// Norms of x [batch, channels, ...], whose optional `gain` and `bias` are [channels].
+
+INGOT_API ingot_tensor ingot_group_norm(ingot_tensor x, int64_t groups, ingot_tensor gain,
+                                        ingot_tensor bias, float eps);
+
+typedef struct ingot_running_statistics {
+    ingot_tensor mean, variance; // state parameters [channels]; optional when training
+    bool training;               // norm by the batch's own statistics, and update these
+    float momentum;              // the batch's share in an update; PyTorch's default is 0.1
+    INGOT_RESERVED;
+} ingot_running_statistics;
+
+INGOT_API ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_running_statistics *running,
+                                        ingot_tensor gain, ingot_tensor bias, float eps);
+
+// Recurrence.
+
+typedef enum ingot_cell {
+    INGOT_CELL_LSTM = 0, // gates i, f, g, o
+    INGOT_CELL_GRU,      // gates r, z, n
+    INGOT_CELL_TANH,
+} ingot_cell;
+
+// Each [batch, hidden]. Going in, an absent one is zeros. Only an LSTM has `cell`.
+typedef struct ingot_cell_state {
+    ingot_tensor hidden, cell;
+} ingot_cell_state;
+
+// Runs a cell over `projected` [steps, batch, gates * hidden], which is the inputs times their
+// weight plus their bias. `weight` [gates * hidden, hidden] and the optional `bias` apply to the
+// hidden state. Gives every step's hidden state, [steps, batch, hidden]. `state`, unless NULL, is
+// the state to start from, and takes the last one. It computes in f32 at any precision.
+INGOT_API ingot_tensor ingot_recur(ingot_cell cell, ingot_tensor projected, ingot_tensor weight,
+                                   ingot_tensor bias, ingot_cell_state *state);
 
 // Shapes.
 

@@ -23,7 +23,7 @@ enum {
 
 // Fusion rules run in rounds over the whole graph, before and again after autodiff.
 typedef enum ig_round {
-    IG_ROUND_TYPES,    // casts disappear, so that later rounds see through them
+    IG_ROUND_TYPES,    // casts and permutations disappear, so that later rounds see through them
     IG_ROUND_PATTERNS, // several ops become one
     IG_ROUND_LEFTOVER, // what must not stand in the way of those
     IG_ROUND_FINAL,    // what autodiff could not work through; runs only after it

@@ -1,27 +1,39 @@
-#include "ingot/layers.h"
+// The layers that own parameters.
+#include "nn/layers.h"
 
 #include "base/sizes.h"
-#include "graph/graph.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
+#include <stdio.h>
+#include <string.h>
 
-// The parameter "layer.part".
-static ingot_tensor part_of(ingot_graph *graph, const char *layer, const char *part,
-                            ingot_shape shape, ingot_init init, float scale) {
-    char *name = ig_format("%s.%s", layer, part);
-    if (!name) {
-        ig_note(graph, INGOT_ERROR_MEMORY);
-        return INGOT_NONE;
-    }
-    ingot_tensor param =
-        ingot_param(graph, name, &(ingot_param_desc){.shape = shape, .init = init, .scale = scale});
-    free(name);
-    return param;
+const char *ig_part_name(ingot_graph *graph, const char *layer, const char *part) {
+    size_t size = strlen(layer) + strlen(part) + 2;
+    char *name = ig_graph_allocate(graph, size, 1);
+    if (name)
+        snprintf(name, size, "%s.%s", layer, part);
+    return name;
 }
 
-static ingot_graph *enter_layer(const char *kind, ingot_tensor x, const char *name) {
+static ingot_tensor part_of(ingot_graph *graph, const char *layer, const char *part,
+                            ingot_shape shape, ingot_init init, float scale) {
+    return ingot_param(graph, ig_part_name(graph, layer, part),
+                       &(ingot_param_desc){.shape = shape, .init = init, .scale = scale});
+}
+
+// Uniform within 1 / sqrt(fan_in), as PyTorch starts most weights and biases.
+static ingot_tensor drawn_part(ingot_graph *graph, const char *layer, const char *part,
+                               ingot_shape shape, int64_t fan_in) {
+    return part_of(graph, layer, part, shape, INGOT_INIT_UNIFORM,
+                   1 / sqrtf((float)IG_MAX(fan_in, 1)));
+}
+
+static ingot_tensor bias_of(ingot_graph *graph, const char *layer, const char *part, bool no_bias,
+                            int64_t size, int64_t fan_in) {
+    return no_bias ? INGOT_NONE : drawn_part(graph, layer, part, INGOT_SHAPE(size), fan_in);
+}
+
+ingot_graph *ig_enter_layer(const char *kind, ingot_tensor x, const char *name) {
     ingot_graph *graph = IG_ENTER(kind, 1, x);
     if (graph && (!name || !*name)) {
         ig_refuse(graph, kind, "a layer needs a name, for its parameters");
@@ -31,23 +43,20 @@ static ingot_graph *enter_layer(const char *kind, ingot_tensor x, const char *na
 }
 
 ingot_tensor ingot_dense(ingot_tensor x, const char *name, const ingot_dense_desc *desc) {
-    ingot_graph *graph = enter_layer("dense", x, name);
+    ingot_graph *graph = ig_enter_layer("dense", x, name);
     if (!graph)
         return INGOT_NONE;
     if (!desc || desc->outputs <= 0)
         return ig_refuse(graph, "dense", "\"%s\" needs a positive number of `outputs`", name);
     int64_t inputs = ig_column_count(x);
-    float bound = 1 / sqrtf((float)IG_MAX(inputs, 1));
-    ingot_tensor weight = part_of(graph, name, "weight", INGOT_SHAPE(desc->outputs, inputs),
-                                  INGOT_INIT_UNIFORM, bound);
-    ingot_tensor bias = desc->no_bias ? INGOT_NONE
-                                      : part_of(graph, name, "bias", INGOT_SHAPE(desc->outputs),
-                                                INGOT_INIT_UNIFORM, bound);
+    ingot_tensor weight =
+        drawn_part(graph, name, "weight", INGOT_SHAPE(desc->outputs, inputs), inputs);
+    ingot_tensor bias = bias_of(graph, name, "bias", desc->no_bias, desc->outputs, inputs);
     return ingot_named(ingot_activate(ingot_linear(x, weight, bias), desc->activation), name);
 }
 
 ingot_tensor ingot_embedding(ingot_tensor ids, const char *name, const ingot_embedding_desc *desc) {
-    ingot_graph *graph = enter_layer("embedding", ids, name);
+    ingot_graph *graph = ig_enter_layer("embedding", ids, name);
     if (!graph)
         return INGOT_NONE;
     if (!desc || desc->rows <= 0 || desc->width <= 0)
@@ -57,15 +66,81 @@ ingot_tensor ingot_embedding(ingot_tensor ids, const char *name, const ingot_emb
     return ingot_named(ingot_gather_rows(table, ids), name);
 }
 
+static ingot_tensor running_part(ingot_graph *graph, const char *layer, const char *part,
+                                 ingot_shape shape, float start) {
+    return ingot_param(graph, ig_part_name(graph, layer, part),
+                       &(ingot_param_desc){shape, .role = INGOT_PARAM_STATE, .scale = start});
+}
+
 ingot_tensor ingot_norm(ingot_tensor x, const char *name, const ingot_norm_desc *desc) {
-    ingot_graph *graph = enter_layer("norm", x, name);
+    ingot_graph *graph = ig_enter_layer("norm", x, name);
+    ingot_norm_desc how = desc ? *desc : (ingot_norm_desc){0};
     if (!graph)
         return INGOT_NONE;
-    float eps = desc && desc->eps != 0 ? desc->eps : 1e-5F;
-    ingot_shape shape = INGOT_SHAPE(ig_column_count(x));
+    if ((unsigned)how.kind > INGOT_NORM_BATCH)
+        return ig_refuse(graph, "norm", "%d is not an ingot_norm_kind", how.kind);
+    float eps = how.eps != 0 ? how.eps : 1e-5F;
+    bool by_channel = how.kind == INGOT_NORM_GROUP || how.kind == INGOT_NORM_BATCH;
+    ingot_shape shape =
+        INGOT_SHAPE(by_channel ? ingot_tensor_shape(x).dims[1] : ig_column_count(x));
     ingot_tensor gain = part_of(graph, name, "weight", shape, INGOT_INIT_CONSTANT, 1);
-    if (desc && desc->rms)
+    if (how.kind == INGOT_NORM_RMS)
         return ingot_named(ingot_rms_norm(x, gain, eps), name);
     ingot_tensor bias = part_of(graph, name, "bias", shape, INGOT_INIT_CONSTANT, 0);
-    return ingot_named(ingot_layer_norm(x, gain, bias, eps), name);
+    if (how.kind == INGOT_NORM_LAYER)
+        return ingot_named(ingot_layer_norm(x, gain, bias, eps), name);
+    if (how.kind == INGOT_NORM_GROUP)
+        return ingot_named(ingot_group_norm(x, how.groups, gain, bias, eps), name);
+    ingot_running_statistics running = {.training = how.training, .momentum = 0.1F};
+    running.mean = running_part(graph, name, "running_mean", shape, 0);
+    running.variance = running_part(graph, name, "running_var", shape, 1);
+    return ingot_named(ingot_batch_norm(x, &running, gain, bias, eps), name);
+}
+
+ingot_tensor ingot_conv(ingot_tensor x, const char *name, const ingot_conv_desc *desc) {
+    ingot_graph *graph = ig_enter_layer("conv", x, name);
+    if (!graph)
+        return INGOT_NONE;
+    ingot_shape shape = ingot_tensor_shape(x);
+    if (!desc || desc->outputs <= 0 || ingot_shape_count(desc->size) <= 0 || desc->size.rank > 2 ||
+        desc->size.rank < 1 || shape.rank != desc->size.rank + 2)
+        return ig_refuse(graph, "conv",
+                         "\"%s\" needs positive `outputs`, and a `size` for each "
+                         "axis of %s after the batch and the channels",
+                         name, ig_shape_text(shape).text);
+    int64_t groups = IG_MAX(desc->window.groups, 1);
+    int64_t inputs = shape.dims[1];
+    ingot_shape weights = {shape.rank,
+                           {desc->transposed ? inputs : desc->outputs,
+                            (desc->transposed ? desc->outputs : inputs) / groups,
+                            desc->size.dims[0], desc->size.dims[1]}};
+    int64_t fan_in = ingot_shape_count(weights) / IG_MAX(weights.dims[0], 1);
+    ingot_tensor weight = drawn_part(graph, name, "weight", weights, fan_in);
+    ingot_tensor bias = bias_of(graph, name, "bias", desc->no_bias, desc->outputs, fan_in);
+    x = (desc->transposed ? ingot_convolve_transposed : ingot_convolve)(x, weight, bias,
+                                                                        &desc->window);
+    return ingot_named(ingot_activate(x, desc->activation), name);
+}
+
+ingot_tensor ingot_recurrent(ingot_tensor x, const char *name, const ingot_recurrent_desc *desc) {
+    ingot_graph *graph = ig_enter_layer("recurrent", x, name);
+    if (!graph)
+        return INGOT_NONE;
+    if (!desc || desc->hidden <= 0 || desc->hidden > IG_MAX_ELEMENTS ||
+        ingot_tensor_shape(x).rank != 3)
+        return ig_refuse(graph, "recurrent",
+                         "\"%s\" needs a positive `hidden` size, and "
+                         "[batch, steps, inputs] where it has %s",
+                         name, ig_type_text(x).text);
+    int64_t hidden = desc->hidden;
+    int64_t rows = ig_gate_count(desc->cell) * hidden;
+    ingot_tensor weight_ih =
+        drawn_part(graph, name, "weight_ih_l0", INGOT_SHAPE(rows, ig_column_count(x)), hidden);
+    ingot_tensor weight_hh =
+        drawn_part(graph, name, "weight_hh_l0", INGOT_SHAPE(rows, hidden), hidden);
+    ingot_tensor bias_ih = bias_of(graph, name, "bias_ih_l0", desc->no_bias, rows, hidden);
+    ingot_tensor bias_hh = bias_of(graph, name, "bias_hh_l0", desc->no_bias, rows, hidden);
+    ingot_tensor projected = ingot_linear(ingot_transpose(x, 0, 1), weight_ih, bias_ih);
+    x = ingot_recur(desc->cell, projected, weight_hh, bias_hh, desc->state);
+    return ingot_named(ingot_transpose(x, 0, 1), name);
 }

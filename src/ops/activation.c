@@ -115,6 +115,7 @@ static const ig_op activation_op = {
     "activation",
     IG_OP_ANY_TYPE | IG_OP_STRIDED,
     .gradient = activation_gradient,
+    .fuse[IG_ROUND_TYPES] = ig_pass_permutation,
     .fuse[IG_ROUND_LEFTOVER] = fuse_activation,
     .lower = lower_activation,
 };

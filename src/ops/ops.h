@@ -149,6 +149,38 @@ extern const ig_op ig_reshape_op;
 void ig_place_view(ig_node *node, ig_emitter *emitter);
 void ig_lower_view(ig_node *node, ig_emitter *emitter);
 
+// permute.c
+
+extern const ig_op ig_permute_op;
+// A fusion rule for an op of one operand that treats all elements alike: it runs ahead of a
+// permutation, which can then cancel with the next.
+void ig_pass_permutation(ig_node *node);
+
+// windows.c
+
+// A window sliding over channels-last images [batch, height, width, channels].
+typedef struct ig_window {
+    uint32_t batch, channels, groups;
+    uint32_t image[2], places[2]; // where the window stops: the size of a convolution's result
+    uint32_t size[2], stride[2], padding[2], dilation[2];
+} ig_window;
+
+// Fills in a window of `size` for x [batch, channels, ...], which is the image, or if `transposed`
+// has an element for each place. Leaves `channels` as x's. False if it refuses.
+bool ig_make_window(const char *op, ingot_tensor x, ingot_shape size, const ingot_window_desc *desc,
+                    bool transposed, ig_window *window);
+// Between PyTorch's layout, of `rank` axes, and channels-last images.
+ingot_tensor ig_channels_last(ingot_tensor x);
+ingot_tensor ig_channels_first(ingot_tensor images, int rank);
+// What the window covers at each place: [groups, batch, places..., size... * channels / groups],
+// without the first axis for one group. ig_fold is its adjoint, which sums where windows overlap.
+ingot_tensor ig_unfold(ingot_tensor images, const ig_window *window);
+ingot_tensor ig_fold(ingot_tensor patches, const ig_window *window);
+
+// recurrence.c
+
+int64_t ig_gate_count(ingot_cell cell);
+
 // gather.c
 
 // to[i] = table[ids[i]]; a row of `missing` where there is no such row.

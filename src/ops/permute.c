@@ -49,10 +49,34 @@ static void permute_gradient(ig_node *node, const ig_flow *flow) {
     flow->in[0] = ingot_permute(flow->out[0], back);
 }
 
-static const ig_op permute_op = {
+static void merge_permutations(ig_node *node) {
+    const ig_node *first = ig_made_by(node->in[0], &ig_permute_op);
+    if (!first || ingot_tensor_dtype(first->in[0]) != ingot_tensor_dtype(node->out[0]) ||
+        ingot_tensor_dtype(first->in[0]) != ingot_tensor_dtype(node->in[0]) ||
+        ig_get(node->out[0])->output || ig_get(first->in[0])->mutable)
+        return;
+    ingot_axes both = *(const ingot_axes *)node->attributes;
+    for (int i = 0; i < both.count; i++)
+        both.axes[i] = ((const ingot_axes *)first->attributes)->axes[both.axes[i]];
+    ig_replace(node->out[0], ingot_permute(first->in[0], both));
+}
+
+void ig_pass_permutation(ig_node *node) {
+    const ig_node *permute = ig_sole_source(node->in[0], &ig_permute_op);
+    if (!permute || ingot_tensor_dtype(permute->in[0]) != ingot_tensor_dtype(node->in[0]))
+        return;
+    ig_type result = {ingot_tensor_dtype(node->out[0]), ingot_tensor_shape(permute->in[0])};
+    ingot_tensor early =
+        IG_RECORD(NULL, node->op, IG_IN(permute->in[0], INGOT_NONE), IG_OUT(result),
+                  .attributes = node->attributes, .attribute_bytes = node->attribute_bytes);
+    ig_replace(node->out[0], ingot_permute(early, *(const ingot_axes *)permute->attributes));
+}
+
+const ig_op ig_permute_op = {
     "permute",
     IG_OP_ANY_TYPE,
     .gradient = permute_gradient,
+    .fuse[IG_ROUND_TYPES] = merge_permutations,
     .lower = lower_permute,
 };
 
@@ -73,7 +97,7 @@ ingot_tensor ingot_permute(ingot_tensor x, ingot_axes order) {
                          ig_shape_text(shape).text);
     if (ig_count(x) == 0 || walk_of(shape, &order).count <= 1) // no element moves
         return ingot_reshape(x, result.shape);
-    return IG_RECORD(NULL, &permute_op, IG_IN(x), IG_OUT(result), IG_ATTRIBUTES(order));
+    return IG_RECORD(NULL, &ig_permute_op, IG_IN(x), IG_OUT(result), IG_ATTRIBUTES(order));
 }
 
 ingot_tensor ingot_transpose(ingot_tensor x, int axis1, int axis2) {

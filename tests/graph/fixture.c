@@ -81,7 +81,7 @@ static ingot_tensor project(ingot_tensor x, int layer, const char *part, int64_t
 static ingot_tensor normalize(ingot_tensor x, int layer, const char *part) {
     char name[32];
     snprintf(name, sizeof name, "%d.%s", layer, part);
-    return ingot_norm(x, name, &(ingot_norm_desc){.rms = true});
+    return ingot_norm(x, name, &(ingot_norm_desc){INGOT_NORM_RMS});
 }
 
 static ingot_tensor block(ingot_tensor x, ingot_tensor positions, int layer) {

@@ -180,7 +180,7 @@ static void gains_of_one_move_at_a_tiny_rate_in_bf16(void **state) {
     ingot_tensor x = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(2), (float[]){1, -1});
     ingot_plan_desc desc = {
         .minimize =
-            ingot_sum(ingot_norm(x, "norm", &(ingot_norm_desc){.rms = true}), INGOT_AXES(0))};
+            ingot_sum(ingot_norm(x, "norm", &(ingot_norm_desc){INGOT_NORM_RMS}), INGOT_AXES(0))};
     ingot_optimizer_desc adamw = ingot_adamw(1e-5f);
     assert_ok(ingot_optimizer_new(f.params, &adamw, &desc.optimizer));
     ingot_plan *plan;

@@ -232,7 +232,7 @@ static void layers_start_as_pytorchs_do_and_share_by_name(void **state) {
     ingot_norm(ingot_dense(x, "dense", &(ingot_dense_desc){.outputs = 100}), "layer", NULL);
     ingot_dense(x, "dense", &(ingot_dense_desc){.outputs = 100});
     ingot_dense(x, "bare", &(ingot_dense_desc){.outputs = 2, .no_bias = true});
-    ingot_norm(x, "rms", &(ingot_norm_desc){.rms = true});
+    ingot_norm(x, "rms", &(ingot_norm_desc){INGOT_NORM_RMS});
     assert_ok(ingot_graph_status(f.graph));
 
     check_layer_parameter(f, "table.weight", INGOT_SHAPE(300, 64), -6, 6);

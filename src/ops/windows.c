@@ -1,0 +1,208 @@
+// Sliding windows: pooling, upsampling, and the patches that make a convolution a product.
+//
+// They work on images with the channels last, where every access is a whole vector. Each op
+// permutes to that layout and back, and between two such ops the permutations cancel.
+#include "ops/ops.h"
+
+#include "device/kernel_args.h"
+
+#include "ops/windows.k"
+
+typedef struct sliding {
+    ig_window window;
+    uint32_t kind;
+    float factor;
+} sliding;
+
+// `rows` and `columns` are those that the groups and their lanes walk.
+#define WINDOW_KERNEL(name, s, rows, columns, ...)                                                 \
+    IG_KERNEL(name, window_grid(&(s)->window, rows, columns), .kind = (s)->kind,                   \
+              .batch = (s)->window.batch, .groups = (s)->window.groups,                            \
+              .channels = (s)->window.channels / (s)->window.groups,                               \
+              .height = (s)->window.image[0], .width = (s)->window.image[1],                       \
+              .down = (s)->window.places[0], .across = (s)->window.places[1],                      \
+              .size_y = (s)->window.size[0], .size_x = (s)->window.size[1],                        \
+              .stride_y = (s)->window.stride[0], .stride_x = (s)->window.stride[1],                \
+              .padding_y = (s)->window.padding[0], .padding_x = (s)->window.padding[1],            \
+              .dilation_y = (s)->window.dilation[0], .dilation_x = (s)->window.dilation[1],        \
+              .factor = (s)->factor, __VA_ARGS__)
+
+static ig_grid window_grid(const ig_window *window, uint32_t rows, uint32_t columns) {
+    uint32_t channels = window->channels / window->groups;
+    return (ig_grid){window->groups * window->batch * rows, columns * IG_MAX(channels, 4U),
+                     channels};
+}
+
+static void lower_windows(ig_node *node, ig_emitter *emitter) {
+    const sliding *s = node->attributes;
+    ig_view images = ig_dense(emitter, node->in[0]);
+    ig_emit(emitter, WINDOW_KERNEL(windows, s, s->window.places[0], s->window.places[1],
+                                   .images = images, .results = ig_rows_of(node->out[0]).view,
+                                   .chosen = ig_rows_if_used(node->out[1]).view));
+}
+
+static void lower_adjoint(ig_node *node, ig_emitter *emitter) {
+    const sliding *s = node->attributes;
+    ig_view results = ig_dense(emitter, node->in[0]);
+    ig_emit(emitter, WINDOW_KERNEL(windows_adjoint, s, s->window.image[0], s->window.image[1],
+                                   .results = results, .chosen = ig_rows_of(node->in[1]).view,
+                                   .images = ig_rows_of(node->out[0]).view));
+}
+
+static ingot_tensor slide(ingot_tensor images, const sliding *s);
+static ingot_tensor spread(ingot_tensor results, ingot_tensor chosen, const sliding *s);
+
+static void windows_gradient(ig_node *node, const ig_flow *flow) {
+    const sliding *s = node->attributes;
+    flow->in[0] = spread(flow->out[0], s->kind == WINDOW_MAX ? node->out[1] : INGOT_NONE, s);
+}
+
+static void adjoint_gradient(ig_node *node, const ig_flow *flow) {
+    flow->in[0] = slide(flow->out[0], node->attributes);
+}
+
+static const ig_op windows_ops[] = {
+    [WINDOW_UNFOLD] = {"unfold", IG_OP_ANY_TYPE, .gradient = windows_gradient,
+                       .lower = lower_windows},
+    [WINDOW_SUM] = {"average_pool", IG_OP_ANY_TYPE, .gradient = windows_gradient,
+                    .lower = lower_windows},
+    [WINDOW_MAX] = {"max_pool", IG_OP_ANY_TYPE, .gradient = windows_gradient,
+                    .lower = lower_windows},
+};
+static const ig_op adjoint_ops[] = {
+    [WINDOW_UNFOLD] = {"fold", IG_OP_ANY_TYPE, .gradient = adjoint_gradient,
+                       .lower = lower_adjoint},
+    [WINDOW_SUM] = {"upsample", IG_OP_ANY_TYPE, .gradient = adjoint_gradient,
+                    .lower = lower_adjoint},
+    [WINDOW_MAX] = {"max_pool_backward", IG_OP_ANY_TYPE, .lower = lower_adjoint},
+};
+
+static ingot_tensor slide(ingot_tensor images, const sliding *s) {
+    const ig_window *w = &s->window;
+    int64_t taps = (int64_t)w->size[0] * w->size[1];
+    int64_t columns = (s->kind == WINDOW_UNFOLD ? taps : 1) * (w->channels / w->groups);
+    ingot_shape shape = w->groups > 1
+                            ? INGOT_SHAPE(w->groups, w->batch, w->places[0], w->places[1], columns)
+                            : INGOT_SHAPE(w->batch, w->places[0], w->places[1], columns);
+    ingot_dtype counting = taps <= 256 ? INGOT_BF16 : INGOT_F32; // holds a tap's number exactly
+    return IG_RECORD(NULL, &windows_ops[s->kind], IG_IN(images),
+                     IG_OUT({ingot_tensor_dtype(images), shape}, {counting, shape}),
+                     IG_ATTRIBUTES(*s));
+}
+
+static ingot_tensor spread(ingot_tensor results, ingot_tensor chosen, const sliding *s) {
+    const ig_window *w = &s->window;
+    ingot_shape shape = INGOT_SHAPE(w->batch, w->image[0], w->image[1], w->channels);
+    return IG_RECORD(NULL, &adjoint_ops[s->kind], IG_IN(results, chosen),
+                     IG_OUT({ingot_tensor_dtype(results), shape}), IG_ATTRIBUTES(*s));
+}
+
+ingot_tensor ig_unfold(ingot_tensor images, const ig_window *window) {
+    return slide(images, &(sliding){*window, WINDOW_UNFOLD, 1});
+}
+
+ingot_tensor ig_fold(ingot_tensor patches, const ig_window *window) {
+    return spread(patches, INGOT_NONE, &(sliding){*window, WINDOW_UNFOLD, 1});
+}
+
+ingot_tensor ig_channels_last(ingot_tensor x) {
+    ingot_shape shape = ingot_tensor_shape(x);
+    if (shape.rank == 3)
+        x = ingot_reshape(x, INGOT_SHAPE(shape.dims[0], shape.dims[1], 1, shape.dims[2]));
+    return ingot_permute(x, INGOT_AXES(0, 2, 3, 1));
+}
+
+ingot_tensor ig_channels_first(ingot_tensor images, int rank) {
+    ingot_tensor x = ingot_permute(images, INGOT_AXES(0, 3, 1, 2));
+    ingot_shape shape = ingot_tensor_shape(x);
+    return rank == 3 ? ingot_reshape(x, INGOT_SHAPE(shape.dims[0], shape.dims[1], shape.dims[3]))
+                     : x;
+}
+
+static bool is_small(int64_t value, int64_t least) {
+    return value >= least && value < 1 << 30;
+}
+
+// Fills in one axis of the window, from entry `i` of the options. Gives what is wrong, or NULL.
+static const char *fit_axis(ig_window *w, int axis, int64_t length, int64_t size,
+                            const ingot_window_desc *desc, int i, bool transposed) {
+    int64_t stride = desc->stride[i] ? desc->stride[i] : 1;
+    int64_t dilation = desc->dilation[i] ? desc->dilation[i] : 1;
+    int64_t padding = desc->padding[i];
+    int64_t extra = desc->output_padding[i];
+    if (!is_small(size, 1) || !is_small(stride, 1) || !is_small(dilation, 1) ||
+        !is_small(padding, 0))
+        return "sizes, strides and dilations must be positive, and padding not negative";
+    if (extra < 0 || extra >= (transposed ? IG_MAX(stride, dilation) : 1))
+        return "only a transposed convolution has output padding, below its stride or its dilation";
+    int64_t reach = (size - 1) * dilation + 1;
+    int64_t image = transposed ? (length - 1) * stride + reach + extra - 2 * padding : length;
+    if (length == 0 || !is_small(image, 1) || image + 2 * padding < reach)
+        return "the window does not fit the padded image";
+    w->image[axis] = (uint32_t)image;
+    w->places[axis] = (uint32_t)(transposed ? length : (image + 2 * padding - reach) / stride + 1);
+    w->size[axis] = (uint32_t)size;
+    w->stride[axis] = (uint32_t)stride;
+    w->padding[axis] = (uint32_t)padding;
+    w->dilation[axis] = (uint32_t)dilation;
+    return NULL;
+}
+
+bool ig_make_window(const char *op, ingot_tensor x, ingot_shape size, const ingot_window_desc *desc,
+                    bool transposed, ig_window *window) {
+    ingot_shape shape = ingot_tensor_shape(x);
+    *window = (ig_window){
+        (uint32_t)shape.dims[0], (uint32_t)shape.dims[1], 1, {1}, {1}, {1}, {1}, {0}, {1}};
+    const char *fault = NULL;
+    if (size.rank < 1 || size.rank > 2 || shape.rank != size.rank + 2)
+        fault = "x must be [batch, channels, length] or [batch, channels, height, width], and the "
+                "window must have a size for each axis after the channels";
+    for (int i = 0; i < size.rank && !fault; i++)
+        fault = fit_axis(window, i + 2 - size.rank, shape.dims[2 + i], size.dims[i], desc, i,
+                         transposed);
+    if (fault)
+        ig_refuse(x.graph, op, "x is %s and the window %s: %s", ig_shape_text(shape).text,
+                  ig_shape_text(size).text, fault);
+    return !fault;
+}
+
+// Windows that tile the image, unless the desc says otherwise.
+static bool make_tiling(const char *op, ingot_tensor x, ingot_shape size,
+                        const ingot_window_desc *desc, bool transposed, ig_window *window) {
+    ingot_window_desc how = desc ? *desc : (ingot_window_desc){0};
+    for (int i = 0; i < 2; i++)
+        how.stride[i] = how.stride[i] ? how.stride[i] : size.dims[i];
+    if (!IG_ENTER(op, 1, x) || !ig_check_floating(op, "x", x) ||
+        !ig_make_window(op, x, size, &how, transposed, window))
+        return false;
+    if (how.groups > 1 || 2 * window->padding[0] > window->size[0] ||
+        2 * window->padding[1] > window->size[1])
+        ig_refuse(x.graph, op, "it has no groups, and its padding is at most half of the window %s",
+                  ig_shape_text(size).text);
+    return x.graph->status == INGOT_OK;
+}
+
+static ingot_tensor pool(uint32_t kind, ingot_tensor x, ingot_shape size,
+                         const ingot_window_desc *desc) {
+    sliding s = {.kind = kind};
+    if (!make_tiling(windows_ops[kind].name, x, size, desc, false, &s.window))
+        return INGOT_NONE;
+    s.factor = kind == WINDOW_SUM ? 1 / (float)ingot_shape_count(size) : 1;
+    return ig_channels_first(slide(ig_channels_last(x), &s), size.rank + 2);
+}
+
+ingot_tensor ingot_max_pool(ingot_tensor x, ingot_shape window, const ingot_window_desc *desc) {
+    return pool(WINDOW_MAX, x, window, desc);
+}
+
+ingot_tensor ingot_average_pool(ingot_tensor x, ingot_shape window, const ingot_window_desc *desc) {
+    return pool(WINDOW_SUM, x, window, desc);
+}
+
+// The adjoint of summing over tiles.
+ingot_tensor ingot_upsample(ingot_tensor x, ingot_shape scales) {
+    sliding s = {.kind = WINDOW_SUM, .factor = 1};
+    if (!make_tiling("upsample", x, scales, NULL, true, &s.window))
+        return INGOT_NONE;
+    return ig_channels_first(spread(ig_channels_last(x), INGOT_NONE, &s), scales.rank + 2);
+}
