@@ -41,7 +41,7 @@ static void untidy_files_give_the_same_examples(void **state) {
         {"a.json", "[\n" FIRST ",\n" SECOND ",\n]"},
         {"a.txt", FIRST SECOND},
         {"a.jsonl", FIRST "\r{\n \"Completion\": 4,\n \"id\": 123456789012345678901234,\n \"PROMPT "
-                          "\": [\"2+\", \"2\"]\n}"},
+                          "\": [{\"text\": \"2+\"}, \"2\"]\n}"},
         {"a.jsonl", FIRST "{\"prompt\": \"x\", \"completion\": null}" SECOND},
         {"a.csv", "prompt,completion\n" ROWS(",")},
         {"a.csv", "sep=;\nPrompt ;Completion;\n" ROWS(";") ";;\n\n"},
@@ -115,6 +115,7 @@ static void damaged_files_name_the_line_and_the_cause(void **state) {
         {"a.jsonl", BYTES("{\"question\": 1, \"answer\": 2}\n]["),
          "line 1: the fields (question, answer)"},
         {"a.jsonl", BYTES("{\"text\": {}}"), "'text' holds an object"},
+        {"a.json", BYTES("{\"text\": [\"a\", \"b\"]}"), "may be one text or many"},
         {"a.jsonl", BYTES("{\"input_ids\": [1, 1.5]}"), "item 2 of 'input_ids'"},
         {"a.jsonl", BYTES("{\"input_ids\": [1, 2], \"labels\": [2]}"), "must line up"},
         {"a.csv", BYTES("A title\nq;a\n1;text"), "line 2: the fields (q, a)"},

@@ -108,8 +108,14 @@ ingot_status ig_build_text(ig_builder *builder, ig_slice prompt, ig_slice comple
 // Reads the field into one of the builder's texts.
 static ingot_status read_text(ig_builder *builder, const json_t *record, const char *key,
                               size_t slot) {
+    const json_t *value = ig_field(record, key);
+    if (json_array_size(value) > 1 && json_is_string(json_array_get(value, 0)))
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "'%s' is a list of strings, which may be one text or many; join them, or "
+                       "give each a record of its own",
+                       key);
     ig_string_clear(&builder->texts[slot]);
-    return ig_append_field_text(&builder->texts[slot], ig_field(record, key), key);
+    return ig_append_field_text(&builder->texts[slot], value, key);
 }
 
 // A table's cell holds a list as the text of one. json_decref() the result.
