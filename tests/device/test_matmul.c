@@ -226,13 +226,21 @@ static void check(spec wanted) {
     free_problem(&p);
 }
 
-#define EACH_DTYPE(t) for (ingot_dtype t = INGOT_F32; (t) <= INGOT_F16; (t)++)
+// An emulated GPU is slow to compile, and without matrix units for bf16 it takes f32's path. There,
+// most tests leave bf16 to those that use EVERY_DTYPE.
+static ingot_dtype next_dtype(ingot_dtype dtype) {
+    const ingot_device_info *info = ingot_device_get_info(test_device);
+    return dtype == INGOT_F32 && info->software && !info->matrix_bf16 ? INGOT_F16 : dtype + 1;
+}
+
+#define EVERY_DTYPE(t) for (ingot_dtype t = INGOT_F32; (t) <= INGOT_F16; (t)++)
+#define EACH_DTYPE(t) for (ingot_dtype t = INGOT_F32; (t) <= INGOT_F16; (t) = next_dtype(t))
 
 static void sizes_around_tile_edges(void **state) {
     (void)state;
     static const uint32_t sizes[][3] = {{31, 33, 15},   {64, 64, 64},    {65, 63, 33},
                                         {128, 256, 64}, {127, 129, 127}, {257, 9, 1}};
-    EACH_DTYPE(t) {
+    EVERY_DTYPE(t) {
         for (size_t i = 0; i < IG_COUNT(sizes); i++)
             for (size_t j = 0; j < IG_COUNT(all_transposes); j++)
                 check((spec){sizes[i][0], sizes[i][1], sizes[i][2], all_transposes[j], t, t, t,
@@ -272,9 +280,9 @@ static void weight_gradients(void **state) {
 static void odd_vocabulary(void **state) {
     (void)state;
     EACH_DTYPE(t) {
-        check((spec){12, 50257, 16, "nt", t, t, t, PADDED, .live = true});
-        check((spec){12, 16, 50257, "nn", t, t, t, PADDED, .live = true});
-        check((spec){50257, 16, 12, "tn", t, t, INGOT_F32, PADDED, .accumulate = true});
+        check((spec){12, 50257, 13, "nt", t, t, t, PADDED, .live = true});
+        check((spec){12, 13, 50257, "nn", t, t, t, PADDED, .live = true});
+        check((spec){50257, 13, 12, "tn", t, t, INGOT_F32, PADDED, .accumulate = true});
     }
 }
 
@@ -323,11 +331,11 @@ static void large_sizes(void **state) {
     EACH_DTYPE(t) {
         for (size_t j = 0; j < 3; j++)
             check(
-                (spec){512 * scale - 3, 264 * scale + 1, 136, all_transposes[j], t, t, t, PADDED});
-        check((spec){512 * scale, 256 * scale, 64, "nt", t, t, t, .bias = true,
+                (spec){384 * scale - 3, 168 * scale + 1, 133, all_transposes[j], t, t, t, PADDED});
+        check((spec){264 * scale, 264, 133, "nt", t, t, t, ODD});
+        check((spec){512 * scale, 128 * scale, 128, "nt", t, t, t, .bias = true,
                      .epilogue = IG_EPILOGUE_GELU_TANH, .before = true});
-        check(
-            (spec){72 * scale, 72 * scale, 256 * scale, "tn", t, t, INGOT_F32, .accumulate = true});
+        check((spec){72 * scale, 72 * scale, 2048, "tn", t, t, INGOT_F32, .accumulate = true});
     }
 }
 

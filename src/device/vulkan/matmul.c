@@ -14,7 +14,7 @@ typedef struct constants {
     uint32_t a_aligned, b_aligned, c_aligned, ragged_k, ragged_n;
     uint32_t accumulate, epilogue;
     ig_vk_matrix_shape matrix;
-    uint32_t has_live, ragged_m;
+    uint32_t has_live, ragged_m, prefetch;
 } constants;
 
 typedef struct scalars {
@@ -99,6 +99,7 @@ static void add_product(const ig_vk_features *features, const ig_launch *launch,
         fixed.matrix = ig_vk_matrix_shape_for(features, fixed.a_type);
         fixed.ragged_m = product->m % 8 != 0;
     }
+    fixed.prefetch = !tiling->general;
     if (tiling->general) {
         fixed.a_aligned = fixed.b_aligned = fixed.c_aligned = false;
         fixed.ragged_m = fixed.ragged_n = fixed.ragged_k = true;

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-// A tiling, with what one core of an H100 takes for a step of it, in microseconds. Other GPUs
+// A tiling, with what one core of an H200 takes for a step of it, in microseconds. Other GPUs
 // differ in scale far more than in proportion.
 typedef struct candidate {
     ig_vk_tiling tiling; // for matrix units, its lanes count subgroups
@@ -14,14 +14,14 @@ typedef struct candidate {
 } candidate;
 
 static const candidate matrix_candidates[] = {
-    {{IG_VK_KHR, 4, 128, 128, 64, 64, 64, 1}, 0.83, 1.00, 2},
-    {{IG_VK_KHR, 8, 128, 128, 64, 64, 32, 1}, 1.02, 1.05, 1},
-    {{IG_VK_KHR, 8, 128, 128, 32, 64, 32, 1}, 0.62, 0.70, 1},
+    {{IG_VK_KHR, 4, 128, 128, 64, 64, 64, 1}, 0.73, 0.87, 2},
+    {{IG_VK_KHR, 8, 128, 128, 64, 64, 32, 1}, 1.03, 1.03, 1},
+    {{IG_VK_KHR, 8, 128, 128, 32, 64, 32, 1}, 0.52, 0.70, 2},
     {{IG_VK_KHR, 16, 128, 128, 32, 32, 32, 1}, 0.68, 0.70, 1},
-    {{IG_VK_KHR, 4, 128, 64, 64, 64, 32, 1}, 0.55, 0.72, 2},
-    {{IG_VK_KHR, 4, 64, 64, 128, 32, 32, 1}, 0.72, 0.80, 3},
-    {{IG_VK_KHR, 4, 64, 64, 64, 32, 32, 2}, 0.38, 0.62, 3},
-    {{IG_VK_KHR, 4, 64, 64, 32, 32, 32, 1}, 0.22, 0.66, 4},
+    {{IG_VK_KHR, 4, 128, 64, 64, 64, 32, 1}, 0.52, 0.77, 2},
+    {{IG_VK_KHR, 4, 64, 64, 128, 32, 32, 1}, 0.66, 0.80, 2},
+    {{IG_VK_KHR, 4, 64, 64, 64, 32, 32, 1}, 0.34, 0.62, 4},
+    {{IG_VK_KHR, 4, 64, 64, 32, 32, 32, 1}, 0.21, 0.60, 4},
     {{IG_VK_KHR, 4, 32, 32, 64, 16, 16, 2}, 0.20, 0.56, 6},
     {{IG_VK_KHR, 1, 32, 32, 32, 32, 32, 1}, 0.15, 0.70, 8},
 };
@@ -29,8 +29,8 @@ static const candidate matrix_candidates[] = {
 static const candidate plain_candidates[] = {
     {{IG_VK_PLAIN, 256, 128, 128, 16, 8, 8, 2}, 1.52, 1.70, 1},
     {{IG_VK_PLAIN, 256, 128, 128, 16, 8, 8, 1}, 1.62, 1.75, 1},
-    {{IG_VK_PLAIN, 128, 64, 64, 16, 4, 8, 2}, 0.49, 0.68, 4},
-    {{IG_VK_PLAIN, 64, 32, 32, 32, 4, 4, 2}, 0.34, 0.75, 6},
+    {{IG_VK_PLAIN, 128, 64, 64, 16, 4, 8, 2}, 0.56, 0.68, 4},
+    {{IG_VK_PLAIN, 64, 32, 32, 32, 4, 4, 1}, 0.48, 0.70, 6},
 };
 
 enum {
@@ -40,7 +40,7 @@ enum {
     MOST_STEPS = 512,
 };
 
-// More of the same H100's figures.
+// More of the same H200's figures.
 static const double bytes_per_microsecond = 26e3; // for one core
 static const double dispatch_microseconds = 2.3;
 static const double microseconds_per_result = 1e-4; // starting a tile, and writing it

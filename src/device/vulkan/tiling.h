@@ -16,7 +16,7 @@ typedef struct ig_vk_tiling {
     ig_vk_method method;
     uint32_t lanes, m, n, k, part_m, part_n, stages;
     uint32_t splits; // along k; at most so many
-    bool general;    // the variant for any size and alignment, even if a faster one would do
+    bool general; // the least code, for any size and alignment, even if a faster variant would do
 } ig_vk_tiling;
 
 ig_vk_tiling ig_vk_choose_tiling(const ig_vk_features *features, const ig_launch *launch);

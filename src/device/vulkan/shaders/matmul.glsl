@@ -30,6 +30,7 @@ layout(constant_id = 21) const uint MATRIX_N = 16u;
 layout(constant_id = 22) const uint MATRIX_K = 16u;
 layout(constant_id = 23) const bool HAS_LIVE = false;
 layout(constant_id = 24) const bool RAGGED_M = true; // 8 does not divide m
+layout(constant_id = 25) const bool PREFETCH = true; // without it, half as much code
 
 #define LANE gl_LocalInvocationID.x
 #define LANES gl_WorkGroupSize.x
@@ -65,8 +66,8 @@ tile tile_of_group() {
     uint height = min(band_height, down - top), in_band = place - top * across;
     uint batch = matrix / args.splits, first_k = matrix % args.splits * args.split_depth;
     return tile((top + in_band % height) * TILE_M, in_band / height * TILE_N, first_k,
-                min(first_k + args.split_depth, args.k), batch * args.a_batch,
-                batch * args.b_batch, matrix * args.c_batch);
+                min(first_k + args.split_depth, args.k), batch * args.a_batch, batch * args.b_batch,
+                matrix * args.c_batch);
 }
 
 float activate(float x) {

@@ -36,7 +36,8 @@ vec4 load_run(operand x, uint outer, uint k) {
 // As stored.
 mat4 load_block(operand x, uint outer, uint k) {
     mat4 block;
-    UNROLL for (uint i = 0u; i < 4u; i++)
+    UNROLL
+    for (uint i = 0u; i < 4u; i++)
         block[i] = x.k_is_inner ? load_run(x, outer + i, k) : load_run(x, outer, k + i);
     return block;
 }

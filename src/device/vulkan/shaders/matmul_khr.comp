@@ -24,7 +24,8 @@ const uint C_TURNS = (MATRIX_M * C_QUADS + SUBGROUP_SIZE - 1u) / SUBGROUP_SIZE;
 const bool ROWS_DIVIDE = SUBGROUP_SIZE % C_QUADS + MATRIX_M * C_QUADS % SUBGROUP_SIZE == 0u;
 const bool WHOLE_ROWS = C_ALIGNED && ROWS_DIVIDE;
 
-shared uvec4 staged[STAGES * STAGE > C_SIZE ? STAGES * STAGE : C_SIZE];
+const uint OPERANDS_SIZE = STAGES * STAGE;
+shared uvec4 staged[OPERANDS_SIZE > C_SIZE ? OPERANDS_SIZE : C_SIZE];
 uvec4 held_a[A_TURNS], held_b[B_TURNS];
 pointer cursor_a, cursor_b;
 
@@ -67,11 +68,13 @@ uvec4 first_elements(uvec4 quad, uint count) {
 uvec4 gather(pointer p, uint index, uint count) {
     uvec4 quad = uvec4(0u);
     if (EMULATED) {
-        [[dont_unroll]] for (uint i = 0u; i < min(count, 8u); i++)
+        NO_UNROLL
+        for (uint i = 0u; i < min(count, 8u); i++)
             quad[i / 2u] |= uint(halves(p).at[index + i]) << i % 2u * 16u;
         return quad;
     }
-    UNROLL for (uint i = 0u; i < 8u; i++)
+    UNROLL
+    for (uint i = 0u; i < 8u; i++)
         if (i < count)
             quad[i / 2u] |= uint(halves(p).at[index + i]) << i % 2u * 16u;
     return quad;
@@ -83,15 +86,13 @@ uvec4 fetch_with_care(operand x, uint k, uint turn) {
     uvec2 at = (place_of(x) + uvec2(turn, 0u)) * uvec2(1u, 8u);
     uint outer = x.k_is_inner ? min(x.corner + at.x, x.outer - 1u)
                               : min(x.corner + at.y, (x.outer - 1u) & ~7u);
-    uint depth = k + (x.k_is_inner ? at.y : at.x);
-    if (depth >= args.k)
-        return uvec4(0u);
+    uint depth = k + (x.k_is_inner ? at.y : at.x), left = args.k - min(depth, args.k);
+    // Clamped and then masked, since a branch would keep loads from overlapping.
+    depth = min(depth, x.k_is_inner ? (args.k - 1u) & ~7u : args.k - 1u);
     uint index = x.first + (x.k_is_inner ? outer * x.stride + depth : depth * x.stride + outer);
-    uint count = x.k_is_inner ? args.k - depth : x.outer - outer;
-    if (!x.aligned)
-        return gather(x.start, index, count);
-    uvec4 quad = quads(x.start).at[index / 8u];
-    return x.k_is_inner ? first_elements(quad, count) : quad;
+    uvec4 quad = x.aligned ? quads(x.start).at[index / 8u]
+                           : gather(x.start, index, x.k_is_inner ? left : x.outer - outer);
+    return first_elements(quad, x.k_is_inner ? left : 8u * min(left, 1u));
 }
 
 // Where an aligned operand has a lane's first quad of the step from `k` on.
@@ -114,56 +115,100 @@ uvec4 fetch_quad(operand x, pointer cursor, uint k, uint turn) {
 }
 
 void fetch_whole_step(tile t, uint k) {
-    UNROLL for (uint turn = 0u; turn < A_TURNS; turn++)
+    UNROLL
+    for (uint turn = 0u; turn < A_TURNS; turn++)
         held_a[turn] = fetch_quad(operand_a(t), cursor_a, k, turn);
-    UNROLL for (uint turn = 0u; turn < B_TURNS; turn++)
+    UNROLL
+    for (uint turn = 0u; turn < B_TURNS; turn++)
         held_b[turn] = fetch_quad(operand_b(t), cursor_b, k, turn);
     cursor_a = advance(cursor_a, 2u * TILE_K * (TRANSPOSE_A ? args.a_row : 1u));
     cursor_b = advance(cursor_b, 2u * TILE_K * (TRANSPOSE_B ? 1u : args.b_row));
 }
 
 void fetch_ragged_step(tile t, uint k) {
-    UNROLL for (uint turn = 0u; turn < A_TURNS; turn++)
+    UNROLL
+    for (uint turn = 0u; turn < A_TURNS; turn++)
         held_a[turn] = fetch_with_care(operand_a(t), k, turn);
-    UNROLL for (uint turn = 0u; turn < B_TURNS; turn++)
+    UNROLL
+    for (uint turn = 0u; turn < B_TURNS; turn++)
         held_b[turn] = fetch_with_care(operand_b(t), k, turn);
 }
 
 void stage(tile t, uint start) {
     uvec2 a = place_of(operand_a(t)), b = place_of(operand_b(t));
-    UNROLL for (uint turn = 0u; turn < A_TURNS; turn++)
+    UNROLL
+    for (uint turn = 0u; turn < A_TURNS; turn++)
         staged[start + (a.x + turn) * A_PITCH + a.y] = held_a[turn];
-    UNROLL for (uint turn = 0u; turn < B_TURNS; turn++)
+    UNROLL
+    for (uint turn = 0u; turn < B_TURNS; turn++)
         staged[start + B_START + (b.x + turn) * B_PITCH + b.y] = held_b[turn];
 }
 
 void multiply(uint start, uvec2 part) {
-    UNROLL for (uint k = 0u; k < TILE_K; k += MATRIX_K) {
+    UNROLL
+    for (uint k = 0u; k < TILE_K; k += MATRIX_K) {
         matrix_b b[ACROSS];
-        UNROLL for (uint j = 0u; j < ACROSS; j++) {
+        UNROLL
+        for (uint j = 0u; j < ACROSS; j++) {
             uint n = part.y + j * MATRIX_N, first = start + B_START;
             if (TRANSPOSE_B)
                 coopMatLoad(b[j], staged, first + n * B_PITCH + k / 8u, B_PITCH, BY_COLUMNS);
             else
                 coopMatLoad(b[j], staged, first + k * B_PITCH + n / 8u, B_PITCH, BY_ROWS);
         }
-        UNROLL for (uint i = 0u; i < DOWN; i++) {
+        UNROLL
+        for (uint i = 0u; i < DOWN; i++) {
             uint m = part.x + i * MATRIX_M;
             matrix_a a;
             if (TRANSPOSE_A)
                 coopMatLoad(a, staged, start + k * A_PITCH + m / 8u, A_PITCH, BY_COLUMNS);
             else
                 coopMatLoad(a, staged, start + m * A_PITCH + k / 8u, A_PITCH, BY_ROWS);
-            UNROLL for (uint j = 0u; j < ACROSS; j++)
+            UNROLL
+            for (uint j = 0u; j < ACROSS; j++)
                 sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
         }
     }
 }
 
+void sum_last_fetched(tile t, uint start, uvec2 part) {
+    stage(t, start);
+    barrier();
+    multiply(start, part);
+    barrier();
+}
+
+// The loop fetches whole steps, without a branch, which would cost a fifth of the speed. So the
+// last step, which may be ragged, is taken first.
+void sum_with_prefetch(tile t, uvec2 part) {
+    cursor_a = cursor_at(operand_a(t), t.first_k);
+    cursor_b = cursor_at(operand_b(t), t.first_k);
+    uint k = t.first_k, end = t.end_k, start = 0u;
+    if (RAGGED_K) {
+        end = (end - 1u) / TILE_K * TILE_K;
+        fetch_ragged_step(t, end);
+    } else {
+        fetch_whole_step(t, k);
+        k += TILE_K;
+    }
+    NO_UNROLL
+    for (; k < end; k += TILE_K) {
+        stage(t, start);
+        barrier();
+        fetch_whole_step(t, k);
+        multiply(start, part);
+        if (STAGES == 1u)
+            barrier();
+        else
+            start = STAGE - start;
+    }
+    sum_last_fetched(t, start, part);
+}
+
 // Finishes MATRIX_M rows of a subgroup's part, which lie in shared memory from `start` on.
 void finish_rows(tile t, uint start, uvec2 corner) {
-    [[dont_unroll]] for (uint item = gl_SubgroupInvocationID; item < MATRIX_M * C_QUADS;
-                         item += SUBGROUP_SIZE) {
+    NO_UNROLL
+    for (uint item = gl_SubgroupInvocationID; item < MATRIX_M * C_QUADS; item += SUBGROUP_SIZE) {
         uint row = item / C_QUADS, quad = item % C_QUADS, column = corner.y + 4u * quad;
         finish(t.c_start, corner.x + row, column,
                uintBitsToFloat(staged[start + row * C_PITCH + quad]) + bias_at(column));
@@ -175,10 +220,12 @@ void finish_whole_rows(tile t, uint start, uvec2 corner, vec4 bias) {
     uint row = gl_SubgroupInvocationID / C_QUADS, quad = gl_SubgroupInvocationID % C_QUADS;
     uint index = t.c_start + (corner.x + row) * args.c_row + corner.y + 4u * quad;
     vec4 old[C_TURNS]; // all are asked for before the first store, which they could not pass
-    UNROLL for (uint turn = 0u; turn < C_TURNS; turn++)
+    UNROLL
+    for (uint turn = 0u; turn < C_TURNS; turn++)
         if (ACCUMULATE)
             old[turn] = load4(args.c, C_TYPE, index + turn * ROWS_A_TURN * args.c_row);
-    UNROLL for (uint turn = 0u; turn < C_TURNS; turn++) {
+    UNROLL
+    for (uint turn = 0u; turn < C_TURNS; turn++) {
         vec4 four = uintBitsToFloat(staged[start + (row + turn * ROWS_A_TURN) * C_PITCH + quad]);
         if (BIAS_TYPE != I32)
             four += bias;
@@ -193,12 +240,15 @@ void finish_whole_rows(tile t, uint start, uvec2 corner, vec4 bias) {
 void write_part(tile t, uvec2 part) {
     uint start = gl_SubgroupID * MATRIX_M * C_PITCH;
     vec4 bias = bias_at(t.column + part.y + 4u * (gl_SubgroupInvocationID % C_QUADS));
-    [[dont_unroll]] for (uint turn = 0u; turn < DOWN; turn++) {
+    NO_UNROLL
+    for (uint turn = 0u; turn < DOWN; turn++) {
         // Registers have no run-time index. This way the code that finishes exists only once.
-        UNROLL for (uint i = 0u; i < DOWN; i++) {
-            UNROLL for (uint j = 0u; j < ACROSS; j++)
+        UNROLL
+        for (uint i = 0u; i < DOWN; i++) {
+            UNROLL
+            for (uint j = 0u; j < ACROSS; j++)
                 if (i == turn)
-                coopMatStore(sums[i][j], staged, start + j * MATRIX_N / 4u, C_PITCH, BY_ROWS);
+                    coopMatStore(sums[i][j], staged, start + j * MATRIX_N / 4u, C_PITCH, BY_ROWS);
         }
         subgroupBarrier();
         uvec2 corner = uvec2(t.row + turn * MATRIX_M, t.column) + part;
@@ -215,35 +265,20 @@ void main() {
         return;
     tile t = tile_of_group();
     uvec2 part = uvec2(gl_SubgroupID % PARTS_M * PART_M, gl_SubgroupID / PARTS_M * PART_N);
-    UNROLL for (uint i = 0u; i < DOWN; i++)
-        UNROLL for (uint j = 0u; j < ACROSS; j++)
+    UNROLL
+    for (uint i = 0u; i < DOWN; i++) {
+        UNROLL
+        for (uint j = 0u; j < ACROSS; j++)
             sums[i][j] = matrix_c(0.0);
+    }
 
-    // The loop fetches whole steps, without a branch, which would cost a fifth of the speed. So the
-    // last step, which may be ragged, is taken first.
-    cursor_a = cursor_at(operand_a(t), t.first_k);
-    cursor_b = cursor_at(operand_b(t), t.first_k);
-    uint k = t.first_k, end = t.end_k, start = 0u;
-    if (RAGGED_K) {
-        end = (end - 1u) / TILE_K * TILE_K;
-        fetch_ragged_step(t, end);
+    if (PREFETCH) {
+        sum_with_prefetch(t, part);
     } else {
-        fetch_whole_step(t, k);
-        k += TILE_K;
+        for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
+            fetch_ragged_step(t, k);
+            sum_last_fetched(t, 0u, part);
+        }
     }
-    [[dont_unroll]] for (; k < end; k += TILE_K) {
-        stage(t, start);
-        barrier();
-        fetch_whole_step(t, k);
-        multiply(start, part);
-        if (STAGES == 1u)
-            barrier();
-        else
-            start = STAGE - start;
-    }
-    stage(t, start);
-    barrier();
-    multiply(start, part);
-    barrier();
     write_part(t, part);
 }

@@ -23,7 +23,8 @@ uvec2 place_of(operand x, uint pitch, uint block) {
 }
 
 void fetch(tile t, uint k) {
-    UNROLL for (uint turn = 0u; turn < TURNS; turn++) {
+    UNROLL
+    for (uint turn = 0u; turn < TURNS; turn++) {
         uint block = turn * LANES + LANE;
         if (block < A_BLOCKS) {
             uvec2 at = 4u * place_of(operand_a(t), A_PITCH, block);
@@ -38,12 +39,14 @@ void fetch(tile t, uint k) {
 void stage_block(operand x, uint start, uint pitch, uint block, mat4 values) {
     uvec2 at = place_of(x, pitch, block);
     values = by_k(x, values);
-    UNROLL for (uint i = 0u; i < 4u; i++)
+    UNROLL
+    for (uint i = 0u; i < 4u; i++)
         staged[start + (4u * at.y + i) * pitch + at.x] = values[i];
 }
 
 void stage(tile t, uint start) {
-    UNROLL for (uint turn = 0u; turn < TURNS; turn++) {
+    UNROLL
+    for (uint turn = 0u; turn < TURNS; turn++) {
         uint block = turn * LANES + LANE;
         if (block < A_BLOCKS)
             stage_block(operand_a(t), start, A_PITCH, block, held[turn]);
@@ -56,15 +59,21 @@ void stage(tile t, uint start) {
 // A lane's rows and columns come in fours that are spread over the tile, so that neighbours read
 // neighbouring banks.
 void multiply(uint start, uvec2 lane) {
-    UNROLL for (uint k = 0u; k < TILE_K; k++) {
+    UNROLL
+    for (uint k = 0u; k < TILE_K; k++) {
         vec4 b[PART_N / 4u];
-        UNROLL for (uint j = 0u; j < PART_N / 4u; j++)
+        UNROLL
+        for (uint j = 0u; j < PART_N / 4u; j++)
             b[j] = staged[start + TILE_K * A_PITCH + k * B_PITCH + j * LANES_N + lane.y];
-        UNROLL for (uint i = 0u; i < PART_M / 4u; i++) {
+        UNROLL
+        for (uint i = 0u; i < PART_M / 4u; i++) {
             vec4 a = staged[start + k * A_PITCH + i * LANES_M + lane.x];
-            UNROLL for (uint row = 0u; row < 4u; row++)
-                UNROLL for (uint j = 0u; j < PART_N / 4u; j++)
+            UNROLL
+            for (uint row = 0u; row < 4u; row++) {
+                UNROLL
+                for (uint j = 0u; j < PART_N / 4u; j++)
                     sums[4u * i + row][j] = fma(vec4(a[row]), b[j], sums[4u * i + row][j]);
+            }
         }
     }
 }
@@ -75,17 +84,23 @@ void main() {
     tile t = tile_of_group();
     // Eight lanes across, so that a subgroup covers a squarish patch and reads less.
     uvec2 lane = uvec2(LANE / 8u % LANES_M, LANE / (8u * LANES_M) * 8u + LANE % 8u);
-    UNROLL for (uint i = 0u; i < PART_M; i++)
-        UNROLL for (uint j = 0u; j < PART_N / 4u; j++)
+    UNROLL
+    for (uint i = 0u; i < PART_M; i++) {
+        UNROLL
+        for (uint j = 0u; j < PART_N / 4u; j++)
             sums[i][j] = vec4(0.0);
+    }
 
-    fetch(t, t.first_k);
+    if (PREFETCH)
+        fetch(t, t.first_k);
     uint start = 0u;
     for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
+        if (!PREFETCH)
+            fetch(t, k);
         stage(t, start);
         barrier();
-        if (k + TILE_K < t.end_k)
-            fetch(t, k + TILE_K);
+        if (PREFETCH)
+            fetch(t, k + TILE_K < t.end_k ? k + TILE_K : k); // a branch is slower
         multiply(start, lane);
         if (STAGES == 1u)
             barrier();
@@ -93,10 +108,12 @@ void main() {
             start = STAGE - start;
     }
 
-    UNROLL for (uint j = 0u; j < PART_N / 4u; j++) {
+    UNROLL
+    for (uint j = 0u; j < PART_N / 4u; j++) {
         uint column = t.column + 4u * (j * LANES_N + lane.y);
         vec4 bias = bias_at(column);
-        UNROLL for (uint i = 0u; i < PART_M; i++)
+        UNROLL
+        for (uint i = 0u; i < PART_M; i++)
             finish(t.c_start, t.row + 4u * (i / 4u * LANES_M + lane.x) + i % 4u, column,
                    sums[i][j] + bias);
     }

@@ -1,5 +1,5 @@
-// Ends a product that was split along k: adds the partial matrices in `a`, always in the same order,
-// and finishes the sums. Each lane takes four of them.
+// Ends a product that was split along k: adds the partial matrices in `a`, always in the same
+// order, and finishes the sums. Each lane takes four of them.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #include "device/vulkan/shaders/matmul.glsl"
@@ -15,7 +15,8 @@ void main() {
     index += batch * args.splits * args.a_batch;
     uint split = 0u;
     for (; split + 4u <= args.splits; split += 4u) {
-        UNROLL for (uint i = 0u; i < 4u; i++)
+        UNROLL
+        for (uint i = 0u; i < 4u; i++)
             sum += load4(args.a, F32, index + (split + i) * args.a_batch);
     }
     for (; split < args.splits; split++)

@@ -127,7 +127,8 @@ float reduce_group_(bool largest, float x) {
         partial_[gl_SubgroupID] = x;
     barrier();
     x = partial_[0];
-    UNROLL for (uint i = 1u; i < parts; i++)
+    UNROLL
+    for (uint i = 1u; i < parts; i++)
         x = combine_(largest, x, partial_[i]);
     barrier();
     return x;
@@ -136,7 +137,8 @@ float reduce_group_(bool largest, float x) {
 float reduce_group_(bool largest, float x) {
     partial_[LANE] = x;
     barrier();
-    UNROLL for (uint reach = LANES / 2u; reach > 0u; reach /= 2u) {
+    UNROLL
+    for (uint reach = LANES / 2u; reach > 0u; reach /= 2u) {
         if (LANE < reach)
             partial_[LANE] = combine_(largest, partial_[LANE], partial_[LANE + reach]);
         barrier();

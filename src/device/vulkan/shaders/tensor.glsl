@@ -11,13 +11,16 @@
 #include "device/vulkan/shaders/convert.glsl"
 
 #define UNROLL [[unroll]]
+#define NO_UNROLL [[dont_unroll]]
 #define pointer uvec2
 
 // Memory in units of 2, 4, 8 and 16 bytes: `quads(p).at[i]`.
+// clang-format off
 layout(buffer_reference, buffer_reference_align = 2) buffer halves { uint16_t at[]; };
 layout(buffer_reference, buffer_reference_align = 4) buffer words { uint at[]; };
 layout(buffer_reference, buffer_reference_align = 8) buffer pairs { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) buffer quads { uvec4 at[]; };
+// clang-format on
 
 // The runtime sets this on a device that the CPU emulates.
 layout(constant_id = 33) const bool EMULATED = false;
@@ -83,11 +86,13 @@ void store4(pointer p, uint type, uint index, vec4 v) {
 vec4 load_up_to4(pointer p, uint type, uint index, uint count) {
     vec4 v = vec4(0.0);
     if (EMULATED) {
-        [[dont_unroll]] for (uint i = 0u; i < min(count, 4u); i++)
+        NO_UNROLL
+        for (uint i = 0u; i < min(count, 4u); i++)
             v[i] = load1(p, type, index + i);
         return v;
     }
-    UNROLL for (uint i = 0u; i < 4u; i++)
+    UNROLL
+    for (uint i = 0u; i < 4u; i++)
         if (i < count)
             v[i] = load1(p, type, index + i);
     return v;
@@ -95,11 +100,13 @@ vec4 load_up_to4(pointer p, uint type, uint index, uint count) {
 
 void store_up_to4(pointer p, uint type, uint index, uint count, vec4 v) {
     if (EMULATED) {
-        [[dont_unroll]] for (uint i = 0u; i < min(count, 4u); i++)
+        NO_UNROLL
+        for (uint i = 0u; i < min(count, 4u); i++)
             store1(p, type, index + i, v[i]);
         return;
     }
-    UNROLL for (uint i = 0u; i < 4u; i++)
+    UNROLL
+    for (uint i = 0u; i < 4u; i++)
         if (i < count)
             store1(p, type, index + i, v[i]);
 }
