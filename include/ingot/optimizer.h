@@ -2,6 +2,8 @@
 //
 // A step clips the gradients by their global norm, updates the weights and clears the gradients.
 // If the norm is not finite, it only clears them, and counts as skipped.
+//
+// It also works without any graph: declare parameters, write their gradients, and step.
 #ifndef INGOT_OPTIMIZER_H
 #define INGOT_OPTIMIZER_H
 
@@ -11,18 +13,28 @@ INGOT_BEGIN_DECLS
 
 typedef struct ingot_optimizer ingot_optimizer;
 
-// Zero is a real value in every field, so start from ingot_adamw().
+typedef enum ingot_method {
+    INGOT_ADAMW = 0,
+    INGOT_ADAM, // adds the decay to the gradient
+    INGOT_SGD,  // does that too; beta1 is its momentum, and it has no second moment
+} ingot_method;
+
+// Zero is a real value in every field, so start from one of the functions below.
 typedef struct ingot_optimizer_desc {
     float rate;
     float beta1, beta2, eps;
     float weight_decay;
     bool decay_vectors; // also decay parameters of one dimension: biases and gains
     float clip;         // the largest global gradient norm; 0 turns clipping off
+    ingot_method method;
     INGOT_RESERVED;
 } ingot_optimizer_desc;
 
-// AdamW with betas 0.9 and 0.999, eps 1e-8, no decay and no clipping.
+// Betas 0.9 and 0.999, eps 1e-8, no decay and no clipping.
 INGOT_API ingot_optimizer_desc ingot_adamw(float rate);
+INGOT_API ingot_optimizer_desc ingot_adam(float rate);
+// No decay and no clipping.
+INGOT_API ingot_optimizer_desc ingot_sgd(float rate, float momentum);
 
 // A store has one optimizer at a time. It covers the parameters declared by the time that it is
 // first compiled into a plan or stepped, and allocates nothing until then.
@@ -34,8 +46,20 @@ INGOT_API void ingot_optimizer_free(ingot_optimizer *optimizer);
 // The rate of the steps submitted from now on.
 INGOT_API ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, float rate);
 
+// All of their settings, but the method must stay the same.
+INGOT_API ingot_status ingot_optimizer_set(ingot_optimizer *optimizer,
+                                           const ingot_optimizer_desc *desc);
+// Makes a group of the parameters that `names` selects, as for ingot_params_freeze. Its rate is the
+// optimizer's times `rate_factor`, and all of it decays by `weight_decay`. The latest call wins.
+INGOT_API ingot_status ingot_optimizer_set_group(ingot_optimizer *optimizer, const char *names,
+                                                 float rate_factor, float weight_decay);
+
 // Submits one step, and returns at once. ingot_submit does this for a plan with an optimizer.
 INGOT_API ingot_status ingot_optimizer_step(ingot_optimizer *optimizer);
+// Likewise for only the parameters that these names select. The others and their gradients stay as
+// they are, and do not count in the norm. Each parameter's bias correction follows its own updates.
+INGOT_API ingot_status ingot_optimizer_step_some(ingot_optimizer *optimizer,
+                                                 const char *const *names, size_t count);
 
 typedef struct ingot_optimizer_state {
     int64_t steps;         // that updated the weights
@@ -49,7 +73,8 @@ typedef struct ingot_optimizer_state {
 // Waits for the steps submitted so far.
 INGOT_API ingot_status ingot_optimizer_get_state(ingot_optimizer *optimizer,
                                                  ingot_optimizer_state *state);
-// With the moments, which ingot_params_write sets, continues an earlier run exactly.
+// With the moments, which ingot_params_write sets, continues an earlier run exactly. Every
+// parameter then counts as updated `steps` times.
 INGOT_API ingot_status ingot_optimizer_set_state(ingot_optimizer *optimizer,
                                                  const ingot_optimizer_state *state);
 

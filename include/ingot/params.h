@@ -84,6 +84,12 @@ INGOT_API ingot_status ingot_params_write(ingot_params *params, const char *name
 INGOT_API ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slot slot,
                                          ingot_dtype dtype, void *data, size_t count);
 
+// Stops or resumes the training of the trained parameters that `names` selects: one parameter, a
+// layer ("blocks.3" selects "blocks.3.mlp.weight", but not "blocks.30"), or with "" all. An
+// optimizer leaves them alone at once. A plan computes the gradients of just those that were not
+// frozen when it was compiled.
+INGOT_API ingot_status ingot_params_freeze(ingot_params *params, const char *names, bool frozen);
+
 // Sets every gradient to zero, as an optimizer's step does when it ends.
 INGOT_API ingot_status ingot_params_clear_gradients(ingot_params *params);
 

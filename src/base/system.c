@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,13 +32,29 @@ static uint64_t system_number(const char *path, const char *key) {
     return number;
 }
 
+// A container's share of the processor, in cores; INT_MAX if it has no quota.
+static int core_quota(void) {
+    char line[64] = "";
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "r");
+    if (file && !fgets(line, sizeof line, file))
+        line[0] = 0;
+    if (file)
+        fclose(file);
+    char *rest;
+    uint64_t quota = strtoull(line, &rest, 10); // 0 for "max"
+    uint64_t period = strtoull(rest, NULL, 10);
+    return quota && period ? (int)IG_MIN(ig_divide_up(quota, period), (uint64_t)INT_MAX) : INT_MAX;
+}
+
 int ig_core_count(void) {
+    int quota = core_quota();
 #ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        return CPU_COUNT(&allowed);
+        return IG_MIN(CPU_COUNT(&allowed), quota);
 #endif
-    return (int)IG_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1L);
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return (int)IG_MIN(IG_MAX(online, 1L), (long)quota);
 }
 
 uint64_t ig_host_memory_bytes(void) {

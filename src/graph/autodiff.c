@@ -42,7 +42,7 @@ static void mark_wanted(const walk *w, const ig_schedule *order) {
         trace_of(w, w->job->x[i])->wanted = true;
     for (size_t i = 0; i < order->count; i++) {
         const ig_node *node = order->items[i];
-        bool wanted = w->job->count == 0 && node->op->collect;
+        bool wanted = w->job->count == 0 && node->op->wants && node->op->wants(node);
         for (int j = 0; j < node->in_count && !(node->op->flags & IG_OP_CONSTANT); j++)
             wanted |= ig_present(node->in[j]) && trace_of(w, node->in[j])->wanted;
         for (int j = 0; j < node->out_count && wanted; j++)
@@ -97,7 +97,7 @@ void ig_differentiate(ingot_graph *graph, const ig_autodiff *job) {
         if (trace_of(&w, job->y)->wanted)
             contribute(&w, job->y, job->upstream);
         else if (job->count == 0)
-            ig_refuse(graph, "minimize", "it depends on no trained parameter");
+            ig_refuse(graph, "minimize", "it depends on no trained parameter that is not frozen");
         for (size_t i = order.count; i > 0 && graph->status == INGOT_OK; i--)
             pass_back(&w, order.items[i - 1]);
         for (size_t i = 0; i < job->count; i++)

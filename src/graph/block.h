@@ -51,11 +51,8 @@ static inline ig_view ig_resolve(ig_view view) {
 
 typedef IG_ARRAY(ig_launch) ig_launches;
 
-// Points every view of the launches at its device buffer.
-static inline void ig_resolve_launches(ig_launches *launches) {
-    for (size_t i = 0; i < launches->count; i++)
-        for (int view = 0; view < IG_MAX_VIEWS; view++)
-            launches->items[i].views[view] = ig_resolve(launches->items[i].views[view]);
-}
+// Records launches whose views are of allocated blocks.
+ingot_status ig_record_launches(ingot_device *device, const ig_launches *launches,
+                                ig_program **program);
 
 #endif

@@ -132,9 +132,10 @@ static ingot_status record(compilation *c, ingot_slot slot) {
     }
     for (size_t i = 0; i < plan->ports.count; i++)
         plan->ports.items[i].view = ig_resolve(ig_rows_of(c->ported.items[i]).view);
-    ig_resolve_launches(&c->emitter.launches);
-    return ig_program_new(device, c->emitter.launches.items, c->emitter.launches.count,
-                          &plan->program);
+    plan->trains = slot != INGOT_SLOT_VALUE;
+    if (plan->trains)
+        IG_TRY(ig_record_first_pass(plan, &c->emitter.launches));
+    return ig_record_launches(device, &c->emitter.launches, &plan->program);
 }
 
 static ingot_status compile(compilation *c, ingot_slot slot) {

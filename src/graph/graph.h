@@ -44,7 +44,8 @@ typedef struct ig_op {
     unsigned adds; // a bit for each output that it can add to the f32 sum already in its memory
     // Records the nodes that compute its inputs' gradients.
     void (*gradient)(ig_node *node, const ig_flow *flow);
-    // For a trained parameter: records the addition of one gradient to the store's.
+    // For a trained parameter: whether it takes gradients now, and adding one to the store's.
+    bool (*wants)(const ig_node *node);
     void (*collect)(ig_node *node, ingot_tensor gradient);
     // Records better nodes, and calls ig_replace.
     void (*fuse[IG_ROUND_COUNT])(ig_node *node);

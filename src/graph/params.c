@@ -164,6 +164,33 @@ ingot_status ingot_params_declare(ingot_params *params, const char *name,
     return INGOT_OK;
 }
 
+bool ig_param_is_named(const ig_param *param, const char *names) {
+    size_t length = strlen(names);
+    return strncmp(param->name, names, length) == 0 &&
+           (length == 0 || param->name[length] == '.' || param->name[length] == 0);
+}
+
+ingot_status ig_params_check_names(const ingot_params *params, const char *names) {
+    if (!params || !names)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the store or the parameters' name is NULL");
+    for (size_t i = 0; i < params->params.count; i++) {
+        const ig_param *param = params->params.items[i];
+        if (param->desc.role == INGOT_PARAM_TRAINED && ig_param_is_named(param, names))
+            return INGOT_OK;
+    }
+    return ig_fail(INGOT_ERROR_NOT_FOUND, "the store has no trained parameter or layer \"%s\"",
+                   names);
+}
+
+ingot_status ingot_params_freeze(ingot_params *params, const char *names, bool frozen) {
+    IG_TRY(ig_params_check_names(params, names));
+    for (size_t i = 0; i < params->params.count; i++)
+        if (ig_param_is_named(params->params.items[i], names))
+            params->params.items[i]->frozen = frozen;
+    params->changes++;
+    return INGOT_OK;
+}
+
 void ig_params_join(ig_param *first, ig_param *second) {
     bool alike = first->desc.role == second->desc.role && first->desc.dtype == second->desc.dtype;
     bool loose = !first->segment && !second->segment && !first->after && !second->before &&
@@ -273,10 +300,9 @@ ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block) {
 
 ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot) {
     IG_TRY(ig_params_lay_out(params));
-    int last = slot == INGOT_SLOT_MOMENT1 ? INGOT_SLOT_MOMENT2 : (int)slot;
     for (size_t i = 0; i < params->segments.count; i++)
         for (int each = 0; each < IG_SLOT_COUNT; each++)
-            if (each <= last || each == IG_SLOT_NARROW)
+            if (each <= (int)slot || each == IG_SLOT_NARROW)
                 IG_TRY(ig_params_allocate_block(params, &params->segments.items[i]->arrays[each]));
     ig_view scale = ig_params_loss_scale(params);
     if (slot == INGOT_SLOT_VALUE || !scale.buffer || params->loss_scale.buffer)

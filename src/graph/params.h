@@ -37,6 +37,8 @@ typedef struct ig_param {
     ig_segment *segment;             // NULL until it is laid out
     uint64_t first;                  // its first element in the segment
     bool has_value;
+    bool frozen;      // by ingot_params_freeze
+    bool overwritten; // the first pass after a step overwrites its gradient; see overwrite.c
 } ig_param;
 
 struct ingot_params {
@@ -49,18 +51,29 @@ struct ingot_params {
     ig_block loss_scale; // one f32 by which gradients are multiplied; of size 0 unless in f16
     ig_block optimizer;  // the optimizer's counters and tables; it sets the size
     bool has_optimizer;
+    bool chooses_overwritten; // the next training plan decides which gradients are `overwritten`
+    bool stale_gradients;     // those are left over from the last step, and count as zero
+    unsigned choices;         // made so far
+    unsigned changes;         // to `frozen` and `overwritten`, for the optimizer to notice
 };
 
 ingot_params *ig_params_hold(ingot_params *params);
 // Fails with a message if there is no such parameter.
 ingot_status ig_params_get(const ingot_params *params, const char *name, ig_param **param);
 
+// Whether `names` selects the parameter, as ingot_params_freeze describes.
+bool ig_param_is_named(const ig_param *param, const char *names);
+// Fails with a message unless it selects a trained parameter.
+ingot_status ig_params_check_names(const ingot_params *params, const char *names);
+// Makes stale gradients the zeros that they stand for.
+ingot_status ig_params_settle_gradients(ingot_params *params);
+
 // Asks for `second` to lie right after `first`. Does nothing if that cannot be.
 void ig_params_join(ig_param *first, ig_param *second);
 // Gives every parameter its place. Allocates no device memory.
 ingot_status ig_params_lay_out(ingot_params *params);
 // Lays out, and allocates whatever is missing of `slot` and the slots before it. A value comes with
-// its narrow copy, a gradient with the loss scale, and one moment with the other.
+// its narrow copy, and a gradient with the loss scale.
 ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot);
 // Gives initial values to every parameter that has none.
 ingot_status ig_params_initialize(ingot_params *params);

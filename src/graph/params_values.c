@@ -22,19 +22,17 @@ static ingot_status add_fill(ig_launches *launches, ig_view value, ig_view narro
     };
     uint32_t count = (uint32_t)(value.bytes / ingot_dtype_size(value.dtype));
     ig_grid grid = {.groups = (uint32_t)ig_divide_up(count, SPAN), .span = SPAN};
-    return IG_PUSH(launches,
-                   IG_KERNEL(initialize, grid, .value = value, .narrow = narrow, .count = count,
-                             .span = SPAN, .init = desc->init, .integer = value.dtype == INGOT_I32,
-                             .key_low = (uint32_t)key, .key_high = (uint32_t)(key >> 32),
-                             .scale = desc->scale));
+    return IG_PUSH(launches, IG_KERNEL(initialize, grid, .value = ig_resolve(value),
+                                       .narrow = ig_resolve(narrow), .count = count, .span = SPAN,
+                                       .init = desc->init, .integer = value.dtype == INGOT_I32,
+                                       .key_low = (uint32_t)key, .key_high = (uint32_t)(key >> 32),
+                                       .scale = desc->scale));
 }
 
 // Takes the launches over, and runs them if `status` is good.
 static ingot_status run(ingot_params *params, ig_launches *launches, ingot_status status) {
-    if (status == INGOT_OK && launches->count > 0) {
-        ig_resolve_launches(launches);
+    if (status == INGOT_OK && launches->count > 0)
         status = ig_device_run(params->device, launches->items, launches->count);
-    }
     free(launches->items);
     return status;
 }
@@ -71,7 +69,13 @@ ingot_status ingot_params_clear_gradients(ingot_params *params) {
             status = add_fill(&launches, ig_segment_view(params, segment, INGOT_SLOT_GRADIENT),
                               (ig_view){0}, &(ingot_param_desc){0}, 0);
     }
-    return run(params, &launches, status);
+    IG_TRY(run(params, &launches, status));
+    params->stale_gradients = false;
+    return INGOT_OK;
+}
+
+ingot_status ig_params_settle_gradients(ingot_params *params) {
+    return params->stale_gradients ? ingot_params_clear_gradients(params) : INGOT_OK;
 }
 
 // One slot of one parameter, on its way to or from the host.
@@ -99,7 +103,10 @@ static ingot_status begin(ingot_params *params, const char *name, ingot_slot slo
         return ig_fail(INGOT_ERROR_ARGUMENT, "parameter \"%s\" is %s, which does not convert to %s",
                        name, ingot_dtype_name(desc->dtype), ingot_dtype_name(dtype));
     IG_TRY(ig_params_allocate(params, slot));
-    return slot == INGOT_SLOT_GRADIENT ? ig_params_read_loss_scale(params, &copy->scale) : INGOT_OK;
+    if (slot != INGOT_SLOT_GRADIENT)
+        return INGOT_OK;
+    IG_TRY(ig_params_settle_gradients(params));
+    return ig_params_read_loss_scale(params, &copy->scale);
 }
 
 static void rescale(float *values, size_t count, float factor) {

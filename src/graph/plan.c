@@ -8,6 +8,7 @@
 void ig_plan_free(ingot_plan *plan) {
     ingot_device *device = plan->params->device;
     ig_program_free(device, plan->program);
+    ig_program_free(device, plan->first_program);
     ig_arena_free(&plan->scratch, device);
     ig_arena_free(&plan->kept, device);
     ig_report_free(plan);
@@ -71,9 +72,21 @@ ingot_status ingot_write(ingot_plan *plan, ingot_tensor input, const void *data,
     return port->view.buffer ? ig_device_write(plan->params->device, port->view, data) : INGOT_OK;
 }
 
+ingot_status ig_plan_next_pass(ingot_plan *plan, ig_program **program) {
+    ingot_params *params = plan->params;
+    *program = plan->program;
+    if (params->stale_gradients && plan->first_program && plan->first_choice == params->choices) {
+        *program = plan->first_program;
+        params->stale_gradients = false;
+    }
+    return plan->trains ? ig_params_settle_gradients(params) : INGOT_OK;
+}
+
 ingot_status ingot_accumulate(ingot_plan *plan) {
     IG_TRY(ig_plan_check(plan, "ingot_accumulate"));
-    return ig_program_submit(plan->params->device, plan->program);
+    ig_program *program;
+    IG_TRY(ig_plan_next_pass(plan, &program));
+    return ig_program_submit(plan->params->device, program);
 }
 
 ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes) {

@@ -17,8 +17,11 @@ typedef struct ig_port {
 struct ingot_plan {
     ingot_params *params;
     ingot_optimizer *optimizer;
-    uint32_t serial;     // of the graph
-    ig_program *program; // NULL in a dry run
+    uint32_t serial;           // of the graph
+    ig_program *program;       // NULL in a dry run
+    ig_program *first_program; // the pass while gradients are stale; optional
+    unsigned first_choice;     // the store's `choices` that it was made for
+    bool trains;
     size_t pass_launches;
     ig_arena kept, scratch;
     IG_ARRAY(ig_port) ports;
@@ -42,6 +45,14 @@ ingot_status ig_plan_new(ingot_graph *graph, const ingot_plan_desc *desc, const 
 void ig_plan_free(ingot_plan *plan);
 // Fails, naming `function`, unless the plan can run.
 ingot_status ig_plan_check(const ingot_plan *plan, const char *function);
+
+// The program for the plan's next pass, which the caller is to run.
+ingot_status ig_plan_next_pass(ingot_plan *plan, ig_program **program);
+
+// overwrite.c
+
+// Records `first_program` from the pass's launches, still on blocks, if the plan can have one.
+ingot_status ig_record_first_pass(ingot_plan *plan, const ig_launches *launches);
 
 // report.c
 ingot_status ig_report_launches(ingot_plan *plan, const ig_launches *launches);

@@ -71,7 +71,8 @@ static ingot_status add_store(ingot_plan *plan, ingot_slot slot) {
     if (slot == INGOT_SLOT_GRADIENT)
         return INGOT_OK;
     IG_TRY(add_slot(plan, INGOT_SLOT_MOMENT1, "moment1", &memory->optimizer_bytes));
-    IG_TRY(add_slot(plan, INGOT_SLOT_MOMENT2, "moment2", &memory->optimizer_bytes));
+    if (slot == INGOT_SLOT_MOMENT2)
+        IG_TRY(add_slot(plan, INGOT_SLOT_MOMENT2, "moment2", &memory->optimizer_bytes));
     return add_control(plan, "counters and tables", 0, &plan->params->optimizer);
 }
 

@@ -1,39 +1,22 @@
+// An optimizer's life and its settings.
 #include "nn/optimizer.h"
-
-#include "base/sizes.h"
-#include "device/kernel_args.h"
-#include "ops/ops.h"
-
-#include "nn/optimizer.k"
 
 #include <math.h>
 #include <stdlib.h>
-
-// Elements that one group squares, and that one updates.
-enum {
-    SQUARES_SPAN = 16384,
-    CHUNK = 4096
-};
-// The optimizer's block holds its state, the sums of squares, then each segment's chunk table.
-enum {
-    ALIGNED_WORDS = IG_ALIGNMENT / sizeof(int32_t),
-    WIDEST_VECTOR = 16
-};
-
-typedef struct chunk {
-    int32_t first, count, decays;
-} chunk;
-typedef IG_ARRAY(chunk) chunk_table;
-
-// The words of the state that outlast a step.
-typedef struct counters {
-    int32_t steps, skipped, steady;
-    float norm;
-} counters;
-_Static_assert(sizeof(counters) == STATE_RATE * sizeof(int32_t), "counters start the state");
+#include <string.h>
 
 ingot_optimizer_desc ingot_adamw(float rate) {
     return (ingot_optimizer_desc){.rate = rate, .beta1 = 0.9F, .beta2 = 0.999F, .eps = 1e-8F};
+}
+
+ingot_optimizer_desc ingot_adam(float rate) {
+    ingot_optimizer_desc desc = ingot_adamw(rate);
+    desc.method = INGOT_ADAM;
+    return desc;
+}
+
+ingot_optimizer_desc ingot_sgd(float rate, float momentum) {
+    return (ingot_optimizer_desc){.rate = rate, .beta1 = momentum, .method = INGOT_SGD};
 }
 
 static ingot_status check_amount(const char *name, float value) {
@@ -52,7 +35,9 @@ static ingot_status check_desc(const ingot_optimizer_desc *desc) {
                        "the optimizer's betas are %g and %g; each must be at "
                        "least 0 and below 1",
                        desc->beta1, desc->beta2);
-    if (!(desc->eps > 0 && isfinite(desc->eps)))
+    if ((unsigned)desc->method > INGOT_SGD)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_method", desc->method);
+    if (desc->method != INGOT_SGD && !(desc->eps > 0 && isfinite(desc->eps)))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the optimizer's eps is %g, but must be positive; "
                        "start from ingot_adamw()",
@@ -75,6 +60,7 @@ ingot_status ingot_optimizer_new(ingot_params *params, const ingot_optimizer_des
         return INGOT_ERROR_MEMORY;
     **optimizer = (ingot_optimizer){ig_params_hold(params), *desc, .holds = 1};
     params->has_optimizer = true;
+    params->chooses_overwritten = true;
     return INGOT_OK;
 }
 
@@ -90,221 +76,74 @@ void ingot_optimizer_free(ingot_optimizer *optimizer) {
     }
     params->has_optimizer = false;
     ingot_params_free(params);
+    for (size_t i = 0; i < optimizer->groups.count; i++)
+        free(optimizer->groups.items[i].names);
+    free(optimizer->groups.items);
     free(optimizer->launches.items);
     free(optimizer);
-}
-
-static ig_view words(const ingot_optimizer *optimizer, ingot_dtype dtype, uint64_t first,
-                     uint64_t count) {
-    return ig_block_view(&optimizer->params->optimizer, dtype, first, count);
-}
-
-// Takes the next `count` words of the block.
-static ig_view take_words(const ingot_optimizer *optimizer, ingot_dtype dtype, uint64_t count) {
-    uint64_t *bytes = &optimizer->params->optimizer.stand_in.bytes;
-    uint64_t first = *bytes / sizeof(int32_t);
-    *bytes += ig_round_up(IG_MAX(count, 1U), ALIGNED_WORDS) * sizeof(int32_t);
-    return words(optimizer, dtype, first, count);
-}
-
-// A parameter's last chunk takes in the zeros that follow it, so that its vectors are whole.
-static ingot_status list_chunks(const ingot_optimizer *optimizer, const ig_segment *segment,
-                                chunk_table *table) {
-    const ingot_params *params = optimizer->params;
-    for (size_t i = 0; i < params->params.count; i++) {
-        const ig_param *param = params->params.items[i];
-        uint64_t end = ig_round_up(param->first + param->count, param->after ? 1 : WIDEST_VECTOR);
-        bool decays = param->desc.shape.rank > 1 || optimizer->desc.decay_vectors;
-        for (uint64_t at = param->first; param->segment == segment && at < end; at += CHUNK)
-            IG_TRY(IG_PUSH(
-                table, (chunk){(int32_t)at, (int32_t)IG_MIN(end - at, (uint64_t)CHUNK), decays}));
-    }
-    return INGOT_OK;
-}
-
-// With `upload`, the block is allocated, and takes the table.
-static ingot_status add_update(ingot_optimizer *optimizer, ig_segment *segment, bool upload) {
-    ingot_params *params = optimizer->params;
-    const ingot_optimizer_desc *desc = &optimizer->desc;
-    chunk_table table = {0};
-    ingot_status status = list_chunks(optimizer, segment, &table);
-    ig_grid grid = {(uint32_t)table.count, CHUNK};
-    for (size_t i = 0; i < table.count; i++)
-        grid.sizes |= (uint32_t)(table.items[i].first | table.items[i].count);
-    ig_view chunks = take_words(optimizer, INGOT_I32, table.count * 3);
-    if (status == INGOT_OK && upload)
-        status = ig_device_write(params->device, ig_resolve(chunks), table.items);
-    free(table.items);
-    IG_TRY(status);
-    return IG_PUSH(
-        &optimizer->launches,
-        IG_KERNEL(adamw, grid, .state = words(optimizer, INGOT_F32, 0, STATE_WORDS),
-                  .chunks = chunks, .weights = ig_segment_view(params, segment, INGOT_SLOT_VALUE),
-                  .gradients = ig_segment_view(params, segment, INGOT_SLOT_GRADIENT),
-                  .moment1 = ig_segment_view(params, segment, INGOT_SLOT_MOMENT1),
-                  .moment2 = ig_segment_view(params, segment, INGOT_SLOT_MOMENT2),
-                  .narrow = ig_segment_view(params, segment, IG_SLOT_NARROW), .beta1 = desc->beta1,
-                  .beta2 = desc->beta2, .eps = desc->eps, .weight_decay = desc->weight_decay));
-}
-
-static ingot_status add_squares(ingot_optimizer *optimizer, ig_segment *segment) {
-    ingot_params *params = optimizer->params;
-    uint32_t count = (uint32_t)segment->count;
-    ig_grid grid = {(uint32_t)ig_divide_up(count, SQUARES_SPAN), SQUARES_SPAN, count};
-    return IG_PUSH(&optimizer->launches,
-                   IG_KERNEL(gradient_squares, grid,
-                             .gradients = ig_segment_view(params, segment, INGOT_SLOT_GRADIENT),
-                             .loss_scale = ig_params_loss_scale(params),
-                             .sums = take_words(optimizer, INGOT_F32, grid.groups), .count = count,
-                             .span = SQUARES_SPAN));
-}
-
-static float log_of_beta(float beta) {
-    return (float)fmax(log((double)beta), -100);
-}
-
-static ingot_status build(ingot_optimizer *optimizer, bool upload) {
-    ingot_params *params = optimizer->params;
-    const ingot_optimizer_desc *desc = &optimizer->desc;
-    optimizer->launches.count = 0;
-    optimizer->segment_count = params->segments.count;
-    params->optimizer.stand_in.bytes = 0;
-    ig_view state = take_words(optimizer, INGOT_F32, STATE_WORDS);
-    for (size_t i = 0; i < params->segments.count; i++)
-        if (params->segments.items[i]->role == INGOT_PARAM_TRAINED)
-            IG_TRY(add_squares(optimizer, params->segments.items[i]));
-    if (optimizer->launches.count == 0)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "the optimizer's store has no trained parameter");
-
-    // The words between two segments' sums stay zero.
-    uint32_t sums = (uint32_t)(params->optimizer.stand_in.bytes / sizeof(float) - ALIGNED_WORDS);
-    IG_TRY(IG_PUSH(
-        &optimizer->launches,
-        IG_KERNEL(decide_step, ((ig_grid){1, sums, sums}),
-                  .sums = words(optimizer, INGOT_F32, ALIGNED_WORDS, sums), .state = state,
-                  .loss_scale = ig_params_loss_scale(params), .count = sums, .clip = desc->clip,
-                  .log_beta1 = log_of_beta(desc->beta1), .log_beta2 = log_of_beta(desc->beta2))));
-    for (size_t i = 0; i < params->segments.count; i++)
-        if (params->segments.items[i]->role == INGOT_PARAM_TRAINED)
-            IG_TRY(add_update(optimizer, params->segments.items[i], upload));
-    for (size_t i = 0; i < optimizer->launches.count; i++)
-        optimizer->launches.items[i].label = "optimizer";
-    return INGOT_OK;
-}
-
-ingot_status ig_optimizer_plan(ingot_optimizer *optimizer) {
-    ingot_params *params = optimizer->params;
-    IG_TRY(ig_params_lay_out(params));
-    if (!optimizer->program)
-        return build(optimizer, false);
-    for (size_t i = 0; i < params->params.count; i++) {
-        const ig_param *param = params->params.items[i];
-        if (param->desc.role == INGOT_PARAM_TRAINED &&
-            (size_t)param->segment->number >= optimizer->segment_count)
-            return ig_fail(INGOT_ERROR_ARGUMENT,
-                           "parameter \"%s\" was declared after the optimizer started, and would "
-                           "not be trained; declare it earlier, or make a new optimizer",
-                           param->name);
-    }
-    return INGOT_OK;
-}
-
-static ingot_status write_rate(ingot_optimizer *optimizer) {
-    return ig_device_write(optimizer->params->device,
-                           ig_resolve(words(optimizer, INGOT_F32, STATE_RATE, 1)),
-                           &optimizer->desc.rate);
-}
-
-// Only an optimizer can lower a loss scale that proves too high, so there is none until one starts.
-// Gradients that are already there are scaled up with it.
-static ingot_status start_loss_scale(ingot_params *params) {
-    const float first = 65536;
-    float old;
-    IG_TRY(ig_params_read_loss_scale(params, &old));
-    if (!params->loss_scale.buffer)
-        return INGOT_OK;
-    for (size_t i = 0; i < params->segments.count; i++) {
-        ig_segment *segment = params->segments.items[i];
-        ig_rows all = ig_as_rows(ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_GRADIENT)),
-                                 1, (uint32_t)segment->count);
-        ig_launch launch = ig_scale_launch(all, all, first / old);
-        if (all.view.buffer)
-            IG_TRY(ig_device_run(params->device, &launch, 1));
-    }
-    return ig_device_write(params->device, ig_resolve(ig_params_loss_scale(params)), &first);
-}
-
-ingot_status ig_optimizer_start(ingot_optimizer *optimizer) {
-    ingot_params *params = optimizer->params;
-    if (optimizer->program)
-        return INGOT_OK;
-    IG_TRY(ig_optimizer_plan(optimizer));
-    IG_TRY(ig_params_allocate(params, INGOT_SLOT_MOMENT2));
-    IG_TRY(ig_params_initialize(params));
-    ig_params_free_block(params, &params->optimizer); // of a start that failed
-    IG_TRY(ig_params_allocate_block(params, &params->optimizer));
-    IG_TRY(build(optimizer, true));
-    IG_TRY(write_rate(optimizer));
-    IG_TRY(start_loss_scale(params));
-    ig_launches resolved = optimizer->launches;
-    resolved.items = ig_duplicate(resolved.items, resolved.count * sizeof(ig_launch));
-    if (!resolved.items)
-        return INGOT_ERROR_MEMORY;
-    ig_resolve_launches(&resolved);
-    ingot_status status =
-        ig_program_new(params->device, resolved.items, resolved.count, &optimizer->program);
-    free(resolved.items);
-    return status;
 }
 
 ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, float rate) {
     if (!optimizer)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_rate: the optimizer is NULL");
     IG_TRY(check_amount("rate", rate));
-    bool changes = rate != optimizer->desc.rate;
+    optimizer->settings_sent &= rate == optimizer->desc.rate;
     optimizer->desc.rate = rate;
-    return changes && optimizer->program ? write_rate(optimizer) : INGOT_OK;
+    return INGOT_OK;
+}
+
+ingot_status ingot_optimizer_set(ingot_optimizer *optimizer, const ingot_optimizer_desc *desc) {
+    if (!optimizer || !desc)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set: an argument is NULL");
+    IG_TRY(check_desc(desc));
+    if (desc->method != optimizer->desc.method)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "an optimizer cannot change its method; free it and make another");
+    optimizer->desc = *desc;
+    optimizer->settings_sent = false;
+    optimizer->rules_sent = false;
+    return INGOT_OK;
+}
+
+ingot_status ingot_optimizer_set_group(ingot_optimizer *optimizer, const char *names,
+                                       float rate_factor, float weight_decay) {
+    if (!optimizer)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_group: the optimizer is NULL");
+    IG_TRY(ig_params_check_names(optimizer->params, names));
+    IG_TRY(check_amount("rate_factor", rate_factor));
+    IG_TRY(check_amount("weight_decay", weight_decay));
+    IG_TRY(IG_RESERVE(&optimizer->groups, 1));
+    ig_group group = {ig_format("%s", names), rate_factor, weight_decay};
+    if (!group.names)
+        return INGOT_ERROR_MEMORY;
+    size_t kept = 0;
+    for (size_t i = 0; i < optimizer->groups.count; i++) {
+        if (strcmp(optimizer->groups.items[i].names, names) == 0)
+            free(optimizer->groups.items[i].names);
+        else
+            optimizer->groups.items[kept++] = optimizer->groups.items[i];
+    }
+    optimizer->groups.items[kept] = group;
+    optimizer->groups.count = kept + 1;
+    optimizer->rules_sent = false;
+    return INGOT_OK;
 }
 
 ingot_status ingot_optimizer_step(ingot_optimizer *optimizer) {
     if (!optimizer)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_step: the optimizer is NULL");
-    IG_TRY(ig_optimizer_start(optimizer));
-    return ig_program_submit(optimizer->params->device, optimizer->program);
+    return ig_optimizer_run(optimizer, NULL, 0, NULL);
 }
 
-static ig_view counters_view(const ingot_optimizer *optimizer) {
-    return ig_resolve(words(optimizer, INGOT_I32, 0, STATE_RATE));
-}
-
-ingot_status ingot_optimizer_get_state(ingot_optimizer *optimizer, ingot_optimizer_state *state) {
-    if (!optimizer || !state)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_get_state: an argument is NULL");
-    counters now = {0};
-    if (optimizer->program)
-        IG_TRY(ig_device_read(optimizer->params->device, counters_view(optimizer), &now));
-    *state = (ingot_optimizer_state){now.steps, now.skipped, now.steady, now.norm};
-    return ig_params_read_loss_scale(optimizer->params, &state->loss_scale);
-}
-
-static bool is_count(int64_t count) {
-    return count >= 0 && count < INT32_MAX;
-}
-
-ingot_status ingot_optimizer_set_state(ingot_optimizer *optimizer,
-                                       const ingot_optimizer_state *state) {
-    if (!optimizer || !state)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_state: an argument is NULL");
-    ingot_params *params = optimizer->params;
-    ig_view scale = ig_params_loss_scale(params);
-    if (!is_count(state->steps) || !is_count(state->skipped_steps) ||
-        !is_count(state->steady_steps) ||
-        (scale.buffer && !(state->loss_scale > 0 && isfinite(state->loss_scale))))
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_state: step counts must be "
-                                             "between 0 and 2^31, and the loss scale positive");
-    IG_TRY(ig_optimizer_start(optimizer));
-    counters now = {(int32_t)state->steps, (int32_t)state->skipped_steps,
-                    (int32_t)state->steady_steps, state->gradient_norm};
-    IG_TRY(ig_device_write(params->device, counters_view(optimizer), &now));
-    return ig_device_write(params->device, ig_resolve(scale), &state->loss_scale);
+ingot_status ingot_optimizer_step_some(ingot_optimizer *optimizer, const char *const *names,
+                                       size_t count) {
+    if (!optimizer || !names)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_step_some: an argument is NULL");
+    for (size_t i = 0; i < count; i++)
+        IG_TRY(ig_params_check_names(optimizer->params, names[i]));
+    if (optimizer->params->compute == INGOT_F16)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "in f16 all gradients share one loss scale, so all "
+                       "parameters step together; freeze the others, or use bf16");
+    return ig_optimizer_run(optimizer, names, count, NULL);
 }

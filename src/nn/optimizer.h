@@ -1,22 +1,39 @@
-// The optimizer as a plan's update stage.
+// The optimizer from the inside. optimizer.c holds its settings, and update.c its launches.
 #ifndef IG_NN_OPTIMIZER_H
 #define IG_NN_OPTIMIZER_H
 
 #include "graph/params.h"
 #include "ingot/optimizer.h"
 
+typedef struct ig_group {
+    char *names;
+    float rate_factor, weight_decay;
+} ig_group;
+
 struct ingot_optimizer {
     ingot_params *params;
     ingot_optimizer_desc desc;
+    IG_ARRAY(ig_group) groups;
     int holds;
-    size_t segment_count; // that the launches cover
+
+    size_t param_count;   // of the store's, that the launches cover
     ig_launches launches; // on blocks
     ig_program *program;  // once started
+    // Parts of the store's `optimizer` block; optimizer.k describes them.
+    ig_view counters, settings, rules, progress;
+    bool settings_sent, rules_sent; // the device has today's
+    unsigned store_changes;         // that the rules were made at
 };
 
+// The last of the store's slots that it needs.
+ingot_slot ig_optimizer_last_slot(const ingot_optimizer *optimizer);
 // Builds the launches, and sizes the store's `optimizer` block. Allocates no device memory.
 ingot_status ig_optimizer_plan(ingot_optimizer *optimizer);
 // Plans, allocates and records, unless that is done.
 ingot_status ig_optimizer_start(ingot_optimizer *optimizer);
+// Submits a step of the parameters that `names` select, or of all if that is NULL. With `seconds`,
+// it profiles the step instead.
+ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *names, size_t count,
+                              double *seconds);
 
 #endif

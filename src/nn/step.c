@@ -32,7 +32,7 @@ ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingo
     ingot_plan_desc options = desc ? *desc : (ingot_plan_desc){0};
     if (options.optimizer)
         IG_TRY(plan_update(graph, &options));
-    ingot_slot slot = options.optimizer              ? INGOT_SLOT_MOMENT2
+    ingot_slot slot = options.optimizer              ? ig_optimizer_last_slot(options.optimizer)
                       : ig_present(options.minimize) ? INGOT_SLOT_GRADIENT
                                                      : INGOT_SLOT_VALUE;
     ingot_plan *plan = NULL;
@@ -64,10 +64,12 @@ ingot_status ingot_plan_profile(ingot_plan *plan) {
     double *seconds = ig_allocate(plan->launches.count, sizeof *seconds);
     if (!seconds)
         return INGOT_ERROR_MEMORY;
-    ingot_status status = ig_program_profile(device, plan->program, seconds);
+    ig_program *pass;
+    ingot_status status = ig_plan_next_pass(plan, &pass);
+    if (status == INGOT_OK)
+        status = ig_program_profile(device, pass, seconds);
     if (status == INGOT_OK && plan->optimizer)
-        status =
-            ig_program_profile(device, plan->optimizer->program, seconds + plan->pass_launches);
+        status = ig_optimizer_run(plan->optimizer, NULL, 0, seconds + plan->pass_launches);
     for (size_t i = 0; i < plan->launches.count && status == INGOT_OK; i++)
         plan->launches.items[i].seconds = seconds[i];
     free(seconds);

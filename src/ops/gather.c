@@ -22,13 +22,23 @@ void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids,
     ig_emit(emitter, launch);
 }
 
+static ig_view sort_ids(ig_emitter *emitter, ig_view ids, uint32_t count) {
+    ig_view blocks = ig_scratch(emitter, INGOT_I32, count);
+    ig_view places = ig_scratch(emitter, INGOT_I32, count);
+    ig_view sorted = ig_scratch(emitter, INGOT_I32, (uint64_t)count * 2);
+    ig_grid grid = {(uint32_t)ig_divide_up(count, SORT_SPAN), 4 * SORT_SPAN};
+    ig_emit(emitter, IG_KERNEL(sort_id_blocks, grid, .ids = ids, .blocks = blocks, .places = places,
+                               .count = count));
+    ig_emit(emitter, IG_KERNEL(merge_id_blocks, grid, .ids = ids, .blocks = blocks,
+                               .places = places, .sorted = sorted, .count = count));
+    return sorted;
+}
+
 static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids) {
     uint32_t blocks = dy.rows / RUN_BLOCK;
-    ig_view sorted = ig_scratch(emitter, INGOT_I32, (uint64_t)dy.rows * 2);
+    ig_view sorted = sort_ids(emitter, ids, dy.rows);
     ig_view sums = ig_scratch(emitter, INGOT_F32, (uint64_t)blocks * dy.columns);
-    ig_grid grid = {dy.rows, IG_MIN(dy.rows, 1024U)};
-    ig_emit(emitter, IG_KERNEL(sort_ids, grid, .ids = ids, .sorted = sorted, .count = dy.rows));
-    grid = (ig_grid){blocks, dy.columns, dy.columns | dy.stride};
+    ig_grid grid = {blocks, dy.columns, dy.columns | dy.stride};
     ig_emit(emitter, IG_KERNEL(sum_run_blocks, grid, .dy = dy.view, .sorted = sorted,
                                .blocks = sums, .columns = dy.columns, .dy_stride = dy.stride));
     grid.groups = dy.rows;
@@ -41,7 +51,7 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
 static void lower_backward(ig_node *node, ig_emitter *emitter) {
     enum {
         MOST_SORTED = 16384
-    }; // the sort's work grows with the square of this
+    }; // the merge's work grows with the square of this
     ig_rows table = ig_rows_of(node->out[0]);
     ig_rows dy = ig_rows_of(node->in[0]);
     ig_view ids = ig_dense(emitter, node->in[1]);

@@ -15,12 +15,23 @@ ARGS(flat_indices) {
     uint count, size, picks, inner;
 };
 
-// A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and fixes
-// the order of the sum.
+    // A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and
+    // fixes the order of the sum.
 
-// A stable sort by counting: a group finds the place of one id. `sorted` takes (id, index) pairs.
-ARGS(sort_ids) {
+#define SORT_BLOCK 512u
+#define SORT_SPAN 64u // ids a group
+
+// Sorts each block of ids into `blocks`, by counting. `places` takes each id's place in its block.
+ARGS(sort_id_blocks) {
     reads ids;
+    writes blocks, places;
+    uint count;
+};
+
+// Adds the ids of the other blocks that come first. `sorted` takes (id, index) pairs, in the order
+// of a stable sort.
+ARGS(merge_id_blocks) {
+    reads ids, blocks, places;
     writes sorted;
     uint count;
 };
@@ -65,20 +76,43 @@ KERNEL(flat_indices) {
     }
 }
 
-KERNEL(sort_ids) {
-    int id = load_int(args.ids, GROUP);
-    int before = 0;
-    FOR_EACH(i, GROUP) {
-        before += load_int(args.ids, i) <= id ? 1 : 0;
+KERNEL(sort_id_blocks) {
+    uint start = GROUP * SORT_SPAN;
+    uint first = start / SORT_BLOCK * SORT_BLOCK;
+    uint size = min_uint(SORT_BLOCK, args.count - first);
+    FOR_EACH(i, min_uint(SORT_SPAN, args.count - start)) {
+        int id = load_int(args.ids, start + i);
+        int own = to_int(start + i - first);
+        int place = 0;
+        for (uint j = 0u; j < size; j++) {
+            int other = load_int(args.ids, first + j);
+            place += (other < id ? 1 : 0) | ((other == id ? 1 : 0) & (to_int(j) < own ? 1 : 0));
+        }
+        store_int(args.places, start + i, place);
+        store_int(args.blocks, first + to_uint(place), id);
     }
-    uint after = GROUP + 1u;
-    FOR_EACH(i, args.count - after) {
-        before += load_int(args.ids, after + i) < id ? 1 : 0;
-    }
-    uint place = to_uint(group_sum(to_float(before)));
-    if (LANE == 0u) {
+}
+
+KERNEL(merge_id_blocks) {
+    uint start = GROUP * SORT_SPAN;
+    uint own = start / SORT_BLOCK * SORT_BLOCK;
+    FOR_EACH(i, min_uint(SORT_SPAN, args.count - start)) {
+        int id = load_int(args.ids, start + i);
+        uint place = to_uint(load_int(args.places, start + i));
+        for (uint first = 0u; first < args.count; first += SORT_BLOCK) {
+            uint low = first;
+            uint high = first == own ? first : min_uint(first + SORT_BLOCK, args.count);
+            while (low < high) {
+                uint middle = (low + high) / 2u;
+                int other = load_int(args.blocks, middle);
+                bool before = other < id || (other == id && first < own);
+                low = before ? middle + 1u : low;
+                high = before ? high : middle;
+            }
+            place += low - first;
+        }
         store_int(args.sorted, place * 2u, id);
-        store_int(args.sorted, place * 2u + 1u, to_int(GROUP));
+        store_int(args.sorted, place * 2u + 1u, to_int(start + i));
     }
 }
 

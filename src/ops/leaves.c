@@ -103,6 +103,15 @@ static const ig_op accumulate_op = {
     .lower = lower_accumulate,
 };
 
+// Parameters that share a product share a node, and the optimizer skips those that are frozen.
+static bool wants_gradient(const ig_node *node) {
+    const ig_param *param = ((const stored *)node->attributes)->param;
+    uint64_t count = ig_count(node->out[0]);
+    for (; param->frozen && count > param->count; param = param->after)
+        count -= param->count;
+    return !param->frozen;
+}
+
 static void collect_gradient(ig_node *node, ingot_tensor gradient) {
     stored where = {((const stored *)node->attributes)->param, INGOT_SLOT_GRADIENT};
     ig_record(NULL, &(ig_node_desc){&accumulate_op, IG_IN(gradient), IG_ATTRIBUTES(where)});
@@ -111,6 +120,7 @@ static void collect_gradient(ig_node *node, ingot_tensor gradient) {
 static const ig_op trained_op = {
     "param",
     IG_OP_SHARED | IG_OP_STORED,
+    .wants = wants_gradient,
     .collect = collect_gradient,
     .place = place_param,
 };

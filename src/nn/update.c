@@ -1,0 +1,313 @@
+// The optimizer's launches, and the tables that they read.
+#include "nn/optimizer.h"
+
+#include "base/sizes.h"
+#include "device/kernel_args.h"
+#include "ops/ops.h"
+
+#include "nn/optimizer.k"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    CHUNK_ELEMENTS = 4096,
+    WIDEST_VECTOR = 16
+};
+
+typedef struct chunk {
+    int32_t first, count, param;
+} chunk;
+typedef IG_ARRAY(chunk) chunk_table;
+
+typedef struct rule {
+    int32_t updates, clears;
+    float rate_factor, decay;
+} rule;
+
+// The counters that outlast a step.
+typedef struct counters {
+    int32_t steps, skipped, steady;
+    float norm;
+} counters;
+
+_Static_assert(sizeof(chunk) / 4 == CHUNK_WORDS && sizeof(rule) / 4 == RULE_WORDS &&
+                   sizeof(counters) / 4 == COUNTER_FACTOR && METHOD_ADAMW == INGOT_ADAMW,
+               "these are the kernels' tables");
+
+ingot_slot ig_optimizer_last_slot(const ingot_optimizer *optimizer) {
+    return optimizer->desc.method == INGOT_SGD ? INGOT_SLOT_MOMENT1 : INGOT_SLOT_MOMENT2;
+}
+
+// Takes the next `count` words of the store's `optimizer` block.
+static ig_view take_words(const ingot_optimizer *optimizer, uint64_t count) {
+    ig_block *block = &optimizer->params->optimizer;
+    ig_view words = ig_block_view(block, INGOT_F32, block->stand_in.bytes / sizeof(float), count);
+    block->stand_in.bytes += ig_round_up(IG_MAX(words.bytes, 1U), IG_ALIGNMENT);
+    return words;
+}
+
+// A parameter's last chunk takes in the zeros that follow it, so that its vectors are whole.
+static ingot_status list_chunks(const ingot_params *params, const ig_segment *segment,
+                                chunk_table *table) {
+    for (size_t i = 0; i < params->params.count; i++) {
+        const ig_param *param = params->params.items[i];
+        if (param->segment != segment || segment->role != INGOT_PARAM_TRAINED)
+            continue;
+        uint64_t end = ig_round_up(param->first + param->count, param->after ? 1 : WIDEST_VECTOR);
+        for (uint64_t at = param->first; at < end; at += CHUNK_ELEMENTS) {
+            uint64_t count = IG_MIN(end - at, (uint64_t)CHUNK_ELEMENTS);
+            IG_TRY(IG_PUSH(table, (chunk){(int32_t)at, (int32_t)count, (int32_t)i}));
+        }
+    }
+    return INGOT_OK;
+}
+
+// Adds the launches of one segment, whose rows of `chunks` and `sums` these are, to both lists.
+static ingot_status add_segment(ingot_optimizer *optimizer, ig_segment *segment, ig_grid grid,
+                                ig_view chunks, ig_view sums, ig_launches *applying) {
+    ingot_params *params = optimizer->params;
+    ig_view gradients = ig_segment_view(params, segment, INGOT_SLOT_GRADIENT);
+    ig_view moment2 = ig_segment_view(params, segment, INGOT_SLOT_MOMENT2);
+    IG_TRY(IG_PUSH(&optimizer->launches,
+                   IG_KERNEL(gradient_squares, grid, .gradients = gradients, .chunks = chunks,
+                             .rules = optimizer->rules, .loss_scale = ig_params_loss_scale(params),
+                             .sums = sums)));
+    return IG_PUSH(
+        applying, IG_KERNEL(apply_step, grid, .chunks = chunks, .counters = optimizer->counters,
+                            .settings = optimizer->settings, .rules = optimizer->rules,
+                            .progress = optimizer->progress,
+                            .weights = ig_segment_view(params, segment, INGOT_SLOT_VALUE),
+                            .gradients = gradients,
+                            .moment1 = ig_segment_view(params, segment, INGOT_SLOT_MOMENT1),
+                            .moment2 = optimizer->desc.method == INGOT_SGD ? (ig_view){0} : moment2,
+                            .narrow = ig_segment_view(params, segment, IG_SLOT_NARROW),
+                            .method = optimizer->desc.method));
+}
+
+static ingot_status add_launches(ingot_optimizer *optimizer, const chunk_table *table,
+                                 ig_view chunks, ig_launches *applying) {
+    ingot_params *params = optimizer->params;
+    uint32_t total = (uint32_t)ig_round_up(table->count, WIDEST_VECTOR);
+    ig_view sums = take_words(optimizer, total);
+    for (size_t first = 0, end = 0; first < table->count; first = end) {
+        ig_segment *segment = params->params.items[table->items[first].param]->segment;
+        ig_grid grid = {.span = CHUNK_ELEMENTS};
+        for (; end < table->count &&
+               params->params.items[table->items[end].param]->segment == segment;
+             end++)
+            grid.sizes |= (uint32_t)(table->items[end].first | table->items[end].count);
+        grid.groups = (uint32_t)(end - first);
+        IG_TRY(add_segment(optimizer, segment, grid,
+                           ig_subview(chunks, first * CHUNK_WORDS, (end - first) * CHUNK_WORDS),
+                           ig_subview(sums, first, end - first), applying));
+    }
+    IG_TRY(IG_PUSH(&optimizer->launches,
+                   IG_KERNEL(decide_step, ((ig_grid){1, total, total}), .sums = sums,
+                             .settings = optimizer->settings, .rules = optimizer->rules,
+                             .counters = optimizer->counters, .progress = optimizer->progress,
+                             .loss_scale = ig_params_loss_scale(params), .count = total,
+                             .params = (uint32_t)optimizer->param_count)));
+    for (size_t i = 0; i < applying->count; i++)
+        IG_TRY(IG_PUSH(&optimizer->launches, applying->items[i]));
+    for (size_t i = 0; i < optimizer->launches.count; i++)
+        optimizer->launches.items[i].label = "optimizer";
+    return INGOT_OK;
+}
+
+// Gives the chunk table, and where it is to go.
+static ingot_status build(ingot_optimizer *optimizer, chunk_table *table, ig_view *chunks) {
+    ingot_params *params = optimizer->params;
+    IG_TRY(ig_params_lay_out(params));
+    for (size_t i = 0; i < params->segments.count; i++)
+        IG_TRY(list_chunks(params, params->segments.items[i], table));
+    if (ig_params_check_names(params, "") != INGOT_OK)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the optimizer's store has no trained parameter");
+    optimizer->launches.count = 0;
+    optimizer->param_count = params->params.count;
+    params->optimizer.stand_in.bytes = 0;
+    optimizer->counters = take_words(optimizer, COUNTER_WORDS);
+    optimizer->settings = take_words(optimizer, SETTING_WORDS);
+    optimizer->rules = take_words(optimizer, optimizer->param_count * RULE_WORDS);
+    optimizer->progress = take_words(optimizer, optimizer->param_count * PROGRESS_WORDS);
+    *chunks = take_words(optimizer, table->count * CHUNK_WORDS);
+    ig_launches applying = {0};
+    ingot_status status = add_launches(optimizer, table, *chunks, &applying);
+    free(applying.items);
+    return status;
+}
+
+ingot_status ig_optimizer_plan(ingot_optimizer *optimizer) {
+    const ingot_params *params = optimizer->params;
+    if (!optimizer->program) {
+        chunk_table table = {0};
+        ingot_status status = build(optimizer, &table, &(ig_view){0});
+        free(table.items);
+        return status;
+    }
+    for (size_t i = optimizer->param_count; i < params->params.count; i++)
+        if (params->params.items[i]->desc.role == INGOT_PARAM_TRAINED)
+            return ig_fail(INGOT_ERROR_ARGUMENT,
+                           "parameter \"%s\" was declared after the optimizer started, and would "
+                           "not be trained; declare it earlier, or make a new optimizer",
+                           params->params.items[i]->name);
+    return INGOT_OK;
+}
+
+// Only an optimizer can lower a loss scale that proves too high, so there is none until one starts.
+// Gradients that are already there are scaled up with it.
+static ingot_status start_loss_scale(ingot_params *params) {
+    const float first = 65536;
+    float old;
+    IG_TRY(ig_params_read_loss_scale(params, &old));
+    if (!params->loss_scale.buffer)
+        return INGOT_OK;
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        ig_rows all = ig_as_rows(ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_GRADIENT)),
+                                 1, (uint32_t)segment->count);
+        ig_launch launch = ig_scale_launch(all, all, first / old);
+        if (all.view.buffer)
+            IG_TRY(ig_device_run(params->device, &launch, 1));
+    }
+    return ig_device_write(params->device, ig_resolve(ig_params_loss_scale(params)), &first);
+}
+
+static ingot_status send(const ingot_optimizer *optimizer, ig_view to, const void *data) {
+    return ig_device_write(optimizer->params->device, ig_resolve(to), data);
+}
+
+static ingot_status allocate(ingot_optimizer *optimizer, chunk_table *table) {
+    ingot_params *params = optimizer->params;
+    ig_view chunks;
+    IG_TRY(build(optimizer, table, &chunks));
+    IG_TRY(ig_params_allocate(params, ig_optimizer_last_slot(optimizer)));
+    IG_TRY(ig_params_initialize(params));
+    ig_params_free_block(params, &params->optimizer); // of a start that failed
+    IG_TRY(ig_params_allocate_block(params, &params->optimizer));
+    IG_TRY(send(optimizer, chunks, table->items));
+    return start_loss_scale(params);
+}
+
+ingot_status ig_optimizer_start(ingot_optimizer *optimizer) {
+    if (optimizer->program)
+        return INGOT_OK;
+    chunk_table table = {0};
+    ingot_status status = allocate(optimizer, &table);
+    free(table.items);
+    IG_TRY(status);
+    return ig_record_launches(optimizer->params->device, &optimizer->launches, &optimizer->program);
+}
+
+static float log_of_beta(float beta) {
+    return (float)fmax(log((double)beta), -100);
+}
+
+static ingot_status send_settings(ingot_optimizer *optimizer) {
+    const ingot_optimizer_desc *desc = &optimizer->desc;
+    float words[SETTING_WORDS] = {
+        [SETTING_RATE] = desc->rate,
+        [SETTING_BETA1] = desc->beta1,
+        [SETTING_BETA2] = desc->beta2,
+        [SETTING_EPS] = desc->eps,
+        [SETTING_CLIP] = desc->clip,
+        [SETTING_LOG_BETA1] = log_of_beta(desc->beta1),
+        [SETTING_LOG_BETA2] = log_of_beta(desc->beta2),
+    };
+    IG_TRY(send(optimizer, optimizer->settings, words));
+    optimizer->settings_sent = true;
+    return INGOT_OK;
+}
+
+static rule rule_for(const ingot_optimizer *optimizer, const ig_param *param,
+                     const char *const *names, size_t count) {
+    bool chosen = !names;
+    for (size_t i = 0; names && i < count; i++)
+        chosen |= ig_param_is_named(param, names[i]);
+    bool decays = param->desc.shape.rank > 1 || optimizer->desc.decay_vectors;
+    rule made = {chosen && !param->frozen, chosen && (names || !param->overwritten), 1,
+                 decays ? optimizer->desc.weight_decay : 0};
+    for (size_t i = 0; i < optimizer->groups.count; i++) {
+        const ig_group *group = &optimizer->groups.items[i];
+        if (ig_param_is_named(param, group->names))
+            made = (rule){made.updates, made.clears, group->rate_factor, group->weight_decay};
+    }
+    return made;
+}
+
+static ingot_status send_rules(ingot_optimizer *optimizer, const char *const *names, size_t count) {
+    rule *rules = ig_allocate(optimizer->param_count, sizeof *rules);
+    if (!rules)
+        return INGOT_ERROR_MEMORY;
+    for (size_t i = 0; i < optimizer->param_count; i++)
+        rules[i] = rule_for(optimizer, optimizer->params->params.items[i], names, count);
+    ingot_status status = send(optimizer, optimizer->rules, rules);
+    optimizer->rules_sent = status == INGOT_OK && !names;
+    optimizer->store_changes = optimizer->params->changes;
+    free(rules);
+    return status;
+}
+
+ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *names, size_t count,
+                              double *seconds) {
+    ingot_params *params = optimizer->params;
+    IG_TRY(ig_optimizer_start(optimizer));
+    IG_TRY(ig_params_settle_gradients(params));
+    if (!optimizer->settings_sent)
+        IG_TRY(send_settings(optimizer));
+    if (names || !optimizer->rules_sent || optimizer->store_changes != params->changes)
+        IG_TRY(send_rules(optimizer, names, count));
+    IG_TRY(seconds ? ig_program_profile(params->device, optimizer->program, seconds)
+                   : ig_program_submit(params->device, optimizer->program));
+    for (size_t i = 0; i < optimizer->param_count && !names; i++)
+        params->stale_gradients |= params->params.items[i]->overwritten;
+    return INGOT_OK;
+}
+
+static ig_view counters_view(const ingot_optimizer *optimizer) {
+    return ig_resolve(ig_subview(optimizer->counters, 0, COUNTER_FACTOR));
+}
+
+ingot_status ingot_optimizer_get_state(ingot_optimizer *optimizer, ingot_optimizer_state *state) {
+    if (!optimizer || !state)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_get_state: an argument is NULL");
+    counters now = {0};
+    if (optimizer->program)
+        IG_TRY(ig_device_read(optimizer->params->device, counters_view(optimizer), &now));
+    *state = (ingot_optimizer_state){now.steps, now.skipped, now.steady, now.norm};
+    return ig_params_read_loss_scale(optimizer->params, &state->loss_scale);
+}
+
+static bool is_count(int64_t count) {
+    return count >= 0 && count < INT32_MAX;
+}
+
+static ingot_status send_progress(const ingot_optimizer *optimizer, int32_t steps) {
+    int32_t *words = ig_allocate(optimizer->param_count * PROGRESS_WORDS, sizeof *words);
+    if (!words)
+        return INGOT_ERROR_MEMORY;
+    for (size_t i = 0; i < optimizer->param_count; i++)
+        words[i * PROGRESS_WORDS + PROGRESS_STEPS] = steps;
+    ingot_status status = send(optimizer, optimizer->progress, words);
+    free(words);
+    return status;
+}
+
+ingot_status ingot_optimizer_set_state(ingot_optimizer *optimizer,
+                                       const ingot_optimizer_state *state) {
+    if (!optimizer || !state)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_state: an argument is NULL");
+    ingot_params *params = optimizer->params;
+    ig_view scale = ig_params_loss_scale(params);
+    if (!is_count(state->steps) || !is_count(state->skipped_steps) ||
+        !is_count(state->steady_steps) ||
+        (scale.buffer && !(state->loss_scale > 0 && isfinite(state->loss_scale))))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_state: step counts must be "
+                                             "between 0 and 2^31, and the loss scale positive");
+    IG_TRY(ig_optimizer_start(optimizer));
+    counters now = {(int32_t)state->steps, (int32_t)state->skipped_steps,
+                    (int32_t)state->steady_steps, state->gradient_norm};
+    IG_TRY(ig_device_write(params->device, counters_view(optimizer), &now));
+    IG_TRY(send_progress(optimizer, now.steps));
+    return send(optimizer, scale, &state->loss_scale);
+}
