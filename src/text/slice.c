@@ -221,6 +221,10 @@ void ig_string_free(ig_string *string) {
     *string = (ig_string){0};
 }
 
+bool ig_is_one_of(int32_t code, const char *set) {
+    return code > 0 && code < 0x80 && strchr(set, code);
+}
+
 int64_t ig_parse_hex(ig_slice text, size_t at, size_t count) {
     if (at + count > text.length)
         return -1;

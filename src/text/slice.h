@@ -82,6 +82,8 @@ static inline bool ig_is_digit(int c) {
     return c >= '0' && c <= '9';
 }
 
+bool ig_is_one_of(int32_t code, const char *set);
+
 // The value of `count` hexadecimal digits at `at`, or -1.
 int64_t ig_parse_hex(ig_slice text, size_t at, size_t count);
 

@@ -27,7 +27,7 @@ static bool same_text(ig_slice got, const json_t *want) {
 
 static bool same_ids(const int32_t *got, size_t count, const json_t *want) {
     size_t at = 0;
-    while (at < IG_MIN(count, json_array_size(want)) &&
+    while (at < count && at < json_array_size(want) &&
            got[at] == json_integer_value(json_array_get(want, at)))
         at++;
     if (at == count && count == json_array_size(want))

@@ -66,7 +66,7 @@ static const char *remedy_for(ig_slice text, const json_error_t *error) {
 // Copies `text` with quotes around the number that ends at `end`.
 static ingot_status quote_number(ig_slice text, size_t end, ig_string *out) {
     size_t start = end;
-    while (start > 0 && memchr("0123456789+-.eE", text.data[start - 1], 15))
+    while (start > 0 && ig_is_one_of(text.data[start - 1], "0123456789+-.eE"))
         start--;
     const ig_slice quote = ig_slice_of("\""),
                    parts[] = {ig_slice_part(text, 0, start), quote, ig_slice_part(text, start, end),

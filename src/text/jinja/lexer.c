@@ -174,9 +174,9 @@ static ingot_status lex_word(lexer *lex, int *brackets) {
             lex->at++;
     } else if (!take(lex, "//") && !take(lex, "**") && !take(lex, "==") && !take(lex, "!=") &&
                !take(lex, "<=") && !take(lex, ">=")) {
-        if (c == '\0' || !strchr("+-*/%~[](){}<>=.:|,", c))
+        if (!ig_is_one_of(c, "+-*/%~[](){}<>=.:|,"))
             return fail(lex, "a tag holds a character that means nothing there");
-        *brackets += (strchr("[({", c) != NULL) - (strchr("])}", c) != NULL);
+        *brackets += ig_is_one_of(c, "[({") - ig_is_one_of(c, "])}");
         lex->at++;
     }
     return push(lex, IG_LEX_WORD, ig_slice_part(lex->source, start, lex->at), (ig_value){0});
@@ -264,7 +264,7 @@ static ingot_status lex_all(lexer *lex) {
     while (lex->at < source.length) {
         size_t open = lex->at;
         while (open + 1 < source.length &&
-               !(source.data[open] == '{' && memchr("{%#", source.data[open + 1], 3)))
+               !(source.data[open] == '{' && ig_is_one_of(source.data[open + 1], "{%#")))
             open++;
         if (open + 1 >= source.length) {
             IG_TRY(lex_text(lex, source.length));

@@ -1,7 +1,6 @@
 // A string's methods, and the filters that take their subject as a string.
 #include "text/jinja/runtime.h"
 
-#include <string.h>
 #include <utf8proc.h>
 
 enum {
@@ -44,8 +43,7 @@ static ig_value strip(const ig_use *use) {
 static bool starts_word(int variant, int32_t before) {
     if (variant == TITLE)
         return !utf8proc_islower(before) && !utf8proc_isupper(before);
-    return variant == TITLE_FILTER &&
-           (ig_is_python_space(before) || (before < 0x80 && memchr("-({[<", before, 5)));
+    return variant == TITLE_FILTER && (ig_is_python_space(before) || ig_is_one_of(before, "-({[<"));
 }
 
 // Letter by letter, without the few mappings that change a word's length.

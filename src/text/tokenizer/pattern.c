@@ -1,7 +1,6 @@
 #include "text/tokenizer/pattern.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -22,10 +21,6 @@ struct ig_matcher {
 static ingot_status refuse(ig_slice source, size_t at) {
     return ig_fail(INGOT_ERROR_UNSUPPORTED, "the regular expression is not supported from '%s'",
                    ig_excerpt(ig_slice_from(source, at)).text);
-}
-
-static bool is_one_of(char c, const char *set) {
-    return c != '\0' && strchr(set, c);
 }
 
 // \p{L} means the same to both. \p{Han} is a script there, and a wider set here.
@@ -51,7 +46,7 @@ static ingot_status translate_escape(ig_slice source, size_t *at, bool in_class,
         same = ig_slice_of(in_class ? SPACES : "[" SPACES "]");
     else if (letter == 'S')
         same = ig_slice_of(in_class ? "\\S\\x{180e}" : "[^" SPACES "]");
-    else if (!is_one_of(letter, "dDrntf !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~") &&
+    else if (!ig_is_one_of(letter, "dDrntf !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~") &&
              !ig_slice_starts(ig_slice_from(source, *at), ig_slice_of("\\x{")))
         return refuse(source, *at);
     *at += 2;
@@ -63,7 +58,7 @@ static bool is_read_differently(ig_slice rest, bool in_class) {
         return rest.data[0] == '[' || ig_slice_starts(rest, ig_slice_of("&&"));
     if (ig_slice_starts(rest, ig_slice_of("(?")))
         return rest.length < 4 ||
-               !(is_one_of(rest.data[2], ":=!<>") || ig_slice_starts(rest, ig_slice_of("(?i:")));
+               !(ig_is_one_of(rest.data[2], ":=!<>") || ig_slice_starts(rest, ig_slice_of("(?i:")));
     return ig_slice_starts(rest, ig_slice_of("}+")) || ig_slice_starts(rest, ig_slice_of("{,")) ||
            ig_slice_starts(rest, ig_slice_of("(*"));
 }
