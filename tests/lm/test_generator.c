@@ -26,12 +26,14 @@ static void fill_prompt(int32_t *ids, size_t count, size_t salt) {
 // Each of ids[first..count) is the likeliest after those before it, in one pass with no cache.
 static void assert_greedy(ingot_model *model, const int32_t *ids, size_t first, size_t count) {
     ingot_graph *graph = ingot_graph_new(model->params);
-    int32_t positions[LONGEST];
-    for (size_t i = 0; i < count; i++)
+    int32_t padded[LONGEST] = {0}, positions[LONGEST] = {0}; // one shape compiles quickest
+    for (size_t i = 0; i < count; i++) {
+        padded[i] = ids[i];
         positions[i] = (int32_t)i;
+    }
     ig_decoder_inputs inputs = {
-        .ids = ingot_constant(graph, INGOT_I32, INGOT_SHAPE((int64_t)count), ids),
-        .positions = ingot_constant(graph, INGOT_I32, INGOT_SHAPE((int64_t)count), positions),
+        .ids = ingot_constant(graph, INGOT_I32, INGOT_SHAPE(LONGEST), padded),
+        .positions = ingot_constant(graph, INGOT_I32, INGOT_SHAPE(LONGEST), positions),
     };
     ingot_tensor output = ig_decoder_logits(&model->network, graph, INGOT_F32, &inputs);
     ingot_plan *plan;

@@ -325,5 +325,5 @@ int main(void) {
         scratch_test(an_adapter_on_fresh_weights_keeps_them),
         scratch_test(refuses_adapters_by_name),
     };
-    return run_on_devices(tests);
+    return run_on_cpu(tests);
 }

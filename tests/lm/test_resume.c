@@ -275,6 +275,8 @@ static void a_checkpoint_of_version_1_still_resumes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(a_cancelled_run_resumes_to_the_same_bits),
+    };
+    const struct CMUnitTest host_tests[] = {
         scratch_test(a_killed_run_resumes_from_its_newest_whole_checkpoint),
         scratch_test(resuming_refuses_changes_by_name),
         scratch_test(a_resumed_run_sees_the_date_of_its_start),
@@ -286,6 +288,7 @@ int main(void) {
         return 1;
     }
     int failed = run_on_devices(tests);
+    failed |= run_on_cpu(host_tests);
     free(fixture);
     return failed;
 }

@@ -416,17 +416,20 @@ static void a_step_that_is_not_finite_is_skipped_and_many_stop_the_run(void **st
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(one_pass_or_four_give_the_same_step),
-        scratch_test(the_end_token_is_learned_though_it_is_also_the_padding),
         scratch_test(gains_of_one_move_at_a_small_rate_in_16_bits),
         scratch_test(the_same_seed_gives_the_same_bits),
-        scratch_test(settings_resolve_as_documented),
-        scratch_test(schedules_warm_up_and_each_epoch_sees_every_token),
         scratch_test(planned_bytes_are_allocated_before_the_first_step),
         scratch_test(the_pass_shrinks_to_fit_or_the_refusal_says_what_would),
         scratch_test(layers_are_recomputed_only_when_nothing_else_fits),
         scratch_test(a_dry_run_needs_no_weights_or_data),
-        scratch_test(refuses_bad_settings_and_data),
         scratch_test(a_step_that_is_not_finite_is_skipped_and_many_stop_the_run),
     };
-    return run_on_devices(tests);
+    const struct CMUnitTest host_tests[] = {
+        scratch_test(settings_resolve_as_documented),
+        scratch_test(schedules_warm_up_and_each_epoch_sees_every_token),
+        scratch_test(refuses_bad_settings_and_data),
+        scratch_test(the_end_token_is_learned_though_it_is_also_the_padding),
+    };
+    int failed = run_on_devices(tests);
+    return run_on_cpu(host_tests) || failed;
 }

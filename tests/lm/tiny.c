@@ -8,6 +8,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+int run_tests_on_cpu(const struct CMUnitTest *tests, size_t count) {
+    if (ingot_device_open(&(ingot_device_desc){.name = "cpu"}, &test_device) != INGOT_OK) {
+        print_error("%s\n", ingot_error_message());
+        return 1;
+    }
+    int failures = _cmocka_run_group_tests("cpu", tests, count, NULL, NULL);
+    ingot_device_close(test_device);
+    return failures != 0;
+}
+
 ingot_model *open_model(ingot_model_desc desc) {
     ingot_model *model;
     assert_ok(ingot_model_open(test_device, &desc, &model));

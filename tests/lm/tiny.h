@@ -26,6 +26,10 @@ enum {
 // Weights large enough that every part of the model changes its logits.
 #define LIVELY "\"initializer_range\": 0.3,"
 
+// Like run_on_devices, for tests of what happens on the host whatever the device.
+#define run_on_cpu(tests) run_tests_on_cpu(tests, COUNT(tests))
+int run_tests_on_cpu(const struct CMUnitTest *tests, size_t count);
+
 // On test_device.
 ingot_model *open_model(ingot_model_desc desc);
 ingot_model *open_trainable(const char *config);
