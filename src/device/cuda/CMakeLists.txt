@@ -8,8 +8,8 @@ endif()
 
 execute_process(COMMAND "${INGOT_NVCC}" --version OUTPUT_VARIABLE version)
 string(REGEX MATCH "release ([0-9.]+)" unused "${version}")
-if(NOT CMAKE_MATCH_1 OR CMAKE_MATCH_1 VERSION_LESS 12.0)
-  message(STATUS "No cuda back end: it needs CUDA 12.0 or later, and ${INGOT_NVCC} is older.")
+if(NOT CMAKE_MATCH_1 OR CMAKE_MATCH_1 VERSION_LESS 12.4)
+  message(STATUS "No cuda back end: it needs CUDA 12.4 or later, and ${INGOT_NVCC} is older.")
   return()
 endif()
 
@@ -58,6 +58,7 @@ endfunction()
 ingot_cuda_targets(portable "${INGOT_CUDA_ARCHITECTURES}")
 set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/kernels")
 ingot_cuda_image(support "${kernels}/support.cu" ${portable})
+ingot_cuda_image(condition "${kernels}/condition.cu" ${portable})
 ingot_cuda_image(decode "${kernels}/decode.cu" ${portable})
 
 # Hopper gets attention through wgmma, which only its own target has.

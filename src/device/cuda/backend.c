@@ -85,8 +85,8 @@ static void close_gpu(ingot_device *device) {
         ig_cuda.cublasLtDestroy(gpu->blas);
     for (size_t i = 0; i < gpu->modules.count; i++)
         ig_cuda.cuModuleUnload(gpu->modules.items[i].module);
-    for (int i = 0; i < IG_CUDA_BRANCHES && gpu->branches[i]; i++)
-        ig_cuda.cuStreamDestroy(gpu->branches[i]);
+    for (int i = 0; i <= IG_CUDA_BRANCHES && gpu->captures[i]; i++)
+        ig_cuda.cuStreamDestroy(gpu->captures[i]);
     if (gpu->junction)
         ig_cuda.cuEventDestroy(gpu->junction);
     ig_cuda_queue_close(&gpu->queue);
@@ -101,8 +101,8 @@ static void close_gpu(ingot_device *device) {
 
 static ingot_status equip(ig_cuda_gpu *gpu) {
     IG_TRY(ig_cuda_queue_open(&gpu->queue));
-    for (int i = 0; i < IG_CUDA_BRANCHES; i++)
-        IG_TRY(IG_CUDA(cuStreamCreate, &gpu->branches[i], CU_STREAM_NON_BLOCKING));
+    for (int i = 0; i <= IG_CUDA_BRANCHES; i++)
+        IG_TRY(IG_CUDA(cuStreamCreate, &gpu->captures[i], CU_STREAM_NON_BLOCKING));
     IG_TRY(IG_CUDA(cuEventCreate, &gpu->junction, CU_EVENT_DISABLE_TIMING));
     return IG_BLAS(cublasLtCreate, &gpu->blas);
 }

@@ -30,8 +30,9 @@ typedef struct ig_cuda_gpu {
     int shared_bytes; // the most that a block may have
     ig_cuda_queue queue;
 
-    // Programs are captured on these streams, which never run anything.
-    CUstream branches[IG_CUDA_BRANCHES];
+    // Programs are captured on these streams, which never run anything: one for each branch, and
+    // a last one for the bodies of conditional nodes.
+    CUstream captures[IG_CUDA_BRANCHES + 1];
     CUevent junction;
 
     IG_ARRAY(ig_cuda_module) modules;
@@ -72,6 +73,10 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
 // Times the algorithms for a shape that is new, and leaves memory as it was.
 ingot_status ig_cuda_tune_matmul(ig_cuda_gpu *gpu, const ig_launch *launch);
 ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
+// skipping.c
+bool ig_cuda_may_skip(const ig_launch *launch);
+ingot_status ig_cuda_issue_skippable(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
 // attention.c
 bool ig_cuda_choose_attention(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);

@@ -13,7 +13,8 @@ typedef struct cuda_program {
 
 static ingot_status issue(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
     ingot_status status =
-        launch->kind == IG_LAUNCH_KERNEL   ? ig_cuda_issue_kernel(gpu, stream, launch)
+        ig_cuda_may_skip(launch)           ? ig_cuda_issue_skippable(gpu, stream, launch)
+        : launch->kind == IG_LAUNCH_KERNEL ? ig_cuda_issue_kernel(gpu, stream, launch)
         : launch->kind == IG_LAUNCH_MATMUL ? ig_cuda_issue_matmul(gpu, stream, launch)
                                            : ig_cuda_issue_attention(gpu, stream, launch);
     if (status == INGOT_OK)
@@ -26,8 +27,8 @@ static ingot_status issue(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *la
 
 // What comes next on branch `later` waits for all so far on `earlier`.
 static ingot_status order(ig_cuda_gpu *gpu, size_t earlier, size_t later) {
-    IG_TRY(IG_CUDA(cuEventRecord, gpu->junction, gpu->branches[earlier]));
-    return IG_CUDA(cuStreamWaitEvent, gpu->branches[later], gpu->junction, 0);
+    IG_TRY(IG_CUDA(cuEventRecord, gpu->junction, gpu->captures[earlier]));
+    return IG_CUDA(cuStreamWaitEvent, gpu->captures[later], gpu->junction, 0);
 }
 
 // Launches with no barrier between them fork from the first branch and join it again.
@@ -37,7 +38,7 @@ static ingot_status issue_together(ig_cuda_gpu *gpu, const ig_launch *launches, 
         IG_TRY(order(gpu, 0, branch));
     ingot_status status = INGOT_OK;
     for (size_t i = 0; i < count && status == INGOT_OK; i++)
-        status = issue(gpu, gpu->branches[i % branches], &launches[i]);
+        status = issue(gpu, gpu->captures[i % branches], &launches[i]);
     for (size_t branch = 1; branch < branches && status == INGOT_OK; branch++)
         status = order(gpu, branch, 0);
     return status;
@@ -58,7 +59,7 @@ stamp(ig_cuda_gpu *gpu,
       uint64_t *time) { // NOLINT(readability-non-const-parameter): the GPU writes it
     ig_cuda_dispatch dispatch = {ig_cuda_image_support, "stamp", 1, .threads = 1,
                                  .argument = &time};
-    return ig_cuda_issue(gpu, gpu->branches[0], &dispatch);
+    return ig_cuda_issue(gpu, gpu->captures[0], &dispatch);
 }
 
 // Stamps with nothing between them, which show what a stamp itself takes.
@@ -70,7 +71,7 @@ static ingot_status issue_stamped(ig_cuda_gpu *gpu, const cuda_program *program,
     for (size_t i = 0; i < program->count + IDLE_STAMPS; i++) {
         IG_TRY(stamp(gpu, &times[i]));
         if (i < program->count)
-            IG_TRY(issue(gpu, gpu->branches[0], &program->launches[i]));
+            IG_TRY(issue(gpu, gpu->captures[0], &program->launches[i]));
     }
     return INGOT_OK;
 }
@@ -79,10 +80,10 @@ static ingot_status issue_stamped(ig_cuda_gpu *gpu, const cuda_program *program,
 static ingot_status capture(ig_cuda_gpu *gpu, const cuda_program *program, uint64_t *times,
                             CUgraphExec *ready) {
     // Relaxed, so that modules can load meanwhile and other threads can go on using CUDA.
-    IG_TRY(IG_CUDA(cuStreamBeginCapture, gpu->branches[0], CU_STREAM_CAPTURE_MODE_RELAXED));
+    IG_TRY(IG_CUDA(cuStreamBeginCapture, gpu->captures[0], CU_STREAM_CAPTURE_MODE_RELAXED));
     ingot_status status = times ? issue_stamped(gpu, program, times) : issue_all(gpu, program);
     CUgraph graph = NULL;
-    CUresult ended = ig_cuda.cuStreamEndCapture(gpu->branches[0], &graph);
+    CUresult ended = ig_cuda.cuStreamEndCapture(gpu->captures[0], &graph);
     if (status == INGOT_OK)
         status = ig_cuda_status(ended, "cuStreamEndCapture");
     if (status == INGOT_OK)

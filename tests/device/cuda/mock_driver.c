@@ -118,6 +118,20 @@ DRIVER(cuEventSynchronize, (CUevent event), run_until(event->after))
 
 DRIVER(cuStreamBeginCapture, (CUstream stream, CUstreamCaptureMode mode), call())
 DRIVER(cuStreamEndCapture, (CUstream stream, CUgraph *graph), make(graph, 1))
+// No test here has a product large enough to skip.
+DRIVER(cuStreamGetCaptureInfo_v3, (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+       CUgraph *graph, const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count),
+       CUDA_ERROR_NOT_SUPPORTED)
+DRIVER(cuGraphConditionalHandleCreate, (CUgraphConditionalHandle *handle, CUgraph graph,
+       CUcontext context, unsigned value, unsigned flags), CUDA_ERROR_NOT_SUPPORTED)
+DRIVER(cuGraphAddNode_v2, (CUgraphNode *node, CUgraph graph, const CUgraphNode *nodes,
+       const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *parameters),
+       CUDA_ERROR_NOT_SUPPORTED)
+DRIVER(cuStreamUpdateCaptureDependencies_v2, (CUstream stream, CUgraphNode *nodes,
+       const CUgraphEdgeData *edges, size_t count, unsigned flags), CUDA_ERROR_NOT_SUPPORTED)
+DRIVER(cuStreamBeginCaptureToGraph, (CUstream stream, CUgraph graph, const CUgraphNode *nodes,
+       const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode),
+       CUDA_ERROR_NOT_SUPPORTED)
 DRIVER(cuGraphDestroy, (CUgraph graph), destroy(graph))
 DRIVER(cuGraphInstantiateWithFlags, (CUgraphExec *ready, CUgraph graph, unsigned long long flags),
        make(ready, 1))
