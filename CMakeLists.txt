@@ -76,8 +76,10 @@ target_link_libraries(ingot PUBLIC ingot_core
 
 add_subdirectory(cli)
 
+enable_testing()
+add_subdirectory(examples)
+
 if(INGOT_TESTS)
-  enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

@@ -67,6 +67,16 @@ INGOT_API ingot_device_memory ingot_device_get_memory(ingot_device *device);
 // Waits for everything submitted so far.
 INGOT_API ingot_status ingot_device_wait(ingot_device *device);
 
+// A point in a device's queue of work. It needs no freeing, and may be waited for many times.
+typedef uint64_t ingot_ticket;
+
+// Gives a ticket for everything submitted so far, and returns at once.
+INGOT_API ingot_status ingot_device_mark(ingot_device *device, ingot_ticket *ticket);
+// Gives INGOT_ERROR_TIMEOUT if that work has not ended within `seconds`: 0 polls, and INFINITY
+// waits for as long as it takes.
+INGOT_API ingot_status ingot_device_wait_for(ingot_device *device, ingot_ticket ticket,
+                                             double seconds);
+
 INGOT_END_DECLS
 
 #endif

@@ -44,6 +44,10 @@ INGOT_API ingot_status ingot_submit(ingot_plan *plan);
 INGOT_API ingot_status ingot_accumulate(ingot_plan *plan);
 // Waits for the runs submitted so far and copies a whole output, in the tensor's own type.
 INGOT_API ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes);
+// The same without waiting; later runs do not disturb it. `data` holds the output once
+// ingot_device_wait_for succeeds on the ticket, and must stay valid until then.
+INGOT_API ingot_status ingot_read_later(ingot_plan *plan, ingot_tensor output, void *data,
+                                        size_t bytes, ingot_ticket *ticket);
 
 // The device memory that a plan needs. The first three are the store's and are shared by its plans.
 typedef struct ingot_plan_memory {

@@ -17,6 +17,7 @@ struct ingot_device {
     ingot_device_info info;
     uint64_t max_buffer_bytes;
     ingot_device_memory memory;
+    ig_ticket last_ticket;
     ig_mutex lock;
     int holds;
 };

@@ -123,11 +123,35 @@ ingot_status ig_device_read(ingot_device *device, ig_view from, void *data) {
 }
 
 ingot_status ig_device_mark(ingot_device *device, ig_ticket *ticket) {
-    return LOCKED(device, mark, ticket);
+    ig_lock(&device->lock);
+    ingot_status status = device->backend->mark(device, ticket);
+    if (status == INGOT_OK)
+        device->last_ticket = *ticket;
+    return unlock(device, status);
 }
 
 ingot_status ig_device_wait(ingot_device *device, ig_ticket ticket, double seconds) {
     return LOCKED(device, wait, ticket, seconds);
+}
+
+ingot_status ingot_device_mark(ingot_device *device, ingot_ticket *ticket) {
+    if (!device || !ticket)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_mark: an argument is NULL");
+    return ig_device_mark(device, ticket);
+}
+
+ingot_status ingot_device_wait_for(ingot_device *device, ingot_ticket ticket, double seconds) {
+    if (!device || !(seconds >= 0))
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "ingot_device_wait_for: the device is NULL, or the time is negative");
+    ig_lock(&device->lock);
+    ingot_status status = ticket <= device->last_ticket
+                              ? device->backend->wait(device, ticket, seconds)
+                              : ig_fail(INGOT_ERROR_ARGUMENT,
+                                        "ingot_device_wait_for: the ticket is not this device's");
+    if (status == INGOT_ERROR_TIMEOUT)
+        ig_error_set("the device's work is still running");
+    return unlock(device, status);
 }
 
 ingot_status ingot_device_wait(ingot_device *device) {

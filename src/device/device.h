@@ -7,7 +7,7 @@
 
 // Recorded launches. Each back end casts its own struct to and from this.
 typedef struct ig_program ig_program;
-typedef uint64_t ig_ticket;
+typedef ingot_ticket ig_ticket;
 
 // How a back end runs a launch. The strings are static.
 typedef struct ig_choice {

@@ -94,3 +94,12 @@ ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_
     IG_TRY(find_port(plan, output, false, data, bytes, &port));
     return ig_device_read(plan->params->device, port->view, data);
 }
+
+ingot_status ingot_read_later(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes,
+                              ingot_ticket *ticket) {
+    const ig_port *port;
+    if (!ticket)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_read_later: `ticket` is NULL");
+    IG_TRY(find_port(plan, output, false, data, bytes, &port));
+    return ig_device_read_later(plan->params->device, port->view, data, ticket);
+}
