@@ -232,22 +232,36 @@ static void a_forced_limit_on_buffers_holds(void **state) {
     assert_refused(ig_buffer_new(test_device, 65537, &buffer), INGOT_ERROR_MEMORY, "at most 64");
 }
 
-static int run_under_forced_limits(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(long_grids_and_long_programs_are_divided),
-        cmocka_unit_test(transfers_outrun_the_ring),
-        cmocka_unit_test(a_forced_limit_on_buffers_holds),
-    };
+// A driver that counted a view's bytes in a signed word would go wrong here.
+static void a_view_may_pass_two_gib(void **state) {
+    (void)state;
+    const size_t count = 3 * gib / sizeof(float);
+    if (!test_device_is_gpu() || ig_device_max_buffer_bytes(test_device) < 3 * gib ||
+        ingot_device_get_memory(test_device).free_bytes < 4 * gib)
+        skip();
+    ig_view all = view_new(INGOT_F32, count, NULL);
+    assert_ok(ig_device_write(test_device, view_part(all, count - 2, 1), &(float){5}));
+    run_launch(copy_launch((copy_args){all, all, .factor = 2}));
+    run_launch(
+        copy_launch((copy_args){.y = view_part(all, 0, count - 1), .accumulate = 1, .factor = 1}));
+    float *got = view_read(view_part(all, count - 3, 3));
+    assert_memory_equal(got, ((float[]){1, 11, 0}), 3 * sizeof *got);
+    free(got);
+    view_free(all);
+}
+
+// Adds `more` to INGOT_VULKAN, for good.
+static int run_with(const char *more, const struct CMUnitTest *tests, size_t count) {
     const char *required = getenv("INGOT_TEST_DEVICES"), *given = getenv("INGOT_VULKAN");
     char switches[256];
-    snprintf(switches, sizeof switches, "%s,groups=3,work=150000,buffer=65536", given ? given : "");
+    snprintf(switches, sizeof switches, "%s,%s", given ? given : "", more);
     setenv("INGOT_VULKAN", switches, 1);
     if (ingot_device_open(&(ingot_device_desc){.name = "vulkan"}, &test_device) != INGOT_OK) {
         bool fails = required && strstr(required, "vulkan");
         printf("%s on vulkan: %s\n", fails ? "FAILED" : "SKIPPED", ingot_error_message());
         return fails;
     }
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = _cmocka_run_group_tests("vulkan", tests, count, NULL, NULL);
     ingot_device_close(test_device);
     return failures;
 }
@@ -262,8 +276,18 @@ int main(void) {
         cmocka_unit_test(switches_lower_limits_and_mistakes_are_refused),
         cmocka_unit_test(every_device_gets_tiles_that_fit),
     };
+    const struct CMUnitTest on_a_device[] = {
+        cmocka_unit_test(transfers_outrun_the_ring),
+        cmocka_unit_test(a_view_may_pass_two_gib),
+    };
+    const struct CMUnitTest under_limits[] = {
+        cmocka_unit_test(long_grids_and_long_programs_are_divided),
+        cmocka_unit_test(a_forced_limit_on_buffers_holds),
+    };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    return failures + run_under_forced_limits() != 0;
+    failures += run_with("", on_a_device, IG_COUNT(on_a_device));
+    failures += run_with("groups=3,work=150000,buffer=65536", under_limits, IG_COUNT(under_limits));
+    return failures != 0;
 }
 #else
 int main(void) {
