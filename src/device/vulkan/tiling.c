@@ -80,10 +80,9 @@ static bool fits(const ig_vk_features *features, ig_vk_matrix_shape shape,
         tiling->m * tiling->n >
             tiling->lanes * IG_MAX(features->sums_per_lane, 1024 / tiling->lanes))
         return false;
-    return tiling->method != IG_VK_KHR ||
-           (tiling->part_m % shape.m == 0 && tiling->part_n % shape.n == 0 &&
-            tiling->k % shape.k == 0 &&
-            IG_MIN(tiling->m, tiling->n) * tiling->k % (8 * tiling->lanes) == 0);
+    return !shape.m || (tiling->part_m % shape.m == 0 && tiling->part_n % shape.n == 0 &&
+                        tiling->k % shape.k == 0 &&
+                        IG_MIN(tiling->m, tiling->n) * tiling->k % (8 * tiling->lanes) == 0);
 }
 
 static uint64_t tile_count(const ig_matmul *product, const ig_vk_tiling *tiling) {
