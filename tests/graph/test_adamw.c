@@ -1,5 +1,5 @@
-// The optimizer against AdamW in doubles, and what surrounds it: skipped steps, loss scaling and
-// continuing an earlier run.
+// The optimizer against a reference in doubles, and what surrounds it: skipped steps, loss scaling
+// and continuing an earlier run.
 #include "graph/fixture.h"
 
 #include <math.h>
@@ -25,7 +25,12 @@ typedef struct trial {
     ingot_optimizer_desc desc;
     // The reference.
     int steps;
-    double weight[ELEMENTS], moment1[ELEMENTS], moment2[ELEMENTS];
+    struct {
+        int updates;
+        bool left_out, grouped;
+        double rate_factor, decay; // of its group
+    } tensor[TENSORS];
+    double weight[ELEMENTS], gradient[ELEMENTS], moment1[ELEMENTS], moment2[ELEMENTS];
 } trial;
 
 static trial *trial_new(ingot_precision precision, ingot_optimizer_desc desc) {
@@ -64,31 +69,67 @@ static ingot_optimizer_state state_of(ingot_optimizer *optimizer) {
     return state;
 }
 
+// Element `i`, which is of tensor `n`.
+static void reference_update(trial *t, int n, int i, double g) {
+    const ingot_optimizer_desc *d = &t->desc;
+    double rate = d->rate;
+    double decay = tensors[n].shape.rank > 1 || d->decay_vectors ? d->weight_decay : 0;
+    if (t->tensor[n].grouped) {
+        rate *= t->tensor[n].rate_factor;
+        decay = t->tensor[n].decay;
+    }
+    if (d->method == INGOT_ADAMW)
+        t->weight[i] *= 1 - rate * decay;
+    else
+        g += decay * t->weight[i];
+    if (d->method == INGOT_SGD) {
+        t->moment1[i] = d->beta1 * t->moment1[i] + g;
+        t->weight[i] -= rate * t->moment1[i];
+        return;
+    }
+    t->moment1[i] = d->beta1 * t->moment1[i] + (1.0 - d->beta1) * g;
+    t->moment2[i] = d->beta2 * t->moment2[i] + (1.0 - d->beta2) * g * g;
+    double mean = t->moment1[i] / (1 - pow(d->beta1, t->tensor[n].updates));
+    double square = t->moment2[i] / (1 - pow(d->beta2, t->tensor[n].updates));
+    t->weight[i] -= rate * mean / (sqrt(square) + d->eps);
+}
+
+static int tensor_at(int64_t element) {
+    int n = 0;
+    while (element >= ingot_shape_count(tensors[n].shape))
+        element -= ingot_shape_count(tensors[n++].shape);
+    return n;
+}
+
 // Gives the gradient's norm.
 static double reference_step(trial *t, const float *gradient) {
-    const ingot_optimizer_desc *d = &t->desc;
     double squares = 0;
-    for (int i = 0; i < ELEMENTS; i++)
-        squares += (double)gradient[i] * gradient[i];
+    for (int i = 0; i < ELEMENTS; i++) {
+        bool left_out = t->tensor[tensor_at(i)].left_out;
+        squares += left_out ? 0 : (double)gradient[i] * gradient[i];
+        t->gradient[i] = left_out ? gradient[i] : 0;
+    }
     double norm = sqrt(squares);
     if (!isfinite(norm))
         return norm;
-    double clipping = d->clip > 0 ? fmin(1, d->clip / (norm + 1e-6)) : 1;
+    double clipping = t->desc.clip > 0 ? fmin(1, t->desc.clip / (norm + 1e-6)) : 1;
     t->steps++;
-    double correction1 = 1 - pow(d->beta1, t->steps);
-    double correction2 = 1 - pow(d->beta2, t->steps);
-    for (int n = 0, i = 0; n < TENSORS; n++) {
-        double decay = tensors[n].shape.rank > 1 || d->decay_vectors ? d->weight_decay : 0;
-        for (int64_t end = i + ingot_shape_count(tensors[n].shape); i < end; i++) {
-            double g = gradient[i] * clipping;
-            t->moment1[i] = d->beta1 * t->moment1[i] + (1.0 - d->beta1) * g;
-            t->moment2[i] = d->beta2 * t->moment2[i] + (1.0 - d->beta2) * g * g;
-            t->weight[i] *= 1 - d->rate * decay;
-            t->weight[i] -= d->rate * t->moment1[i] / correction1 /
-                            (sqrt(t->moment2[i] / correction2) + d->eps);
-        }
-    }
+    for (int n = 0; n < TENSORS; n++)
+        t->tensor[n].updates += !t->tensor[n].left_out;
+    for (int i = 0; i < ELEMENTS; i++)
+        if (!t->tensor[tensor_at(i)].left_out)
+            reference_update(t, tensor_at(i), i, gradient[i] * clipping);
     return norm;
+}
+
+static void device_step(trial *t) {
+    const char *names[TENSORS];
+    size_t count = 0;
+    for (int n = 0; n < TENSORS; n++)
+        if (!t->tensor[n].left_out)
+            names[count++] = tensors[n].name;
+    assert_ok(count == TENSORS ? ingot_optimizer_step(t->optimizer)
+                               : ingot_optimizer_step_some(t->optimizer, names, count));
 }
 
 static void check_slot(trial *t, const char *what, ingot_slot slot, const double *want) {
@@ -107,7 +148,7 @@ static void step_and_check(trial *t, uint64_t seed, float size, float flaw) {
     for (int64_t n = 0, at = 0; n < TENSORS; at += ingot_shape_count(tensors[n++].shape))
         assert_ok(ingot_params_write(t->f.params, tensors[n].name, INGOT_SLOT_GRADIENT, INGOT_F32,
                                      gradient + at, ingot_shape_count(tensors[n].shape)));
-    assert_ok(ingot_optimizer_step(t->optimizer));
+    device_step(t);
     double norm = reference_step(t, gradient);
     free(gradient);
 
@@ -117,11 +158,11 @@ static void step_and_check(trial *t, uint64_t seed, float size, float flaw) {
         assert_close("the norm", &state.gradient_norm, &norm, 1, 2e-6);
     else
         assert_false(isfinite(state.gradient_norm));
-    static const double zeros[ELEMENTS];
     check_slot(t, "weights", INGOT_SLOT_VALUE, t->weight);
     check_slot(t, "first moments", INGOT_SLOT_MOMENT1, t->moment1);
-    check_slot(t, "second moments", INGOT_SLOT_MOMENT2, t->moment2);
-    check_slot(t, "gradients", INGOT_SLOT_GRADIENT, zeros);
+    if (t->desc.method != INGOT_SGD)
+        check_slot(t, "second moments", INGOT_SLOT_MOMENT2, t->moment2);
+    check_slot(t, "gradients", INGOT_SLOT_GRADIENT, t->gradient);
 }
 
 static void steps_match_the_reference(void **state) {
@@ -131,10 +172,12 @@ static void steps_match_the_reference(void **state) {
         {0.01f, 0.9f, 0.999f, 1e-8f, .clip = 1},
         {0.01f, 0.9f, 0.95f, 1e-8f, .weight_decay = 0.5f, .clip = 100},
         {0.02f, 0.5f, 0.75f, 0.01f, .weight_decay = 0.5f, .decay_vectors = true},
+        {0.01f, 0.9f, 0.999f, 1e-3f, .weight_decay = 0.5f, .clip = 100, .method = INGOT_ADAM},
+        {0.01f, 0.8f, .weight_decay = 0.5f, .clip = 100, .method = INGOT_SGD},
     };
     // The gradients' norms are about 150, 0.15, 15,000 and 0: on both sides of each clip.
     const float sizes[] = {1, 1e-3f, 100, 0};
-    for (int i = 0; i < 4; i++) {
+    for (size_t i = 0; i < sizeof settings / sizeof settings[0]; i++) {
         trial *t = trial_new((ingot_precision)(i % 3), settings[i]);
         for (int step = 0; step < 4; step++) {
             step_and_check(t, step, sizes[step], 0);
@@ -143,6 +186,26 @@ static void steps_match_the_reference(void **state) {
         }
         trial_free(t);
     }
+}
+
+static void groups_partial_steps_and_new_settings_match_the_reference(void **state) {
+    (void)state;
+    trial *t =
+        trial_new(INGOT_PRECISION_F32, (ingot_optimizer_desc){0.01f, 0.9f, 0.99f, 1e-8f, 0.5f});
+    step_and_check(t, 1, 1, 0);
+    assert_ok(ingot_optimizer_set_group(t->optimizer, tensors[2].name, 3, 2));
+    t->tensor[2].grouped = true;
+    t->tensor[2].rate_factor = 3;
+    t->tensor[2].decay = 2;
+    for (int step = 0; step < 4; step++) {
+        t->tensor[1].left_out = step < 2;
+        t->tensor[4].left_out = step == 1 || step == 2;
+        step_and_check(t, 2 + step, 1, 0);
+    }
+    t->desc = (ingot_optimizer_desc){0.02f, 0.5f, 0.75f, 0.01f, 0.1f, .clip = 1};
+    assert_ok(ingot_optimizer_set(t->optimizer, &t->desc));
+    step_and_check(t, 6, 1, 0);
+    trial_free(t);
 }
 
 static void a_step_that_is_not_finite_changes_nothing(void **state) {
@@ -166,6 +229,8 @@ static void a_late_step_is_corrected_for_its_number(void **state) {
     trial *t = trial_new(INGOT_PRECISION_F32, ingot_adamw(0.01f));
     for (int steps = 700; steps < 30000000; steps *= 200) {
         t->steps = steps;
+        for (int n = 0; n < TENSORS; n++)
+            t->tensor[n].updates = steps;
         ingot_optimizer_state late = {.steps = steps, .loss_scale = 1};
         assert_ok(ingot_optimizer_set_state(t->optimizer, &late));
         step_and_check(t, steps, 1, 0);
@@ -316,6 +381,7 @@ static void a_repeated_or_continued_run_gives_the_same_bits(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_match_the_reference),
+        cmocka_unit_test(groups_partial_steps_and_new_settings_match_the_reference),
         cmocka_unit_test(a_step_that_is_not_finite_changes_nothing),
         cmocka_unit_test(a_late_step_is_corrected_for_its_number),
         cmocka_unit_test(gains_of_one_move_at_a_tiny_rate_in_bf16),

@@ -1,4 +1,4 @@
-// Layer and RMS norms.
+// Layer, RMS, group and batch norms.
 #include "ops/table.h"
 
 #include <math.h>
@@ -26,6 +26,46 @@ value op_norm(const value *x, const options *with) {
     }
     add_work(y.count * 3);
     return y;
+}
+
+// Of x [batch, channels, ...]. With `groups`, each item's groups have statistics of their own;
+// without, each channel has, over the batch, or takes them from the fourth and fifth operands.
+static value norm_channels(const value *x, int64_t groups, double eps) {
+    axis_view v = around_axis(x[0].shape, 1);
+    int64_t sets = groups ? v.outer * groups : v.size;
+    int64_t run = groups ? v.size / groups * v.inner : v.inner;
+    value y = new_value(x[0].shape);
+    value mean = x[3].data ? x[3] : new_value(INGOT_SHAPE(sets));
+    value variance = x[4].data ? x[4] : new_value(INGOT_SHAPE(sets));
+    for (int64_t i = 0; i < y.count && !x[3].data; i++)
+        mean.data[i / run % sets] += x[0].data[i] * sets / y.count;
+    for (int64_t i = 0; i < y.count; i++) {
+        y.data[i] = x[0].data[i] - mean.data[i / run % sets];
+        if (!x[4].data)
+            variance.data[i / run % sets] += y.data[i] * y.data[i] * sets / y.count;
+    }
+    for (int64_t i = 0; i < y.count; i++) {
+        int64_t channel = i / v.inner % v.size;
+        y.data[i] *=
+            (x[1].data ? x[1].data[channel] : 1) / sqrt(variance.data[i / run % sets] + eps);
+        y.data[i] += x[2].data ? x[2].data[channel] : 0;
+    }
+    add_work(y.count * 12);
+    return y;
+}
+
+static value op_group_norm(const value *x, const options *with) {
+    if (!is_recorded(x[0]))
+        return norm_channels(x, with->groups, with->eps);
+    return recorded(
+        ingot_group_norm(x[0].tensor, with->groups, x[1].tensor, x[2].tensor, with->eps));
+}
+
+static value op_batch_norm(const value *x, const options *with) {
+    if (!is_recorded(x[0]))
+        return norm_channels(x, 0, with->eps);
+    ingot_running_statistics running = {x[3].tensor, x[4].tensor, .training = !x[3].count};
+    return recorded(ingot_batch_norm(x[0].tensor, &running, x[1].tensor, x[2].tensor, with->eps));
 }
 
 const row norm_rows[] = {
@@ -60,5 +100,12 @@ const row norm_rows[] = {
     // The squares overflow f16.
     ROW(norm, {BETWEEN(-1000, 1000, 5, 67), GAIN(67)}, {.rms = true}),
     ROW(norm, {X(70001, 241), GAIN(241)}, {.rms = true}, .only = ONLY_F32, .large = true),
+
+    ROW(group_norm, {X(0, 4, 3), GAIN(4), X(4)}, {.groups = 2, .eps = 1e-5f}),
+    ROW(group_norm, {X(2, 6, 3, 5), GAIN(6), X(6)}, {.groups = 3, .eps = 1e-5f}),
+    ROW(group_norm, {X(3, 7)}, {.groups = 1, .eps = 0.5f}, .margin = 3),
+    ROW(batch_norm, {X(3, 5, 4, 7), GAIN(5), X(5)}, {.eps = 1e-5f}),
+    ROW(batch_norm, {BETWEEN(60, 68, 17, 3)}, {.eps = 1e-5f}),
+    ROW(batch_norm, {X(2, 5, 7), GAIN(5), X(5), STATE(5), STATE(5)}, {.eps = 0.1f}, .depth = 2),
     END_OF_ROWS,
 };

@@ -31,6 +31,8 @@ static double draw(const operand *spec, value x, int64_t i, ig_random *random, b
         double bound = sqrt(3.0 / fmax(1, width_of(x)));
         return draw_real(random, -bound, bound, narrow);
     }
+    case FILL_DISTINCT:
+        return (double)(i * 97 % 251 - 150) / 64;
     case FILL_LISTED_REALS:
         return rounded(spec->list[i], narrow);
     case FILL_LISTED_INTEGERS:
@@ -54,7 +56,7 @@ static double draw(const operand *spec, value x, int64_t i, ig_random *random, b
 
 static bool has_margins(const row *r, int index) {
     fill kind = r->operands[index].fill;
-    return r->margin && (kind == FILL_REALS || kind == FILL_WEIGHT);
+    return r->margin && (kind == FILL_REALS || kind == FILL_WEIGHT || kind == FILL_DISTINCT);
 }
 
 static value lasting_value(ingot_shape shape) {

@@ -26,6 +26,9 @@ typedef struct options {
         KEY_LENGTHS,
     } mask; // what attention's fourth operand is
     ingot_reduction reduction;
+    ingot_window_desc sliding;
+    int64_t groups;
+    ingot_cell cell;
     uint64_t seed; // the row's, for a pattern that draws its own ops
 } options;
 
@@ -42,9 +45,10 @@ op_fn op_rope, op_attention, op_cross_entropy;
 
 typedef enum fill {
     FILL_ABSENT,
-    FILL_REALS,  // uniform from `low` to `high`
-    FILL_WEIGHT, // such that a product with it keeps the size of its input
-    FILL_STATE,  // as FILL_REALS, in a state parameter
+    FILL_REALS,    // uniform from `low` to `high`
+    FILL_WEIGHT,   // such that a product with it keeps the size of its input
+    FILL_STATE,    // as FILL_REALS, in a state parameter
+    FILL_DISTINCT, // no two of any 251 in a row are equal, in any type
     FILL_LISTED_REALS,
     // The rest are i32.
     FILL_IDS,       // below `high`; the share `low` of them is INGOT_IGNORE_LABEL
@@ -107,7 +111,8 @@ enum {
 #define BETWEEN(low, high, ...) {FILL_REALS, DIMS(__VA_ARGS__), low, high}
 #define GAIN(...) BETWEEN(0.5, 1.5, __VA_ARGS__)
 #define W(...) {FILL_WEIGHT, DIMS(__VA_ARGS__)}
-#define STATE(...) {FILL_STATE, DIMS(__VA_ARGS__), -1.75, 1.75}
+#define DISTINCT(...) {FILL_DISTINCT, DIMS(__VA_ARGS__)}
+#define STATE(...) {FILL_STATE, DIMS(__VA_ARGS__), 0.25, 1.75}
 #define REALS(...) LIST(FILL_LISTED_REALS, __VA_ARGS__)
 #define IDS(bound, ...) {FILL_IDS, DIMS(__VA_ARGS__), 0, bound}
 #define SKIPPING(share, bound, ...) {FILL_IDS, DIMS(__VA_ARGS__), share, bound}
@@ -119,6 +124,7 @@ enum {
 
 // The table's sections, each in the file of its references.
 extern const row elementwise_rows[], reduction_rows[], shape_rows[], product_rows[], norm_rows[],
-    attention_rows[], loss_rows[], pattern_rows[], random_graph_rows[];
+    attention_rows[], loss_rows[], window_rows[], recurrence_rows[], pattern_rows[],
+    random_graph_rows[];
 
 #endif

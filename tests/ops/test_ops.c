@@ -10,8 +10,9 @@
 #include <string.h>
 
 static const row *const sections[] = {
-    elementwise_rows, reduction_rows, shape_rows,   product_rows,      norm_rows,
-    attention_rows,   loss_rows,      pattern_rows, random_graph_rows,
+    elementwise_rows, reduction_rows, shape_rows,        product_rows,
+    norm_rows,        attention_rows, loss_rows,         window_rows,
+    recurrence_rows,  pattern_rows,   random_graph_rows,
 };
 
 typedef struct test {

@@ -1,0 +1,170 @@
+// Convolution, pooling and upsampling. A window's size, and upsampling's scales, are `shape`.
+#include "ops/table.h"
+
+#include <math.h>
+
+// A sequence is an image one column wide.
+static int64_t side(ingot_shape shape, int axis) {
+    return 2 + axis < shape.rank ? shape.dims[2 + axis] : 1;
+}
+
+// Each place of the `coarse` image has a window of taps on the `fine` one.
+typedef struct sliding {
+    int64_t window[2], stride[2], padding[2], dilation[2];
+    ingot_shape coarse, fine;
+} sliding;
+
+// `x` is the fine image, or if `transposed` the coarse one.
+static sliding slide(ingot_shape x, const int64_t *window, const options *with, bool pooling,
+                     bool transposed) {
+    const ingot_window_desc *desc = &with->sliding;
+    sliding s = {{1, 1}, {1, 1}, {0, 0}, {1, 1}, x, x};
+    for (int i = 0; i < x.rank - 2; i++) {
+        s.window[i] = window[i];
+        s.stride[i] = desc->stride[i] ? desc->stride[i] : pooling ? window[i] : 1;
+        s.padding[i] = desc->padding[i];
+        s.dilation[i] = desc->dilation[i] ? desc->dilation[i] : 1;
+        int64_t reach = (window[i] - 1) * s.dilation[i] + 1 - 2 * s.padding[i];
+        if (transposed)
+            s.fine.dims[2 + i] = (side(x, i) - 1) * s.stride[i] + reach + desc->output_padding[i];
+        else
+            s.coarse.dims[2 + i] = (side(x, i) - reach) / s.stride[i] + 1;
+    }
+    return s;
+}
+
+static int64_t area(ingot_shape shape) {
+    return side(shape, 0) * side(shape, 1);
+}
+
+// The place in the fine image; -1 in the padding.
+static int64_t tapped(const sliding *s, int64_t place, int64_t tap) {
+    int64_t y = place / side(s->coarse, 1) * s->stride[0] + tap / s->window[1] * s->dilation[0];
+    int64_t x = place % side(s->coarse, 1) * s->stride[1] + tap % s->window[1] * s->dilation[1];
+    y -= s->padding[0];
+    x -= s->padding[1];
+    bool inside = y >= 0 && y < side(s->fine, 0) && x >= 0 && x < side(s->fine, 1);
+    return inside ? y * side(s->fine, 1) + x : -1;
+}
+
+// Either way the weight is [coarse channels, fine channels in a group, window...].
+static value convolve(const value *x, const options *with, bool transposed) {
+    const int64_t *weight = x[1].shape.dims;
+    int64_t groups = with->sliding.groups ? with->sliding.groups : 1;
+    sliding s = slide(x[0].shape, weight + 2, with, false, transposed);
+    s.coarse.dims[1] = weight[0];
+    s.fine.dims[1] = weight[1] * groups;
+    value y = new_value(transposed ? s.fine : s.coarse);
+    for (int64_t i = 0; i < y.count && x[2].data; i++)
+        y.data[i] = x[2].data[i / area(y.shape) % y.shape.dims[1]];
+
+    int64_t taps = area(x[1].shape);
+    int64_t count = ingot_shape_count(s.coarse);
+    for (int64_t coarse = 0; coarse < count; coarse++) {
+        int64_t plane = coarse / area(s.coarse);
+        int64_t first = plane / (weight[0] / groups) * weight[1];
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t place = tapped(&s, coarse % area(s.coarse), tap);
+            for (int64_t channel = 0; channel < weight[1] && place >= 0; channel++) {
+                int64_t fine = (first + channel) * area(s.fine) + place;
+                y.data[transposed ? fine : coarse] +=
+                    x[0].data[transposed ? coarse : fine] *
+                    x[1].data[(plane % weight[0] * weight[1] + channel) * taps + tap];
+            }
+        }
+    }
+    add_work(count * taps * (weight[1] + 8));
+    return y;
+}
+
+static value op_convolve(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_convolve(x[0].tensor, x[1].tensor, x[2].tensor, &with->sliding));
+    if (x[0].shape.rank > 2)
+        return convolve(x, with, false);
+    value images[3] = {x[0], x[1]};
+    for (int i = 0; i < 2; i++)
+        images[i].shape = INGOT_SHAPE(1, 1, x[i].shape.dims[0], x[i].shape.dims[1]);
+    value y = convolve(images, with, false);
+    y.shape = INGOT_SHAPE(side(y.shape, 0), side(y.shape, 1));
+    return y;
+}
+
+static value op_convolve_transposed(const value *x, const options *with) {
+    if (!is_recorded(x[0]))
+        return convolve(x, with, true);
+    return recorded(
+        ingot_convolve_transposed(x[0].tensor, x[1].tensor, x[2].tensor, &with->sliding));
+}
+
+static value pool(value x, const options *with, bool largest) {
+    sliding s = slide(x.shape, with->shape.dims, with, true, false);
+    value y = new_value(s.coarse);
+    int64_t taps = s.window[0] * s.window[1];
+    for (int64_t i = 0; i < y.count; i++) {
+        const double *plane = x.data + i / area(s.coarse) * area(s.fine);
+        y.data[i] = largest ? -INFINITY : 0;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t place = tapped(&s, i % area(s.coarse), tap);
+            if (place >= 0)
+                y.data[i] =
+                    largest ? fmax(y.data[i], plane[place]) : y.data[i] + plane[place] / taps;
+        }
+    }
+    add_work(y.count * taps * 8);
+    return y;
+}
+
+static value op_max_pool(const value *x, const options *with) {
+    return is_recorded(x[0]) ? recorded(ingot_max_pool(x[0].tensor, with->shape, &with->sliding))
+                             : pool(x[0], with, true);
+}
+
+static value op_average_pool(const value *x, const options *with) {
+    return is_recorded(x[0])
+               ? recorded(ingot_average_pool(x[0].tensor, with->shape, &with->sliding))
+               : pool(x[0], with, false);
+}
+
+static value op_upsample(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_upsample(x[0].tensor, with->shape));
+    sliding s = slide(x[0].shape, with->shape.dims, with, true, true);
+    value y = new_value(s.fine);
+    for (int64_t i = 0; i < x[0].count; i++)
+        for (int64_t tap = 0; tap < s.window[0] * s.window[1]; tap++)
+            y.data[i / area(s.coarse) * area(s.fine) + tapped(&s, i % area(s.coarse), tap)] =
+                x[0].data[i];
+    add_work(y.count * 8);
+    return y;
+}
+
+const row window_rows[] = {
+    ROW(convolve, {X(0, 2, 5, 5), X(3, 2, 3, 3), X(3)}),
+    ROW(convolve, {GAIN(1, 1, 1, 1), GAIN(1, 1, 1, 1)}),
+    ROW(convolve, {X(2, 3, 7, 5), X(5, 3, 3, 2), X(5)}),
+    ROW(convolve, {X(2, 8, 4, 4), X(16, 8, 1, 1), X(16)}),
+    ROW(convolve, {X(2, 3, 17, 17), X(5, 3, 3, 3)}, {.sliding = {.padding = {1, 1}}}, .depth = 1),
+    ROW(convolve, {X(1, 2, 9, 11), X(3, 2, 2, 3)}, {.sliding = {{3, 2}, {3, 0}, {1, 2}}}),
+    ROW(convolve, {X(2, 4, 5, 6), X(6, 2, 3, 3), X(6)}, {.sliding = {.groups = 2}}),
+    ROW(convolve, {X(2, 3, 5, 6), X(3, 1, 3, 3)}, {.sliding = {.groups = 3}}, .margin = 3),
+    ROW(convolve, {X(2, 3, 37), X(5, 3, 4), X(5)}, {.sliding = {{2}, {2}, {3}}}),
+    ROW(convolve, {X(7, 13), X(3, 2)}),
+    ROW(convolve_transposed, {X(2, 3, 4, 5), X(3, 2, 3, 2), X(2)}, .depth = 1),
+    ROW(convolve_transposed, {X(2, 4, 3, 4), X(4, 3, 3, 2), X(6)},
+        {.sliding = {{2, 3}, {1, 0}, {2, 1}, .groups = 2, .output_padding = {1, 2}}}, .depth = 1),
+    ROW(convolve_transposed, {X(1, 2, 7), X(2, 3, 4)}, {.sliding = {{2}, {1}}}, .depth = 1),
+
+    ROW(max_pool, {DISTINCT(0, 2, 4, 4)}, {.shape = DIMS(2, 2)}),
+    ROW(max_pool, {DISTINCT(2, 3, 7, 9)}, {.shape = DIMS(2, 2)}),
+    ROW(max_pool, {DISTINCT(1, 2, 7, 9)},
+        {.shape = DIMS(3, 2), .sliding = {{2, 1}, {1, 1}, {1, 2}}}),
+    ROW(max_pool, {DISTINCT(2, 3, 37)}, {.shape = DIMS(3)}, .margin = 3),
+    ROW(average_pool, {X(2, 3, 7, 9)}, {.shape = DIMS(2, 3)}),
+    ROW(average_pool, {X(1, 2, 7, 9)}, {.shape = DIMS(3, 3), .sliding = {{2, 1}, {1, 0}}}),
+    ROW(average_pool, {X(2, 3, 37)}, {.shape = DIMS(37)}),
+    ROW(upsample, {X(2, 3, 4, 5)}, {.shape = DIMS(2, 3)}),
+    ROW(upsample, {X(2, 3, 5)}, {.shape = DIMS(4)}, .margin = 3),
+    ROW(upsample, {X(1, 1, 3, 2)}, {.shape = DIMS(1, 1)}),
+    END_OF_ROWS,
+};
