@@ -3,13 +3,11 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/sizes.h"
-#include "base/system.h"
-#include "device/device.h"
+#include "support/timing.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 // A dense layer, whose weights are stored [outputs, inputs].
 typedef struct layer {
@@ -37,7 +35,6 @@ typedef enum pass {
 } pass;
 
 enum {
-    SAMPLES = 5,
     MOST_REPEATS = 64,
     PATTERN = 1 << 20, // random elements, which repeat through an operand
 };
@@ -80,33 +77,6 @@ static ingot_status fill_at_random(ingot_device *device, ig_view view) {
                                  pattern);
     free(pattern);
     return status;
-}
-
-static ingot_status time_once(ingot_device *device, ig_program *program, double *seconds) {
-    double start = ig_seconds();
-    IG_TRY(ig_program_submit(device, program));
-    IG_TRY(ingot_device_wait(device));
-    *seconds = ig_seconds() - start;
-    return INGOT_OK;
-}
-
-static int compare_doubles(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-// A GPU's clocks rise only under load, so the first case warms up for half a second.
-static ingot_status time_program(ingot_device *device, ig_program *program, double *median) {
-    static double warm_up = 0.5;
-    double samples[SAMPLES], start = ig_seconds();
-    while (ig_seconds() - start < warm_up)
-        IG_TRY(time_once(device, program, &samples[0]));
-    warm_up = 0.005;
-    for (int i = 0; i < SAMPLES; i++)
-        IG_TRY(time_once(device, program, &samples[i]));
-    qsort(samples, SAMPLES, sizeof(double), compare_doubles);
-    *median = samples[SAMPLES / 2];
-    return INGOT_OK;
 }
 
 // Repeats wait for each other, as layers do, and hide the cost of submitting. In decoding each has
@@ -167,30 +137,19 @@ static ingot_status time_layer(ingot_device *device, const layer *sizes, ingot_d
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2) {
+    bench_options options = bench_options_of(argc, argv);
+    if (!options.device) {
         fprintf(stderr, "usage: bench_matmul DEVICE [f32|bf16|f16] [square|gpt2|smol135|smol135s|"
                         "llama1b|lora|tinylm|mlp|decode]...\n");
         return 2;
     }
-    ingot_dtype dtype = INGOT_BF16;
-    int first = 2;
-    for (ingot_dtype named = INGOT_F32; argc > 2 && named <= INGOT_F16; named++) {
-        if (!strcmp(argv[2], ingot_dtype_name(named))) {
-            dtype = named;
-            first = 3;
-        }
-    }
     ingot_device *device;
-    ingot_status status = ingot_device_open(&(ingot_device_desc){.name = argv[1]}, &device);
+    ingot_status status = ingot_device_open(&(ingot_device_desc){.name = options.device}, &device);
     if (status == INGOT_OK)
         printf("%s: m x n x k\n", ingot_device_get_info(device)->name);
-    for (size_t i = 0; status == INGOT_OK && i < IG_COUNT(layers); i++) {
-        bool wanted = argc == first;
-        for (int name = first; name < argc; name++)
-            wanted |= !strcmp(argv[name], layers[i].group);
-        if (wanted)
-            status = time_layer(device, &layers[i], dtype);
-    }
+    for (size_t i = 0; status == INGOT_OK && i < IG_COUNT(layers); i++)
+        if (bench_wants(&options, layers[i].group))
+            status = time_layer(device, &layers[i], options.dtype);
     if (status != INGOT_OK)
         fprintf(stderr, "%s\n", ingot_error_message());
     ingot_device_close(device);

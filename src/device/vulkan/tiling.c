@@ -75,14 +75,17 @@ uint32_t ig_vk_tiling_shared_bytes(const ig_vk_tiling *tiling, ig_vk_matrix_shap
 
 static bool fits(const ig_vk_features *features, ig_vk_matrix_shape shape,
                  const ig_vk_tiling *tiling) {
-    if (tiling->lanes > features->max_lanes ||
-        ig_vk_tiling_shared_bytes(tiling, shape) > features->shared_bytes ||
-        tiling->m * tiling->n >
-            tiling->lanes * IG_MAX(features->sums_per_lane, 1024 / tiling->lanes))
+    // The smallest tile, 32 by 32, has to do even for narrow subgroups.
+    uint32_t most_sums = IG_MAX(tiling->lanes * features->sums_per_lane, 32U * 32);
+    if (tiling->lanes > features->max_lanes || tiling->m * tiling->n > most_sums ||
+        ig_vk_tiling_shared_bytes(tiling, shape) > features->shared_bytes)
         return false;
-    return !shape.m || (tiling->part_m % shape.m == 0 && tiling->part_n % shape.n == 0 &&
-                        tiling->k % shape.k == 0 &&
-                        IG_MIN(tiling->m, tiling->n) * tiling->k % (8 * tiling->lanes) == 0);
+    if (!shape.m)
+        return true;
+    // A part is whole matrices, and each lane moves equally many vectors of 8 elements.
+    return tiling->part_m % shape.m == 0 && tiling->part_n % shape.n == 0 &&
+           tiling->k % shape.k == 0 &&
+           IG_MIN(tiling->m, tiling->n) * tiling->k % (8 * tiling->lanes) == 0;
 }
 
 static uint64_t tile_count(const ig_matmul *product, const ig_vk_tiling *tiling) {
@@ -173,14 +176,8 @@ static ig_vk_tiling emulated_tiling(const ig_vk_features *features, const ig_mat
     ig_vk_tiling tiling = {IG_VK_PLAIN, 64, 32, 32, large ? 16 : 4, 4, 4, 1 + large};
     if (shape.m) {
         uint32_t part = IG_MAX(shape.m, shape.n) << large;
-        tiling = (ig_vk_tiling){IG_VK_KHR,
-                                4 * features->subgroup_size,
-                                2 * part,
-                                2 * part,
-                                IG_MAX(shape.k, 16 * features->subgroup_size / part),
-                                part,
-                                part,
-                                1 + large};
+        uint32_t lanes = 4 * features->subgroup_size, k = IG_MAX(shape.k, 4 * lanes / part);
+        tiling = (ig_vk_tiling){IG_VK_KHR, lanes, 2 * part, 2 * part, k, part, part, 1 + large};
     }
     tiling.general = !large;
     uint32_t wanted = tile_count(product, &tiling) < 16 ? product->k / 1024 : 1;
