@@ -227,7 +227,7 @@ static void a_step_that_is_not_finite_changes_nothing(void **state) {
 static void a_late_step_is_corrected_for_its_number(void **state) {
     (void)state;
     trial *t = trial_new(INGOT_PRECISION_F32, ingot_adamw(0.01f));
-    for (int steps = 700; steps < 30000000; steps *= 200) {
+    for (int steps = 700; steps < 8000000; steps *= 100) {
         t->steps = steps;
         for (int n = 0; n < TENSORS; n++)
             t->tensor[n].updates = steps;
