@@ -94,7 +94,7 @@ typedef struct ig_matmul {
 enum {
     IG_MATMUL_A,
     IG_MATMUL_B,
-    IG_MATMUL_BIAS, // optional: [n], of any floating type
+    IG_MATMUL_BIAS, // optional: [n], of any floating type; may first be rounded to C's
     IG_MATMUL_LIVE, // optional
     IG_MATMUL_C,
     IG_MATMUL_BEFORE, // optional, with an epilogue: its argument, with C's type and strides
