@@ -95,12 +95,16 @@ static void fill(problem *p, int view, ig_strides strides, const uint32_t sizes[
                  double size) {
     ig_random random = {(uint64_t)view * 1000003 + p->bytes};
     ingot_dtype dtype = p->launch.views[view].dtype;
+    // cuBLASLt rounds a bias to C's type, so there it gets values which that type holds exactly.
+    bool coarse =
+        view == IG_MATMUL_BIAS && strcmp(ingot_device_get_info(test_device)->backend, "cuda") == 0;
     double *value = p->values[view] =
         allocate((size_t)sizes[0] * sizes[1] * sizes[2], sizeof(double));
     for (size_t batch = 0; batch < sizes[0]; batch++) {
         for (size_t i = 0; i < sizes[1]; i++) {
             for (size_t j = 0; j < sizes[2]; j++) {
                 float x = (float)((2 * ig_random_uniform(&random) - 1) * size);
+                x = coarse ? roundf(x * 128) / 128 : x;
                 unsigned char *at =
                     p->image + offset_of(p, view, strides, batch, turned ? j : i, turned ? i : j);
                 ig_convert(at, dtype, &x, INGOT_F32, 1);
