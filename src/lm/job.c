@@ -164,20 +164,18 @@ static ingot_status refuse_smallest(const ig_job_desc *desc, uint64_t budget,
         double share = (double)(budget - fixed) / (double)memory->activations_bytes;
         size_t tokens = rung_below((size_t)(share * (double)smallest->capacity));
         if (tokens >= LEAST_ADVISED_TOKENS)
-            snprintf(remedy, sizeof remedy, ", or a --max-length of about %zu", tokens);
+            snprintf(remedy, sizeof remedy, ", or use a --max-length of about %zu", tokens);
     }
     if (!*remedy && desc->training && !desc->model->info.lora_rank)
-        snprintf(
-            remedy, sizeof remedy,
-            ", or --lora, which does without nearly all of the %s of gradients and optimizer state",
-            ig_bytes_text(memory->gradients_bytes + memory->optimizer_bytes).text);
+        snprintf(remedy, sizeof remedy,
+                 ", or use --lora, which does without nearly all of the %s of gradients and "
+                 "optimizer state",
+                 ig_bytes_text(memory->gradients_bytes + memory->optimizer_bytes).text);
     return ig_fail(INGOT_ERROR_MEMORY,
-                   "the run does not fit the budget of %s of device memory: with passes of only "
-                   "the longest example, %zu tokens, it needs %s (%s of it for activations); it "
-                   "would take that much memory%s",
-                   ig_bytes_text(budget).text, smallest->capacity,
-                   ig_bytes_text(memory->total_bytes).text,
-                   ig_bytes_text(memory->activations_bytes).text, remedy);
+                   "the run needs %s of device memory even with one example of %zu tokens a pass, "
+                   "and the budget is %s; give it that much (--memory, --device)%s",
+                   ig_bytes_text(memory->total_bytes).text, smallest->capacity,
+                   ig_bytes_text(budget).text, remedy);
 }
 
 static ingot_status refuse(const ig_job_desc *desc, size_t longest, ig_fit fit,
