@@ -40,9 +40,11 @@ static bool select_axes(const char *op, ingot_tensor x, ingot_axes axes, selecti
 }
 
 static bool select_filled_axes(const char *op, ingot_tensor x, ingot_axes axes, selection *s) {
-    if (select_axes(op, x, axes, s) && s->size == 0)
+    if (!select_axes(op, x, axes, s))
+        return false;
+    if (s->size == 0)
         ig_refuse(x.graph, op, "%s has no elements along those axes", ig_type_text(x).text);
-    return ig_present(x) && x.graph->status == INGOT_OK;
+    return s->size > 0;
 }
 
 // Sums where `sign` is 0, else takes extremes. The result has the `kept` shape.
