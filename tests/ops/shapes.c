@@ -106,11 +106,14 @@ static value op_permute(const value *x, const options *with) {
         from[i] = around_axis(x[0].shape, with->axes.axes[i]);
         shape.dims[i] = from[i].size;
     }
+    int64_t steps[INGOT_MAX_RANK];
+    for (int i = 0; i < shape.rank; i++)
+        steps[i] = around_axis(shape, i).inner;
     value y = new_value(shape);
     for (int64_t i = 0; i < y.count; i++) {
         int64_t at = 0;
-        for (int64_t axis = shape.rank - 1, rest = i; axis >= 0; rest /= from[axis--].size)
-            at += rest % from[axis].size * from[axis].inner;
+        for (int axis = 0; axis < shape.rank; axis++)
+            at += i / steps[axis] % from[axis].size * from[axis].inner;
         y.data[i] = x[0].data[at];
     }
     add_work(y.count * 4);
