@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const ingot_dtype dtypes[] = {INGOT_F32, INGOT_BF16, INGOT_F16};
-
 static const struct {
     int view;
     const char *name;
@@ -27,7 +25,7 @@ enum {
 // What the running test has seen.
 static struct {
     int passes, declined;
-    double worst[IG_COUNT(dtypes)]; // relative error, in the Euclidean norm
+    double worst[INGOT_F16 + 1]; // by type: the relative error, in the Euclidean norm
 } tally;
 
 static void *allocate(size_t count, size_t size) {
@@ -171,6 +169,19 @@ static void require_zeros_where_empty(const char *what, const attention_problem 
             require(got[row * tensor->columns + i] == 0, "%s: row %zu is not zero", what, row);
 }
 
+// A lone key's weight must be exactly 1. An error here is as large in every peaked row, where it
+// then swamps the gradients.
+static void require_lone_values_unchanged(const char *what, const attention_problem *problem,
+                                          const float *got, const double *want) {
+    const attention_tensor *tensor = &problem->tensors[IG_ATTENTION_OUT];
+    const int32_t *ranges = attention_ranges(problem, IG_ATTENTION_KEY_RANGES);
+    for (size_t i = 0; i < count_of(tensor); i++) {
+        const int32_t *range = ranges + i / tensor->columns * 2;
+        require(range[1] - range[0] != 1 || got[i] == want[i],
+                "%s: element %zu is %g, not its only value %g", what, i, got[i], want[i]);
+    }
+}
+
 // Checks the first `count` results in `image`, and that nothing else in it has changed.
 static void check_image(const char *name, const attention_problem *problem, unsigned char *image,
                         size_t count, double sharpness) {
@@ -191,6 +202,8 @@ static void check_image(const char *name, const attention_problem *problem, unsi
             tally.worst[dtype] = fmax(tally.worst[dtype], error);
             require_zeros_where_empty(what, problem, view, got);
         }
+        if (view == IG_ATTENTION_OUT && dtype != INGOT_F32)
+            require_lone_values_unchanged(what, problem, got, r.wanted[view]);
         free(got);
         for (size_t row = 0; row < tensor->rows; row++)
             memset(image + row_offset(tensor, row), ATTENTION_POISON,
@@ -278,19 +291,31 @@ static void check_case(const attention_case *spec, ingot_dtype dtype) {
     free(problem.image);
 }
 
-static void check(attention_case spec) {
-    for (size_t i = 0; i < IG_COUNT(dtypes); i++)
-        check_case(&spec, dtypes[i]);
+// An emulated GPU takes a second or more to compile each variant of each pass.
+static bool is_emulated(void) {
+    return ingot_device_get_info(test_device)->software;
 }
 
-// Vulkan spends its time compiling a variant for each type, so it gets a rare case in one: in f32,
-// or else in a 16-bit type, on its matrix units if it has them.
-static void check_rare(attention_case spec, bool in_f32) {
+static void check(attention_case spec) {
+    check_case(&spec, INGOT_F32);
+    check_case(&spec, INGOT_F16);
+    if (!is_emulated())
+        check_case(&spec, INGOT_BF16);
+}
+
+// Vulkan compiles a variant for each type, so it gets a rare case in `dtype` alone; or in f16, if
+// only that reaches its matrix units.
+static void check_rare(attention_case spec, ingot_dtype dtype) {
     const ingot_device_info *info = ingot_device_get_info(test_device);
+    bool only_f16 = info->matrix_f16 && !info->matrix_bf16 && spec.head_size % 8 == 0;
     if (strcmp(info->backend, "vulkan") != 0)
         check(spec);
     else
-        check_case(&spec, in_f32 ? INGOT_F32 : info->matrix_bf16 ? INGOT_BF16 : INGOT_F16);
+        check_case(&spec, dtype == INGOT_BF16 && only_f16 ? INGOT_F16 : dtype);
+}
+
+static void check_head_size(uint32_t size, ingot_dtype dtype) {
+    check_rare((attention_case){2, 70, 2, 1, size, .causal = true}, dtype);
 }
 
 static void test_lengths_around_tile_edges(void **state) {
@@ -300,20 +325,25 @@ static void test_lengths_around_tile_edges(void **state) {
         check((attention_case){1 + i % 2, lengths[i], 2, 2, 64, .causal = true});
 }
 
-static void test_usual_head_sizes(void **state) {
+static void test_head_sizes(void **state) {
     (void)state;
-    const uint32_t sizes[] = {16, 32, 80, 96, 128, 256};
-    for (size_t i = 0; i < IG_COUNT(sizes); i++)
-        check_rare((attention_case){2, 70, 2, 1, sizes[i], .causal = true}, false);
-    check_rare((attention_case){2, 70, 2, 1, 128, .causal = true}, true);
+    check_head_size(128, INGOT_BF16);
+    check_head_size(24, INGOT_BF16);
+    check_head_size(50, INGOT_BF16);
+    check_rare((attention_case){2, 2, 5, 1, 22, 200, true, .cached = 150}, INGOT_F32);
 }
 
-static void test_awkward_head_sizes(void **state) {
+static void test_more_head_sizes(void **state) {
     (void)state;
-    const uint32_t sizes[] = {24, 1, 50, 36, 7, 264};
-    for (size_t i = 0; i < IG_COUNT(sizes); i++)
-        check_rare((attention_case){2, 70, 2, 1, sizes[i], .causal = true}, i % 2);
-    check_rare((attention_case){2, 2, 5, 1, 22, 200, true, .cached = 150}, true);
+    if (is_emulated()) {
+        print_message("an emulated GPU would compile these for too long\n");
+        skip();
+    }
+    const uint32_t narrow[] = {16, 32, 80, 96, 256, 7}, wide[] = {128, 1, 36, 264};
+    for (size_t i = 0; i < IG_COUNT(narrow); i++)
+        check_head_size(narrow[i], INGOT_BF16);
+    for (size_t i = 0; i < IG_COUNT(wide); i++)
+        check_head_size(wide[i], INGOT_F32);
 }
 
 static void test_grouped_queries(void **state) {
@@ -326,8 +356,9 @@ static void test_layouts(void **state) {
     (void)state;
     check((attention_case){2, 72, 3, 3, 64, .causal = true, .layout = LAYOUT_FUSED});
     check((attention_case){2, 72, 4, 2, 64, .causal = true, .layout = LAYOUT_GAPS});
-    check_rare((attention_case){2, 37, 4, 2, 64, .causal = true, .layout = LAYOUT_ODD}, false);
-    check_rare((attention_case){2, 1, 4, 2, 64, 90, true, .cached = 80, .layout = LAYOUT_ODD}, true);
+    check_rare((attention_case){2, 37, 4, 2, 64, .causal = true, .layout = LAYOUT_ODD}, INGOT_F16);
+    check_rare((attention_case){2, 1, 4, 2, 64, 90, true, .cached = 80, .layout = LAYOUT_ODD},
+               INGOT_F16);
 }
 
 static void test_every_query_sees_every_key(void **state) {
@@ -364,7 +395,7 @@ static void test_caches(void **state) {
     check((attention_case){2, 3, 4, 2, 64, 300, true, .cached = 258});
     check((attention_case){1, 1, 6, 2, 64, 700, true, .window = 100, .cached = 555});
     check((attention_case){1, 70, 4, 2, 64, 300, true, .cached = 201});
-    check_rare((attention_case){1, 1, 16, 1, 128, 300, true, .cached = 290}, false);
+    check_rare((attention_case){1, 1, 16, 1, 128, 300, true, .cached = 290}, INGOT_BF16);
 }
 
 static void test_real_lengths_and_empty_ranges(void **state) {
@@ -380,6 +411,7 @@ static void test_large_scores(void **state) {
     (void)state;
     check((attention_case){1, 200, 2, 2, 64, .causal = true, .sharpness = 40});
     check((attention_case){1, 200, 2, 1, 64, .causal = true, .packed = 90, .sharpness = 40});
+    check((attention_case){1, 100, 2, 2, 64, .causal = true, .packed = 2, .sharpness = 10});
     check((attention_case){4, 1, 6, 2, 64, 700, true, .cached = 600, .sharpness = 10});
 }
 
@@ -409,8 +441,8 @@ static int report(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_lengths_around_tile_edges, report),
-        cmocka_unit_test_teardown(test_usual_head_sizes, report),
-        cmocka_unit_test_teardown(test_awkward_head_sizes, report),
+        cmocka_unit_test_teardown(test_head_sizes, report),
+        cmocka_unit_test_teardown(test_more_head_sizes, report),
         cmocka_unit_test_teardown(test_grouped_queries, report),
         cmocka_unit_test_teardown(test_layouts, report),
         cmocka_unit_test_teardown(test_every_query_sees_every_key, report),

@@ -29,7 +29,6 @@ enum {
     ID_K,
     ID_STEP,
     ID_PREFETCH,
-    ID_GUARD,
 };
 
 typedef enum pass {
@@ -54,8 +53,7 @@ typedef struct job {
 // As attention/matrix.glsl names them. The plain path has only `lanes` and `rows`.
 typedef struct tiling {
     uint32_t lanes, rows, step;
-    bool prefetch, guard;
-    uint32_t bundle;
+    bool prefetch;
 } tiling;
 
 typedef struct operand {
@@ -138,14 +136,14 @@ static tiling matrix_tiling(const job *j, pass p) {
     const ig_vk_features *features = j->features;
     const ig_attention *a = j->attention;
     uint32_t subgroups = IG_MIN(4, features->max_lanes / features->subgroup_size);
-    // Short steps spare registers, so that more groups share a core. A launch too small for that
-    // lasts as long as one group, which long steps hasten.
-    uint64_t groups = ig_divide_up(a->queries, subgroups * j->shape.m) * a->heads;
-    bool small = groups < 2 * features->cores && a->head_size <= 64;
-    tiling t = {.step = a->head_size > 128 ? 16 : 32, .guard = 1, .bundle = 48};
-    if (small || (p == PASS_KEYS && a->head_size <= 64))
-        t.step = 64;
-    t.prefetch = small || (p != PASS_KEYS && a->head_size <= 128);
+    // Prefetching and long steps both cost registers, and so groups that could share a core. A
+    // launch too small to share any lasts as long as one group, which long steps hasten.
+    bool small = ig_divide_up(a->queries, subgroups * j->shape.m) * a->heads < 2 * features->cores;
+    tiling t = {.step = 16};
+    if (a->head_size <= 64)
+        t = (tiling){.step = p == PASS_QUERIES && !small ? 32 : 64, .prefetch = true};
+    else if (a->head_size <= 128)
+        t.step = p == PASS_KEYS ? 32 : 64;
     t.step = features->software ? 2 * j->shape.k : IG_MAX(t.step, j->shape.k);
     while (subgroups) {
         t.lanes = subgroups * features->subgroup_size;
@@ -164,7 +162,7 @@ static tiling matrix_tiling(const job *j, pass p) {
 static tiling plain_tiling(const job *j) {
     uint32_t size = j->attention->head_size;
     uint32_t rows = size <= 64 ? 64 : size <= 128 ? 32 : 16;
-    return (tiling){LANES, j->features->software ? 16 : rows, .bundle = 48};
+    return (tiling){LANES, j->features->software ? 16 : rows};
 }
 
 static tiling tiling_of(const job *j, pass p) {
@@ -222,7 +220,6 @@ static ig_vk_dispatch *add_tiles(const job *j, pass p, const operand results[2],
         constants[ID_K] = j->shape.k;
         constants[ID_STEP] = t.step;
         constants[ID_PREFETCH] = t.prefetch;
-        constants[ID_GUARD] = t.guard;
     }
 
     const operand sides[2][2] = {{operand_of(j, IG_ATTENTION_Q), operand_of(j, IG_ATTENTION_D_OUT)},
@@ -233,7 +230,7 @@ static ig_vk_dispatch *add_tiles(const job *j, pass p, const operand results[2],
                 j->views[keys ? IG_ATTENTION_QUERY_RANGES : IG_ATTENTION_KEY_RANGES], statistics);
     SET_SCALARS(dispatch, held[0].stride, held[1].stride, streamed[0].stride, streamed[1].stride,
                 results[0].stride, results[1].stride, a->queries, part_rows, j->parts, heads,
-                j->sharing, t.bundle, bits_of(a->scale));
+                j->sharing, bits_of(a->scale));
     return dispatch;
 }
 

@@ -11,12 +11,13 @@ void subgroup_barrier() {
 }
 
 // Vulkan lets a conversion truncate, and NVIDIA's to bf16 does, which nearly doubles the error.
-// Adding and taking away 2^16 times a number rounds it to bf16's eight bits first, and keeps NaN.
+// Veltkamp's splitting rounds to bf16's eight bits first, and keeps NaN. Its form with two fused
+// operations will not do: that errs just under a power of two, where a row's largest weight lies.
 sum_matrix rounded(sum_matrix values) {
     if (ELEMENT == BF16) {
         FOR_ELEMENTS(i, values) {
-            precise float coarse = fma(values[i], 65536.0, values[i]);
-            precise float nearest = fma(values[i], -65536.0, coarse);
+            precise float coarse = values[i] * 65537.0;
+            precise float nearest = coarse + (values[i] - coarse);
             values[i] = nearest;
         }
     }

@@ -12,7 +12,6 @@ layout(constant_id = 9) const uint K = 16u; // N or twice N
 layout(constant_id = 10) const uint STEP = 32u;
 // A step is loaded into registers during the work on the one before.
 layout(constant_id = 11) const bool PREFETCH = true;
-layout(constant_id = 12) const bool GUARD = true;
 
 const uint SUBGROUPS = ROWS / M, SUBGROUP_SIZE = LANES / SUBGROUPS;
 const uint DEPTH = (HEAD_SIZE + K - 1u) / K * K;

@@ -77,9 +77,9 @@ void main() {
             stage_statistics(fetched_statistics);
         barrier();
         uint next = first + STEP < count ? first + STEP : 0u;
-        if (HOLDS_KEYS && next == 0u && steps > 1u)
+        if (HOLDS_KEYS && next == 0u)
             head++;
-        if (PREFETCH && (!GUARD || steps > 1u)) {
+        if (PREFETCH && steps > 1u) {
             fetch_step(head, next);
             fetch_statistics(head, next);
         }

@@ -86,7 +86,7 @@ void main() {
         barrier();
         stage_step();
         barrier();
-        if (PREFETCH && (!GUARD || first + STEP < tile.end - tile.first))
+        if (PREFETCH && first + STEP < tile.end - tile.first)
             fetch_step(tile.first_streamed_head, first + STEP);
         if (sees_step(first))
             attend(first);

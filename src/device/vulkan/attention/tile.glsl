@@ -25,7 +25,6 @@ struct arguments {
     uint part_rows, parts; // of the held tensors
     uint heads;            // of the results
     uint sharing;          // query heads to a key head
-    uint bundle;           // see find_tile
     float scale;
 };
 #include "device/vulkan/shaders/arguments.glsl"
@@ -39,10 +38,12 @@ struct tile_place {
 
 // A strip is one head of one part of the batch. Causal tiles differ in length, so the longest go
 // first, to leave short ones for the end. They do so within a bundle of strips that fits the cache.
+const uint BUNDLE = 48u;
+
 void find_tile() {
     uint tiles = (args.part_rows + ROWS - 1u) / ROWS;
-    uint first_strip = GROUP / (tiles * args.bundle) * args.bundle;
-    uint strips = min(args.bundle, args.parts * args.heads - first_strip);
+    uint first_strip = GROUP / (tiles * BUNDLE) * BUNDLE;
+    uint strips = min(BUNDLE, args.parts * args.heads - first_strip);
     uint within = GROUP - first_strip * tiles;
     uint strip = first_strip + within % strips, rank = within / strips;
     uint part_start = strip / args.heads * args.part_rows;
