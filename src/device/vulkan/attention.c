@@ -35,7 +35,14 @@ typedef enum pass {
     PASS_FORWARD,
     PASS_QUERIES,
     PASS_KEYS,
+    PASS_COUNT,
 } pass;
+
+// As attention/matrix.glsl names them. The plain path has only `lanes` and `rows`.
+typedef struct tiling {
+    uint32_t lanes, rows, step;
+    bool prefetch;
+} tiling;
 
 // A launch as its recipe is written.
 typedef struct job {
@@ -48,13 +55,8 @@ typedef struct job {
     uint32_t alignment;       // in elements, of every head's row: 1, 4 or 8
     ig_vk_matrix_shape shape; // all 0 on the plain path
     bool conversions;         // the device turns sums into operands, and reduces their rows
+    tiling tilings[PASS_COUNT];
 } job;
-
-// As attention/matrix.glsl names them. The plain path has only `lanes` and `rows`.
-typedef struct tiling {
-    uint32_t lanes, rows, step;
-    bool prefetch;
-} tiling;
 
 typedef struct operand {
     ig_view view;
@@ -131,7 +133,7 @@ static uint64_t shared_bytes(const job *j, tiling t) {
     return rows * pitch + floats * sizeof(float) + exchange;
 }
 
-// With `lanes` 0 if nothing fits.
+// All 0 if nothing fits.
 static tiling matrix_tiling(const job *j, pass p) {
     const ig_vk_features *features = j->features;
     const ig_attention *a = j->attention;
@@ -165,24 +167,29 @@ static tiling plain_tiling(const job *j) {
     return (tiling){LANES, j->features->software ? 16 : rows};
 }
 
-static tiling tiling_of(const job *j, pass p) {
-    return j->shape.m ? matrix_tiling(j, p) : plain_tiling(j);
+static bool suits_matrices(const job *j, ig_vk_matrix_shape shape) {
+    const ig_attention *a = j->attention;
+    if (!shape.m || shape.m > j->features->subgroup_size ||
+        (shape.k != shape.n && shape.k != 2 * shape.n))
+        return false;
+    // The masks compare row numbers as floats, and come before the scale.
+    return j->alignment == 8 && a->head_size <= MOST_MATRIX_HEAD_SIZE &&
+           IG_MAX(a->queries, a->keys) / j->parts < 1 << 23 && a->scale > 1e-6f;
 }
 
-static void choose_matrices(job *j) {
-    const ig_attention *a = j->attention;
-    ig_vk_matrix_shape shape = ig_vk_matrix_shape_for(j->features, j->dtype);
-    // The masks compare row numbers as floats, and come before the scale.
-    if (!shape.m || shape.m > j->features->subgroup_size ||
-        (shape.k != shape.n && shape.k != 2 * shape.n) || j->alignment < 8 ||
-        a->head_size > MOST_MATRIX_HEAD_SIZE || IG_MAX(a->queries, a->keys) / j->parts >= 1 << 23 ||
-        !(a->scale > 1e-6f))
+static void choose_tilings(job *j) {
+    j->shape = ig_vk_matrix_shape_for(j->features, j->dtype);
+    j->conversions = j->features->matrix_conversions && j->shape.k == j->shape.n;
+    bool fits = suits_matrices(j, j->shape);
+    for (pass p = 0; fits && p < PASS_COUNT; p++) {
+        j->tilings[p] = matrix_tiling(j, p);
+        fits = j->tilings[p].rows != 0;
+    }
+    if (fits)
         return;
-    j->shape = shape;
-    j->conversions = j->features->matrix_conversions && shape.k == shape.n;
-    for (pass p = PASS_FORWARD; p <= PASS_KEYS && j->shape.m; p++)
-        if (!matrix_tiling(j, p).lanes)
-            j->shape = (ig_vk_matrix_shape){0};
+    j->shape = (ig_vk_matrix_shape){0};
+    for (pass p = 0; p < PASS_COUNT; p++)
+        j->tilings[p] = plain_tiling(j);
 }
 
 static ig_vk_shader tile_shader(const job *j, pass p) {
@@ -201,7 +208,7 @@ static ig_vk_shader tile_shader(const job *j, pass p) {
 static ig_vk_dispatch *add_tiles(const job *j, pass p, const operand results[2], bool partial,
                                  ig_view statistics) {
     const ig_attention *a = j->attention;
-    tiling t = tiling_of(j, p);
+    tiling t = j->tilings[p];
     bool keys = p == PASS_KEYS;
     uint32_t part_rows = (keys ? a->keys : a->queries) / j->parts;
     uint32_t heads = keys && !partial ? a->key_heads : a->heads;
@@ -252,7 +259,7 @@ static void write_forward(const job *j) {
 // With too few tiles of keys to fill the device, each query head gets groups of its own.
 static bool divides_by_query_head(const job *j) {
     const ig_attention *a = j->attention;
-    uint64_t tiles = ig_divide_up(a->keys / j->parts, tiling_of(j, PASS_KEYS).rows) * j->parts;
+    uint64_t tiles = ig_divide_up(a->keys / j->parts, j->tilings[PASS_KEYS].rows) * j->parts;
     return j->sharing > 1 && tiles * a->key_heads < 2 * j->features->cores;
 }
 
@@ -334,7 +341,7 @@ bool ig_vk_attention_recipe(const ig_vk_features *features, const ig_launch *lau
              .parts = IG_MAX(a->batch, 1),
              .sharing = a->heads / a->key_heads};
     j.alignment = alignment_of(&j);
-    choose_matrices(&j);
+    choose_tilings(&j);
     bool backward = launch->kind == IG_LAUNCH_ATTENTION_BACKWARD;
     if (!backward && a->queries / j.parts <= MOST_DECODED_QUERIES &&
         a->head_size <= MOST_DECODED_HEAD_SIZE)
