@@ -11,6 +11,7 @@ enum {
 
 #define AT(field) offsetof(options, field)
 
+// Choices come in the order of the library's enums.
 // clang-format off
 const flag flags[] = {
     {.help = "Model"},
@@ -21,6 +22,7 @@ const flag flags[] = {
      "a tokenizer.json, its folder or a hub name (default: the model's, or bytes)"},
     {"--adapter", AT(adapter), NAME, "FOLDER", LOADS_MODEL,
      "a PEFT folder to apply to the model; training goes on with it"},
+    {"--seed", AT(seed), WHOLE, "N", EVAL | EXPORT, "of fresh weights (default: 0)"},
 
     {.help = "Data"},
     {"--data", AT(data), NAME, "FILE", READS_DATA,
@@ -67,6 +69,7 @@ const flag flags[] = {
     {"--chat", AT(chat), SWITCH, NULL, GENERATE, "answer the prompt as a chat's first message"},
     {"--system", AT(system), TEXT, "TEXT", READS_DATA | CHAT, "a system prompt for chats"},
     {"--system", AT(system), TEXT, "TEXT", GENERATE, "a system prompt", .needs = "--chat"},
+    {"--system", AT(system), TEXT, "TEXT", EXPORT, "a system prompt for the Modelfile"},
     {"--chat-template", AT(chat_template), NAME, "FILE", LOADS_MODEL | TOKENIZE,
      "a Jinja template to use in place of the model's"},
 
@@ -86,7 +89,7 @@ const flag flags[] = {
     {"--weight-decay", AT(weight_decay), REAL, "X", TRAINS,
      "AdamW's; skips biases and gains (default: 0)"},
     {"--clip", AT(clip), REAL, "X", TRAINS, "the largest gradient norm; 0 is no limit (default: 1)"},
-    {"--seed", AT(seed), WHOLE, "N", TRAINS | DEMO | EVAL | EXPORT,
+    {"--seed", AT(seed), WHOLE, "N", TRAINS | DEMO,
      "of fresh weights and of the examples' order (default: 0)"},
     {"--no-shuffle", AT(no_shuffle), SWITCH, NULL, TRAINS, "take the examples in the files' order"},
     {"--eval-every", AT(eval_every), WHOLE, "N", TRAINS,
@@ -110,11 +113,14 @@ const flag flags[] = {
     {"--profile", AT(profile), SWITCH, NULL, BENCH, "list the time by kernel"},
 
     {.help = "Saving"},
-    {"--out", AT(out), NAME, "FOLDER", TRAINS | EXPORT, "where the model goes",
-     .required = TRAIN | EXPORT},
-    {"--format", AT(format), CHOICE, "hf", EXPORT, "a folder that transformers loads (the default)"},
-    {"--dtype", AT(dtype), CHOICE, "f32|bf16|f16", TRAINS | EXPORT,
+    {"--out", AT(out), NAME, "FOLDER", TRAINS, "where the model goes", .required = TRAIN},
+    {"--out", AT(out), NAME, "PATH", EXPORT, "a folder, or a GGUF file", .required = EXPORT},
+    {"--format", AT(format), CHOICE, "hf|gguf", EXPORT,
+     "(default: gguf if --out ends in .gguf, and hf if not)"},
+    {"--dtype", AT(dtype), CHOICE, "f32|bf16|f16", TRAINS,
      "the type of the saved weights (default: the model's own)"},
+    {"--dtype", AT(dtype), CHOICE, "f32|bf16|f16|q8_0|q4_0", EXPORT,
+     "the last two are for GGUF (default: the model's own type)"},
     {"--save-every", AT(save_every), WHOLE, "N", TRAINS,
      "steps between checkpoints; 0 is none (default: ten minutes' worth)"},
     {"--resume", AT(resume), SWITCH, NULL, TRAINS, "continue from the checkpoint in --out"},
@@ -129,6 +135,8 @@ const flag flags[] = {
      "a budget such as 8G (default: nine tenths of what is free)"},
     {"--micro-tokens", AT(micro_tokens), WHOLE, "N", TRAINS | EVAL | BENCH,
      "tokens in one pass; changes only memory and speed (default: what fits)", .least = 1},
+    {"--recompute", AT(recompute), CHOICE, "auto|off|on", TRAINS | BENCH,
+     "compute activations again to save memory (default: auto, if need be)"},
     {"--threads", AT(threads), WHOLE, "N", COMPUTES | TOKENIZE,
      "the most CPU threads (default: one a core)", .least = 1},
     {"--deterministic", AT(deterministic), SWITCH, NULL, COMPUTES,

@@ -32,7 +32,7 @@ typedef struct options {
     setting out, format, dtype, save_every, resume, overwrite;
     setting prompt, max_tokens, temperature, top_p, top_k;
     setting layout, profile, min_length, limit;
-    setting device, precision, memory, micro_tokens, threads, deterministic;
+    setting device, precision, memory, micro_tokens, recompute, threads, deterministic;
     setting json, verbose, help;
 
     const char *operand;     // the word that is not a flag

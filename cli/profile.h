@@ -23,7 +23,8 @@ typedef struct profile {
 } profile;
 
 // Fills all but `best`. Each launch's time is its median over a few runs. A plan counts attention
-// as if a pass were one sequence; `attention_share` is the part of that which its examples need.
+// as if every example were the longest; `attention_share` is the part of that which its examples
+// need.
 outcome measure_profile(ingot_plan *plan, double attention_share, profile *found);
 
 void print_profile(const profile *found);

@@ -1,6 +1,7 @@
 #include "training.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 static outcome check_flags(const options *given) {
@@ -17,6 +18,12 @@ static outcome check_flags(const options *given) {
     return SUCCESS;
 }
 
+void set_memory(const options *given, ingot_trainer_desc *desc) {
+    desc->micro_tokens = whole_or(given->micro_tokens, desc->micro_tokens);
+    desc->memory_bytes = (uint64_t)given->memory.whole;
+    desc->recompute = INGOT_AUTO + (int)given->recompute.whole;
+}
+
 static ingot_trainer_desc settings_from_flags(const session *run) {
     const options *given = &run->flags;
     ingot_trainer_desc desc = ingot_trainer_defaults(run->model);
@@ -30,8 +37,7 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
     desc.warmup = whole_or(given->warmup, desc.warmup);
     desc.weight_decay = real_or(given->weight_decay, desc.weight_decay);
     desc.clip = real_or(given->clip, desc.clip);
-    desc.micro_tokens = whole_or(given->micro_tokens, desc.micro_tokens);
-    desc.memory_bytes = (uint64_t)given->memory.whole;
+    set_memory(given, &desc);
     desc.eval_every = whole_or(given->eval_every, desc.eval_every);
     desc.out = given->out.text;
     desc.overwrite = given->overwrite.given;
@@ -43,12 +49,13 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
 }
 
 // Spelled as flags, so that the user sees which to change.
-static void describe_settings(const ingot_trainer_desc *desc, size_t max_length) {
+static void describe_settings(const ingot_trainer_desc *desc, size_t examples, size_t max_length) {
     static const char *const schedules[] = {"cosine", "linear", "constant"};
-    note("%-10s--steps %" PRId64 " (%s) --batch-size %" PRId64 " --max-length %zu --seed %" PRIu64
-         "%s",
-         "settings", desc->steps, counted((uint64_t)desc->epochs, "epoch").text, desc->batch_size,
-         max_length, desc->seed, desc->shuffle ? "" : " --no-shuffle");
+    double epochs = (double)desc->steps / ceil((double)examples / (double)desc->batch_size);
+    note("%-10s--steps %" PRId64 " (%.4g epoch%s) --batch-size %" PRId64
+         " --max-length %zu --seed %" PRIu64 "%s",
+         "settings", desc->steps, round(epochs * 1000) / 1000, epochs == 1 ? "" : "s",
+         desc->batch_size, max_length, desc->seed, desc->shuffle ? "" : " --no-shuffle");
     note("%-10s--lr %g --schedule %s --warmup %" PRId64 " --weight-decay %g --clip %g", "",
          desc->rate, schedules[desc->schedule], desc->warmup, desc->weight_decay, desc->clip);
 }
@@ -71,14 +78,15 @@ outcome prepare_trainer(session *run, bool dry_run) {
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
     const ingot_trainer_desc *settled = ingot_trainer_settings(run->trainer);
     if (run->flags.data.given)
-        describe_settings(settled, max_length);
+        describe_settings(settled, ingot_dataset_describe(run->data)->examples, max_length);
     else
         note("%-10snone given; planning for full batches of %s of %s", "data",
              counted((uint64_t)settled->batch_size, "example").text,
              counted(max_length, "token").text);
-    note("%-10s%s of a budget of %s, with --micro-tokens %" PRId64, "memory",
+    note("%-10s%s of a budget of %s, with --micro-tokens %" PRId64 " --recompute %s", "memory",
          bytes_text(ingot_trainer_memory(run->trainer).total_bytes).text,
-         bytes_text(settled->memory_bytes).text, settled->micro_tokens);
+         bytes_text(settled->memory_bytes).text, settled->micro_tokens,
+         settled->recompute ? "on" : "off");
     return SUCCESS;
 }
 

@@ -89,8 +89,7 @@ static outcome prepare(session *run, const workload *chosen) {
     desc.schedule = INGOT_SCHEDULE_CONSTANT;
     desc.warmup = 0;
     desc.weight_decay = 0.01;
-    desc.micro_tokens = whole_or(given->micro_tokens, desc.micro_tokens);
-    desc.memory_bytes = (uint64_t)given->memory.whole;
+    set_memory(given, &desc);
     return check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer));
 }
 
@@ -127,7 +126,7 @@ static double attention_share(const session *run) {
     for (size_t i = 0; (length = ingot_dataset_example(run->data, i, NULL, NULL)); i++)
         squares += (double)length * (double)length;
     return squares / (double)ingot_dataset_describe(run->data)->tokens /
-           (double)ingot_trainer_settings(run->trainer)->micro_tokens;
+           (double)ingot_dataset_describe(run->data)->longest;
 }
 
 static outcome measure(session *run, timings *times, profile *kernels) {

@@ -42,7 +42,7 @@ static outcome print_plan(const session *run, ingot_plan_memory memory) {
     const ingot_trainer_desc *settings = ingot_trainer_settings(run->trainer);
     if (run->flags.json.given) {
         // clang-format off
-        return print_json(json_pack("{sI sI sI sI sI sI sb sI so*}",
+        return print_json(json_pack("{sI sI sI sI sI sI sb sI sb so*}",
             "total_bytes", (json_int_t)memory.total_bytes,
             "weights_bytes", (json_int_t)memory.weights_bytes,
             "gradients_bytes", (json_int_t)memory.gradients_bytes,
@@ -51,6 +51,7 @@ static outcome print_plan(const session *run, ingot_plan_memory memory) {
             "budget_bytes", (json_int_t)settings->memory_bytes,
             "fits", memory.total_bytes <= settings->memory_bytes,
             "micro_tokens", (json_int_t)settings->micro_tokens,
+            "recompute", settings->recompute != 0,
             "layout", run->flags.layout.given ? layout_json(run->trainer) : NULL));
         // clang-format on
     }

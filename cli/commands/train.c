@@ -28,7 +28,10 @@ static outcome print_result(const session *run, const watch *seen) {
         print("Trained %s in %s: loss %.4f, %s tokens/s, %s at the peak.",
               counted((uint64_t)last->step, "step").text, duration_text(seconds_running()).text,
               last->loss, number_text((uint64_t)speed).text, bytes_text(memory.peak_bytes).text);
-        print("Saved to %s. Try it: ingot generate --model %s --prompt \"...\"", out, out);
+        const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
+        print("Saved to %s. Try it:\n  ingot generate --model %s --prompt \"...\"", out, out);
+        if (tokenizer && ingot_tokenizer_describe(tokenizer)->chat_template)
+            print("  ingot chat --model %s", out);
         return SUCCESS;
     }
     json_int_t planned = (json_int_t)ingot_trainer_memory(run->trainer).total_bytes;

@@ -6,6 +6,7 @@
 #include "ingot/dataset.h"
 #include "ingot/device.h"
 #include "ingot/generator.h"
+#include "ingot/gguf.h"
 #include "ingot/graph.h"
 #include "ingot/hub.h"
 #include "ingot/layers.h"

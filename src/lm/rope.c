@@ -63,6 +63,7 @@ static void compute(ig_settings *form, const ig_settings *config, double theta, 
     if (context < 1)
         context = ig_setting_positive(form, context_key, (double)max_length);
 
+    rope->theta = theta;
     rope->score_scale = yarn ? yarn_score_scale(form, factor) : 1;
     for (int64_t pair = 0; pair < head_size / 2; pair++) {
         double frequency = pow(theta, -2.0 * (double)pair / (double)head_size);

@@ -6,6 +6,7 @@
 
 typedef struct ig_rope {
     float *frequencies; // [head_size / 2], in radians a position; free() it
+    double theta;       // their base, before any scaling
     double score_scale; // what the form multiplies attention's scores by
 } ig_rope;
 

@@ -98,6 +98,15 @@ def test_a_budget_shrinks_the_passes():
     assert "does not fit in 8.00 KiB" in missed.stderr
 
 
+def test_recomputing_saves_memory_and_changes_nothing():
+    kept, redone = (result(f"plan --model model --recompute {how}") for how in ("auto", "on"))
+    assert (kept["recompute"], redone["recompute"]) == (False, True)
+    assert redone["activations_bytes"] < kept["activations_bytes"]
+    for how in ("off", "on"):
+        run(f"train {RUN} --steps 3 --lr 1e-2 --recompute {how} --out {how}")
+    assert column("on", "loss") == pytest.approx(column("off", "loss"), rel=1e-5)
+
+
 @pytest.mark.parametrize("model", ["model", "fresh/config.json"])
 def test_the_same_seed_gives_the_same_bits(device, model):
     for out, seed in (("a", 1), ("b", 1), ("c", 2)):
@@ -144,7 +153,7 @@ def test_the_defaults_and_the_data_are_printed():
     write_lines("long.jsonl", [{"text": STORY}, {"prompt": STORY, "completion": "lost"}])
     done = run("train --model model --data pairs.jsonl --data long.jsonl --out out")
     for words in (
-        "--batch-size 16 --max-length 96 --seed 0",
+        "--steps 5 (5 epochs) --batch-size 16 --max-length 96 --seed 0",
         "--lr 2e-05 --schedule cosine",
         "--weight-decay 0 --clip 1",
         f"{PARAMETERS:,} parameters",

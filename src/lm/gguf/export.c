@@ -1,0 +1,55 @@
+#include "lm/gguf/export.h"
+
+#include "base/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static ingot_status check_free(const char *path, bool overwrite) {
+    if (!ig_path_name(path)[0] || ig_is_folder(path))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "\"%s\" must name a file, such as mine.gguf", path);
+    if (!overwrite && ig_path_exists(path))
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "%s exists; choose another name, or replace it with --overwrite", path);
+    return INGOT_OK;
+}
+
+static ingot_status write_weights(ingot_model *model, const char *path, ingot_gguf_type type,
+                                  ig_gguf_keys *keys) {
+    static const ingot_gguf_type own[] = {
+        [INGOT_F32] = INGOT_GGUF_F32, [INGOT_BF16] = INGOT_GGUF_BF16, [INGOT_F16] = INGOT_GGUF_F16};
+    const ig_gguf_architecture *architecture;
+    IG_TRY(ig_gguf_describe_network(&model->network.config, keys, &architecture));
+    IG_TRY(ig_gguf_describe_tokenizer(model, keys));
+    IG_TRY(ingot_model_load(model, NULL));
+    type = type == INGOT_GGUF_AUTO ? own[model->info.stored_dtype] : type;
+    ig_gguf_describe_type(keys, type);
+    char *folder = ig_path_folder(path);
+    ingot_status status = folder ? ig_folder_create(folder) : INGOT_ERROR_MEMORY;
+    free(folder);
+    return status ? status : ig_gguf_write_model(model, architecture, keys, type, path);
+}
+
+ingot_status ingot_model_export_gguf(ingot_model *model, const char *path,
+                                     const ingot_gguf_desc *desc) {
+    ingot_gguf_desc options = desc ? *desc : (ingot_gguf_desc){0};
+    if (!model || !path || (unsigned)options.type > INGOT_GGUF_Q4_0)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "ingot_model_export_gguf needs a model, a path and a known type");
+    if (!model->tokenizer)
+        return ig_fail(INGOT_ERROR_NOT_FOUND,
+                       "a GGUF file holds a tokenizer, and the model has none; give --tokenizer");
+    IG_TRY(check_free(path, options.overwrite));
+    char *modelfile = NULL;
+    if (options.modelfile) {
+        IG_TRY(check_free(options.modelfile, options.overwrite));
+        IG_TRY(ig_modelfile_text(model, ig_path_name(path), options.system, &modelfile));
+    }
+    ig_gguf_keys keys = {0};
+    ingot_status status = write_weights(model, path, options.type, &keys);
+    if (!status && modelfile)
+        status = ig_file_write(options.modelfile, modelfile, strlen(modelfile));
+    free(keys.bytes.items);
+    free(modelfile);
+    return status;
+}
