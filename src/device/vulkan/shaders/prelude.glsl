@@ -201,3 +201,9 @@ uint mul_high(uint a, uint b) {
     umulExtended(a, b, high, low);
     return high;
 }
+
+// Frees the names of tensor.glsl's types for kernels: an older glslang lets no variable have one.
+#define halves halves_
+#define words words_
+#define pairs pairs_
+#define quads quads_
