@@ -70,12 +70,15 @@ if(90 IN_LIST INGOT_CUDA_ARCHITECTURES)
 endif()
 ingot_cuda_image(attention "${kernels}/attention.cu" ${attention})
 
+# Options for single files. Prefetching costs registers, so only rows of logits get it.
+set(options_of_ops_cross_entropy_k -DIG_CUDA_LONG_ROWS)
+
 set(declarations "")
 set(entries "")
 foreach(file IN LISTS INGOT_KERNEL_FILES)
   string(MAKE_C_IDENTIFIER "${file}" name)
   ingot_cuda_image(${name} "${PROJECT_SOURCE_DIR}/src/${file}" ${portable}
-                   -include "${kernels}/prelude.cuh")
+                   -include "${kernels}/prelude.cuh" ${options_of_${name}})
   string(APPEND declarations "extern const unsigned char ig_cuda_image_${name}[];\n")
   foreach(kernel IN LISTS INGOT_KERNELS_IN_${file})
     string(APPEND entries "    [IG_KERNEL_${kernel}] = ig_cuda_image_${name},\n")

@@ -39,16 +39,21 @@ ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_disp
 }
 
 // A lane a vector, up to a block that still shares its processor with many others. Rows as long as
-// a vocabulary get the largest block, so that few are in flight and a second pass finds them
+// a vocabulary go two to a processor, so that few are in flight and a second pass finds them
 // cached.
-static uint32_t lanes_for(uint32_t span, uint32_t most) {
+static uint32_t lanes_for(uint32_t span, int registers) {
     enum {
         WARP = 32,
         USUAL_LANES = 256,
-        LONG_ROW = 32768
+        LONG_ROW = 32768,
+        // A processor's registers come in four banks, and a lane takes them eight at a time.
+        BANK_REGISTERS = 16384,
     };
-    if (span >= LONG_ROW)
-        return most;
+    if (span >= LONG_ROW) {
+        uint64_t warps_in_bank =
+            BANK_REGISTERS / WARP / ig_round_up((uint64_t)IG_MAX(registers, 32), 8);
+        return (uint32_t)(warps_in_bank / 2 * 4 * WARP);
+    }
     uint64_t vectors = ig_divide_up(IG_MAX(span, 1U), IG_CUDA_WIDTH);
     uint64_t turns = ig_divide_up(vectors, USUAL_LANES);
     return (uint32_t)ig_round_up(ig_divide_up(vectors, turns), WARP);
@@ -74,10 +79,9 @@ ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_la
     ig_cuda_dispatch dispatch = {kernel_images[call->id], name, call->grid.groups,
                                  .argument = args};
     CUfunction function = NULL;
-    int most_lanes = 0; // that its registers allow, which is never under 256
+    int registers = 0;
     IG_TRY(find_function(gpu, &dispatch, &function));
-    IG_TRY(IG_CUDA(cuFuncGetAttribute, &most_lanes, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-                   function));
-    dispatch.threads = lanes_for(call->grid.span, (uint32_t)most_lanes);
+    IG_TRY(IG_CUDA(cuFuncGetAttribute, &registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function));
+    dispatch.threads = lanes_for(call->grid.span, registers);
     return ig_cuda_issue(gpu, stream, &dispatch);
 }

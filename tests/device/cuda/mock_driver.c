@@ -145,7 +145,7 @@ DRIVER(cuModuleUnload, (CUmodule module), destroy(module))
 DRIVER(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name),
        snprintf(mock.last_kernel, sizeof mock.last_kernel, "%s", name), call())
 DRIVER(cuFuncGetAttribute, (int *value, CUfunction_attribute which, CUfunction function),
-       *value = 1024, call())
+       *value = 40, call())
 DRIVER(cuFuncSetAttribute, (CUfunction function, CUfunction_attribute which, int value), call())
 DRIVER(cuLaunchKernel, (CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
                         unsigned rows, unsigned layers, unsigned shared, CUstream stream,

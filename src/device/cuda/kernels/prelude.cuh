@@ -110,8 +110,9 @@ DEVICE bool is_whole(tensor t, uint index, uint left) {
 }
 
 template <bool WHOLE> DEVICE floats load_vector(tensor t, uint index, uint left) {
-#ifdef IG_PF
-    if (uint ahead = IG_PF * LANES * WIDTH; left > ahead)
+#ifdef IG_CUDA_LONG_ROWS
+    // A long row has few lanes for its bytes, so ask early for what a later turn will load.
+    if (uint ahead = 2 * LANES * WIDTH; left > ahead)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index + ahead)));
 #endif
     return WHOLE || is_whole(t, index, left) ? load_whole(t, index) : load_part(t, index, left);
