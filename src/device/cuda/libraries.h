@@ -8,40 +8,28 @@
 #include <cuda.h>
 
 // cuda.h turns some of these names into versioned ones, here and wherever they are used.
+// clang-format off
 #define IG_CUDA_DRIVER_FUNCTIONS(X)                                                                \
-    X(cuInit)                                                                                      \
-    X(cuGetErrorString)                                                                            \
-    X(cuDeviceGet)                                                                                 \
-    X(cuDeviceGetCount)                                                                            \
-    X(cuDeviceGetName)                                                                             \
-    X(cuDeviceGetAttribute)                                                                        \
-    X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                   \
-        X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree)          \
-            X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD8Async) X(cuMemcpyHtoDAsync)             \
-                X(cuMemcpyDtoHAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)   \
-                    X(cuStreamWaitEvent) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(          \
-                        cuStreamBeginCaptureToGraph) X(cuStreamGetCaptureInfo_v3)                  \
-                        X(cuStreamUpdateCaptureDependencies_v2) X(cuGraphConditionalHandleCreate)  \
-                            X(cuGraphAddNode_v2) X(cuEventCreate) X(cuEventDestroy)                \
-                                X(cuEventRecord) X(cuEventElapsedTime) X(cuEventQuery)             \
-                                    X(cuEventSynchronize) X(cuGraphInstantiateWithFlags)           \
-                                        X(cuGraphUpload) X(cuGraphLaunch) X(cuGraphDestroy)        \
-                                            X(cuGraphExecDestroy) X(cuModuleLoadData)              \
-                                                X(cuModuleUnload) X(cuModuleGetFunction)           \
-                                                    X(cuFuncGetAttribute) X(cuFuncSetAttribute)    \
-                                                        X(cuLaunchKernel)
+    X(cuInit) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName)            \
+    X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)                        \
+    X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemGetInfo)            \
+    X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD8Async)               \
+    X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuStreamCreate) X(cuStreamDestroy)                 \
+    X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamBeginCapture) X(cuStreamEndCapture)      \
+    X(cuStreamBeginCaptureToGraph) X(cuStreamGetCaptureInfo_v3)                                    \
+    X(cuStreamUpdateCaptureDependencies_v2) X(cuGraphConditionalHandleCreate) X(cuGraphAddNode_v2) \
+    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime) X(cuEventQuery)      \
+    X(cuEventSynchronize) X(cuGraphInstantiateWithFlags) X(cuGraphUpload) X(cuGraphLaunch)         \
+    X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuModuleLoadData) X(cuModuleUnload)                  \
+    X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernel)
 
 #define IG_CUDA_BLAS_FUNCTIONS(X)                                                                  \
-    X(cublasLtCreate)                                                                              \
-    X(cublasLtDestroy)                                                                             \
-    X(cublasLtGetStatusString)                                                                     \
-    X(cublasLtMatmul)                                                                              \
-    X(cublasLtMatmulAlgoGetHeuristic)                                                              \
-    X(cublasLtMatmulDescCreate)                                                                    \
-    X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate)   \
-        X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute)                         \
-            X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                   \
-                X(cublasLtMatmulPreferenceSetAttribute)
+    X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul)              \
+    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy)     \
+    X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy) \
+    X(cublasLtMatrixLayoutSetAttribute) X(cublasLtMatmulPreferenceCreate)                          \
+    X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)
+// clang-format on
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): declares a field
 #define IG_CUDA_POINTER(name) __typeof__(name) *name;

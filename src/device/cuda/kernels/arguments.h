@@ -75,12 +75,17 @@ enum {
 
 // The attention kernels that are built for each type, as X(pass, tiles across a head, teams in a
 // block, blocks on a processor of Hopper). Each measured quickest there.
+// clang-format off
 #define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
     X(attend, 1, 1, 5)                                                                             \
     X(attend, 2, 2, 2)                                                                             \
     X(attend, 4, 1, 1)                                                                             \
-    X(attend_back_by_queries, 1, 1, 4) X(attend_back_by_queries, 2, 1, 2)                          \
-        X(attend_back_by_queries, 4, 1, 1) X(attend_back_by_keys, 1, 1, 3)                         \
-            X(attend_back_by_keys, 2, 1, 2) X(attend_back_by_keys, 4, 1, 1)
+    X(attend_back_by_queries, 1, 1, 4)                                                             \
+    X(attend_back_by_queries, 2, 1, 2)                                                             \
+    X(attend_back_by_queries, 4, 1, 1)                                                             \
+    X(attend_back_by_keys, 1, 1, 3)                                                                \
+    X(attend_back_by_keys, 2, 1, 2)                                                                \
+    X(attend_back_by_keys, 4, 1, 1)
+// clang-format on
 
 #endif
