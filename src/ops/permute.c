@@ -33,12 +33,12 @@ static void lower_permute(ig_node *node, ig_emitter *emitter) {
         ig_as_rows(ig_rows_of(node->out[0]).view, ig_count(node->out[0]) / w.size[0], w.size[0]);
     bool whole_rows = w.stride[0] == 1 && x.dtype != INGOT_I32;
     ig_tiles tiles = whole_rows ? ig_tile_rows(y, 0) : ig_tile_squares(y.rows, y.columns);
-    ig_emit(emitter,
-            IG_TILED_KERNEL(permute, tiles, .x = x, .y = y.view, .whole_rows = whole_rows,
-                            .words = x.dtype == INGOT_I32, .size1 = w.size[1], .size2 = w.size[2],
-                            .size3 = w.size[3], .size4 = w.size[4], .stride0 = w.stride[0],
-                            .stride1 = w.stride[1], .stride2 = w.stride[2], .stride3 = w.stride[3],
-                            .stride4 = w.stride[4], .stride5 = w.stride[5]));
+    ig_emit(emitter, IG_TILED_KERNEL(permute, tiles, .x = x, .y = y.view, .whole_rows = whole_rows,
+                                     .integers = x.dtype == INGOT_I32, .size1 = w.size[1],
+                                     .size2 = w.size[2], .size3 = w.size[3], .size4 = w.size[4],
+                                     .stride0 = w.stride[0], .stride1 = w.stride[1],
+                                     .stride2 = w.stride[2], .stride3 = w.stride[3],
+                                     .stride4 = w.stride[4], .stride5 = w.stride[5]));
 }
 
 static void permute_gradient(ig_node *node, const ig_flow *flow) {

@@ -5,7 +5,7 @@ ARGS(permute) {
     reads x;
     writes y;
     uint rows, columns, tile_rows, tile_columns;
-    uint whole_rows, words;
+    uint whole_rows, integers;
     uint size1, size2, size3, size4;
     uint stride0, stride1, stride2, stride3, stride4, stride5;
 };
@@ -37,7 +37,7 @@ KERNEL(permute) {
         uint r = row + i / width;
         uint c = column + i % width;
         SOURCE_OF_ROW(from, r);
-        if (args.words != 0u)
+        if (args.integers != 0u)
             store_int(args.y, r * args.columns + c, load_int(args.x, from + c * args.stride0));
         else
             store_one(args.y, r * args.columns + c, load_one(args.x, from + c * args.stride0));
