@@ -23,7 +23,7 @@ if [[ $INGOT_TEST_DEVICES = *vulkan* ]]; then
         "INGOT_VULKAN=$INGOT_VULKAN,$SMALL_GPU" "${ctest[@]}" -R "^test_($DEVICE_TESTS)$"
 fi
 part "The CPU's baseline instructions" INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline \
-    "${ctest[@]}" -R "^test_($DEVICE_TESTS|ops|adamw)$"
+    "${ctest[@]}" -R "^test_($DEVICE_TESTS|ops_.|adamw)$"
 part "The command" "$(python_with_pytest)" -m pytest -q tests/cli
 
 [ ${#failed[@]} = 0 ] || die "failed: $(printf '%s; ' "${failed[@]}")"

@@ -26,8 +26,16 @@ foreach(area IN LISTS areas)
     get_filename_component(name "${source}" NAME_WE)
     add_executable(${name} "${source}")
     target_link_libraries(${name} PRIVATE ${libraries})
-    add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+    if(NOT name STREQUAL test_ops)
+      add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+    endif()
   endforeach()
+endforeach()
+
+# The op table is long, so it runs in parts.
+foreach(part RANGE 1 4)
+  add_test(NAME test_ops_${part} COMMAND test_ops)
+  set_tests_properties(test_ops_${part} PROPERTIES ENVIRONMENT INGOT_TEST_SHARD=${part}/4)
 endforeach()
 
 # What the parity tests need beyond the command.

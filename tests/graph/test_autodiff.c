@@ -39,10 +39,8 @@ static void a_custom_gradient_replaces_the_true_one(void **state) {
     fixture_free(f);
 }
 
-// Gives the plan's memory for activations, and its gradients in `gradients`.
-static uint64_t train_deep_stack(bool recompute, float **gradients, size_t *count) {
-    fixture f = fixture_new(INGOT_PRECISION_F32);
-    ingot_tensor x = trained(f.graph, "x", INGOT_SHAPE(512, 8), 1);
+static ingot_plan *plan_deep_stack(fixture f, int64_t rows, bool recompute, bool dry_run) {
+    ingot_tensor x = trained(f.graph, "x", INGOT_SHAPE(rows, 8), 1);
     for (int layer = 0; layer < 16; layer++) {
         char up[16];
         char down[16];
@@ -56,25 +54,39 @@ static uint64_t train_deep_stack(bool recompute, float **gradients, size_t *coun
             ingot_recompute_end(f.graph);
     }
     ingot_plan *plan;
-    assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){.minimize = ingot_dot(x, x)}, &plan));
-    assert_ok(ingot_submit(plan));
-    *gradients = read_all(f.params, INGOT_SLOT_GRADIENT, count);
-    uint64_t bytes = ingot_plan_get_memory(plan).activations_bytes;
-    ingot_plan_free(plan);
-    fixture_free(f);
-    return bytes;
+    ingot_plan_desc desc = {.minimize = ingot_dot(x, x), .dry_run = dry_run};
+    assert_ok(ingot_compile(f.graph, &desc, &plan));
+    return plan;
 }
 
-static void recomputing_saves_memory_and_changes_no_bit(void **state) {
+static void recomputing_saves_memory(void **state) {
     (void)state;
-    float *kept;
-    float *recomputed;
+    uint64_t bytes[2];
+    for (int recompute = 0; recompute <= 1; recompute++) {
+        fixture f = fixture_new(INGOT_PRECISION_F32);
+        ingot_plan *plan = plan_deep_stack(f, 65536, recompute, true);
+        bytes[recompute] = ingot_plan_get_memory(plan).activations_bytes;
+        ingot_plan_free(plan);
+        fixture_free(f);
+    }
+    assert_in_range(bytes[1], 1, bytes[0] / 3);
+}
+
+static void recomputing_changes_no_bit(void **state) {
+    (void)state;
+    float *gradients[2];
     size_t count;
-    uint64_t bytes = train_deep_stack(false, &kept, &count);
-    assert_in_range(train_deep_stack(true, &recomputed, &count), 1, bytes / 3);
-    assert_near("gradients", recomputed, kept, count, 0);
-    free(kept);
-    free(recomputed);
+    for (int recompute = 0; recompute <= 1; recompute++) {
+        fixture f = fixture_new(INGOT_PRECISION_F32);
+        ingot_plan *plan = plan_deep_stack(f, 16, recompute, false);
+        assert_ok(ingot_submit(plan));
+        gradients[recompute] = read_all(f.params, INGOT_SLOT_GRADIENT, &count);
+        ingot_plan_free(plan);
+        fixture_free(f);
+    }
+    assert_near("gradients", gradients[1], gradients[0], count, 0);
+    free(gradients[0]);
+    free(gradients[1]);
 }
 
 static void recomputing_never_repeats_an_assignment(void **state) {
@@ -95,7 +107,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stopped_gradient_leaves_other_paths_open),
         cmocka_unit_test(a_custom_gradient_replaces_the_true_one),
-        cmocka_unit_test(recomputing_saves_memory_and_changes_no_bit),
+        cmocka_unit_test(recomputing_saves_memory),
+        cmocka_unit_test(recomputing_changes_no_bit),
         cmocka_unit_test(recomputing_never_repeats_an_assignment),
     };
     return run_on_devices(tests);

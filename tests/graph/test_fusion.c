@@ -44,7 +44,9 @@ static void a_product_takes_in_its_bias_and_activation(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
     check_launches(project(rows(f, INGOT_F32), "relu", INGOT_RELU), 1, 2);
-    check_launches(project(rows(f, INGOT_F32), "gelu", INGOT_GELU_TANH), 1, 2);
+    // cuBLASLt promises no accuracy for its GELU, so in f32 that back end declines it.
+    if (strcmp(ingot_device_get_info(test_device)->backend, "cuda") != 0)
+        check_launches(project(rows(f, INGOT_F32), "gelu", INGOT_GELU_TANH), 1, 2);
     fixture_free(f);
 }
 

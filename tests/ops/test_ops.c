@@ -98,17 +98,33 @@ static void check_row(void **state) {
             ingot_device_get_info(test_device)->backend, table_seed, t->row->text);
 }
 
+// INGOT_TEST_SHARD=2/4 runs the second of four parts. Neighbours stay together, to share kernels.
+static bool is_in_shard(size_t number) {
+    const char *text = getenv("INGOT_TEST_SHARD");
+    if (!text)
+        return true;
+    char *rest;
+    unsigned long part = strtoul(text, &rest, 10);
+    unsigned long parts = *rest == '/' ? strtoul(rest + 1, NULL, 10) : 0;
+    require(part >= 1 && part <= parts, "INGOT_TEST_SHARD is %s, not like 2/4", text);
+    return number / 6 % parts == part - 1;
+}
+
 int main(void) {
     const char *seed = getenv("INGOT_TEST_SEED");
     table_seed = seed ? strtoull(seed, NULL, 10) : 0;
 
     IG_ARRAY(struct CMUnitTest) tests = {0};
+    size_t number = 0;
     for (size_t i = 0; i < sizeof sections / sizeof(const row *); i++) {
         for (const row *r = sections[i]; r->op; r++) {
             ig_random seeds = {ig_hash(table_seed, r->text, strlen(r->text))};
             for (int repeat = 0; repeat <= r->repeats; repeat++) {
+                test drawn = {r, ig_random_next(&seeds)};
+                if (!is_in_shard(number++))
+                    continue;
                 test *t = allocate(1, sizeof *t);
-                *t = (test){r, ig_random_next(&seeds)};
+                *t = drawn;
                 struct CMUnitTest unit = {r->text, check_row, .initial_state = t};
                 assert_ok(IG_PUSH(&tests, unit));
             }
