@@ -17,8 +17,7 @@ static ig_tiles make_tiles(uint32_t rows, uint32_t columns, uint32_t tile_rows,
     uint32_t tile_columns = (uint32_t)ig_round_up(ig_divide_up(columns, across), COLUMN_STEP);
     ig_tiles tiles = {rows, columns, IG_MIN(tile_rows, rows), IG_MIN(tile_columns, columns)};
     tiles.grid = (ig_grid){
-        .groups = (uint32_t)(ig_divide_up(rows, tiles.tile_rows) *
-                             ig_divide_up(columns, tiles.tile_columns)),
+        .groups = (uint32_t)(ig_divide_up(rows, tile_rows) * ig_divide_up(columns, tile_columns)),
         .span = tiles.tile_columns,
         .sizes = columns | (rows > 1 ? strides : 0),
     };
