@@ -6,25 +6,13 @@
 #include <stdio.h>
 #include <string.h>
 
-static const ig_config_keys llama_keys = {
-    .width = "hidden_size",
-    .layers = "num_hidden_layers",
-    .heads = "num_attention_heads",
-    .mlp_width = "intermediate_size",
-    .max_length = "max_position_embeddings",
-    .eps = "rms_norm_eps",
-    .activation = "hidden_act",
-};
+#define USUAL_KEYS                                                                                 \
+    .width = "hidden_size", .layers = "num_hidden_layers", .heads = "num_attention_heads",         \
+    .mlp_width = "intermediate_size", .max_length = "max_position_embeddings",                     \
+    .eps = "rms_norm_eps"
 
-static const ig_config_keys gemma_keys = {
-    .width = "hidden_size",
-    .layers = "num_hidden_layers",
-    .heads = "num_attention_heads",
-    .mlp_width = "intermediate_size",
-    .max_length = "max_position_embeddings",
-    .eps = "rms_norm_eps",
-    .activation = "hidden_activation",
-};
+static const ig_config_keys llama_keys = {USUAL_KEYS, .activation = "hidden_act"};
+static const ig_config_keys gemma_keys = {USUAL_KEYS, .activation = "hidden_activation"};
 
 static const ig_config_keys gpt2_keys = {
     .width = "n_embd",
