@@ -74,7 +74,7 @@ enum {
 };
 
 // The attention kernels that are built for each type, as X(pass, tiles across a head, teams in a
-// block, blocks on a processor of Hopper). Each measured quickest there.
+// block, blocks on a processor of Hopper). Heads up to 128 were tuned there.
 // clang-format off
 #define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
     X(attend, 1, 1, 5)                                                                             \
