@@ -87,6 +87,7 @@ static void survey_core(survey *device) {
     report->max_allocation = has11.maxMemoryAllocationSize;
     report->max_buffer = has13.maxBufferSize;
     report->fast_mixed_dot = has13.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    adapter->can_keep_nan = has12.shaderSignedZeroInfNanPreserveFloat32;
     report->mesa = strstr(has12.driverInfo, "Mesa") != NULL;
     memcpy(adapter->uuid, has11.deviceUUID, VK_UUID_SIZE);
     snprintf(adapter->info.driver, sizeof adapter->info.driver, "%s %s", has12.driverName,

@@ -19,6 +19,7 @@ typedef struct ig_vk_adapter {
     uint32_t queue_family, timestamp_bits;
     double tick_seconds;
     bool has_budget, has_portability_subset, has_float16, has_memory_model;
+    bool can_keep_nan;   // shaders may ask it to honour NaN, infinities and the sign of zero
     bool pins_subgroups; // if not, and features has a subgroup size, there is no other size
 } ig_vk_adapter;
 

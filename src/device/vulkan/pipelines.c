@@ -69,6 +69,53 @@ static VkResult specialise(const ig_vk_context *context, VkShaderModule module,
                                                &pipeline->handle);
 }
 
+static uint32_t *append(uint32_t *to, const uint32_t *words, size_t count) {
+    memcpy(to, words, count * sizeof *words);
+    return to + count;
+}
+
+// Unless a shader says otherwise, a driver may assume that no number is NaN or infinite: NVIDIA's
+// turns `x < 0 ? 0 : x` into a maximum that drops NaN. Only a device that has the mode may be asked
+// for it, so it is put into the SPIR-V here, which spares a second build of every shader.
+static VkResult create_module(const ig_vk_context *context, ig_vk_shader shader,
+                              VkShaderModule *module) {
+    enum {
+        HEADER_WORDS = 5,
+        OP_ENTRY_POINT = 15,
+        OP_EXECUTION_MODE = 16,
+        OP_CAPABILITY = 17,
+        PRESERVE_MODE = 4461, // SignedZeroInfNanPreserve
+        PRESERVE_CAPABILITY = 4466,
+    };
+    const uint32_t *code = shaders[shader].code;
+    size_t count = *shaders[shader].bytes / 4;
+    VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                     .codeSize = 4 * count, .pCode = code};
+    if (!context->adapter.can_keep_nan)
+        return context->vk->CreateShaderModule(context->device, &info, NULL, module);
+
+    // An instruction's first word holds its length and its opcode.
+    size_t entry = HEADER_WORDS;
+    while ((code[entry] & 0xffff) != OP_ENTRY_POINT)
+        entry += code[entry] >> 16;
+    size_t modes = entry + (code[entry] >> 16);
+    const uint32_t capability[] = {2 << 16 | OP_CAPABILITY, PRESERVE_CAPABILITY};
+    const uint32_t mode[] = {4 << 16 | OP_EXECUTION_MODE, code[entry + 2], PRESERVE_MODE, 32};
+    info.codeSize += sizeof capability + sizeof mode;
+    uint32_t *patched = ig_allocate(info.codeSize, 1);
+    if (!patched)
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    uint32_t *end = append(patched, code, HEADER_WORDS);
+    end = append(end, capability, IG_COUNT(capability));
+    end = append(end, code + HEADER_WORDS, modes - HEADER_WORDS);
+    end = append(end, mode, IG_COUNT(mode));
+    append(end, code + modes, count - modes);
+    info.pCode = patched;
+    VkResult result = context->vk->CreateShaderModule(context->device, &info, NULL, module);
+    free(patched);
+    return result;
+}
+
 typedef struct compilation {
     const ig_vk_context *context;
     ig_vk_pipeline *pipelines;
@@ -79,12 +126,8 @@ static void compile_one(void *user, size_t index, int thread) {
     (void)thread;
     const compilation *job = user;
     const ig_vk_context *context = job->context;
-    ig_vk_shader shader = job->pipelines[index].variant.shader;
-    VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                     .codeSize = *shaders[shader].bytes,
-                                     .pCode = shaders[shader].code};
     VkShaderModule module = VK_NULL_HANDLE;
-    job->results[index] = context->vk->CreateShaderModule(context->device, &info, NULL, &module);
+    job->results[index] = create_module(context, job->pipelines[index].variant.shader, &module);
     if (job->results[index] != VK_SUCCESS)
         return;
     job->results[index] = specialise(context, module, &job->pipelines[index]);
