@@ -49,8 +49,8 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     uint32_t rows = ig_row_count(node->in[BACK_X]);
     uint32_t columns = ig_column_count(node->in[BACK_X]);
     // More rows a group make fewer shares to sum, once there are groups enough to fill a GPU.
-    uint32_t turns = IG_MIN(IG_MAX(rows / (1024 * NORM_ROWS), 1U), 8U);
-    ig_grid grid = {(uint32_t)ig_divide_up(rows, (uint64_t)turns * NORM_ROWS), columns, columns};
+    uint32_t group_rows = IG_MIN(IG_MAX(rows / 1024, 4U), 32U);
+    ig_grid grid = {(uint32_t)ig_divide_up(rows, group_rows), columns, columns};
     ig_rows d_gain = ig_rows_if_used(node->out[D_GAIN]);
     ig_rows d_bias = ig_rows_if_used(node->out[D_BIAS]);
     ig_rows gain_shares = shares_of(emitter, d_gain, grid.groups);
@@ -64,7 +64,7 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
                                .d_sum = d_sum, .dx = ig_rows_if_used(node->out[DX]).view,
                                .dx_again = ig_rows_if_used(node->out[DX_AGAIN]).view,
                                .d_gain = gain_shares.view, .d_bias = bias_shares.view, .rows = rows,
-                               .columns = columns, .turns = turns,
+                               .columns = columns, .group_rows = group_rows,
                                .centre = ((const settings *)node->attributes)->centre));
     ig_emit_column_sums(emitter, d_gain, gain_shares);
     ig_emit_column_sums(emitter, d_bias, bias_shares);

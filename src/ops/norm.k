@@ -9,14 +9,12 @@ ARGS(norm) {
     float eps;
 };
 
-#define NORM_ROWS 4u
-
-// A group takes `turns` times NORM_ROWS rows, and sums their share of the gain's and the bias's
+// A group takes `group_rows` rows, and sums their share of the gain's and the bias's
 // gradients into a row of each. `d_sum` is added to dx, and `dx_again` is dx in another type.
 ARGS(norm_backward) {
     reads x, statistics, gain, dy, d_sum;
     writes dx, dx_again, d_gain, d_bias;
-    uint rows, columns, turns, centre;
+    uint rows, columns, group_rows, centre;
 };
 
 #ifdef KERNEL
@@ -60,72 +58,64 @@ KERNEL(norm) {
 
 // With n the normed row and g = dy * gain: dx = inverse * (g - mean(g) - n * mean(g * n)).
 KERNEL(norm_backward) {
-    uint first = GROUP * args.turns * NORM_ROWS;
-    uint end = min_uint(first + args.turns * NORM_ROWS, args.rows);
-    for (uint row = first; row < end; row += NORM_ROWS) {
-        uint start[NORM_ROWS]; // past the last row, that row again
-        float mean[NORM_ROWS];
-        float inverse[NORM_ROWS];
-        floats g_sums[NORM_ROWS];
-        floats gn_sums[NORM_ROWS];
-        UNROLL
-        for (uint r = 0u; r < NORM_ROWS; r++) {
-            uint own = min_uint(row + r, end - 1u);
-            start[r] = own * args.columns;
-            mean[r] = load_one(args.statistics, own * 2u);
-            inverse[r] = load_one(args.statistics, own * 2u + 1u);
-            g_sums[r] = splat(0.0f);
-            gn_sums[r] = splat(0.0f);
-        }
+    uint first = GROUP * args.group_rows;
+    uint end = min_uint(first + args.group_rows, args.rows);
+    uint own = GROUP * args.columns;
+    // Where one turn covers a row, a lane keeps its share of everything from one loop to the next.
+    bool keeps = args.columns <= LANES * WIDTH;
+    bool adds = present(args.d_sum);
+    tensor addend = adds ? args.d_sum : args.dy; // not a branch, so that the loads fly together
+    floats gain = splat(1.0f);
+    floats d_gain = splat(0.0f);
+    floats d_bias = splat(0.0f);
+    for (uint row = first; row < end; row++) {
+        uint start = row * args.columns;
+        float mean = load_one(args.statistics, row * 2u);
+        float inverse = load_one(args.statistics, row * 2u + 1u);
+        floats dy = splat(0.0f);
+        floats n = splat(0.0f);
+        floats d_sum = splat(0.0f);
+        floats g_sums = splat(0.0f);
+        floats gn_sums = splat(0.0f);
         FOR_ROW(c, args.columns) {
-            floats gain = present(args.gain) ? load(args.gain, c) : splat(1.0f);
-            UNROLL
-            for (uint r = 0u; r < NORM_ROWS; r++) {
-                floats g = load(args.dy, start[r] + c) * gain;
-                g_sums[r] += g;
-                gn_sums[r] += g * (load(args.x, start[r] + c) - mean[r]);
-            }
+            if (present(args.gain) && (row == first || !keeps))
+                gain = load(args.gain, c);
+            dy = load(args.dy, start + c);
+            n = (load(args.x, start + c) - mean) * inverse;
+            d_sum = load(addend, start + c);
+            g_sums += dy * gain;
+            gn_sums += dy * gain * n;
         }
-        float g_mean[NORM_ROWS];
-        float gn_mean[NORM_ROWS];
-        UNROLL
-        for (uint r = 0u; r < NORM_ROWS; r++) {
-            g_mean[r] = 0.0f;
-            if (args.centre != 0u)
-                g_mean[r] = group_sum(sum_of(g_sums[r])) / to_float(args.columns);
-            gn_mean[r] = group_sum(sum_of(gn_sums[r])) * inverse[r] / to_float(args.columns);
-        }
+        float g_mean = 0.0f;
+        if (args.centre != 0u)
+            g_mean = group_sum(sum_of(g_sums)) / to_float(args.columns);
+        float gn_mean = group_sum(sum_of(gn_sums)) / to_float(args.columns);
         FOR_ROW(c, args.columns) {
-            uint own = GROUP * args.columns + c;
-            floats gain = present(args.gain) ? load(args.gain, c) : splat(1.0f);
-            floats d_gain =
-                row > first && present(args.d_gain) ? load(args.d_gain, own) : splat(0.0f);
-            floats d_bias =
-                row > first && present(args.d_bias) ? load(args.d_bias, own) : splat(0.0f);
-            floats
-                dx[NORM_ROWS]; // every load comes before the first store, to be in flight together
-            UNROLL
-            for (uint r = 0u; r < NORM_ROWS; r++) {
-                floats dy = load(args.dy, start[r] + c);
-                floats n = (load(args.x, start[r] + c) - mean[r]) * inverse[r];
-                dx[r] = (dy * gain - g_mean[r] - n * gn_mean[r]) * inverse[r];
-                if (present(args.d_sum))
-                    dx[r] += load(args.d_sum, start[r] + c);
-                dy = row + r < end ? dy : splat(0.0f);
-                d_gain += dy * n;
-                d_bias += dy;
+            if (!keeps) {
+                if (present(args.gain))
+                    gain = load(args.gain, c);
+                dy = load(args.dy, start + c);
+                n = (load(args.x, start + c) - mean) * inverse;
+                d_sum = load(addend, start + c);
+                d_gain =
+                    row > first && present(args.d_gain) ? load(args.d_gain, own + c) : splat(0.0f);
+                d_bias =
+                    row > first && present(args.d_bias) ? load(args.d_bias, own + c) : splat(0.0f);
             }
-            UNROLL
-            for (uint r = 0u; r < NORM_ROWS; r++) {
-                if (present(args.dx))
-                    store(args.dx, start[r] + c, dx[r]);
-                if (present(args.dx_again))
-                    store(args.dx_again, start[r] + c, dx[r]);
-            }
-            if (present(args.d_gain))
-                store(args.d_gain, own, d_gain);
-            if (present(args.d_bias))
-                store(args.d_bias, own, d_bias);
+            floats dx = (dy * gain - g_mean - n * gn_mean) * inverse;
+            if (adds)
+                dx += d_sum;
+            d_gain += dy * n;
+            d_bias += dy;
+            if (present(args.dx))
+                store(args.dx, start + c, dx);
+            if (present(args.dx_again))
+                store(args.dx_again, start + c, dx);
+            bool shares = !keeps || row + 1u == end;
+            if (shares && present(args.d_gain))
+                store(args.d_gain, own + c, d_gain);
+            if (shares && present(args.d_bias))
+                store(args.d_bias, own + c, d_bias);
         }
     }
 }

@@ -72,6 +72,8 @@ ingot_cuda_image(attention "${kernels}/attention.cu" ${attention})
 
 # Options for single files. Prefetching costs registers, so only rows of logits get it.
 set(options_of_ops_cross_entropy_k -DIG_CUDA_LONG_ROWS)
+# Eight registers fewer let all of norm_backward's groups run at once.
+set(options_of_ops_norm_k -maxrregcount=80)
 
 set(declarations "")
 set(entries "")
