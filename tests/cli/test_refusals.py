@@ -96,7 +96,7 @@ def test_a_run_that_cannot_fit():
     assert_refused("--memory 64K", "64.00 KiB", "needs")
     assert_refused("--micro-tokens 8", "8", "96")
     assert_refused("--max-length 97", "96 positions")
-    huge = {"hidden_size": 16384, "intermediate_size": 16384, "num_hidden_layers": 128}
+    huge = {"hidden_size": 24576, "intermediate_size": 24576, "num_hidden_layers": 12}
     write_json("fresh/config.json", CONFIG | huge | {"num_attention_heads": 256})
     assert_refused("--model fresh/config.json --micro-tokens 96", "needs", "--lora")
 

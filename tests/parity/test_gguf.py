@@ -105,10 +105,13 @@ def test_each_family_computes_the_same(name, tmp_path):
     assert log_probability_error(save_model(EXPORTED[name], tmp_path)) < bound
 
 
-@pytest.mark.parametrize(("kind", "bits"), [("f16", 11), ("bf16", 8), ("q8_0", 7), ("q4_0", 3)])
-def test_smaller_types_lose_only_their_rounding(kind, bits, tmp_path):
+# llama.cpp rounds the activations too, so this checks the layouts; tests/cli checks the rounding.
+@pytest.mark.parametrize(
+    ("kind", "bound"), [("f16", 5e-3), ("bf16", 0.04), ("q8_0", 0.2), ("q4_0", 1.25)]
+)
+def test_smaller_types_lose_only_their_rounding(kind, bound, tmp_path):
     folder = save_model({**MODELS["llama"], **BLOCKS}, tmp_path)
-    assert log_probability_error(folder, dtype=kind) < 10 * 2.0**-bits
+    assert log_probability_error(folder, dtype=kind) < bound
 
 
 @pytest.mark.parametrize(
