@@ -166,7 +166,9 @@ static ingot_status refuse_smallest(const ig_job_desc *desc, uint64_t budget,
         if (tokens >= LEAST_ADVISED_TOKENS)
             snprintf(remedy, sizeof remedy, ", or use a --max-length of about %zu", tokens);
     }
-    if (!*remedy && desc->training && !desc->model->info.lora_rank)
+    const ingot_model_info *info = &desc->model->info;
+    uint64_t frozen = (uint64_t)info->parameters * ingot_dtype_size(info->stored_dtype);
+    if (!*remedy && desc->training && !info->lora_rank && frozen < budget)
         snprintf(remedy, sizeof remedy,
                  ", or use --lora, which does without nearly all of the %s of gradients and "
                  "optimizer state",

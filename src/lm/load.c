@@ -214,3 +214,34 @@ ingot_status ingot_model_load(ingot_model *model, ingot_params **params) {
         *params = model->params;
     return INGOT_OK;
 }
+
+static ingot_status write_trained(ingot_model *model, const ig_weights *saved) {
+    const char *name;
+    for (size_t i = 0; (name = ingot_params_name(model->outline, i)) != NULL; i++) {
+        const ingot_param_desc *desc = ingot_params_find(model->outline, name);
+        if (desc->role != INGOT_PARAM_TRAINED)
+            continue;
+        char stored[IG_WEIGHT_NAME_SIZE];
+        snprintf(stored, sizeof stored, "%s%s", model->info.lora_rank ? IG_ADAPTER_PREFIX : "",
+                 name);
+        const ig_stored_tensor *tensor;
+        IG_TRY(ig_weights_get(saved, stored, &desc->shape, &tensor));
+        IG_TRY(ingot_params_write(model->params, name, INGOT_SLOT_VALUE, tensor->dtype,
+                                  tensor->data, (size_t)ingot_shape_count(desc->shape)));
+        ig_weights_release(saved, tensor);
+    }
+    return INGOT_OK;
+}
+
+ingot_status ig_model_load_trained(ingot_model *model, const char *folder) {
+    ig_folder *files;
+    IG_TRY(ig_folder_open(folder, NULL, &files));
+    ig_weights *saved;
+    ingot_status status =
+        ig_weights_open(files, model->info.lora_rank ? IG_ADAPTER_STEM : IG_MODEL_STEM, &saved);
+    ig_folder_close(files);
+    IG_TRY(status);
+    status = write_trained(model, saved);
+    ig_weights_close(saved);
+    return status;
+}

@@ -63,11 +63,26 @@ static ingot_status move_to_base(opening *o) {
     return status ? ig_fail_in(status, "the base of the adapter %s", source) : INGOT_OK;
 }
 
+static ingot_status note_unfinished_run(ig_folder *folder, bool has_model) {
+    if (!has_model)
+        IG_TRY(ig_folder_has(folder, IG_CONFIG_FILE, &has_model));
+    if (!has_model)
+        return ig_fail(INGOT_ERROR_NOT_FOUND,
+                       "%s holds an unfinished run and no model yet; finish it with --resume",
+                       ig_folder_name(folder));
+    ig_log(INGOT_LOG_WARNING,
+           "the run in %s is unfinished, so the model there may be from before it",
+           ig_folder_name(folder));
+    return INGOT_OK;
+}
+
 static ingot_status open_folder(opening *o) {
     ingot_model *model = o->model;
     IG_TRY(ig_folder_open(o->desc->source, &o->desc->hub, &model->folder));
     bool is_adapter;
     IG_TRY(holds_adapter(model->folder, &is_adapter));
+    if (ig_run_is_unfinished(o->desc->source))
+        IG_TRY(note_unfinished_run(model->folder, is_adapter));
     if (is_adapter)
         IG_TRY(move_to_base(o));
 
@@ -235,6 +250,12 @@ static ingot_status open_model(opening *o, ingot_device *device) {
     IG_TRY(load_tokenizer(o));
     IG_TRY(find_stop_ids(model));
     describe(model);
+    int32_t ids = o->desc->tokenizer ? ingot_tokenizer_describe(model->tokenizer)->vocabulary : 0;
+    if (model->info.fresh && ids > model->info.vocabulary)
+        ig_log(
+            INGOT_LOG_WARNING,
+            "the tokenizer has more ids than the model; set vocab_size to %d in its configuration",
+            ids);
     return INGOT_OK;
 }
 

@@ -48,6 +48,9 @@ ingot_status ig_model_open_weights(ingot_model *model);
 // Checks the tensors of an opened adapter against the model.
 ingot_status ig_model_check_adapter(const ingot_model *model);
 
+// Replaces the trained weights of a loaded model with those that it once saved in `folder`.
+ingot_status ig_model_load_trained(ingot_model *model, const char *folder);
+
 // Refuses a `folder` that cannot take the model, whatever it holds.
 ingot_status ig_model_check_destination(const ingot_model *model, const char *folder,
                                         const ingot_save_desc *desc);

@@ -87,8 +87,10 @@ static ingot_status refuse_change(const char *key, const json_t *was, const json
     if (!strcmp(key, "model"))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the model has changed: its configuration, its weights or its adapter");
-    return ig_fail(INGOT_ERROR_ARGUMENT, "%s was %s and is now %s", key, text_of(was).text,
-                   text_of(is).text);
+    return ig_fail(INGOT_ERROR_ARGUMENT,
+                   "%s was %s and is now %s; set it back, or to train further give the finished "
+                   "model as --model, with a new --out",
+                   key, text_of(was).text, text_of(is).text);
 }
 
 ingot_status ig_record_compare(json_t *earlier, json_t *now) {

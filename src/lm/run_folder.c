@@ -11,6 +11,7 @@
 
 #define CHECKPOINTS "checkpoints"
 #define RECORD CHECKPOINTS "/run.json"
+#define FINISHED "finished" // the record's key, once the model is saved
 #define CHECKPOINT_PREFIX "step-"
 // Padded, so that names sort by step.
 #define CHECKPOINT_NAME CHECKPOINT_PREFIX "%010lld.safetensors"
@@ -18,7 +19,8 @@
 
 struct ig_run_folder {
     char *path, *checkpoints_path, *record_path, *lock_path, *metrics_path;
-    json_t *earlier;
+    json_t *earlier; // the record of the run that is resumed
+    json_t *record;  // of this one, once started
     ig_file_lock *lock;
     ig_writer *metrics;
 };
@@ -62,7 +64,7 @@ static ingot_status remove_all_but(ig_run_folder *folder, bool (*wanted)(const c
     return status;
 }
 
-ingot_status ig_run_folder_prune(ig_run_folder *folder, size_t count) {
+static ingot_status prune(ig_run_folder *folder, size_t count) {
     return remove_all_but(folder, is_checkpoint, count);
 }
 
@@ -123,6 +125,7 @@ void ig_run_folder_close(ig_run_folder *folder) {
         (void)ig_writer_finish(folder->metrics, INGOT_OK);
     ig_file_lock_release(folder->lock);
     json_decref(folder->earlier);
+    json_decref(folder->record);
     free(folder->path);
     free(folder->checkpoints_path);
     free(folder->record_path);
@@ -131,16 +134,32 @@ void ig_run_folder_close(ig_run_folder *folder) {
     free(folder);
 }
 
-// A record that cannot be read is reported when the folder is opened.
-int64_t ig_run_start_time(const char *path) {
+// NULL if there is none. One that cannot be read is reported when the run's folder is opened.
+static json_t *peek_record(const char *path) {
     char *file = path ? ig_path_join(path, RECORD) : NULL;
     json_t *record = NULL;
-    json_int_t started = 0;
-    if (file && ig_json_read(file, &record) == INGOT_OK)
-        started = json_integer_value(json_object_get(record, "started"));
-    json_decref(record);
+    if (file && ig_is_file(file))
+        (void)ig_json_read(file, &record);
     free(file);
+    return record;
+}
+
+int64_t ig_run_start_time(const char *path) {
+    json_t *record = peek_record(path);
+    json_int_t started = json_integer_value(json_object_get(record, "started"));
+    json_decref(record);
     return started > 0 ? started : (int64_t)time(NULL);
+}
+
+bool ig_run_is_unfinished(const char *path) {
+    json_t *record = peek_record(path);
+    bool unfinished = record && !json_object_get(record, FINISHED);
+    json_decref(record);
+    return unfinished;
+}
+
+bool ig_run_folder_is_finished(const ig_run_folder *folder) {
+    return json_object_get(folder->record, FINISHED) != NULL;
 }
 
 json_t *ig_run_folder_earlier(const ig_run_folder *folder) {
@@ -194,9 +213,16 @@ ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ingot_pa
         return ig_fail(INGOT_ERROR_IO, "another run is writing to %s", folder->path);
     IG_TRY(status);
 
+    const json_t *end = json_object_get(folder->earlier, FINISHED);
+    folder->record = json_incref(end ? folder->earlier : record);
+    if (end) {
+        const json_t *loss = json_object_get(end, "loss");
+        progress->report.step = progress->report.steps;
+        progress->report.loss = json_is_number(loss) ? json_number_value(loss) : NAN;
+        return INGOT_OK;
+    }
     IG_TRY(remove_all_but(folder, ig_is_unfinished, 0));
-    IG_TRY(folder->earlier ? restore(folder, params, optimizer, progress)
-                           : ig_run_folder_prune(folder, 0));
+    IG_TRY(folder->earlier ? restore(folder, params, optimizer, progress) : prune(folder, 0));
     IG_TRY(ig_json_write(folder->record_path, record));
     IG_TRY(keep_metrics(folder, progress->report.step));
     return ig_writer_append(folder->metrics_path, &folder->metrics);
@@ -239,11 +265,20 @@ ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, ingot_params *param
     if (metrics)
         IG_TRY(ig_writer_finish(metrics, INGOT_OK));
 
-    IG_TRY(ig_run_folder_prune(folder, 1));
+    IG_TRY(prune(folder, 1));
     char *path = ig_format("%s/" CHECKPOINT_NAME, folder->checkpoints_path,
                            (long long)progress->report.step);
     ingot_status status =
         path ? ig_checkpoint_write(path, params, optimizer, progress) : INGOT_ERROR_MEMORY;
     free(path);
     return status;
+}
+
+ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report) {
+    json_t *end = json_object();
+    if (json_object_set_new(folder->record, FINISHED, end) ||
+        !set_number(end, "loss", report->loss))
+        return ig_fail_memory();
+    IG_TRY(ig_json_write(folder->record_path, folder->record));
+    return prune(folder, 1);
 }

@@ -15,11 +15,15 @@ void ig_run_folder_close(ig_run_folder *folder);
 // When the run in `path` started, in seconds since 1970; now, if it holds none or is NULL.
 int64_t ig_run_start_time(const char *path);
 
+// Whether `path` holds a run that has not saved its model.
+bool ig_run_is_unfinished(const char *path);
+
 // The record of the run that is being resumed, or NULL.
 json_t *ig_run_folder_earlier(const ig_run_folder *folder);
 
 // Locks the folder for the run of `record`. Resuming, it restores the newest whole checkpoint and
-// drops the metrics after it; otherwise it clears both.
+// drops the metrics after it; otherwise it clears both. Of a finished run it only fills in
+// `progress`.
 ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ingot_params *params,
                                  ingot_optimizer *optimizer, ig_progress *progress);
 
@@ -29,7 +33,8 @@ ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *r
 // Writes a checkpoint, and keeps only the one before it.
 ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, ingot_params *params,
                                       ingot_optimizer *optimizer, const ig_progress *progress);
-// Removes every checkpoint but the newest `count`.
-ingot_status ig_run_folder_prune(ig_run_folder *folder, size_t count);
+// Records that the trained model is saved, and keeps only the newest checkpoint.
+ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report);
+bool ig_run_folder_is_finished(const ig_run_folder *folder);
 
 #endif

@@ -128,6 +128,12 @@ static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
     json_decref(record);
     IG_TRY(status);
     place_report(trainer);
+    if (ig_run_folder_is_finished(trainer->folder)) {
+        ig_log(INGOT_LOG_WARNING, "the run in %s is finished already, so no step is left to take",
+               trainer->out);
+        status = ig_model_load_trained(model, trainer->out);
+        return status ? ig_fail_in(status, "the model that the finished run saved") : INGOT_OK;
+    }
     if (trainer->progress.report.step)
         ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld",
                (long long)trainer->progress.report.step, (long long)trainer->settings.steps);
@@ -341,7 +347,7 @@ static ingot_status finish(ingot_trainer *trainer) {
     ingot_save_desc options = save_options(&trainer->settings);
     ingot_status status = ingot_model_save(trainer->model, trainer->out, &options);
     if (!status)
-        return ig_run_folder_prune(trainer->folder, 1);
+        return ig_run_folder_finish(trainer->folder, &trainer->progress.report);
     char reason[IG_MESSAGE_SIZE];
     snprintf(reason, sizeof reason, "%s", ingot_error_message());
     bool kept = ingot_trainer_checkpoint(trainer) == INGOT_OK;
@@ -362,5 +368,6 @@ ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, vo
         if (on_step && !on_step(user, report))
             return cancel(trainer);
     }
-    return trainer->folder ? finish(trainer) : INGOT_OK;
+    return trainer->folder && !ig_run_folder_is_finished(trainer->folder) ? finish(trainer)
+                                                                          : INGOT_OK;
 }

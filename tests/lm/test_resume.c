@@ -186,6 +186,38 @@ static void resuming_refuses_changes_by_name(void **state) {
     ingot_dataset_free(other);
 }
 
+static void a_finished_run_is_not_taken_again(void **state) {
+    (void)state;
+    ingot_dataset *data = mixed_data();
+    for (int64_t rank = 0; rank < 2; rank++) {
+        run r = plain_run(data, "out");
+        r.model.lora.rank = rank;
+        r.stop_at = 2;
+        assert_refused(execute(&r), INGOT_ERROR_CANCELLED, "after step 2");
+        ingot_model *model;
+        assert_refused(ingot_model_open(test_device, &(ingot_model_desc){.source = "out"}, &model),
+                       INGOT_ERROR_NOT_FOUND, "unfinished run");
+        r.stop_at = 0;
+        r.settings.resume = true;
+        assert_ok(execute(&r));
+        run again = r;
+        listen_for_warnings();
+        assert_ok(execute(&again));
+        assert_true(was_warned("finished already"));
+        assert_int_equal(again.first_step, STEPS + 1);
+        assert_int_equal(again.weights, r.weights);
+
+        r.settings.resume = false;
+        r.settings.overwrite = true;
+        r.stop_at = 2;
+        assert_refused(execute(&r), INGOT_ERROR_CANCELLED, "after step 2");
+        ingot_model_close(open_model((ingot_model_desc){.source = "out"}));
+        assert_true(was_warned("may be from before it"));
+        assert_ok(ig_remove("out"));
+    }
+    ingot_dataset_free(data);
+}
+
 static void a_resumed_run_sees_the_date_of_its_start(void **state) {
     (void)state;
     put_file("out/checkpoints/run.json", "{\"version\": 1, \"started\": 1000000000}");
@@ -279,6 +311,7 @@ int main(void) {
     const struct CMUnitTest host_tests[] = {
         scratch_test(a_killed_run_resumes_from_its_newest_whole_checkpoint),
         scratch_test(resuming_refuses_changes_by_name),
+        scratch_test(a_finished_run_is_not_taken_again),
         scratch_test(a_resumed_run_sees_the_date_of_its_start),
         scratch_test(other_work_is_not_overwritten_unasked),
         scratch_test(a_checkpoint_of_version_1_still_resumes),

@@ -277,7 +277,7 @@ static void the_pass_shrinks_to_fit_or_the_refusal_says_what_would(void **state)
     ingot_plan_memory least = plan_passes(model, data, desc, 128, 128);
 
     uint64_t allocations = ingot_device_get_memory(test_device).allocations;
-    desc.memory_bytes = 1000;
+    desc.memory_bytes = 2 * least.weights_bytes;
     plan_passes(model, data, desc, INGOT_AUTO, 128);
     assert_refused(try_trainer(model, data, desc), INGOT_ERROR_MEMORY, "--lora");
     desc.memory_bytes = least.total_bytes - 1;
