@@ -2,11 +2,10 @@
 #include "support/attention.h"
 #include "base/error.h"
 #include "base/sizes.h"
-#include "base/system.h"
+#include "support/timing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 static const struct {
     const char *name;
@@ -24,36 +23,8 @@ static const struct {
 };
 
 enum {
-    SAMPLES = 5,
     MOST_REPEATS = 32
 };
-
-static int compare_doubles(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static ingot_status time_once(ingot_device *device, ig_program *program, double *seconds) {
-    double start = ig_seconds();
-    IG_TRY(ig_program_submit(device, program));
-    IG_TRY(ingot_device_wait(device));
-    *seconds = ig_seconds() - start;
-    return INGOT_OK;
-}
-
-// A GPU's clocks rise only under load, so the first case warms up for longer.
-static ingot_status time_program(ingot_device *device, ig_program *program, double *median) {
-    static double warm_up = 0.5;
-    double samples[SAMPLES], start = ig_seconds();
-    while (ig_seconds() - start < warm_up)
-        IG_TRY(time_once(device, program, &samples[0]));
-    warm_up = 0.05;
-    for (int i = 0; i < SAMPLES; i++)
-        IG_TRY(time_once(device, program, &samples[i]));
-    qsort(samples, SAMPLES, sizeof(double), compare_doubles);
-    *median = samples[SAMPLES / 2];
-    return INGOT_OK;
-}
 
 // Prints the time of one pass, and its rate over the `flops` that the ranges call for.
 static ingot_status time_pass(ingot_device *device, ig_launch launch, double flops) {
@@ -114,36 +85,22 @@ static ingot_status time_case(ingot_device *device, const attention_case *spec, 
     return status;
 }
 
-static bool is_named(const char *name, int count, char **names) {
-    for (int i = 0; i < count; i++)
-        if (!strcmp(name, names[i]))
-            return true;
-    return false;
-}
-
 int main(int argc, char **argv) {
-    if (argc < 2) {
+    bench_options options = bench_options_of(argc, argv);
+    if (!options.device) {
         fprintf(stderr, "usage: bench_attention DEVICE [f32|bf16|f16] [CASE...]\n");
         return 2;
     }
-    ingot_dtype dtype = INGOT_BF16;
-    int first = 2;
-    for (ingot_dtype named = INGOT_F32; argc > 2 && named <= INGOT_F16; named++) {
-        if (!strcmp(argv[2], ingot_dtype_name(named))) {
-            dtype = named;
-            first = 3;
-        }
-    }
     ingot_device *device;
-    ingot_status status = ingot_device_open(&(ingot_device_desc){.name = argv[1]}, &device);
+    ingot_status status = ingot_device_open(&(ingot_device_desc){.name = options.device}, &device);
     if (status == INGOT_OK)
         printf("%s, %s: forward, then backward\n", ingot_device_get_info(device)->name,
-               ingot_dtype_name(dtype));
+               ingot_dtype_name(options.dtype));
     for (size_t i = 0; status == INGOT_OK && i < IG_COUNT(cases); i++) {
-        if (argc > first && !is_named(cases[i].name, argc - first, argv + first))
+        if (!bench_wants(&options, cases[i].name))
             continue;
         printf("%-10s", cases[i].name);
-        status = time_case(device, &cases[i].spec, dtype);
+        status = time_case(device, &cases[i].spec, options.dtype);
         printf("\n");
         fflush(stdout);
     }
