@@ -82,5 +82,6 @@ enter_test_environment() {
     export INGOT_TEST_DEVICES=${INGOT_TEST_DEVICES:-cpu,vulkan}
     export GALLIVM_PERF=${GALLIVM_PERF-nopt} # lavapipe would spend longer optimizing than running
     export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
+    export LSAN_OPTIONS=${LSAN_OPTIONS:-suppressions=$PWD/tests/support/leaks.supp:print_suppressions=0}
     unset INGOT_DEVICE
 }

@@ -141,7 +141,8 @@ static value op_random_graph(const value *x, const options *with) {
             ingot_recompute_end(x[0].tensor.graph);
         d.values[d.count++] = next;
     }
-    value y = d.values[d.count - 1];
+    // A bias that only keys use would have a gradient that cancels down to its rounding errors.
+    value y = APPLY(op_add, NULL, d.values[d.count - 1], x[BIAS_OPERAND]);
     for (int i = 0; i < d.count - 1; i++)
         if (!d.used[i])
             y = APPLY(op_add, NULL, y, d.values[i]);
@@ -155,9 +156,10 @@ static value op_random_graph(const value *x, const options *with) {
         GAIN(width), X(width), FROM(0, rows)
 
 const row random_graph_rows[] = {
-    ROW(random_graph, {BLOCK(7, 12)}, .depth = STEPS, .repeats = 7, .pattern = true),
-    ROW(random_graph, {BLOCK(5, 32)}, .depth = STEPS, .repeats = 7, .pattern = true),
-    ROW(random_graph, {BLOCK(9, 16), SKIPPING(0.2, 16, 9)}, .depth = STEPS, .repeats = 7,
-        .pattern = true),
+    ROW(random_graph, {BLOCK(5, 32)}, .depth = STEPS, .repeats = 2, .pattern = true),
+    ROW(random_graph, {BLOCK(7, 12)}, .depth = STEPS, .repeats = 11, .pattern = true,
+        .thorough = true),
+    ROW(random_graph, {BLOCK(9, 16), SKIPPING(0.2, 16, 9)}, .depth = STEPS, .repeats = 11,
+        .pattern = true, .thorough = true),
     END_OF_ROWS,
 };

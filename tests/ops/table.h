@@ -83,6 +83,7 @@ typedef struct row {
     bool pattern;  // run also with fusion and with reuse off
     bool extreme;  // judge each element against its own size, not against the largest
     bool forward;  // no gradient flows
+    bool thorough; // slow to compile: on an emulated GPU, only with INGOT_TEST_THOROUGH
     bool large;    // for a real GPU only
 } row;
 

@@ -71,10 +71,14 @@ static int count_failures(test *t, ingot_precision precision) {
 }
 
 // An emulated GPU compiles a kernel for longer than all its rows run, and again for each type. So
-// unless INGOT_TEST_THOROUGH is set, each row runs there in one of its precisions.
+// there each row runs in one of its precisions, and those marked `thorough` not at all.
+static bool is_thinned(void) {
+    return ingot_device_get_info(test_device)->software && !getenv("INGOT_TEST_THOROUGH");
+}
+
 static unsigned precisions_for(const test *t) {
     unsigned all = t->row->only ? t->row->only : ONLY_F32 | ONLY_BF16 | ONLY_F16;
-    if (!ingot_device_get_info(test_device)->software || getenv("INGOT_TEST_THOROUGH"))
+    if (!is_thinned())
         return all;
     unsigned one = t->seed / 3 % 3;
     while (!(all & 1U << one))
@@ -84,7 +88,7 @@ static unsigned precisions_for(const test *t) {
 
 static void check_row(void **state) {
     test *t = *state;
-    if (t->row->large && !test_device_is_gpu())
+    if ((t->row->large && !test_device_is_gpu()) || (t->row->thorough && is_thinned()))
         skip();
     int failures = 0;
     for (ingot_precision p = INGOT_PRECISION_F32; p <= INGOT_PRECISION_F16; p++)
