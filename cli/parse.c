@@ -203,6 +203,8 @@ outcome parse_options(const command *chosen, int count, char **words, options *p
             TRY(read_flag(chosen, count, words, &at, parsed));
         else if (chosen->operand && !parsed->operand)
             parsed->operand = words[at];
+        else if (at > 0 && words[at - 1] == parsed->data.text)
+            return misuse("\"%s\" follows no flag; put --data before each file", words[at]);
         else
             return misuse("\"%s\" follows no flag; put quotes around a value with spaces, and see "
                           "`ingot %s --help`",

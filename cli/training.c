@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static outcome check_flags(const options *given) {
     if (given->eval_data.given && given->eval_fraction.given)
@@ -13,8 +14,6 @@ static outcome check_flags(const options *given) {
         return misuse("--eval-every does nothing without --eval-data or --eval-fraction");
     if (given->lora.given && given->adapter.given)
         return misuse("--lora starts a new adapter and --adapter trains an old one; give one");
-    if (given->resume.given && given->overwrite.given)
-        return misuse("--resume keeps the work in --out and --overwrite replaces it; give one");
     return SUCCESS;
 }
 
@@ -60,6 +59,26 @@ static void describe_settings(const ingot_trainer_desc *desc, size_t examples, s
          desc->rate, schedules[desc->schedule], desc->warmup, desc->weight_decay, desc->clip);
 }
 
+// These are allowed, but are more often slips than meant.
+static void warn_of_slips(const session *run, const ingot_trainer_desc *desc) {
+    if (desc->rate == 0 || desc->rate > 0.1)
+        note("warning: --lr %g will %s; usual rates are from 1e-5 to 1e-3", desc->rate,
+             desc->rate == 0 ? "leave the weights as they are" : "most likely ruin the weights");
+    if (run->flags.data.given && desc->warmup > desc->steps)
+        note("warning: --warmup is longer than the run, so the rate never reaches --lr");
+    const char *source = run->flags.model.text;
+    const char *slash = strrchr(source, '/');
+    char beside[FILENAME_MAX];
+    snprintf(beside, sizeof beside, "%.*smodel.safetensors", slash ? (int)(slash - source) + 1 : 0,
+             source);
+    FILE *weights = ingot_model_describe(run->model)->fresh ? fopen(beside, "rb") : NULL;
+    if (weights) {
+        note("warning: a config.json alone starts from random weights; to use %s, name its folder",
+             beside);
+        fclose(weights);
+    }
+}
+
 outcome prepare_trainer(session *run, bool dry_run) {
     TRY(check_flags(&run->flags));
     TRY(open_device(run));
@@ -77,6 +96,7 @@ outcome prepare_trainer(session *run, bool dry_run) {
     desc.dry_run = dry_run;
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
     const ingot_trainer_desc *settled = ingot_trainer_settings(run->trainer);
+    warn_of_slips(run, settled);
     if (run->flags.data.given)
         describe_settings(settled, ingot_dataset_describe(run->data)->examples, max_length);
     else

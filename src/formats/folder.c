@@ -4,6 +4,7 @@
 #include "formats/hub.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct ig_folder {
     char *name;
@@ -15,6 +16,9 @@ ingot_status ig_folder_open(const char *name, const ingot_hub_desc *hub, ig_fold
     bool local = ig_path_exists(name);
     if (local && !ig_is_folder(name))
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s is a file; name the model's folder", name);
+    if (!local && strstr(name, "://"))
+        return ig_fail(INGOT_ERROR_NOT_FOUND,
+                       "%s is an address; give only the owner/model part of it", name);
     if (!local && !ig_is_hub_name(name))
         return ig_fail(INGOT_ERROR_NOT_FOUND,
                        "there is no folder %s, and it is not a hub name such as owner/model", name);

@@ -25,6 +25,7 @@ def assert_refused(flags, *words):
 
 def test_a_missing_model():
     assert_refused("--model ./gone", "no folder ./gone")
+    assert_refused("--model https://hub.invalid/owner/model", "only the owner/model part")
     assert_refused("--model modle", "no folder modle", "HF_HUB_OFFLINE")
 
 

@@ -31,7 +31,7 @@ def stop_midway(flags, how):
 
 def assert_resumes_exactly():
     assert not Path("out/model.safetensors").exists()
-    done = run(f"{TRAIN} --out out --resume")
+    done = run(f"{TRAIN} --out out --overwrite --resume")
     assert "step  1/60" not in done.stderr
     run(f"{TRAIN} --out unbroken")
     assert weights("out") == weights("unbroken")

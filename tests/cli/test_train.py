@@ -165,6 +165,20 @@ def test_the_defaults_and_the_data_are_printed():
     assert "--lr 0.0006" in run("plan --model fresh/config.json --data story.txt").stderr
 
 
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--lr 2e5", "ruin the weights"),
+        ("--lr 0", "as they are"),
+        ("--steps 1 --warmup 9", "never reaches"),
+        ("--model model/config.json", "random weights"),
+    ],
+)
+def test_likely_slips_get_a_warning(flags, words):
+    assert "warning" not in run(f"plan {RUN} --model fresh/config.json").stderr
+    assert words in run(f"plan {RUN} {flags}").stderr
+
+
 def test_held_out_loss_is_evals():
     done = run(f"train {RUN} --steps 4 --lr 1e-2 --eval-data pairs.jsonl --eval-every 2 --out a")
     losses = dict(re.findall(r"step (\d+): held-out loss (\S+)", done.stderr))

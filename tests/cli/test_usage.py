@@ -74,7 +74,7 @@ def test_plan_takes_all_of_trains_flags():
         (f"{TRAIN} --lora-alpha 8", "does nothing without --lora"),
         (f"{TRAIN} --eval-every 2", "does nothing without --eval-data"),
         (f"{TRAIN} --eval-data story.txt --eval-fraction 0.1", "not both"),
-        (f"{TRAIN} --resume --overwrite", "give one"),
+        ("train --model model --data a.txt b.txt", "put --data before each file"),
         (f"{TRAIN} --lora 2 --adapter a", "give one"),
         ("generate --model model --prompt two words", "put quotes around"),
         ("bench", "needs a WORKLOAD"),
