@@ -16,6 +16,8 @@ void ig_fuse(ingot_graph *graph, ig_round last);
 
 // For fusion rules. Every use of `old` becomes one of `better`, which must not depend on it.
 void ig_replace(ingot_tensor old, ingot_tensor better);
+// The same for just the uses in the backward pass that `again` does not depend on.
+void ig_replace_going_back(ingot_tensor old, ingot_tensor again);
 // As ig_made_by, if nothing but one node uses `x`.
 ig_node *ig_sole_source(ingot_tensor x, const ig_op *op);
 // Whether computing `x`, which may be absent, needs `node`.

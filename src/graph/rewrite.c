@@ -114,6 +114,21 @@ void ig_replace(ingot_tensor old, ingot_tensor better) {
     drop_if_unused(from->node);
 }
 
+void ig_replace_going_back(ingot_tensor old, ingot_tensor again) {
+    const ingot_graph *graph = old.graph;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        ig_node *reader = graph->nodes.items[i];
+        for (int j = 0; j < reader->in_count && reader->region == IG_BACKWARD && !reader->dead;
+             j++) {
+            if (!ig_same(reader->in[j], old) || ig_needs(again, reader))
+                continue;
+            reader->in[j] = again;
+            ig_get(old)->uses--;
+            ig_get(again)->uses++;
+        }
+    }
+}
+
 ig_node *ig_sole_source(ingot_tensor x, const ig_op *op) {
     ig_node *node = ig_made_by(x, op);
     return node && ig_get(x)->uses == 1 ? node : NULL;

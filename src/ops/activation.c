@@ -18,7 +18,8 @@ enum {
 enum {
     DX,
     D_UP,
-    SUMS
+    SUMS,
+    Y_AGAIN
 };
 
 static ingot_activation function_of(const ig_node *node) {
@@ -32,13 +33,15 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     ig_rows dx = ig_rows_of(node->out[DX]);
     ig_rows d_up = ig_rows_if_used(node->out[D_UP]);
     ig_rows sums = ig_rows_if_used(node->out[SUMS]);
-    ig_tiles tiles = IG_TILE(x, up, dy, dx, d_up);
+    ig_rows y = ig_rows_if_used(node->out[Y_AGAIN]);
+    ig_tiles tiles = IG_TILE(x, up, dy, dx, d_up, y);
     ig_rows partial = {0};
     if (sums.view.buffer) {
         uint32_t height = x.rows > 4096 ? 32 : 8;
         uint32_t count = (uint32_t)ig_divide_up(x.rows, height);
-        tiles = ig_tile_columns(x.rows, x.columns, height,
-                                x.stride | up.stride | dy.stride | dx.stride | d_up.stride);
+        tiles =
+            ig_tile_columns(x.rows, x.columns, height,
+                            x.stride | up.stride | dy.stride | dx.stride | d_up.stride | y.stride);
         tiles.grid.span *= 4; // a lane for every vector: each has a whole column to walk
         partial = ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)count * x.columns), count,
                              x.columns);
@@ -48,24 +51,26 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
                             .dx = dx.view, .d_up = d_up.view, .sums = partial.view,
                             .function = function_of(node), .x_stride = x.stride,
                             .up_stride = up.stride, .dy_stride = dy.stride, .dx_stride = dx.stride,
-                            .d_up_stride = d_up.stride));
+                            .d_up_stride = d_up.stride, .y = y.view, .y_stride = y.stride));
     if (sums.view.buffer)
         ig_emit_column_sums(emitter, sums, partial);
 }
 
+static void remake_result(ig_node *backward);
+
 static const ig_op backward_op = {
-    "activation_backward",
-    IG_OP_STRIDED,
-    .adds = 1 << SUMS,
+    "activation_backward",   IG_OP_STRIDED,
+    .adds = 1 << SUMS,       .fuse[IG_ROUND_FINAL] = remake_result,
     .lower = lower_backward,
 };
 
 static ig_node *record_backward(ingot_activation function, ingot_tensor x, ingot_tensor up,
                                 ingot_tensor dy) {
     ig_type sums = {INGOT_F32, INGOT_SHAPE(ig_column_count(x))};
-    return ig_record(NULL, &(ig_node_desc){&backward_op, IG_IN(x, up, dy),
-                                           IG_OUT(ig_type_of(x), ig_type_of(up), sums),
-                                           IG_ATTRIBUTES(function)});
+    return ig_record(NULL,
+                     &(ig_node_desc){&backward_op, IG_IN(x, up, dy),
+                                     IG_OUT(ig_type_of(x), ig_type_of(up), sums, ig_type_of(x)),
+                                     IG_ATTRIBUTES(function)});
 }
 
 // ReLU's result has its argument's sign, and is usually kept anyway.
@@ -126,6 +131,24 @@ static const ig_op gated_op = {
     .gradient = activation_gradient,
     .lower = lower_activation,
 };
+
+// The gated result is a sixth of what a transformer keeps for its backward pass, where only the
+// next layer's weight gradient reads it. That can wait for this op, which has all it takes to write
+// the result again.
+static void remake_result(ig_node *backward) {
+    const ingot_graph *graph = backward->graph;
+    for (size_t i = 0; i < graph->nodes.count && ig_present(backward->in[UP]); i++) {
+        const ig_node *forward = graph->nodes.items[i];
+        if (forward->op != &gated_op || forward->dead ||
+            !ig_same(forward->in[X], backward->in[X]) ||
+            !ig_same(forward->in[UP], backward->in[UP]) ||
+            function_of(forward) != function_of(backward))
+            continue;
+        ig_get(backward->out[Y_AGAIN])->dtype = ingot_tensor_dtype(forward->out[0]);
+        ig_replace_going_back(forward->out[0], backward->out[Y_AGAIN]);
+        return;
+    }
+}
 
 void ig_fuse_gate(ig_node *mul) {
     if (!ig_shape_equal(ingot_tensor_shape(mul->in[0]), ingot_tensor_shape(mul->in[1])))

@@ -14,12 +14,13 @@ ARGS(activation) {
     uint function, x_stride, up_stride, y_stride;
 };
 
-// Its gradients. `sums`, if present, takes the column sums of dx over each tile's rows.
+// Its gradients. If present, `sums` takes the column sums of dx over each tile's rows, and `y` the
+// result again.
 ARGS(activation_backward) {
     reads x, up, dy;
-    writes dx, d_up, sums;
+    writes dx, d_up, sums, y;
     uint rows, columns, tile_rows, tile_columns;
-    uint function, x_stride, up_stride, dy_stride, dx_stride, d_up_stride;
+    uint function, x_stride, up_stride, dy_stride, dx_stride, d_up_stride, y_stride;
 };
 
 #ifdef KERNEL
@@ -78,6 +79,8 @@ KERNEL(activation) {
     floats gate = gate_of(args.function, x);                                                       \
     floats dx = dy * up * slope_of(args.function, x, gate);                                        \
     store(args.dx, (row)*args.dx_stride + (column), dx);                                           \
+    if (present(args.y))                                                                           \
+        store(args.y, (row)*args.y_stride + (column), value_of(args.function, x, gate) * up);      \
     if (present(args.d_up))                                                                        \
     store(args.d_up, (row)*args.d_up_stride + (column), dy * value_of(args.function, x, gate))
 

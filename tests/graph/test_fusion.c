@@ -13,6 +13,15 @@ static int count_launches(const ingot_plan *plan, const char *op) {
     return count;
 }
 
+// Those that only the next launch reads, and that are therefore not kept for the backward pass.
+static int count_brief_buffers(const ingot_plan *plan, const char *name) {
+    int count = 0;
+    const ingot_buffer_info *buffer;
+    for (size_t i = 0; (buffer = ingot_plan_buffer(plan, i)); i++)
+        count += !strcmp(buffer->name, name) && buffer->last_launch == buffer->first_launch + 1;
+    return count;
+}
+
 static void check_launches(ingot_tensor y, int fused, int unfused) {
     for (int no_fusion = 0; no_fusion <= 1; no_fusion++) {
         ingot_plan *plan;
@@ -88,6 +97,7 @@ static void a_transformer_step_has_only_the_launches_it_needs(void **state) {
         assert_int_equal(count_launches(plan, "add_norm"), MODEL_LAYERS * 2);
         assert_int_equal(count_launches(plan, "gated_activation"), MODEL_LAYERS);
         assert_true(count_launches(plan, "head_loss_backward") > 0);
+        assert_int_equal(count_brief_buffers(plan, "gated_activation"), MODEL_LAYERS);
         assert_in_range(count_launches(plan, "add"), 0, 1); // for the embedding's two gradients
         const char *const needless[] = {"mul",    "cast", "copy",      "split",
                                         "concat", "fill", "head_loss", "cross_entropy"};
