@@ -200,8 +200,15 @@ static ig_vk_shader tile_shader(const job *j, pass p) {
         {IG_VK_SHADER_attention_forward_bf16, IG_VK_SHADER_attention_backward_bf16},
         {IG_VK_SHADER_attention_forward_bf16_nv2, IG_VK_SHADER_attention_backward_bf16_nv2},
     };
+    static const ig_vk_shader rolled[][2] = {
+        {IG_VK_SHADER_attention_forward_rolled, IG_VK_SHADER_attention_backward_rolled},
+        {IG_VK_SHADER_attention_forward_f16_rolled, IG_VK_SHADER_attention_backward_f16_rolled},
+        {IG_VK_SHADER_attention_forward_f16_nv2_rolled,
+         IG_VK_SHADER_attention_backward_f16_nv2_rolled},
+    };
     size_t row = j->shape.m ? (j->dtype == INGOT_F16 ? 1 : 3) + j->conversions : 0;
-    return shaders[row][p != PASS_FORWARD];
+    return (j->features->software && row < IG_COUNT(rolled) ? rolled
+                                                            : shaders)[row][p != PASS_FORWARD];
 }
 
 // `results` are f32, with a head for each query head, if they are `partial`.
@@ -307,7 +314,9 @@ static void write_decoding(const job *j) {
     uint32_t quads = (a->head_size + 3) / 4, rows = a->queries * a->heads;
     ig_view records = take_workspace(j, 4ULL * (quads + 1) * rows * pieces);
 
-    ig_vk_dispatch *decode = add_dispatch(j, IG_VK_SHADER_attention_decode, groups * pieces, false);
+    ig_vk_shader shader = j->features->software ? IG_VK_SHADER_attention_decode_rolled
+                                                : IG_VK_SHADER_attention_decode;
+    ig_vk_dispatch *decode = add_dispatch(j, shader, groups * pieces, false);
     SET_TENSORS(decode, j->views[IG_ATTENTION_Q], j->views[IG_ATTENTION_K],
                 j->views[IG_ATTENTION_V], j->views[IG_ATTENTION_KEY_RANGES], records);
     SET_SCALARS(decode, a->stride.q, a->stride.k, a->stride.v, a->key_heads, j->sharing, pieces,

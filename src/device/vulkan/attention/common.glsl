@@ -12,10 +12,16 @@ const uint LANES = gl_WorkGroupSize.x;
 #define FOR(index, count)                                                                          \
     UNROLL                                                                                         \
     for (uint index = 0u; index < (count); index++)
-// An emulator takes seconds to compile these unrolled, so it steps by a 1 that it cannot foresee.
-#define FOR_LONG(index, count)                                                                     \
-    UNROLL                                                                                         \
-    for (uint index = 0u; index < (count); index += EMULATED ? gl_NumWorkGroups.y : 1u)
+// An emulator takes seconds to compile long loops unrolled, so its shaders are built ROLLED, and
+// step by a 1 that it cannot foresee. A specialisation constant will not do: NVIDIA's compiler then
+// sometimes fails to unroll them too, and takes five times as long.
+#ifdef ROLLED
+#define ONE gl_NumWorkGroups.y
+#define FOR_LONG(index, count) for (uint index = 0u; index < (count); index += ONE)
+#else
+#define ONE 1u
+#define FOR_LONG(index, count) FOR(index, count)
+#endif
 
 const float LOG2_E = 1.4426950408889634, LN_2 = 0.6931471805599453;
 // Vulkan need not honour infinities. A row's maximum starts at LOWEST, and a masked score is so far

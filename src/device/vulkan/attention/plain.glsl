@@ -47,7 +47,7 @@ void stage_streamed(uint which, uint head, uint first, uint slice) {
 void multiply_rows(out vec4 sums[DOWN], uint which, uint head, uint first) {
     FOR(i, DOWN)
         sums[i] = vec4(0.0);
-    [[dont_unroll]] for (uint slice = 0u; slice < SLICES; slice++) {
+    for (uint slice = 0u; slice < SLICES; slice += ONE) {
         barrier();
         FOR(i, DOWN) {
             uint index =
@@ -57,7 +57,7 @@ void multiply_rows(out vec4 sums[DOWN], uint which, uint head, uint first) {
         }
         stage_streamed(which, head, first, slice);
         barrier();
-        FOR_LONG(quad, ACROSS) {
+        for (uint quad = 0u; quad < ACROSS; quad += ONE) {
             vec4 b[4];
             FOR(j, 4u)
                 b[j] = right[(j * ACROSS + X) * PITCH + quad];
@@ -81,7 +81,7 @@ void add_weighted(inout vec4 sums[SLICES][DOWN], vec4 weights[DOWN], uint which,
                 left[own_row(i) * PITCH + X] = weights[i];
         stage_streamed(which, head, first, slice);
         barrier();
-        FOR_LONG(quad, ACROSS) {
+        for (uint quad = 0u; quad < ACROSS; quad += ONE) {
             vec4 b[4];
             FOR(j, 4u)
                 b[j] = right[(j * ACROSS + quad) * PITCH + X];
