@@ -25,11 +25,7 @@ static void sum_strips(ig_emitter *emitter, ig_rows to, ig_rows from) {
 
 // `from` is `blocks` blocks of equally many rows, and `to` has a row for each.
 static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t blocks, int sign) {
-    enum {
-        TILE_ROWS = 32,
-        LAST_ROWS = 32,
-        STRIP_ROWS = 2048
-    };
+    enum { TILE_ROWS = 32, LAST_ROWS = 32, STRIP_ROWS = 2048 };
     for (bool last = false; !last;) {
         uint32_t rows = from.rows / blocks;
         last = rows <= LAST_ROWS;
@@ -52,7 +48,7 @@ static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t b
 
 static void sum_each_row(ig_emitter *emitter, ig_rows to, ig_rows from, int sign) {
     enum {
-        SPAN = 8192
+        SPAN = 2048 // short enough that the rounding errors of one lane stay small
     };
     for (bool last = false; !last;) {
         uint32_t across = (uint32_t)ig_divide_up(from.columns, SPAN);

@@ -205,9 +205,8 @@ static void the_heads_gradient_does_not_drift_over_many_chunks(void **state) {
         ingot_plan *plan;
         assert_ok(ingot_compile(f.graph, &desc, &plan));
         assert_ok(ingot_submit(plan));
-        // Thousands of equal terms in one f32 sum cost this much.
         assert_close("the loss", &(float){read_number(plan, desc.minimize)}, &(double){log(4)}, 1,
-                     1e-4);
+                     1e-5);
         float *gradient = read_slot(f.params, "head", INGOT_SLOT_GRADIENT);
         assert_close("the gradient", gradient, ((double[]){-0.75, 0.25, 0.25, 0.25}), 4, 1e-5);
         free(gradient);

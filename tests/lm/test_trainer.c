@@ -301,7 +301,7 @@ static void layers_are_recomputed_only_when_nothing_else_fits(void **state) {
     (void)state;
     static const char config[] =
         "{" LIVELY "\"model_type\": \"llama\", \"vocab_size\": 259, \"hidden_size\": 24,"
-        "\"intermediate_size\": 37, \"num_hidden_layers\": 12, \"num_attention_heads\": 4,"
+        "\"intermediate_size\": 37, \"num_hidden_layers\": 24, \"num_attention_heads\": 4,"
         "\"num_key_value_heads\": 2}";
     ingot_dataset *data = random_data((size_t[]){128, 128}, 2);
     ingot_model *plain = open_trainable(config), *frugal = open_trainable(config);
