@@ -62,7 +62,10 @@ static ingot_status locate_here(const ig_folder *folder, const char *file, char 
         *path = joined;
     else
         free(joined);
-    return found ? INGOT_OK : ig_fail(INGOT_ERROR_NOT_FOUND, "%s has no %s", folder->name, file);
+    if (found)
+        return INGOT_OK;
+    return ig_fail(INGOT_ERROR_NOT_FOUND, "%s has no %s; check the path, or copy the folder again",
+                   folder->name, file);
 }
 
 // As ig_hub_locate.

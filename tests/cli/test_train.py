@@ -172,6 +172,7 @@ def test_the_defaults_and_the_data_are_printed():
         ("--lr 0", "as they are"),
         ("--steps 1 --warmup 9", "never reaches"),
         ("--model model/config.json", "random weights"),
+        ("--text-field body", "is plain text"),
     ],
 )
 def test_likely_slips_get_a_warning(flags, words):

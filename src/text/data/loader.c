@@ -35,6 +35,10 @@ static ingot_status load(ig_loader *loader) {
     ig_table *table;
     char separator = take_ending(&name, ".csv") ? ',' : take_ending(&name, ".tsv") ? '\t' : 0;
     IG_TRY(ig_table_open(source, loader->desc, separator, &table));
+    const ingot_dataset_desc *desc = loader->desc;
+    if (!table && (desc->chat || desc->text_field || desc->prompt_field))
+        ig_log(INGOT_LOG_WARNING, "%s is plain text, so field names and --chat do not apply to it",
+               ig_source_path(source));
     ingot_status status = table ? ig_load_records(loader, table) : ig_load_plain(loader);
     ig_table_close(table);
     return status;
