@@ -22,9 +22,7 @@ static const struct {
     {"decode8k", {1, 1, 32, 8, 64, 8192, true, .cached = 8192}},
 };
 
-enum {
-    MOST_REPEATS = 32
-};
+enum { MOST_REPEATS = 32 };
 
 // Prints the time of one pass, and its rate over the `flops` that the ranges call for.
 static ingot_status time_pass(ingot_device *device, ig_launch launch, double flops) {

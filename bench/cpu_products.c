@@ -35,12 +35,7 @@ enum {
     SCRATCH_FLOATS = 1 << 19,
 };
 
-enum {
-    OURS,
-    OPENBLAS,
-    ONEDNN,
-    CONTENDERS
-};
+enum { OURS, OPENBLAS, ONEDNN, CONTENDERS };
 
 static void (*cblas_sgemm)(int, int, int, int, int, int, float, const float *, int, const float *,
                            int, float, float *, int);

@@ -5,9 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
-enum {
-    FLAG_COLUMNS = 24
-};
+enum { FLAG_COLUMNS = 24 };
 
 static const command *const commands[] = {
     &demo_command,     &devices_command, &train_command,    &plan_command,   &eval_command,

@@ -8,9 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    LONGEST_WORD = 63
-};
+enum { LONGEST_WORD = 63 };
 
 // The fewest letters to add, drop, change or swap, whatever their case.
 static size_t edit_distance(const char *a, const char *b) {

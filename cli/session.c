@@ -3,9 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-    USUAL_MAX_LENGTH = 2048
-};
+enum { USUAL_MAX_LENGTH = 2048 };
 
 outcome open_device(session *run) {
     ingot_device_desc desc = {.name = run->flags.device.text,

@@ -7,12 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    BYTES = 256,
-    BATCH = 32,
-    LENGTH = 64,
-    MOST_TEXT = 1 << 28
-};
+enum { BYTES = 256, BATCH = 32, LENGTH = 64, MOST_TEXT = 1 << 28 };
 
 // Logits for the byte after each of `bytes` [batch, length].
 static ingot_tensor network(ingot_tensor bytes, int hidden, ingot_cell_state *state) {

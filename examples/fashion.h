@@ -4,11 +4,7 @@
 
 #include <stdint.h>
 
-enum {
-    SIDE = 28,
-    PIXELS = SIDE * SIDE,
-    KINDS = 10
-};
+enum { SIDE = 28, PIXELS = SIDE * SIDE, KINDS = 10 };
 
 typedef struct pictures {
     int count;

@@ -8,9 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    BATCH = 100
-};
+enum { BATCH = 100 };
 
 static ingot_tensor network(ingot_tensor x) {
     ingot_conv_desc conv = {.outputs = 32,

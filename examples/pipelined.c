@@ -7,12 +7,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum {
-    BATCH = 256,
-    INPUTS = 784,
-    OUTPUTS = 10,
-    IN_FLIGHT = 3
-};
+enum { BATCH = 256, INPUTS = 784, OUTPUTS = 10, IN_FLIGHT = 3 };
 
 typedef struct network {
     ingot_plan *plan;

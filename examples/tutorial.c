@@ -4,9 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    BATCH = 256
-};
+enum { BATCH = 256 };
 
 static void check(ingot_status status) {
     if (status != INGOT_OK) {

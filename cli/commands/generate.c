@@ -4,9 +4,7 @@
 
 #include <string.h>
 
-enum {
-    USUAL_MAX_TOKENS = 256
-};
+enum { USUAL_MAX_TOKENS = 256 };
 
 static outcome encode_prompt(const session *run, ingot_tokens *prompt) {
     const options *given = &run->flags;

@@ -67,9 +67,7 @@ uint16_t ig_float_to_f16(float value) {
     return (uint16_t)(sign | (magnitude + 0xfff + (magnitude >> 13 & 1)) >> 13);
 }
 
-enum {
-    BLOCK = 1024
-};
+enum { BLOCK = 1024 };
 
 static void widen(float *to, const void *from, ingot_dtype dtype, size_t count) {
     if (dtype == INGOT_F32) {

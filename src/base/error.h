@@ -12,9 +12,7 @@
 #define IG_PRINTF(string, first)
 #endif
 
-enum {
-    IG_MESSAGE_SIZE = 1024
-};
+enum { IG_MESSAGE_SIZE = 1024 };
 
 void ig_error_set(const char *format, ...) IG_PRINTF(1, 2);
 void ig_error_set_list(const char *format, va_list arguments) IG_PRINTF(1, 0);

@@ -4,9 +4,7 @@
 
 #include "ingot/core.h"
 
-enum {
-    IG_PAGES_ALIGNMENT = 256
-};
+enum { IG_PAGES_ALIGNMENT = 256 };
 
 // In huge pages where the system offers them. NULL, with the message set, on failure.
 void *ig_pages_new(size_t bytes);

@@ -22,9 +22,7 @@ struct ingot_device {
     int holds;
 };
 
-enum {
-    IG_MAX_ADAPTERS = 16
-};
+enum { IG_MAX_ADAPTERS = 16 };
 
 struct ig_backend {
     const char *name;

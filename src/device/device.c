@@ -163,9 +163,7 @@ ingot_status ingot_device_wait(ingot_device *device) {
 }
 
 static void place_barriers(ig_launch *launches, size_t count) {
-    enum {
-        MOST_TOGETHER = 32
-    }; // keeps the search linear; so many launches fill any device
+    enum { MOST_TOGETHER = 32 }; // keeps the search linear; so many launches fill any device
     size_t first = 0;
     for (size_t i = 0; i < count; i++) {
         bool barrier = i - first == MOST_TOGETHER;

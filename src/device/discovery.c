@@ -30,9 +30,7 @@ static const struct {
 #endif
 };
 
-enum {
-    BACKEND_COUNT = IG_COUNT(backends)
-};
+enum { BACKEND_COUNT = IG_COUNT(backends) };
 
 typedef struct entry {
     ingot_device_info info;

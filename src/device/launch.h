@@ -13,9 +13,7 @@ typedef struct ig_buffer {
 
 // Buffers, and the tensors that the planner places in them, start at multiples of this many bytes.
 // A view may start anywhere inside a tensor, at a multiple of its element's size.
-enum {
-    IG_ALIGNMENT = 256
-};
+enum { IG_ALIGNMENT = 256 };
 
 // A range of a buffer, of fewer than 2^31 elements. A NULL buffer marks an absent operand.
 typedef struct ig_view {
@@ -51,10 +49,7 @@ typedef struct ig_grid {
     uint32_t sizes;
 } ig_grid;
 
-enum {
-    IG_MAX_VIEWS = 12,
-    IG_MAX_SCALARS = 24
-};
+enum { IG_MAX_VIEWS = 12, IG_MAX_SCALARS = 24 };
 
 // views[i] is the ith tensor of its ARGS.
 typedef struct ig_kernel_call {
@@ -143,9 +138,7 @@ enum {
 };
 
 // Of every primitive: the bytes that the back end asked for, holding anything at the start.
-enum {
-    IG_WORKSPACE = IG_MAX_VIEWS - 1
-};
+enum { IG_WORKSPACE = IG_MAX_VIEWS - 1 };
 
 typedef enum ig_launch_kind {
     IG_LAUNCH_KERNEL,

@@ -8,9 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_FRUITLESS_TRIES = 4
-};
+enum { MOST_FRUITLESS_TRIES = 4 };
 
 typedef struct transfer {
     const ig_download_job *job;

@@ -12,9 +12,7 @@ typedef struct ig_http ig_http;
 ingot_status ig_http_new(const char *endpoint, const char *token, ig_http **http);
 void ig_http_free(ig_http *http);
 
-enum {
-    IG_HEADER_SIZE = 200
-};
+enum { IG_HEADER_SIZE = 200 };
 
 // A header that did not come, or is too long, is empty.
 typedef struct ig_http_reply {

@@ -7,9 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_TOKEN_BYTES = 1 << 14
-};
+enum { MOST_TOKEN_BYTES = 1 << 14 };
 
 // NULL if it is unset or empty.
 static const char *setting(const char *variable) {

@@ -4,9 +4,7 @@
 
 #include "ingot/core.h"
 
-enum {
-    IG_SHA256_DIGITS = 64
-};
+enum { IG_SHA256_DIGITS = 64 };
 
 typedef struct ig_sha256 {
     uint32_t state[8];

@@ -77,9 +77,7 @@ typedef struct ig_value {
     bool adds;        // `memory` holds a sum to add to
 } ig_value;
 
-enum {
-    IG_BACKWARD = -1
-};
+enum { IG_BACKWARD = -1 };
 
 struct ig_node {
     const ig_op *op;

@@ -10,15 +10,10 @@
 #include "ingot/params.h"
 
 // The public slots, then the copy of f32 weights in the compute type.
-enum {
-    IG_SLOT_NARROW = INGOT_SLOT_MOMENT2 + 1,
-    IG_SLOT_COUNT
-};
+enum { IG_SLOT_NARROW = INGOT_SLOT_MOMENT2 + 1, IG_SLOT_COUNT };
 
 // A parameter that is not joined to the one before starts at a multiple of this many elements.
-enum {
-    IG_PARAM_ALIGNMENT = IG_ALIGNMENT / 2
-};
+enum { IG_PARAM_ALIGNMENT = IG_ALIGNMENT / 2 };
 
 typedef struct ig_segment {
     ingot_param_role role;

@@ -11,15 +11,11 @@
 #include <stdlib.h>
 
 // Conversions pass through host memory this many elements at a time.
-enum {
-    PIECE = 1 << 20
-};
+enum { PIECE = 1 << 20 };
 
 static ingot_status add_fill(ig_launches *launches, ig_view value, ig_view narrow,
                              const ingot_param_desc *desc, uint64_t key) {
-    enum {
-        SPAN = 4096
-    };
+    enum { SPAN = 4096 };
     uint32_t count = (uint32_t)(value.bytes / ingot_dtype_size(value.dtype));
     ig_grid grid = {.groups = (uint32_t)ig_divide_up(count, SPAN), .span = SPAN};
     return IG_PUSH(launches, IG_KERNEL(initialize, grid, .value = ig_resolve(value),

@@ -8,10 +8,7 @@
 // Reusing a block at once would make a launch wait for one that it could overlap. Only small
 // launches leave room for that on a device, so only small blocks are held a little longer.
 static int held_until(const ig_block *block) {
-    enum {
-        SMALL_BYTES = 8 << 20,
-        EXTRA_LAUNCHES = 3
-    };
+    enum { SMALL_BYTES = 8 << 20, EXTRA_LAUNCHES = 3 };
     return block->last_launch + (block->stand_in.bytes <= SMALL_BYTES ? EXTRA_LAUNCHES : 0);
 }
 

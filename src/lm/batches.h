@@ -25,9 +25,7 @@ int64_t ig_batches_per_epoch(const ig_batches *batches);
 ingot_status ig_batches_pack(ig_batches *batches, int64_t step, ig_packer *packer,
                              ig_packed_step *packed);
 
-enum {
-    IG_MOST_BUCKETS = 4
-};
+enum { IG_MOST_BUCKETS = 4 };
 
 // Shapes are static, so a pass is padded to the smallest of a few compiled sizes.
 typedef struct ig_buckets {

@@ -5,9 +5,7 @@
 #include "ingot/core.h"
 
 // Holds any name made from those below.
-enum {
-    IG_WEIGHT_NAME_SIZE = 160
-};
+enum { IG_WEIGHT_NAME_SIZE = 160 };
 
 #define IG_HEAD_WEIGHT "lm_head.weight"
 

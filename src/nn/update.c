@@ -10,10 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    CHUNK_ELEMENTS = 4096,
-    WIDEST_VECTOR = 16
-};
+enum { CHUNK_ELEMENTS = 4096, WIDEST_VECTOR = 16 };
 
 typedef struct chunk {
     int32_t first, count, param;

@@ -10,17 +10,8 @@ _Static_assert(FUNCTION_RELU == INGOT_RELU && FUNCTION_GELU == INGOT_GELU &&
                    FUNCTION_SIGMOID == INGOT_SIGMOID && FUNCTION_TANH == INGOT_TANH,
                "the kernel's numbers are the enum's");
 
-enum {
-    X,
-    UP,
-    DY
-};
-enum {
-    DX,
-    D_UP,
-    SUMS,
-    Y_AGAIN
-};
+enum { X, UP, DY };
+enum { DX, D_UP, SUMS, Y_AGAIN };
 
 static ingot_activation function_of(const ig_node *node) {
     return *(const ingot_activation *)node->attributes;

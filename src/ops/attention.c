@@ -9,16 +9,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum {
-    Q,
-    K,
-    V,
-    KEY_RANGES,
-    OUT,
-    LOG_SUM,
-    QUERY_RANGES,
-    D_OUT
-};
+enum { Q, K, V, KEY_RANGES, OUT, LOG_SUM, QUERY_RANGES, D_OUT };
 
 typedef struct masking {
     uint32_t item_queries, item_keys, causal, window;

@@ -120,10 +120,7 @@ static void bound_keys(chunk *c) {
 }
 
 static void emit_chunks(ig_emitter *emitter, const ig_launch *launch, const ig_rows *sums) {
-    enum {
-        MOST_SCORES = 1 << 24,
-        MOST_QUERIES = 1024
-    };
+    enum { MOST_SCORES = 1 << 24, MOST_QUERIES = 1024 };
     const ig_attention *sizes = &launch->attention;
     for (chunk c = {emitter, launch}; c.first_query < sizes->queries; c.first_query += c.queries) {
         c.queries = IG_MIN(sizes->queries - c.first_query, (uint32_t)MOST_QUERIES);

@@ -52,9 +52,7 @@ static ingot_tensor weight_matrix(const convolution *c, ingot_tensor weight, int
 
 // Patches are many times their image, so large ones are made again for the backward pass.
 static ingot_tensor patches_of(ingot_tensor images, const convolution *c) {
-    enum {
-        MOST_KEPT = 1 << 24
-    };
+    enum { MOST_KEPT = 1 << 24 };
     ingot_graph *graph = images.graph;
     bool repeat = graph && graph->region == 0 &&
                   (double)c->places * (double)c->taps * c->window.channels > MOST_KEPT;

@@ -8,9 +8,7 @@
 
 static ig_tiles make_tiles(uint32_t rows, uint32_t columns, uint32_t tile_rows,
                            uint32_t most_columns, uint32_t strides) {
-    enum {
-        COLUMN_STEP = 64
-    };
+    enum { COLUMN_STEP = 64 };
     if (rows == 0 || columns == 0)
         return (ig_tiles){0};
     uint64_t across = ig_divide_up(columns, most_columns);

@@ -13,19 +13,8 @@ _Static_assert(SKIPPED_LABEL == INGOT_IGNORE_LABEL, // NOLINT(misc-redundant-exp
                "the kernel's number is the header's");
 
 // X is the logits themselves where there is no WEIGHT. Only the backward op has UPSTREAM.
-enum {
-    X,
-    WEIGHT,
-    BIAS,
-    LABELS,
-    UPSTREAM
-};
-enum {
-    LOSS,
-    DX,
-    D_WEIGHT,
-    D_BIAS
-};
+enum { X, WEIGHT, BIAS, LABELS, UPSTREAM };
+enum { LOSS, DX, D_WEIGHT, D_BIAS };
 
 typedef struct settings {
     uint32_t classes, mean, transpose_weight;
@@ -101,11 +90,7 @@ static void emit_chunk(const loss_job *job, uint32_t first, ig_rows x, ig_rows d
 // Large chunks make efficient products, and pass over the weight's gradient fewer times; several
 // chunks let some be skipped. The logits of one stay under MOST_BYTES, and well within a buffer.
 static uint32_t chunk_rows(const loss_job *job, uint32_t rows, uint64_t row_bytes) {
-    enum {
-        MOST_BYTES = 512 << 20,
-        FEWEST_ROWS = 1024,
-        STEP = 128
-    };
+    enum { MOST_BYTES = 512 << 20, FEWEST_ROWS = 1024, STEP = 128 };
     uint64_t buffer = ig_device_max_buffer_bytes(job->emitter->graph->params->device);
     uint64_t fitting = IG_MAX(IG_MIN((uint64_t)MOST_BYTES, buffer / 2) / row_bytes, 1U);
     uint64_t most = IG_MIN(fitting, IG_MAX(ig_divide_up(rows, 4), (uint64_t)FEWEST_ROWS));

@@ -49,9 +49,7 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
 }
 
 static void lower_backward(ig_node *node, ig_emitter *emitter) {
-    enum {
-        MOST_SORTED = 16384
-    }; // the merge's work grows with the square of this
+    enum { MOST_SORTED = 16384 }; // the merge's work grows with the square of this
     ig_rows table = ig_rows_of(node->out[0]);
     ig_rows dy = ig_rows_of(node->in[0]);
     ig_view ids = ig_dense(emitter, node->in[1]);

@@ -12,30 +12,10 @@ typedef struct settings {
     float eps;
 } settings;
 
-enum {
-    X,
-    RESIDUAL,
-    GAIN,
-    BIAS
-};
-enum {
-    Y,
-    STATISTICS,
-    SUM
-};
-enum {
-    BACK_X,
-    BACK_STATISTICS,
-    BACK_GAIN,
-    BACK_DY,
-    BACK_D_SUM
-};
-enum {
-    DX,
-    D_GAIN,
-    D_BIAS,
-    DX_AGAIN
-};
+enum { X, RESIDUAL, GAIN, BIAS };
+enum { Y, STATISTICS, SUM };
+enum { BACK_X, BACK_STATISTICS, BACK_GAIN, BACK_DY, BACK_D_SUM };
+enum { DX, D_GAIN, D_BIAS, DX_AGAIN };
 
 // A row for each group's share of the column sums that `total` is to take, if it is present.
 static ig_rows shares_of(ig_emitter *emitter, ig_rows total, uint32_t groups) {

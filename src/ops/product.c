@@ -3,11 +3,7 @@
 
 #include <inttypes.h>
 
-enum {
-    A,
-    B,
-    BIAS
-};
+enum { A, B, BIAS };
 
 static const ig_product *sizes_of(const ig_node *node) {
     return node->attributes;
@@ -212,9 +208,7 @@ static ig_node *neighbour(const ig_node *node, bool after) {
 
 // Layers on one input with adjacent weights become one product, and their results views of it.
 static void merge_siblings(ig_node *node) {
-    enum {
-        MOST = 16
-    };
+    enum { MOST = 16 };
     if (!weight_of(node) || neighbour(node, false))
         return;
     const ig_node *siblings[MOST];

@@ -11,30 +11,10 @@
 _Static_assert(CELL_LSTM == INGOT_CELL_LSTM && CELL_GRU == INGOT_CELL_GRU,
                "the kernel's numbers are the enum's");
 
-enum {
-    PROJECTED,
-    WEIGHT,
-    BIAS,
-    FIRST_HIDDEN,
-    FIRST_CELL
-};
-enum {
-    HIDDENS,
-    CELLS,
-    SAVED
-};
-enum {
-    BACK_WEIGHT = SAVED + 1,
-    BACK_D_HIDDENS,
-    BACK_D_CELLS
-}; // after the forward op's outputs
-enum {
-    D_PROJECTED,
-    D_WEIGHT,
-    D_BIAS,
-    D_FIRST_HIDDEN,
-    D_FIRST_CELL
-};
+enum { PROJECTED, WEIGHT, BIAS, FIRST_HIDDEN, FIRST_CELL };
+enum { HIDDENS, CELLS, SAVED };
+enum { BACK_WEIGHT = SAVED + 1, BACK_D_HIDDENS, BACK_D_CELLS }; // after the forward op's outputs
+enum { D_PROJECTED, D_WEIGHT, D_BIAS, D_FIRST_HIDDEN, D_FIRST_CELL };
 
 typedef struct unrolled {
     uint32_t kind, gates, steps, batch, hidden;

@@ -59,9 +59,7 @@ static ingot_tensor by_reductions(ingot_tensor x, int axis, settings how) {
 
 static ingot_tensor softmax(const char *op, ingot_tensor x, int axis, float temperature,
                             bool logs) {
-    enum {
-        LONGEST_ROW = 1 << 18
-    };
+    enum { LONGEST_ROW = 1 << 18 };
     if (!IG_ENTER(op, 1, x) || !ig_check_floating(op, "x", x) || !ig_check_axis(op, x, &axis))
         return INGOT_NONE;
     settings how = {logs, 1 / temperature};

@@ -5,11 +5,7 @@
 
 #include "ops/state.k"
 
-enum {
-    STATE,
-    VALUES,
-    ROWS
-};
+enum { STATE, VALUES, ROWS };
 
 static void place_assignment(ig_node *node, ig_emitter *emitter) {
     (void)emitter;

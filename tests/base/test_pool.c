@@ -6,10 +6,7 @@
 
 #include <stdatomic.h>
 
-enum {
-    MOST_THREADS = 9,
-    MOST_INDICES = 1000
-};
+enum { MOST_THREADS = 9, MOST_INDICES = 1000 };
 
 typedef struct tally {
     int threads;

@@ -18,9 +18,7 @@ static const struct {
                {IG_ATTENTION_D_K, "d_k"},
                {IG_ATTENTION_D_V, "d_v"}};
 
-enum {
-    FORWARD_RESULTS = 2
-};
+enum { FORWARD_RESULTS = 2 };
 
 // What the running test has seen.
 static struct {

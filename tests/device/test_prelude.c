@@ -222,9 +222,7 @@ static void test_a_tensor_may_be_absent_or_another_one(void **state) {
 // Vulkan lets that grow by two units in the last place for each unit of x.
 static void test_exp_is_right_over_its_whole_range(void **state) {
     (void)state;
-    enum {
-        COUNT = 8192
-    };
+    enum { COUNT = 8192 };
     const float ends[] = {-INFINITY, -FLT_MAX, -1e10F, -1000, -104,    -89,      0,
                           89,        104,      1000,   1e10F, FLT_MAX, INFINITY, NAN};
     float *values = floats_new(COUNT);

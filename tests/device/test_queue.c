@@ -43,10 +43,7 @@ static ig_program *program_of(ig_launch *launches, size_t count) {
 }
 
 // Adds 1 to `counts` as many times as it takes to keep the device busy for some milliseconds.
-enum {
-    BUSY_COUNT = 1 << 18,
-    BUSY_LAUNCHES = 24
-};
+enum { BUSY_COUNT = 1 << 18, BUSY_LAUNCHES = 24 };
 
 static ig_program *busy_program(ig_view counts) {
     ig_launch launches[BUSY_LAUNCHES];
@@ -71,9 +68,7 @@ static void test_new_buffers_read_as_zeros(void **state) {
 
 static void test_partial_writes_and_reads(void **state) {
     (void)state;
-    enum {
-        COUNT = 3000
-    };
+    enum { COUNT = 3000 };
     unsigned char *want = random_bytes(2 * COUNT, 1);
     ig_view all = view_new(INGOT_BF16, COUNT, want);
     const size_t parts[][2] = {{0, 1},     {1, 1},    {3, 2},     {7, 129},

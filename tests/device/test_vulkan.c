@@ -174,10 +174,7 @@ static void every_device_gets_tiles_that_fit(void **state) {
 
 static void long_grids_and_long_programs_are_divided(void **state) {
     (void)state;
-    enum {
-        COUNT = 11 * 256,
-        COPIES = 9
-    };
+    enum { COUNT = 11 * 256, COPIES = 9 };
     float values[COUNT];
     for (size_t i = 0; i < COUNT; i++)
         values[i] = (float)i;
@@ -203,10 +200,7 @@ static void long_grids_and_long_programs_are_divided(void **state) {
 // More batches than may be in flight and more bytes than the ring holds, with one wait at the end.
 static void transfers_outrun_the_ring(void **state) {
     (void)state;
-    enum {
-        TURNS = 1100,
-        COUNT = 10007
-    };
+    enum { TURNS = 1100, COUNT = 10007 };
     int32_t *sent = calloc(COUNT, sizeof *sent), *got = calloc(TURNS, COUNT * sizeof *got);
     require(sent && got, "out of memory");
     ig_view view = view_new(INGOT_I32, COUNT, NULL);

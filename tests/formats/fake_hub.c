@@ -13,11 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum {
-    HUB,
-    STORAGE,
-    SERVERS
-};
+enum { HUB, STORAGE, SERVERS };
 
 fake_hub hub;
 

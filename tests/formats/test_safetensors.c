@@ -20,9 +20,7 @@ static const char fixture[] = "H\x01\0\0\0\0\0\0{\"__metadata__\":{\"format\":\"
                               "\"z\":{\"dtype\":\"F16\",\"shape\":[2],\"data_offsets\":[16,20]}}   "
                               "\0\0\xc0?\0\0\0\xc0\x07\0\0\0\x80?\x80?\0<\0<";
 
-enum {
-    FIXTURE_BYTES = sizeof fixture - 1
-};
+enum { FIXTURE_BYTES = sizeof fixture - 1 };
 
 static const ig_stored_tensor tensors[] = {
     {"z", INGOT_F16, {1, {2}}, (const uint16_t[]){0x3c00, 0x3c00}},

@@ -2,9 +2,7 @@
 #ifndef TESTS_GRAPH_STATISTICS_H
 #define TESTS_GRAPH_STATISTICS_H
 
-enum {
-    DRAWS = 100003
-};
+enum { DRAWS = 100003 };
 
 // Of DRAWS independent numbers around 0.
 void assert_normal(const float *x, double deviation);

@@ -8,9 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    LONGEST = 320
-};
+enum { LONGEST = 320 };
 
 static ingot_generator *new_generator(ingot_model *model, int64_t max_length) {
     ingot_generator *generator;
@@ -168,10 +166,7 @@ static void streams_until_told_to_stop_or_out_of_room(void **state) {
 
 static void draws_follow_temperature_then_top_k_then_top_p(void **state) {
     (void)state;
-    enum {
-        DRAWS = 20000,
-        IDS = 5
-    };
+    enum { DRAWS = 20000, IDS = 5 };
     static const struct {
         ingot_generate_desc desc;
         double want[IDS];

@@ -3,9 +3,7 @@
 
 #include <math.h>
 
-enum {
-    MAX_PAIRS = 64
-};
+enum { MAX_PAIRS = 64 };
 
 static float own_frequency(int64_t pair) {
     return 1 / (float)(2 + 3 * pair);

@@ -15,9 +15,7 @@ static const double tolerances[] = {
 };
 
 // Every plan runs twice, to show up whatever counts on fresh memory or fails to accumulate.
-enum {
-    PASSES = 2
-};
+enum { PASSES = 2 };
 
 typedef enum source {
     FROM_INPUT,

@@ -65,9 +65,7 @@ typedef struct operand {
     const double *list;
 } operand;
 
-enum {
-    MAX_OPERANDS = 10
-};
+enum { MAX_OPERANDS = 10 };
 
 typedef struct row {
     const char *text;

@@ -6,9 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    SAMPLES = 5
-};
+enum { SAMPLES = 5 };
 
 bench_options bench_options_of(int argc, char **argv) {
     bench_options options = {.dtype = INGOT_BF16};

@@ -40,9 +40,7 @@ ingot_tokenizer *letter_tokenizer(const char *template) {
 }
 
 const char *examples_text(const ingot_tokenizer *tokenizer, const ingot_dataset *dataset) {
-    enum {
-        LONGEST = 512
-    };
+    enum { LONGEST = 512 };
     static char text[4096];
     size_t used = 0, count;
     ingot_decoder *decoder;

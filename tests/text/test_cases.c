@@ -115,9 +115,7 @@ static bool check_chat(const json_t *test) {
 }
 
 static bool check_file(const json_t *test) {
-    enum {
-        LENGTH = 2048
-    };
+    enum { LENGTH = 2048 };
     const json_t *ids = json_object_get(test, "ids"), *labels = json_object_get(test, "labels");
     ingot_dataset *dataset;
     assert_ok(ingot_dataset_new(tokenizer, &(ingot_dataset_desc){LENGTH, .threads = 3}, &dataset));

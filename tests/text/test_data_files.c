@@ -222,9 +222,7 @@ static void long_files_do_not_depend_on_blocks_or_threads(void **state) {
 // The tokenizer puts a space before a text, and merges across the likeliest places to cut one.
 static void plain_text_has_the_ids_of_tokenizing_it_whole(void **state) {
     (void)state;
-    enum {
-        LENGTH = 999
-    };
+    enum { LENGTH = 999 };
     put_tokenizer("tokenizer.json", "'normalizer': {'type': 'Prepend', 'prepend': ' '}",
                   "'vocab': {'a': 0, 'b': 1, ' ': 2, 'a ': 3, 'a a': 4}, 'merges': [['a', ' '], "
                   "['a ', 'a']]");

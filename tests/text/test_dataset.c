@@ -172,10 +172,7 @@ static void labels_shift_within_an_example_and_padding_is_masked_by_place(void *
 
 static void every_token_is_packed_once_and_no_pass_is_needless(void **state) {
     (void)state;
-    enum {
-        COUNT = 40,
-        ROWS = 64
-    };
+    enum { COUNT = 40, ROWS = 64 };
     ig_packer *packer;
     assert_ok(ig_packer_new(COUNT, ROWS, &packer));
     for (uint64_t seed = 0; seed < 50; seed++) {

@@ -65,10 +65,7 @@ static void a_word_that_is_a_token_can_skip_the_merges(void **state) {
 // how the first are paired, however far away it is.
 static void a_long_word_merges_as_a_whole(void **state) {
     (void)state;
-    enum {
-        COUNT = 3001,
-        FIRST = 0x4e00
-    };
+    enum { COUNT = 3001, FIRST = 0x4e00 };
     ig_string model = {0}, word = {0};
     char part[64];
     assert_ok(ig_string_append(&model, ig_slice_of("'merges': [")));

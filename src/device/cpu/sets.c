@@ -23,12 +23,7 @@ void ig_cpu_plan_avx512(ig_cpu_step *step, size_t threads);
 void ig_cpu_plan_avx2(ig_cpu_step *step, size_t threads);
 void ig_cpu_plan_baseline(ig_cpu_step *step, size_t threads);
 
-enum {
-    BASELINE,
-    AVX2,
-    AVX512,
-    SET_COUNT
-};
+enum { BASELINE, AVX2, AVX512, SET_COUNT };
 
 static const char *const set_names[SET_COUNT] = {"baseline", "avx2", "avx512"};
 

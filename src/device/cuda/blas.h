@@ -18,9 +18,7 @@ typedef struct ig_cuda_operands {
     CUdeviceptr a, b, c, bias, before, workspace;
 } ig_cuda_operands;
 
-enum {
-    IG_CUDA_CANDIDATES = 8
-};
+enum { IG_CUDA_CANDIDATES = 8 };
 
 // What cuBLASLt proposes for a shape, within the workspace that its first proposal needs.
 typedef struct ig_cuda_algorithm {

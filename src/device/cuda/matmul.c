@@ -89,9 +89,7 @@ static ig_cuda_matrix matrix_of(ig_view view, ig_strides strides, bool transpose
 }
 
 static ingot_status issue_plain(const walk *w, const ig_launch *launch) {
-    enum {
-        TILE = IG_CUDA_PRODUCT_TILE
-    };
+    enum { TILE = IG_CUDA_PRODUCT_TILE };
     const ig_matmul *p = &launch->matmul;
     ig_cuda_product args = {
         .a = matrix_of(launch->views[IG_MATMUL_A], p->a, p->transpose_a),

@@ -63,9 +63,7 @@ stamp(ig_cuda_gpu *gpu,
 }
 
 // Stamps with nothing between them, which show what a stamp itself takes.
-enum {
-    IDLE_STAMPS = 16
-};
+enum { IDLE_STAMPS = 16 };
 
 static ingot_status issue_stamped(ig_cuda_gpu *gpu, const cuda_program *program, uint64_t *times) {
     for (size_t i = 0; i < program->count + IDLE_STAMPS; i++) {

@@ -6,9 +6,7 @@
 #include "device/cuda/libraries.h"
 #include "device/device.h"
 
-enum {
-    IG_CUDA_STAGES = 4
-};
+enum { IG_CUDA_STAGES = 4 };
 
 typedef struct ig_cuda_mark {
     ig_ticket ticket;

@@ -45,9 +45,7 @@ ingot_status ig_vk_begin_commands(ig_vk_context *context, VkCommandBufferUsageFl
 void ig_vk_barrier(const ig_vk_context *context, VkCommandBuffer commands,
                    VkPipelineStageFlags from, VkPipelineStageFlags to);
 
-enum {
-    IG_VK_ALL_WORK = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT
-};
+enum { IG_VK_ALL_WORK = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT };
 
 // ---- memory.c
 

@@ -5,9 +5,7 @@
 
 #include <string.h>
 
-enum {
-    WIDTH = 4
-};
+enum { WIDTH = 4 };
 
 enum {
     LANES,

@@ -10,9 +10,7 @@
 
 #define MARKER "IngotMarker"
 
-enum {
-    MOST_MESSAGES = 5
-};
+enum { MOST_MESSAGES = 5 };
 
 // A chat, rendered to where an answer begins, and cut at its messages.
 typedef struct sample {

@@ -17,9 +17,7 @@ static const ig_gguf_architecture architectures[] = {
 };
 
 // llama.cpp knows Gemma 3's largest model, whose scores have another scale, by its depth.
-enum {
-    LARGEST_GEMMA_LAYERS = 62
-};
+enum { LARGEST_GEMMA_LAYERS = 62 };
 
 static bool has_window_pattern(const ig_config *config) {
     return config->family->windows == IG_WINDOW_PATTERN;

@@ -3,12 +3,7 @@
 #include "text/chat.h"
 #include "text/data/records.h"
 
-enum {
-    ID,
-    ROLE,
-    CONTENT,
-    FIELDS
-};
+enum { ID, ROLE, CONTENT, FIELDS };
 
 static const char *field_name(const ingot_dataset_desc *desc, int field) {
     if (field == ROLE)
@@ -106,9 +101,7 @@ ingot_status ig_conversations_finish(ig_conversations *all) {
 }
 
 void ig_conversations_next(ig_conversations *all, ig_record *record) {
-    enum {
-        USUAL_MESSAGE_BYTES = 256
-    };
+    enum { USUAL_MESSAGE_BYTES = 256 };
     *record = (ig_record){0};
     if (!all->next)
         return;

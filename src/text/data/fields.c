@@ -79,9 +79,7 @@ static ingot_status quote_number(ig_slice text, size_t end, ig_string *out) {
 
 // A number beyond 64 bits, such as a hash or an answer in arithmetic, comes as a string.
 static ingot_status load(ig_slice text, json_t **value, json_error_t *error) {
-    enum {
-        MOST_LONG_NUMBERS = 16
-    };
+    enum { MOST_LONG_NUMBERS = 16 };
     ig_string copies[2] = {{0}};
     ingot_status status = INGOT_OK;
     for (int round = 0; round <= MOST_LONG_NUMBERS && !status; round++) {

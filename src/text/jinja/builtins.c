@@ -69,9 +69,7 @@ static ig_value raise_exception(const ig_use *use) {
 }
 
 static ig_value strftime_now(const ig_use *use) {
-    enum {
-        LONGEST = 256
-    };
+    enum { LONGEST = 256 };
     ig_slice format = ig_value_string(use->render, use->arguments[0]);
     char *ended = ig_render_take(use->render, format.length + 1, 1);
     char *text = ig_render_take(use->render, LONGEST, 1);

@@ -2,9 +2,7 @@
 
 #include <stdlib.h>
 
-enum {
-    BLOCK_BYTES = 8192
-};
+enum { BLOCK_BYTES = 8192 };
 
 typedef struct ig_pile_block {
     struct ig_pile_block *older;

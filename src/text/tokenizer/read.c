@@ -3,9 +3,7 @@
 
 #include <stdlib.h>
 
-enum {
-    MOST_FRAMING_TOKENS = 64
-};
+enum { MOST_FRAMING_TOKENS = 64 };
 
 // The two members that are nearly all of the file, which jansson never sees.
 typedef struct large_parts {

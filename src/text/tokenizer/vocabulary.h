@@ -5,9 +5,7 @@
 
 #include "text/slice.h"
 
-enum {
-    IG_MOST_TOKENS = 1 << 22
-};
+enum { IG_MOST_TOKENS = 1 << 22 };
 
 typedef struct ig_token {
     uint32_t offset, length; // of its spelling

@@ -13,9 +13,7 @@
 
 mock_state mock;
 
-enum {
-    MOST_COPIES = 4096
-};
+enum { MOST_COPIES = 4096 };
 
 // Copies are numbered from the start; those from `done` to `queued` are still to be made.
 static struct copy {

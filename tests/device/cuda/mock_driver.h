@@ -5,9 +5,7 @@
 
 #include <stddef.h>
 
-enum {
-    MOCK_MEMORY_BYTES = 64 << 20
-};
+enum { MOCK_MEMORY_BYTES = 64 << 20 };
 
 // The library exports one, named `mock`.
 typedef struct mock_state {

@@ -103,9 +103,7 @@ static void running_out_of_memory_says_how_much_is_free(void **state) {
 
 static void transfers_outgrow_the_staging_memory(void **state) {
     (void)state;
-    enum {
-        WORDS = 11 * 1000 * 1000 + 1
-    };
+    enum { WORDS = 11 * 1000 * 1000 + 1 };
     ingot_device *device;
     assert_ok(open_cuda(&device));
     ig_view all = {.bytes = WORDS * sizeof(uint32_t)};
@@ -133,9 +131,7 @@ static void transfers_outgrow_the_staging_memory(void **state) {
 
 static void small_transfers_do_not_wait(void **state) {
     (void)state;
-    enum {
-        STEPS = 200
-    };
+    enum { STEPS = 200 };
     ingot_device *device;
     ig_view word = {.bytes = sizeof(int)};
     assert_ok(open_cuda(&device));

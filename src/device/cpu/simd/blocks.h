@@ -114,9 +114,7 @@ enum {
     IG_STRIP_SLACK = 2 // whole vectors are stored, and the last may pass the strip's end
 };
 
-enum {
-    FETCH_PERIOD = 8
-};
+enum { FETCH_PERIOD = 8 };
 
 // Memory to bring into the cache during a product: each of the first `runs` tiles takes one run,
 // and fetches one address for each FETCH_PERIOD of the depth. In bursts, it would stall the sums.

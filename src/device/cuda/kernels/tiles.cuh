@@ -106,10 +106,7 @@ template <> constexpr bool IS_BF16<bf16> = true;
         instruction("f16")
 #define FOUR_SUMS(x, i) "+f"(x[i]), "+f"(x[i + 1]), "+f"(x[i + 2]), "+f"(x[i + 3])
 
-enum right_side {
-    PLAIN,
-    TRANSPOSED
-};
+enum right_side { PLAIN, TRANSPOSED };
 
 // multiply<T, side>(c, a, b, add) starts c = a b, or c += a b, where `a` is an operand or a tile
 // and `b` is a tile. A batch of these stands between begin_products() and end_products(), and its
