@@ -99,7 +99,11 @@ def test_a_run_that_cannot_fit():
     assert_refused("--max-length 97", "96 positions")
     huge = {"hidden_size": 24576, "intermediate_size": 24576, "num_hidden_layers": 12}
     write_json("fresh/config.json", CONFIG | huge | {"num_attention_heads": 256})
-    assert_refused("--model fresh/config.json --micro-tokens 96", "needs", "--lora")
+    message = refusal(f"{TRAIN} --model fresh/config.json --micro-tokens 96 --memory 1G")
+    assert "needs" in message and "--lora" not in message  # even its weights do not fit
+    large = {"hidden_size": 1024, "intermediate_size": 1024, "num_hidden_layers": 4}
+    write_json("fresh/config.json", CONFIG | large | {"num_attention_heads": 16})
+    assert_refused("--model fresh/config.json --micro-tokens 96 --memory 200M", "needs", "--lora")
 
 
 def test_other_work_is_not_overwritten_unasked():

@@ -128,6 +128,9 @@ static void buffers_share_memory_but_never_while_live(void **state) {
 // With many tokens, since the planner holds small buffers longer so that launches can overlap.
 static void a_large_layout_wastes_little(void **state) {
     (void)state;
+    // An emulated GPU declines attention this long, which leaves too many buffers to compare.
+    if (ingot_device_get_info(test_device)->software)
+        skip();
     fixture f = fixture_new(INGOT_PRECISION_BF16);
     model m = model_new(f.graph, 1 << 18);
     ingot_plan *plan = compile(f, (ingot_plan_desc){.minimize = m.loss, .dry_run = true});
