@@ -155,8 +155,9 @@ static void lower_loss(ig_node *node, ig_emitter *emitter) {
         emit_head(&job, x, dx);
     else
         emit_rows(&job, 0, x, dx);
-    ig_emit_column_sums(emitter, ig_rows_if_used(node->out[LOSS]),
-                        ig_as_rows(job.losses, x.rows, ig_get(node->out[LOSS])->uses > 0));
+    if (ig_get(node->out[LOSS])->uses > 0)
+        ig_emit_column_sums(emitter, ig_rows_of(node->out[LOSS]),
+                            ig_as_rows(job.losses, x.rows, 1));
 }
 
 static void loss_gradient(ig_node *node, const ig_flow *flow);
