@@ -204,7 +204,7 @@ static void logits_are_never_held_whole_or_else_refused_past_two_to_the_31(void 
 
 static void attention_never_holds_its_scores(void **state) {
     (void)state;
-    const int64_t tokens = 16384;
+    const int64_t tokens = 32768; // many chunks, where a device builds attention from products
     fixture f = fixture_new(INGOT_PRECISION_BF16);
     ingot_tensor x = trained(f.graph, "x", INGOT_SHAPE(tokens, 64), 1);
     ingot_tensor y = ingot_attention(x, x, x, &(ingot_attention_desc){.heads = 1, .causal = true});
