@@ -100,7 +100,8 @@ def test_a_run_that_cannot_fit():
     huge = {"hidden_size": 24576, "intermediate_size": 24576, "num_hidden_layers": 12}
     write_json("fresh/config.json", CONFIG | huge | {"num_attention_heads": 256})
     message = refusal(f"{TRAIN} --model fresh/config.json --micro-tokens 96 --memory 1G")
-    assert "needs" in message and "--lora" not in message  # even its weights do not fit
+    assert "needs" in message
+    assert "--lora" not in message  # even its weights do not fit
     large = {"hidden_size": 1024, "intermediate_size": 1024, "num_hidden_layers": 4}
     write_json("fresh/config.json", CONFIG | large | {"num_attention_heads": 16})
     assert_refused("--model fresh/config.json --micro-tokens 96 --memory 200M", "needs", "--lora")
