@@ -102,9 +102,9 @@ def cnn() -> Workload:
     return classifier(layers, torch.randn(128, 1, 28, 28))
 
 
-def lstm() -> Workload:
+def recurrent(cell: Callable[..., nn.Module]) -> Workload:
     embedding = nn.Embedding(256, 128)
-    recurrence = nn.LSTM(128, 512, batch_first=True)
+    recurrence = cell(128, 512, batch_first=True)
     head = nn.Linear(512, 256)
     ids, labels = torch.randint(256, (2, 64, 128))
 
@@ -124,7 +124,9 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tinylm": tinylm,
     "mlp": mlp,
     "cnn": cnn,
-    "lstm": lstm,
+    "lstm": partial(recurrent, nn.LSTM),
+    "gru": partial(recurrent, nn.GRU),
+    "rnn": partial(recurrent, nn.RNN),
 }
 
 

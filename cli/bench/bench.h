@@ -1,0 +1,32 @@
+// The workloads of `ingot bench`, a file for each family of them.
+#ifndef CLI_BENCH_BENCH_H
+#define CLI_BENCH_BENCH_H
+
+#include "profile.h"
+#include "session.h"
+
+typedef struct workload_family {
+    const char *(*name)(size_t index); // NULL past the last
+    outcome (*run)(session *run, size_t index);
+    const char *flags; // that it reads, besides those of the device and the output; NULL for all
+} workload_family;
+
+extern const workload_family language_workloads, network_workloads;
+
+typedef struct timings {
+    const char *item; // what a batch is counted in
+    size_t steps;
+    double seconds, fastest, slowest; // of a step
+    double items_per_second;
+    double first_step_seconds; // from the start of the program
+    uint64_t peak_bytes;
+    int64_t passes; // in the last step
+    ingot_dtype compute_dtype;
+} timings;
+
+// describe_device, for a session without a model.
+void note_device(const session *run, const char *precision);
+// As text or as JSON. `kernels` has no rows without --profile.
+outcome print_timings(const session *run, const timings *times, const profile *kernels);
+
+#endif

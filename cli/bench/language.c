@@ -1,0 +1,143 @@
+// Language models, through the trainer.
+#include "bench/bench.h"
+#include "platform.h"
+#include "timing.h"
+#include "training.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FEWEST_STEPS = 3,
+    MOST_STEPS = 10000, // unless --steps asks for more
+    BATCHES = 16,       // of different examples, taken in turn
+};
+
+typedef struct workload {
+    const char *name;
+    const char *config;
+    int64_t batch_size, length;
+    int64_t lora_rank;
+    bool always_f32;
+} workload;
+
+#define LLAMA(width, inner, layers, heads, groups, vocabulary)                                     \
+    "{\"model_type\": \"llama\", \"hidden_size\": " #width ", \"intermediate_size\": " #inner      \
+    ", \"num_hidden_layers\": " #layers ", \"num_attention_heads\": " #heads                       \
+    ", \"num_key_value_heads\": " #groups ", \"vocab_size\": " #vocabulary                         \
+    ", \"max_position_embeddings\": 8192, \"tie_word_embeddings\": true, \"dtype\": \"bfloat16\"}"
+
+static const workload workloads[] = {
+    {"gpt2",
+     "{\"model_type\": \"gpt2\", \"n_embd\": 768, \"n_layer\": 12, \"n_head\": 12, "
+     "\"n_positions\": 1024, \"vocab_size\": 50304, \"resid_pdrop\": 0, \"embd_pdrop\": 0, "
+     "\"attn_pdrop\": 0}",
+     16, 1024},
+    {"smol135", LLAMA(576, 1536, 30, 9, 3, 49152), 16, 1024},
+    {"smol135s", LLAMA(576, 1536, 30, 9, 3, 49152), 1, 512},
+    {"llama1b", LLAMA(2048, 8192, 16, 32, 8, 128256), 4, 2048},
+    {"lora1b", LLAMA(2048, 8192, 16, 32, 8, 128256), 4, 2048, .lora_rank = 16},
+    {"tinylm", LLAMA(128, 384, 4, 4, 2, 256), 16, 128, .always_f32 = true},
+};
+
+static outcome prepare(session *run, const workload *chosen) {
+    const options *given = &run->flags;
+    int64_t shortest = whole_or(given->min_length, chosen->length);
+    if (shortest > chosen->length)
+        return misuse("--min-length is more than the longest example's %" PRId64, chosen->length);
+    TRY(open_device(run));
+    bool f32 = chosen->always_f32 || !strcmp(ingot_device_get_info(run->device)->backend, "cpu");
+    ingot_precision usual = f32 ? INGOT_PRECISION_F32 : INGOT_PRECISION_AUTO;
+    ingot_model_desc model = {.config = chosen->config,
+                              .trainable = true,
+                              .lora = {.rank = chosen->lora_rank},
+                              .precision = (ingot_precision)whole_or(given->precision, usual)};
+    TRY(check(ingot_model_open(run->device, &model, &run->model)));
+    describe_device(run);
+    describe_model(run);
+    TRY(make_random_data(run, BATCHES * (size_t)chosen->batch_size, (size_t)shortest,
+                         (size_t)chosen->length));
+    ingot_trainer_desc desc = ingot_trainer_defaults(run->model);
+    desc.batch_size = chosen->batch_size;
+    desc.steps = INT32_MAX;
+    desc.shuffle = false;
+    desc.rate = 1e-4;
+    desc.schedule = INGOT_SCHEDULE_CONSTANT;
+    desc.warmup = 0;
+    desc.weight_decay = 0.01;
+    set_memory(given, &desc);
+    return check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer));
+}
+
+// `times` and `speeds` have room for `most` steps.
+static outcome time_steps(session *run, size_t most, double *times, double *speeds, timings *out) {
+    const ingot_step_report *report = ingot_trainer_report(run->trainer);
+    TRY(check(ingot_trainer_step(run->trainer)));
+    out->first_step_seconds = seconds_running();
+    while (seconds_running() - out->first_step_seconds < WARM_UP_SECONDS)
+        TRY(check(ingot_trainer_step(run->trainer)));
+    double total = 0;
+    size_t fewest = (size_t)whole_or(run->flags.steps, FEWEST_STEPS);
+    for (; out->steps < most && (out->steps < fewest || total < 1); out->steps++) {
+        double start = seconds_running();
+        TRY(check(ingot_trainer_step(run->trainer)));
+        times[out->steps] = seconds_running() - start;
+        speeds[out->steps] = (double)report->tokens / times[out->steps];
+        total += times[out->steps];
+    }
+    out->seconds = median(times, out->steps);
+    out->fastest = times[0];
+    out->slowest = times[out->steps - 1];
+    out->items_per_second = median(speeds, out->steps);
+    out->peak_bytes = ingot_device_get_memory(run->device).peak_bytes;
+    out->passes = report->passes;
+    out->compute_dtype = ingot_model_describe(run->model)->compute_dtype;
+    return SUCCESS;
+}
+
+// A token attends within its own example, whose length this averages over the tokens.
+static double attention_share(const session *run) {
+    double squares = 0;
+    size_t length;
+    for (size_t i = 0; (length = ingot_dataset_example(run->data, i, NULL, NULL)); i++)
+        squares += (double)length * (double)length;
+    return squares / (double)ingot_dataset_describe(run->data)->tokens /
+           (double)ingot_dataset_describe(run->data)->longest;
+}
+
+static outcome measure(session *run, timings *times, profile *kernels) {
+    size_t most = (size_t)whole_or(run->flags.steps, MOST_STEPS);
+    double *samples = calloc(2 * most, sizeof *samples);
+    outcome result =
+        samples ? time_steps(run, most, samples, samples + most, times) : fail("out of memory");
+    free(samples);
+    if (result != SUCCESS || !run->flags.profile.given)
+        return result;
+    // With mixed lengths, perhaps only one of the batches gives the largest plan its inputs.
+    while (run->flags.min_length.given && ingot_trainer_report(run->trainer)->step < BATCHES)
+        TRY(check(ingot_trainer_step(run->trainer)));
+    TRY(measure_profile(ingot_trainer_plan(run->trainer, 0), attention_share(run), kernels));
+    close_model(run); // it may have taken all the memory
+    return measure_ceilings(run->device, times->compute_dtype, &kernels->best);
+}
+
+static outcome bench(session *run, size_t index) {
+    workload chosen = workloads[index];
+    chosen.batch_size = whole_or(run->flags.batch_size, chosen.batch_size);
+    chosen.length = whole_or(run->flags.max_length, chosen.length);
+    TRY(prepare(run, &chosen));
+    timings times = {.item = "token"};
+    profile kernels = {0};
+    outcome result = measure(run, &times, &kernels);
+    if (result == SUCCESS)
+        result = print_timings(run, &times, &kernels);
+    free(kernels.rows);
+    return result;
+}
+
+static const char *name_of(size_t index) {
+    return index < COUNT(workloads) ? workloads[index].name : NULL;
+}
+
+const workload_family language_workloads = {name_of, bench};

@@ -1,0 +1,39 @@
+#include "bench/bench.h"
+
+#include <inttypes.h>
+
+void note_device(const session *run, const char *precision) {
+    const ingot_device_info *info = ingot_device_get_info(run->device);
+    note("%-10s%s (%s), %s", "device", info->name, info->backend, precision);
+    if (info->note[0])
+        note("%-10s%s", "", info->note);
+}
+
+outcome print_timings(const session *run, const timings *times, const profile *kernels) {
+    if (run->flags.json.given) {
+        // clang-format off
+        return print_json(json_pack("{ss sf sf sI sf ss ss ss sI sI so*}",
+            "workload", run->flags.operand,
+            "ms_per_step", times->seconds * 1e3,
+            "items_per_second", times->items_per_second,
+            "peak_bytes", (json_int_t)times->peak_bytes,
+            "first_step_seconds", times->first_step_seconds,
+            "device", ingot_device_get_info(run->device)->name,
+            "backend", ingot_device_get_info(run->device)->backend,
+            "precision", ingot_dtype_name(times->compute_dtype),
+            "steps", (json_int_t)times->steps,
+            "passes", (json_int_t)times->passes,
+            "profile", kernels->rows ? profile_json(kernels) : NULL));
+        // clang-format on
+    }
+    int digits = times->seconds < 1e-3 ? 3 : 2;
+    print("%s: %.*f ms a step, %s %ss/s, peak %s, first step after %.2f s", run->flags.operand,
+          digits, times->seconds * 1e3, number_text((uint64_t)times->items_per_second).text,
+          times->item, bytes_text(times->peak_bytes).text, times->first_step_seconds);
+    print("The median of %s, from %.*f to %.*f ms; %" PRId64 " pass%s a step.",
+          counted(times->steps, "step").text, digits, times->fastest * 1e3, digits,
+          times->slowest * 1e3, times->passes, times->passes == 1 ? "" : "es");
+    if (kernels->rows)
+        print_profile(kernels);
+    return SUCCESS;
+}
