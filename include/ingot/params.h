@@ -27,6 +27,10 @@ typedef enum ingot_precision {
 typedef struct ingot_params_desc {
     ingot_precision precision;
     uint64_t seed; // with a parameter's name, decides its initial values on every device
+    // Convolutions and recurrent layers may round the f32 operands of their products to TF32's 11
+    // significant bits, where that is faster, as PyTorch's defaults let them. Other products never
+    // do.
+    bool tf32;
     INGOT_RESERVED;
 } ingot_params_desc;
 

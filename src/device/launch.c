@@ -86,7 +86,8 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
         if (product->batch > 1)
             snprintf(batch, sizeof batch, "%u of ", product->batch);
         snprintf(text, size, "%s%ux%ux%u %c%c %s", batch, product->m, product->n, product->k,
-                 product->transpose_a ? 't' : 'n', product->transpose_b ? 't' : 'n', dtype);
+                 product->transpose_a ? 't' : 'n', product->transpose_b ? 't' : 'n',
+                 product->tf32 && launch->views[0].dtype == INGOT_F32 ? "tf32" : dtype);
     } else {
         const ig_attention *attention = &launch->attention;
         snprintf(text, size, "%ux%u, %u/%u heads of %u %s", attention->queries, attention->keys,

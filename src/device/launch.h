@@ -84,6 +84,7 @@ typedef struct ig_matmul {
     ig_strides a, b, c;
     // The launch is needless, though harmless, if the i32 in IG_MATMUL_LIVE is at most this.
     int32_t needless_up_to;
+    bool tf32; // f32 operands may be rounded to 11 significant bits
 } ig_matmul;
 
 enum {

@@ -34,6 +34,7 @@ ingot_status ingot_params_new(ingot_device *device, const ingot_params_desc *des
         return INGOT_ERROR_MEMORY;
     params->device = ig_device_hold(device);
     params->compute = compute_dtype(device, options.precision);
+    params->tf32 = options.tf32;
     params->seed = options.seed;
     params->holds = 1;
     params->loss_scale.stand_in.bytes = params->compute == INGOT_F16 ? IG_ALIGNMENT : 0;

@@ -39,6 +39,7 @@ typedef struct ig_param {
 struct ingot_params {
     ingot_device *device;
     ingot_dtype compute;
+    bool tf32;
     uint64_t seed;
     int holds;
     IG_ARRAY(ig_param *) params;

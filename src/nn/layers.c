@@ -140,7 +140,9 @@ ingot_tensor ingot_recurrent(ingot_tensor x, const char *name, const ingot_recur
         drawn_part(graph, name, "weight_hh_l0", INGOT_SHAPE(rows, hidden), hidden);
     ingot_tensor bias_ih = bias_of(graph, name, "bias_ih_l0", desc->no_bias, rows, hidden);
     ingot_tensor bias_hh = bias_of(graph, name, "bias_hh_l0", desc->no_bias, rows, hidden);
-    ingot_tensor projected = ingot_linear(ingot_transpose(x, 0, 1), weight_ih, bias_ih);
+    ingot_tensor projected =
+        ig_layer_matmul(ingot_transpose(x, 0, 1), weight_ih,
+                        &(ingot_matmul_desc){.transpose_b = true, .bias = bias_ih});
     x = ingot_recur(desc->cell, projected, weight_hh, bias_hh, desc->state);
     return ingot_named(ingot_transpose(x, 0, 1), name);
 }

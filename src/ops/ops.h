@@ -122,7 +122,11 @@ typedef struct ig_product {
     uint32_t batch, m, n, k;
     bool transpose_a, transpose_b;
     ingot_activation activation; // if there is one, output 1 is its argument
+    bool tf32;                   // see ig_matmul
 } ig_product;
+
+// ingot_matmul for a convolution or a recurrent layer: in TF32 if the store allows that.
+ingot_tensor ig_layer_matmul(ingot_tensor a, ingot_tensor b, const ingot_matmul_desc *desc);
 
 // Folds an activation into the product that makes its argument, if a back end might gain by it.
 void ig_fuse_epilogue(ig_node *activation, ingot_activation function);

@@ -31,7 +31,8 @@ static ig_launch product_launch(const ig_product_call *call) {
         .matmul = {sizes->batch, sizes->m, sizes->n, sizes->k, sizes->transpose_a,
                    sizes->transpose_b, .accumulate = call->c.adds,
                    .a = {call->a.stride, call->a_step}, .b = {call->b.stride, call->b_step},
-                   .c = {call->c.stride, call->c_step}, .needless_up_to = call->needless_up_to},
+                   .c = {call->c.stride, call->c_step}, .needless_up_to = call->needless_up_to,
+                   .tf32 = sizes->tf32},
     };
     if (sizes->activation)
         launch.matmul.epilogue =
@@ -109,7 +110,8 @@ ingot_dtype ig_operand_gradient_dtype(ingot_tensor operand) {
 
 // One product of the backward pass, whose result is stored as `operand` is.
 static ingot_tensor operand_gradient(ingot_tensor operand, ingot_tensor left, ingot_tensor right,
-                                     ig_product sizes) {
+                                     ig_product sizes, bool tf32) {
+    sizes.tf32 = tf32;
     ig_type type = {ig_operand_gradient_dtype(operand), ingot_tensor_shape(operand)};
     if (sizes.batch == 1 || type.shape.rank > 2)
         return ig_output(record_product(left, right, INGOT_NONE, sizes, type), 0);
@@ -132,12 +134,13 @@ static void product_gradient(ig_node *node, const ig_flow *flow) {
     bool tb = p.transpose_b;
     if (flow->wanted[B])
         flow->in[B] =
-            tb ? operand_gradient(b, dc, a, (ig_product){p.batch, p.n, p.k, p.m, true, ta})
-               : operand_gradient(b, a, dc, (ig_product){p.batch, p.k, p.n, p.m, !ta});
+            tb ? operand_gradient(b, dc, a, (ig_product){p.batch, p.n, p.k, p.m, true, ta}, p.tf32)
+               : operand_gradient(b, a, dc, (ig_product){p.batch, p.k, p.n, p.m, !ta}, p.tf32);
     if (flow->wanted[A])
         flow->in[A] =
-            ta ? operand_gradient(a, b, dc, (ig_product){p.batch, p.k, p.m, p.n, tb, true})
-               : operand_gradient(a, dc, b, (ig_product){p.batch, p.m, p.k, p.n, false, !tb});
+            ta ? operand_gradient(a, b, dc, (ig_product){p.batch, p.k, p.m, p.n, tb, true}, p.tf32)
+               : operand_gradient(a, dc, b, (ig_product){p.batch, p.m, p.k, p.n, false, !tb},
+                                  p.tf32);
 }
 
 // Fusion.
@@ -169,7 +172,8 @@ static ig_param *weight_of(const ig_node *node) {
 
 // Whether two linear layers read one input, and both have a parameter for a bias or neither has.
 static bool are_siblings(const ig_node *one, const ig_node *other) {
-    if (!weight_of(one) || !weight_of(other) || !ig_same(one->in[A], other->in[A]))
+    if (!weight_of(one) || !weight_of(other) || !ig_same(one->in[A], other->in[A]) ||
+        sizes_of(one)->tf32 != sizes_of(other)->tf32)
         return false;
     if (!ig_present(one->in[BIAS]) && !ig_present(other->in[BIAS]))
         return true;
@@ -260,7 +264,7 @@ static bool leading_axes_match(ingot_shape a, ingot_shape b) {
 }
 
 static ingot_tensor multiply(const char *op, ingot_tensor a, ingot_tensor b,
-                             const ingot_matmul_desc *desc) {
+                             const ingot_matmul_desc *desc, bool of_layer) {
     ingot_graph *graph = IG_ENTER(op, 2, a, b, desc->bias);
     if (!graph || !ig_check_floating(op, "the first operand", a) ||
         !ig_check_floating(op, "the second operand", b))
@@ -297,7 +301,8 @@ static ingot_tensor multiply(const char *op, ingot_tensor a, ingot_tensor b,
                         (uint32_t)n,
                         (uint32_t)k,
                         ta,
-                        tb};
+                        tb,
+                        .tf32 = of_layer && graph->params->tf32};
     a = as_operand(a);
     b = as_operand(b);
     const ig_node *node = record_product(a, b, desc->bias, sizes, result);
@@ -307,9 +312,14 @@ static ingot_tensor multiply(const char *op, ingot_tensor a, ingot_tensor b,
 }
 
 ingot_tensor ingot_matmul(ingot_tensor a, ingot_tensor b, const ingot_matmul_desc *desc) {
-    return multiply("matmul", a, b, desc ? desc : &(ingot_matmul_desc){0});
+    return multiply("matmul", a, b, desc ? desc : &(ingot_matmul_desc){0}, false);
+}
+
+ingot_tensor ig_layer_matmul(ingot_tensor a, ingot_tensor b, const ingot_matmul_desc *desc) {
+    return multiply("matmul", a, b, desc, true);
 }
 
 ingot_tensor ingot_linear(ingot_tensor x, ingot_tensor weight, ingot_tensor bias) {
-    return multiply("linear", x, weight, &(ingot_matmul_desc){.transpose_b = true, .bias = bias});
+    return multiply("linear", x, weight, &(ingot_matmul_desc){.transpose_b = true, .bias = bias},
+                    false);
 }

@@ -18,6 +18,7 @@ enum { D_PROJECTED, D_WEIGHT, D_BIAS, D_FIRST_HIDDEN, D_FIRST_CELL };
 
 typedef struct unrolled {
     uint32_t kind, gates, steps, batch, hidden;
+    bool tf32;
 } unrolled;
 
 int64_t ig_gate_count(ingot_cell cell) {
@@ -57,7 +58,7 @@ static void lower_forward(ig_node *node, ig_emitter *emitter) {
         .b = ig_dense_as(emitter, ig_rows_of(node->in[WEIGHT]), INGOT_F32),
         .c = new_rows(emitter, u->batch, projected.columns),
         .bias = ig_rows_of(node->in[BIAS]).view,
-        .sizes = {1, u->batch, projected.columns, u->hidden, false, true},
+        .sizes = {1, u->batch, projected.columns, u->hidden, false, true, .tf32 = u->tf32},
     };
     ig_tiles tiles = state_tiles(u);
     for (uint32_t step = 0; step < u->steps; step++) {
@@ -83,8 +84,9 @@ static void sweep_back(const ig_node *node, ig_emitter *emitter, const sweep *s)
     const unrolled *u = node->attributes;
     ig_rows hiddens = ig_rows_of(node->in[HIDDENS]);
     ig_rows cells = ig_rows_of(node->in[CELLS]);
-    ig_product_call call = {.b = ig_dense_as(emitter, ig_rows_of(node->in[BACK_WEIGHT]), INGOT_F32),
-                            .sizes = {1, u->batch, u->hidden, u->gates * u->hidden}};
+    ig_product_call call = {
+        .b = ig_dense_as(emitter, ig_rows_of(node->in[BACK_WEIGHT]), INGOT_F32),
+        .sizes = {1, u->batch, u->hidden, u->gates * u->hidden, .tf32 = u->tf32}};
     ig_tiles tiles = state_tiles(u);
     for (uint32_t step = u->steps; step-- > 0;) {
         call.a = at_step(u, s->d_recurred, step);
@@ -122,10 +124,11 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     sweep_back(node, emitter, &s);
 
     ig_rows d_weight = ig_rows_if_used(node->out[D_WEIGHT]);
-    ig_emit_product(emitter,
-                    &(ig_product_call){
-                        s.d_recurred, ig_part(hiddens, 0, s.d_recurred.rows, 0, u->hidden),
-                        d_weight, .sizes = {1, d_weight.rows, u->hidden, s.d_recurred.rows, true}});
+    ig_emit_product(
+        emitter,
+        &(ig_product_call){
+            s.d_recurred, ig_part(hiddens, 0, s.d_recurred.rows, 0, u->hidden), d_weight,
+            .sizes = {1, d_weight.rows, u->hidden, s.d_recurred.rows, true, .tf32 = u->tf32}});
     if (ig_get(node->out[D_BIAS])->uses > 0)
         ig_emit_column_sums(emitter, ig_rows_of(node->out[D_BIAS]), s.d_recurred);
     ig_emit_copy(emitter, ig_rows_if_used(node->out[D_FIRST_HIDDEN]), at_step(u, s.d_hiddens, 0));
@@ -180,8 +183,12 @@ ingot_tensor ingot_recur(ingot_cell cell, ingot_tensor projected, ingot_tensor w
     if ((unsigned)cell > INGOT_CELL_TANH || (cell != INGOT_CELL_LSTM && ig_present(first.cell)))
         return ig_refuse(graph, op, "%d is not an ingot_cell, or not one with a cell state", cell);
     ingot_shape shape = ingot_tensor_shape(projected);
-    unrolled u = {cell, (uint32_t)ig_gate_count(cell), (uint32_t)shape.dims[0],
-                  (uint32_t)shape.dims[1], ig_column_count(weight)};
+    unrolled u = {cell,
+                  (uint32_t)ig_gate_count(cell),
+                  (uint32_t)shape.dims[0],
+                  (uint32_t)shape.dims[1],
+                  ig_column_count(weight),
+                  graph->params->tf32};
     int64_t width = (int64_t)u.gates * u.hidden;
     if (shape.rank != 3 || shape.dims[2] != width ||
         !ig_shape_equal(ingot_tensor_shape(weight), INGOT_SHAPE(width, u.hidden)))

@@ -41,8 +41,8 @@ static ingot_status describe(descriptors *d, const ig_cuda_shape *s, const ig_cu
     IG_TRY(lay_out(&d->a, s->operand_dtype, s->batch, s->m, s->k, s->transpose_a, s->a));
     IG_TRY(lay_out(&d->b, s->operand_dtype, s->batch, s->k, s->n, s->transpose_b, s->b));
     IG_TRY(lay_out(&d->c, s->c_dtype, s->batch, s->m, s->n, false, s->c));
-    // This compute type never rounds f32 operands to TF32.
-    IG_TRY(IG_BLAS(cublasLtMatmulDescCreate, &d->product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    IG_TRY(IG_BLAS(cublasLtMatmulDescCreate, &d->product,
+                   s->tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
     IG_TRY(SET_PRODUCT(d->product, TRANSA, int32_t, s->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N));
     IG_TRY(SET_PRODUCT(d->product, TRANSB, int32_t, s->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N));
     IG_TRY(SET_PRODUCT(d->product, EPILOGUE, uint32_t, s->epilogue));

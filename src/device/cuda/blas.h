@@ -7,7 +7,7 @@
 // All that the choice of an algorithm depends on. It has no padding, so memcmp compares two.
 typedef struct ig_cuda_shape {
     uint32_t batch, m, n, k;
-    uint32_t transpose_a, transpose_b, accumulate;
+    uint32_t transpose_a, transpose_b, accumulate, tf32;
     uint32_t epilogue; // a cublasLtEpilogue_t; a bias has C's type
     uint32_t operand_dtype, c_dtype;
     ig_strides a, b, c;

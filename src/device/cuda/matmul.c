@@ -51,6 +51,7 @@ static ig_cuda_shape shape_of(const ig_launch *launch) {
         .transpose_a = p->transpose_a,
         .transpose_b = p->transpose_b,
         .accumulate = p->accumulate,
+        .tf32 = p->tf32 && views[IG_MATMUL_A].dtype == INGOT_F32,
         .epilogue = epilogue_of(launch),
         .operand_dtype = views[IG_MATMUL_A].dtype,
         .c_dtype = views[IG_MATMUL_C].dtype,
@@ -265,7 +266,7 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
     walk w = {gpu};
     if (!suits(launch) || walk_product(&w, launch) != INGOT_OK)
         return false;
-    bool narrow = launch->views[IG_MATMUL_A].dtype != INGOT_F32;
+    bool narrow = launch->views[IG_MATMUL_A].dtype != INGOT_F32 || launch->matmul.tf32;
     *choice = w.library ? (ig_choice){"cublaslt", "src/device/cuda/matmul.c", narrow}
                         : (ig_choice){"plain_product", "src/device/cuda/kernels/support.cu"};
     choice->workspace_bytes = w.most_held;
