@@ -6,9 +6,9 @@
 static json_t *layout_json(ingot_trainer *trainer) {
     json_t *list = json_array();
     const ingot_plan *plan;
-    const ingot_buffer_info *buffer;
+    const ingot_block_info *buffer;
     for (size_t p = 0; (plan = ingot_trainer_plan(trainer, p)); p++) {
-        for (size_t i = 0; (buffer = ingot_plan_buffer(plan, i)); i++) {
+        for (size_t i = 0; (buffer = ingot_plan_block(plan, i)); i++) {
             // clang-format off
             json_array_append_new(list, json_pack("{si ss ss si sI sI si si}",
                 "plan", (int)p,
@@ -28,8 +28,8 @@ static json_t *layout_json(ingot_trainer *trainer) {
 static void print_layout(const ingot_plan *plan, size_t number) {
     print("\nPlan %zu\n%-10s %4s %14s %14s %13s  %s", number, "arena", "slab", "offset", "bytes",
           "launches", "name");
-    const ingot_buffer_info *buffer;
-    for (size_t i = 0; (buffer = ingot_plan_buffer(plan, i)); i++) {
+    const ingot_block_info *buffer;
+    for (size_t i = 0; (buffer = ingot_plan_block(plan, i)); i++) {
         char life[32] = "always";
         if (buffer->first_launch >= 0)
             snprintf(life, sizeof life, "%d-%d", buffer->first_launch, buffer->last_launch);

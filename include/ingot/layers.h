@@ -98,7 +98,8 @@ typedef struct ingot_multi_head_desc {
     INGOT_RESERVED;
 } ingot_multi_head_desc;
 
-// Attention between "q_proj", "k_proj" and "v_proj", and "o_proj", of x's shape.
+// Attention between "q_proj", "k_proj" and "v_proj", and "o_proj", of x's shape. What goes into
+// "o_proj" is the tensor "NAME.attention".
 INGOT_API ingot_tensor ingot_multi_head(ingot_tensor x, const char *name,
                                         const ingot_multi_head_desc *desc);
 

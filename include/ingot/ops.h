@@ -201,7 +201,7 @@ INGOT_API ingot_tensor ingot_transpose(ingot_tensor x, int axis1, int axis2);
 // An index out of range is treated as by ingot_gather_rows.
 INGOT_API ingot_tensor ingot_gather(ingot_tensor x, int axis, ingot_tensor indices);
 // The rows of table [n, width] at the i32 `ids` [...], as [..., width]. Writing an id outside the
-// table to an input is an error; such an id computed on the device gives a row of NaN.
+// table to an input is an error; such an id computed on the device is a fault of the run.
 INGOT_API ingot_tensor ingot_gather_rows(ingot_tensor table, ingot_tensor ids);
 
 // Attention. Heads lie side by side on the last axis, as projections give them:

@@ -26,6 +26,10 @@ typedef struct ingot_plan_desc {
     bool dry_run;
     // For finding faults: run each op as it was written; give each buffer memory of its own.
     bool no_fusion, no_reuse;
+    // Both of those, and slow. It keeps every named tensor and its gradient for ingot_inspect,
+    // fences its buffers with guard bytes, and reports as a fault the first op that writes past one
+    // or produces a NaN.
+    bool debug;
     INGOT_RESERVED;
 } ingot_plan_desc;
 
@@ -42,12 +46,21 @@ INGOT_API ingot_status ingot_write(ingot_plan *plan, ingot_tensor input, const v
 INGOT_API ingot_status ingot_submit(ingot_plan *plan);
 // Submits only the pass, so that gradients add up over several before a step.
 INGOT_API ingot_status ingot_accumulate(ingot_plan *plan);
-// Waits for the runs submitted so far and copies a whole output, in the tensor's own type.
+// Waits for the runs submitted so far, and reports once the first fault that they met: an id out of
+// range, an eigenproblem with no answer, or what `debug` looks for. The plan stays usable.
+INGOT_API ingot_status ingot_plan_wait(ingot_plan *plan);
+// Does that, and copies a whole output, in the tensor's own type.
 INGOT_API ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes);
-// The same without waiting; later runs do not disturb it. `data` holds the output once
-// ingot_device_wait_for succeeds on the ticket, and must stay valid until then.
+// Copies it without waiting or looking for faults; later runs do not disturb it. `data` holds the
+// output once ingot_device_wait_for succeeds on the ticket, and must stay valid until then.
 INGOT_API ingot_status ingot_read_later(ingot_plan *plan, ingot_tensor output, void *data,
                                         size_t bytes, ingot_ticket *ticket);
+
+// Waits, and copies from a debug plan the value or the gradient of the tensor `name`, as f32.
+// ingot_named gives names, and a layer's result has the layer's. Named attention also has
+// "NAME.scores" and "NAME.probabilities", both [batch, heads, queries, keys].
+INGOT_API ingot_status ingot_inspect(ingot_plan *plan, const char *name, ingot_slot slot,
+                                     float *data, size_t count);
 
 // The device memory that a plan needs. The first three are the store's and are shared by its plans.
 typedef struct ingot_plan_memory {
@@ -56,23 +69,52 @@ typedef struct ingot_plan_memory {
     uint64_t optimizer_bytes;
     uint64_t activations_bytes; // scratch, inputs and outputs, less the scratch that it borrows
     uint64_t total_bytes;       // the four together
+    uint64_t padding_bytes;     // of the total, those that never hold an element
+    uint64_t blocks, elements;  // how many ingot_plan_block lists, and all that they hold
     INGOT_RESERVED;
 } ingot_plan_memory;
 
 INGOT_API ingot_plan_memory ingot_plan_get_memory(const ingot_plan *plan);
 
-typedef struct ingot_buffer_info {
-    const char *name;
+// The place of one tensor, or of an op's working memory.
+typedef struct ingot_block_info {
+    const char *name; // a named tensor's gradient is "NAME.grad"; a block with no name has its op's
     // "weights", "weights16", "gradients", "moment1", "moment2", "optimizer", "io" or "scratch"
     const char *arena;
     int slab; // which allocation of that arena
     uint64_t offset, bytes;
     int first_launch, last_launch; // its lifetime; both -1 if it outlasts a run
+    const char *layer; // whose parameters it was last computed from; "" if there is none
+    bool backward;     // the backward pass writes it
+    ingot_dtype dtype;
+    uint64_t elements;
     INGOT_RESERVED;
-} ingot_buffer_info;
+} ingot_block_info;
 
-// Every buffer of the plan and its store, owned by the plan; NULL past the last.
-INGOT_API const ingot_buffer_info *ingot_plan_buffer(const ingot_plan *plan, size_t index);
+// Every block of the plan and its store, owned by the plan; NULL past the last.
+INGOT_API const ingot_block_info *ingot_plan_block(const ingot_plan *plan, size_t index);
+// One slot of a parameter, or the value or gradient of a named tensor, which may be a part of a
+// listed block. NULL if the plan never holds it, as when it is fused away.
+INGOT_API const ingot_block_info *ingot_plan_find(const ingot_plan *plan, const char *name,
+                                                  ingot_slot slot);
+
+// The sums of a layer's blocks. Those of the two passes share memory with other layers'.
+typedef struct ingot_layer_memory {
+    uint64_t weights_bytes, gradients_bytes, optimizer_bytes;
+    uint64_t forward_bytes;  // its activations
+    uint64_t backward_bytes; // their gradients
+    // Where its weights' gradients start and end in the arena "gradients"; slab -1 if it has none.
+    int gradients_slab, gradients_end_slab;
+    uint64_t gradients_start, gradients_end;
+    INGOT_RESERVED;
+} ingot_layer_memory;
+
+// "blocks.3" takes in "blocks.3.mlp", and "" every block.
+INGOT_API ingot_status ingot_plan_get_layer(const ingot_plan *plan, const char *name,
+                                            ingot_layer_memory *layer);
+
+// A dry run of the optimizer's step alone, to ask for its memory and launches.
+INGOT_API ingot_status ingot_compile_optimizer(ingot_optimizer *optimizer, ingot_plan **plan);
 
 typedef struct ingot_launch_info {
     const char *op;     // that it serves

@@ -109,10 +109,13 @@ ingot_status ig_device_write(ingot_device *device, ig_view to, const void *data)
     return to.bytes ? LOCKED(device, write, to, data) : INGOT_OK;
 }
 
+ingot_status ig_device_queue_read(ingot_device *device, ig_view from, void *data) {
+    return from.bytes ? LOCKED(device, read, from, data) : INGOT_OK;
+}
+
 ingot_status ig_device_read_later(ingot_device *device, ig_view from, void *data,
                                   ig_ticket *ticket) {
-    if (from.bytes)
-        IG_TRY(LOCKED(device, read, from, data));
+    IG_TRY(ig_device_queue_read(device, from, data));
     return ig_device_mark(device, ticket);
 }
 

@@ -31,6 +31,8 @@ void ig_buffer_free(ingot_device *device, ig_buffer *buffer);
 ingot_status ig_device_write(ingot_device *device, ig_view to, const void *data);
 // Waits for the data.
 ingot_status ig_device_read(ingot_device *device, ig_view from, void *data);
+// `data` is filled once a wait for any later ticket succeeds.
+ingot_status ig_device_queue_read(ingot_device *device, ig_view from, void *data);
 // `data` is filled once a wait for `ticket` succeeds.
 ingot_status ig_device_read_later(ingot_device *device, ig_view from, void *data,
                                   ig_ticket *ticket);

@@ -72,6 +72,8 @@ static void pass_back(const walk *w, ig_node *node) {
     for (int i = 0; i < node->out_count; i++) {
         out[i] = w->traces[node->out[i].id].gradient;
         arrives |= ig_present(out[i]);
+        if (w->job->count == 0)
+            ig_get(node->out[i])->gradient = out[i];
     }
     for (int i = 0; i < node->in_count; i++) {
         wanted[i] = ig_present(node->in[i]) && trace_of(w, node->in[i])->wanted;
@@ -83,10 +85,12 @@ static void pass_back(const walk *w, ig_node *node) {
         ig_note(w->graph, ig_fail(INGOT_ERROR_UNSUPPORTED, "%s has no gradient", node->op->name));
         return;
     }
+    w->graph->reversing = node;
     node->op->gradient(node, &(ig_flow){out, wanted, in});
     for (int i = 0; i < node->in_count && w->graph->status == INGOT_OK; i++)
         if (wanted[i] && ig_present(in[i]))
             contribute(w, node->in[i], in[i]);
+    w->graph->reversing = NULL;
 }
 
 void ig_differentiate(ingot_graph *graph, const ig_autodiff *job) {

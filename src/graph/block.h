@@ -23,6 +23,12 @@ typedef struct ig_block {
     int slab;
     uint64_t offset;
     ig_buffer *buffer; // once allocated
+    // The rest describes a plan's own blocks.
+    ingot_dtype dtype;
+    uint64_t count;
+    uint32_t guard_bytes;         // before its elements, and after them
+    const struct ig_param *owner; // see ig_node
+    bool backward;
 } ig_block;
 
 // `count` elements of a view, from its element `first` on.

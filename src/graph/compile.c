@@ -6,12 +6,20 @@
 
 #include <stdlib.h>
 
+// A named tensor, or its gradient.
+typedef struct name {
+    const char *text;
+    ingot_tensor x;
+} name;
+
 typedef struct compilation {
     const ingot_graph *source;
     const ingot_plan_desc *desc;
     const ig_toolkit *toolkit;
     ingot_graph *graph;            // the copy that the passes change
     IG_ARRAY(ingot_tensor) ported; // in the copy: the tensor behind each of the plan's ports
+    IG_ARRAY(name) names;
+    ingot_tensor pass_scale;
     ig_emitter emitter;
     ingot_plan *plan;
 } compilation;
@@ -48,21 +56,26 @@ static ingot_tensor in_copy(const compilation *c, int32_t id) {
     return (ingot_tensor){c->graph, c->graph->serial, id};
 }
 
-static ingot_status add_port(compilation *c, int32_t id, bool input) {
-    ingot_tensor x = in_copy(c, id);
+// Takes the title over. The plan has room for another port.
+static ingot_status push_port(compilation *c, ingot_tensor x, int32_t id, bool input, char *title) {
     const ig_value *value = ig_get(x);
-    IG_TRY(IG_RESERVE(&c->plan->ports, 1));
-    char *name = value->name ? ig_format("\"%s\"", value->name)
-                             : ig_format("the result of %s", value->node->op->name);
-    if (!name)
+    if (!title)
         return INGOT_ERROR_MEMORY;
-    c->plan->ports.items[c->plan->ports.count++] = (ig_port){id, input, name, ig_type_of(x)};
+    c->plan->ports.items[c->plan->ports.count++] = (ig_port){id, input, title, ig_type_of(x)};
     // The store and the inputs can change before an output is read.
     if (!input && (value->node->op->flags & IG_OP_STORED || value->node->in_count == 0))
         x = c->toolkit->copy(x);
     IG_TRY(ingot_graph_status(c->graph));
     ig_get(x)->output |= !input;
     return IG_PUSH(&c->ported, x);
+}
+
+static ingot_status add_port(compilation *c, int32_t id, bool input) {
+    const ig_value *value = ig_get(in_copy(c, id));
+    IG_TRY(IG_RESERVE(&c->plan->ports, 1));
+    return push_port(c, in_copy(c, id), id, input,
+                     value->name ? ig_format("\"%s\"", value->name)
+                                 : ig_format("the result of %s", value->node->op->name));
 }
 
 static ingot_status add_ports(compilation *c) {
@@ -75,15 +88,65 @@ static ingot_status add_ports(compilation *c) {
     return ig_present(c->desc->minimize) ? add_port(c, c->desc->minimize.id, false) : INGOT_OK;
 }
 
+static ingot_status add_name(compilation *c, const char *text, ingot_tensor x) {
+    IG_TRY(ingot_graph_status(c->graph));
+    IG_TRY(IG_PUSH(&c->names, (name){text, x}));
+    if (!c->desc->debug)
+        return INGOT_OK;
+    IG_TRY(IG_RESERVE(&c->plan->ports, 1));
+    return push_port(c, x, IG_KEPT_BY_NAME, false, ig_format("%s", text));
+}
+
+// Lists the named tensors that the plan computes. A debug plan keeps each as it keeps an output.
+static ingot_status collect_names(compilation *c) {
+    ig_prune(c->graph);
+    for (size_t id = 0, count = c->graph->values.count; id < count; id++) {
+        const ig_value *value = c->graph->values.items[id];
+        ingot_tensor x = in_copy(c, (int32_t)id);
+        const ig_value *now = ig_get(x);
+        bool inherited = now != value && now->name == value->name;
+        if (!value->name || inherited || now->uses == 0 || now->node->op->flags & IG_OP_STORED)
+            continue;
+        IG_TRY(add_name(c, value->name, x));
+        if (!ig_present(now->gradient))
+            continue;
+        const char *text = ig_part_name(c->graph, value->name, &IG_GRADIENT_SUFFIX[1]);
+        IG_TRY(add_name(c, text, now->gradient));
+    }
+    return INGOT_OK;
+}
+
+// A block that holds just one gradient takes its name.
+static void name_gradients(const compilation *c) {
+    for (size_t i = 0; i < c->names.count; i++) {
+        ig_value *value = ig_get(c->names.items[i].x);
+        value->name = value->name ? value->name : c->names.items[i].text;
+    }
+}
+
+static void differentiate(compilation *c) {
+    ingot_tensor loss = c->ported.items[c->ported.count - 1];
+    c->graph->region = IG_BACKWARD;
+    ingot_tensor seed = c->toolkit->seed(loss);
+    ig_differentiate(c->graph, &(ig_autodiff){loss, seed, c->toolkit->add});
+    if (c->desc->debug)
+        c->pass_scale = c->toolkit->copy(seed);
+    if (ig_present(c->pass_scale))
+        ig_get(c->pass_scale)->output = true;
+}
+
 static ingot_status run_passes(compilation *c) {
-    bool fuse = !c->desc->no_fusion;
+    bool debug = c->desc->debug;
+    bool fuse = !c->desc->no_fusion && !debug;
+    if (debug)
+        ig_unfuse(c->graph);
     if (ig_present(c->desc->minimize)) {
         if (fuse)
             ig_fuse(c->graph, IG_ROUND_LEFTOVER);
-        ingot_tensor loss = c->ported.items[c->ported.count - 1];
-        c->graph->region = IG_BACKWARD;
-        ig_differentiate(c->graph, &(ig_autodiff){loss, c->toolkit->seed(loss), c->toolkit->add});
+        differentiate(c);
     }
+    IG_TRY(collect_names(c));
+    name_gradients(c);
     if (fuse)
         ig_fuse(c->graph, IG_ROUND_FINAL);
     if (c->source->regions > 0)
@@ -91,7 +154,8 @@ static ingot_status run_passes(compilation *c) {
     ig_schedule schedule = ig_make_schedule(c->graph);
     if (schedule.count == 0)
         ig_refuse(c->graph, "ingot_compile", "nothing to compute; give `outputs` or `minimize`");
-    c->emitter = (ig_emitter){.graph = c->graph, .plain = !fuse};
+    c->emitter =
+        (ig_emitter){.graph = c->graph, .plain = !fuse, .debug = debug, .faults = &c->plan->faults};
     ig_lower(&c->emitter, &schedule);
     free(schedule.items);
     return ingot_graph_status(c->graph);
@@ -101,12 +165,16 @@ static ingot_status plan_memory(compilation *c, ingot_slot slot) {
     ingot_plan *plan = c->plan;
     const ingot_device *device = plan->params->device;
     const ig_blocks *blocks = &c->emitter.blocks;
-    if (c->desc->share_scratch)
-        IG_TRY(ig_arena_borrow(&plan->scratch, &c->desc->share_scratch->scratch));
-    IG_TRY(ig_arena_plan(&plan->scratch, device, blocks, IG_SCRATCH, !c->desc->no_reuse));
+    const ingot_plan *lender = c->desc->share_scratch;
+    if (lender && !lender->debug && !plan->debug) // one plan would overwrite the other's guards
+        IG_TRY(ig_arena_borrow(&plan->scratch, &lender->scratch));
+    bool reuse = !c->desc->no_reuse && !c->desc->debug;
+    IG_TRY(ig_arena_plan(&plan->scratch, device, blocks, IG_SCRATCH, reuse));
     IG_TRY(ig_arena_plan(&plan->kept, device, blocks, IG_KEPT, false));
     plan->pass_launches = c->emitter.launches.count;
     IG_TRY(ig_report_launches(plan, &c->emitter.launches));
+    for (size_t i = 0; i < c->names.count; i++)
+        IG_TRY(ig_report_name(plan, c->names.items[i].text, c->names.items[i].x));
     return ig_report_memory(plan, blocks, slot);
 }
 
@@ -128,8 +196,11 @@ static ingot_status record(compilation *c, ingot_slot slot) {
     IG_TRY(ig_params_initialize(plan->params));
     for (size_t i = 0; i < c->emitter.presets.count; i++) {
         const ig_preset *preset = &c->emitter.presets.items[i];
-        IG_TRY(ig_device_write(device, ig_resolve(preset->view), preset->data));
+        if (ig_block_is_needed(ig_block_of(preset->view)))
+            IG_TRY(ig_device_write(device, ig_resolve(preset->view), preset->data));
     }
+    IG_TRY(ig_faults_start(&plan->faults));
+    plan->pass_scale = ig_resolve(ig_rows_of(c->pass_scale).view);
     for (size_t i = 0; i < plan->ports.count; i++)
         plan->ports.items[i].view = ig_resolve(ig_rows_of(c->ported.items[i]).view);
     plan->trains = slot != INGOT_SLOT_VALUE;
@@ -156,11 +227,13 @@ ingot_status ig_plan_new(ingot_graph *graph, const ingot_plan_desc *desc, const 
         return INGOT_ERROR_MEMORY;
     c.plan->params = ig_params_hold(graph->params);
     c.plan->serial = graph->serial;
+    c.plan->debug = desc->debug;
     ingot_status status = compile(&c, slot);
     free(c.emitter.launches.items);
     free(c.emitter.blocks.items);
     free(c.emitter.presets.items);
     free(c.ported.items);
+    free(c.names.items);
     ingot_graph_free(c.graph);
     if (status == INGOT_OK)
         *plan = c.plan;

@@ -67,6 +67,14 @@ void *ig_graph_allocate(ingot_graph *graph, size_t count, size_t size) {
     return memory;
 }
 
+const char *ig_part_name(ingot_graph *graph, const char *layer, const char *part) {
+    size_t size = strlen(layer) + strlen(part) + 2;
+    char *name = ig_graph_allocate(graph, size, 1);
+    if (name)
+        snprintf(name, size, "%s.%s", layer, part);
+    return name;
+}
+
 static bool is_valid(ingot_tensor x) {
     return x.graph && x.serial == x.graph->serial && x.id >= 0 &&
            (size_t)x.id < x.graph->values.count;
@@ -187,6 +195,22 @@ static ig_node *find_twin(const ingot_graph *graph, const ig_node_desc *desc) {
     return NULL;
 }
 
+static void find_owner(ig_node *node) {
+    const ig_node *best = NULL;
+    node->weight = node->in_count > 0;
+    for (int i = 0; i < node->in_count; i++) {
+        const ig_node *source = ig_present(node->in[i]) ? ig_get(node->in[i])->node : NULL;
+        node->weight &= !source || source->weight;
+        if (source && source->owner &&
+            (!best ||
+             (source->weight != best->weight ? source->weight : source->number > best->number)))
+            best = source;
+    }
+    const ingot_graph *graph = node->graph;
+    best = graph->reversing ? graph->reversing : graph->rewriting ? graph->rewriting : best;
+    node->owner = best ? best->owner : NULL;
+}
+
 // The node, its values, its tensors and its attributes share one allocation.
 ig_node *ig_record_anew(ingot_graph *graph, const ig_node_desc *desc) {
     size_t value_bytes = (size_t)desc->out_count * sizeof(ig_value);
@@ -225,6 +249,7 @@ ig_node *ig_record_anew(ingot_graph *graph, const ig_node_desc *desc) {
         graph->values.items[graph->values.count++] = &values[i];
     }
     graph->nodes.items[graph->nodes.count++] = node;
+    find_owner(node);
     return node;
 }
 

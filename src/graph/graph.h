@@ -49,6 +49,8 @@ typedef struct ig_op {
     void (*collect)(ig_node *node, ingot_tensor gradient);
     // Records better nodes, and calls ig_replace.
     void (*fuse[IG_ROUND_COUNT])(ig_node *node);
+    // Likewise for a debug plan, which wants to see inside the op.
+    void (*unfuse)(ig_node *node);
     // Called from the last node to the first: may choose the memory that an input is written to.
     void (*claim)(ig_node *node);
     // Then from the first to the last: may put an output in memory that exists.
@@ -66,7 +68,8 @@ typedef struct ig_value {
     bool mutable;     // an assignment may change its memory
 
     // The rest serves compiling, which works on a copy of the graph.
-    int uses; // by live nodes and by the plan
+    int uses;              // by live nodes and by the plan
+    ingot_tensor gradient; // of `minimize`
     bool output;
     struct ig_value *replacement;
     // Its memory is `first` elements into `parent`'s, or into `memory`, which is otherwise made.
@@ -89,6 +92,9 @@ struct ig_node {
     size_t number; // its place in the graph's list
     size_t order;  // nodes run in this order, as far as their inputs allow
     int region;    // of recomputation; 0 for none, IG_BACKWARD for a node of the backward pass
+    // A weight of the layer that it counts toward: one that it reads, or else its latest input's.
+    const ig_param *owner;
+    bool weight; // it is a weight, or is computed from weights alone
     bool dead;
     unsigned visit;
 };
@@ -111,6 +117,7 @@ struct ingot_graph {
     IG_ARRAY(ig_check) checks;
     IG_ARRAY(void *) allocations;
     const ig_node *rewriting; // new nodes take its order and region
+    const ig_node *reversing; // new nodes are its gradient
     int region;               // of new nodes otherwise
     int regions;              // begun so far
     uint32_t random_ops;      // recorded so far
@@ -159,6 +166,9 @@ ingot_tensor ig_refuse(ingot_graph *graph, const char *op, const char *format, .
 bool ig_note(ingot_graph *graph, ingot_status status);
 // Zeroed memory that lasts as long as the graph; NULL, with the failure recorded, if there is none.
 void *ig_graph_allocate(ingot_graph *graph, size_t count, size_t size);
+
+// "LAYER.PART", which lasts as long as the graph; NULL, with the failure recorded, without memory.
+const char *ig_part_name(ingot_graph *graph, const char *layer, const char *part);
 
 static inline bool ig_present(ingot_tensor x) {
     return x.graph != NULL;

@@ -1,6 +1,7 @@
 #include "graph/lower.h"
 
 #include "base/sizes.h"
+#include "graph/debug.h"
 
 #include <string.h>
 
@@ -65,8 +66,8 @@ void ig_place_in(ingot_tensor x, ingot_tensor parent, uint64_t first, bool paren
     value->parent_rows = parent_rows;
 }
 
-ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dtype,
-                      uint64_t count) {
+ig_view ig_new_bare_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dtype,
+                           uint64_t count) {
     ingot_graph *graph = emitter->graph;
     const char *op = emitter->node->op->name;
     if (count > IG_MAX_ELEMENTS)
@@ -76,8 +77,24 @@ ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dty
     if (!block || !ig_note(graph, IG_PUSH(&emitter->blocks, block)))
         return (ig_view){.dtype = dtype};
     uint64_t bytes = ig_round_up(IG_MAX(count, 1U) * ingot_dtype_size(dtype), IG_ALIGNMENT);
-    *block = (ig_block){{bytes}, lifetime, op, .first_launch = -1, .last_launch = -1};
+    *block = (ig_block){
+        .stand_in = {bytes},
+        .lifetime = lifetime,
+        .name = op,
+        .first_launch = -1,
+        .last_launch = -1,
+        .dtype = dtype,
+        .count = count,
+        .owner = emitter->node->owner,
+        .backward = emitter->node->region == IG_BACKWARD,
+    };
     return ig_block_view(block, dtype, 0, count);
+}
+
+ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dtype,
+                      uint64_t count) {
+    ig_view view = ig_new_bare_memory(emitter, lifetime, dtype, count);
+    return emitter->debug ? ig_fence(emitter, view) : view;
 }
 
 bool ig_on_cpu(const ig_emitter *emitter) {
@@ -156,5 +173,7 @@ void ig_lower(ig_emitter *emitter, const ig_schedule *schedule) {
             node->op->lower(node, emitter);
         if (emitter->launches.count > before)
             emitter->previous = node;
+        if (emitter->debug)
+            ig_check_node(emitter, before);
     }
 }

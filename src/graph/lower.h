@@ -2,6 +2,7 @@
 #ifndef IG_GRAPH_LOWER_H
 #define IG_GRAPH_LOWER_H
 
+#include "graph/faults.h"
 #include "graph/passes.h"
 
 typedef IG_ARRAY(ig_block *) ig_blocks;
@@ -18,6 +19,8 @@ struct ig_emitter {
     const ig_node *node;
     const ig_node *previous; // the last node before it that emitted anything
     bool plain;              // the plan wants no fusion
+    bool debug;              // nor that, but guards and checks
+    ig_faults *faults;       // the plan's
     ig_launches launches;
     ig_blocks blocks;
     IG_ARRAY(ig_preset) presets;
@@ -47,6 +50,9 @@ static inline bool ig_is_dense(ig_rows rows) {
 
 // Memory for the node being lowered or placed.
 ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dtype, uint64_t count);
+// The same without guards, even in a debug plan.
+ig_view ig_new_bare_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dtype,
+                           uint64_t count);
 static inline ig_view ig_scratch(ig_emitter *emitter, ingot_dtype dtype, uint64_t count) {
     return ig_new_memory(emitter, IG_SCRATCH, dtype, count);
 }

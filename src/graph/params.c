@@ -165,10 +165,15 @@ ingot_status ingot_params_declare(ingot_params *params, const char *name,
     return INGOT_OK;
 }
 
-bool ig_param_is_named(const ig_param *param, const char *names) {
+bool ig_name_selects(const char *names, const char *name) {
     size_t length = strlen(names);
-    return strncmp(param->name, names, length) == 0 &&
-           (length == 0 || param->name[length] == '.' || param->name[length] == 0);
+    return strncmp(name, names, length) == 0 &&
+           (length == 0 || name[length] == '.' || name[length] == 0);
+}
+
+size_t ig_layer_length(const ig_param *param) {
+    const char *dot = strrchr(param->name, '.');
+    return dot ? (size_t)(dot - param->name) : strlen(param->name);
 }
 
 ingot_status ig_params_check_names(const ingot_params *params, const char *names) {

@@ -57,8 +57,13 @@ ingot_params *ig_params_hold(ingot_params *params);
 // Fails with a message if there is no such parameter.
 ingot_status ig_params_get(const ingot_params *params, const char *name, ig_param **param);
 
-// Whether `names` selects the parameter, as ingot_params_freeze describes.
-bool ig_param_is_named(const ig_param *param, const char *names);
+// Whether `names` selects `name`, as ingot_params_freeze describes.
+bool ig_name_selects(const char *names, const char *name);
+static inline bool ig_param_is_named(const ig_param *param, const char *names) {
+    return ig_name_selects(names, param->name);
+}
+// How much of a parameter's name is its layer's.
+size_t ig_layer_length(const ig_param *param);
 // Fails with a message unless it selects a trained parameter.
 ingot_status ig_params_check_names(const ingot_params *params, const char *names);
 // Makes stale gradients the zeros that they stand for.

@@ -13,6 +13,8 @@ ingot_graph *ig_graph_copy(const ingot_graph *graph);
 void ig_prune(ingot_graph *graph);
 // Runs the fusion rules of every round up to `last`.
 void ig_fuse(ingot_graph *graph, ig_round last);
+// Runs the ops' `unfuse` rules.
+void ig_unfuse(ingot_graph *graph);
 
 // For fusion rules. Every use of `old` becomes one of `better`, which must not depend on it.
 void ig_replace(ingot_tensor old, ingot_tensor better);

@@ -12,6 +12,7 @@ void ig_plan_free(ingot_plan *plan) {
     ig_arena_free(&plan->scratch, device);
     ig_arena_free(&plan->kept, device);
     ig_report_free(plan);
+    ig_faults_free(&plan->faults);
     for (size_t i = 0; i < plan->ports.count; i++)
         free(plan->ports.items[i].name);
     free(plan->ports.items);
@@ -89,10 +90,16 @@ ingot_status ingot_accumulate(ingot_plan *plan) {
     return ig_program_submit(plan->params->device, program);
 }
 
+ingot_status ingot_plan_wait(ingot_plan *plan) {
+    IG_TRY(ig_plan_check(plan, "ingot_plan_wait"));
+    return ig_faults_wait(&plan->faults, plan->params->device);
+}
+
 ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes) {
     const ig_port *port;
     IG_TRY(find_port(plan, output, false, data, bytes, &port));
-    return ig_device_read(plan->params->device, port->view, data);
+    IG_TRY(ig_device_queue_read(plan->params->device, port->view, data));
+    return ingot_plan_wait(plan);
 }
 
 ingot_status ingot_read_later(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes,

@@ -5,6 +5,9 @@
 #include "graph/planner.h"
 #include "ingot/plan.h"
 
+enum { IG_KEPT_BY_NAME = -1 }; // the id of a debug plan's named tensors
+#define IG_GRADIENT_SUFFIX ".grad"
+
 // An input or output, by its id in the graph that was compiled.
 typedef struct ig_port {
     int32_t id;
@@ -14,6 +17,8 @@ typedef struct ig_port {
     ig_view view; // of a device buffer; absent for an input that the plan never reads
 } ig_port;
 
+typedef IG_ARRAY(ingot_block_info) ig_block_infos;
+
 struct ingot_plan {
     ingot_params *params;
     ingot_optimizer *optimizer;
@@ -21,14 +26,17 @@ struct ingot_plan {
     ig_program *program;       // NULL in a dry run
     ig_program *first_program; // the pass while gradients are stale; optional
     unsigned first_choice;     // the store's `choices` that it was made for
-    bool trains;
+    bool trains, debug;
     size_t pass_launches;
     ig_arena kept, scratch;
     IG_ARRAY(ig_port) ports;
     IG_ARRAY(ig_check) checks;
+    ig_faults faults;
+    ig_view pass_scale; // in a debug plan, the loss scale that the last pass used
     // What it reports.
     ingot_plan_memory memory;
-    IG_ARRAY(ingot_buffer_info) buffers;
+    ig_block_infos blocks;
+    ig_block_infos named; // tensors, which may be parts of blocks
     IG_ARRAY(ingot_launch_info) launches;
 };
 
@@ -54,9 +62,15 @@ ingot_status ig_plan_next_pass(ingot_plan *plan, ig_program **program);
 // Records `first_program` from the pass's launches, still on blocks, if the plan can have one.
 ingot_status ig_record_first_pass(ingot_plan *plan, const ig_launches *launches);
 
+// inspect.c
+
+// Whether `full` is the name of that slot of the tensor `name`.
+bool ig_names_slot(const char *full, const char *name, ingot_slot slot);
+
 // report.c
 ingot_status ig_report_launches(ingot_plan *plan, const ig_launches *launches);
 ingot_status ig_report_memory(ingot_plan *plan, const ig_blocks *blocks, ingot_slot slot);
+ingot_status ig_report_name(ingot_plan *plan, const char *name, ingot_tensor x);
 void ig_report_free(ingot_plan *plan);
 
 #endif

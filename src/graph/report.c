@@ -1,5 +1,7 @@
-// What a plan tells about itself: its memory, its buffers and its launches.
+// What a plan tells about itself: its memory, block by block, and its launches.
 #include "graph/plan.h"
+
+#include "base/sizes.h"
 
 #include <stdlib.h>
 
@@ -24,21 +26,26 @@ ingot_status ig_report_launches(ingot_plan *plan, const ig_launches *launches) {
     return INGOT_OK;
 }
 
-static ingot_status add_buffer(ingot_plan *plan, ingot_buffer_info info) {
-    IG_TRY(IG_RESERVE(&plan->buffers, 1));
-    info.name = ig_format("%s", info.name);
-    if (!info.name)
+// Adds `info` with names of its own, for the elements of a view.
+static ingot_status add_entry(ig_block_infos *list, ingot_block_info info, const ig_param *owner,
+                              ig_view view) {
+    IG_TRY(IG_RESERVE(list, 1));
+    int length = owner ? (int)ig_layer_length(owner) : 0;
+    char *names = ig_format("%.*s%c%s", length, owner ? owner->name : "", 0, info.name);
+    if (!names)
         return INGOT_ERROR_MEMORY;
-    plan->buffers.items[plan->buffers.count++] = info;
+    info.layer = names;
+    info.name = names + length + 1;
+    info.offset += view.offset;
+    info.bytes = view.bytes;
+    info.dtype = view.dtype;
+    info.elements = view.bytes / ingot_dtype_size(view.dtype) - view.untouched;
+    list->items[list->count++] = info;
     return INGOT_OK;
 }
 
-static ingot_status add_lasting(ingot_plan *plan, const char *name, const char *arena, int slab,
-                                ig_view view) {
-    if (!view.buffer)
-        return INGOT_OK;
-    return add_buffer(plan,
-                      (ingot_buffer_info){name, arena, slab, view.offset, view.bytes, -1, -1});
+static ingot_block_info lasting(const char *name, const char *arena, int slab) {
+    return (ingot_block_info){name, arena, slab, .first_launch = -1, .last_launch = -1};
 }
 
 static ingot_status add_slot(ingot_plan *plan, int slot, const char *arena, uint64_t *total) {
@@ -47,8 +54,11 @@ static ingot_status add_slot(ingot_plan *plan, int slot, const char *arena, uint
         *total += params->segments.items[i]->arrays[slot].stand_in.bytes;
     for (size_t i = 0; i < params->params.count; i++) {
         const ig_param *param = params->params.items[i];
-        IG_TRY(add_lasting(plan, param->name, arena, param->segment->number,
-                           ig_param_view(params, param, slot)));
+        ig_view view = ig_param_view(params, param, slot);
+        ingot_block_info info = lasting(param->name, arena, param->segment->number);
+        info.backward = slot == INGOT_SLOT_GRADIENT;
+        if (view.buffer)
+            IG_TRY(add_entry(&plan->blocks, info, param, view));
     }
     return INGOT_OK;
 }
@@ -56,7 +66,8 @@ static ingot_status add_slot(ingot_plan *plan, int slot, const char *arena, uint
 static ingot_status add_control(ingot_plan *plan, const char *name, int slab, ig_block *block) {
     uint64_t bytes = block->stand_in.bytes;
     plan->memory.optimizer_bytes += bytes;
-    return bytes ? add_lasting(plan, name, "optimizer", slab, (ig_view){&block->stand_in, 0, bytes})
+    return bytes ? add_entry(&plan->blocks, lasting(name, "optimizer", slab), NULL,
+                             (ig_view){&block->stand_in, 0, bytes})
                  : INGOT_OK;
 }
 
@@ -76,38 +87,88 @@ static ingot_status add_store(ingot_plan *plan, ingot_slot slot) {
     return add_control(plan, "counters and tables", 0, &plan->params->optimizer);
 }
 
-ingot_status ig_report_memory(ingot_plan *plan, const ig_blocks *blocks, ingot_slot slot) {
-    IG_TRY(add_store(plan, slot));
+static ingot_status add_view(ig_block_infos *list, const char *name, ig_view view) {
+    const ig_block *block = ig_block_of(view);
+    if (!block || block->lifetime == IG_STORED || !ig_block_is_needed(block))
+        return INGOT_OK;
+    ingot_block_info info = {
+        name,
+        block->lifetime == IG_KEPT ? "io" : "scratch",
+        block->slab,
+        block->offset,
+        .first_launch = block->first_launch,
+        .last_launch = block->last_launch,
+        .backward = block->backward,
+    };
+    return add_entry(list, info, block->owner, view);
+}
+
+static int by_place(const void *left, const void *right) {
+    const ig_block *a = *(ig_block *const *)left;
+    const ig_block *b = *(ig_block *const *)right;
+    if (a->lifetime != b->lifetime)
+        return a->lifetime < b->lifetime ? -1 : 1;
+    if (a->slab != b->slab)
+        return a->slab < b->slab ? -1 : 1;
+    return a->offset < b->offset ? -1 : a->offset > b->offset;
+}
+
+// The bytes of the plan's own slabs that some block's elements lie in. Sorts the blocks.
+static uint64_t covered_bytes(const ingot_plan *plan, const ig_blocks *blocks) {
+    if (blocks->count > 0)
+        qsort(blocks->items, blocks->count, sizeof(ig_block *), by_place);
+    uint64_t covered = 0;
+    uint64_t end = 0;
+    const ig_block *last = NULL;
     for (size_t i = 0; i < blocks->count; i++) {
         const ig_block *block = blocks->items[i];
-        const char *arena = block->lifetime == IG_KEPT ? "io" : "scratch";
-        if (ig_block_is_needed(block))
-            IG_TRY(add_buffer(plan, (ingot_buffer_info){block->name, arena, block->slab,
-                                                        block->offset, block->stand_in.bytes,
-                                                        block->first_launch, block->last_launch}));
+        if (!ig_block_is_needed(block) ||
+            (block->lifetime == IG_SCRATCH && (size_t)block->slab < plan->scratch.borrowed))
+            continue;
+        if (last && (last->lifetime != block->lifetime || last->slab != block->slab))
+            end = 0;
+        uint64_t start = IG_MAX(end, block->offset);
+        end = IG_MAX(start, block->offset + block->count * ingot_dtype_size(block->dtype));
+        covered += end - start;
+        last = block;
     }
+    return covered;
+}
+
+ingot_status ig_report_memory(ingot_plan *plan, const ig_blocks *blocks, ingot_slot slot) {
     ingot_plan_memory *memory = &plan->memory;
+    IG_TRY(add_store(plan, slot));
+    uint64_t used = 0;
+    for (size_t i = 0; i < plan->blocks.count; i++)
+        used += plan->blocks.items[i].bytes;
+    for (size_t i = 0; i < blocks->count; i++) {
+        ig_block *block = blocks->items[i];
+        ig_view view = ig_block_view(block, block->dtype, 0, block->count);
+        view.offset = block->guard_bytes;
+        IG_TRY(add_view(&plan->blocks, block->name, view));
+    }
     memory->activations_bytes = ig_arena_bytes(&plan->kept) + ig_arena_bytes(&plan->scratch);
     memory->total_bytes = memory->weights_bytes + memory->gradients_bytes +
                           memory->optimizer_bytes + memory->activations_bytes;
+    memory->padding_bytes = memory->total_bytes - used - covered_bytes(plan, blocks);
+    memory->blocks = plan->blocks.count;
+    for (size_t i = 0; i < plan->blocks.count; i++)
+        memory->elements += plan->blocks.items[i].elements;
     return INGOT_OK;
 }
 
+ingot_status ig_report_name(ingot_plan *plan, const char *name, ingot_tensor x) {
+    return add_view(&plan->named, name, ig_rows_of(x).view);
+}
+
+static void free_entries(const ig_block_infos *list) {
+    for (size_t i = 0; i < list->count; i++)
+        free((char *)list->items[i].layer);
+    free(list->items);
+}
+
 void ig_report_free(ingot_plan *plan) {
-    for (size_t i = 0; i < plan->buffers.count; i++)
-        free((char *)plan->buffers.items[i].name);
-    free(plan->buffers.items);
+    free_entries(&plan->blocks);
+    free_entries(&plan->named);
     free(plan->launches.items);
-}
-
-ingot_plan_memory ingot_plan_get_memory(const ingot_plan *plan) {
-    return plan ? plan->memory : (ingot_plan_memory){0};
-}
-
-const ingot_buffer_info *ingot_plan_buffer(const ingot_plan *plan, size_t index) {
-    return plan && index < plan->buffers.count ? &plan->buffers.items[index] : NULL;
-}
-
-const ingot_launch_info *ingot_plan_launch(const ingot_plan *plan, size_t index) {
-    return plan && index < plan->launches.count ? &plan->launches.items[index] : NULL;
 }

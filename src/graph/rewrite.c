@@ -134,6 +134,17 @@ ig_node *ig_sole_source(ingot_tensor x, const ig_op *op) {
     return node && ig_get(x)->uses == 1 ? node : NULL;
 }
 
+void ig_unfuse(ingot_graph *graph) {
+    ig_prune(graph);
+    for (size_t i = 0; i < graph->nodes.count && graph->status == INGOT_OK; i++) {
+        ig_node *node = graph->nodes.items[i];
+        graph->rewriting = node;
+        if (!node->dead && node->op->unfuse)
+            node->op->unfuse(node);
+    }
+    graph->rewriting = NULL;
+}
+
 void ig_fuse(ingot_graph *graph, ig_round last) {
     for (int round = 0; round <= (int)last; round++) {
         ig_prune(graph);

@@ -64,7 +64,8 @@ ingot_tensor ingot_multi_head(ingot_tensor x, const char *name, const ingot_mult
         q = ingot_rope(q, desc->positions, &rope);
         k = ingot_rope(k, desc->positions, &rope);
     }
-    return project(ingot_attention(q, k, v, &desc->attention), name, "o_proj",
+    ingot_tensor mixed = ingot_attention(q, k, v, &desc->attention);
+    return project(ingot_named(mixed, ig_part_name(x.graph, name, "attention")), name, "o_proj",
                    (ingot_dense_desc){ig_column_count(x), .no_bias = desc->no_bias});
 }
 

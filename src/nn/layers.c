@@ -4,16 +4,6 @@
 #include "base/sizes.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
-
-const char *ig_part_name(ingot_graph *graph, const char *layer, const char *part) {
-    size_t size = strlen(layer) + strlen(part) + 2;
-    char *name = ig_graph_allocate(graph, size, 1);
-    if (name)
-        snprintf(name, size, "%s.%s", layer, part);
-    return name;
-}
 
 static ingot_tensor part_of(ingot_graph *graph, const char *layer, const char *part,
                             ingot_shape shape, ingot_init init, float scale) {

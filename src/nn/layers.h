@@ -7,7 +7,5 @@
 
 // As ig_enter, and checks the layer's name.
 ingot_graph *ig_enter_layer(const char *kind, ingot_tensor x, const char *name);
-// "layer.part", which lasts as long as the graph; NULL if the graph has failed for want of memory.
-const char *ig_part_name(ingot_graph *graph, const char *layer, const char *part);
 
 #endif

@@ -45,6 +45,27 @@ ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingo
     return status;
 }
 
+ingot_status ingot_compile_optimizer(ingot_optimizer *optimizer, ingot_plan **made) {
+    if (made)
+        *made = NULL;
+    if (!optimizer || !made)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile_optimizer: an argument is NULL");
+    IG_TRY(ig_optimizer_plan(optimizer));
+    ingot_plan *plan = ig_allocate(1, sizeof *plan);
+    if (!plan)
+        return INGOT_ERROR_MEMORY;
+    plan->params = ig_params_hold(optimizer->params);
+    ingot_status status =
+        ig_report_memory(plan, &(ig_blocks){0}, ig_optimizer_last_slot(optimizer));
+    if (status == INGOT_OK)
+        status = ig_report_launches(plan, &optimizer->launches);
+    if (status == INGOT_OK)
+        *made = plan;
+    else
+        ingot_plan_free(plan);
+    return status;
+}
+
 void ingot_plan_free(ingot_plan *plan) {
     if (!plan)
         return;

@@ -104,9 +104,17 @@ static void lower_attention(ig_node *node, ig_emitter *emitter) {
     emit_attention(node, emitter, &launch);
 }
 
+static void unfuse_attention(ig_node *node) {
+    const ig_attention *sizes = node->attributes;
+    const char *name = ig_get(node->out[0])->name;
+    if (name && sizes->queries > 0 && sizes->keys > 0)
+        ig_replace(node->out[0], ig_unfused_attention(node->in, sizes, name));
+}
+
 static const ig_op attention_op = {
     "attention",
     .gradient = attention_gradient,
+    .unfuse = unfuse_attention,
     .lower = lower_attention,
 };
 

@@ -234,13 +234,6 @@ static void fuse_head(ig_node *node) {
                          IG_OUT({INGOT_F32}), IG_ATTRIBUTES(how)));
 }
 
-static size_t find_stray_label(const int32_t *labels, size_t count, int64_t classes) {
-    size_t i = 0;
-    while (i < count && (labels[i] == SKIPPED_LABEL || (labels[i] >= 0 && labels[i] < classes)))
-        i++;
-    return i;
-}
-
 ingot_tensor ingot_cross_entropy(ingot_tensor logits, ingot_tensor labels,
                                  ingot_reduction reduction) {
     const char *op = "cross_entropy";
@@ -257,8 +250,9 @@ ingot_tensor ingot_cross_entropy(ingot_tensor logits, ingot_tensor labels,
     rows.rank--;
     if (!ig_check_ints(op, "the labels", labels, rows))
         return INGOT_NONE;
-    ig_check_on_write(labels, find_stray_label, how.classes,
-                      "cross_entropy has %u classes, and skips only the label -100", how.classes);
+    labels =
+        ig_checked_ids(labels, how.classes, true,
+                       "cross_entropy has %u classes, and skips only the label -100", how.classes);
     return IG_RECORD(graph, &loss_op, IG_IN(logits, INGOT_NONE, INGOT_NONE, labels),
                      IG_OUT({INGOT_F32}), IG_ATTRIBUTES(how));
 }

@@ -80,32 +80,31 @@ static const ig_op gather_op = {
     .lower = lower_gather,
 };
 
-static size_t find_stray_id(const int32_t *ids, size_t count, int64_t rows) {
-    size_t i = 0;
-    while (i < count && ids[i] >= 0 && ids[i] < rows)
-        i++;
-    return i;
+static ingot_tensor record_gather(ingot_tensor table, ingot_tensor ids) {
+    if (!IG_ENTER(gather_op.name, 2, table, ids))
+        return INGOT_NONE;
+    // How a weight is stored does not set the type of what follows.
+    ig_type result = {ig_param_of(table) ? INGOT_F32 : ingot_tensor_dtype(table),
+                      ingot_tensor_shape(ids)};
+    result.shape.dims[result.shape.rank++] = ig_column_count(table);
+    return IG_RECORD(NULL, &gather_op, IG_IN(table, ids), IG_OUT(result));
 }
 
 ingot_tensor ingot_gather_rows(ingot_tensor table, ingot_tensor ids) {
     const char *op = "gather_rows";
-    ig_type result = {ingot_tensor_dtype(table), ingot_tensor_shape(ids)};
+    ingot_shape places = ingot_tensor_shape(ids);
     if (!IG_ENTER(op, 2, table, ids) || !ig_check_floating(op, "the table", table) ||
-        !ig_check_ints(op, "the ids", ids, result.shape))
+        !ig_check_ints(op, "the ids", ids, places))
         return INGOT_NONE;
     ingot_shape shape = ingot_tensor_shape(table);
-    if (shape.rank != 2 || result.shape.rank == INGOT_MAX_RANK)
+    if (shape.rank != 2 || places.rank == INGOT_MAX_RANK)
         return ig_refuse(table.graph, op,
                          "the table is %s and the ids %s; the table must have 2 "
                          "axes, and the ids fewer than %d",
-                         ig_shape_text(shape).text, ig_shape_text(result.shape).text,
-                         INGOT_MAX_RANK);
-    ig_check_on_write(ids, find_stray_id, shape.dims[0],
-                      "gather_rows reads a table of %" PRId64 " rows", shape.dims[0]);
-    result.shape.dims[result.shape.rank++] = shape.dims[1];
-    if (ig_param_of(table)) // how a weight is stored does not set the type of what follows
-        result.dtype = INGOT_F32;
-    return IG_RECORD(NULL, &gather_op, IG_IN(table, ids), IG_OUT(result));
+                         ig_shape_text(shape).text, ig_shape_text(places).text, INGOT_MAX_RANK);
+    return record_gather(table, ig_checked_ids(ids, shape.dims[0], false,
+                                               "gather_rows reads a table of %" PRId64 " rows",
+                                               shape.dims[0]));
 }
 
 static void lower_flat_indices(ig_node *node, ig_emitter *emitter) {
@@ -130,13 +129,13 @@ ingot_tensor ingot_gather(ingot_tensor x, int axis, ingot_tensor indices) {
     picked.dims[axis] = ingot_tensor_shape(indices).dims[axis];
     if (!ig_check_ints(op, "the indices", indices, picked))
         return INGOT_NONE;
-    ig_check_on_write(indices, find_stray_id, shape.dims[axis],
-                      "gather picks from %" PRId64 " elements", shape.dims[axis]);
+    indices = ig_checked_ids(indices, shape.dims[axis], false,
+                             "gather picks from %" PRId64 " elements", shape.dims[axis]);
     uint32_t sizes[] = {(uint32_t)shape.dims[axis], (uint32_t)picked.dims[axis],
                         ig_axes_size(shape, axis + 1, shape.rank)};
     ingot_tensor flat =
         IG_RECORD(NULL, &flat_indices_op, IG_IN(indices),
                   IG_OUT({INGOT_I32, INGOT_SHAPE(ig_count(indices))}), IG_ATTRIBUTES(sizes));
-    return ingot_reshape(ingot_gather_rows(ingot_reshape(x, INGOT_SHAPE(ig_count(x), 1)), flat),
+    return ingot_reshape(record_gather(ingot_reshape(x, INGOT_SHAPE(ig_count(x), 1)), flat),
                          picked);
 }

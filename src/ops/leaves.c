@@ -133,6 +133,8 @@ static ingot_tensor record_param(ingot_graph *graph, stored where, ig_type type)
     if (ig_present(x)) {
         ig_get(x)->name = where.param->name;
         ig_get(x)->mutable = role == INGOT_PARAM_STATE;
+        ig_get(x)->node->weight = role != INGOT_PARAM_STATE;
+        ig_get(x)->node->owner = role != INGOT_PARAM_STATE ? where.param : NULL;
     }
     return x;
 }

@@ -49,17 +49,17 @@ bool ig_check_axis(const char *op, ingot_tensor x, int *axis) {
     return true;
 }
 
-void ig_check_on_write(ingot_tensor x, size_t (*find_fault)(const int32_t *, size_t, int64_t),
+bool ig_check_on_write(ingot_tensor x, size_t (*find_fault)(const int32_t *, size_t, int64_t),
                        int64_t limit, const char *rule, ...) {
     while (ig_made_by(x, &ig_reshape_op))
         x = ig_get(x)->node->in[0];
     if (!ig_made_by(x, &ig_input_op))
-        return;
+        return false;
     ingot_graph *graph = x.graph;
     for (size_t i = 0; i < graph->checks.count; i++) {
         const ig_check *known = &graph->checks.items[i];
         if (known->input == x.id && known->find_fault == find_fault && known->limit == limit)
-            return;
+            return true;
     }
     ig_check check = {find_fault, limit, x.id};
     va_list arguments;
@@ -67,6 +67,7 @@ void ig_check_on_write(ingot_tensor x, size_t (*find_fault)(const int32_t *, siz
     vsnprintf(check.rule, sizeof check.rule, rule, arguments);
     va_end(arguments);
     ig_note(graph, IG_PUSH(&graph->checks, check));
+    return true;
 }
 
 uint32_t ig_axes_size(ingot_shape shape, int first, int end) {

@@ -20,13 +20,21 @@ bool ig_check_vector(const char *op, const char *what, ingot_tensor x, int64_t s
 // Makes a negative axis count from the front.
 bool ig_check_axis(const char *op, ingot_tensor x, int *axis);
 // If `x` is an input, or a reshaped one, ingot_write will apply the check, saying `rule`.
-void ig_check_on_write(ingot_tensor x, size_t (*find_fault)(const int32_t *, size_t, int64_t),
+// Tells whether it is.
+bool ig_check_on_write(ingot_tensor x, size_t (*find_fault)(const int32_t *, size_t, int64_t),
                        int64_t limit, const char *rule, ...) IG_PRINTF(4, 5);
 
 // The product of the sizes of the axes from `first` up to `end`.
 uint32_t ig_axes_size(ingot_shape shape, int first, int end);
 ingot_dtype ig_wider(ingot_dtype a, ingot_dtype b);
 ingot_dtype ig_compute_dtype(ingot_tensor x);
+
+// ids.c
+
+// The same ids, for an op to read. One that is negative or not below `limit` is an error, which
+// ends in `rule`; among `labels`, INGOT_IGNORE_LABEL is none.
+ingot_tensor ig_checked_ids(ingot_tensor ids, int64_t limit, bool labels, const char *rule, ...)
+    IG_PRINTF(4, 5);
 
 // leaves.c
 
@@ -189,6 +197,12 @@ int64_t ig_gate_count(ingot_cell cell);
 
 // to[i] = table[ids[i]]; a row of `missing` where there is no such row.
 void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids, float missing);
+
+// attention_unfused.c
+
+// Attention of q, k, v and the key ranges, with tensors "NAME.scores" and "NAME.probabilities".
+ingot_tensor ig_unfused_attention(const ingot_tensor *in, const ig_attention *sizes,
+                                  const char *name);
 
 // attention_products.c
 

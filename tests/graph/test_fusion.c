@@ -16,8 +16,8 @@ static int count_launches(const ingot_plan *plan, const char *op) {
 // Those that only the next launch reads, and that are therefore not kept for the backward pass.
 static int count_brief_buffers(const ingot_plan *plan, const char *name) {
     int count = 0;
-    const ingot_buffer_info *buffer;
-    for (size_t i = 0; (buffer = ingot_plan_buffer(plan, i)); i++)
+    const ingot_block_info *buffer;
+    for (size_t i = 0; (buffer = ingot_plan_block(plan, i)); i++)
         count += !strcmp(buffer->name, name) && buffer->last_launch == buffer->first_launch + 1;
     return count;
 }

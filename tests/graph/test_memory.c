@@ -66,12 +66,12 @@ static void a_run_takes_what_a_dry_run_said_and_nothing_later(void **state) {
     }
 }
 
-static bool share_bytes(const ingot_buffer_info *a, const ingot_buffer_info *b) {
+static bool share_bytes(const ingot_block_info *a, const ingot_block_info *b) {
     return !strcmp(a->arena, b->arena) && a->slab == b->slab && a->bytes && b->bytes &&
            a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
 
-static bool live_together(const ingot_buffer_info *a, const ingot_buffer_info *b) {
+static bool live_together(const ingot_block_info *a, const ingot_block_info *b) {
     return a->first_launch < 0 || b->first_launch < 0 ||
            (a->first_launch <= b->last_launch && b->first_launch <= a->last_launch);
 }
@@ -79,12 +79,12 @@ static bool live_together(const ingot_buffer_info *a, const ingot_buffer_info *b
 // Gives the number of pairs of buffers that take turns in the same bytes.
 static int check_layout(const ingot_plan *plan) {
     int turns = 0;
-    for (size_t i = 0; ingot_plan_buffer(plan, i); i++) {
-        const ingot_buffer_info *a = ingot_plan_buffer(plan, i);
+    for (size_t i = 0; ingot_plan_block(plan, i); i++) {
+        const ingot_block_info *a = ingot_plan_block(plan, i);
         assert_true(a->first_launch <= a->last_launch);
         assert_true(a->last_launch < 0 || ingot_plan_launch(plan, a->last_launch));
         for (size_t j = 0; j < i; j++) {
-            const ingot_buffer_info *b = ingot_plan_buffer(plan, j);
+            const ingot_block_info *b = ingot_plan_block(plan, j);
             require(!share_bytes(a, b) || !live_together(a, b), "%s overlaps %s in %s", a->name,
                     b->name, a->arena);
             turns += share_bytes(a, b);
@@ -98,8 +98,8 @@ static uint64_t most_live_bytes(const ingot_plan *plan) {
     uint64_t most = 0;
     for (int launch = 0; ingot_plan_launch(plan, launch); launch++) {
         uint64_t live = 0;
-        const ingot_buffer_info *b;
-        for (size_t i = 0; (b = ingot_plan_buffer(plan, i)); i++)
+        const ingot_block_info *b;
+        for (size_t i = 0; (b = ingot_plan_block(plan, i)); i++)
             live += b->first_launch <= launch && launch <= b->last_launch ? b->bytes : 0;
         most = live > most ? live : most;
     }
@@ -236,6 +236,76 @@ static void a_model_of_any_size_can_be_planned(void **state) {
     fixture_free(f);
 }
 
+static void a_plan_tells_where_each_layer_and_name_lies(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor x = ingot_input(f.graph, "x", INGOT_F32, INGOT_SHAPE(7, 5));
+    x = ingot_dense_stack(x, "net", (int64_t[]){11, 3}, 2, INGOT_TANH);
+    ingot_plan_desc desc = {
+        .minimize = ingot_dot(x, x), .optimizer = adamw_for(f), .dry_run = true, .no_reuse = true};
+    ingot_plan *plan = compile(f, desc);
+
+    const char *arenas[] = {"weights", "gradients", "moment1", "moment2"};
+    for (ingot_slot slot = INGOT_SLOT_VALUE; slot <= INGOT_SLOT_MOMENT2; slot++) {
+        const ingot_block_info *weight = ingot_plan_find(plan, "net.1.weight", slot);
+        require(weight && weight->elements == 33 && weight->bytes == 132, "slot %d", slot);
+        assert_string_equal(weight->arena, arenas[slot]);
+        assert_string_equal(weight->layer, "net.1");
+    }
+    const ingot_block_info *hidden = ingot_plan_find(plan, "net.0", INGOT_SLOT_VALUE);
+    const ingot_block_info *back = ingot_plan_find(plan, "net.0", INGOT_SLOT_GRADIENT);
+    require(hidden && back, "the hidden layer's result is not found");
+    assert_true(hidden->elements == 77 && back->elements == 77);
+    assert_true(!hidden->backward && back->backward && hidden->first_launch < back->first_launch);
+    assert_string_equal(hidden->layer, "net.0");
+    assert_null(ingot_plan_find(plan, "net.0", INGOT_SLOT_MOMENT1));
+    assert_null(ingot_plan_find(plan, "net", INGOT_SLOT_VALUE));
+
+    ingot_layer_memory first, both;
+    assert_ok(ingot_plan_get_layer(plan, "net.0", &first));
+    assert_ok(ingot_plan_get_layer(plan, "net", &both));
+    assert_true(first.weights_bytes == 66 * sizeof(float) &&
+                both.weights_bytes == 102 * sizeof(float));
+    assert_true(first.gradients_bytes == first.weights_bytes);
+    assert_true(first.optimizer_bytes == 2 * first.weights_bytes);
+    assert_true(first.forward_bytes >= hidden->bytes && first.backward_bytes >= back->bytes);
+    const ingot_block_info *bias = ingot_plan_find(plan, "net.0.bias", INGOT_SLOT_GRADIENT);
+    assert_true(first.gradients_start == 0 && first.gradients_end == bias->offset + bias->bytes);
+    assert_true(first.gradients_slab == 0 && both.gradients_end > first.gradients_end);
+    assert_refused(ingot_plan_get_layer(plan, "ne", &first), INGOT_ERROR_NOT_FOUND, "\"ne\"");
+
+    ingot_plan_memory memory = ingot_plan_get_memory(plan);
+    uint64_t bytes = 0, elements = 0, count = 0;
+    for (const ingot_block_info *block; (block = ingot_plan_block(plan, count)); count++) {
+        bytes += block->bytes;
+        elements += block->elements;
+    }
+    assert_true(memory.blocks == count && memory.elements == elements);
+    assert_int_equal(memory.padding_bytes, memory.total_bytes - bytes);
+    ingot_plan_free(plan);
+    ingot_optimizer_free(desc.optimizer);
+    fixture_free(f);
+}
+
+static void an_optimizer_alone_reports_what_it_takes(void **state) {
+    (void)state;
+    uint64_t before = device_memory().allocated_bytes;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    assert_ok(ingot_params_declare(f.params, "w", &(ingot_param_desc){INGOT_SHAPE(1000)}));
+    ingot_optimizer *optimizer = adamw_for(f);
+    ingot_plan *plan;
+    assert_ok(ingot_compile_optimizer(optimizer, &plan));
+    assert_int_equal(device_memory().allocated_bytes, before);
+    assert_int_equal(ingot_plan_find(plan, "w", INGOT_SLOT_MOMENT2)->elements, 1000);
+    assert_string_equal(ingot_plan_launch(plan, 0)->op, "optimizer");
+    assert_ok(ingot_optimizer_step(optimizer));
+    assert_int_equal(device_memory().allocated_bytes - before,
+                     ingot_plan_get_memory(plan).total_bytes);
+    ingot_plan_free(plan);
+    ingot_optimizer_free(optimizer);
+    fixture_free(f);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_run_takes_what_a_dry_run_said_and_nothing_later),
@@ -245,6 +315,8 @@ int main(void) {
         cmocka_unit_test(logits_are_never_held_whole_or_else_refused_past_two_to_the_31),
         cmocka_unit_test(attention_never_holds_its_scores),
         cmocka_unit_test(a_model_of_any_size_can_be_planned),
+        cmocka_unit_test(a_plan_tells_where_each_layer_and_name_lies),
+        cmocka_unit_test(an_optimizer_alone_reports_what_it_takes),
     };
     return run_on_devices(tests);
 }

@@ -262,7 +262,32 @@ static void assignments_run_in_order_though_unused_and_after_the_backward_pass(v
     fixture_free(f);
 }
 
-static void a_wild_id_on_the_device_gives_a_row_of_nan(void **state) {
+static void a_wild_label_or_index_on_the_device_is_a_fault(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor logits = trained(f.graph, "logits", INGOT_SHAPE(2, 3), 1);
+    ingot_tensor numbers = ingot_input(f.graph, "numbers", INGOT_F32, INGOT_SHAPE(2));
+    ingot_tensor ids = ingot_cast(numbers, INGOT_I32);
+    ingot_plan *loss = plan_for(ingot_cross_entropy(logits, ids, INGOT_REDUCE_MEAN));
+    ingot_plan *pick = plan_for(ingot_gather(logits, 1, ingot_reshape(ids, INGOT_SHAPE(2, 1))));
+    for (int wild = 0; wild < 2; wild++) {
+        write_floats(loss, numbers, (float[]){wild ? 3 : 2, INGOT_IGNORE_LABEL});
+        write_floats(pick, numbers, (float[]){wild ? INGOT_IGNORE_LABEL : 2, 0});
+        assert_ok(ingot_submit(loss));
+        assert_ok(ingot_submit(pick));
+        if (wild) {
+            assert_refused(ingot_plan_wait(loss), INGOT_ERROR_ARGUMENT, "id 3, but cross_entropy");
+            assert_refused(ingot_plan_wait(pick), INGOT_ERROR_ARGUMENT, "id -100, but gather");
+        }
+        assert_ok(ingot_plan_wait(loss));
+        assert_ok(ingot_plan_wait(pick));
+    }
+    ingot_plan_free(loss);
+    ingot_plan_free(pick);
+    fixture_free(f);
+}
+
+static void a_wild_id_on_the_device_is_a_fault(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
     ingot_tensor table =
@@ -275,6 +300,9 @@ static void a_wild_id_on_the_device_gives_a_row_of_nan(void **state) {
     const int32_t ids[] = {2, 3, -1, INT32_MAX};
     assert_ok(ingot_params_write(f.params, "ids", INGOT_SLOT_VALUE, INGOT_I32, ids, 4));
     assert_ok(ingot_submit(plan));
+    float numbers[4];
+    assert_refused(ingot_read(plan, rows, numbers, sizeof numbers), INGOT_ERROR_ARGUMENT,
+                   "but gather_rows reads a table of 3 rows");
     float *got = read_floats(plan, rows);
     assert_true(got[0] == 2 && isnan(got[1]) && isnan(got[2]) && isnan(got[3]));
     free(got);
@@ -326,7 +354,8 @@ int main(void) {
         cmocka_unit_test(the_heads_gradient_does_not_drift_over_many_chunks),
         cmocka_unit_test(an_assignment_waits_for_readers_of_the_old_value),
         cmocka_unit_test(assignments_run_in_order_though_unused_and_after_the_backward_pass),
-        cmocka_unit_test(a_wild_id_on_the_device_gives_a_row_of_nan),
+        cmocka_unit_test(a_wild_id_on_the_device_is_a_fault),
+        cmocka_unit_test(a_wild_label_or_index_on_the_device_is_a_fault),
         cmocka_unit_test(nan_is_never_swallowed),
     };
     return run_on_devices(tests);
