@@ -21,6 +21,50 @@ die() {
     exit 1
 }
 
+failed_steps=()
+aside_names=() aside_logs=() aside_ids=()
+
+# step NAME COMMAND...: a failure is kept for finish_steps, so that the later steps still run.
+step() {
+    local start=$SECONDS
+    say "$1"
+    "${@:2}" || failed_steps+=("$1")
+    say "$1 took $((SECONDS - start)) s"
+}
+
+# The same in the background. finish_steps prints what it said.
+step_aside() {
+    local log
+    log=$(mktemp)
+    (
+        trap - INT QUIT # which a shell's background jobs would ignore
+        "${@:2}"
+    ) >"$log" 2>&1 &
+    aside_names+=("$1") aside_logs+=("$log") aside_ids+=($!)
+    trap end_steps_aside EXIT
+}
+
+wait_for_step() {
+    local status=0
+    wait "${aside_ids[$1]}" || status=$?
+    cat "${aside_logs[$1]}"
+    return $status
+}
+
+# Nothing outlives the script, even if it ends early.
+end_steps_aside() {
+    wait
+    rm -f "${aside_logs[@]}"
+}
+
+finish_steps() {
+    local index
+    for index in "${!aside_ids[@]}"; do
+        step "waiting for ${aside_names[index]}" wait_for_step "$index"
+    done
+    [ ${#failed_steps[@]} = 0 ] || die "failed: $(printf '%s; ' "${failed_steps[@]#waiting for }")"
+}
+
 have() {
     command -v "$1" >/dev/null
 }
@@ -60,7 +104,8 @@ use_own_lavapipe() {
     ln -sf "$VULKAN_TOOLS"/lib/{libvulkan.so.1,libstdc++.so.6,libgcc_s.so.1} "$links"
     sed "s|\"$layer\"|\"$VULKAN_TOOLS/lib/$layer\"|" \
         "$VULKAN_TOOLS/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
-        >"$links/validation.json"
+        >"$links/new.$$"
+    mv "$links/new.$$" "$links/validation.json" # other tests may be reading it
     export LD_LIBRARY_PATH=$links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     export VK_LAYER_PATH=$links
     unset VK_ADD_LAYER_PATH
@@ -81,6 +126,10 @@ enter_test_environment() {
     export INGOT=$BUILD/ingot INGOT_BUILD=$BUILD
     export INGOT_TEST_DEVICES=${INGOT_TEST_DEVICES:-cpu,vulkan}
     export GALLIVM_PERF=${GALLIVM_PERF-nopt} # lavapipe would spend longer optimizing than running
+    # Lavapipe's compiler churns through the default 256 MB, at the cost of a page fault for each page.
+    if [[ $INGOT_TEST_DEVICES = *vulkan* ]]; then
+        export ASAN_OPTIONS=${ASAN_OPTIONS:-quarantine_size_mb=16}
+    fi
     export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
     export LSAN_OPTIONS=${LSAN_OPTIONS:-suppressions=$PWD/tests/support/leaks.supp:print_suppressions=0}
     unset INGOT_DEVICE

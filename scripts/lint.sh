@@ -7,7 +7,8 @@ source "$(dirname "$0")/common.sh"
 sources() {
     local pattern
     for pattern; do
-        find . -path './build*' -prune -o -type f -name "$pattern" -print
+        find . \( -path './build*' -o -name .git -o -name '.*_cache' \) -prune -o \
+            -type f -name "$pattern" -print
     done | cut -c3- | sort
 }
 
@@ -16,19 +17,40 @@ clang_format() {
         xargs "$(first_command clang-format-14 clang-format)" "$@"
 }
 
-# On each C file that this machine can compile: the CUDA back end's need its toolkit.
+# The CPU's kernels are compiled once for each instruction set, and clang-tidy would read the
+# intrinsics' headers for them all. The sets differ only in headers, which one file stands for.
+write_lint_database() {
+    mkdir -p "$BUILD/lint"
+    "$PYTHON_TOOLS/bin/python" - "$BUILD" <<'END'
+import json, pathlib, sys
+build, kept = pathlib.Path(sys.argv[1]), {}
+for entry in json.loads((build / "compile_commands.json").read_text()):
+    kept.setdefault(entry["command" if entry["file"].endswith("simd/tiles.c") else "file"], entry)
+(build / "lint" / "compile_commands.json").write_text(json.dumps(list(kept.values())))
+END
+}
+
+# A file that is not in the build takes a neighbour's options. Only what needs the headers of a
+# toolkit or a system that is not here goes unchecked.
 clang_tidy() {
     local file files=()
+    write_lint_database || return
     for file in $(sources '*.c'); do
-        if grep -qF "/$file\"" "$BUILD/compile_commands.json"; then
-            files+=("$file")
-        else
+        if [[ $file =~ cuda|vulkan|windows ]] && ! grep -qF "/$file\"" "$BUILD/compile_commands.json"; then
             say "clang-tidy skips $file, which is not in this build"
+        else
+            files+=("$file")
         fi
     done
     printf '%s\n' "${files[@]}" |
-        xargs -P "$JOBS" -n 4 "$(first_command clang-tidy-14 clang-tidy)" --quiet -p "$BUILD" 2>&1 |
+        xargs -P "$JOBS" -n 4 "$(first_command clang-tidy-14 clang-tidy)" --quiet -p "$BUILD/lint" 2>&1 |
         sed '/ warnings\{0,1\} generated\.$/d'
+}
+
+# Every script, found by its first line or its name.
+shell_check() {
+    { sources '*.sh' && sources '*' | xargs grep -lIE -m1 '^#!.*\b(ba)?sh$'; } | sort -u |
+        xargs shellcheck --external-sources --source-path=scripts
 }
 
 # Tests need no annotations; their helpers and the benchmarks do. Scripts import their neighbours.
@@ -52,16 +74,10 @@ if [ "${1:-}" = --format ]; then
     exit
 fi
 
-failed=()
-check() {
-    say "$*"
-    "$@" || failed+=("$1")
-}
-
-check clang_format --dry-run --Werror
-check ruff format --diff
-check ruff check
-check mypy
-check shellcheck --external-sources --source-path=scripts scripts/*.sh .ci/run
-check clang_tidy
-[ ${#failed[@]} = 0 ] || die "failed: ${failed[*]}"
+step clang-format clang_format --dry-run --Werror
+step "ruff format" ruff format --diff
+step "ruff check" ruff check
+step mypy mypy
+step shellcheck shell_check
+step clang-tidy clang_tidy
+finish_steps

@@ -124,6 +124,8 @@ for_lint() {
 
 for_parity() {
     python_install torch 'transformers>=5' tokenizers safetensors peft pytest
+    conda_install "$TOOLS/llama" 'llama.cpp=*=cpu*' ||
+        say "llama.cpp comes from conda-forge; without it, the tests that run GGUF files are skipped"
 }
 
 for job; do

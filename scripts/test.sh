@@ -1,29 +1,61 @@
 #!/usr/bin/env bash
 # Runs the tests of a finished build, every part even if one fails.
+# usage: test.sh [PART...]    of those below; the default runs every test
 source "$(dirname "$0")/common.sh"
 
 enter_test_environment
 # With this word, an error from the validation layers fails the call that caused it.
 export INGOT_VULKAN=validate${INGOT_VULKAN:+,$INGOT_VULKAN}
 
-# The least that any GPU offers, so that one device stands in for the others.
-SMALL_GPU=no-matrix,no-subgroups,no-rounding,groups=5,lanes=128,shared=16384,work=1
-DEVICE_TESTS='queue|prelude|matmul|attention'
+# The tests of the back ends' primitives. With the op table, they compile most of the shaders.
+PRIMITIVES='prelude|matmul|attention|convolution'
+KERNELS="^test_($PRIMITIVES|ops_[0-9]+|cuda_host)$"
 
-failed=()
-part() {
-    say "$1"
-    env "${@:2}" || failed+=("$1")
+run_ctest() {
+    ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error "$@"
 }
 
-ctest=(ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error)
-part "The library" "${ctest[@]}"
-if [[ $INGOT_TEST_DEVICES = *vulkan* ]]; then
-    part "Vulkan with small limits" INGOT_TEST_DEVICES=vulkan \
-        "INGOT_VULKAN=$INGOT_VULKAN,$SMALL_GPU" "${ctest[@]}" -R "^test_($DEVICE_TESTS)$"
-fi
-part "The CPU's baseline instructions" INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline \
-    "${ctest[@]}" -R "^test_($DEVICE_TESTS|ops_.|adamw)$"
-part "The command" "$(python_with_pytest)" -m pytest -q tests/cli
+part_kernels() {
+    run_ctest -R "$KERNELS"
+}
 
-[ ${#failed[@]} = 0 ] || die "failed: $(printf '%s; ' "${failed[@]}")"
+part_library() {
+    run_ctest -E "$KERNELS"
+}
+
+# The least that any GPU offers, so that one device stands in for the others. Without subgroups,
+# lavapipe may as well make narrow vectors, which it compiles sooner.
+part_small_gpu() {
+    [[ $INGOT_TEST_DEVICES = *vulkan* ]] || return 0
+    local limits=no-matrix,no-subgroups,no-rounding,groups=5,lanes=128,shared=16384,work=1
+    INGOT_TEST_DEVICES=vulkan INGOT_VULKAN=$INGOT_VULKAN,$limits LP_NATIVE_VECTOR_WIDTH=128 \
+        run_ctest -R "^test_(queue|$PRIMITIVES)$"
+}
+
+part_baseline_cpu() {
+    INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline \
+        run_ctest -R "^test_(queue|$PRIMITIVES|ops_[0-9]+|adamw)$"
+}
+
+# An eighth of the op table, for where the whole has run in another build.
+part_op_sample() {
+    INGOT_TEST_SHARD=1/8 "$BUILD/tests/test_ops" 2>&1 | sed '/^\[ *\(RUN\|OK\) *\]/d'
+}
+
+part_command() {
+    "$(python_with_pytest)" -m pytest -q tests/cli
+}
+
+[ $# -gt 0 ] || set -- command kernels library small_gpu baseline_cpu
+for part; do
+    declare -F "part_$part" >/dev/null || die "the tests have no part named $part"
+done
+for part; do
+    # The command's tests take one core, and so fill the gaps that the other parts leave.
+    if [ "$part" = command ] && [ $# -gt 1 ] && [ "$JOBS" -gt 1 ]; then
+        step_aside "tests: $part" "part_$part"
+    else
+        step "tests: $part" "part_$part"
+    fi
+done
+finish_steps
