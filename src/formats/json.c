@@ -1,75 +1,31 @@
 #include "formats/json.h"
 
 #include "base/file.h"
+#include "formats/json_scan.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_BYTES = 256 << 20,
-    MOST_INTEGER_DIGITS = 18,
-};
-
-typedef IG_ARRAY(char) byte_array;
-
-static ingot_status append(byte_array *out, const char *text, size_t bytes) {
-    IG_TRY(IG_RESERVE(out, bytes + 1));
-    memcpy(out->items + out->count, text, bytes);
-    out->count += bytes;
-    return INGOT_OK;
+ingot_status ig_json_parse(const char *text, json_t **value) {
+    ig_scan scan = {ig_slice_of(text)};
+    ingot_status status = ig_scan_whole(&scan, 0, value);
+    return scan.damaged ? ig_fail_in(status, "line %zu", ig_scan_line(&scan)) : status;
 }
 
-// The length of the string, number or word at `text`, which ends in a NUL; 1 for anything else.
-static size_t token_length(const char *text) {
-    if (text[0] != '"') {
-        size_t length = strspn(text, "0123456789.+eENaInfity");
-        return length ? length : 1;
-    }
-    size_t length = 1;
-    while (text[length] && text[length] != '"')
-        length += text[length] == '\\' && text[length + 1] ? 2 : 1;
-    return length + (text[length] == '"');
-}
-
-// Respells the numbers that Python writes and jansson refuses. Lines stay where they were.
-static ingot_status respell_numbers(const char *text, size_t bytes, byte_array *out) {
-    for (size_t at = 0, length; at < bytes; at += length) {
-        const char *token = text + at;
-        length = token_length(token);
-        if (length == 3 && memcmp(token, "NaN", length) == 0)
-            IG_TRY(append(out, "null", 4));
-        else if (length == 8 && memcmp(token, "Infinity", length) == 0)
-            IG_TRY(append(out, "1.0e+308", length));
-        else
-            IG_TRY(append(out, token, length));
-        bool exponent = at > 1 && (token[-2] == 'e' || token[-2] == 'E');
-        if (length > MOST_INTEGER_DIGITS && strspn(token, "0123456789") == length && !exponent)
-            IG_TRY(append(out, ".0", 2));
-    }
-    return INGOT_OK;
-}
-
-static ingot_status parse(const char *path, const char *text, size_t bytes, json_t **value) {
-    if (strspn(text, " \t\r\n") == bytes)
+static ingot_status parse_file(const char *path, ig_slice text, json_t **value) {
+    if (ig_slice_trim(text).length == 0)
         return ig_fail(INGOT_ERROR_FORMAT, "%s is empty", path);
-    IG_TRY(ig_refuse_lfs_pointer(path, text, bytes));
-    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
-    json_error_t error;
-    *value = json_loadb(text, bytes, flags, &error);
-    if (*value)
-        return INGOT_OK;
-    byte_array respelled = {0};
-    ingot_status status = respell_numbers(text, bytes, &respelled);
-    if (!status)
-        *value = json_loadb(respelled.items, respelled.count, flags, &error);
-    free(respelled.items);
-    if (status || *value)
-        return status;
-    if (json_error_code(&error) == json_error_premature_end_of_input)
-        return ig_fail(INGOT_ERROR_FORMAT, "%s is cut off at line %d; copy or download it again",
-                       path, error.line);
-    return ig_fail(INGOT_ERROR_FORMAT, "%s:%d:%d: not valid JSON: %s", path, error.line,
-                   error.column, error.text);
+    IG_TRY(ig_refuse_lfs_pointer(path, text.data, text.length));
+    if (ig_slice_starts(text, ig_slice_of("\xff\xfe")))
+        return ig_fail(INGOT_ERROR_FORMAT, "%s is in UTF-16; save it as UTF-8", path);
+    ig_scan scan = {text};
+    ingot_status status = ig_scan_whole(&scan, 0, value);
+    if (!scan.damaged)
+        return status ? ig_fail_in(status, "%s", path) : INGOT_OK;
+    if (scan.at == text.length)
+        return ig_fail(status, "%s is cut off at line %zu; copy or download it again", path,
+                       ig_scan_line(&scan));
+    return ig_fail_in(status, "%s, line %zu", path, ig_scan_line(&scan));
 }
 
 ingot_status ig_refuse_lfs_pointer(const char *path, const void *data, size_t bytes) {
@@ -84,9 +40,9 @@ ingot_status ig_json_read(const char *path, json_t **object) {
     *object = NULL;
     char *text;
     size_t bytes;
-    IG_TRY(ig_file_read(path, MOST_BYTES, &text, &bytes));
+    IG_TRY(ig_file_read(path, IG_JSON_MOST_BYTES, &text, &bytes));
     size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    ingot_status status = parse(path, text + mark, bytes - mark, object);
+    ingot_status status = parse_file(path, (ig_slice){text + mark, bytes - mark}, object);
     free(text);
     if (status || json_is_object(*object))
         return status;
@@ -95,26 +51,49 @@ ingot_status ig_json_read(const char *path, json_t **object) {
     return ig_fail(INGOT_ERROR_FORMAT, "%s must hold a JSON object, in braces", path);
 }
 
-static bool reads_back(const char *text, const json_t *value) {
-    json_t *read = json_loads(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
-    bool equal = json_equal(read, value);
+typedef struct dump {
+    ig_string text;
+    bool failed; // it sticks, since jansson overlooks a failure within a key
+} dump;
+
+static int append_piece(const char *data, size_t bytes, void *user) {
+    dump *out = user;
+    out->failed = out->failed || ig_string_append(&out->text, (ig_slice){data, bytes});
+    return out->failed ? -1 : 0;
+}
+
+ingot_status ig_json_text(const json_t *value, size_t flags, char **text) {
+    dump out = {0};
+    if (!value || json_dump_callback(value, append_piece, &out, flags | JSON_ENCODE_ANY) ||
+        out.failed)
+        ig_string_free(&out.text);
+    *text = out.text.data;
+    return *text ? INGOT_OK : ig_fail_memory();
+}
+
+// jansson's own 17 digits would turn 1e-05 into 1.0000000000000001e-5, so 15 are tried first.
+static ingot_status write_exactly(const json_t *value, char **text) {
+    IG_TRY(ig_json_text(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15), text));
+    json_t *read;
+    ingot_status status = ig_json_parse(*text, &read);
+    bool exact = json_equal(read, value);
     json_decref(read);
-    return equal;
+    if (exact || status == INGOT_ERROR_MEMORY)
+        return status;
+    free(*text);
+    return ig_json_text(value, JSON_INDENT(2), text);
 }
 
 ingot_status ig_json_write(const char *path, const json_t *value) {
-    // jansson's own 17 digits would turn 1e-05 into 1.0000000000000001e-5.
-    const size_t flags = JSON_INDENT(2) | JSON_ENCODE_ANY;
-    char *text = json_dumps(value, flags | JSON_REAL_PRECISION(15));
-    if (text && !reads_back(text, value)) {
-        free(text);
-        text = json_dumps(value, flags);
+    char *text;
+    ingot_status status = write_exactly(value, &text);
+    if (status) {
+        ig_error_prefix("cannot write %s", path);
+    } else {
+        size_t bytes = strlen(text);
+        text[bytes] = '\n';
+        status = ig_file_write(path, text, bytes + 1);
     }
-    if (!text)
-        return ig_fail(INGOT_ERROR_MEMORY, "cannot write %s: out of host memory", path);
-    size_t bytes = strlen(text);
-    text[bytes] = '\n';
-    ingot_status status = ig_file_write(path, text, bytes + 1);
     free(text);
     return status;
 }

@@ -6,11 +6,18 @@
 
 #include <jansson.h>
 
-// Reads a file that holds one object; json_decref() it. A failure names the file, line and column.
-// It takes what Python writes and reads: a byte order mark is skipped, strings may hold NUL, and
-// NaN, Infinity and whole numbers beyond 64 bits come as null, 1e308 and reals. The limits are
-// 256 MiB and jansson's 2,048 levels.
+// Of a model's JSON files, its tokenizer among them.
+enum { IG_JSON_MOST_BYTES = 256 << 20 };
+
+// Both read as ig_scan_value does, within its limits; json_decref() the result. A failure names the
+// line. Never call jansson's json_load functions, which go wrong when memory runs out.
+ingot_status ig_json_parse(const char *text, json_t **value);
+// Of a file that holds one object, after a byte order mark if any.
 ingot_status ig_json_read(const char *path, json_t **object);
+
+// As json_dumps, but that no piece can go missing when memory runs out; free() the text. A NULL
+// `value` is taken for memory that ran out while it was built.
+ingot_status ig_json_text(const json_t *value, size_t flags, char **text);
 // Writes atomically, indented by two as transformers does. Reals read back exactly.
 ingot_status ig_json_write(const char *path, const json_t *value);
 

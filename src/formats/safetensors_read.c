@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/sizes.h"
 #include "formats/json.h"
+#include "formats/json_scan.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -180,17 +181,20 @@ static ingot_status read_header(ig_safetensors *file) {
     uint64_t length = 0;
     for (int i = 0; i < LENGTH_BYTES; i++)
         length |= (uint64_t)data[i] << (8 * i);
-    if (length > MOST_HEADER_BYTES || data[LENGTH_BYTES] != '{')
+    if (length > UINT32_MAX || data[LENGTH_BYTES] != '{')
         return fail_other_format(file);
+    if (length > MOST_HEADER_BYTES)
+        return ig_fail(INGOT_ERROR_FORMAT, "%s is damaged: its header is past the limit of 100 MB",
+                       file->path);
     file->data_offset = LENGTH_BYTES + (size_t)length;
     if (file->data_offset > file->mapping.bytes)
         return fail_cut_off(file, file->data_offset);
-    json_error_t error;
-    file->header =
-        json_loadb((const char *)data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);
-    if (!file->header)
-        return ig_fail(INGOT_ERROR_FORMAT, "%s is damaged: byte %d of its header: %s", file->path,
-                       error.position, error.text);
+    ig_scan scan = {{(const char *)data + LENGTH_BYTES, (size_t)length}};
+    ingot_status status = ig_scan_whole(&scan, IG_JSON_UNIQUE_KEYS, &file->header);
+    if (scan.damaged)
+        return ig_fail_in(status, "%s is damaged: byte %zu of its header", file->path, scan.at);
+    if (status)
+        return ig_fail_in(status, "the header of %s", file->path);
     return read_entries(file);
 }
 

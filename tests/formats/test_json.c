@@ -22,7 +22,7 @@ static void what_python_writes_is_read(void **state) {
 static void faults_are_placed(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"{\n\"a\": 1,\n\"b\": oops}", "a.json:3:"},
+        {"{\n\"a\": 1,\n\"b\": oops}", "a.json, line 3: not valid JSON at 'oops}'"},
         {"{\n\"a\": \"cut", "a.json is cut off at line 2"},
         {"{\n\"a\": \"cut\\", "a.json"},
         {" \n", "a.json is empty"},

@@ -1,7 +1,7 @@
 // Files as people save them give the examples of a clean one, or a message with the line and cause.
 #include "base/file.h"
+#include "formats/slice.h"
 #include "text/fixtures.h"
-#include "text/slice.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "base/file.h"
 #include "base/pool.h"
 #include "base/random.h"
+#include "formats/slice.h"
 #include "text/fixtures.h"
-#include "text/slice.h"
 
 #include <stdio.h>
 #include <stdlib.h>

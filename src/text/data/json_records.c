@@ -5,10 +5,7 @@ bool ig_looks_like_json(ig_slice start) {
     (void)ig_scan_take(&scan, '[');
     if (!ig_scan_take(&scan, '{'))
         return false;
-    ig_string key = {0};
-    bool keyed = !ig_scan_string(&scan, &key) && ig_scan_take(&scan, ':');
-    ig_string_free(&key);
-    return keyed;
+    return ig_scan_peek(&scan) == '"' && !ig_scan_skip(&scan) && ig_scan_take(&scan, ':');
 }
 
 // Passes over what may lie between records: white space, commas, and the byte order marks that

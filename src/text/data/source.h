@@ -3,7 +3,7 @@
 #ifndef IG_TEXT_DATA_SOURCE_H
 #define IG_TEXT_DATA_SOURCE_H
 
-#include "text/slice.h"
+#include "formats/slice.h"
 
 typedef struct ig_source ig_source;
 

@@ -6,7 +6,7 @@
 #ifndef IG_TEXT_JINJA_JINJA_H
 #define IG_TEXT_JINJA_JINJA_H
 
-#include "text/json_scan.h"
+#include "formats/json_scan.h"
 
 // Any number of threads may render one template.
 typedef struct ig_template ig_template;

@@ -337,7 +337,8 @@ static ingot_status encode_part(const ig_bpe *bpe, ig_bpe_scratch *scratch, ig_s
 // Where `part` is or would be cached; NULL if it cannot be.
 static ig_cached_word *find_cached(ig_bpe_scratch *scratch, ig_slice part) {
     if (!scratch->cache && ++scratch->words == WORDS_BEFORE_CACHE)
-        scratch->cache = calloc(CACHED_WORDS, sizeof *scratch->cache); // all is well without it
+        scratch->cache =
+            ig_allocate(CACHED_WORDS, sizeof *scratch->cache); // all is well without it
     if (!scratch->cache || part.length > sizeof scratch->cache->text)
         return NULL;
     for (size_t i = 1; part.marks && i < part.length; i++)

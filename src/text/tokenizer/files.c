@@ -9,7 +9,6 @@
 #include <time.h>
 
 enum {
-    MOST_TOKENIZER_BYTES = 256 << 20,
     MOST_TEMPLATE_BYTES = 1 << 20,
     BYTES_END = 256,
 };
@@ -33,10 +32,10 @@ static ingot_status describe_bytes(ingot_tokenizer *tokenizer) {
     json_t *all = json_pack("{ss s[o] sO so s{ss so s[]}}", "version", "1.0", "added_tokens", end,
                             "pre_tokenizer", level, "decoder", level, "model", "type", "BPE",
                             "vocab", vocab, "merges");
-    char *text = failed ? NULL : json_dumps(all, JSON_INDENT(2));
+    char *text;
+    ingot_status status = ig_json_text(failed ? NULL : all, JSON_INDENT(2), &text);
     json_decref(all);
-    if (!text)
-        return ig_fail_memory();
+    IG_TRY(status);
     tokenizer->source = ig_slice_of(text);
     return ig_tokenizer_read(tokenizer);
 }
@@ -44,7 +43,7 @@ static ingot_status describe_bytes(ingot_tokenizer *tokenizer) {
 static ingot_status read_source(ingot_tokenizer *tokenizer, const char *path) {
     char *text;
     size_t bytes;
-    IG_TRY(ig_file_read(path, MOST_TOKENIZER_BYTES, &text, &bytes));
+    IG_TRY(ig_file_read(path, IG_JSON_MOST_BYTES, &text, &bytes));
     tokenizer->source = (ig_slice){text, bytes};
     IG_TRY(ig_refuse_lfs_pointer(path, text, bytes));
     ingot_status status = ig_tokenizer_read(tokenizer);

@@ -2,7 +2,7 @@
 #ifndef IG_TEXT_TOKENIZER_NORMALIZER_H
 #define IG_TEXT_TOKENIZER_NORMALIZER_H
 
-#include "text/json_scan.h"
+#include "formats/json_scan.h"
 
 enum {
     IG_MOST_STEPS = 8 // in each stage of a tokenizer

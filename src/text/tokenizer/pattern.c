@@ -81,6 +81,8 @@ static ingot_status translate(ig_slice source, ig_string *out) {
 }
 
 static ingot_status fail_with(int error, const char *doing) {
+    if (error == PCRE2_ERROR_NOMEMORY || error == PCRE2_ERROR_HEAP_FAILED)
+        return ig_fail_memory();
     PCRE2_UCHAR reason[128] = "";
     pcre2_get_error_message(error, reason, sizeof reason);
     return ig_fail(INGOT_ERROR_UNSUPPORTED, "cannot %s the tokenizer's regular expression: %s",

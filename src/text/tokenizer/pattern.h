@@ -2,7 +2,7 @@
 #ifndef IG_TEXT_TOKENIZER_PATTERN_H
 #define IG_TEXT_TOKENIZER_PATTERN_H
 
-#include "text/slice.h"
+#include "formats/slice.h"
 
 // Any number of threads may share a pattern; each needs a matcher of its own.
 typedef struct ig_pattern ig_pattern;

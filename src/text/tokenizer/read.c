@@ -5,19 +5,14 @@
 
 enum { MOST_FRAMING_TOKENS = 64 };
 
-// The two members that are nearly all of the file, which jansson never sees.
+// Where the two members start that are nearly all of the file, and never become jansson's values.
 typedef struct large_parts {
-    ig_scan vocab, merges;
+    size_t vocab, merges;
 } large_parts;
 
 static ingot_status read_member(ig_scan *scan, json_t *object, ig_slice key) {
-    ig_slice text;
-    IG_TRY(ig_scan_value(scan, &text));
-    json_error_t error;
-    json_t *value = json_loadb(text.data, text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
-    if (!value)
-        return ig_fail(INGOT_ERROR_FORMAT, "the JSON of '%s' is damaged: %s", ig_excerpt(key).text,
-                       ig_excerpt(ig_slice_of(error.text)).text);
+    json_t *value;
+    IG_TRY(ig_scan_value(scan, 0, &value));
     return json_object_setn_new(object, key.data, key.length, value) ? ig_fail_memory() : INGOT_OK;
 }
 
@@ -31,10 +26,10 @@ static ingot_status read_object(ig_scan *scan, json_t *object, bool is_model, ig
         ig_string_clear(key);
         IG_TRY(ig_scan_string(scan, key));
         IG_TRY(ig_scan_expect(scan, ':'));
-        ig_slice name = ig_string_slice(key), skipped;
+        ig_slice name = ig_string_slice(key);
         if (is_model && (ig_slice_is(name, "vocab") || ig_slice_is(name, "merges"))) {
-            *(ig_slice_is(name, "vocab") ? &parts->vocab : &parts->merges) = *scan;
-            IG_TRY(ig_scan_value(scan, &skipped));
+            *(ig_slice_is(name, "vocab") ? &parts->vocab : &parts->merges) = scan->at;
+            IG_TRY(ig_scan_skip(scan));
         } else if (!is_model && ig_slice_is(name, "model")) {
             if (json_object_set_new(object, "model", json_object()))
                 return ig_fail_memory();
@@ -45,17 +40,17 @@ static ingot_status read_object(ig_scan *scan, json_t *object, bool is_model, ig
     }
 }
 
-static ingot_status read_vocabulary(ig_vocabulary *vocabulary, ig_scan scan, ig_string *spelling) {
-    IG_TRY(ig_scan_expect(&scan, '{'));
+static ingot_status read_vocabulary(ig_vocabulary *vocabulary, ig_scan *scan, ig_string *spelling) {
+    IG_TRY(ig_scan_expect(scan, '{'));
     for (bool first = true, more;; first = false) {
-        IG_TRY(ig_scan_next(&scan, '}', first, &more));
+        IG_TRY(ig_scan_next(scan, '}', first, &more));
         if (!more)
             return ig_vocabulary_index(vocabulary);
         int32_t id;
         ig_string_clear(spelling);
-        IG_TRY(ig_scan_string(&scan, spelling));
-        IG_TRY(ig_scan_expect(&scan, ':'));
-        IG_TRY(ig_scan_count(&scan, &id));
+        IG_TRY(ig_scan_string(scan, spelling));
+        IG_TRY(ig_scan_expect(scan, ':'));
+        IG_TRY(ig_scan_count(scan, &id));
         IG_TRY(ig_vocabulary_add(vocabulary, ig_string_slice(spelling), id));
     }
 }
@@ -86,14 +81,14 @@ static ingot_status read_pair(ig_scan *scan, ig_string *joined, size_t *middle) 
     return INGOT_OK;
 }
 
-static ingot_status read_merges(ig_bpe *bpe, ig_scan scan, ig_string *joined) {
-    IG_TRY(ig_scan_expect(&scan, '['));
+static ingot_status read_merges(ig_bpe *bpe, ig_scan *scan, ig_string *joined) {
+    IG_TRY(ig_scan_expect(scan, '['));
     for (bool first = true, more;; first = false) {
-        IG_TRY(ig_scan_next(&scan, ']', first, &more));
+        IG_TRY(ig_scan_next(scan, ']', first, &more));
         if (!more)
             return INGOT_OK;
         size_t middle;
-        IG_TRY(read_pair(&scan, joined, &middle));
+        IG_TRY(read_pair(scan, joined, &middle));
         if (middle == IG_NOWHERE)
             continue;
         ig_slice both = ig_string_slice(joined);
@@ -114,7 +109,7 @@ static ingot_status check_model(const json_t *model, const large_parts *parts) {
     ig_slice type = ig_json_member(model, "type"); // old files leave it out
     if (type.length > 0 && !ig_slice_is(type, "BPE"))
         return ig_refuse_stage("model", model);
-    if (!parts->vocab.at || !parts->merges.at)
+    if (!parts->vocab || !parts->merges)
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "its model is not BPE, with 'vocab' and 'merges'");
     if (json_number_value(json_object_get(model, "dropout")) != 0)
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "BPE's 'dropout' is not supported; set it to null");
@@ -126,12 +121,14 @@ static ingot_status check_model(const json_t *model, const large_parts *parts) {
 }
 
 static ingot_status read_model(ig_bpe *bpe, const json_t *model, const large_parts *parts,
-                               ig_string *scratch) {
+                               ig_scan *scan, ig_string *scratch) {
     bpe->byte_fallback = ig_json_flag(model, "byte_fallback", false);
     bpe->ignore_merges = ig_json_flag(model, "ignore_merges", false);
     bpe->fuse_unknown = ig_json_flag(model, "fuse_unk", false);
-    IG_TRY(read_vocabulary(&bpe->vocabulary, parts->vocab, scratch));
-    IG_TRY(read_merges(bpe, parts->merges, scratch));
+    scan->at = parts->vocab;
+    IG_TRY(read_vocabulary(&bpe->vocabulary, scan, scratch));
+    scan->at = parts->merges;
+    IG_TRY(read_merges(bpe, scan, scratch));
     ig_slice unknown = ig_json_member(model, "unk_token");
     bpe->unknown = unknown.length > 0 ? ig_vocabulary_find(&bpe->vocabulary, unknown) : -1;
     IG_TRY(ig_bpe_prepare(bpe));
@@ -238,18 +235,17 @@ static ingot_status read_post_processor(ingot_tokenizer *tokenizer, const json_t
                         json_array_get(json_object_get(json, "sep"), 1));
 }
 
-static ingot_status read_stages(ingot_tokenizer *tokenizer, ig_string *scratch) {
+static ingot_status read_stages(ingot_tokenizer *tokenizer, ig_scan *scan, ig_string *scratch) {
     json_t *stages = tokenizer->stages;
     large_parts parts = {0};
-    ig_scan scan = {tokenizer->source};
-    scan.at = ig_slice_starts(scan.text, ig_slice_of("\xef\xbb\xbf")) ? 3 : 0;
-    IG_TRY(read_object(&scan, stages, false, scratch, &parts));
+    scan->at = ig_slice_starts(scan->text, ig_slice_of("\xef\xbb\xbf")) ? 3 : 0;
+    IG_TRY(read_object(scan, stages, false, scratch, &parts));
     const json_t *model = json_object_get(stages, "model");
     IG_TRY(check_model(model, &parts));
     IG_TRY(ig_normalizer_read(&tokenizer->normalizer, json_object_get(stages, "normalizer")));
     IG_TRY(ig_splitter_read(&tokenizer->splitter, json_object_get(stages, "pre_tokenizer")));
     tokenizer->bpe.byte_level = tokenizer->splitter.byte_level;
-    IG_TRY(read_model(&tokenizer->bpe, model, &parts, scratch));
+    IG_TRY(read_model(&tokenizer->bpe, model, &parts, scan, scratch));
     tokenizer->next_added_id = (int32_t)tokenizer->bpe.vocabulary.indexed;
     const json_t *added = json_object_get(stages, "added_tokens");
     for (size_t i = 0; i < json_array_size(added); i++) {
@@ -268,7 +264,11 @@ ingot_status ig_tokenizer_read(ingot_tokenizer *tokenizer) {
     if (!tokenizer->stages || !tokenizer->added_ids)
         return ig_fail_memory();
     ig_string scratch = {0};
-    ingot_status status = read_stages(tokenizer, &scratch);
+    ig_scan scan = {tokenizer->source};
+    ingot_status status = read_stages(tokenizer, &scan, &scratch);
     ig_string_free(&scratch);
-    return status;
+    if (scan.damaged && scan.at == scan.text.length)
+        return ig_fail(status, "it is cut off at line %zu; copy or download it again",
+                       ig_scan_line(&scan));
+    return scan.damaged ? ig_fail_in(status, "line %zu", ig_scan_line(&scan)) : status;
 }

@@ -3,7 +3,7 @@
 #ifndef IG_TEXT_TOKENIZER_VOCABULARY_H
 #define IG_TEXT_TOKENIZER_VOCABULARY_H
 
-#include "text/slice.h"
+#include "formats/slice.h"
 
 enum { IG_MOST_TOKENS = 1 << 22 };
 

@@ -1,4 +1,4 @@
-#include "text/slice.h"
+#include "formats/slice.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -141,12 +141,9 @@ static ingot_status make_room(ig_string *string, size_t extra, bool marked) {
     size_t capacity = string->capacity;
     if (extra >= capacity - string->length) {
         IG_TRY(ig_reserve(&string->data, &capacity, string->length, extra + 1, 1));
-        if (string->marks) {
-            uint8_t *marks = realloc(string->marks, capacity);
-            if (!marks)
-                return ig_fail_memory();
-            string->marks = marks;
-        }
+        if (string->marks) // from the same capacity, they grow to the same
+            IG_TRY(ig_reserve(&string->marks, &(size_t){string->capacity}, string->length,
+                              extra + 1, 1));
         string->capacity = capacity;
     }
     if (marked && !string->marked) {

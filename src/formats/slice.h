@@ -2,8 +2,8 @@
 //
 // Text may carry a mark on each byte, which follows the byte wherever it is copied. That is how a
 // chat's words are told from its template's, through rendering and normalizing, down to the tokens.
-#ifndef IG_TEXT_SLICE_H
-#define IG_TEXT_SLICE_H
+#ifndef IG_FORMATS_SLICE_H
+#define IG_FORMATS_SLICE_H
 
 #include "base/memory.h"
 #include "base/sizes.h"
