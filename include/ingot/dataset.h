@@ -1,5 +1,6 @@
 // Tokenized examples for a language model, from files or from memory. docs/data.md has the formats.
 //
+// Past 16 MiB, the examples go to a temporary file without a name, in the folder TMPDIR.
 // Any number of threads may read a data set while none adds to it or splits it.
 #ifndef INGOT_DATASET_H
 #define INGOT_DATASET_H
@@ -75,7 +76,8 @@ typedef struct ingot_dataset_summary {
 INGOT_API const ingot_dataset_summary *ingot_dataset_describe(const ingot_dataset *dataset);
 
 // Gives the length of example `index`, or 0 past the last, and copies its ids and labels, which
-// line up, to those of the two arrays that are not NULL.
+// line up, to those of the two arrays that are not NULL. It also gives 0, and sets the error
+// message, if the disk fails to give the example back.
 INGOT_API size_t ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
                                        int32_t *labels);
 

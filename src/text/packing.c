@@ -9,14 +9,13 @@
 #include <string.h>
 
 typedef struct placement {
-    size_t index; // in the data set
-    size_t length;
+    ig_example example;
     size_t pass, row;
 } placement;
 
 struct ig_packer {
     size_t batch_size, pass_tokens;
-    const ingot_dataset *dataset;
+    const ig_examples *examples;
     placement *placements;
     size_t count;
     ig_pass *passes;
@@ -61,7 +60,8 @@ static void sort_longest_first(placement *placements, size_t count) {
         for (size_t i = gap; i < count; i++) {
             placement moving = placements[i];
             size_t at = i;
-            for (; at >= gap && placements[at - gap].length < moving.length; at -= gap)
+            for (; at >= gap && placements[at - gap].example.length < moving.example.length;
+                 at -= gap)
                 placements[at] = placements[at - gap];
             placements[at] = moving;
         }
@@ -71,49 +71,49 @@ static void sort_longest_first(placement *placements, size_t count) {
 ingot_status ig_packer_pack(ig_packer *packer, const ingot_dataset *dataset, const size_t *indices,
                             size_t count, ig_packed_step *step) {
     *step = (ig_packed_step){packer->passes};
-    packer->dataset = dataset;
+    packer->examples = ig_dataset_examples(dataset);
     packer->count = 0;
     if (count > packer->batch_size)
         return ig_fail(INGOT_ERROR_ARGUMENT, "a step of %zu examples is over the batch size of %zu",
                        count, packer->batch_size);
     for (size_t i = 0; i < count; i++) {
-        size_t length = ingot_dataset_example(dataset, indices[i], NULL, NULL);
-        if (length == 0)
+        if (indices[i] >= packer->examples->summary.examples)
             return ig_fail(INGOT_ERROR_ARGUMENT, "the data set has no example %zu", indices[i]);
-        if (length > packer->pass_tokens)
+        ig_example example;
+        IG_TRY(ig_examples_at(packer->examples, indices[i], &example));
+        if (example.length > packer->pass_tokens)
             return ig_fail(INGOT_ERROR_ARGUMENT,
                            "an example of %zu tokens does not fit a pass of %zu; raise "
                            "--micro-tokens or lower --max-length",
-                           length, packer->pass_tokens);
-        packer->placements[i] = (placement){.index = indices[i], .length = length};
+                           (size_t)example.length, packer->pass_tokens);
+        packer->placements[i] = (placement){example};
     }
     packer->count = count;
     sort_longest_first(packer->placements, count);
     memset(packer->passes, 0, count * sizeof(ig_pass));
     // Each goes to the first pass with room, which leaves the last pass as small as it can be.
-    for (placement *example = packer->placements; example < packer->placements + count; example++) {
-        while (packer->passes[example->pass].tokens + example->length > packer->pass_tokens)
-            example->pass++;
-        ig_pass *pass = &packer->passes[example->pass];
-        size_t targets = ig_dataset_targets(dataset, example->index);
-        example->row = pass->tokens;
-        *pass =
-            (ig_pass){pass->tokens + example->length, pass->targets + targets, pass->examples + 1};
-        step->pass_count = IG_MAX(step->pass_count, example->pass + 1);
-        step->tokens += example->length;
+    for (placement *place = packer->placements; place < packer->placements + count; place++) {
+        size_t length = place->example.length, targets = place->example.targets;
+        while (packer->passes[place->pass].tokens + length > packer->pass_tokens)
+            place->pass++;
+        ig_pass *pass = &packer->passes[place->pass];
+        place->row = pass->tokens;
+        *pass = (ig_pass){pass->tokens + length, pass->targets + targets, pass->examples + 1};
+        step->pass_count = IG_MAX(step->pass_count, place->pass + 1);
+        step->tokens += length;
         step->targets += targets;
     }
     return INGOT_OK;
 }
 
-void ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, int32_t *ids,
-                    int32_t *labels, int32_t *positions) {
+ingot_status ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, int32_t *ids,
+                            int32_t *labels, int32_t *positions) {
     for (size_t i = 0; i < packer->count; i++) {
-        const placement *example = &packer->placements[i];
-        if (example->pass != pass)
+        const placement *place = &packer->placements[i];
+        if (place->pass != pass)
             continue;
-        size_t first = example->row, last = first + example->length - 1;
-        (void)ingot_dataset_example(packer->dataset, example->index, ids + first, labels + first);
+        size_t first = place->row, last = first + place->example.length - 1;
+        IG_TRY(ig_examples_read(packer->examples, &place->example, ids + first, labels + first));
         for (size_t row = first; row <= last; row++) {
             labels[row] = row < last ? labels[row + 1] : INGOT_NO_LABEL;
             positions[row] = (int32_t)(row - first);
@@ -124,4 +124,5 @@ void ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, int32_t *
         labels[row] = INGOT_NO_LABEL;
         positions[row] = 0;
     }
+    return INGOT_OK;
 }

@@ -34,7 +34,7 @@ ingot_status ig_packer_pack(ig_packer *packer, const ingot_dataset *dataset, con
 // Writes a pass of the last packed step as `rows` rows, at least its `tokens`. A row's label is
 // the next token of its example, or INGOT_NO_LABEL. Positions restart at 0 with each example, so 0
 // marks a boundary. Each padding row is a sequence of its own, with id 0 and no label.
-void ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, int32_t *ids,
-                    int32_t *labels, int32_t *positions);
+ingot_status ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, int32_t *ids,
+                            int32_t *labels, int32_t *positions);
 
 #endif

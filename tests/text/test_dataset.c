@@ -1,9 +1,12 @@
 // Data sets made in memory, and packing them.
+#include "base/file.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "text/data/examples.h"
 #include "text/fixtures.h"
 #include "text/packing.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define NO INGOT_NO_LABEL
@@ -158,7 +161,7 @@ static void labels_shift_within_an_example_and_padding_is_masked_by_place(void *
     assert_ok(ig_packer_pack(packer, dataset, (size_t[]){0, 1}, 2, &step));
     assert_true(step.pass_count == 1 && step.tokens == 6 && step.targets == 3);
     int32_t ids[8], labels[8], positions[8];
-    ig_packer_fill(packer, 0, 8, ids, labels, positions);
+    assert_ok(ig_packer_fill(packer, 0, 8, ids, labels, positions));
     assert_ids(ids, 1, 2, 3, 0, 5, 0, 0, 0);
     assert_ids(labels, NO, 3, 0, NO, 0, NO, NO, NO);
     assert_ids(positions, 0, 1, 2, 3, 0, 1, 0, 0);
@@ -186,7 +189,7 @@ static void every_token_is_packed_once_and_no_pass_is_needless(void **state) {
         assert_ok(ig_packer_pack(packer, dataset, order, COUNT, &step));
         for (size_t pass = 0; pass < step.pass_count; pass++) {
             int32_t ids[ROWS], labels[ROWS], positions[ROWS];
-            ig_packer_fill(packer, pass, ROWS, ids, labels, positions);
+            assert_ok(ig_packer_fill(packer, pass, ROWS, ids, labels, positions));
             for (size_t row = 0; row < step.passes[pass].tokens; row++) {
                 size_t left = lengths[ids[row]]--;
                 assert_int_equal(labels[row], left > 1 ? ids[row] : NO);
@@ -203,6 +206,75 @@ static void every_token_is_packed_once_and_no_pass_is_needless(void **state) {
     ig_packer_free(packer);
 }
 
+enum { WIDE = 5000 }; // ids: longer than one read of an example
+
+// Examples differ in length, in the width of their ids and in the form of their labels.
+static size_t draw_example(size_t index, int32_t *ids, int32_t *labels) {
+    size_t length = WIDE - index % 9;
+    for (size_t i = 0; i < length; i++) {
+        ids[i] = (int32_t)((index * 7919 + i * 104729) % (index % 5 ? INT32_MAX : 60000));
+        labels[i] = index % 3 && i % 7 == 2 ? INGOT_NO_LABEL : ids[i] / (index % 3 == 2 ? 2 : 1);
+    }
+    ids[0] = labels[0] = (int32_t)index;
+    return length;
+}
+
+static void assert_drawn(const ingot_dataset *dataset) {
+    static int32_t got[2][WIDE], want[2][WIDE];
+    for (size_t i = 0; i < ingot_dataset_describe(dataset)->examples; i++) {
+        size_t length = ingot_dataset_example(dataset, i, got[0], i % 2 ? got[1] : NULL);
+        if (i % 2 == 0)
+            assert_int_equal(ingot_dataset_example(dataset, i, NULL, got[1]), length);
+        assert_int_equal(draw_example((size_t)got[0][0], want[0], want[1]), length);
+        require(!memcmp(got[0], want[0], length * 4) && !memcmp(got[1], want[1], length * 4),
+                "example %zu came back changed", i);
+    }
+}
+
+static ingot_status add_drawn(ingot_dataset *dataset, size_t until) {
+    static int32_t ids[WIDE], labels[WIDE];
+    for (size_t i = ingot_dataset_describe(dataset)->examples; i < until; i++)
+        IG_TRY(ingot_dataset_add_ids(dataset, ids, labels, draw_example(i, ids, labels)));
+    return INGOT_OK;
+}
+
+static void examples_beyond_memory_go_to_a_nameless_file(void **state) {
+    (void)state;
+    enum { EXAMPLES = 900 };
+    ingot_dataset *dataset, *held_out;
+    assert_ok(ingot_dataset_new(NULL, &(ingot_dataset_desc){WIDE}, &dataset));
+    setenv("TMPDIR", "spill", 1);
+    assert_refused(add_drawn(dataset, EXAMPLES), INGOT_ERROR_IO, "in spill: No such file");
+    assert_ok(ig_folder_create("spill"));
+    assert_ok(add_drawn(dataset, EXAMPLES));
+    unsetenv("TMPDIR");
+    assert_folder_holds("spill", "");
+    const ig_spool *bytes = &ig_dataset_examples(dataset)->bytes;
+    assert_true(bytes->filed > 0 && bytes->tail.count <= IG_SPOOL_BYTES);
+    assert_ok(ingot_dataset_split(dataset, 0.1, 1, &held_out));
+    assert_int_equal(ingot_dataset_describe(dataset)->examples, EXAMPLES * 9 / 10);
+    assert_drawn(dataset);
+    assert_drawn(held_out);
+    ingot_dataset_free(dataset);
+    ingot_dataset_free(held_out);
+}
+
+// As when a file fails after some of its examples have gone to the disk.
+static void a_spool_is_cut_back_into_its_file(void **state) {
+    (void)state;
+    ig_spool spool = {0};
+    uint8_t *room;
+    assert_ok(ig_spool_append(&spool, "kept", 4));
+    assert_ok(ig_spool_extend(&spool, IG_SPOOL_BYTES, &room));
+    assert_int_equal(spool.filed, 4);
+    ig_spool_cut(&spool, 3);
+    assert_ok(ig_spool_append(&spool, "i!", 3));
+    char text[6];
+    assert_ok(ig_spool_read(&spool, 0, text, sizeof text));
+    assert_string_equal(text, "kepi!");
+    ig_spool_free(&spool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(examples_are_cut_dropped_and_counted),
@@ -213,6 +285,8 @@ int main(void) {
         cmocka_unit_test(each_epoch_is_a_fair_shuffle),
         cmocka_unit_test(labels_shift_within_an_example_and_padding_is_masked_by_place),
         cmocka_unit_test(every_token_is_packed_once_and_no_pass_is_needless),
+        scratch_test(examples_beyond_memory_go_to_a_nameless_file),
+        scratch_test(a_spool_is_cut_back_into_its_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

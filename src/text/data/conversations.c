@@ -1,9 +1,25 @@
-// One message a row, as help desks export. Rows of different conversations may alternate, so all
-// of them are held until the file ends.
+// One message a row, as help desks export. Rows of different conversations may alternate, so they
+// wait in a spool until the file ends, each linked to the one before it in its conversation.
 #include "text/chat.h"
 #include "text/data/records.h"
 
+#include <stdlib.h>
+
 enum { ID, ROLE, CONTENT, FIELDS };
+enum { MOST_ROLES_SHOWN = 64 };
+
+// Its text follows it in the spool.
+typedef struct stored_row {
+    uint64_t previous; // where that row is
+    uint64_t length;
+    const char *role; // a literal
+} stored_row;
+
+typedef struct ig_conversation {
+    uint64_t last; // where that row is
+    size_t rows;
+    size_t line; // of the first
+} ig_conversation;
 
 static const char *field_name(const ingot_dataset_desc *desc, int field) {
     if (field == ROLE)
@@ -35,15 +51,18 @@ static const char *role_of(const ingot_dataset_desc *desc, ig_slice speaker) {
     return "user";
 }
 
-// A message's content is a list of parts, to which its speaker's next rows are added.
-static bool add_part(json_t *messages, const char *role, ig_slice text) {
-    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    if (!ig_slice_is(ig_json_member(last, "role"), role))
-        return !json_array_append_new(
-            messages, json_pack("{ss s[s%]}", "role", role, "content", text.data, text.length));
-    json_t *parts = json_object_get(last, "content");
-    return !json_array_append_new(parts, json_string("\n")) &&
-           !json_array_append_new(parts, json_stringn(text.data, text.length));
+// Starts the conversation `id` if it is new.
+static ingot_status find_conversation(ig_conversations *all, ig_slice id, size_t line,
+                                      ig_conversation **found) {
+    const json_t *known = json_object_getn(all->places, id.data, id.length);
+    size_t place = known ? (size_t)json_integer_value(known) : all->list.count;
+    if (!known) {
+        IG_TRY(IG_PUSH(&all->list, (ig_conversation){.line = line}));
+        if (json_object_setn_new(all->places, id.data, id.length, json_integer((json_int_t)place)))
+            return ig_fail_memory();
+    }
+    *found = &all->list.items[place];
+    return INGOT_OK;
 }
 
 static ingot_status add_row(ig_conversations *all, const ingot_dataset_desc *desc,
@@ -55,22 +74,21 @@ static ingot_status add_row(ig_conversations *all, const ingot_dataset_desc *des
     if (id.length == 0 || speaker.length == 0)
         return ig_fail(INGOT_ERROR_FORMAT, "'%s' is empty; fill it in on every row",
                        field_name(desc, id.length == 0 ? ID : ROLE));
-    if (!all->by_id) {
-        all->by_id = json_object();
+    if (!all->places) {
+        all->places = json_object();
         all->roles = json_object();
     }
-    if (!json_object_getn(all->by_id, id.data, id.length) &&
-        json_object_setn_new(all->by_id, id.data, id.length,
-                             json_pack("{s[] sI}", "messages", "line", (json_int_t)line)))
+    if (json_object_size(all->roles) < MOST_ROLES_SHOWN &&
+        json_object_setn_new(all->roles, speaker.data, speaker.length, json_null()))
         return ig_fail_memory();
-    json_t *messages =
-        json_object_get(json_object_getn(all->by_id, id.data, id.length), "messages");
-    const char *role = role_of(desc, speaker);
-    all->answered |= ig_slice_is(ig_slice_of(role), "assistant");
-    if (json_object_setn_new(all->roles, speaker.data, speaker.length, json_null()) ||
-        !add_part(messages, role, ig_string_slice(&fields[CONTENT])))
-        return ig_fail_memory();
-    return INGOT_OK;
+    ig_conversation *conversation;
+    IG_TRY(find_conversation(all, id, line, &conversation));
+    stored_row row = {conversation->last, fields[CONTENT].length, role_of(desc, speaker)};
+    all->answered |= ig_slice_is(ig_slice_of(row.role), "assistant");
+    conversation->last = ig_spool_size(&all->rows);
+    conversation->rows++;
+    IG_TRY(ig_spool_append(&all->rows, &row, sizeof row));
+    return ig_spool_append(&all->rows, fields[CONTENT].data, fields[CONTENT].length);
 }
 
 ingot_status ig_conversations_add(ig_conversations *all, const ingot_dataset_desc *desc,
@@ -91,8 +109,7 @@ ingot_status ig_conversations_add(ig_conversations *all, const ingot_dataset_des
 }
 
 ingot_status ig_conversations_finish(ig_conversations *all) {
-    all->next = json_object_iter(all->by_id);
-    if (all->answered || !all->next)
+    if (all->answered || all->list.count == 0)
         return INGOT_OK;
     return ig_fail(INGOT_ERROR_FORMAT,
                    "no row is the assistant's (the roles are: %s); name its role with "
@@ -100,19 +117,59 @@ ingot_status ig_conversations_finish(ig_conversations *all) {
                    ig_key_list(all->roles).text);
 }
 
-void ig_conversations_next(ig_conversations *all, ig_record *record) {
-    enum { USUAL_MESSAGE_BYTES = 256 };
+// A message's content is a list of parts, to which its speaker's next rows are added.
+static bool add_part(json_t *messages, const char *role, ig_slice text) {
+    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (!ig_slice_is(ig_json_member(last, "role"), role))
+        return !json_array_append_new(
+            messages, json_pack("{ss s[s%]}", "role", role, "content", text.data, text.length));
+    json_t *parts = json_object_get(last, "content");
+    return !json_array_append_new(parts, json_string("\n")) &&
+           !json_array_append_new(parts, json_stringn(text.data, text.length));
+}
+
+static ingot_status add_stored(const ig_spool *spool, const stored_row *row, uint64_t offset,
+                               json_t *messages) {
+    char *text = ig_allocate((size_t)row->length, 1);
+    if (!text)
+        return INGOT_ERROR_MEMORY;
+    ingot_status status = ig_spool_read(spool, offset + sizeof *row, text, (size_t)row->length);
+    if (!status && !add_part(messages, row->role, (ig_slice){text, (size_t)row->length}))
+        status = ig_fail_memory();
+    free(text);
+    return status;
+}
+
+static ingot_status recall(const ig_spool *spool, const ig_conversation *conversation,
+                           stored_row *rows, ig_record *record) {
+    uint64_t offset = conversation->last;
+    for (size_t i = conversation->rows; i-- > 0; offset = rows[i].previous)
+        IG_TRY(ig_spool_read(spool, offset, &rows[i], sizeof *rows));
+    record->line = conversation->line;
+    record->object = json_pack("{s[]}", "messages");
+    for (size_t i = 0; i < conversation->rows; i++) {
+        offset = i + 1 < conversation->rows ? rows[i + 1].previous : conversation->last;
+        IG_TRY(add_stored(spool, &rows[i], offset, json_object_get(record->object, "messages")));
+        record->bytes += sizeof *rows + (size_t)rows[i].length;
+    }
+    return INGOT_OK;
+}
+
+ingot_status ig_conversations_next(ig_conversations *all, ig_record *record) {
     *record = (ig_record){0};
-    if (!all->next)
-        return;
-    record->object = json_incref(json_object_iter_value(all->next));
-    record->line = (size_t)json_integer_value(json_object_get(record->object, "line"));
-    record->bytes =
-        USUAL_MESSAGE_BYTES * json_array_size(json_object_get(record->object, "messages"));
-    all->next = json_object_iter_next(all->by_id, all->next);
+    if (all->next == all->list.count)
+        return INGOT_OK;
+    const ig_conversation *conversation = &all->list.items[all->next++];
+    stored_row *rows = ig_allocate(conversation->rows, sizeof *rows);
+    ingot_status status =
+        rows ? recall(&all->rows, conversation, rows, record) : INGOT_ERROR_MEMORY;
+    free(rows);
+    return status;
 }
 
 void ig_conversations_free(ig_conversations *all) {
-    json_decref(all->by_id);
+    ig_spool_free(&all->rows);
+    free(all->list.items);
+    json_decref(all->places);
     json_decref(all->roles);
 }

@@ -1,4 +1,3 @@
-#include "base/random.h"
 #include "text/chat.h"
 #include "text/data/loader.h"
 #include "text/packing.h"
@@ -16,8 +15,8 @@ struct ingot_dataset {
     ingot_dataset_desc desc;
     char *texts[TEXT_FIELDS]; // what the desc points to
     ig_examples examples;
+    ig_examples settled; // a copy of that struct from when the last call ended
     ig_builder builder;
-    ingot_dataset_summary summary;
 };
 
 static ingot_status copy_texts(ingot_dataset *dataset) {
@@ -87,26 +86,11 @@ void ingot_dataset_free(ingot_dataset *dataset) {
     free(dataset);
 }
 
-// Takes into the summary what was added since it was last brought up to date or, if `status` is a
-// failure, forgets that. Gives `status` back.
+// Keeps what the call that ends has added or, if `status` is a failure, forgets it. Gives `status`.
 static ingot_status settle(ingot_dataset *dataset, ingot_status status) {
-    ig_examples *examples = &dataset->examples;
-    ingot_dataset_summary *summary = &dataset->summary;
-    if (status) {
-        if (examples->list.count > summary->examples)
-            examples->bytes.count = examples->list.items[summary->examples].offset;
-        examples->list.count = summary->examples;
-        examples->dropped = summary->dropped;
-    }
-    for (; summary->examples < examples->list.count; summary->examples++) {
-        const ig_example *example = &examples->list.items[summary->examples];
-        summary->longest = IG_MAX(summary->longest, (size_t)example->length);
-        summary->tokens += example->length;
-        summary->targets += example->targets;
-        summary->cut += example->cut;
-        summary->fingerprint = ig_random_next(&(ig_random){summary->fingerprint ^ example->hash});
-    }
-    summary->dropped = examples->dropped;
+    if (status)
+        ig_examples_undo(&dataset->examples, &dataset->settled);
+    dataset->settled = dataset->examples;
     return status;
 }
 
@@ -147,7 +131,7 @@ ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
 
 static ingot_status move_share(ingot_dataset *from, ingot_dataset *to, size_t share,
                                uint64_t seed) {
-    size_t count = from->summary.examples;
+    size_t count = from->examples.summary.examples;
     size_t *order = ig_allocate(count, sizeof *order);
     bool *chosen = ig_allocate(count, sizeof *chosen);
     ingot_status status = order && chosen ? INGOT_OK : INGOT_ERROR_MEMORY;
@@ -155,17 +139,11 @@ static ingot_status move_share(ingot_dataset *from, ingot_dataset *to, size_t sh
         ig_epoch_order(seed, UINT64_MAX, order, count); // an epoch that training never reaches
     for (size_t i = 0; i < share && !status; i++)
         chosen[order[i]] = true;
-    for (size_t i = 0; i < count && !status; i++)
-        if (chosen[i])
-            status = ig_examples_copy(&to->examples, &from->examples, i);
-    if (!status) {
-        ig_examples_remove(&from->examples, chosen);
-        from->summary = (ingot_dataset_summary){0};
-        (void)settle(from, INGOT_OK);
-    }
     free(order);
+    if (!status)
+        status = ig_examples_split(&from->examples, chosen, &to->examples);
     free(chosen);
-    return settle(to, status);
+    return settle(to, settle(from, status));
 }
 
 ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64_t seed,
@@ -177,7 +155,7 @@ ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64
     if (!(fraction > 0 && fraction < 1))
         return ig_fail(INGOT_ERROR_ARGUMENT, "the held-out share must lie between 0 and 1, not %g",
                        fraction);
-    size_t count = dataset->summary.examples;
+    size_t count = dataset->examples.summary.examples;
     if (count < 2)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "holding some examples out needs at least 2, and there %s; add data, or "
@@ -195,17 +173,19 @@ ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64
 }
 
 const ingot_dataset_summary *ingot_dataset_describe(const ingot_dataset *dataset) {
-    return dataset ? &dataset->summary : NULL;
+    return dataset ? &dataset->examples.summary : NULL;
 }
 
 size_t ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
                              int32_t *labels) {
-    if (!dataset || index >= dataset->summary.examples)
+    ig_example example;
+    if (!dataset || index >= dataset->examples.summary.examples ||
+        ig_examples_at(&dataset->examples, index, &example) ||
+        ig_examples_read(&dataset->examples, &example, ids, labels))
         return 0;
-    ig_examples_read(&dataset->examples, index, ids, labels);
-    return dataset->examples.list.items[index].length;
+    return example.length;
 }
 
-size_t ig_dataset_targets(const ingot_dataset *dataset, size_t index) {
-    return dataset->examples.list.items[index].targets;
+const ig_examples *ig_dataset_examples(const ingot_dataset *dataset) {
+    return &dataset->examples;
 }

@@ -3,8 +3,9 @@
 #include "base/random.h"
 #include "base/sizes.h"
 
-#include <stdlib.h>
 #include <string.h>
+
+enum { READ_BYTES = 1 << 14 };
 
 // What follows an example's ids.
 enum {
@@ -66,20 +67,34 @@ static ingot_status survey(ig_example *example, int32_t vocabulary, const int32_
     return INGOT_OK;
 }
 
+// Lists an example whose bytes are stored already.
+static ingot_status enlist(ig_examples *examples, const ig_example *example) {
+    IG_TRY(ig_spool_append(&examples->list, example, sizeof *example));
+    ingot_dataset_summary *summary = &examples->summary;
+    summary->examples++;
+    summary->longest = IG_MAX(summary->longest, (size_t)example->length);
+    summary->tokens += example->length;
+    summary->targets += example->targets;
+    summary->cut += example->cut;
+    summary->fingerprint = ig_random_next(&(ig_random){summary->fingerprint ^ example->hash});
+    return INGOT_OK;
+}
+
 ingot_status ig_examples_add(ig_examples *examples, const ingot_dataset_desc *desc,
                              const int32_t *ids, const int32_t *labels, size_t count) {
     labels = labels ? labels : ids;
-    ig_example example = {.offset = examples->bytes.count,
+    ig_example example = {.offset = ig_spool_size(&examples->bytes),
                           .length = (uint32_t)IG_MIN(count, desc->max_length),
                           .cut = count > desc->max_length};
     IG_TRY(survey(&example, desc->vocabulary, ids, labels));
     if (example.targets == 0) {
-        examples->dropped++;
+        examples->summary.dropped++;
         return INGOT_OK;
     }
     size_t size = byte_count(&example), length = example.length;
-    IG_TRY(IG_RESERVE(&examples->bytes, size));
-    uint8_t *bytes = examples->bytes.items + example.offset, *rest = bytes + length * example.width;
+    uint8_t *bytes;
+    IG_TRY(ig_spool_extend(&examples->bytes, size, &bytes));
+    uint8_t *rest = bytes + length * example.width;
     memset(bytes, 0, size);
     for (size_t i = 0; i < length; i++) {
         put(bytes, i, example.width, (uint32_t)ids[i]);
@@ -89,66 +104,106 @@ ingot_status ig_examples_add(ig_examples *examples, const ingot_dataset_desc *de
             put(rest, i, example.width, (uint32_t)labels[i] + 1);
     }
     example.hash = ig_hash((uint64_t)length << 8 | example.label_form, bytes, size);
-    IG_TRY(IG_PUSH(&examples->list, example));
-    examples->bytes.count += size;
-    return INGOT_OK;
+    return enlist(examples, &example);
 }
 
-ingot_status ig_examples_copy(ig_examples *to, const ig_examples *from, size_t index) {
-    ig_example example = from->list.items[index];
-    size_t size = byte_count(&example);
-    IG_TRY(IG_RESERVE(&to->bytes, size));
-    memcpy(to->bytes.items + to->bytes.count, from->bytes.items + example.offset, size);
-    example.offset = to->bytes.count;
-    IG_TRY(IG_PUSH(&to->list, example));
-    to->bytes.count += size;
-    return INGOT_OK;
+static ingot_status copy(ig_examples *to, const ig_examples *from, ig_example example) {
+    uint64_t offset = ig_spool_size(&to->bytes);
+    uint8_t *bytes;
+    IG_TRY(ig_spool_extend(&to->bytes, byte_count(&example), &bytes));
+    IG_TRY(ig_spool_read(&from->bytes, example.offset, bytes, byte_count(&example)));
+    example.offset = offset;
+    return enlist(to, &example);
 }
 
 ingot_status ig_examples_move(ig_examples *to, ig_examples *from) {
-    for (size_t i = 0; i < from->list.count; i++)
-        IG_TRY(ig_examples_copy(to, from, i));
-    to->dropped += from->dropped;
-    from->list.count = from->bytes.count = from->dropped = 0;
+    for (size_t i = 0; i < from->summary.examples; i++) {
+        ig_example example;
+        IG_TRY(ig_examples_at(from, i, &example));
+        IG_TRY(copy(to, from, example));
+    }
+    to->summary.dropped += from->summary.dropped;
+    ig_examples_undo(from, &(ig_examples){0});
     return INGOT_OK;
 }
 
-void ig_examples_remove(ig_examples *examples, const bool *flags) {
-    size_t kept = 0, used = 0;
-    for (size_t i = 0; i < examples->list.count; i++) {
-        if (flags[i])
-            continue;
-        ig_example example = examples->list.items[i];
-        size_t size = byte_count(&example);
-        memmove(examples->bytes.items + used, examples->bytes.items + example.offset, size);
-        example.offset = used;
-        examples->list.items[kept++] = example;
-        used += size;
+// The examples that stay get a new list, and their bytes stay where they are.
+ingot_status ig_examples_split(ig_examples *from, const bool *flags, ig_examples *to) {
+    ig_examples kept = {.summary.dropped = from->summary.dropped};
+    ingot_status status = INGOT_OK;
+    for (size_t i = 0; i < from->summary.examples && !status; i++) {
+        ig_example example;
+        status = ig_examples_at(from, i, &example);
+        if (!status)
+            status = flags[i] ? copy(to, from, example) : enlist(&kept, &example);
     }
-    examples->list.count = kept;
-    examples->bytes.count = used;
+    ig_spool_free(status ? &kept.list : &from->list);
+    if (!status)
+        *from = (ig_examples){kept.list, from->bytes, kept.summary};
+    return status;
 }
 
-void ig_examples_read(const ig_examples *examples, size_t index, int32_t *ids, int32_t *labels) {
-    const ig_example *example = &examples->list.items[index];
-    const uint8_t *bytes = examples->bytes.items + example->offset;
-    const uint8_t *rest = bytes + (size_t)example->length * example->width;
-    for (size_t i = 0; (ids || labels) && i < example->length; i++) {
-        int32_t id = (int32_t)get(bytes, i, example->width), label = id;
-        if (example->label_form == LABELS_MASKED && !(rest[i / 8] >> i % 8 & 1)) {
-            label = INGOT_NO_LABEL;
-        } else if (example->label_form == LABELS_GIVEN) {
-            uint32_t stored = get(rest, i, example->width);
-            label = stored ? (int32_t)(stored - 1) : INGOT_NO_LABEL;
-        }
-        if (ids)
-            ids[i] = id;
-        if (labels)
-            labels[i] = label;
-    }
+void ig_examples_undo(ig_examples *examples, const ig_examples *earlier) {
+    ig_spool_cut(&examples->list, ig_spool_size(&earlier->list));
+    ig_spool_cut(&examples->bytes, ig_spool_size(&earlier->bytes));
+    examples->summary = earlier->summary;
 }
 
 void ig_examples_free(ig_examples *examples) {
-    free(examples->list.items);
-    free(examples->bytes.items);
+    ig_spool_free(&examples->list);
+    ig_spool_free(&examples->bytes);
+}
+
+ingot_status ig_examples_at(const ig_examples *examples, size_t index, ig_example *example) {
+    return ig_spool_read(&examples->list, (uint64_t)index * sizeof *example, example,
+                         sizeof *example);
+}
+
+// Reads an example's ids, or with `offset` past those, its given labels as they are stored.
+static ingot_status read_numbers(const ig_spool *spool, const ig_example *example, uint64_t offset,
+                                 int32_t *numbers) {
+    uint8_t bytes[READ_BYTES];
+    size_t width = example->width;
+    for (size_t done = 0, count; done < example->length; done += count) {
+        count = IG_MIN(example->length - done, READ_BYTES / width);
+        IG_TRY(ig_spool_read(spool, offset + done * width, bytes, count * width));
+        for (size_t i = 0; i < count; i++)
+            numbers[done + i] = (int32_t)get(bytes, i, width);
+    }
+    return INGOT_OK;
+}
+
+static ingot_status apply_mask(const ig_spool *spool, uint64_t offset, int32_t *labels,
+                               size_t length) {
+    uint8_t bits[READ_BYTES];
+    for (size_t done = 0, count; done < length; done += count) {
+        count = IG_MIN(length - done, 8 * sizeof bits);
+        IG_TRY(ig_spool_read(spool, offset + done / 8, bits, ig_divide_up(count, 8)));
+        for (size_t i = 0; i < count; i++)
+            if (!(bits[i / 8] >> i % 8 & 1))
+                labels[done + i] = INGOT_NO_LABEL;
+    }
+    return INGOT_OK;
+}
+
+ingot_status ig_examples_read(const ig_examples *examples, const ig_example *example, int32_t *ids,
+                              int32_t *labels) {
+    const ig_spool *spool = &examples->bytes;
+    uint64_t rest = example->offset + (uint64_t)example->length * example->width;
+    if (ids)
+        IG_TRY(read_numbers(spool, example, example->offset, ids));
+    if (!labels)
+        return INGOT_OK;
+    if (example->label_form == LABELS_GIVEN) {
+        IG_TRY(read_numbers(spool, example, rest, labels));
+        for (size_t i = 0; i < example->length; i++)
+            labels[i] = labels[i] ? (int32_t)((uint32_t)labels[i] - 1) : INGOT_NO_LABEL;
+        return INGOT_OK;
+    }
+    if (ids)
+        memcpy(labels, ids, example->length * sizeof *ids);
+    else
+        IG_TRY(read_numbers(spool, example, example->offset, labels));
+    return example->label_form == LABELS_MASKED ? apply_mask(spool, rest, labels, example->length)
+                                                : INGOT_OK;
 }

@@ -365,7 +365,7 @@ ingot_status ig_build_record(ig_builder *builder, const json_t *record) {
     for (size_t i = 0; i < 2 && found.keys[i]; i++) {
         if (json_is_null(ig_field(record, found.keys[i]))) {
             builder->blank = found.keys[i];
-            builder->examples->dropped++;
+            builder->examples->summary.dropped++;
             return INGOT_OK;
         }
     }

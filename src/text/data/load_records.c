@@ -23,11 +23,10 @@ typedef struct reading {
 } reading;
 
 static ingot_status next_record(reading *state, ig_record *record) {
-    if (!state->gathered)
-        return state->table ? ig_table_next(state->table, record)
-                            : ig_json_records_next(&state->json, record);
-    ig_conversations_next(&state->conversations, record);
-    return INGOT_OK;
+    if (state->gathered)
+        return ig_conversations_next(&state->conversations, record);
+    return state->table ? ig_table_next(state->table, record)
+                        : ig_json_records_next(&state->json, record);
 }
 
 static void note_blanks(job *to, size_t count, size_t line, const char *key) {

@@ -75,12 +75,13 @@ ingot_status ig_load_file(const ingot_tokenizer *tokenizer, const ingot_dataset_
                           const char *path, ig_examples *examples) {
     ig_loader loader = {tokenizer, desc, .examples = examples};
     IG_TRY(ig_source_open(path, &loader.source));
-    size_t threads = 0, count = examples->list.count, dropped = examples->dropped;
+    size_t threads = 0, count = examples->summary.examples, dropped = examples->summary.dropped;
     ingot_status status = start_threads(&loader, &threads);
     if (!status)
         status = load(&loader);
     if (!status)
-        status = check_gain(&loader, examples->list.count - count, examples->dropped - dropped);
+        status = check_gain(&loader, examples->summary.examples - count,
+                            examples->summary.dropped - dropped);
     bool chatted = false;
     for (size_t i = 0; i < threads; i++) {
         chatted |= loader.builders[i].chatted;

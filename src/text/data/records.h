@@ -37,10 +37,12 @@ ingot_status ig_table_next(ig_table *table, ig_record *record);
 
 // Rows of one message each, gathered by conversation. Empty when zeroed.
 typedef struct ig_conversations {
-    json_t *by_id; // each a record, with its "messages" and the "line" of the first
-    json_t *roles; // that were seen
+    ig_spool rows;
+    IG_ARRAY(struct ig_conversation) list; // in the order of their first rows
+    json_t *places;                        // in that list, by id
+    json_t *roles;                         // that were seen
     bool answered;
-    void *next;
+    size_t next;
 } ig_conversations;
 
 // Whether a row has the three fields; if not, the message says which it lacks.
@@ -49,7 +51,7 @@ ingot_status ig_conversations_add(ig_conversations *all, const ingot_dataset_des
                                   const json_t *row, size_t line);
 // Call it after the last row. It fails if no row was the assistant's.
 ingot_status ig_conversations_finish(ig_conversations *all);
-void ig_conversations_next(ig_conversations *all, ig_record *record);
+ingot_status ig_conversations_next(ig_conversations *all, ig_record *record);
 void ig_conversations_free(ig_conversations *all);
 
 #endif
