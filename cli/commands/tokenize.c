@@ -62,6 +62,8 @@ static outcome print_examples(const session *run, ingot_decoder *decoder, exampl
     fputs(json ? "[" : "", stdout);
     for (size_t i = 0; i < (size_t)count; i++) {
         shown->length = ingot_dataset_example(run->data, i, shown->ids, shown->labels);
+        if (shown->length == 0)
+            return check(INGOT_ERROR_IO);
         if (json) {
             print_numbers(i ? ",\n{\"input_ids\": [" : "{\"input_ids\": [", shown->ids,
                           shown->length);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "formats/hub.h"
+#include "formats/slice.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,17 @@ ingot_status ig_folder_open(const char *name, const ingot_hub_desc *hub, ig_fold
     else
         *folder = opened;
     return status;
+}
+
+ingot_status ig_folder_open_base(const ig_folder *adapter, const char *name,
+                                 const ingot_hub_desc *hub, ig_folder **folder) {
+    *folder = NULL;
+    if (adapter->repository && (!ig_is_hub_name(name) || ig_path_exists(name)))
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "\"%s\" is a path, which an adapter from the hub may not choose; give the "
+                       "base as --model and the adapter as --adapter",
+                       ig_excerpt(ig_slice_of(name)).text);
+    return ig_folder_open(name, hub, folder);
 }
 
 void ig_folder_close(ig_folder *folder) {

@@ -13,6 +13,10 @@ typedef struct ig_folder ig_folder;
 // "owner/model@revision". Opening uses no network. `hub` may be NULL; its callback and user data
 // must outlive the folder.
 ingot_status ig_folder_open(const char *name, const ingot_hub_desc *hub, ig_folder **folder);
+// The same for a name that the files of `adapter` give. What comes from the hub may name only what
+// is on the hub, never a folder on this machine.
+ingot_status ig_folder_open_base(const ig_folder *adapter, const char *name,
+                                 const ingot_hub_desc *hub, ig_folder **folder);
 void ig_folder_close(ig_folder *folder);
 
 // As it was opened, for messages.

@@ -58,7 +58,9 @@ static bool names_any_layer(const ig_config *config, const char *target) {
 
 static ingot_status refuse_target(const ig_config *config, const char *target) {
     json_t *layers = json_array();
-    char *known = list_linear_layers(&config->family->names, layers) ? NULL : json_dumps(layers, 0);
+    char *known = NULL;
+    if (!list_linear_layers(&config->family->names, layers))
+        (void)ig_json_text(layers, 0, &known);
     ig_error_set("the LoRA target \"%s\" names no linear layer of this model, which has %s", target,
                  known ? known : "others");
     free(known);

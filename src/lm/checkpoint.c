@@ -79,7 +79,8 @@ static char *pack_state(const ig_progress *progress, const ingot_optimizer_state
                   (json_int_t)progress->failures_in_a_row, "updates", (json_int_t)optimizer->steps,
                   "skipped_steps", (json_int_t)optimizer->skipped_steps, "steady_steps",
                   (json_int_t)optimizer->steady_steps, "loss_scale", (double)optimizer->loss_scale);
-    char *text = json_dumps(state, JSON_COMPACT);
+    char *text;
+    (void)ig_json_text(state, JSON_COMPACT, &text);
     json_decref(state);
     return text;
 }
@@ -160,11 +161,13 @@ ingot_status ig_checkpoint_read(const char *path, ingot_params *params, ingot_op
     ig_safetensors *file;
     IG_TRY(ig_safetensors_open(path, &file));
     const char *text = ig_safetensors_metadata(file, STATE_KEY);
-    json_t *json = json_loads(text ? text : "", 0, NULL);
+    json_t *json;
+    ingot_status status = ig_json_parse(text ? text : "null", &json);
     ig_progress found = *progress;
     ingot_optimizer_state state;
     contents c = {params};
-    ingot_status status = unpack_state(json, &found, &state);
+    if (!status)
+        status = unpack_state(json, &found, &state);
     if (!status)
         status = list_contents(&c);
     if (!status)

@@ -238,10 +238,12 @@ ingot_status ig_config_read(json_t *json, ig_config *config) {
         return ig_fail(INGOT_ERROR_FORMAT, "there is no model_type, such as \"llama\"");
     IG_TRY(ig_family_find(type, &config->family));
 
-    json_t *defaults = json_loads(config->family->defaults, 0, NULL);
-    json_t *merged = json_copy(defaults);
+    json_t *defaults;
+    IG_TRY(ig_json_parse(config->family->defaults, &defaults));
+    json_t *merged = json_object(); // json_copy would drop a key for which memory ran out
     reader from = {.settings = {merged}, .defaults = defaults, .config = config};
-    if (json_object_update(merged, json) || !copy_aliases(merged, config->family->keys))
+    if (json_object_update(merged, defaults) || json_object_update(merged, json) ||
+        !copy_aliases(merged, config->family->keys))
         from.settings.status = ig_fail_memory();
     refuse_other_models(&from);
     read_sizes(&from);

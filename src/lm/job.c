@@ -33,6 +33,7 @@ ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *da
     ingot_status status = INGOT_OK;
     for (size_t example = 0; !status && example < summary->examples; example++) {
         size_t length = ingot_dataset_example(data, example, ids, labels);
+        status = length ? INGOT_OK : INGOT_ERROR_IO;
         for (size_t i = 0; !status && i < length; i++)
             if (IG_MAX(ids[i], labels[i]) >= model->info.vocabulary)
                 status = ig_fail(INGOT_ERROR_ARGUMENT,

@@ -157,9 +157,8 @@ ingot_status ig_model_check_adapter(const ingot_model *model) {
 static ingot_status hash_json(const json_t *json, uint64_t *hash) {
     if (!json)
         return INGOT_OK;
-    char *text = json_dumps(json, JSON_COMPACT | JSON_SORT_KEYS);
-    if (!text)
-        return ig_fail_memory();
+    char *text;
+    IG_TRY(ig_json_text(json, JSON_COMPACT | JSON_SORT_KEYS, &text));
     *hash = ig_hash(*hash, text, strlen(text));
     free(text);
     return INGOT_OK;

@@ -21,12 +21,9 @@ static ingot_status read_config_file(ingot_model *model, const char *path) {
 }
 
 static ingot_status read_config_text(ingot_model *model, const char *text) {
-    json_error_t error;
-    model->json = json_loads(text, 0, &error);
-    if (!model->json)
-        return ig_fail(INGOT_ERROR_FORMAT, "the configuration, line %d: %s", error.line,
-                       error.text);
-    ingot_status status = ig_config_read(model->json, &model->network.config);
+    ingot_status status = ig_json_parse(text, &model->json);
+    if (!status)
+        status = ig_config_read(model->json, &model->network.config);
     return status ? ig_fail_in(status, "the configuration") : INGOT_OK;
 }
 
@@ -59,7 +56,8 @@ static ingot_status move_to_base(opening *o) {
                        "the adapter %s does not name its base: give the base as --model and this "
                        "folder as --adapter",
                        source);
-    ingot_status status = ig_folder_open(base, &o->desc->hub, &model->folder);
+    ingot_status status =
+        ig_folder_open_base(o->adapter_folder, base, &o->desc->hub, &model->folder);
     return status ? ig_fail_in(status, "the base of the adapter %s", source) : INGOT_OK;
 }
 

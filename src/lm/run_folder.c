@@ -247,10 +247,10 @@ ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *r
                  (!report->skipped || !json_object_set_new(line, "skipped", json_true())) &&
                  (!report->evaluated || set_number(line, "eval_loss", report->eval_loss)) &&
                  (!first_eval_loss || set_number(line, "eval_loss_before", *first_eval_loss));
-    char *text = whole ? json_dumps(line, JSON_REAL_PRECISION(9)) : NULL;
+    char *text;
+    ingot_status status = ig_json_text(whole ? line : NULL, JSON_REAL_PRECISION(9), &text);
     json_decref(line);
-    if (!text)
-        return ig_fail_memory();
+    IG_TRY(status);
     (void)ig_writer_write(folder->metrics, text, strlen(text)); // a failure sticks until the flush
     (void)ig_writer_write(folder->metrics, "\n", 1);
     free(text);

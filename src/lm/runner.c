@@ -103,7 +103,7 @@ static const bucket *bucket_for(const ig_runner *runner, size_t pass) {
 static ingot_status write_pass(ig_runner *runner, size_t pass) {
     const bucket *b = bucket_for(runner, pass);
     int32_t *ids = runner->rows, *labels = ids + b->rows, *positions = labels + b->rows;
-    ig_packer_fill(runner->packer, pass, b->rows, ids, labels, positions);
+    IG_TRY(ig_packer_fill(runner->packer, pass, b->rows, ids, labels, positions));
     size_t bytes = b->rows * sizeof(int32_t);
     IG_TRY(ingot_write(b->plan, b->tensors.ids, ids, bytes));
     IG_TRY(ingot_write(b->plan, b->tensors.labels, labels, bytes));
