@@ -4,24 +4,6 @@
 
 #include <string.h>
 
-static const struct {
-    const char *name;
-    size_t size;
-} dtypes[] = {
-    [INGOT_F32] = {"f32", 4},
-    [INGOT_BF16] = {"bf16", 2},
-    [INGOT_F16] = {"f16", 2},
-    [INGOT_I32] = {"i32", 4},
-};
-
-size_t ingot_dtype_size(ingot_dtype dtype) {
-    return (size_t)dtype < IG_COUNT(dtypes) ? dtypes[dtype].size : 0;
-}
-
-const char *ingot_dtype_name(ingot_dtype dtype) {
-    return (size_t)dtype < IG_COUNT(dtypes) ? dtypes[dtype].name : "an unknown type";
-}
-
 static uint32_t bits_of(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);

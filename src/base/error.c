@@ -3,22 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char message[IG_MESSAGE_SIZE];
-static ingot_log_fn log_function;
-static void *log_user;
-
-const char *ingot_version(void) {
-    return INGOT_VERSION;
-}
-
-const char *ingot_error_message(void) {
-    return message;
-}
-
 void ig_error_set_list(const char *format, va_list arguments) {
     char text[IG_MESSAGE_SIZE]; // an argument may be the old message
     vsnprintf(text, sizeof text, format, arguments);
-    memcpy(message, text, strlen(text) + 1);
+    memcpy(ingot_private_message(), text, strlen(text) + 1);
 }
 
 void ig_error_set(const char *format, ...) {
@@ -34,21 +22,17 @@ void ig_error_prefix(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
-    ig_error_set("%s: %s", context, message);
-}
-
-void ingot_log_set(ingot_log_fn log, void *user) {
-    log_function = log;
-    log_user = user;
+    ig_error_set("%s: %s", context, ingot_error_message());
 }
 
 void ig_log(ingot_log_level level, const char *format, ...) {
-    if (!log_function)
+    const ig_logger *logger = ingot_private_logger();
+    if (!logger->log)
         return;
     char text[IG_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    log_function(log_user, level, text);
+    logger->log(logger->user, level, text);
 }

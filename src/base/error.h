@@ -6,7 +6,9 @@
 
 #include <stdarg.h>
 
-#ifdef __GNUC__
+#if defined(__MINGW32__) && !defined(__clang__) // where `printf` means a Windows one without %zu
+#define IG_PRINTF(string, first) __attribute__((format(gnu_printf, string, first)))
+#elif defined(__GNUC__)
 #define IG_PRINTF(string, first) __attribute__((format(printf, string, first)))
 #else
 #define IG_PRINTF(string, first)
@@ -35,5 +37,14 @@ void ig_error_prefix(const char *format, ...) IG_PRINTF(1, 2);
     } while (0)
 
 void ig_log(ingot_log_level level, const char *format, ...) IG_PRINTF(2, 3);
+
+typedef struct ig_logger {
+    ingot_log_fn log;
+    void *user;
+} ig_logger;
+
+// No part of the API. They are exported so that both shared libraries use one message and one log.
+INGOT_API char *ingot_private_message(void);
+INGOT_API const ig_logger *ingot_private_logger(void);
 
 #endif

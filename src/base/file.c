@@ -1,16 +1,11 @@
 // The reading, writing and locking of file.h.
 #include "base/file.h"
 
-#include "base/file_error.h"
+#include "base/os.h"
 #include "base/sizes.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum {
     BUFFER_BYTES = 1 << 16,
@@ -20,7 +15,7 @@ enum {
 static const char unfinished_ending[] = ".unfinished";
 
 struct ig_reader {
-    int descriptor;
+    ig_os_file file;
     char path[];
 };
 
@@ -28,15 +23,15 @@ ingot_status ig_reader_open(const char *path, ig_reader **reader) {
     *reader = NULL;
     if (ig_is_folder(path))
         return ig_fail(INGOT_ERROR_IO, "%s is a folder, not a file", path);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
+    ig_os_file file;
+    if (!ig_os_open(path, IG_OS_READ, &file))
         return ig_fail_file("open", path);
     *reader = ig_allocate(sizeof(ig_reader) + strlen(path) + 1, 1);
     if (!*reader) {
-        close(descriptor);
+        ig_os_close(file);
         return INGOT_ERROR_MEMORY;
     }
-    (*reader)->descriptor = descriptor;
+    (*reader)->file = file;
     memcpy((*reader)->path, path, strlen(path) + 1);
     return INGOT_OK;
 }
@@ -45,28 +40,27 @@ ingot_status ig_reader_read(ig_reader *reader, void *data, size_t bytes, size_t 
     *got = 0;
     while (*got < bytes) {
         size_t wanted = IG_MIN(bytes - *got, (size_t)MOST_BYTES_A_CALL);
-        ssize_t count = read(reader->descriptor, (char *)data + *got, wanted);
+        size_t count;
+        if (!ig_os_read(reader->file, (char *)data + *got, wanted, &count))
+            return ig_fail_file("read", reader->path);
         if (count == 0)
             break;
-        if (count > 0)
-            *got += (size_t)count;
-        else if (errno != EINTR)
-            return ig_fail_file("read", reader->path);
+        *got += count;
     }
     return INGOT_OK;
 }
 
 void ig_reader_close(ig_reader *reader) {
     if (reader)
-        close(reader->descriptor);
+        ig_os_close(reader->file);
     free(reader);
 }
 
 typedef IG_ARRAY(char) byte_array;
 
 static ingot_status read_to_end(ig_reader *reader, uint64_t most_bytes, byte_array *all) {
-    struct stat about;
-    uint64_t size = fstat(reader->descriptor, &about) == 0 ? (uint64_t)about.st_size : 0;
+    uint64_t size;
+    ig_os_size(reader->file, &size); // only a hint
     while (IG_MAX(size, all->count) <= most_bytes) {
         // One byte more than the size shows where the end is, and leaves room for the NUL.
         IG_TRY(IG_RESERVE(all, all->count < size ? (size_t)size + 1 : BUFFER_BYTES));
@@ -104,38 +98,33 @@ ingot_status ig_file_map(const char *path, ig_mapping *mapping) {
     *mapping = (ig_mapping){0};
     if (ig_path_exists(path) && !ig_is_file(path))
         return ig_fail(INGOT_ERROR_IO, "%s is not a regular file", path);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
+    ig_os_file file;
+    if (!ig_os_open(path, IG_OS_READ, &file))
         return ig_fail_file("open", path);
-    struct stat about;
-    const void *data = MAP_FAILED;
-    if (fstat(descriptor, &about) == 0)
-        data = about.st_size == 0
-                   ? (const void *)""
-                   : mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    ingot_status status = INGOT_OK;
-    if (data == MAP_FAILED)
-        status = ig_fail_file("map", path);
-    else
-        *mapping = (ig_mapping){data, (size_t)about.st_size};
-    close(descriptor);
+    uint64_t size;
+    const void *data = NULL;
+    if (ig_os_size(file, &size))
+        data = size == 0 ? "" : ig_os_map(file, (size_t)size);
+    ingot_status status = data ? INGOT_OK : ig_fail_file("map", path);
+    if (data)
+        *mapping = (ig_mapping){data, (size_t)size};
+    ig_os_close(file);
     return status;
 }
 
 void ig_mapping_release(const ig_mapping *mapping, size_t offset, size_t bytes) {
-    size_t start = offset - offset % (size_t)sysconf(_SC_PAGESIZE);
     if (bytes > 0)
-        madvise((void *)(mapping->data + start), offset + bytes - start, MADV_DONTNEED);
+        ig_os_evict(mapping->data + offset, bytes);
 }
 
 void ig_file_unmap(ig_mapping *mapping) {
     if (mapping->bytes > 0)
-        munmap((void *)mapping->data, mapping->bytes);
+        ig_os_unmap(mapping->data, mapping->bytes);
     *mapping = (ig_mapping){0};
 }
 
 struct ig_writer {
-    int descriptor;
+    ig_os_file file;
     int failure; // the errno of the first write that failed
     char *path;
     char *hidden; // NULL when appending
@@ -156,20 +145,22 @@ static ingot_status create_hidden(ig_writer *writer) {
     const char *name = ig_path_name(writer->path);
     if (ig_path_exists(writer->path) && !ig_is_file(writer->path))
         return ig_fail(INGOT_ERROR_IO, "cannot write %s: it is not a regular file", writer->path);
-    do {
+    for (;;) {
         free(writer->hidden);
         writer->hidden = ig_format("%.*s.%.100s.%ld-%u%s", (int)(name - writer->path), writer->path,
-                                   name, (long)getpid(), serial++, unfinished_ending);
+                                   name, ig_os_process_id(), serial++, unfinished_ending);
         if (!writer->hidden)
             return INGOT_ERROR_MEMORY;
-        writer->descriptor = open(writer->hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (writer->descriptor < 0 && errno == EEXIST);
-    return writer->descriptor < 0 ? ig_fail_file("write", writer->path) : INGOT_OK;
+        if (ig_os_open(writer->hidden, IG_OS_CREATE, &writer->file))
+            return INGOT_OK;
+        if (errno != EEXIST)
+            return ig_fail_file("write", writer->path);
+    }
 }
 
 static ingot_status open_at_end(ig_writer *writer) {
-    writer->descriptor = open(writer->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    return writer->descriptor < 0 ? ig_fail_file("write", writer->path) : INGOT_OK;
+    bool opened = ig_os_open(writer->path, IG_OS_APPEND, &writer->file);
+    return opened ? INGOT_OK : ig_fail_file("write", writer->path);
 }
 
 static ingot_status new_writer(const char *path, ingot_status (*start)(ig_writer *),
@@ -195,10 +186,10 @@ ingot_status ig_writer_append(const char *path, ig_writer **writer) {
 static ingot_status write_through(ig_writer *writer, const char *data, size_t bytes) {
     for (size_t done = 0; done < bytes && !writer->failure;) {
         size_t wanted = IG_MIN(bytes - done, (size_t)MOST_BYTES_A_CALL);
-        ssize_t count = write(writer->descriptor, data + done, wanted);
-        if (count >= 0)
-            done += (size_t)count;
-        else if (errno != EINTR)
+        size_t count;
+        if (ig_os_write(writer->file, data + done, wanted, &count))
+            done += count;
+        else
             writer->failure = errno;
     }
     errno = writer->failure;
@@ -227,15 +218,14 @@ ingot_status ig_writer_finish(ig_writer *writer, ingot_status status) {
         return status;
     if (!status)
         status = ig_writer_flush(writer);
-    // EINVAL is from a pipe, or a file system that cannot be asked.
-    if (!status && fsync(writer->descriptor) != 0 && errno != EINVAL)
+    if (!status && !ig_os_sync(writer->file))
         status = ig_fail_file("write", writer->path);
-    if (close(writer->descriptor) != 0 && !status)
+    if (!ig_os_close(writer->file) && !status)
         status = ig_fail_file("write", writer->path);
     if (writer->hidden && !status)
         status = ig_rename(writer->hidden, writer->path);
     if (writer->hidden && status)
-        unlink(writer->hidden);
+        ig_os_remove(writer->hidden);
     free_writer(writer);
     return status;
 }
@@ -265,30 +255,30 @@ ingot_status ig_file_copy(const char *from, const char *to) {
 }
 
 struct ig_file_lock {
-    int descriptor;
+    ig_os_file file;
 };
 
 ingot_status ig_file_lock_take(const char *path, ig_file_lock **lock) {
     *lock = NULL;
-    int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor < 0)
+    ig_os_file file;
+    if (!ig_os_open(path, IG_OS_LOCK, &file))
         return ig_fail_file("create the lock", path);
     // Any other failure is from a file system without locks, where the work must go on without.
-    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        close(descriptor);
+    if (!ig_os_lock(file) && errno == EWOULDBLOCK) {
+        ig_os_close(file);
         return ig_fail(INGOT_ERROR_TIMEOUT, "another program holds the lock %s", path);
     }
     *lock = ig_allocate(1, sizeof(ig_file_lock));
     if (!*lock) {
-        close(descriptor);
+        ig_os_close(file);
         return INGOT_ERROR_MEMORY;
     }
-    (*lock)->descriptor = descriptor;
+    (*lock)->file = file;
     return INGOT_OK;
 }
 
 void ig_file_lock_release(ig_file_lock *lock) {
     if (lock)
-        close(lock->descriptor);
+        ig_os_close(lock->file);
     free(lock);
 }

@@ -1,4 +1,5 @@
 // Paths, folders and files. Every failure names the path; a missing one is INGOT_ERROR_NOT_FOUND.
+// On Windows a path is UTF-8, of any length, and parted by either kind of slash.
 #ifndef IG_BASE_FILE_H
 #define IG_BASE_FILE_H
 

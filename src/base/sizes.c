@@ -3,22 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-int64_t ingot_shape_count(ingot_shape shape) {
-    if (shape.rank < 0 || shape.rank > INGOT_MAX_RANK)
-        return -1;
-    // Empty axes are left out of the product, so that no part of a valid shape overflows either.
-    uint64_t count = 1;
-    bool empty = false;
-    for (int axis = 0; axis < shape.rank; axis++) {
-        int64_t size = shape.dims[axis];
-        empty |= size == 0;
-        if (size < 0 || !ig_checked_multiply(count, (uint64_t)IG_MAX(size, 1), &count) ||
-            count > INT64_MAX)
-            return -1;
-    }
-    return empty ? 0 : (int64_t)count;
-}
-
 bool ig_shape_equal(ingot_shape a, ingot_shape b) {
     if (a.rank != b.rank)
         return false;

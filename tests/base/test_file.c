@@ -37,9 +37,11 @@ static void paths_join_and_part(void **state) {
 
 static void names_cannot_leave_a_folder(void **state) {
     (void)state;
-    const char *inside[] = {"a", "a/b.json", ".hidden", "a..b", "refs/pr/1"};
-    const char *outside[] = {"",   ".",    "..",    "../a", "a/../../b", "/a",
-                             "a/", "a//b", "..\\a", "C:a",  "a\nb",      ".. /a"};
+    const char *inside[] = {"a",         "a/b.json", ".hidden", "a..b",
+                            "refs/pr/1", "config",   "a.con",   "com10"};
+    const char *outside[] = {"",     ".",     "..",   "../a",       "a/../../b",
+                             "/a",   "a/",    "a//b", "..\\a",      "C:a",
+                             "a\nb", ".. /a", "NUL",  "a/con.json", "Com3 .x/a"};
     for (size_t i = 0; i < IG_COUNT(inside); i++)
         require(ig_path_stays_inside(inside[i]), "refused \"%s\"", inside[i]);
     for (size_t i = 0; i < IG_COUNT(outside); i++)

@@ -1,6 +1,6 @@
 #include "base/system.h"
 
-#include "base/error.h"
+#include "base/os.h"
 #include "base/sizes.h"
 
 #include <dlfcn.h>
@@ -12,10 +12,18 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __APPLE__
+#include <mach/mach.h>
+#endif
+
 double ig_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+bool ig_local_time(int64_t seconds, struct tm *parts) {
+    return localtime_r(&(time_t){(time_t)seconds}, parts) != NULL;
 }
 
 // The number after `key` at the start of a line of a file under /proc or /sys; 0 if there is none.
@@ -63,10 +71,35 @@ uint64_t ig_host_memory_bytes(void) {
     return container ? IG_MIN(installed, container) : installed;
 }
 
+// What programs could have without swapping; 0 if the system does not say.
+static uint64_t available_bytes(void) {
+#ifdef __APPLE__
+    vm_statistics64_data_t pages;
+    mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+    mach_port_t host = mach_host_self();
+    kern_return_t result = host_statistics64(host, HOST_VM_INFO64, (host_info64_t)&pages, &count);
+    mach_port_deallocate(mach_task_self(), host);
+    if (result != KERN_SUCCESS)
+        return 0;
+    return ((uint64_t)pages.free_count + pages.inactive_count) * (uint64_t)sysconf(_SC_PAGESIZE);
+#else
+    return system_number("/proc/meminfo", "MemAvailable:") * 1024;
+#endif
+}
+
 uint64_t ig_host_free_bytes(void) {
     uint64_t total = ig_host_memory_bytes();
-    uint64_t available = system_number("/proc/meminfo", "MemAvailable:") * 1024;
+    uint64_t available = available_bytes();
     return available ? IG_MIN(available, total) : total;
+}
+
+long ig_os_process_id(void) {
+    return (long)getpid();
+}
+
+const char *ig_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
 }
 
 void *ig_library_open(const char *const *names) {

@@ -48,7 +48,13 @@ void ig_condition_wake_all(ig_condition *condition) {
 }
 
 ingot_status ig_thread_start(ig_thread *thread, void *(*run)(void *), void *context) {
-    int error = pthread_create(thread, NULL, run, context);
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (!error) {
+        pthread_attr_setstacksize(&attributes, IG_STACK_BYTES);
+        error = pthread_create(thread, &attributes, run, context);
+        pthread_attr_destroy(&attributes);
+    }
     if (error)
         return ig_fail(INGOT_ERROR_MEMORY, "cannot start a thread: %s; ask for fewer threads",
                        strerror(error));

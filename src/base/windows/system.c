@@ -1,0 +1,115 @@
+#include "base/system.h"
+
+#include "base/memory.h"
+#include "base/thread.h"
+#include "base/windows/win32.h"
+
+#include <stdlib.h>
+
+double ig_seconds(void) {
+    LARGE_INTEGER ticks;
+    LARGE_INTEGER a_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&a_second);
+    return (double)ticks.QuadPart / (double)a_second.QuadPart;
+}
+
+bool ig_local_time(int64_t seconds, struct tm *parts) {
+    return _localtime64_s(parts, &(__time64_t){seconds}) == 0;
+}
+
+// The mask is empty in a process that spans groups of 64 processors.
+int ig_core_count(void) {
+    DWORD_PTR allowed = 0;
+    DWORD_PTR present;
+    GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present);
+    int count = 0;
+    for (; allowed; allowed &= allowed - 1)
+        count++;
+    return count ? count : (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+}
+
+static MEMORYSTATUSEX memory_status(void) {
+    MEMORYSTATUSEX status = {.dwLength = sizeof status};
+    GlobalMemoryStatusEx(&status);
+    return status;
+}
+
+uint64_t ig_host_memory_bytes(void) {
+    return memory_status().ullTotalPhys;
+}
+
+uint64_t ig_host_free_bytes(void) {
+    return memory_status().ullAvailPhys;
+}
+
+long ig_os_process_id(void) {
+    return (long)GetCurrentProcessId();
+}
+
+// Takes `text`, and gives an equal string that lasts as long as the process, as getenv's do.
+static const char *keep(char *text) {
+    static IG_ARRAY(char *) kept;
+    static ig_mutex keeping = IG_MUTEX_INIT;
+    const char *found = NULL;
+    ig_lock(&keeping);
+    for (size_t i = 0; i < kept.count && !found; i++)
+        if (strcmp(kept.items[i], text) == 0)
+            found = kept.items[i];
+    if (found || IG_PUSH(&kept, text) != INGOT_OK)
+        free(text);
+    else
+        found = text;
+    ig_unlock(&keeping);
+    return found;
+}
+
+const char *ig_environment(const char *name) {
+    wchar_t *wide_name = ig_win_widen(name);
+    DWORD size = wide_name ? GetEnvironmentVariableW(wide_name, NULL, 0) : 0;
+    wchar_t *wide = size > 1 ? malloc(size * sizeof *wide) : NULL;
+    DWORD length = wide ? GetEnvironmentVariableW(wide_name, wide, size) : 0;
+    char *value = length > 0 && length < size ? ig_win_narrow(wide) : NULL;
+    free(wide_name);
+    free(wide);
+    return value ? keep(value) : NULL;
+}
+
+// A bare name is sought beside the program and in the system's folder, and never in the current
+// one, which may hold a stranger's files.
+static HMODULE load(const char *name) {
+    bool bare = !name[strcspn(name, IG_OS_SEPARATORS)];
+    wchar_t *wide = bare ? ig_win_widen(name) : ig_win_path(name);
+    DWORD places = LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | (bare ? 0 : LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR);
+    DWORD mode;
+    SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode); // or a damaged one would open a dialogue
+    HMODULE library = wide ? LoadLibraryExW(wide, NULL, places) : NULL;
+    DWORD code = wide ? GetLastError() : ERROR_INVALID_NAME;
+    SetThreadErrorMode(mode, NULL);
+    free(wide);
+    SetLastError(code);
+    return library;
+}
+
+void *ig_library_open(const char *const *names) {
+    bool told = false;
+    for (size_t i = 0; names[i]; i++) {
+        HMODULE library = load(names[i]);
+        if (library)
+            return library;
+        // The message is of the first name that is meant for this system, if any is.
+        DWORD code = GetLastError();
+        if (!told && code == ERROR_MOD_NOT_FOUND)
+            ig_error_set("%s, or a library that it needs, was not found", names[i]);
+        else if (!told)
+            ig_error_set("%s does not load (Windows error %lu)", names[i], code);
+        told |= strstr(names[i], ".dll") != NULL;
+    }
+    return NULL;
+}
+
+bool ig_library_function(void *library, const char *name, void *function) {
+    FARPROC address = GetProcAddress(library, name);
+    memcpy(function, &address, sizeof address);
+    return address != NULL;
+}
