@@ -1,6 +1,7 @@
 // Picks the command, and writes the help.
 #include "command.h"
 #include "platform.h"
+#include "reference/reference.h"
 
 #include <errno.h>
 #include <string.h>
@@ -19,6 +20,7 @@ static void write_overview(FILE *stream) {
     for (size_t i = 0; i < COUNT(commands); i++)
         fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`ingot COMMAND --help` lists a command's flags; `ingot --version` gives the version.\n"
+          "`ingot --generate " REFERENCE_KINDS "` prints the manual page or a completion script.\n"
           "\nExample:\n  ingot demo\n",
           stream);
 }
@@ -78,6 +80,8 @@ static outcome dispatch(int count, char **words, session *run) {
         print("ingot %s", ingot_version());
         return SUCCESS;
     }
+    if (strcmp(words[0], "--generate") == 0)
+        return write_reference(count == 2 ? words[1] : NULL, commands, COUNT(commands));
     bool help = !strcmp(words[0], "--help") || !strcmp(words[0], "-h") || !strcmp(words[0], "help");
     if (help && count == 1) {
         write_overview(stdout);
@@ -96,8 +100,7 @@ static outcome dispatch(int count, char **words, session *run) {
 }
 
 int main(int count, char **words) {
-    seconds_running();
-    setvbuf(stderr, NULL, _IOLBF, BUFSIZ); // a bar that is drawn in one write does not flicker
+    start_platform();
     session run = {0};
     outcome result = dispatch(count - 1, words + 1, &run);
     progress_clear();

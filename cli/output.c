@@ -47,6 +47,7 @@ static void write_line(FILE *stream, const char *start, const char *format, va_l
     fputs(start, stream);
     write_text(stream, line, MIN((size_t)MAX(length, 0), sizeof line - 1));
     fputc('\n', stream);
+    fflush(stream); // Windows cannot buffer by lines
 }
 
 void print(const char *format, ...) {

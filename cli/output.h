@@ -8,7 +8,9 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#ifdef __GNUC__
+#if defined(__MINGW32__) && !defined(__clang__) // where `printf` means a Windows one without %zu
+#define PRINTF(string, first) __attribute__((format(gnu_printf, string, first)))
+#elif defined(__GNUC__)
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
 #else
 #define PRINTF(string, first)

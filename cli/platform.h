@@ -1,11 +1,14 @@
-// All that the command asks of the operating system beyond standard C.
+// All that the command asks of the operating system beyond standard C. Each system has a file in
+// platform/.
 #ifndef CLI_PLATFORM_H
 #define CLI_PLATFORM_H
 
 #include <stdbool.h>
 #include <stdio.h>
 
-// Since the first call, which main makes.
+// main calls it before anything else.
+void start_platform(void);
+// Since then.
 double seconds_running(void);
 
 // Whether `stream` is a terminal that can redraw a line.
@@ -14,6 +17,8 @@ bool has_colour(FILE *stream);
 bool has_unicode(void);
 // Of the terminal on standard error.
 int terminal_columns(void);
+// The next line of standard input without its ending, or NULL if there is none. free() it.
+char *read_line(void);
 
 // Makes the next Ctrl-C or SIGTERM set a flag in place of ending the program, and clears the flag.
 // One more after that ends it.

@@ -86,13 +86,12 @@ static outcome converse(session *run, conversation *talk) {
         note("Ctrl-C stops an answer, /reset starts over, and Ctrl-D or /exit leaves.");
     outcome result = SUCCESS;
     char *line = NULL;
-    for (size_t size = 0; result == SUCCESS;) {
+    while (result == SUCCESS) {
         fputs(interactive ? "\n> " : "", stderr);
         fflush(stderr);
-        if (getline(&line, &size, stdin) < 0)
-            break;
-        line[strcspn(line, "\r\n")] = '\0';
-        if (strcmp(line, "/exit") == 0)
+        free(line);
+        line = read_line();
+        if (!line || strcmp(line, "/exit") == 0)
             break;
         if (strcmp(line, "/reset") == 0)
             forget(talk, talk->lasting, talk->count);

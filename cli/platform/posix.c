@@ -8,6 +8,12 @@
 #include <time.h>
 #include <unistd.h>
 
+void start_platform(void) {
+    seconds_running();
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ); // a bar that is drawn in one write does not flicker
+    signal(SIGXFSZ, SIG_IGN); // a limit on file sizes is then an error like a full disk
+}
+
 double seconds_running(void) {
     static double start = -1;
     struct timespec now;
@@ -41,6 +47,17 @@ bool has_unicode(void) {
 int terminal_columns(void) {
     struct winsize size;
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+char *read_line(void) {
+    char *line = NULL;
+    size_t size = 0;
+    if (getline(&line, &size, stdin) < 0) {
+        free(line);
+        return NULL;
+    }
+    line[strcspn(line, "\r\n")] = '\0';
+    return line;
 }
 
 static atomic_bool interrupt_seen; // any thread may take the signal
