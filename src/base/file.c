@@ -7,10 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum {
-    BUFFER_BYTES = 1 << 16,
-    MOST_BYTES_A_CALL = 1 << 30, // macOS refuses 2 GiB
-};
+enum { BUFFER_BYTES = 1 << 16 };
 
 static const char unfinished_ending[] = ".unfinished";
 
@@ -39,7 +36,7 @@ ingot_status ig_reader_open(const char *path, ig_reader **reader) {
 ingot_status ig_reader_read(ig_reader *reader, void *data, size_t bytes, size_t *got) {
     *got = 0;
     while (*got < bytes) {
-        size_t wanted = IG_MIN(bytes - *got, (size_t)MOST_BYTES_A_CALL);
+        size_t wanted = IG_MIN(bytes - *got, (size_t)IG_OS_MOST_BYTES);
         size_t count;
         if (!ig_os_read(reader->file, (char *)data + *got, wanted, &count))
             return ig_fail_file("read", reader->path);
@@ -185,7 +182,7 @@ ingot_status ig_writer_append(const char *path, ig_writer **writer) {
 
 static ingot_status write_through(ig_writer *writer, const char *data, size_t bytes) {
     for (size_t done = 0; done < bytes && !writer->failure;) {
-        size_t wanted = IG_MIN(bytes - done, (size_t)MOST_BYTES_A_CALL);
+        size_t wanted = IG_MIN(bytes - done, (size_t)IG_OS_MOST_BYTES);
         size_t count;
         if (ig_os_write(writer->file, data + done, wanted, &count))
             done += count;

@@ -1,5 +1,5 @@
-// The calls that file.h and pages.h are built on, which posix/ and windows/ implement along with
-// system.h and thread.h. Only this folder includes it.
+// The calls that file.h, temporary.h and pages.h are built on, which posix/ and windows/ implement
+// along with system.h and thread.h. Only this folder includes it.
 //
 // Paths are UTF-8. A call that fails gives false or NULL, and leaves its reason in errno.
 #ifndef IG_BASE_OS_H
@@ -32,6 +32,8 @@ static inline ingot_status ig_fail_file(const char *verb, const char *path) {
 
 typedef intptr_t ig_os_file;
 
+enum { IG_OS_MOST_BYTES = 1 << 30 }; // that one call may move; macOS refuses 2 GiB
+
 typedef enum ig_os_use {
     IG_OS_READ,
     IG_OS_CREATE, // to write; EEXIST if there is one
@@ -41,7 +43,7 @@ typedef enum ig_os_use {
 
 bool ig_os_open(const char *path, ig_os_use use, ig_os_file *file);
 bool ig_os_close(ig_os_file file);
-// Each may move fewer than `bytes`, which is at most 1 GiB. Reading moves none only at the end.
+// Each may move fewer than `bytes`. Reading moves none only at the end.
 bool ig_os_read(ig_os_file file, void *data, size_t bytes, size_t *moved);
 bool ig_os_write(ig_os_file file, const void *data, size_t bytes, size_t *moved);
 // Waits until what was written is on the disk, if the file is of a kind that can be asked.
@@ -50,6 +52,15 @@ bool ig_os_sync(ig_os_file file);
 bool ig_os_size(ig_os_file file, uint64_t *bytes);
 // Until the file is closed. EWOULDBLOCK if another holds it.
 bool ig_os_lock(ig_os_file file);
+
+// Where large temporary files go; free() it.
+char *ig_os_temporary_folder(void);
+// A new file in `folder`, for the next two calls, which goes when it is closed or the process ends.
+bool ig_os_open_temporary(const char *folder, ig_os_file *file);
+// As ig_os_read and ig_os_write, at an offset, from any number of threads.
+bool ig_os_read_at(ig_os_file file, uint64_t offset, void *data, size_t bytes, size_t *moved);
+bool ig_os_write_at(ig_os_file file, uint64_t offset, const void *data, size_t bytes,
+                    size_t *moved);
 
 // The first `bytes` of a file, at least one, which stay readable after it is closed.
 const void *ig_os_map(ig_os_file file, size_t bytes);

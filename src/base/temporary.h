@@ -6,7 +6,7 @@
 
 typedef struct ig_temporary ig_temporary;
 
-// It lies in TMPDIR, or else in /var/tmp, since /tmp is often memory.
+// It lies in TMPDIR, or else in /var/tmp, since /tmp is often memory; on Windows, in TEMP.
 ingot_status ig_temporary_open(ig_temporary **file);
 void ig_temporary_close(ig_temporary *file);
 

@@ -31,8 +31,13 @@ static struct {
 } curl;
 
 static ingot_status load_curl(void) {
-    static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4", "libcurl.4.dylib",
-                                        "libcurl-4.dll", NULL};
+    static const char *const names[] = {"libcurl.so.4",
+                                        "libcurl-gnutls.so.4",
+                                        "libcurl.4.dylib",
+                                        "libcurl.dll",
+                                        "libcurl-x64.dll",
+                                        "libcurl-4.dll",
+                                        NULL};
     void *library = ig_library_open(names);
     curl.loaded = library && ig_library_function(library, "curl_global_init", &curl.global_init) &&
                   ig_library_function(library, "curl_easy_init", &curl.create) &&
@@ -119,8 +124,8 @@ static int on_tick(void *user, curl_off_t to_get, curl_off_t got, curl_off_t to_
 }
 
 static void set_from_environment(CURL *handle, CURLoption option, const char *variable) {
-    const char *value = getenv(variable);
-    if (value && value[0])
+    const char *value = ig_environment(variable);
+    if (value)
         curl.set(handle, option, value);
 }
 

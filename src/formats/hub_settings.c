@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/sizes.h"
+#include "base/system.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -9,21 +10,16 @@
 
 enum { MOST_TOKEN_BYTES = 1 << 14 };
 
-// NULL if it is unset or empty.
-static const char *setting(const char *variable) {
-    const char *value = getenv(variable);
-    return value && value[0] ? value : NULL;
-}
-
 const char *ig_hub_endpoint(void) {
-    const char *endpoint = setting("HF_ENDPOINT");
+    const char *endpoint = ig_environment("HF_ENDPOINT");
     return endpoint ? endpoint : "https://huggingface.co";
 }
 
 const char *ig_hub_offline_variable(void) {
     static const char *const truths[] = {"1", "on", "yes", "true"};
-    const char *variable = setting("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
-    const char *value = setting(variable);
+    const char *variable =
+        ig_environment("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    const char *value = ig_environment(variable);
     char lower[8] = "";
     for (size_t i = 0; value && value[i] && i + 1 < sizeof lower; i++)
         lower[i] = (char)tolower((unsigned char)value[i]);
@@ -35,8 +31,8 @@ const char *ig_hub_offline_variable(void) {
 
 // The path in `variable`, or else `name` in the hub's home.
 static ingot_status find_path(const char *variable, const char *name, char **path) {
-    const char *chosen = setting(variable);
-    const char *chosen_home = setting("HF_HOME");
+    const char *chosen = ig_environment(variable);
+    const char *chosen_home = ig_environment("HF_HOME");
     char *home = NULL;
     *path = NULL;
     if (chosen)
@@ -52,8 +48,8 @@ static ingot_status find_path(const char *variable, const char *name, char **pat
 }
 
 ingot_status ig_hub_cache(char **folder) {
-    return find_path(setting("HF_HUB_CACHE") ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE", "hub",
-                     folder);
+    return find_path(ig_environment("HF_HUB_CACHE") ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE",
+                     "hub", folder);
 }
 
 // A token goes into a header, so it must be one word. No message may repeat it.
@@ -71,7 +67,7 @@ static ingot_status trim_token(const char *text, const char *source, char **toke
 
 ingot_status ig_hub_token(char **token) {
     *token = NULL;
-    const char *value = setting("HF_TOKEN");
+    const char *value = ig_environment("HF_TOKEN");
     if (value)
         return trim_token(value, "HF_TOKEN", token);
     char *path;

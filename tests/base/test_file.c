@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/os.h"
 #include "base/sizes.h"
 #include "support/scratch.h"
 
@@ -6,8 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <unistd.h>
+#endif
 
 static void assert_path(char *got, const char *want) {
     assert_string_equal(got, want);
@@ -23,7 +27,7 @@ static void paths_join_and_part(void **state) {
     assert_path(ig_path_folder("c"), ".");
     assert_path(ig_path_folder("/c"), "/");
     assert_string_equal(ig_path_name("a/b.c"), "b.c");
-    setenv("HOME", "/home/me", 1);
+    setenv(IG_OS_HOME, "/home/me", 1);
     unsetenv("XDG_CACHE_HOME");
     assert_path(ig_path_expand("~/x"), "/home/me/x");
     assert_path(ig_path_expand("~x"), "~x");
@@ -52,15 +56,40 @@ static void folders_are_made_listed_and_removed(void **state) {
     (void)state;
     put_file("a/b/z", "");
     put_file("a/b/m", "");
-    put_file("kept/file", "safe");
-    assert_ok(ig_link("../../kept", "a/b/link"));
-    assert_folder_holds("a/b", "link m z");
-    assert_true(ig_path_same("a/b/link", "kept"));
+    assert_folder_holds("a/b", "m z");
+    assert_true(ig_path_same("a/b/..", "a") && !ig_path_same("a/b/m", "a/b/z"));
     assert_refused(ig_folder_create("a/b/m/x"), INGOT_ERROR_IO, "a/b/m exists and is not a folder");
     assert_ok(ig_remove("a"));
     assert_ok(ig_remove("a"));
+    assert_folder_holds(".", "");
+}
+
+static void removing_does_not_follow_a_link(void **state) {
+    (void)state;
+    put_file("kept/file", "safe");
+    assert_ok(ig_folder_create("a/b"));
+    ingot_status linked = ig_link("../../kept", "a/b/link");
+    if (linked == INGOT_ERROR_UNSUPPORTED && !ig_path_exists("a/b/link"))
+        skip();
+    assert_ok(linked);
+    assert_true(ig_path_same("a/b/link", "kept"));
+    assert_ok(ig_remove("a"));
     assert_folder_holds(".", "kept");
     assert_file_holds("kept/file", "safe");
+}
+
+// Windows' own limit is 260 characters, and its own encoding is not UTF-8.
+static void paths_may_be_long_and_in_any_script(void **state) {
+    (void)state;
+    char path[512];
+    snprintf(path, sizeof path, "модель/%0200d/%0200d/模型 😀.txt", 1, 2);
+    put_file(path, "far");
+    char *absolute;
+    assert_ok(ig_path_absolute(path, &absolute));
+    assert_file_holds(absolute, "far");
+    assert_string_equal(ig_path_name(absolute), "模型 😀.txt");
+    free(absolute);
+    assert_folder_holds(".", "модель");
 }
 
 static void reading_names_what_is_wrong(void **state) {
@@ -78,6 +107,27 @@ static void reading_names_what_is_wrong(void **state) {
     assert_path(data, "12345");
 }
 
+#ifdef _WIN32
+static void drives_and_shares_are_roots(void **state) {
+    (void)state;
+    assert_path(ig_path_folder("C:\\a\\b"), "C:\\a");
+    assert_path(ig_path_folder("C:\\a"), "C:\\");
+    assert_path(ig_path_folder("C:a"), "C:");
+    assert_path(ig_path_folder("\\\\server\\share\\a"), "\\\\server\\share\\");
+    assert_path(ig_path_join("a\\", "b"), "a\\b");
+    assert_string_equal(ig_path_name("a/b\\c"), "c");
+    char *here;
+    assert_ok(ig_path_absolute(".", &here));
+    char *deep = ig_format("%s\\a/b\\c", here);
+    assert_ok(ig_folder_create(deep));
+    assert_folder_holds("a\\b", "c");
+    free(deep);
+    free(here);
+    assert_int_equal(_wputenv(L"XDG_CACHE_HOME=D:\\\u6a21\u578b"), 0);
+    assert_ok(ig_cache_path("ingot", &here));
+    assert_path(here, "D:\\模型/ingot");
+}
+#else
 static void a_pipe_reads_like_a_file(void **state) {
     (void)state;
     int ends[2];
@@ -89,6 +139,26 @@ static void a_pipe_reads_like_a_file(void **state) {
     assert_file_holds(path, "piped");
     close(ends[0]);
 }
+
+// A limit on the size of files stands in for a full disk.
+static void a_full_disk_loses_nothing(void **state) {
+    (void)state;
+    static const char large[100000];
+    put_file("file", "old");
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    signal(SIGXFSZ, SIG_IGN);
+    ig_writer *writer;
+    assert_ok(ig_writer_open("file", &writer));
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, usual.rlim_max}), 0);
+    ingot_status written = ig_writer_write(writer, large, sizeof large);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(written, INGOT_ERROR_IO);
+    assert_refused(ig_writer_finish(writer, INGOT_OK), INGOT_ERROR_IO, "cannot write file");
+    assert_file_holds("file", "old");
+    assert_folder_holds(".", "file");
+}
+#endif
 
 static void pieces_of_any_size_arrive_in_order(void **state) {
     (void)state;
@@ -131,25 +201,6 @@ static void the_old_file_stays_until_the_new_is_whole(void **state) {
     assert_file_holds("file", "older");
 }
 
-// A limit on the size of files stands in for a full disk.
-static void a_full_disk_loses_nothing(void **state) {
-    (void)state;
-    static const char large[100000];
-    put_file("file", "old");
-    struct rlimit usual;
-    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
-    signal(SIGXFSZ, SIG_IGN);
-    ig_writer *writer;
-    assert_ok(ig_writer_open("file", &writer));
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, usual.rlim_max}), 0);
-    ingot_status written = ig_writer_write(writer, large, sizeof large);
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
-    assert_int_equal(written, INGOT_ERROR_IO);
-    assert_refused(ig_writer_finish(writer, INGOT_OK), INGOT_ERROR_IO, "cannot write file");
-    assert_file_holds("file", "old");
-    assert_folder_holds(".", "file");
-}
-
 static void a_lock_has_one_holder(void **state) {
     (void)state;
     ig_file_lock *first;
@@ -166,12 +217,18 @@ int main(void) {
         cmocka_unit_test(paths_join_and_part),
         cmocka_unit_test(names_cannot_leave_a_folder),
         scratch_test(folders_are_made_listed_and_removed),
+        scratch_test(removing_does_not_follow_a_link),
+        scratch_test(paths_may_be_long_and_in_any_script),
         scratch_test(reading_names_what_is_wrong),
-        cmocka_unit_test(a_pipe_reads_like_a_file),
         scratch_test(pieces_of_any_size_arrive_in_order),
         scratch_test(the_old_file_stays_until_the_new_is_whole),
-        scratch_test(a_full_disk_loses_nothing),
         scratch_test(a_lock_has_one_holder),
+#ifdef _WIN32
+        scratch_test(drives_and_shares_are_roots),
+#else
+        cmocka_unit_test(a_pipe_reads_like_a_file),
+        scratch_test(a_full_disk_loses_nothing),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

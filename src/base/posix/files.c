@@ -2,6 +2,7 @@
 #include "base/os.h"
 
 #include "base/file.h"
+#include "base/system.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -27,13 +28,17 @@ bool ig_os_close(ig_os_file file) {
     return close((int)file) == 0;
 }
 
+static bool count_moved(ssize_t count, size_t *moved) {
+    *moved = count < 0 ? 0 : (size_t)count;
+    return count >= 0;
+}
+
 bool ig_os_read(ig_os_file file, void *data, size_t bytes, size_t *moved) {
     ssize_t count;
     do
         count = read((int)file, data, bytes);
     while (count < 0 && errno == EINTR);
-    *moved = count < 0 ? 0 : (size_t)count;
-    return count >= 0;
+    return count_moved(count, moved);
 }
 
 bool ig_os_write(ig_os_file file, const void *data, size_t bytes, size_t *moved) {
@@ -41,8 +46,7 @@ bool ig_os_write(ig_os_file file, const void *data, size_t bytes, size_t *moved)
     do
         count = write((int)file, data, bytes);
     while (count < 0 && errno == EINTR);
-    *moved = count < 0 ? 0 : (size_t)count;
-    return count >= 0;
+    return count_moved(count, moved);
 }
 
 bool ig_os_sync(ig_os_file file) {
@@ -62,6 +66,42 @@ bool ig_os_size(ig_os_file file, uint64_t *bytes) {
 
 bool ig_os_lock(ig_os_file file) {
     return flock((int)file, LOCK_EX | LOCK_NB) == 0;
+}
+
+char *ig_os_temporary_folder(void) {
+    const char *folder = ig_environment("TMPDIR");
+    if (!folder)
+        folder = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+    return ig_format("%s", folder);
+}
+
+bool ig_os_open_temporary(const char *folder, ig_os_file *file) {
+    char *path = ig_path_join(folder, "ingot-XXXXXX");
+    *file = path ? mkostemp(path, O_CLOEXEC) : -1;
+    bool made = *file >= 0 && unlink(path) == 0;
+    int code = path ? errno : ENOMEM;
+    if (!made && *file >= 0)
+        ig_os_close(*file);
+    free(path);
+    errno = code;
+    return made;
+}
+
+bool ig_os_read_at(ig_os_file file, uint64_t offset, void *data, size_t bytes, size_t *moved) {
+    ssize_t count;
+    do
+        count = pread((int)file, data, bytes, (off_t)offset);
+    while (count < 0 && errno == EINTR);
+    return count_moved(count, moved);
+}
+
+bool ig_os_write_at(ig_os_file file, uint64_t offset, const void *data, size_t bytes,
+                    size_t *moved) {
+    ssize_t count;
+    do
+        count = pwrite((int)file, data, bytes, (off_t)offset);
+    while (count < 0 && errno == EINTR);
+    return count_moved(count, moved);
 }
 
 const void *ig_os_map(ig_os_file file, size_t bytes) {

@@ -1,7 +1,12 @@
 // The open files and the memory of os.h, on Windows.
 #include "base/windows/win32.h"
 
+#include "base/memory.h"
+#include "base/system.h"
+
 #include <malloc.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 
 bool ig_os_open(const char *path, ig_os_use use, ig_os_file *file) {
     static const struct {
@@ -24,19 +29,63 @@ bool ig_os_close(ig_os_file file) {
     return CloseHandle((HANDLE)file) || ig_win_fail(GetLastError());
 }
 
-bool ig_os_read(ig_os_file file, void *data, size_t bytes, size_t *moved) {
+// At the file's own position if `at` is NULL.
+static bool read_some(ig_os_file file, OVERLAPPED *at, void *data, size_t bytes, size_t *moved) {
     DWORD count = 0;
-    bool done = ReadFile((HANDLE)file, data, (DWORD)bytes, &count, NULL);
+    bool done = ReadFile((HANDLE)file, data, (DWORD)bytes, &count, at);
+    DWORD code = GetLastError();
     *moved = count;
-    // That error is how a pipe ends.
-    return done || GetLastError() == ERROR_BROKEN_PIPE || ig_win_fail(GetLastError());
+    return done || code == ERROR_BROKEN_PIPE || code == ERROR_HANDLE_EOF || ig_win_fail(code);
+}
+
+static bool write_some(ig_os_file file, OVERLAPPED *at, const void *data, size_t bytes,
+                       size_t *moved) {
+    DWORD count = 0;
+    bool done = WriteFile((HANDLE)file, data, (DWORD)bytes, &count, at);
+    *moved = count;
+    return done || ig_win_fail(GetLastError());
+}
+
+bool ig_os_read(ig_os_file file, void *data, size_t bytes, size_t *moved) {
+    return read_some(file, NULL, data, bytes, moved);
 }
 
 bool ig_os_write(ig_os_file file, const void *data, size_t bytes, size_t *moved) {
-    DWORD count = 0;
-    bool done = WriteFile((HANDLE)file, data, (DWORD)bytes, &count, NULL);
-    *moved = count;
-    return done || ig_win_fail(GetLastError());
+    return write_some(file, NULL, data, bytes, moved);
+}
+
+bool ig_os_read_at(ig_os_file file, uint64_t offset, void *data, size_t bytes, size_t *moved) {
+    OVERLAPPED at = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
+    return read_some(file, &at, data, bytes, moved);
+}
+
+bool ig_os_write_at(ig_os_file file, uint64_t offset, const void *data, size_t bytes,
+                    size_t *moved) {
+    OVERLAPPED at = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
+    return write_some(file, &at, data, bytes, moved);
+}
+
+char *ig_os_temporary_folder(void) {
+    const char *chosen = ig_environment("TMPDIR");
+    wchar_t usual[MAX_PATH + 1];
+    if (!chosen && GetTempPathW(MAX_PATH + 1, usual) - 1 < MAX_PATH)
+        return ig_win_narrow(usual);
+    return ig_format("%s", chosen ? chosen : ".");
+}
+
+bool ig_os_open_temporary(const char *folder, ig_os_file *file) {
+    static atomic_uint serial;
+    HANDLE handle = INVALID_HANDLE_VALUE;
+    bool opened;
+    do {
+        char *path = ig_format("%s/ingot-%ld-%u", folder, ig_os_process_id(), serial++);
+        errno = ENOMEM;
+        opened = path && ig_win_open(path, GENERIC_READ | GENERIC_WRITE, CREATE_NEW,
+                                     FILE_FLAG_DELETE_ON_CLOSE, &handle);
+        free(path);
+    } while (!opened && errno == EEXIST);
+    *file = (ig_os_file)handle;
+    return opened;
 }
 
 static bool is_on_disk(ig_os_file file) {

@@ -1,6 +1,8 @@
 // Calling what is built in; and the global functions, the tests and a dict's methods.
 #include "text/jinja/runtime.h"
 
+#include "base/system.h"
+
 #include <string.h>
 #include <time.h>
 
@@ -74,7 +76,7 @@ static ig_value strftime_now(const ig_use *use) {
     char *ended = ig_render_take(use->render, format.length + 1, 1);
     char *text = ig_render_take(use->render, LONGEST, 1);
     struct tm parts;
-    if (!ended || !text || !localtime_r(&(time_t){(time_t)use->render->now}, &parts))
+    if (!ended || !text || !ig_local_time(use->render->now, &parts))
         return ig_render_fail(use->render, INGOT_ERROR_ARGUMENT, "the time is out of range");
     ig_slice date = {text,
                      strftime(text, LONGEST, memcpy(ended, format.data, format.length), &parts)};
