@@ -2,6 +2,8 @@
 #
 #   make          builds build/ingot
 #   make demo     and trains a small transformer with it
+#   make install  copies the command, libraries and headers to PREFIX, or /usr/local
+#   make package  makes a .deb and a tarball in build/packages
 #   make test     runs the tests on the CPU and on Vulkan
 #   make parity   compares with PyTorch, transformers and tokenizers
 #   make lint     checks the format and runs the static analysers
@@ -12,9 +14,10 @@
 # BUILD names another build folder, CMAKE_FLAGS adds options to CMake, and JOBS limits the cores.
 
 BUILD ?= build
+PREFIX ?= /usr/local
 export BUILD CMAKE_FLAGS JOBS
 
-.PHONY: all demo test parity lint format setup clean
+.PHONY: all demo install package test parity lint format setup clean
 .NOTPARALLEL:
 
 all: setup
@@ -22,6 +25,14 @@ all: setup
 
 demo: all
 	$(BUILD)/ingot demo
+
+# CMake itself reads DESTDIR. The system finds new libraries in its own folders only once told.
+install: all
+	cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+	@if [ -z "$(DESTDIR)" ] && [ -w /etc/ld.so.cache ]; then ldconfig; fi
+
+package: all
+	cpack --config "$(BUILD)/CPackConfig.cmake"
 
 test:
 	@scripts/setup.sh build test

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whatever is missing for the named jobs, and says what it installs.
-# usage: setup.sh [build] [test] [lint] [parity]
+# usage: setup.sh [build] [test] [lint] [parity] [package] [windows] [arm64]
 source "$(dirname "$0")/common.sh"
 
 # Debian's names for what is missing.
@@ -128,8 +128,35 @@ for_parity() {
         say "llama.cpp comes from conda-forge; without it, the tests that run GGUF files are skipped"
 }
 
+for_package() {
+    need g++ have "${CXX:-c++}"
+    need git have git
+    need dpkg-dev have dpkg-shlibdeps
+    need file have file
+    need zsh have zsh
+    need fish have fish
+    need mandoc have mandoc
+    need python3-pytest python_with_pytest
+}
+
+for_windows() {
+    need gcc-mingw-w64-x86-64-win32 have x86_64-w64-mingw32-gcc
+    need libz-mingw-w64-dev test -e /usr/x86_64-w64-mingw32/lib/libz.a
+    need wine have wine
+    need wine64 has_file /usr/lib/wine/wine64
+    need dpkg-dev have dpkg-source
+    need python3-pytest python_with_pytest
+}
+
+for_arm64() {
+    need gcc-aarch64-linux-gnu have aarch64-linux-gnu-gcc
+    need libc6-dev-arm64-cross test -e /usr/aarch64-linux-gnu/include/stdio.h
+    need qemu-user have qemu-aarch64
+    need python3-pytest python_with_pytest
+}
+
 for job; do
-    declare -F "for_$job" >/dev/null || die "usage: setup.sh [build] [test] [lint] [parity]"
+    declare -F "for_$job" >/dev/null || die "usage: setup.sh [build] [test] [lint] [parity] [package] [windows] [arm64]"
     "for_$job"
 done
 install_missing

@@ -12,7 +12,7 @@ static char *scratch;
 
 int enter_scratch(void **state) {
     (void)state;
-    const char *temporary = getenv("TMPDIR");
+    const char *temporary = getenv("TMPDIR") ? getenv("TMPDIR") : getenv("TEMP");
     scratch = ig_path_join(temporary ? temporary : "/tmp", "ingot-test-XXXXXX");
     return ig_path_absolute(".", &before) || !scratch || !mkdtemp(scratch) || chdir(scratch) != 0;
 }

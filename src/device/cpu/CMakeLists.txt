@@ -30,8 +30,19 @@ set_source_files_properties(simd/kernels_f32.c PROPERTIES COMPILE_OPTIONS -ftree
 
 ingot_cpu_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  ingot_cpu_set(avx2 -mavx2 -mfma -mf16c)
+  if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # GCC aligns Windows' stack to 16 bytes only, yet spills wider vectors with moves that fault
+    # unless aligned (its bug 54412). This has the assembler write the moves that do not.
+    set(INGOT_SPILLS -Wa,-muse-unaligned-vector-move)
+    include(CheckCCompilerFlag)
+    check_c_compiler_flag(${INGOT_SPILLS} INGOT_UNALIGNED_MOVES)
+    if(NOT INGOT_UNALIGNED_MOVES)
+      message(WARNING "Building without AVX, which with MinGW's GCC needs binutils 2.38 or later.")
+      return()
+    endif()
+  endif()
+  ingot_cpu_set(avx2 -mavx2 -mfma -mf16c ${INGOT_SPILLS})
   if(NOT INGOT_SANITIZE) # the same sources, and slow to compile with sanitizers
-    ingot_cpu_set(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c)
+    ingot_cpu_set(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c ${INGOT_SPILLS})
   endif()
 endif()

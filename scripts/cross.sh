@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# What test-windows.sh and test-arm64.sh share. Each sets TARGET first, and defines fetch_libraries.
+BUILD=${BUILD:-build-$TARGET}
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+export BUILD JOBS
+
+# The target's libraries, and what fetching and building them leaves.
+CROSS_TOOLS=$TOOLS/$TARGET
+ROOT=$CROSS_TOOLS/root
+TOOLCHAIN=$PWD/cmake/toolchains/$TARGET.cmake
+
+# own_apt KIND ARCHITECTURE ARGUMENT...: apt-get on this Debian release's own archive, with lists of
+# its own, so that the system's settings stay as they are. KIND is deb or deb-src.
+own_apt() {
+    local state=$CROSS_TOOLS/apt
+    mkdir -p "$state"/{lists/partial,cache,none}
+    # shellcheck disable=SC2016 # apt expands these
+    apt-get indextargets --format "$1"' $(REPO_URI) $(RELEASE) main' 'Label: Debian' |
+        awk '$3 !~ /-/' | sort -u >"$state/sources.list"
+    [ -s "$state/sources.list" ] || die "this needs Debian, and its lists: run apt-get update"
+    apt-get -qq -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts="$state/none" \
+        -o Dir::State::Lists="$state/lists" -o Dir::State::status=/dev/null \
+        -o Dir::Cache="$state/cache" -o APT::Sandbox::User="$(id -un)" \
+        -o APT::Architecture="$2" -o APT::Architectures="$2" "${@:3}"
+}
+
+# libcurl is opened at run time, and its headers are the same for every system.
+borrow_curl_headers() {
+    mkdir -p "$ROOT/include" "$ROOT/lib/pkgconfig"
+    cp -r "$(pkg-config --variable=includedir libcurl)/curl" "$ROOT/include"
+    printf '%s\n' 'Name: libcurl' 'Description: only its headers' \
+        "Version: $(pkg-config --modversion libcurl)" "Cflags: -I$ROOT/include" \
+        >"$ROOT/lib/pkgconfig/libcurl.pc"
+}
+
+# cross_build EMULATOR CMAKE_OPTION...
+cross_build() {
+    if [ ! -e "$ROOT/complete" ]; then
+        say "Fetching libraries for $TARGET into $CROSS_TOOLS"
+        mkdir -p "$CROSS_TOOLS/downloads"
+        (cd "$CROSS_TOOLS/downloads" && fetch_libraries)
+        borrow_curl_headers
+        touch "$ROOT/complete"
+    fi
+    local options=("-DCMAKE_TOOLCHAIN_FILE=$TOOLCHAIN" "-DCMAKE_FIND_ROOT_PATH=$ROOT" -DINGOT_CUDA=OFF
+        "-DCMAKE_CROSSCOMPILING_EMULATOR=$1" -DINGOT_WERROR=ON "${@:2}")
+    PKG_CONFIG_LIBDIR=$ROOT/lib/pkgconfig PKG_CONFIG_PATH='' \
+        CMAKE_FLAGS="${options[*]} ${CMAKE_FLAGS:-}" scripts/build.sh --tests
+}
+
+# run_tests COMMAND_LINE: the C tests, then tests/cross with the command started by those words.
+run_tests() {
+    export INGOT_TEST_DEVICES=cpu
+    unset INGOT_DEVICE
+    step "the library" ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure \
+        --no-tests=error -R "${TESTS:-.}"
+    step "the command" env INGOT_EMULATED="$1" "$(python_with_pytest)" -m pytest -q tests/cross
+    finish_steps
+}
