@@ -61,9 +61,13 @@ ingot_params *open_store(char **argv) {
 }
 
 double seconds_now(void) {
+#ifndef TIME_UTC // MinGW, whose clock() tells the time that has passed
+    return (double)clock() / CLOCKS_PER_SEC;
+#else
     struct timespec now;
     timespec_get(&now, TIME_UTC);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+#endif
 }
 
 uint32_t random_below(uint32_t bound) {
