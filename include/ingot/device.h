@@ -21,8 +21,12 @@ typedef struct ingot_device_info {
     bool matrix_f16;       // and in f16
     bool host_memory;      // the CPU, or a GPU that shares its memory
     bool software;         // a GPU interface emulated on the CPU; never picked by "auto"
+    uint64_t max_buffer_bytes; // the most that one tensor or buffer can take
     INGOT_RESERVED;
 } ingot_device_info;
+
+// Whether "auto" would pick a GPU.
+INGOT_API bool ingot_gpu_available(void);
 
 typedef struct ingot_device_list ingot_device_list;
 
@@ -48,8 +52,30 @@ typedef struct ingot_device_desc {
 } ingot_device_desc;
 
 INGOT_API ingot_status ingot_device_open(const ingot_device_desc *desc, ingot_device **device);
-// Gives up the caller's hold. The device lives on until the last store on it is freed.
+// Another hold, for a second owner to close in its own time. Returns `device`.
+INGOT_API ingot_device *ingot_device_hold(ingot_device *device);
+// Gives up the caller's hold. The device lives on until the last store or buffer on it is freed.
 INGOT_API void ingot_device_close(ingot_device *device);
+
+// Hears how work ended, on a thread of the library's, where ingot_error_message() has the reason
+// for a failure. It may call the library, but not to free its request or the last hold on its
+// device.
+typedef void (*ingot_done_fn)(void *user, ingot_status status);
+
+// Listing or opening that goes on in the background.
+typedef struct ingot_request ingot_request;
+
+// As the two calls above that these are named for, but they return at once. `*list` or `*device`
+// must stay valid, and is set and the caller's once the request has ended. `done` is optional.
+INGOT_API ingot_status ingot_device_list_later(ingot_device_list **list, ingot_done_fn done,
+                                               void *user, ingot_request **request);
+INGOT_API ingot_status ingot_device_open_later(const ingot_device_desc *desc, ingot_device **device,
+                                               ingot_done_fn done, void *user,
+                                               ingot_request **request);
+// Gives how it ended, or INGOT_ERROR_TIMEOUT after `seconds`: 0 polls, and INFINITY waits.
+INGOT_API ingot_status ingot_request_wait(ingot_request *request, double seconds);
+// Waits for it, and for its `done` to return.
+INGOT_API void ingot_request_free(ingot_request *request);
 
 // Owned by the device.
 INGOT_API const ingot_device_info *ingot_device_get_info(const ingot_device *device);
@@ -76,6 +102,24 @@ INGOT_API ingot_status ingot_device_mark(ingot_device *device, ingot_ticket *tic
 // waits for as long as it takes.
 INGOT_API ingot_status ingot_device_wait_for(ingot_device *device, ingot_ticket ticket,
                                              double seconds);
+// Returns at once, and calls `done` when that work has ended and its reads are in. A device's calls
+// come one at a time, in the order asked for, and all before it closes.
+INGOT_API ingot_status ingot_device_call_when(ingot_device *device, ingot_ticket ticket,
+                                              ingot_done_fn done, void *user);
+
+// What the back end calls the device; NULL where it has no such thing. They stay Ingot's. Work that
+// a program adds to the queue follows Ingot's up to the last ticket. Add it only while no other
+// thread is using the device, and on vulkan open and close it with a barrier.
+typedef struct ingot_device_handles {
+    void *instance;   // vulkan: the VkInstance
+    void *adapter;    // vulkan: the VkPhysicalDevice
+    void *device;     // vulkan: the VkDevice; cuda: the GPU's primary CUcontext
+    void *queue;      // vulkan: the VkQueue; cuda: the CUstream
+    int queue_family; // vulkan
+    INGOT_RESERVED;
+} ingot_device_handles;
+
+INGOT_API ingot_device_handles ingot_device_get_handles(ingot_device *device);
 
 INGOT_END_DECLS
 

@@ -1,4 +1,5 @@
-// Graphs and their tensors. Ops record nodes; nothing computes until a graph is compiled to a plan.
+// Graphs and their tensors. Ops record nodes; nothing computes until a graph is compiled to a plan,
+// or a tensor is evaluated.
 //
 // Building needs no checks and frees nothing. The first mistake sticks to the graph: later ops
 // return placeholders, and ingot_compile reports it with its op and shapes.
@@ -23,6 +24,8 @@ typedef struct ingot_tensor {
 
 // NULL if memory ran out, which ops accept and ingot_compile reports.
 INGOT_API ingot_graph *ingot_graph_new(ingot_params *params);
+// The same with a store of its own, in f32.
+INGOT_API ingot_graph *ingot_graph_new_on(ingot_device *device);
 INGOT_API void ingot_graph_free(ingot_graph *graph);
 // The graph's first mistake, if any, without compiling.
 INGOT_API ingot_status ingot_graph_status(const ingot_graph *graph);
@@ -33,6 +36,8 @@ INGOT_API ingot_tensor ingot_input(ingot_graph *graph, const char *name, ingot_d
 // A value fixed now, copied from `data`.
 INGOT_API ingot_tensor ingot_constant(ingot_graph *graph, ingot_dtype dtype, ingot_shape shape,
                                       const void *data);
+// What the buffer holds when a run reads it, in place. The buffer is on the store's device.
+INGOT_API ingot_tensor ingot_from_buffer(ingot_graph *graph, ingot_buffer *buffer);
 // A single f32, which broadcasts to any shape.
 INGOT_API ingot_tensor ingot_number(ingot_graph *graph, float value);
 // The store's parameter `name`, declared first as ingot_params_declare does unless `desc` is NULL.
@@ -44,6 +49,17 @@ INGOT_API ingot_shape ingot_tensor_shape(ingot_tensor x);
 INGOT_API ingot_dtype ingot_tensor_dtype(ingot_tensor x);
 // Names `x` in errors and in a plan's layout, and returns it.
 INGOT_API ingot_tensor ingot_named(ingot_tensor x, const char *name);
+
+// Computes `x` now, and copies all of it in its own type unless `data` is NULL and `bytes` 0. The
+// result stays on the device until the graph is freed, and later evaluations go on from it. `x` may
+// not depend on an input or an assignment, and no assignment runs.
+//
+// Each call plans and allocates anew, though from kernels that are compiled once. In a loop, use
+// ingot_compile.
+INGOT_API ingot_status ingot_evaluate(ingot_graph *graph, ingot_tensor x, void *data, size_t bytes);
+// The same into a buffer of x's type and shape.
+INGOT_API ingot_status ingot_evaluate_into(ingot_graph *graph, ingot_tensor x,
+                                           ingot_buffer *buffer);
 
 // The gradient of the single number `y` with respect to `x`, for each of `count` tensors, as f32
 // tensors of the same graph. With `upstream`, of y's shape, y may have any shape and `upstream` is

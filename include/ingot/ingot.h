@@ -2,6 +2,7 @@
 #ifndef INGOT_INGOT_H
 #define INGOT_INGOT_H
 
+#include "ingot/buffer.h"
 #include "ingot/core.h"
 #include "ingot/dataset.h"
 #include "ingot/device.h"

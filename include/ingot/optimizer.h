@@ -3,7 +3,8 @@
 // A step clips the gradients by their global norm, updates the weights and clears the gradients.
 // If the norm is not finite, it only clears them, and counts as skipped.
 //
-// It also works without any graph: declare parameters, write their gradients, and step.
+// It also works without any graph: declare parameters, write their gradients, and step. Moments
+// that the caller keeps go in and out of the store in the same way.
 #ifndef INGOT_OPTIMIZER_H
 #define INGOT_OPTIMIZER_H
 
@@ -43,6 +44,10 @@ INGOT_API ingot_status ingot_optimizer_new(ingot_params *params, const ingot_opt
 // Gives up the caller's hold. The optimizer lives on until its plans are freed.
 INGOT_API void ingot_optimizer_free(ingot_optimizer *optimizer);
 
+INGOT_API ingot_params *ingot_optimizer_params(const ingot_optimizer *optimizer);
+// Today's settings, owned by the optimizer.
+INGOT_API const ingot_optimizer_desc *ingot_optimizer_get_desc(const ingot_optimizer *optimizer);
+
 // The rate of the steps submitted from now on.
 INGOT_API ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, float rate);
 
@@ -77,6 +82,13 @@ INGOT_API ingot_status ingot_optimizer_get_state(ingot_optimizer *optimizer,
 // parameter then counts as updated `steps` times.
 INGOT_API ingot_status ingot_optimizer_set_state(ingot_optimizer *optimizer,
                                                  const ingot_optimizer_state *state);
+
+// How often one trained parameter has been updated, which decides its bias correction. Waits.
+INGOT_API ingot_status ingot_optimizer_get_steps(ingot_optimizer *optimizer, const char *name,
+                                                 int64_t *steps);
+// Sets that for the parameters that `names` selects.
+INGOT_API ingot_status ingot_optimizer_set_steps(ingot_optimizer *optimizer, const char *names,
+                                                 int64_t steps);
 
 INGOT_END_DECLS
 

@@ -9,7 +9,7 @@
 #ifndef INGOT_PARAMS_H
 #define INGOT_PARAMS_H
 
-#include "ingot/device.h"
+#include "ingot/buffer.h"
 
 INGOT_BEGIN_DECLS
 
@@ -87,6 +87,17 @@ INGOT_API ingot_status ingot_params_write(ingot_params *params, const char *name
                                           ingot_dtype dtype, const void *data, size_t count);
 INGOT_API ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slot slot,
                                          ingot_dtype dtype, void *data, size_t count);
+
+// The same from or to a buffer of the parameter's shape, without leaving the device.
+INGOT_API ingot_status ingot_params_write_from(ingot_params *params, const char *name,
+                                               ingot_slot slot, const ingot_buffer *buffer);
+INGOT_API ingot_status ingot_params_read_into(ingot_params *params, const char *name,
+                                              ingot_slot slot, ingot_buffer *buffer);
+
+// Moves each parameter of `to` by `share` of the way to its namesake in `from`, which is on the
+// same device: 1 copies, and less keeps a moving average. State of type i32 stays as it is. It
+// returns at once, and compiles only when the two stores first meet.
+INGOT_API ingot_status ingot_params_blend(ingot_params *to, ingot_params *from, float share);
 
 // Stops or resumes the training of the trained parameters that `names` selects: one parameter, a
 // layer ("blocks.3" selects "blocks.3.mlp.weight", but not "blocks.30"), or with "" all. An

@@ -55,6 +55,8 @@ INGOT_API ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *d
 // output once ingot_device_wait_for succeeds on the ticket, and must stay valid until then.
 INGOT_API ingot_status ingot_read_later(ingot_plan *plan, ingot_tensor output, void *data,
                                         size_t bytes, ingot_ticket *ticket);
+// Likewise into a buffer of the output's type and shape, without leaving the device.
+INGOT_API ingot_status ingot_read_into(ingot_plan *plan, ingot_tensor output, ingot_buffer *buffer);
 
 // Waits, and copies from a debug plan the value or the gradient of the tensor `name`, as f32.
 // ingot_named gives names, and a layer's result has the layer's. Named attention also has

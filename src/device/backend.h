@@ -7,17 +7,18 @@
 #define IG_DEVICE_BACKEND_H
 
 #include "base/thread.h"
+#include "device/callbacks.h"
 #include "device/device.h"
 
 typedef struct ig_backend ig_backend;
 
-// A back end's own struct starts with this one. Its `open` sets `max_buffer_bytes`.
+// A back end's own struct starts with this one.
 struct ingot_device {
     const ig_backend *backend;
     ingot_device_info info;
-    uint64_t max_buffer_bytes;
     ingot_device_memory memory;
     ig_ticket last_ticket;
+    ig_callbacks *callbacks;
     ig_mutex lock;
     int holds;
 };
@@ -37,14 +38,21 @@ struct ig_backend {
 
     // `bytes` is a positive multiple of IG_ALIGNMENT. The buffer reads as zeros.
     ingot_status (*buffer_new)(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
-    // The queue is idle.
+    // No queued work uses it.
     void (*buffer_free)(ingot_device *device, ig_buffer *buffer);
+    // Names it for debuggers. Optional.
+    void (*buffer_label)(ingot_device *device, ig_buffer *buffer, const char *name);
+    ingot_buffer_handles (*buffer_handles)(const ig_buffer *buffer);
+    // Optional.
+    ingot_device_handles (*handles)(ingot_device *device);
     // Both take a view that is not empty, of any size and at any even offset. `write` has finished
     // with `data` when it returns, and small writes do not wait for the queue. `read` need not have
     // filled `data` until a wait for a later mark succeeds; if one fails, it never touches it
     // again.
     ingot_status (*write)(ingot_device *device, ig_view to, const void *data);
     ingot_status (*read)(ingot_device *device, ig_view from, void *data);
+    // Between such views, of one size, that do not overlap. Does not wait.
+    ingot_status (*copy)(ingot_device *device, ig_view to, ig_view from);
 
     // Whether, and how, it would run a primitive. The views tell types, presence and alignment, but
     // their buffers are stand-ins and the workspace is absent. Allocates no device memory, and
@@ -54,7 +62,7 @@ struct ig_backend {
     // Compiles and records all that the launches need, so that submitting does neither.
     ingot_status (*program_new)(ingot_device *device, const ig_launch *launches, size_t count,
                                 ig_program **program);
-    // The queue is idle.
+    // It is not running.
     void (*program_free)(ingot_device *device, ig_program *program);
     // Does not wait. The program may still be running from an earlier call.
     ingot_status (*submit)(ingot_device *device, ig_program *program);
@@ -63,7 +71,8 @@ struct ig_backend {
 
     // Starts all that is queued, and gives a ticket for its end. Tickets never decrease.
     ingot_status (*mark)(ingot_device *device, ig_ticket *ticket);
-    // INGOT_ERROR_TIMEOUT, without a message, after `seconds`, which may be 0 or INFINITY.
+    // INGOT_ERROR_TIMEOUT, without a message, after `seconds`, which may be 0 or INFINITY. It gives
+    // up the device's lock while it blocks, so that other threads can go on submitting.
     ingot_status (*wait)(ingot_device *device, ig_ticket ticket, double seconds);
 };
 

@@ -22,7 +22,9 @@ static void drain_locked(ingot_device *device) {
         device->backend->wait(device, ticket, INFINITY);
 }
 
-ingot_device *ig_device_hold(ingot_device *device) {
+ingot_device *ingot_device_hold(ingot_device *device) {
+    if (!device)
+        return NULL;
     ig_lock(&device->lock);
     device->holds++;
     ig_unlock(&device->lock);
@@ -34,10 +36,24 @@ void ingot_device_close(ingot_device *device) {
         return;
     ig_lock(&device->lock);
     bool last = --device->holds == 0;
+    ig_callbacks *callbacks = device->callbacks;
     ig_unlock(&device->lock);
     if (!last)
         return;
+    if (ig_callbacks_are_calling(callbacks)) {
+        ig_log(INGOT_LOG_WARNING, "a callback gave up the last hold on its own device, which "
+                                  "therefore stays open; close it from another thread");
+        return;
+    }
+    ingot_device_hold(device); // for the callbacks that are left
+    ig_callbacks_free(callbacks);
+    ig_lock(&device->lock);
+    device->callbacks = NULL;
+    last = --device->holds == 0;
     drain_locked(device);
+    ig_unlock(&device->lock);
+    if (!last)
+        return;
     ig_mutex_destroy(&device->lock);
     device->backend->close(device);
 }
@@ -57,7 +73,7 @@ ingot_device_memory ingot_device_get_memory(ingot_device *device) {
 }
 
 uint64_t ig_device_max_buffer_bytes(const ingot_device *device) {
-    return device->max_buffer_bytes / IG_ALIGNMENT * IG_ALIGNMENT;
+    return device->info.max_buffer_bytes / IG_ALIGNMENT * IG_ALIGNMENT;
 }
 
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
@@ -77,7 +93,7 @@ ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buf
     *buffer = NULL;
     if (bytes > ig_device_max_buffer_bytes(device))
         return ig_fail(INGOT_ERROR_MEMORY, "%s allocates at most %s at once, not %s",
-                       device->info.name, ig_bytes_text(device->max_buffer_bytes).text,
+                       device->info.name, ig_bytes_text(device->info.max_buffer_bytes).text,
                        ig_bytes_text(bytes).text);
     bytes = ig_round_up(IG_MAX(bytes, 1U), IG_ALIGNMENT);
     ig_lock(&device->lock);
@@ -103,6 +119,26 @@ void ig_buffer_free(ingot_device *device, ig_buffer *buffer) {
     device->memory.allocated_bytes -= buffer->bytes;
     device->backend->buffer_free(device, buffer);
     ig_unlock(&device->lock);
+}
+
+void ig_buffer_label(ingot_device *device, ig_buffer *buffer, const char *name) {
+    ig_lock(&device->lock);
+    if (device->backend->buffer_label)
+        device->backend->buffer_label(device, buffer, name);
+    ig_unlock(&device->lock);
+}
+
+ingot_buffer_handles ig_buffer_handles(const ingot_device *device, const ig_buffer *buffer) {
+    return device->backend->buffer_handles(buffer);
+}
+
+ingot_device_handles ingot_device_get_handles(ingot_device *device) {
+    return device && device->backend->handles ? device->backend->handles(device)
+                                              : (ingot_device_handles){0};
+}
+
+ingot_status ig_device_copy(ingot_device *device, ig_view to, ig_view from) {
+    return to.bytes ? LOCKED(device, copy, to, from) : INGOT_OK;
 }
 
 ingot_status ig_device_write(ingot_device *device, ig_view to, const void *data) {
@@ -155,6 +191,17 @@ ingot_status ingot_device_wait_for(ingot_device *device, ingot_ticket ticket, do
     if (status == INGOT_ERROR_TIMEOUT)
         ig_error_set("the device's work is still running");
     return unlock(device, status);
+}
+
+ingot_status ingot_device_call_when(ingot_device *device, ingot_ticket ticket, ingot_done_fn done,
+                                    void *user) {
+    if (!device || !done)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_call_when: an argument is NULL");
+    ig_lock(&device->lock);
+    if (ticket > device->last_ticket)
+        return unlock(device, ig_fail(INGOT_ERROR_ARGUMENT,
+                                      "ingot_device_call_when: the ticket is not this device's"));
+    return unlock(device, ig_callbacks_add(&device->callbacks, device, ticket, done, user));
 }
 
 ingot_status ingot_device_wait(ingot_device *device) {

@@ -3,7 +3,7 @@
 #define IG_DEVICE_DEVICE_H
 
 #include "device/launch.h"
-#include "ingot/device.h"
+#include "ingot/buffer.h"
 
 // Recorded launches. Each back end casts its own struct to and from this.
 typedef struct ig_program ig_program;
@@ -17,8 +17,6 @@ typedef struct ig_choice {
     uint64_t workspace_bytes;
 } ig_choice;
 
-// Another hold, for ingot_device_close to give up.
-ingot_device *ig_device_hold(ingot_device *device);
 uint64_t ig_device_max_buffer_bytes(const ingot_device *device);
 // False if the device declines the launch, which never happens to a one-source kernel.
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice);
@@ -27,7 +25,10 @@ bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *
 ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
 // Waits for the queue first.
 void ig_buffer_free(ingot_device *device, ig_buffer *buffer);
+void ig_buffer_label(ingot_device *device, ig_buffer *buffer, const char *name);
+ingot_buffer_handles ig_buffer_handles(const ingot_device *device, const ig_buffer *buffer);
 
+ingot_status ig_device_copy(ingot_device *device, ig_view to, ig_view from);
 ingot_status ig_device_write(ingot_device *device, ig_view to, const void *data);
 // Waits for the data.
 ingot_status ig_device_read(ingot_device *device, ig_view from, void *data);

@@ -165,6 +165,15 @@ static ingot_status find(ingot_device_list *list, const char *name, const entry 
     return no_such_device(list, name);
 }
 
+bool ingot_gpu_available(void) {
+    ingot_device_list *list = ig_allocate(1, sizeof *list);
+    const entry *found = NULL;
+    bool available = list && find(list, "auto", &found) == INGOT_OK && !found->info.software &&
+                     found->backend != &ig_cpu_backend;
+    free(list);
+    return available;
+}
+
 static ingot_status open_entry(const entry *found, const ingot_device_desc *desc,
                                ingot_device **opened) {
     ingot_device *device = NULL;

@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/sizes.h"
+#include "device/buffer.h"
 
 #include <stdlib.h>
 
@@ -209,12 +210,21 @@ static ingot_status record(compilation *c, ingot_slot slot) {
     return ig_record_launches(device, &c->emitter.launches, &plan->program);
 }
 
+// A custom gradient may have added buffers to the copy.
+static ingot_status hold_buffers(ingot_plan *plan, const ingot_graph *graph) {
+    for (size_t i = 0; i < graph->buffers.count; i++)
+        IG_TRY(IG_PUSH(&plan->buffers, ig_buffer_hold(graph->buffers.items[i])));
+    return INGOT_OK;
+}
+
 static ingot_status compile(compilation *c, ingot_slot slot) {
     IG_TRY(ig_params_lay_out(c->source->params));
     c->graph = ig_graph_copy(c->source);
     IG_TRY(ingot_graph_status(c->graph));
     IG_TRY(add_ports(c));
     IG_TRY(run_passes(c));
+    IG_TRY(hold_buffers(c->plan, c->source));
+    IG_TRY(hold_buffers(c->plan, c->graph));
     IG_TRY(plan_memory(c, slot));
     return c->desc->dry_run ? INGOT_OK : record(c, slot);
 }

@@ -21,12 +21,33 @@ ingot_graph *ingot_graph_new(ingot_params *params) {
     return graph;
 }
 
+ingot_graph *ingot_graph_new_on(ingot_device *device) {
+    ingot_params *params = NULL;
+    if (device && ingot_params_new(device, NULL, &params) != INGOT_OK)
+        return NULL;
+    ingot_graph *graph = ingot_graph_new(params);
+    ingot_params_free(params);
+    if (graph && !device)
+        snprintf(graph->message, sizeof graph->message, "ingot_graph_new_on: the device is NULL");
+    return graph;
+}
+
+void ig_buffers_free(const ig_buffers *buffers) {
+    for (size_t i = 0; i < buffers->count; i++)
+        ingot_buffer_free(buffers->items[i]);
+    free(buffers->items);
+}
+
 void ingot_graph_free(ingot_graph *graph) {
     if (!graph)
         return;
     for (size_t i = 0; i < graph->allocations.count; i++)
         free(graph->allocations.items[i]);
     free(graph->allocations.items);
+    for (size_t i = 0; i < graph->results.count; i++)
+        ingot_buffer_free(graph->results.items[i].buffer);
+    free(graph->results.items);
+    ig_buffers_free(&graph->buffers);
     free(graph->checks.items);
     free(graph->inputs.items);
     free(graph->values.items);

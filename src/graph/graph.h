@@ -108,6 +108,14 @@ typedef struct ig_check {
     char rule[120]; // for the message
 } ig_check;
 
+typedef IG_ARRAY(ingot_buffer *) ig_buffers;
+
+// A tensor that has been evaluated.
+typedef struct ig_result {
+    int32_t id;
+    ingot_buffer *buffer;
+} ig_result;
+
 struct ingot_graph {
     ingot_params *params;
     uint32_t serial;
@@ -116,6 +124,8 @@ struct ingot_graph {
     IG_ARRAY(int32_t) inputs;
     IG_ARRAY(ig_check) checks;
     IG_ARRAY(void *) allocations;
+    ig_buffers buffers; // that it reads, each with a hold
+    IG_ARRAY(ig_result) results;
     const ig_node *rewriting; // new nodes take its order and region
     const ig_node *reversing; // new nodes are its gradient
     int region;               // of new nodes otherwise
@@ -167,6 +177,8 @@ bool ig_note(ingot_graph *graph, ingot_status status);
 // Zeroed memory that lasts as long as the graph; NULL, with the failure recorded, if there is none.
 void *ig_graph_allocate(ingot_graph *graph, size_t count, size_t size);
 
+// Gives up the holds, and frees the list.
+void ig_buffers_free(const ig_buffers *buffers);
 // "LAYER.PART", which lasts as long as the graph; NULL, with the failure recorded, without memory.
 const char *ig_part_name(ingot_graph *graph, const char *layer, const char *part);
 

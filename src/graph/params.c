@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *const ig_slot_names[] = {"weights", "gradients", "moment1", "moment2", "weights16"};
+
 static ingot_dtype compute_dtype(const ingot_device *device, ingot_precision precision) {
     const ingot_device_info *info = ingot_device_get_info(device);
     bool automatic = precision == INGOT_PRECISION_AUTO && !info->software;
@@ -32,10 +34,12 @@ ingot_status ingot_params_new(ingot_device *device, const ingot_params_desc *des
     ingot_params *params = ig_allocate(1, sizeof *params);
     if (!params)
         return INGOT_ERROR_MEMORY;
-    params->device = ig_device_hold(device);
+    params->device = ingot_device_hold(device);
     params->compute = compute_dtype(device, options.precision);
     params->tf32 = options.tf32;
     params->seed = options.seed;
+    static _Atomic unsigned serials;
+    params->serial = ++serials;
     params->holds = 1;
     params->loss_scale.stand_in.bytes = params->compute == INGOT_F16 ? IG_ALIGNMENT : 0;
     *made = params;
@@ -65,6 +69,8 @@ void ingot_params_free(ingot_params *params) {
         free(params->params.items[i]);
     }
     ig_params_free_block(params, &params->loss_scale);
+    ig_program_free(params->device, params->blend.program);
+    ig_buffer_free(params->device, params->blend.shares);
     free(params->segments.items);
     free(params->params.items);
     ingot_device_close(params->device);
@@ -298,10 +304,12 @@ ingot_status ig_params_lay_out(ingot_params *params) {
     return INGOT_OK;
 }
 
-ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block) {
+ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block, const char *label) {
     if (block->buffer || block->stand_in.bytes == 0)
         return INGOT_OK;
-    return ig_buffer_new(params->device, block->stand_in.bytes, &block->buffer);
+    IG_TRY(ig_buffer_new(params->device, block->stand_in.bytes, &block->buffer));
+    ig_buffer_label(params->device, block->buffer, label);
+    return INGOT_OK;
 }
 
 ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot) {
@@ -309,11 +317,11 @@ ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot) {
     for (size_t i = 0; i < params->segments.count; i++)
         for (int each = 0; each < IG_SLOT_COUNT; each++)
             if (each <= (int)slot || each == IG_SLOT_NARROW)
-                IG_TRY(ig_params_allocate_block(params, &params->segments.items[i]->arrays[each]));
+                IG_TRY(ig_params_allocate_block(params, &params->segments.items[i]->arrays[each], ig_slot_names[each]));
     ig_view scale = ig_params_loss_scale(params);
     if (slot == INGOT_SLOT_VALUE || !scale.buffer || params->loss_scale.buffer)
         return INGOT_OK;
-    IG_TRY(ig_params_allocate_block(params, &params->loss_scale));
+    IG_TRY(ig_params_allocate_block(params, &params->loss_scale, "loss scale"));
     return ig_device_write(params->device, ig_resolve(scale), &(float){1});
 }
 

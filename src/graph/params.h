@@ -12,6 +12,9 @@
 // The public slots, then the copy of f32 weights in the compute type.
 enum { IG_SLOT_NARROW = INGOT_SLOT_MOMENT2 + 1, IG_SLOT_COUNT };
 
+// What plans and debuggers call each.
+extern const char *const ig_slot_names[IG_SLOT_COUNT];
+
 // A parameter that is not joined to the one before starts at a multiple of this many elements.
 enum { IG_PARAM_ALIGNMENT = IG_ALIGNMENT / 2 };
 
@@ -41,6 +44,7 @@ struct ingot_params {
     ingot_dtype compute;
     bool tf32;
     uint64_t seed;
+    unsigned serial; // tells it from an earlier store at the same address
     int holds;
     IG_ARRAY(ig_param *) params;
     IG_ARRAY(ig_segment *) segments;
@@ -51,6 +55,12 @@ struct ingot_params {
     bool stale_gradients;     // those are left over from the last step, and count as zero
     unsigned choices;         // made so far
     unsigned changes;         // to `frozen` and `overwritten`, for the optimizer to notice
+    struct {
+        ig_program *program;
+        ig_buffer *shares;
+        unsigned source; // the serial of the store that it reads
+        size_t params;   // that it covers
+    } blend;             // what ingot_params_blend last recorded
 };
 
 ingot_params *ig_params_hold(ingot_params *params);
@@ -79,8 +89,13 @@ ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot);
 // Gives initial values to every parameter that has none.
 ingot_status ig_params_initialize(ingot_params *params);
 
+// Checks and readies one slot for a copy from or to `dtype`. The device holds `scale` times what
+// the user sees.
+ingot_status ig_params_open_slot(ingot_params *params, const ig_param *param, ingot_slot slot,
+                                 ingot_dtype dtype, float *scale);
+
 // Gives a block of the store a buffer of its own, unless it has one or is empty.
-ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block);
+ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block, const char *label);
 void ig_params_free_block(ingot_params *params, ig_block *block);
 
 bool ig_param_has_narrow(const ingot_params *params, const ig_param *param);

@@ -81,28 +81,37 @@ typedef struct transfer {
     float scale; // what the device holds is this multiple of what the host sees
 } transfer;
 
-static ingot_status begin(ingot_params *params, const char *name, ingot_slot slot,
-                          ingot_dtype dtype, const void *data, size_t count, transfer *copy) {
-    *copy = (transfer){.host_dtype = dtype, .scale = 1};
-    IG_TRY(ig_params_get(params, name, &copy->param));
-    const ingot_param_desc *desc = &copy->param->desc;
-    if ((unsigned)slot > INGOT_SLOT_MOMENT2 || (!data && count > 0))
-        return ig_fail(INGOT_ERROR_ARGUMENT, "parameter \"%s\": no such slot, or no data", name);
+ingot_status ig_params_open_slot(ingot_params *params, const ig_param *param, ingot_slot slot,
+                                 ingot_dtype dtype, float *scale) {
+    const ingot_param_desc *desc = &param->desc;
+    *scale = 1;
+    if ((unsigned)slot > INGOT_SLOT_MOMENT2)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "parameter \"%s\": no such slot", param->name);
     if (slot != INGOT_SLOT_VALUE && desc->role != INGOT_PARAM_TRAINED)
         return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "parameter \"%s\" is not trained, so it has no gradient or moments", name);
-    if (count != copy->param->count)
-        return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "parameter \"%s\" is %s, which is %" PRIu64 " elements, not %zu", name,
-                       ig_shape_text(desc->shape).text, copy->param->count, count);
+                       "parameter \"%s\" is not trained, so it has no gradient or moments",
+                       param->name);
     if (dtype != desc->dtype && !(ig_is_floating(dtype) && ig_is_floating(desc->dtype)))
         return ig_fail(INGOT_ERROR_ARGUMENT, "parameter \"%s\" is %s, which does not convert to %s",
-                       name, ingot_dtype_name(desc->dtype), ingot_dtype_name(dtype));
+                       param->name, ingot_dtype_name(desc->dtype), ingot_dtype_name(dtype));
     IG_TRY(ig_params_allocate(params, slot));
     if (slot != INGOT_SLOT_GRADIENT)
         return INGOT_OK;
     IG_TRY(ig_params_settle_gradients(params));
-    return ig_params_read_loss_scale(params, &copy->scale);
+    return ig_params_read_loss_scale(params, scale);
+}
+
+static ingot_status begin(ingot_params *params, const char *name, ingot_slot slot,
+                          ingot_dtype dtype, const void *data, size_t count, transfer *copy) {
+    *copy = (transfer){.host_dtype = dtype};
+    IG_TRY(ig_params_get(params, name, &copy->param));
+    if (!data && count > 0)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "parameter \"%s\": no data", name);
+    if (count != copy->param->count)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "parameter \"%s\" is %s, which is %" PRIu64 " elements, not %zu", name,
+                       ig_shape_text(copy->param->desc.shape).text, copy->param->count, count);
+    return ig_params_open_slot(params, copy->param, slot, dtype, &copy->scale);
 }
 
 static void rescale(float *values, size_t count, float factor) {

@@ -2,6 +2,7 @@
 #include "graph/plan.h"
 
 #include "base/sizes.h"
+#include "device/buffer.h"
 
 #include <stdlib.h>
 
@@ -11,6 +12,7 @@ void ig_plan_free(ingot_plan *plan) {
     ig_program_free(device, plan->first_program);
     ig_arena_free(&plan->scratch, device);
     ig_arena_free(&plan->kept, device);
+    ig_buffers_free(&plan->buffers);
     ig_report_free(plan);
     ig_faults_free(&plan->faults);
     for (size_t i = 0; i < plan->ports.count; i++)
@@ -30,36 +32,40 @@ ingot_status ig_plan_check(const ingot_plan *plan, const char *function) {
     return INGOT_OK;
 }
 
-static ingot_status find_port(const ingot_plan *plan, ingot_tensor x, bool input, const void *data,
-                              size_t bytes, const ig_port **found) {
-    const char *function = input ? "ingot_write" : "ingot_read";
+static ingot_status find_port(const ingot_plan *plan, ingot_tensor x, bool input,
+                              const char *function, const ig_port **found) {
     IG_TRY(ig_plan_check(plan, function));
-    if (!ig_present(x) || x.serial != plan->serial)
+    if (!ig_present(x) || x.serial != plan->serial || x.id < 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the tensor is not of this plan's graph",
                        function);
     for (size_t i = 0; i < plan->ports.count; i++) {
-        const ig_port *port = &plan->ports.items[i];
-        if (port->id != x.id || port->input != input)
-            continue;
-        ig_type type = port->type;
-        size_t size = (size_t)ingot_shape_count(type.shape) * ingot_dtype_size(type.dtype);
-        if (bytes != size)
-            return ig_fail(INGOT_ERROR_ARGUMENT, "%s: %s is %s %s, which is %zu bytes, not %zu",
-                           function, port->name, ingot_dtype_name(type.dtype),
-                           ig_shape_text(type.shape).text, size, bytes);
-        if (!data && bytes > 0)
-            return ig_fail(INGOT_ERROR_ARGUMENT, "%s: `data` is NULL", function);
-        *found = port;
-        return INGOT_OK;
+        *found = &plan->ports.items[i];
+        if ((*found)->id == x.id && (*found)->input == input)
+            return INGOT_OK;
     }
     return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the tensor is not %s", function,
                    input ? "an input of this plan; only ingot_input makes those"
                          : "an output of this plan; list it in `outputs` when compiling");
 }
 
+static ingot_status find_host_port(const ingot_plan *plan, ingot_tensor x, bool input,
+                                   const void *data, size_t bytes, const ig_port **found) {
+    const char *function = input ? "ingot_write" : "ingot_read";
+    IG_TRY(find_port(plan, x, input, function, found));
+    ig_type type = (*found)->type;
+    size_t size = (size_t)ingot_shape_count(type.shape) * ingot_dtype_size(type.dtype);
+    if (bytes != size)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: %s is %s %s, which is %zu bytes, not %zu",
+                       function, (*found)->name, ingot_dtype_name(type.dtype),
+                       ig_shape_text(type.shape).text, size, bytes);
+    if (!data && bytes > 0)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: `data` is NULL", function);
+    return INGOT_OK;
+}
+
 ingot_status ingot_write(ingot_plan *plan, ingot_tensor input, const void *data, size_t bytes) {
     const ig_port *port;
-    IG_TRY(find_port(plan, input, true, data, bytes, &port));
+    IG_TRY(find_host_port(plan, input, true, data, bytes, &port));
     const int32_t *numbers = data;
     size_t count = bytes / sizeof *numbers;
     for (size_t i = 0; i < plan->checks.count; i++) {
@@ -97,7 +103,7 @@ ingot_status ingot_plan_wait(ingot_plan *plan) {
 
 ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes) {
     const ig_port *port;
-    IG_TRY(find_port(plan, output, false, data, bytes, &port));
+    IG_TRY(find_host_port(plan, output, false, data, bytes, &port));
     IG_TRY(ig_device_queue_read(plan->params->device, port->view, data));
     return ingot_plan_wait(plan);
 }
@@ -107,6 +113,15 @@ ingot_status ingot_read_later(ingot_plan *plan, ingot_tensor output, void *data,
     const ig_port *port;
     if (!ticket)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_read_later: `ticket` is NULL");
-    IG_TRY(find_port(plan, output, false, data, bytes, &port));
+    IG_TRY(find_host_port(plan, output, false, data, bytes, &port));
     return ig_device_read_later(plan->params->device, port->view, data, ticket);
+}
+
+ingot_status ingot_read_into(ingot_plan *plan, ingot_tensor output, ingot_buffer *buffer) {
+    const char *function = "ingot_read_into";
+    const ig_port *port;
+    IG_TRY(find_port(plan, output, false, function, &port));
+    ingot_device *device = plan->params->device;
+    IG_TRY(ig_buffer_check(buffer, device, port->type.dtype, port->type.shape, function, port->name));
+    return ig_device_copy(device, buffer->view, port->view);
 }

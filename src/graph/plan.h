@@ -31,6 +31,7 @@ struct ingot_plan {
     ig_arena kept, scratch;
     IG_ARRAY(ig_port) ports;
     IG_ARRAY(ig_check) checks;
+    ig_buffers buffers; // that it reads, each with a hold
     ig_faults faults;
     ig_view pass_scale; // in a debug plan, the loss scale that the last pass used
     // What it reports.

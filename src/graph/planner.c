@@ -112,8 +112,11 @@ ingot_status ig_arena_borrow(ig_arena *arena, const ig_arena *other) {
 
 ingot_status ig_arena_allocate(ig_arena *arena, ingot_device *device, const ig_blocks *blocks,
                                ig_lifetime lifetime) {
-    for (size_t i = arena->borrowed; i < arena->slabs.count; i++)
-        IG_TRY(ig_buffer_new(device, arena->slabs.items[i]->bytes, &arena->slabs.items[i]->buffer));
+    for (size_t i = arena->borrowed; i < arena->slabs.count; i++) {
+        ig_slab *slab = arena->slabs.items[i];
+        IG_TRY(ig_buffer_new(device, slab->bytes, &slab->buffer));
+        ig_buffer_label(device, slab->buffer, lifetime == IG_KEPT ? "io" : "scratch");
+    }
     for (size_t i = 0; i < blocks->count; i++) {
         ig_block *block = blocks->items[i];
         if (block->lifetime == lifetime && ig_block_is_needed(block))

@@ -1,8 +1,6 @@
 // Answering questions from a plan's report.
 #include "graph/plan.h"
 
-#include "base/sizes.h"
-
 #include <string.h>
 
 ingot_plan_memory ingot_plan_get_memory(const ingot_plan *plan) {
@@ -22,12 +20,11 @@ static bool lies_in(const ingot_block_info *block, const char *arena) {
 }
 
 const ingot_block_info *ingot_plan_find(const ingot_plan *plan, const char *name, ingot_slot slot) {
-    static const char *const arenas[] = {"weights", "gradients", "moment1", "moment2"};
-    if (!plan || !name || (unsigned)slot >= IG_COUNT(arenas))
+    if (!plan || !name || (unsigned)slot > INGOT_SLOT_MOMENT2)
         return NULL;
     for (size_t i = 0; i < plan->blocks.count; i++) {
         const ingot_block_info *block = &plan->blocks.items[i];
-        if (lies_in(block, arenas[slot]) && strcmp(block->name, name) == 0)
+        if (lies_in(block, ig_slot_names[slot]) && strcmp(block->name, name) == 0)
             return block;
     }
     for (size_t i = 0; i < plan->named.count; i++)

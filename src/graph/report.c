@@ -48,14 +48,14 @@ static ingot_block_info lasting(const char *name, const char *arena, int slab) {
     return (ingot_block_info){name, arena, slab, .first_launch = -1, .last_launch = -1};
 }
 
-static ingot_status add_slot(ingot_plan *plan, int slot, const char *arena, uint64_t *total) {
+static ingot_status add_slot(ingot_plan *plan, int slot, uint64_t *total) {
     const ingot_params *params = plan->params;
     for (size_t i = 0; i < params->segments.count; i++)
         *total += params->segments.items[i]->arrays[slot].stand_in.bytes;
     for (size_t i = 0; i < params->params.count; i++) {
         const ig_param *param = params->params.items[i];
         ig_view view = ig_param_view(params, param, slot);
-        ingot_block_info info = lasting(param->name, arena, param->segment->number);
+        ingot_block_info info = lasting(param->name, ig_slot_names[slot], param->segment->number);
         info.backward = slot == INGOT_SLOT_GRADIENT;
         if (view.buffer)
             IG_TRY(add_entry(&plan->blocks, info, param, view));
@@ -73,17 +73,17 @@ static ingot_status add_control(ingot_plan *plan, const char *name, int slab, ig
 
 static ingot_status add_store(ingot_plan *plan, ingot_slot slot) {
     ingot_plan_memory *memory = &plan->memory;
-    IG_TRY(add_slot(plan, INGOT_SLOT_VALUE, "weights", &memory->weights_bytes));
-    IG_TRY(add_slot(plan, IG_SLOT_NARROW, "weights16", &memory->weights_bytes));
+    IG_TRY(add_slot(plan, INGOT_SLOT_VALUE, &memory->weights_bytes));
+    IG_TRY(add_slot(plan, IG_SLOT_NARROW, &memory->weights_bytes));
     if (slot == INGOT_SLOT_VALUE)
         return INGOT_OK;
-    IG_TRY(add_slot(plan, INGOT_SLOT_GRADIENT, "gradients", &memory->gradients_bytes));
+    IG_TRY(add_slot(plan, INGOT_SLOT_GRADIENT, &memory->gradients_bytes));
     IG_TRY(add_control(plan, "loss scale", 1, &plan->params->loss_scale));
     if (slot == INGOT_SLOT_GRADIENT)
         return INGOT_OK;
-    IG_TRY(add_slot(plan, INGOT_SLOT_MOMENT1, "moment1", &memory->optimizer_bytes));
+    IG_TRY(add_slot(plan, INGOT_SLOT_MOMENT1, &memory->optimizer_bytes));
     if (slot == INGOT_SLOT_MOMENT2)
-        IG_TRY(add_slot(plan, INGOT_SLOT_MOMENT2, "moment2", &memory->optimizer_bytes));
+        IG_TRY(add_slot(plan, INGOT_SLOT_MOMENT2, &memory->optimizer_bytes));
     return add_control(plan, "counters and tables", 0, &plan->params->optimizer);
 }
 

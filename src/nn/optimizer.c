@@ -83,6 +83,14 @@ void ingot_optimizer_free(ingot_optimizer *optimizer) {
     free(optimizer);
 }
 
+ingot_params *ingot_optimizer_params(const ingot_optimizer *optimizer) {
+    return optimizer ? optimizer->params : NULL;
+}
+
+const ingot_optimizer_desc *ingot_optimizer_get_desc(const ingot_optimizer *optimizer) {
+    return optimizer ? &optimizer->desc : NULL;
+}
+
 ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, float rate) {
     if (!optimizer)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_rate: the optimizer is NULL");

@@ -181,7 +181,7 @@ static ingot_status allocate(ingot_optimizer *optimizer, chunk_table *table) {
     IG_TRY(ig_params_allocate(params, ig_optimizer_last_slot(optimizer)));
     IG_TRY(ig_params_initialize(params));
     ig_params_free_block(params, &params->optimizer); // of a start that failed
-    IG_TRY(ig_params_allocate_block(params, &params->optimizer));
+    IG_TRY(ig_params_allocate_block(params, &params->optimizer, "optimizer"));
     IG_TRY(send(optimizer, chunks, table->items));
     return start_loss_scale(params);
 }
@@ -307,4 +307,37 @@ ingot_status ingot_optimizer_set_state(ingot_optimizer *optimizer,
     IG_TRY(ig_device_write(params->device, counters_view(optimizer), &now));
     IG_TRY(send_progress(optimizer, now.steps));
     return send(optimizer, scale, &state->loss_scale);
+}
+
+static ig_view steps_view(const ingot_optimizer *optimizer, size_t param) {
+    return ig_resolve(ig_subview(optimizer->progress, param * PROGRESS_WORDS + PROGRESS_STEPS, 1));
+}
+
+ingot_status ingot_optimizer_get_steps(ingot_optimizer *optimizer, const char *name,
+                                       int64_t *steps) {
+    if (!optimizer || !steps)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_get_steps: an argument is NULL");
+    ig_param *param;
+    IG_TRY(ig_params_get(optimizer->params, name, &param));
+    IG_TRY(ig_params_check_names(optimizer->params, name));
+    int32_t count = 0;
+    for (size_t i = 0; optimizer->program && i < optimizer->param_count; i++)
+        if (optimizer->params->params.items[i] == param)
+            IG_TRY(ig_device_read(optimizer->params->device, steps_view(optimizer, i), &count));
+    *steps = count;
+    return INGOT_OK;
+}
+
+ingot_status ingot_optimizer_set_steps(ingot_optimizer *optimizer, const char *names,
+                                       int64_t steps) {
+    if (!optimizer || !is_count(steps))
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "ingot_optimizer_set_steps needs an optimizer, and 0 to 2^31 steps");
+    IG_TRY(ig_params_check_names(optimizer->params, names));
+    IG_TRY(ig_optimizer_start(optimizer));
+    for (size_t i = 0; i < optimizer->param_count; i++)
+        if (ig_param_is_named(optimizer->params->params.items[i], names))
+            IG_TRY(ig_device_write(optimizer->params->device, steps_view(optimizer, i),
+                                   &(int32_t){(int32_t)steps}));
+    return INGOT_OK;
 }

@@ -1,6 +1,8 @@
 // Where values enter a graph: inputs, constants and parameters; and where gradients leave it.
 #include "ops/ops.h"
 
+#include "device/buffer.h"
+
 #include <limits.h>
 
 static void place_input(ig_node *node, ig_emitter *emitter) {
@@ -49,6 +51,29 @@ ingot_tensor ingot_constant(ingot_graph *graph, ingot_dtype dtype, ingot_shape s
 
 ingot_tensor ingot_number(ingot_graph *graph, float value) {
     return ingot_constant(graph, INGOT_F32, INGOT_SCALAR, &value);
+}
+
+static void place_buffer(ig_node *node, ig_emitter *emitter) {
+    (void)emitter;
+    const ingot_buffer *buffer = *(ingot_buffer *const *)node->attributes;
+    ig_block *block = ig_graph_allocate(node->graph, 1, sizeof *block);
+    if (!block)
+        return;
+    *block = (ig_block){*buffer->view.buffer, IG_STORED, .buffer = buffer->view.buffer};
+    ig_get(node->out[0])->memory =
+        ig_block_view(block, buffer->desc.dtype, 0, ig_count(node->out[0]));
+}
+
+static const ig_op buffer_op = {"buffer", IG_OP_SHARED | IG_OP_STORED, .place = place_buffer};
+
+ingot_tensor ingot_from_buffer(ingot_graph *graph, ingot_buffer *buffer) {
+    if (!graph || graph->status != INGOT_OK ||
+        !ig_note(graph, ig_buffer_check_device(buffer, graph->params->device, "from_buffer")) ||
+        !ig_note(graph, IG_PUSH(&graph->buffers, ig_buffer_hold(buffer))))
+        return INGOT_NONE;
+    ingot_tensor x = IG_RECORD(graph, &buffer_op, IG_OUT({buffer->desc.dtype, buffer->desc.shape}),
+                               .attributes = &buffer, .attribute_bytes = sizeof(ingot_buffer *));
+    return ingot_named(x, buffer->desc.name);
 }
 
 static void lower_fill(ig_node *node, ig_emitter *emitter) {

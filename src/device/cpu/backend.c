@@ -56,6 +56,7 @@ static ingot_status list(ingot_device_info *infos, int *count) {
     ig_cpu_name(infos->name, sizeof infos->name);
     snprintf(infos->driver, sizeof infos->driver, "%s", set->title);
     infos->memory_bytes = ig_host_memory_bytes();
+    infos->max_buffer_bytes = infos->memory_bytes;
     infos->host_memory = true;
     *count = 1;
     return INGOT_OK;
@@ -71,7 +72,6 @@ static void close_device(ingot_device *device) {
 }
 
 static ingot_status start(cpu_device *device, int threads) {
-    device->base.max_buffer_bytes = ig_host_memory_bytes();
     IG_TRY(ig_cpu_choose_set(&device->workers.set));
     IG_TRY(ig_pool_new(threads, &device->workers.pool));
     IG_TRY(ig_cpu_queue_new(&device->workers, &device->queue));
@@ -116,6 +116,15 @@ static void buffer_free(ingot_device *device, ig_buffer *buffer) {
     (void)device;
     ig_pages_free(((ig_cpu_buffer *)buffer)->data, buffer->bytes);
     free(buffer);
+}
+
+static ingot_buffer_handles buffer_handles(const ig_buffer *buffer) {
+    return (ingot_buffer_handles){.address = (uintptr_t)((const ig_cpu_buffer *)buffer)->data};
+}
+
+static ingot_status copy_view(ingot_device *device, ig_view to, ig_view from) {
+    ig_cpu_queue_read(queue_of(device), address_of(to), address_of(from), from.bytes);
+    return INGOT_OK;
 }
 
 static ingot_status write_view(ingot_device *device, ig_view to, const void *data) {
@@ -170,7 +179,10 @@ static ingot_status mark(ingot_device *device, ig_ticket *ticket) {
 }
 
 static ingot_status wait_for(ingot_device *device, ig_ticket ticket, double seconds) {
-    return ig_cpu_queue_wait(queue_of(device), ticket, seconds) ? INGOT_OK : INGOT_ERROR_TIMEOUT;
+    ig_unlock(&device->lock);
+    bool reached = ig_cpu_queue_wait(queue_of(device), ticket, seconds);
+    ig_lock(&device->lock);
+    return reached ? INGOT_OK : INGOT_ERROR_TIMEOUT;
 }
 
 const ig_backend ig_cpu_backend = {
@@ -181,8 +193,10 @@ const ig_backend ig_cpu_backend = {
     .free_bytes = free_bytes,
     .buffer_new = buffer_new,
     .buffer_free = buffer_free,
+    .buffer_handles = buffer_handles,
     .write = write_view,
     .read = read_view,
+    .copy = copy_view,
     .choose = choose,
     .program_new = program_new,
     .program_free = program_free,

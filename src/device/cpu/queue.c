@@ -40,7 +40,7 @@ struct ig_cpu_queue {
 
     ig_mutex lock;
     ig_condition work_came, ticket_reached;
-    ig_ticket awaited; // the caller sleeps until this one
+    ig_ticket awaited; // the first that a thread sleeps until; 0 if none does
     bool stopping;
 };
 
@@ -77,6 +77,7 @@ static void *serve(void *context) {
         carry_out(queue, &queue->commands[queue->finished % COMMANDS]);
         ig_lock(&queue->lock);
         bool reached = ++queue->finished == queue->awaited;
+        queue->awaited = reached ? 0 : queue->awaited;
         ig_unlock(&queue->lock);
         if (reached)
             ig_condition_wake_all(&queue->ticket_reached);
@@ -132,8 +133,8 @@ bool ig_cpu_queue_wait(ig_cpu_queue *queue, ig_ticket ticket, double seconds) {
         return true;
     double start = ig_seconds();
     ig_lock(&queue->lock);
-    queue->awaited = ticket;
     while (queue->finished < ticket) {
+        queue->awaited = queue->awaited ? IG_MIN(queue->awaited, ticket) : ticket;
         double left = start + seconds - ig_seconds();
         if (!(left > 0))
             break;

@@ -1,6 +1,6 @@
 // The queue: copies and programs, carried out in order. With more than one worker it has a thread
 // of its own, which is the first of them; otherwise each call does its work before it returns.
-// One thread at a time may call these functions.
+// One thread at a time may call these functions, but any number may wait.
 #ifndef IG_CPU_QUEUE_H
 #define IG_CPU_QUEUE_H
 

@@ -56,7 +56,10 @@ static ingot_status find_gpus(CUdevice *devices, ingot_device_info *infos, int *
 
 static ingot_status list(ingot_device_info *infos, int *count) {
     CUdevice devices[IG_MAX_ADAPTERS];
-    return find_gpus(devices, infos, count);
+    IG_TRY(find_gpus(devices, infos, count));
+    for (int i = 0; i < *count; i++)
+        infos[i].max_buffer_bytes = infos[i].memory_bytes;
+    return INGOT_OK;
 }
 
 // The caller's thread may be using CUDA itself, so our context is current only during a call.
@@ -117,7 +120,6 @@ static ingot_status open_gpu(int adapter, const ingot_device_desc *desc, ingot_d
     ig_cuda_gpu *gpu = ig_allocate(1, sizeof *gpu);
     if (!gpu)
         return INGOT_ERROR_MEMORY;
-    gpu->base.max_buffer_bytes = infos[adapter].memory_bytes;
     gpu->device = devices[adapter];
     gpu->deterministic = desc->deterministic;
     gpu->processors = attribute(gpu->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -181,6 +183,20 @@ static void buffer_free(ingot_device *device, ig_buffer *buffer) {
     free(buffer);
 }
 
+static ingot_buffer_handles buffer_handles(const ig_buffer *buffer) {
+    return (ingot_buffer_handles){.address = ((const ig_cuda_buffer *)buffer)->address};
+}
+
+static ingot_device_handles handles(ingot_device *device) {
+    return (ingot_device_handles){.device = ((ig_cuda_gpu *)device)->context,
+                                  .queue = queue_of(device)->stream};
+}
+
+static ingot_status copy_view(ingot_device *device, ig_view to, ig_view from) {
+    return INSIDE(device, IG_CUDA(cuMemcpyDtoDAsync, ig_cuda_address(to), ig_cuda_address(from),
+                                  to.bytes, queue_of(device)->stream));
+}
+
 static ingot_status write_view(ingot_device *device, ig_view to, const void *data) {
     return INSIDE(device,
                   ig_cuda_queue_write(queue_of(device), ig_cuda_address(to), data, to.bytes));
@@ -227,7 +243,7 @@ static ingot_status mark(ingot_device *device, ig_ticket *ticket) {
 }
 
 static ingot_status wait_for(ingot_device *device, ig_ticket ticket, double seconds) {
-    return INSIDE(device, ig_cuda_queue_wait(queue_of(device), ticket, seconds));
+    return INSIDE(device, ig_cuda_queue_wait(queue_of(device), ticket, seconds, &device->lock));
 }
 
 const ig_backend ig_cuda_backend = {
@@ -238,8 +254,11 @@ const ig_backend ig_cuda_backend = {
     .free_bytes = free_bytes,
     .buffer_new = buffer_new,
     .buffer_free = buffer_free,
+    .buffer_handles = buffer_handles,
+    .handles = handles,
     .write = write_view,
     .read = read_view,
+    .copy = copy_view,
     .choose = choose,
     .program_new = program_new,
     .program_free = program_free,

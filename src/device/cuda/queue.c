@@ -37,9 +37,15 @@ void ig_cuda_queue_close(ig_cuda_queue *queue) {
     memmove((array).items, (array).items + (dropped),                                              \
             ((array).count -= (dropped)) * sizeof((array).items[0]))
 
-// The stream has passed the first `count` marks, at least one.
-static void retire(ig_cuda_queue *queue, size_t count) {
-    ig_ticket reached = queue->marks.items[count - 1].ticket;
+static size_t marks_up_to(const ig_cuda_queue *queue, ig_ticket ticket) {
+    size_t count = 0;
+    while (count < queue->marks.count && queue->marks.items[count].ticket <= ticket)
+        count++;
+    return count;
+}
+
+static void retire(ig_cuda_queue *queue, ig_ticket reached) {
+    size_t count = queue->sleepers > 0 ? 0 : marks_up_to(queue, reached);
     for (size_t i = 0; i < count; i++)
         ig_cuda.cuEventDestroy(queue->marks.items[i].event);
     DROP_FIRST(queue->marks, count);
@@ -65,7 +71,7 @@ static ingot_status abandon_reads_on(ig_cuda_queue *queue, ingot_status status) 
 static ingot_status add_mark(ig_cuda_queue *queue) {
     if (queue->marks.count >= MANY_MARKS &&
         ig_cuda.cuEventQuery(queue->marks.items[MANY_MARKS / 2].event) == CUDA_SUCCESS)
-        retire(queue, MANY_MARKS / 2);
+        retire(queue, queue->marks.items[MANY_MARKS / 2].ticket);
     IG_TRY(IG_RESERVE(&queue->marks, 1));
     CUevent event = NULL;
     IG_TRY(IG_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
@@ -95,17 +101,23 @@ static CUresult await(CUevent event, double seconds) {
     return result;
 }
 
-ingot_status ig_cuda_queue_wait(ig_cuda_queue *queue, ig_ticket ticket, double seconds) {
-    size_t count = 0;
-    while (count < queue->marks.count && queue->marks.items[count].ticket <= ticket)
-        count++;
+ingot_status ig_cuda_queue_wait(ig_cuda_queue *queue, ig_ticket ticket, double seconds,
+                                ig_mutex *lock) {
+    size_t count = marks_up_to(queue, ticket);
     if (count == 0)
         return INGOT_OK;
-    CUresult result = await(queue->marks.items[count - 1].event, seconds);
+    ig_cuda_mark mark = queue->marks.items[count - 1];
+    queue->sleepers++;
+    if (lock)
+        ig_unlock(lock);
+    CUresult result = await(mark.event, seconds);
+    if (lock)
+        ig_lock(lock);
+    queue->sleepers--;
     if (result == CUDA_ERROR_NOT_READY)
         return INGOT_ERROR_TIMEOUT;
     IG_TRY(abandon_reads_on(queue, ig_cuda_status(result, "work on the GPU")));
-    retire(queue, count);
+    retire(queue, mark.ticket);
     return INGOT_OK;
 }
 
@@ -114,7 +126,7 @@ static ingot_status stage(ig_cuda_queue *queue, size_t bytes, char **staged) {
     if (queue->stage_used + bytes > STAGE_BYTES) {
         size_t next = (queue->stage + 1) % IG_CUDA_STAGES;
         IG_TRY(ig_cuda_queue_mark(queue, &queue->stage_tickets[queue->stage]));
-        IG_TRY(ig_cuda_queue_wait(queue, queue->stage_tickets[next], INFINITY));
+        IG_TRY(ig_cuda_queue_wait(queue, queue->stage_tickets[next], INFINITY, NULL));
         queue->stage = next;
         queue->stage_used = 0;
     }

@@ -3,6 +3,7 @@
 #define IG_DEVICE_CUDA_QUEUE_H
 
 #include "base/memory.h"
+#include "base/thread.h"
 #include "device/cuda/libraries.h"
 #include "device/device.h"
 
@@ -26,6 +27,7 @@ typedef struct ig_cuda_queue {
     ig_ticket last_ticket;
     IG_ARRAY(ig_cuda_mark) marks; // not yet known to be reached, oldest first
     IG_ARRAY(ig_cuda_delivery) deliveries;
+    int sleepers; // threads that wait on a mark's event, which must outlast them
 
     // Transfers fill the stages in turn. A stage is free again once its ticket is reached.
     char *staging;
@@ -41,6 +43,7 @@ ingot_status ig_cuda_queue_write(ig_cuda_queue *queue, CUdeviceptr to, const cha
                                  uint64_t bytes);
 ingot_status ig_cuda_queue_read(ig_cuda_queue *queue, CUdeviceptr from, char *data, uint64_t bytes);
 ingot_status ig_cuda_queue_mark(ig_cuda_queue *queue, ig_ticket *ticket);
-ingot_status ig_cuda_queue_wait(ig_cuda_queue *queue, ig_ticket ticket, double seconds);
+// Gives up `lock`, unless it is NULL, while it blocks.
+ingot_status ig_cuda_queue_wait(ig_cuda_queue *queue, ig_ticket ticket, double seconds, ig_mutex *lock);
 
 #endif

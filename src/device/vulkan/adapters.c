@@ -258,6 +258,7 @@ static ingot_status describe(const ig_vk_switches *switches, ig_vk_adapter *adap
     ingot_device_info *info = &adapter->info;
     if (status != INGOT_OK)
         return ig_fail_in(status, "%s", info->name);
+    info->max_buffer_bytes = adapter->features.max_buffer_bytes;
     info->matrix_bf16 = adapter->features.matrix_bf16.m != 0;
     info->matrix_f16 = adapter->features.matrix_f16.m != 0;
     snprintf(info->note, sizeof info->note, "%s", adapter->features.note);

@@ -125,7 +125,6 @@ ingot_status ig_vk_open(int adapter, const ingot_device_desc *desc, ingot_device
     context->adapter = adapters[adapter];
     context->vk = context->adapter.vk;
     context->threads = desc->threads ? desc->threads : ig_core_count();
-    context->base.max_buffer_bytes = context->adapter.features.max_buffer_bytes;
     ingot_status status = start(context);
     if (status == INGOT_OK)
         *device = &context->base;

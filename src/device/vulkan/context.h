@@ -55,6 +55,8 @@ ingot_status ig_vk_allocate(ig_vk_context *context, uint64_t bytes, bool on_host
 void ig_vk_release(ig_vk_context *context, ig_vk_buffer *buffer);
 ingot_status ig_vk_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
 void ig_vk_buffer_free(ingot_device *device, ig_buffer *buffer);
+void ig_vk_buffer_label(ingot_device *device, ig_buffer *buffer, const char *name);
+ingot_buffer_handles ig_vk_buffer_handles(const ig_buffer *buffer);
 uint64_t ig_vk_free_bytes(ingot_device *device);
 
 // ---- queue.c
@@ -68,7 +70,11 @@ ingot_status ig_vk_queue_submit(ig_vk_context *context, const VkCommandBuffer *c
 ingot_status ig_vk_queue_clear(ig_vk_context *context, ig_view view);
 ingot_status ig_vk_write(ingot_device *device, ig_view to, const void *data);
 ingot_status ig_vk_read(ingot_device *device, ig_view from, void *data);
+ingot_status ig_vk_copy(ingot_device *device, ig_view to, ig_view from);
+ingot_device_handles ig_vk_handles(ingot_device *device);
 ingot_status ig_vk_mark(ingot_device *device, ig_ticket *ticket);
+ingot_status ig_vk_wait_unlocked(ingot_device *device, ig_ticket ticket, double seconds);
+// The same, but it keeps the device's lock.
 ingot_status ig_vk_wait(ingot_device *device, ig_ticket ticket, double seconds);
 
 // ---- pipelines.c

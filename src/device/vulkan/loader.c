@@ -158,6 +158,7 @@ static ingot_status load(const ig_vk_switches *switches, ig_vk_api *api) {
     if (switches->validate || switches->labels) {
         api->CmdBeginDebugUtilsLabelEXT = FIND(api, CmdBeginDebugUtilsLabelEXT);
         api->CmdEndDebugUtilsLabelEXT = FIND(api, CmdEndDebugUtilsLabelEXT);
+        api->SetDebugUtilsObjectNameEXT = FIND(api, SetDebugUtilsObjectNameEXT);
     }
     return switches->validate ? watch_validation(api) : INGOT_OK;
 }

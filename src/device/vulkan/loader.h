@@ -36,6 +36,7 @@ typedef struct ig_vk_api {
     // NULL unless the switches ask for labels or validation.
     PFN_vkCmdBeginDebugUtilsLabelEXT CmdBeginDebugUtilsLabelEXT;
     PFN_vkCmdEndDebugUtilsLabelEXT CmdEndDebugUtilsLabelEXT;
+    PFN_vkSetDebugUtilsObjectNameEXT SetDebugUtilsObjectNameEXT;
 } ig_vk_api;
 
 // The first call that succeeds makes the instance, with its switches. It is never destroyed:

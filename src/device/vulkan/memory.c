@@ -96,6 +96,20 @@ void ig_vk_buffer_free(ingot_device *device, ig_buffer *buffer) {
     free(buffer);
 }
 
+ingot_buffer_handles ig_vk_buffer_handles(const ig_buffer *buffer) {
+    const ig_vk_buffer *own = (const ig_vk_buffer *)buffer;
+    return (ingot_buffer_handles){(uint64_t)own->handle, own->address};
+}
+
+void ig_vk_buffer_label(ingot_device *device, ig_buffer *buffer, const char *name) {
+    const ig_vk_context *context = (ig_vk_context *)device;
+    VkDebugUtilsObjectNameInfoEXT info = {VK_STRUCTURE_TYPE_DEBUG_UTILS_OBJECT_NAME_INFO_EXT, NULL,
+                                          VK_OBJECT_TYPE_BUFFER,
+                                          ig_vk_buffer_handles(buffer).buffer, name};
+    if (context->vk->SetDebugUtilsObjectNameEXT)
+        context->vk->SetDebugUtilsObjectNameEXT(context->device, &info);
+}
+
 uint64_t ig_vk_free_bytes(ingot_device *device) {
     const ig_vk_adapter *adapter = &((ig_vk_context *)device)->adapter;
     uint64_t total = adapter->info.memory_bytes, used = device->memory.allocated_bytes;

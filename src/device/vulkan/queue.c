@@ -82,6 +82,12 @@ void ig_vk_queue_stop(ig_vk_context *context) {
     free(queue);
 }
 
+ingot_device_handles ig_vk_handles(ingot_device *device) {
+    const ig_vk_context *context = (ig_vk_context *)device;
+    return (ingot_device_handles){context->vk->instance, context->adapter.handle, context->device,
+                                  context->queue->handle, (int)context->adapter.queue_family};
+}
+
 // ---- Submitting
 
 // Closes the open batch, which the next submission must carry.
@@ -164,20 +170,32 @@ static void retire(ig_vk_queue *queue, ig_ticket reached) {
     queue->deliveries.count = kept;
 }
 
-ingot_status ig_vk_wait(ingot_device *device, ig_ticket ticket, double seconds) {
-    ig_vk_context *context = (ig_vk_context *)device;
+static ingot_status wait_for(ig_vk_context *context, ig_ticket ticket, double seconds,
+                             ig_mutex *lock) {
     ig_vk_queue *queue = context->queue;
     IG_TRY(check(queue, VK_SUCCESS));
     VkSemaphoreWaitInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, .semaphoreCount = 1,
                                 .pSemaphores = &queue->timeline, .pValues = &ticket};
     uint64_t nanoseconds = seconds < 1e9 ? (uint64_t)(fmax(seconds, 0) * 1e9) : UINT64_MAX;
+    if (lock)
+        ig_unlock(lock);
     VkResult result = context->vk->WaitSemaphores(context->device, &info, nanoseconds);
+    if (lock)
+        ig_lock(lock);
     if (result == VK_TIMEOUT)
         return INGOT_ERROR_TIMEOUT;
     IG_TRY(check(queue, result));
     IG_TRY(ig_vk_check_validation());
     retire(queue, ticket);
     return INGOT_OK;
+}
+
+ingot_status ig_vk_wait(ingot_device *device, ig_ticket ticket, double seconds) {
+    return wait_for((ig_vk_context *)device, ticket, seconds, NULL);
+}
+
+ingot_status ig_vk_wait_unlocked(ingot_device *device, ig_ticket ticket, double seconds) {
+    return wait_for((ig_vk_context *)device, ticket, seconds, &device->lock);
 }
 
 static ingot_status wait_for_oldest_batch(ig_vk_context *context) {
@@ -232,6 +250,19 @@ ingot_status ig_vk_queue_clear(ig_vk_context *context, ig_view view) {
     IG_TRY(begin_transfer(context, view));
     context->vk->CmdFillBuffer(context->queue->open, ((ig_vk_buffer *)view.buffer)->handle,
                                view.offset, view.bytes, 0);
+    return INGOT_OK;
+}
+
+ingot_status ig_vk_copy(ingot_device *device, ig_view to, ig_view from) {
+    ig_vk_context *context = (ig_vk_context *)device;
+    ig_vk_queue *queue = context->queue;
+    IG_TRY(begin_transfer(context, from));
+    IG_TRY(begin_transfer(context, to));
+    if (queue->unordered_count == 1) // a barrier has come between the two
+        queue->unordered[queue->unordered_count++] = from;
+    context->vk->CmdCopyBuffer(queue->open, ((ig_vk_buffer *)from.buffer)->handle,
+                               ((ig_vk_buffer *)to.buffer)->handle, 1,
+                               &(VkBufferCopy){from.offset, to.offset, to.bytes});
     return INGOT_OK;
 }
 

@@ -100,6 +100,8 @@ DRIVER(cuMemsetD8Async, (CUdeviceptr to, unsigned char zero, size_t bytes, CUstr
        enqueue((void *)to, NULL, bytes))
 DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr to, const void *from, size_t bytes, CUstream stream),
        enqueue((void *)to, from, bytes))
+DRIVER(cuMemcpyDtoDAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream),
+       enqueue((void *)to, (void *)from, bytes))
 DRIVER(cuMemcpyDtoHAsync, (void *to, CUdeviceptr from, size_t bytes, CUstream stream),
        enqueue(to, (void *)from, bytes))
 

@@ -1,0 +1,26 @@
+// y = y * own + x * share, where an `own` of 0 does not read y. `narrow` takes it too.
+ARGS(blend) {
+    reads x, shares;
+    updates y;
+    writes narrow;
+    uint count;
+    float share; // unless `shares` has it, followed by `own`
+};
+
+#define BLEND_SPAN 4096u
+
+#ifdef KERNEL
+KERNEL(blend) {
+    uint start = GROUP * BLEND_SPAN;
+    float share = present(args.shares) ? load_one(args.shares, 0u) : args.share;
+    float own = present(args.shares) ? load_one(args.shares, 1u) : 0.0f;
+    FOR_ROW(c, min_uint(BLEND_SPAN, args.count - start)) {
+        floats y = load(args.x, start + c) * share;
+        if (own != 0.0f)
+            y += load(args.y, start + c) * own;
+        store(args.y, start + c, y);
+        if (present(args.narrow))
+            store(args.narrow, start + c, y);
+    }
+}
+#endif
