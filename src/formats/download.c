@@ -1,6 +1,7 @@
 #include "formats/download.h"
 
 #include "base/file.h"
+#include "base/sizes.h"
 #include "base/thread.h"
 #include "formats/sha256.h"
 
@@ -62,6 +63,13 @@ static ingot_status take_up(transfer *run) {
     return ig_writer_append(run->partial, &run->writer);
 }
 
+static ingot_status check_size(const ig_download_job *job, uint64_t bytes) {
+    if (bytes <= job->most_bytes)
+        return INGOT_OK;
+    return ig_fail(INGOT_ERROR_FORMAT, "it is larger than %s, the limit for a file of its kind",
+                   ig_bytes_text(job->most_bytes).text);
+}
+
 static ingot_status store(transfer *run, const void *data, size_t bytes) {
     if (!run->flowing && run->reply.code == 200 && run->hash.bytes > 0)
         IG_TRY(start_over(run)); // the server ignored the range
@@ -73,6 +81,7 @@ static ingot_status store(transfer *run, const void *data, size_t bytes) {
     if (run->job->bytes && bytes > run->job->bytes - run->hash.bytes)
         return ig_fail(INGOT_ERROR_IO, "the server sent more than the %" PRIu64 " bytes promised",
                        run->job->bytes);
+    IG_TRY(check_size(run->job, run->hash.bytes + bytes));
     ig_sha256_add(&run->hash, data, bytes);
     return ig_writer_write(run->writer, data, bytes);
 }
@@ -157,6 +166,7 @@ static ingot_status download_locked(const ig_download_job *job) {
 ingot_status ig_download(const ig_download_job *job) {
     if (ig_is_file(job->path))
         return INGOT_OK;
+    IG_TRY(check_size(job, job->bytes));
     ig_file_lock *lock;
     ingot_status status = ig_file_lock_take(job->lock, &lock);
     if (status == INGOT_ERROR_TIMEOUT)

@@ -11,8 +11,9 @@ typedef struct ig_download_job {
     const char *name;    // for the progress callback
     const char *etag;    // if it is a SHA-256, the file must match it, and a part can be resumed
     uint64_t bytes;      // 0 if unknown
-    const char *path;    // where it goes, in a folder that exists
-    const char *lock;    // keeps other programs from the same download; its folder exists too
+    uint64_t most_bytes;
+    const char *path; // where it goes, in a folder that exists
+    const char *lock; // keeps other programs from the same download; its folder exists too
     const ingot_hub_desc *desc;
 } ig_download_job;
 

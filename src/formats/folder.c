@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "formats/hub.h"
+#include "formats/json.h"
 #include "formats/slice.h"
 
 #include <stdlib.h>
@@ -89,7 +90,9 @@ static ingot_status locate(ig_folder *folder, const char *file, char **path, boo
         *absent = status == INGOT_ERROR_NOT_FOUND;
         return status;
     }
-    ingot_status status = ig_hub_locate(folder->repository, file, path, absent);
+    bool is_text = ig_path_ends_with(file, ".json") || ig_path_ends_with(file, ".jinja");
+    ingot_status status = ig_hub_locate(folder->repository, file,
+                                        is_text ? IG_JSON_MOST_BYTES : UINT64_MAX, path, absent);
     // The name may as well be a mistyped folder.
     if (status && status != INGOT_ERROR_CANCELLED && !ig_hub_is_known(folder->repository))
         ig_error_prefix("there is no folder %s here", folder->name);

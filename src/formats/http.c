@@ -86,10 +86,7 @@ static void keep_header(const char *line, size_t bytes, const char *name, char *
         snprintf(value, IG_HEADER_SIZE, "%.*s", (int)(bytes - start), line + start);
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): libcurl's type
-static size_t on_header(char *line, size_t size, size_t count, void *user) {
-    ig_http_reply *reply = ((request *)user)->reply;
-    size_t bytes = size * count;
+void ig_http_note_header(ig_http_reply *reply, const char *line, size_t bytes) {
     if (starts_with_any_case(line, bytes, "http/")) {
         char status[32];
         snprintf(status, sizeof status, "%.*s", (int)IG_MIN(bytes, sizeof status), line);
@@ -103,7 +100,12 @@ static size_t on_header(char *line, size_t size, size_t count, void *user) {
     keep_header(line, bytes, "x-repo-commit:", reply->commit);
     keep_header(line, bytes, "x-linked-etag:", reply->linked_etag);
     keep_header(line, bytes, "x-linked-size:", reply->linked_size);
-    return bytes;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): libcurl's type
+static size_t on_header(char *line, size_t size, size_t count, void *user) {
+    ig_http_note_header(((request *)user)->reply, line, size * count);
+    return size * count;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): libcurl's type

@@ -28,6 +28,9 @@ typedef struct ig_http_reply {
     char linked_size[IG_HEADER_SIZE];
 } ig_http_reply;
 
+// Takes in one line of a response's head, which need not end in a NUL.
+void ig_http_note_header(ig_http_reply *reply, const char *line, size_t bytes);
+
 // Both follow redirects, and fail with INGOT_ERROR_IO if no whole response comes. Any code is a
 // success. `path` is escaped and starts with a slash.
 

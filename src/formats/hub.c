@@ -120,11 +120,21 @@ static char *ref_path(const ig_hub_repository *repository) {
     return ig_format("%s/%s/refs/%s", repository->cache, repository->folder, repository->revision);
 }
 
-static bool is_cached(const ig_hub_repository *repository, const char *kind, const char *file) {
-    char *path = repository->commit[0] ? commit_path(repository, kind, file) : NULL;
-    bool found = path && ig_is_file(path);
+typedef enum cached { UNKNOWN, PRESENT, ABSENT } cached;
+
+static ingot_status find_cached(const ig_hub_repository *repository, const char *file,
+                                cached *state) {
+    *state = UNKNOWN;
+    if (!repository->commit[0])
+        return INGOT_OK;
+    char *path = commit_path(repository, "snapshots", file);
+    char *marker = commit_path(repository, ".no_exist", file);
+    bool named = path && marker;
+    if (named)
+        *state = ig_is_file(path) ? PRESENT : ig_is_file(marker) ? ABSENT : UNKNOWN;
     free(path);
-    return found;
+    free(marker);
+    return named ? INGOT_OK : INGOT_ERROR_MEMORY;
 }
 
 // These two take a NULL path as memory that ran out.
@@ -142,21 +152,23 @@ static void write_note(const char *path, const char *text) {
 }
 
 // Leaves `commit` as it is if the revision has not been seen.
-static void read_ref(const ig_hub_repository *repository, char commit[COMMIT_DIGITS + 1]) {
+static ingot_status read_ref(const ig_hub_repository *repository, char commit[COMMIT_DIGITS + 1]) {
     char *path = ref_path(repository);
     char *text = NULL;
-    if (path && ig_file_read(path, 256, &text, NULL) == INGOT_OK) {
+    ingot_status status = path ? ig_file_read(path, 256, &text, NULL) : INGOT_ERROR_MEMORY;
+    if (!status) {
         text[strcspn(text, "\r\n")] = '\0';
         if (is_commit(text))
             memcpy(commit, text, COMMIT_DIGITS + 1);
     }
     free(text);
     free(path);
+    return status == INGOT_ERROR_MEMORY ? status : INGOT_OK;
 }
 
 static void write_ref(const ig_hub_repository *repository) {
     char known[COMMIT_DIGITS + 1] = "";
-    read_ref(repository, known);
+    (void)read_ref(repository, known);
     if (is_commit(repository->revision) || strcmp(known, repository->commit) == 0)
         return;
     char *path = ref_path(repository);
@@ -240,22 +252,22 @@ static ingot_status ask_about(ig_hub_repository *repository, const char *file,
     return INGOT_OK;
 }
 
-// An etag becomes a file's name, so it is held to a word.
-static ingot_status read_etag(const ig_http_reply *reply, char etag[IG_HEADER_SIZE]) {
+ingot_status ig_hub_read_etag(const ig_http_reply *reply, char etag[IG_HEADER_SIZE]) {
     const char *text = reply->linked_etag[0] ? reply->linked_etag : reply->etag;
     text += strncmp(text, "W/", 2) == 0 ? 2 : 0;
     text += text[0] == '"';
     size_t length = strspn(text, WORD_CHARACTERS);
-    if (length == 0 || text[0] == '.' || (text[length] && strcmp(text + length, "\"") != 0))
+    if (length == 0 || text[0] == '.' || text[length - 1] == '.' ||
+        (text[length] && strcmp(text + length, "\"") != 0))
         return ig_fail(INGOT_ERROR_IO, "the server gave it no usable ETag");
     snprintf(etag, IG_HEADER_SIZE, "%.*s", (int)length, text);
     return INGOT_OK;
 }
 
-static ingot_status download(ig_hub_repository *repository, const char *file,
+static ingot_status download(ig_hub_repository *repository, const char *file, uint64_t most_bytes,
                              const ig_http_reply *reply) {
     char etag[IG_HEADER_SIZE];
-    IG_TRY(read_etag(reply, etag));
+    IG_TRY(ig_hub_read_etag(reply, etag));
     char *address = address_of(repository, file);
     char *blob = ig_format("%s/%s/blobs/%s", repository->cache, repository->folder, etag);
     char *lock = ig_format("%s/.locks/%s/%s.lock", repository->cache, repository->folder, etag);
@@ -270,6 +282,7 @@ static ingot_status download(ig_hub_repository *repository, const char *file,
                                                 .name = file,
                                                 .etag = etag,
                                                 .bytes = strtoull(size, NULL, 10),
+                                                .most_bytes = most_bytes,
                                                 .path = blob,
                                                 .lock = lock,
                                                 .desc = &repository->desc});
@@ -293,15 +306,15 @@ static ingot_status fail_absent(const ig_hub_repository *repository, const char 
 
 static ingot_status look_in_cache(ig_hub_repository *repository, const char *file, bool *absent) {
     if (!repository->commit[0]) {
-        read_ref(repository, repository->commit);
+        IG_TRY(read_ref(repository, repository->commit));
         if (repository->commit[0] && repository->http)
             ig_log(INGOT_LOG_WARNING, "using the cached %s, since %s", repository->id,
                    repository->obstacle_text);
     }
-    if (is_cached(repository, "snapshots", file))
-        return INGOT_OK;
-    if (is_cached(repository, ".no_exist", file))
-        return fail_absent(repository, file, absent);
+    cached state;
+    IG_TRY(find_cached(repository, file, &state));
+    if (state != UNKNOWN)
+        return state == PRESENT ? INGOT_OK : fail_absent(repository, file, absent);
     // As in transformers, a cached model is taken to lack the files that were never fetched.
     *absent = repository->commit[0] != '\0';
     if (!*absent)
@@ -311,15 +324,16 @@ static ingot_status look_in_cache(ig_hub_repository *repository, const char *fil
                    repository->id, repository->obstacle_text);
 }
 
-static ingot_status resolve(ig_hub_repository *repository, const char *file, bool wanted,
-                            bool *absent) {
-    if (repository->obstacle || is_cached(repository, "snapshots", file) ||
-        is_cached(repository, ".no_exist", file))
+static ingot_status resolve(ig_hub_repository *repository, const char *file, uint64_t most_bytes,
+                            bool wanted, bool *absent) {
+    cached state;
+    IG_TRY(find_cached(repository, file, &state));
+    if (repository->obstacle || state != UNKNOWN)
         return look_in_cache(repository, file, absent);
     ig_http_reply reply;
     ingot_status status = ask_about(repository, file, &reply);
     // Once the hub has answered, an optional file must not go missing through a broken connection.
-    if (status && repository->answered)
+    if (status && (repository->answered || status == INGOT_ERROR_MEMORY))
         return ig_fail_in(status, "cannot find %s of %s", file, repository->id);
     if (status) {
         note_obstacle(repository, status);
@@ -332,8 +346,9 @@ static ingot_status resolve(ig_hub_repository *repository, const char *file, boo
         free(marker);
         return fail_absent(repository, file, absent);
     }
-    if (wanted && !is_cached(repository, "snapshots", file))
-        status = download(repository, file, &reply);
+    IG_TRY(find_cached(repository, file, &state)); // the commit may be known only now
+    if (wanted && state != PRESENT)
+        status = download(repository, file, most_bytes, &reply);
     if (status)
         return ig_fail_in(status, "cannot download %s of %s", file, repository->id);
     if (wanted)
@@ -341,13 +356,13 @@ static ingot_status resolve(ig_hub_repository *repository, const char *file, boo
     return INGOT_OK;
 }
 
-ingot_status ig_hub_locate(ig_hub_repository *repository, const char *file, char **path,
-                           bool *absent) {
+ingot_status ig_hub_locate(ig_hub_repository *repository, const char *file, uint64_t most_bytes,
+                           char **path, bool *absent) {
     *absent = false;
     if (!ig_path_stays_inside(file))
         return ig_fail(INGOT_ERROR_ARGUMENT, "\"%s\" is not a file inside %s", file,
                        repository->id);
-    IG_TRY(resolve(repository, file, path != NULL, absent));
+    IG_TRY(resolve(repository, file, most_bytes, path != NULL, absent));
     if (path)
         *path = commit_path(repository, "snapshots", file);
     return !path || *path ? INGOT_OK : INGOT_ERROR_MEMORY;
@@ -362,7 +377,7 @@ ingot_status ingot_hub_fetch(const char *name, const char *file, const ingot_hub
     IG_TRY(ig_hub_open(name, desc, &repository));
     char *found = NULL;
     bool absent;
-    ingot_status status = ig_hub_locate(repository, file, &found, &absent);
+    ingot_status status = ig_hub_locate(repository, file, UINT64_MAX, &found, &absent);
     if (status && !ig_hub_is_known(repository))
         ig_error_prefix("cannot fetch %s of %s", file, name);
     ig_hub_close(repository);

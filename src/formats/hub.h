@@ -8,6 +8,7 @@
 #ifndef IG_FORMATS_HUB_H
 #define IG_FORMATS_HUB_H
 
+#include "formats/http.h"
 #include "ingot/hub.h"
 
 typedef struct ig_hub_repository ig_hub_repository;
@@ -20,10 +21,14 @@ void ig_hub_close(ig_hub_repository *repository);
 
 // Downloads `file` unless it is cached, and gives its path; with a NULL `path`, only asks whether
 // it exists. Every file comes from the commit of the first. After a failure, `*absent` says that
-// nothing is wrong but that the repository, as far as can be known, has no such file.
-ingot_status ig_hub_locate(ig_hub_repository *repository, const char *file, char **path,
-                           bool *absent);
+// nothing is wrong but that the repository, as far as can be known, has no such file. One of
+// over `most_bytes` is refused before it is downloaded.
+ingot_status ig_hub_locate(ig_hub_repository *repository, const char *file, uint64_t most_bytes,
+                           char **path, bool *absent);
 // Whether the hub or the cache has shown that the repository exists.
 bool ig_hub_is_known(const ig_hub_repository *repository);
+
+// An etag becomes a file's name, so it is held to a word.
+ingot_status ig_hub_read_etag(const ig_http_reply *reply, char etag[IG_HEADER_SIZE]);
 
 #endif

@@ -16,6 +16,7 @@ static ingot_status parse_file(const char *path, ig_slice text, json_t **value) 
     if (ig_slice_trim(text).length == 0)
         return ig_fail(INGOT_ERROR_FORMAT, "%s is empty", path);
     IG_TRY(ig_refuse_lfs_pointer(path, text.data, text.length));
+    IG_TRY(ig_refuse_pickle(path, text.data, text.length));
     if (ig_slice_starts(text, ig_slice_of("\xff\xfe")))
         return ig_fail(INGOT_ERROR_FORMAT, "%s is in UTF-16; save it as UTF-8", path);
     ig_scan scan = {text};
@@ -26,6 +27,14 @@ static ingot_status parse_file(const char *path, ig_slice text, json_t **value) 
         return ig_fail(status, "%s is cut off at line %zu; copy or download it again", path,
                        ig_scan_line(&scan));
     return ig_fail_in(status, "%s, line %zu", path, ig_scan_line(&scan));
+}
+
+ingot_status ig_refuse_pickle(const char *path, const void *data, size_t bytes) {
+    const uint8_t *start = data;
+    if (bytes < 4 ||
+        (memcmp(data, "PK\3\4", 4) != 0 && (start[0] != 0x80 || start[1] < 2 || start[1] > 5)))
+        return INGOT_OK;
+    return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s is " IG_PICKLE_ADVICE, path);
 }
 
 ingot_status ig_refuse_lfs_pointer(const char *path, const void *data, size_t bytes) {

@@ -21,6 +21,12 @@ ingot_status ig_json_text(const json_t *value, size_t flags, char **text);
 // Writes atomically, indented by two as transformers does. Reals read back exactly.
 ingot_status ig_json_write(const char *path, const json_t *value);
 
+#define IG_PICKLE_ADVICE                                                                           \
+    "a PyTorch pickle, which Ingot does not load because a pickle can run code; convert it to "    \
+    "safetensors, as from_pretrained and then save_pretrained do in transformers"
+
+// Fails if `data`, from the start of `path`, is what torch.save writes.
+ingot_status ig_refuse_pickle(const char *path, const void *data, size_t bytes);
 // Fails if `data`, from the start of `path`, is what Git leaves in place of a large file.
 ingot_status ig_refuse_lfs_pointer(const char *path, const void *data, size_t bytes);
 

@@ -18,10 +18,6 @@ uint64_t ig_stored_bytes(const ig_stored_tensor *tensor);
 // As a header spells it: "F32".
 const char *ig_safetensors_type(ingot_dtype dtype);
 
-#define IG_PICKLE_ADVICE                                                                           \
-    "a PyTorch pickle, which Ingot does not load because a pickle can run code; convert it to "    \
-    "safetensors, as from_pretrained and then save_pretrained do in transformers"
-
 typedef struct ig_safetensors ig_safetensors;
 
 // Maps the file and checks its whole header. Threads may then share it.

@@ -165,8 +165,7 @@ static ingot_status read_entries(ig_safetensors *file) {
 static ingot_status fail_other_format(const ig_safetensors *file) {
     const uint8_t *data = file->mapping.data;
     IG_TRY(ig_refuse_lfs_pointer(file->path, data, file->mapping.bytes));
-    if (memcmp(data, "PK\3\4", 4) == 0 || (data[0] == 0x80 && data[1] >= 2 && data[1] <= 5))
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s is " IG_PICKLE_ADVICE, file->path);
+    IG_TRY(ig_refuse_pickle(file->path, data, file->mapping.bytes));
     if (memcmp(data, "GGUF", 4) == 0)
         return ig_fail(INGOT_ERROR_UNSUPPORTED,
                        "%s is a GGUF file; use the safetensors model that it was made from",

@@ -1,7 +1,6 @@
 #include "formats/weights.h"
 
 #include "base/file.h"
-#include "base/sizes.h"
 #include "formats/json.h"
 
 #include <stdio.h>
@@ -104,11 +103,14 @@ static ingot_status open_index(ig_weights *weights, ig_folder *folder) {
 }
 
 static ingot_status refuse_pickles(ig_folder *folder, const char *stem) {
-    static const char *const endings[] = {".bin", ".bin.index.json"};
-    for (size_t i = 0; i < IG_COUNT(endings); i++) {
-        char name[IG_WEIGHTS_NAME_SIZE];
-        snprintf(name, sizeof name, "%s%s", strcmp(stem, "model") == 0 ? "pytorch_model" : stem,
-                 endings[i]);
+    static const char *const of_models[] = {
+        "pytorch_model.bin", "pytorch_model.bin.index.json", "model.pt",
+        "model.pth",         "consolidated.00.pth",          NULL};
+    char own[IG_WEIGHTS_NAME_SIZE];
+    snprintf(own, sizeof own, "%s.bin", stem);
+    const char *const of_others[] = {own, NULL};
+    for (const char *const *at = strcmp(stem, "model") == 0 ? of_models : of_others; *at; at++) {
+        const char *name = *at;
         bool found;
         IG_TRY(ig_folder_has(folder, name, &found));
         if (found)

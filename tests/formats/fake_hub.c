@@ -29,7 +29,7 @@ static void respond(int client, int code, const char *headers, size_t length) {
 
 static void serve_large(int client, const char *request) {
     static char body[FAKE_LARGE_BYTES];
-    hub.tokens_leaked += strstr(request, "Authorization") != NULL;
+    hub.tokens_leaked += strstr(request, "hf_") != NULL;
     if (hub.failures > 0) {
         hub.failures--;
         respond(client, 503, "", 0);
@@ -49,21 +49,37 @@ static void serve_large(int client, const char *request) {
     (void)send(client, body + start, bytes, 0);
 }
 
+static void serve_detour(int client, const char *address) {
+    char header[512] = "Location: ";
+    for (; *address; address++) {
+        char *end = header + strlen(header);
+        if (*address == 'H' || *address == 'S')
+            snprintf(end, 32, "127.0.0.1:%d", ports[*address == 'H' ? HUB : STORAGE]);
+        else
+            *end = *address;
+    }
+    memcpy(header + strlen(header), "\r\n", 3);
+    respond(client, 302, header, 0);
+}
+
 static void serve_file(int client, bool head, const char *commit, const char *file) {
     char headers[512];
     int used = snprintf(headers, sizeof headers, "X-Repo-Commit: %s\r\n", commit);
     char *rest = headers + used;
     size_t room = sizeof headers - (size_t)used;
-    const char *etag = hub.etag;
+    const char *etag = hub.etag, *detour = hub.detour;
     if (strcmp(file, FAKE_LARGE) == 0) {
         snprintf(rest, room,
                  "X-Linked-Etag: \"" FAKE_LARGE_HASH "\"\r\nX-Linked-Size: %d\r\n"
                  "Location: http://127.0.0.1:%d/large?signature=secret\r\n",
                  FAKE_LARGE_BYTES, ports[STORAGE]);
         respond(client, 302, headers, 0);
+    } else if (detour) {
+        serve_detour(client, detour);
     } else if (ig_path_ends_with(file, ".json") && strcmp(file, FAKE_MISSING) != 0) {
         snprintf(rest, room, "ETag: W/\"%s\"\r\n", etag ? etag : commit);
-        respond(client, 200, headers, strlen(commit));
+        respond(client, 200, headers,
+                hub.claimed_bytes ? (size_t)hub.claimed_bytes : strlen(commit));
         dprintf(client, "%s", head ? "" : commit);
     } else {
         snprintf(rest, room, "X-Error-Code: EntryNotFound\r\n");

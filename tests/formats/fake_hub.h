@@ -21,7 +21,11 @@ typedef struct fake_hub {
     // How it behaves.
     _Atomic(const char *) token; // makes the repository gated
     _Atomic(const char *) etag;  // of the small files, in place of their own
-    atomic_bool moved_on;        // "main" is FAKE_NEXT_COMMIT
+    // Where the small files redirect to, unless NULL. In it, 'H' and 'S' stand for the host and
+    // port of the hub and of the second server.
+    _Atomic(const char *) detour;
+    atomic_int claimed_bytes; // of the small files, in place of their own size
+    atomic_bool moved_on;     // "main" is FAKE_NEXT_COMMIT
     atomic_bool ignores_ranges, corrupts;
     atomic_int breaks_after; // bytes of each large response, unless 0
     atomic_int failures;     // the next so many requests to the second server get a 503

@@ -6,8 +6,11 @@
 #include "formats/hub.h"
 #include "support/scratch.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define CACHE "home/hub/models--owner--model"
@@ -113,6 +116,54 @@ static void the_token_goes_to_the_hub_alone(void **state) {
     assert_int_equal(hub.tokens_leaked, 0);
 }
 
+static void no_redirect_takes_the_token_along(void **state) {
+    (void)state;
+    setenv("HF_TOKEN", "hf_right", 1);
+    hub.token = "hf_right";
+    hub.breaks_after = 1;
+    const char *const elsewhere[] = {"http://S/x", "//S/x", "http://H@S/x", "http://S/http://H/"};
+    for (size_t i = 0; i < IG_COUNT(elsewhere); i++) {
+        hub.detour = elsewhere[i];
+        assert_refused(fetch(FAKE_NAME, "a.json"), INGOT_ERROR_IO, "does not answer as a hub does");
+        assert_int_equal(hub.requests, 2 * (i + 1)); // so the second server was asked
+    }
+    hub.detour = "http://H/" FAKE_NAME "/resolve/main/a.json"; // gated, if the token were dropped
+    assert_refused(fetch(FAKE_NAME, "a.json"), INGOT_ERROR_IO, "redirects without end");
+    hub.detour = "ftp://S/x";
+    assert_refused(fetch(FAKE_NAME, "a.json"), INGOT_ERROR_IO, "refusing a redirect to ftp://");
+    assert_int_equal(hub.tokens_leaked, 0);
+}
+
+static void a_models_json_past_the_limit_is_not_downloaded(void **state) {
+    (void)state;
+    hub.claimed_bytes = 1 << 30;
+    ig_folder *folder;
+    char *found;
+    assert_ok(ig_folder_open(FAKE_NAME, NULL, &folder));
+    assert_refused(ig_folder_get(folder, "config.json", &found), INGOT_ERROR_FORMAT,
+                   "larger than 256");
+    assert_int_equal(hub.requests, 1);
+    ig_folder_close(folder);
+}
+
+static void an_adapter_from_the_hub_cannot_name_a_path(void **state) {
+    (void)state;
+    put_file("mine/config.json", "{}");
+    ig_folder *adapter, *base;
+    assert_ok(ig_folder_open(FAKE_NAME, NULL, &adapter));
+    char *absolute;
+    assert_ok(ig_path_absolute("mine", &absolute));
+    const char *const paths[] = {"mine", "./mine", "mine/../mine", absolute};
+    for (size_t i = 0; i < IG_COUNT(paths); i++)
+        assert_refused(ig_folder_open_base(adapter, paths[i], NULL, &base), INGOT_ERROR_FORMAT,
+                       "may not choose");
+    assert_ok(ig_folder_open_base(adapter, FAKE_OLD_NAME, NULL, &base));
+    assert_true(ig_folder_is_hub(base));
+    free(absolute);
+    ig_folder_close(base);
+    ig_folder_close(adapter);
+}
+
 static void a_cached_model_needs_no_network(void **state) {
     (void)state;
     setenv("HF_HUB_OFFLINE", "True", 1);
@@ -158,6 +209,45 @@ static void a_cancelled_download_resumes_later(void **state) {
     hub.large_bytes = 0;
     assert_large_arrives();
     assert_int_equal(hub.large_bytes, FAKE_LARGE_BYTES - kept);
+}
+
+static void assert_large_resumes(void) {
+    uint64_t kept;
+    assert_ok(ig_file_size(PARTIAL, &kept));
+    assert_in_range(kept, 1, FAKE_LARGE_BYTES - 1);
+    assert_folder_holds(CACHE, "blobs");
+    hub.large_bytes = 0;
+    assert_large_arrives();
+    assert_int_equal(hub.large_bytes, FAKE_LARGE_BYTES - kept);
+}
+
+static bool die_midway(void *user, const ingot_download *download) {
+    (void)user;
+    return download->done_bytes < FAKE_LARGE_BYTES / 2 || raise(SIGKILL);
+}
+
+static void a_killed_download_resumes_later(void **state) {
+    (void)state;
+    hub.breaks_after = 300000;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(ingot_hub_fetch(FAKE_NAME, FAKE_LARGE, &(ingot_hub_desc){.progress = die_midway},
+                              path, sizeof path));
+    int end;
+    assert_true(waitpid(child, &end, 0) == child && WIFSIGNALED(end));
+    assert_large_resumes();
+}
+
+static void a_download_resumes_once_the_disk_has_room(void **state) {
+    (void)state;
+    struct rlimit usual;
+    signal(SIGXFSZ, SIG_IGN);
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){400000, usual.rlim_max}), 0);
+    ingot_status status = fetch(FAKE_NAME, FAKE_LARGE);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_refused(status, INGOT_ERROR_IO, "cannot write");
+    assert_large_resumes();
 }
 
 static void a_wrong_part_is_fetched_again(void **state) {
@@ -236,9 +326,14 @@ int main(void) {
         hub_test(revisions_are_followed),
         hub_test(what_is_missing_is_named),
         hub_test(the_token_goes_to_the_hub_alone),
+        hub_test(no_redirect_takes_the_token_along),
+        hub_test(a_models_json_past_the_limit_is_not_downloaded),
+        hub_test(an_adapter_from_the_hub_cannot_name_a_path),
         hub_test(a_cached_model_needs_no_network),
         hub_test(broken_connections_resume),
         hub_test(a_cancelled_download_resumes_later),
+        hub_test(a_killed_download_resumes_later),
+        hub_test(a_download_resumes_once_the_disk_has_room),
         hub_test(a_wrong_part_is_fetched_again),
         hub_test(a_server_may_ignore_ranges),
         hub_test(a_bad_download_never_enters_the_cache),

@@ -1,7 +1,9 @@
 #include "base/sizes.h"
 #include "formats/json.h"
+#include "formats/json_scan.h"
 #include "support/scratch.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static void what_python_writes_is_read(void **state) {
@@ -35,10 +37,51 @@ static void faults_are_placed(void **state) {
         assert_refused(ig_json_read("a.json", &object), INGOT_ERROR_FORMAT, cases[i][1]);
         assert_null(object);
     }
+    put_file("a.pt", "PK\3\4 and a zipped pickle");
+    assert_refused(ig_json_read("a.pt", &object), INGOT_ERROR_UNSUPPORTED, "a PyTorch pickle");
     static char deep[100000];
     memset(deep, '[', sizeof deep - 1);
     put_file("a.json", deep);
     assert_refused(ig_json_read("a.json", &object), INGOT_ERROR_FORMAT, "depth");
+}
+
+static void values_are_counted(void **state) {
+    (void)state;
+    json_t *value;
+    ig_scan scan = {ig_slice_of("[1, {}]"), .values = IG_JSON_MOST_VALUES - 3};
+    assert_ok(ig_scan_whole(&scan, 0, &value));
+    json_decref(value);
+    scan = (ig_scan){scan.text, .values = IG_JSON_MOST_VALUES - 2};
+    assert_refused(ig_scan_whole(&scan, 0, &value), INGOT_ERROR_FORMAT, "limit of 4194304 values");
+}
+
+static int allocations_left;
+
+static void *fail_once(size_t bytes) {
+    return allocations_left-- == 0 ? NULL : malloc(bytes);
+}
+
+static void a_lack_of_memory_is_called_so_and_loses_nothing(void **state) {
+    (void)state;
+    static const char TEXT[] = "{\"a\": [1, 2.5, {}], \"long\": \"abcdefghijklmnopqrstuvwxyz\"}";
+    for (int failing = 0;; failing++) {
+        allocations_left = failing;
+        json_set_alloc_funcs(fail_once, free);
+        json_t *value;
+        char *text = NULL;
+        ingot_status status = ig_json_parse(TEXT, &value);
+        if (!status)
+            status = ig_json_text(value, 0, &text);
+        json_set_alloc_funcs(malloc, free);
+        json_decref(value);
+        if (allocations_left >= 0) {
+            assert_string_equal(text, TEXT);
+            assert_true(failing > 8);
+            free(text);
+            return;
+        }
+        assert_refused(status, INGOT_ERROR_MEMORY, "out of host memory");
+    }
 }
 
 static void reals_are_short_and_exact(void **state) {
@@ -59,6 +102,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(what_python_writes_is_read),
         scratch_test(faults_are_placed),
+        scratch_test(values_are_counted),
+        scratch_test(a_lack_of_memory_is_called_so_and_loses_nothing),
         scratch_test(reals_are_short_and_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

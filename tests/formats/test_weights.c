@@ -101,6 +101,9 @@ static void a_wrong_index_is_refused(void **state) {
     static const char *const cases[][2] = {
         {"{\"weight_map\": {\"a\": \"../outside\"}}", "inside the model's folder"},
         {"{\"weight_map\": {\"a\": \"/outside\"}}", "inside the model's folder"},
+        {"{\"weight_map\": {\"a\": \"x/../../outside\"}}", "inside the model's folder"},
+        {"{\"weight_map\": {\"a\": \"..\\\\outside\"}}", "inside the model's folder"},
+        {"{\"weight_map\": {\"a\": \"C:outside\"}}", "inside the model's folder"},
         {"{\"weight_map\": {\"a\": 1}}", "inside the model's folder"},
         {"{\"weight_map\": {\"a\": \"model-00001-of-00002.safetensors\"}}", "which lacks it"},
         {"{\"weight_map\": []}", "lists no tensors"},
@@ -117,6 +120,8 @@ static void missing_weights_and_pickles_are_named(void **state) {
     ig_folder *folder;
     put_file("m/config.json", "{}");
     assert_refused(open_weights(&weights), INGOT_ERROR_NOT_FOUND, "m has no model.safetensors");
+    put_file("m/model.pt", "");
+    assert_refused(open_weights(&weights), INGOT_ERROR_UNSUPPORTED, "model.pt, a PyTorch pickle");
     put_file("m/pytorch_model.bin", "");
     assert_refused(open_weights(&weights), INGOT_ERROR_UNSUPPORTED,
                    "only in pytorch_model.bin, a PyTorch pickle");

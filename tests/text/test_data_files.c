@@ -49,6 +49,8 @@ static void untidy_files_give_the_same_examples(void **state) {
         {"a.csv",
          "prompt,completion\r\n\"café, \"\"x\"\"\",\"a\r\nb\"\r\nprompt,completion\r\nx,\r\n2+2,4"},
         {"a.csv", "completion|id|prompt\n\"a\nb\"|1|caf\xe9, \"x\"\n4||2+2"},
+        {"a.csv", "\xef\xbb\xbfprompt,completion\n\xef\xbb\xbf\"prompt\",completion\n" ROWS(",")},
+        {"a.jsonl", FIRST "{\"prompt\": \"x\", \"completion\": NaN}" SECOND},
         {"a.txt", "prompt\tcompletion\n" ROWS("\t")},
     };
     for (size_t i = 0; i < IG_COUNT(cases); i++) {
@@ -130,6 +132,15 @@ static void damaged_files_name_the_line_and_the_cause(void **state) {
         {"a.txt", BYTES("\xff\xfe\x61\0\0\xd8\x61\0"), "half a character"},
         {"a.txt", BYTES("\1\0\0\0\2\0\0\0"), "is not text"},
         {"a.parquet", BYTES("PAR1\x15\4"), "a Parquet file; convert it"},
+        {"a.pkl", BYTES("\x80\4\x95text"), "a Python pickle; save it as JSON Lines"},
+        {"a.csv", BYTES("```csv\nid,text\n1,a\n```"), "line 4: remove the Markdown fence"},
+        {"a.csv", BYTES("id,text\n1,\n2,"), "line 2: 'text' is empty, and no record is whole"},
+        {"a.json", BYTES("{\"data\": [" FIRST "]}"), "the records seem to lie inside 'data'"},
+        {"a.json", BYTES("{\"text\": {\"0\": \"a\"}}"), "to_json(orient='records')"},
+        {"a.jsonl", BYTES("{\"text\": \"C:\\docs\"}"), "write a backslash inside a string as"},
+        {"a.jsonl", BYTES("{\"text\": \"a\tb\"}"), "\\t for a tab"},
+        {"a.jsonl", BYTES("{\"text\": \"a \"b\"\"}"), "a quote inside a string is written"},
+        {"a.jsonl", BYTES("{\"text\": “a”}"), "straight quotes"},
         {"a.xlsx", BYTES("PK\3\4"), "save it as CSV"},
         {"a.jsonl", BYTES("version https://git-lfs.github.com/spec/v1"), "Git LFS pointer"},
     };
@@ -137,6 +148,10 @@ static void damaged_files_name_the_line_and_the_cause(void **state) {
         const char *text = examples_of(cases[i].path, cases[i].content);
         require(strstr(text, cases[i].words), "case %zu gave: %s", i, text);
     }
+    char archive[4096] = {0}; // too few of its bytes are zeros to show that it is no text
+    memset(archive, 'a', sizeof archive - 1);
+    memcpy(archive + 257, "ustar", 6);
+    assert_non_null(strstr(examples_of("a.txt", BYTES(archive)), "a tar archive; unpack it"));
     assert_non_null(strstr(read_back("none.txt", (ingot_dataset_desc){0}), "none.txt"));
     assert_non_null(strstr(read_back("model", (ingot_dataset_desc){0}), "is a folder"));
 }

@@ -34,6 +34,9 @@ static ingot_status append_parts(ig_string *out, const json_t *parts, const char
 ingot_status ig_append_field_text(ig_string *out, const json_t *value, const char *name) {
     if (json_is_array(value))
         return append_parts(out, value, name);
+    if (json_object_get(value, "0"))
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "'%s' holds a whole column; in pandas, use to_json(orient='records')", name);
     if (json_is_object(value))
         return ig_fail(INGOT_ERROR_FORMAT, "'%s' holds an object; write it as a string", name);
     if (json_is_boolean(value))

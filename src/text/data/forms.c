@@ -160,6 +160,9 @@ static ingot_status append_message(ig_builder *builder, json_t *messages, const 
     size_t place = json_array_size(messages);
     IG_TRY(add_message(messages, place, role, ig_string_slice(&builder->texts[0])));
     json_t *added = json_array_get(messages, place), *value;
+    const json_t *weight = ig_field(message, "weight");
+    trained &= !json_is_false(weight) && !ig_slice_names(ig_json_slice(weight), "0") &&
+               !(json_is_number(weight) && json_number_value(weight) == 0);
     if (!trained && json_object_set_new(added, "weight", json_integer(0)))
         return ig_fail_memory();
     json_object_foreach((json_t *)message, key, value) {
@@ -341,7 +344,23 @@ ig_text ig_key_list(const json_t *object) {
     return list;
 }
 
+// The key of a list of records, as in {"data": [...]}; or NULL.
+static const char *wrapped_records(const ingot_dataset_desc *desc, const json_t *record) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)record, key, value) {
+        if (find_form(desc, json_array_get(value, 0)).build)
+            return key;
+    }
+    return NULL;
+}
+
 ingot_status ig_refuse_keys(const ingot_dataset_desc *desc, const json_t *record) {
+    const char *wrapper = wrapped_records(desc, record);
+    if (wrapper)
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the records seem to lie inside '%s'; save that list by itself",
+                       ig_excerpt(ig_slice_of(wrapper)).text);
     form named = named_form(desc);
     if (named.build)
         return ig_fail(INGOT_ERROR_FORMAT, "there is no field '%s' (the fields are: %s)",

@@ -130,11 +130,17 @@ static ingot_status gather_conversations(reading *state) {
 }
 
 static ingot_status load(reading *state) {
+    const ingot_dataset_summary *now = &state->loader->examples->summary, before = *now;
     if (state->loader->desc->conversation_field)
         IG_TRY(gather_conversations(state));
     for (bool ended = false; !ended;)
         IG_TRY(run_round(state, &ended));
     const job *totals = &state->totals;
+    if (totals->blanks > 0 && now->examples == before.examples &&
+        now->dropped - before.dropped == totals->blanks)
+        return ig_fail(INGOT_ERROR_FORMAT, "%s, line %zu: '%s' is empty, and no record is whole",
+                       ig_source_path(state->loader->source), totals->blank_line,
+                       totals->blank_key);
     if (totals->blanks > 0)
         ig_log(INGOT_LOG_WARNING, "%s, line %zu: '%s' is empty; dropped %zu such record%s",
                ig_source_path(state->loader->source), totals->blank_line, totals->blank_key,

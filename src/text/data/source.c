@@ -200,9 +200,11 @@ static ingot_status decode(ig_source *source) {
 static ingot_status refuse_other_kinds(const ig_source *source) {
     static const char UNPACK[] = "unpack it first (only gzip is read as it is)";
     static const char FROM_ARROW[] = "save it as JSON Lines, as with the data set's to_json()";
+    static const char FROM_PYTHON[] = "save it as JSON Lines, with a json.dumps() a record";
     const struct {
         ig_slice magic;
         const char *kind, *remedy;
+        size_t at;
     } kinds[] = {
         {MAGIC("PAR1"), "a Parquet file",
          "convert it to JSON Lines, as with "
@@ -212,6 +214,13 @@ static ingot_status refuse_other_kinds(const ig_source *source) {
         {MAGIC("PK\3\4"), "a ZIP archive or an Office file",
          "unpack it, or save it as CSV or text"},
         {MAGIC("\xd0\xcf\x11\xe0"), "an Office file", "save it as CSV or text"},
+        {MAGIC("SQLite format 3"), "an SQLite database", "export its table as CSV"},
+        {MAGIC("\x80\4\x95"), "a Python pickle", FROM_PYTHON},
+        {MAGIC("\x80\5\x95"), "a Python pickle", FROM_PYTHON},
+        {MAGIC("\x93NUMPY"), "a NumPy array", FROM_PYTHON},
+        {MAGIC("ustar\0"), "a tar archive", UNPACK, 257},
+        {MAGIC("ustar  \0"), "a tar archive", UNPACK, 257},
+        {MAGIC("\x1f\x8b"), "gzipped twice", "unpack it once"},
         {MAGIC("%PDF-"), "a PDF", "extract its text first, as with pdftotext"},
         {MAGIC("{\\rtf"), "rich text", "save it as plain text"},
         {MAGIC("\x28\xb5\x2f\xfd"), "a Zstandard file", UNPACK},
@@ -222,7 +231,8 @@ static ingot_status refuse_other_kinds(const ig_source *source) {
     };
     ig_slice start = ig_string_slice(&source->raw);
     for (size_t i = 0; i < IG_COUNT(kinds); i++)
-        if (ig_slice_starts(start, kinds[i].magic))
+        if (ig_slice_starts(ig_slice_from(start, IG_MIN(kinds[i].at, start.length)),
+                            kinds[i].magic))
             return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s is %s; %s", source->path, kinds[i].kind,
                            kinds[i].remedy);
     return ig_refuse_lfs_pointer(source->path, start.data, start.length);

@@ -237,6 +237,8 @@ static ingot_status check_row(const ig_table *table) {
                        cells->bad_quotes);
     if (filled == columns)
         return INGOT_OK;
+    if (ig_slice_is(ig_string_slice(&cells->text), "```"))
+        return ig_fail(INGOT_ERROR_FORMAT, "remove the Markdown fence around the data");
     return ig_fail(
         INGOT_ERROR_FORMAT,
         "the row has %zu cell%s and the header %zu; a cell that holds %s or a line break "
@@ -271,6 +273,8 @@ ingot_status ig_table_next(ig_table *table, ig_record *record) {
     row *cells = &table->row;
     *record = (ig_record){0};
     for (;;) {
+        if (ig_slice_starts(ig_source_window(source), ig_slice_of("\xef\xbb\xbf")))
+            ig_source_skip(source, 3); // as joining files leaves before a repeated header
         IG_TRY(parse_row(cells, ig_source_window(source)));
         if (cells->reaches_end && !ig_source_ended(source)) {
             IG_TRY(ig_source_widen(source));

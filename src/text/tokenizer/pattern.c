@@ -8,6 +8,12 @@
 // PCRE2's own \s also takes U+180E, which has not been a space since Unicode 6.3.
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
 
+// Enough to back out of any run of spaces, and too little for a pattern that runs away.
+enum {
+    USUAL_STEPS = 1024, // of one search
+    SPARE_STEPS_A_BYTE = 256,
+};
+
 struct ig_pattern {
     pcre2_code *code;
     bool compiled; // to machine code, which some systems forbid
@@ -16,6 +22,7 @@ struct ig_pattern {
 struct ig_matcher {
     pcre2_match_data *match;
     pcre2_match_context *context;
+    uint64_t spare_steps; // for the searches that take more than the usual
 };
 
 static ingot_status refuse(ig_slice source, size_t at) {
@@ -150,14 +157,26 @@ void ig_matcher_free(ig_matcher *matcher) {
     free(matcher);
 }
 
+void ig_matcher_start(ig_matcher *matcher, size_t bytes) {
+    matcher->spare_steps = SPARE_STEPS_A_BYTE * ((uint64_t)bytes + USUAL_STEPS);
+}
+
+// PCRE2 does not say how many steps it took, so a search that runs out is repeated with more.
+static int search(const ig_pattern *pattern, ig_matcher *matcher, ig_slice text, size_t from) {
+    for (uint64_t steps = USUAL_STEPS;; matcher->spare_steps -= steps) {
+        pcre2_set_match_limit(matcher->context, (uint32_t)IG_MIN(steps, UINT32_MAX));
+        int found = (pattern->compiled ? pcre2_jit_match : pcre2_match)(
+            pattern->code, (PCRE2_SPTR)text.data, text.length, from, PCRE2_NO_UTF_CHECK,
+            matcher->match, matcher->context);
+        steps *= 4;
+        if (found != PCRE2_ERROR_MATCHLIMIT || steps > matcher->spare_steps)
+            return found;
+    }
+}
+
 ingot_status ig_pattern_find(const ig_pattern *pattern, ig_matcher *matcher, ig_slice text,
                              size_t from, size_t *start, size_t *end) {
-    // Enough to back out of a long run of spaces, and too little for a pattern that runs away.
-    uint64_t steps = 1000000 + 16 * (uint64_t)(text.length - from);
-    pcre2_set_match_limit(matcher->context, (uint32_t)IG_MIN(steps, UINT32_MAX));
-    int found = (pattern->compiled ? pcre2_jit_match : pcre2_match)(
-        pattern->code, (PCRE2_SPTR)text.data, text.length, from, PCRE2_NO_UTF_CHECK, matcher->match,
-        matcher->context);
+    int found = search(pattern, matcher, text, from);
     if (found < 0 && found != PCRE2_ERROR_NOMATCH)
         return fail_with(found, "run");
     const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->match);

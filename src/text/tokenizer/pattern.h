@@ -15,6 +15,8 @@ void ig_pattern_free(ig_pattern *pattern);
 
 ingot_status ig_matcher_new(ig_matcher **matcher);
 void ig_matcher_free(ig_matcher *matcher);
+// Sets the budget of all searches in the next text, which grows in line with its length.
+void ig_matcher_start(ig_matcher *matcher, size_t bytes);
 
 // The first match at or after `from` in valid UTF-8. If there is none, both are the text's length.
 ingot_status ig_pattern_find(const ig_pattern *pattern, ig_matcher *matcher, ig_slice text,

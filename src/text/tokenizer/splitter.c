@@ -169,5 +169,6 @@ ingot_status ig_split(const ig_splitter *splitter, ig_split_run *run, ig_slice t
                       ig_place place) {
     if (!run->matcher)
         IG_TRY(ig_matcher_new(&run->matcher));
+    ig_matcher_start(run->matcher, text.length);
     return text.length > 0 ? run_step(splitter, run, 0, text, place) : INGOT_OK;
 }
