@@ -24,11 +24,11 @@ int main(int argc, char **argv) {
     ingot_graph *g = ingot_graph_new_on(device);
     ingot_tensor x = ingot_constant(g, INGOT_F32, INGOT_SHAPE(1, 1, SAMPLES), noisy);
     ingot_tensor y = ingot_average_pool(x, INGOT_SHAPE(WINDOW), &(ingot_window_desc){.stride = {1}});
-    check(ingot_evaluate(g, y, smooth, sizeof smooth));
+    check(ingot_compute(g, y, smooth, sizeof smooth));
 
     // y is still on the device, and the next op goes on from there.
     float peak;
-    check(ingot_evaluate(g, ingot_max(y, INGOT_ALL_AXES), &peak, sizeof peak));
+    check(ingot_compute(g, ingot_max(y, INGOT_ALL_AXES), &peak, sizeof peak));
     ingot_graph_free(g);
     ingot_device_close(device);
 

@@ -1,5 +1,5 @@
 // Graphs and their tensors. Ops record nodes; nothing computes until a graph is compiled to a plan,
-// or a tensor is evaluated.
+// or ingot_compute asks for a tensor.
 //
 // Building needs no checks and frees nothing. The first mistake sticks to the graph: later ops
 // return placeholders, and ingot_compile reports it with its op and shapes.
@@ -51,15 +51,14 @@ INGOT_API ingot_dtype ingot_tensor_dtype(ingot_tensor x);
 INGOT_API ingot_tensor ingot_named(ingot_tensor x, const char *name);
 
 // Computes `x` now, and copies all of it in its own type unless `data` is NULL and `bytes` 0. The
-// result stays on the device until the graph is freed, and later evaluations go on from it. `x` may
+// result stays on the device until the graph is freed, and later calls go on from it. `x` may
 // not depend on an input or an assignment, and no assignment runs.
 //
 // Each call plans and allocates anew, though from kernels that are compiled once. In a loop, use
 // ingot_compile.
-INGOT_API ingot_status ingot_evaluate(ingot_graph *graph, ingot_tensor x, void *data, size_t bytes);
+INGOT_API ingot_status ingot_compute(ingot_graph *graph, ingot_tensor x, void *data, size_t bytes);
 // The same into a buffer of x's type and shape.
-INGOT_API ingot_status ingot_evaluate_into(ingot_graph *graph, ingot_tensor x,
-                                           ingot_buffer *buffer);
+INGOT_API ingot_status ingot_compute_into(ingot_graph *graph, ingot_tensor x, ingot_buffer *buffer);
 
 // The gradient of the single number `y` with respect to `x`, for each of `count` tensors, as f32
 // tensors of the same graph. With `upstream`, of y's shape, y may have any shape and `upstream` is

@@ -7,7 +7,8 @@
 
 static ingot_buffer *buffer_of(ingot_dtype dtype, ingot_shape shape, const void *data) {
     ingot_buffer *buffer;
-    assert_ok(ingot_buffer_new(test_device, &(ingot_buffer_desc){shape, dtype, data, "mine"}, &buffer));
+    assert_ok(
+        ingot_buffer_new(test_device, &(ingot_buffer_desc){shape, dtype, data, "mine"}, &buffer));
     return buffer;
 }
 
@@ -35,7 +36,8 @@ static void a_buffer_is_written_and_read_whole_or_in_part(void **state) {
     assert_string_equal(ingot_buffer_get_desc(buffer)->name, "mine");
 
     assert_refused(ingot_buffer_read(buffer, 8, whole, 4), INGOT_ERROR_ARGUMENT, "bf16 [5]");
-    assert_refused(ingot_buffer_read(buffer, UINT64_MAX - 1, whole, 4), INGOT_ERROR_ARGUMENT, "\"mine\"");
+    assert_refused(ingot_buffer_read(buffer, UINT64_MAX - 1, whole, 4), INGOT_ERROR_ARGUMENT,
+                   "\"mine\"");
     assert_refused(ingot_buffer_write(buffer, 1, whole, 2), INGOT_ERROR_ARGUMENT, "from byte 1");
     assert_refused(ingot_buffer_write(buffer, 0, NULL, 2), INGOT_ERROR_ARGUMENT, "NULL");
     ingot_buffer_free(buffer);
@@ -123,8 +125,9 @@ static void an_op_runs_on_plain_arrays_and_compiles_once(void **state) {
     for (int round = 0; round < 2; round++) {
         float got[2];
         ingot_graph *g = ingot_graph_new_on(test_device);
-        ingot_tensor x = ingot_constant(g, INGOT_F32, INGOT_SHAPE(2, 2), (float[]){1, 2, 3, (float)round});
-        assert_ok(ingot_evaluate(g, ingot_sum(x, INGOT_AXES(1)), got, sizeof got));
+        ingot_tensor x =
+            ingot_constant(g, INGOT_F32, INGOT_SHAPE(2, 2), (float[]){1, 2, 3, (float)round});
+        assert_ok(ingot_compute(g, ingot_sum(x, INGOT_AXES(1)), got, sizeof got));
         assert_true(got[0] == 3 && got[1] == 3 + (float)round);
         ingot_graph_free(g);
         ingot_log_set(count_compilations, &compilations);
@@ -139,9 +142,9 @@ static void later_evaluations_go_on_from_earlier_results(void **state) {
     ingot_buffer *buffer = buffer_of(INGOT_F32, INGOT_SHAPE(2), (float[]){1, 2});
     ingot_tensor x = ingot_from_buffer(g, buffer);
     ingot_tensor y = ingot_scale(x, 10);
-    assert_ok(ingot_evaluate(g, y, NULL, 0));
+    assert_ok(ingot_compute(g, y, NULL, 0));
     assert_ok(ingot_buffer_write(buffer, 0, (float[]){3, 4}, 2 * sizeof(float)));
-    assert_ok(ingot_evaluate_into(g, ingot_add(y, x), buffer));
+    assert_ok(ingot_compute_into(g, ingot_add(y, x), buffer));
     assert_holds(buffer, 13, 24);
 
     // A plan computes all from the start.
@@ -161,13 +164,14 @@ static void a_dropout_and_its_gradient_evaluated_apart_share_a_mask(void **state
     ingot_tensor x = ingot_param(f.graph, "x", &(ingot_param_desc){INGOT_SHAPE(COUNT), .scale = 1});
     ingot_tensor y = ingot_dropout(x, 0.5f), dx;
     float values[COUNT], gradients[COUNT], again[COUNT];
-    assert_ok(ingot_evaluate(f.graph, y, values, sizeof values));
+    assert_ok(ingot_compute(f.graph, y, values, sizeof values));
     ingot_gradients(ingot_sum(y, INGOT_ALL_AXES), INGOT_NONE, &x, 1, &dx);
-    assert_ok(ingot_evaluate(f.graph, dx, gradients, sizeof gradients));
+    assert_ok(ingot_compute(f.graph, dx, gradients, sizeof gradients));
     assert_memory_equal(values, gradients, sizeof values);
 
     ingot_graph *next = ingot_graph_new(f.params);
-    assert_ok(ingot_evaluate(next, ingot_dropout(ingot_param(next, "x", NULL), 0.5f), again, sizeof again));
+    assert_ok(ingot_compute(next, ingot_dropout(ingot_param(next, "x", NULL), 0.5f), again,
+                            sizeof again));
     assert_memory_not_equal(values, again, sizeof values);
     ingot_graph_free(next);
     fixture_free(f);
@@ -176,22 +180,28 @@ static void a_dropout_and_its_gradient_evaluated_apart_share_a_mask(void **state
 static void evaluation_refuses_what_needs_a_plan(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
-    ingot_tensor count = ingot_param(f.graph, "count", &(ingot_param_desc){.role = INGOT_PARAM_STATE, .scale = 5});
+    ingot_tensor count =
+        ingot_param(f.graph, "count", &(ingot_param_desc){.role = INGOT_PARAM_STATE, .scale = 5});
     ingot_tensor next = ingot_assign_add(count, ingot_number(f.graph, 1));
     ingot_tensor x = ingot_input(f.graph, "x", INGOT_F32, INGOT_SCALAR);
     float got;
-    assert_refused(ingot_evaluate(f.graph, ingot_neg(x), &got, sizeof got), INGOT_ERROR_ARGUMENT, "input \"x\"");
-    assert_refused(ingot_evaluate(f.graph, next, &got, sizeof got), INGOT_ERROR_ARGUMENT, "assignment to \"count\"");
-    assert_refused(ingot_evaluate(f.graph, count, &got, 2), INGOT_ERROR_ARGUMENT, "4 bytes");
-    assert_refused(ingot_evaluate(f.graph, INGOT_NONE, &got, sizeof got), INGOT_ERROR_ARGUMENT, "not of this graph");
-    assert_ok(ingot_evaluate(f.graph, ingot_neg(ingot_scale(count, 1)), &got, sizeof got));
+    assert_refused(ingot_compute(f.graph, ingot_neg(x), &got, sizeof got), INGOT_ERROR_ARGUMENT,
+                   "input \"x\"");
+    assert_refused(ingot_compute(f.graph, next, &got, sizeof got), INGOT_ERROR_ARGUMENT,
+                   "assignment to \"count\"");
+    assert_refused(ingot_compute(f.graph, count, &got, 2), INGOT_ERROR_ARGUMENT, "4 bytes");
+    assert_refused(ingot_compute(f.graph, INGOT_NONE, &got, sizeof got), INGOT_ERROR_ARGUMENT,
+                   "not of this graph");
+    assert_ok(ingot_compute(f.graph, ingot_neg(ingot_scale(count, 1)), &got, sizeof got));
     assert_ok(ingot_params_read(f.params, "count", INGOT_SLOT_VALUE, INGOT_F32, &got, 1));
     assert_true(got == 5);
 
     ingot_tensor table = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(1, 1), &got);
     ingot_tensor id = ingot_constant(f.graph, INGOT_I32, INGOT_SCALAR, &(int32_t){1});
-    assert_refused(ingot_evaluate(f.graph, ingot_gather_rows(table, id), &got, sizeof got), INGOT_ERROR_ARGUMENT, "id 1, but gather_rows");
-    assert_refused(ingot_evaluate(f.graph, ingot_dot(table, x), &got, sizeof got), INGOT_ERROR_ARGUMENT, "dot: ");
+    assert_refused(ingot_compute(f.graph, ingot_gather_rows(table, id), &got, sizeof got),
+                   INGOT_ERROR_ARGUMENT, "id 1, but gather_rows");
+    assert_refused(ingot_compute(f.graph, ingot_dot(table, x), &got, sizeof got),
+                   INGOT_ERROR_ARGUMENT, "dot: ");
     fixture_free(f);
 }
 
@@ -219,7 +229,8 @@ static void the_optimizer_steps_from_gradients_and_moments_on_the_device(void **
     }
     float got[2];
     for (int i = 0; i < 2; i++) {
-        assert_ok(ingot_params_read_into(f.params, "w", i ? INGOT_SLOT_VALUE : INGOT_SLOT_MOMENT1, moment));
+        assert_ok(ingot_params_read_into(f.params, "w", i ? INGOT_SLOT_VALUE : INGOT_SLOT_MOMENT1,
+                                         moment));
         assert_ok(ingot_buffer_read(moment, 0, got, sizeof got));
         assert_close("after the step", got, i ? weights : first, 2, 1e-5);
     }
@@ -238,7 +249,7 @@ static float product_with(fixture f, const char *name) {
     ingot_graph *g = ingot_graph_new(f.params);
     ingot_tensor x = ingot_constant(g, INGOT_F32, INGOT_SHAPE(1, 1), &(float){1});
     ingot_tensor y = ingot_linear(x, ingot_param(g, name, NULL), INGOT_NONE);
-    assert_ok(ingot_evaluate(g, ingot_cast(y, INGOT_F32), &got, sizeof got));
+    assert_ok(ingot_compute(g, ingot_cast(y, INGOT_F32), &got, sizeof got));
     ingot_graph_free(g);
     return got;
 }
@@ -250,11 +261,15 @@ static void one_store_is_copied_or_blended_into_another(void **state) {
     fixture source = fixture_new(INGOT_PRECISION_F32);
     assert_ok(ingot_params_declare(target.params, "w", &(ingot_param_desc){INGOT_SHAPE(1, 1)}));
     assert_ok(ingot_params_declare(target.params, "long", &(ingot_param_desc){INGOT_SHAPE(LONG)}));
-    assert_ok(ingot_params_write(target.params, "w", INGOT_SLOT_VALUE, INGOT_F32, &(float){NAN}, 1));
+    assert_ok(
+        ingot_params_write(target.params, "w", INGOT_SLOT_VALUE, INGOT_F32, &(float){NAN}, 1));
     trained(source.graph, "long", INGOT_SHAPE(LONG), 1);
-    assert_refused(ingot_params_blend(target.params, source.params, 1), INGOT_ERROR_NOT_FOUND, "\"w\"");
-    assert_ok(ingot_params_declare(source.params, "w", &(ingot_param_desc){INGOT_SHAPE(1, 1), .scale = 8}));
-    assert_refused(ingot_params_blend(target.params, source.params, 2), INGOT_ERROR_ARGUMENT, "is 2");
+    assert_refused(ingot_params_blend(target.params, source.params, 1), INGOT_ERROR_NOT_FOUND,
+                   "\"w\"");
+    assert_ok(ingot_params_declare(source.params, "w",
+                                   &(ingot_param_desc){INGOT_SHAPE(1, 1), .scale = 8}));
+    assert_refused(ingot_params_blend(target.params, source.params, 2), INGOT_ERROR_ARGUMENT,
+                   "is 2");
 
     assert_ok(ingot_params_blend(target.params, source.params, 1));
     float *copied = read_slot(target.params, "long", INGOT_SLOT_VALUE);

@@ -75,7 +75,8 @@ static ingot_status run(evaluation *e, int32_t id) {
     ingot_tensor x = {e->copy, e->copy->serial, id};
     IG_TRY(IG_PUSH(&e->outputs, x));
     IG_TRY(choose_nodes(e, x));
-    IG_TRY(ingot_compile(e->copy, &(ingot_plan_desc){e->outputs.items, e->outputs.count}, &e->plan));
+    IG_TRY(
+        ingot_compile(e->copy, &(ingot_plan_desc){e->outputs.items, e->outputs.count}, &e->plan));
     IG_TRY(ingot_submit(e->plan));
     IG_TRY(ingot_plan_wait(e->plan));
     for (size_t i = e->outputs.count; i > 0; i--)
@@ -102,20 +103,20 @@ static ingot_status evaluate(ingot_graph *graph, ingot_tensor x, const char *fun
     return INGOT_OK;
 }
 
-ingot_status ingot_evaluate(ingot_graph *graph, ingot_tensor x, void *data, size_t bytes) {
+ingot_status ingot_compute(ingot_graph *graph, ingot_tensor x, void *data, size_t bytes) {
     ingot_buffer *result = NULL;
-    IG_TRY(evaluate(graph, x, "ingot_evaluate", &result));
+    IG_TRY(evaluate(graph, x, "ingot_compute", &result));
     if (!data && bytes == 0)
         return INGOT_OK;
     if (!data || bytes != result->view.bytes)
         return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "ingot_evaluate: the tensor is %s, which is %zu bytes, but `data` has %zu",
+                       "ingot_compute: the tensor is %s, which is %zu bytes, but `data` has %zu",
                        ig_type_text(x).text, (size_t)result->view.bytes, data ? bytes : 0);
     return ig_device_read(result->device, result->view, data);
 }
 
-ingot_status ingot_evaluate_into(ingot_graph *graph, ingot_tensor x, ingot_buffer *buffer) {
-    const char *function = "ingot_evaluate_into";
+ingot_status ingot_compute_into(ingot_graph *graph, ingot_tensor x, ingot_buffer *buffer) {
+    const char *function = "ingot_compute_into";
     ingot_buffer *result = NULL;
     IG_TRY(evaluate(graph, x, function, &result));
     IG_TRY(ig_buffer_check(buffer, result->device, result->desc.dtype, result->desc.shape, function,
