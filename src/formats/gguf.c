@@ -93,10 +93,15 @@ void ig_gguf_describe_type(ig_gguf_keys *keys, ingot_gguf_type type) {
     ig_gguf_u32(keys, "general.quantization_version", 2);
 }
 
+// Sums of squares over the numbers that were quantized.
+typedef struct squares {
+    double values, errors;
+} squares;
+
 // A block is an f16 scale and then whole numbers to multiply it by: 32 signed bytes in Q8_0, and in
 // Q4_0 16 bytes that each hold numbers i and i + 16, plus 8. There the value furthest from zero
 // becomes -8, whatever its sign, since that end of the range reaches further.
-static void quantize(const float *values, ingot_gguf_type type, uint8_t *block) {
+static void quantize(const float *values, ingot_gguf_type type, uint8_t *block, squares *sums) {
     float furthest = 0;
     for (size_t i = 0; i < IG_GGUF_BLOCK; i++)
         furthest = fabsf(values[i]) > fabsf(furthest) ? values[i] : furthest;
@@ -108,10 +113,14 @@ static void quantize(const float *values, ingot_gguf_type type, uint8_t *block) 
     memcpy(block, &bits, sizeof bits);
     for (size_t i = 0; i < IG_GGUF_BLOCK; i++) {
         int level = (int)lrintf(values[i] * inverse);
+        level = bytes ? IG_MAX(-127, IG_MIN(level, 127)) : IG_MAX(-8, IG_MIN(level, 7));
+        double error = (double)scale * level - values[i];
+        sums->values += (double)values[i] * values[i];
+        sums->errors += error * error;
         if (bytes)
-            block[2 + i] = (uint8_t)IG_MAX(-127, IG_MIN(level, 127));
+            block[2 + i] = (uint8_t)level;
         else
-            block[2 + i % 16] |= (uint8_t)(IG_MAX(0, IG_MIN(level + 8, 15)) << (i / 16 * 4));
+            block[2 + i % 16] |= (uint8_t)((level + 8) << (i / 16 * 4));
     }
 }
 
@@ -129,7 +138,7 @@ static ingot_status pad(ig_writer *writer, uint64_t bytes) {
 }
 
 static ingot_status write_tensor(ig_writer *writer, const ig_gguf_tensor *tensor,
-                                 const float *values) {
+                                 const float *values, squares *sums) {
     static const ingot_dtype plain[] = {
         [INGOT_GGUF_F32] = INGOT_F32, [INGOT_GGUF_BF16] = INGOT_BF16, [INGOT_GGUF_F16] = INGOT_F16};
     size_t count = count_of(tensor);
@@ -144,7 +153,7 @@ static ingot_status write_tensor(ig_writer *writer, const ig_gguf_tensor *tensor
         if (tensor->type < IG_COUNT(plain))
             ig_convert(block, plain[tensor->type], values + start, INGOT_F32, length);
         else
-            quantize(values + start, tensor->type, block);
+            quantize(values + start, tensor->type, block, sums);
         IG_TRY(ig_writer_write(writer, block, bytes_of(tensor->type, length)));
     }
     return pad(writer, bytes_of(tensor->type, count));
@@ -178,7 +187,8 @@ static ingot_status write_header(ig_writer *writer, const ig_gguf_keys *keys,
 
 ingot_status ig_gguf_write(const char *path, const ig_gguf_keys *keys,
                            const ig_gguf_tensor *tensors, size_t count, ig_gguf_fetch fetch,
-                           void *user) {
+                           void *user, double *error) {
+    squares sums = {0};
     ig_writer *writer;
     IG_TRY(ig_writer_open(path, &writer));
     ingot_status status = write_header(writer, keys, tensors, count);
@@ -186,8 +196,9 @@ ingot_status ig_gguf_write(const char *path, const ig_gguf_keys *keys,
         float *values = ig_allocate(count_of(&tensors[i]), sizeof(float));
         status = values ? fetch(user, i, values) : INGOT_ERROR_MEMORY;
         if (!status)
-            status = write_tensor(writer, &tensors[i], values);
+            status = write_tensor(writer, &tensors[i], values, &sums);
         free(values);
     }
+    *error = sums.values > 0 ? sqrt(sums.errors / sums.values) : 0;
     return ig_writer_finish(writer, status);
 }

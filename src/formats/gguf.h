@@ -53,8 +53,9 @@ typedef ingot_status (*ig_gguf_fetch)(void *user, size_t index, float *values);
 void ig_gguf_describe_type(ig_gguf_keys *keys, ingot_gguf_type type);
 
 // Writes atomically, a tensor at a time. Refuses a value that its tensor's type cannot hold.
+// `error` gets what quantizing changed, as a share of the quantized tensors' root mean square.
 ingot_status ig_gguf_write(const char *path, const ig_gguf_keys *keys,
                            const ig_gguf_tensor *tensors, size_t count, ig_gguf_fetch fetch,
-                           void *user);
+                           void *user, double *error);
 
 #endif

@@ -3,61 +3,13 @@
 import io
 import json
 import math
-import struct
 from pathlib import Path
 
 import pytest
+from gguf_file import BF16, F16, F32, Q4_0, Q8_0, read_gguf, take
 from harness import CONFIG, END, TEMPLATE, VOCABULARY, refusal, result, run, weights, write_json
 
 EXPORT = "export --model model --out out.gguf"
-F32, F16, Q4_0, Q8_0, BF16 = 0, 1, 2, 8, 30
-
-
-def take(stream, layout):
-    return struct.unpack("<" + layout, stream.read(struct.calcsize("<" + layout)))
-
-
-def take_value(stream, kind):
-    if kind == 8:
-        return stream.read(*take(stream, "Q")).decode()
-    if kind == 9:
-        item, count = take(stream, "IQ")
-        return [take_value(stream, item) for _ in range(count)]
-    return take(stream, {4: "I", 5: "i", 6: "f", 7: "?"}[kind])[0]
-
-
-def take_block(stream, kind):
-    if kind == Q8_0:
-        scale, *levels = take(stream, "e32b")
-        return [scale * level for level in levels]
-    if kind == Q4_0:
-        scale, *pairs = take(stream, "e16B")
-        return [scale * ((pair >> shift & 15) - 8) for shift in (0, 4) for pair in pairs]
-    if kind == BF16:
-        return struct.unpack("<f", b"\0\0" + stream.read(2))
-    return take(stream, "f" if kind == F32 else "e")
-
-
-def read_gguf(path):
-    """Gives its keys, and each tensor's type and values."""
-    stream = io.BytesIO(Path(path).read_bytes())
-    magic, version, tensor_count, key_count = take(stream, "4sIQQ")
-    assert (magic, version) == (b"GGUF", 3)
-    keys = {take_value(stream, 8): take_value(stream, *take(stream, "I")) for _ in range(key_count)}
-    table = {
-        take_value(stream, 8): take(stream, f"{take(stream, 'I')[0]}QIQ")
-        for _ in range(tensor_count)
-    }
-    start = math.ceil(stream.tell() / 32) * 32
-    tensors = {}
-    for name, (*sizes, kind, offset) in table.items():
-        assert offset % 32 == 0
-        stream.seek(start + offset)
-        values = []
-        while len(values) < math.prod(sizes):
-            values += take_block(stream, kind)
-        tensors[name] = (kind, values)
-    return keys, tensors
 
 
 def stored(folder, name):
@@ -109,6 +61,16 @@ def test_smaller_types_round_within_their_step(name, kind, step):
     assert tensors["output_norm.weight"][0] == F32
     assert tensors["token_embd.weight"][0] == (Q8_0 if kind == Q4_0 else kind)
     assert tensors["blk.0.ffn_down.weight"][0] == (BF16 if kind == BF16 else F16)  # rows of 48
+
+
+@pytest.mark.parametrize(("name", "kinds"), [("q8_0", {Q8_0}), ("q4_0", {Q8_0, Q4_0})])
+def test_the_cost_of_quantizing_is_told(name, kinds):
+    assert "quantizing" not in run(EXPORT).stderr
+    said = run(f"export --model model --out small.gguf --dtype {name}").stderr
+    exact, small = read_gguf("out.gguf")[1], read_gguf("small.gguf")[1]
+    names = [name for name in small if small[name][0] in kinds]
+    want, got = ([v for name in names for v in file[name][1]] for file in (exact, small))
+    assert f"changed the weights by {100 * math.dist(got, want) / math.hypot(*want):.2g}%" in said
 
 
 def test_the_modelfile_has_the_template_the_system_prompt_and_the_stops():

@@ -14,6 +14,24 @@ static ingot_status check_free(const char *path, bool overwrite) {
     return INGOT_OK;
 }
 
+// An export that was killed leaves a hidden file, as large as it had got, beside its `name`.
+static ingot_status sweep(const char *folder, const char *name) {
+    ig_names names = {0};
+    ingot_status status = ig_folder_list(folder, &names);
+    size_t length = strlen(name);
+    for (size_t i = 0; !status && i < names.count; i++) {
+        const char *found = names.items[i];
+        if (!ig_is_unfinished(found) || strncmp(found + 1, name, length) != 0 ||
+            found[1 + length] != '.')
+            continue;
+        char *path = ig_path_join(folder, found);
+        status = path ? ig_remove(path) : INGOT_ERROR_MEMORY;
+        free(path);
+    }
+    ig_names_free(&names);
+    return status;
+}
+
 static ingot_status write_weights(ingot_model *model, const char *path, ingot_gguf_type type,
                                   ig_gguf_keys *keys) {
     static const ingot_gguf_type own[] = {
@@ -26,6 +44,8 @@ static ingot_status write_weights(ingot_model *model, const char *path, ingot_gg
     ig_gguf_describe_type(keys, type);
     char *folder = ig_path_folder(path);
     ingot_status status = folder ? ig_folder_create(folder) : INGOT_ERROR_MEMORY;
+    if (!status)
+        (void)sweep(folder, ig_path_name(path)); // a shared folder may not allow it
     free(folder);
     return status ? status : ig_gguf_write_model(model, architecture, keys, type, path);
 }

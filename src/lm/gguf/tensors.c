@@ -178,8 +178,15 @@ ingot_status ig_gguf_write_model(ingot_model *model, const ig_gguf_architecture 
                                  const ig_gguf_keys *keys, ingot_gguf_type type, const char *path) {
     listing list = {model, &model->network.config, architecture, type};
     ingot_status status = list_tensors(&list);
+    double error = 0;
     if (!status)
-        status = ig_gguf_write(path, keys, list.tensors.items, list.tensors.count, fetch, &list);
+        status =
+            ig_gguf_write(path, keys, list.tensors.items, list.tensors.count, fetch, &list, &error);
+    if (!status && error > 0)
+        ig_log(INGOT_LOG_INFO, "quantizing changed the weights by %.2g%% (root mean square)%s",
+               100 * error,
+               type == INGOT_GGUF_Q4_0 ? ", which can undo a light fine-tune; q8_0 keeps more"
+                                       : "");
     free(list.tensors.items);
     free(list.recipes.items);
     return status;
