@@ -123,6 +123,8 @@ const flag flags[] = {
      "the last two are for GGUF (default: the model's own type)"},
     {"--save-every", AT(save_every), WHOLE, "N", TRAINS,
      "steps between checkpoints; 0 is none (default: ten minutes' worth)"},
+    {"--samples", AT(samples), WHOLE, "N", TRAINS,
+     "prompts from the data to continue in report.html (default: 3)"},
     {"--resume", AT(resume), SWITCH, NULL, TRAINS, "continue from the checkpoint in --out"},
     {"--overwrite", AT(overwrite), SWITCH, NULL, TRAINS | EXPORT, "replace the work in --out"},
 

@@ -29,7 +29,7 @@ typedef struct options {
     setting batch_size, steps, epochs, seed, no_shuffle;
     setting lr, schedule, warmup, weight_decay, clip, eval_every;
     setting lora, lora_alpha, lora_targets;
-    setting out, format, dtype, save_every, resume, overwrite;
+    setting out, format, dtype, save_every, resume, overwrite, samples;
     setting prompt, max_tokens, temperature, top_p, top_k;
     setting layout, profile, min_length, limit;
     setting device, precision, memory, micro_tokens, recompute, threads, deterministic;

@@ -139,11 +139,10 @@ static void show_training(training_meter *run, const ingot_step_report *report) 
 
 bool show_step(void *user, const ingot_step_report *report) {
     training_meter *run = user;
-    if (report->evaluated) {
+    if (report->skipped)
+        note("step %" PRId64 ": skipped, since its gradients were not finite", report->step);
+    if (report->evaluated)
         note("step %" PRId64 ": held-out loss %.4f", report->step, report->eval_loss);
-        run->evaluated = true;
-        run->eval_loss = report->eval_loss;
-    }
     if (report->saved)
         note("step %" PRId64 ": saved a checkpoint", report->step);
     if (report->step > 0)

@@ -24,8 +24,6 @@ typedef struct training_meter {
     double tokens, seconds;               // of all the steps so far
     double recent_tokens, recent_seconds; // the same, with older steps fading
     int64_t steps;
-    double eval_loss; // the last one, if `evaluated`
-    bool evaluated;
 } training_meter;
 
 // `user` is a training_meter. Cancels once interrupted.

@@ -42,6 +42,7 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
     desc.overwrite = given->overwrite.given;
     desc.resume = given->resume.given;
     desc.save_every = whole_or(given->save_every, desc.save_every);
+    desc.samples = whole_or(given->samples, desc.samples);
     desc.convert = given->dtype.given;
     desc.dtype = (ingot_dtype)given->dtype.whole;
     return desc;

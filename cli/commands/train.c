@@ -7,7 +7,7 @@
 typedef struct watch {
     training_meter meter;
     ingot_device *device;
-    uint64_t first_allocations; // that the device had made when the first step ended
+    uint64_t first_allocations, last_allocations; // that the device had made when those steps ended
 } watch;
 
 static bool on_step(void *user, const ingot_step_report *report) {
@@ -15,6 +15,8 @@ static bool on_step(void *user, const ingot_step_report *report) {
     bool go_on = show_step(&seen->meter, report);
     if (seen->meter.steps == 1)
         seen->first_allocations = ingot_device_get_memory(seen->device).allocations;
+    if (report->step == report->steps)
+        seen->last_allocations = ingot_device_get_memory(seen->device).allocations;
     return go_on;
 }
 
@@ -24,23 +26,29 @@ static outcome print_result(const session *run, const watch *seen) {
     const training_meter *pace = &seen->meter;
     double speed = pace->seconds > 0 ? pace->tokens / pace->seconds : 0;
     const char *out = run->flags.out.text;
+    if (last->skipped_steps)
+        note("warning: skipped %s whose gradients were not finite",
+             counted((uint64_t)last->skipped_steps, "step").text);
     if (!run->flags.json.given) {
         print("Trained %s in %s: loss %.4f, %s tokens/s, %s at the peak.",
               counted((uint64_t)last->step, "step").text, duration_text(seconds_running()).text,
               last->loss, number_text((uint64_t)speed).text, bytes_text(memory.peak_bytes).text);
         const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
-        print("Saved to %s. Try it:\n  ingot generate --model %s --prompt \"...\"", out, out);
+        print("Saved to %s, with a report.html. Try it:\n  ingot generate --model %s --prompt "
+              "\"...\"",
+              out, out);
         if (tokenizer && ingot_tokenizer_describe(tokenizer)->chat_template)
             print("  ingot chat --model %s", out);
         return SUCCESS;
     }
     json_int_t planned = (json_int_t)ingot_trainer_memory(run->trainer).total_bytes;
-    json_int_t late = pace->steps ? (json_int_t)(memory.allocations - seen->first_allocations) : 0;
+    json_int_t late = (json_int_t)(seen->last_allocations - seen->first_allocations);
     // clang-format off
-    return print_json(json_pack("{sI so so sf sI sI sI sf ss}",
+    return print_json(json_pack("{sI so so sI sf sI sI sI sf ss}",
         "steps", (json_int_t)last->step,
         "loss", json_finite(last->loss),
-        "eval_loss", json_finite(pace->evaluated ? pace->eval_loss : NAN),
+        "eval_loss", json_finite(last->evaluated ? last->eval_loss : NAN),
+        "skipped_steps", (json_int_t)last->skipped_steps,
         "tokens_per_second", speed,
         "planned_bytes", planned,
         "peak_bytes", (json_int_t)memory.peak_bytes,
@@ -64,8 +72,8 @@ const command train_command = {
     .name = "train",
     .bit = TRAIN,
     .summary = "Fine-tune a language model, or train one from fresh weights",
-    .details = "The folder gets the model, its tokenizer and metrics.jsonl. Ctrl-C saves a "
-               "checkpoint and stops.",
+    .details = "The folder gets the model, its tokenizer, metrics.jsonl and report.html.\n"
+               "Ctrl-C saves a checkpoint and stops.",
     .example = "--model openai-community/gpt2 --data shakespeare.txt --out bard",
     .run = train,
 };

@@ -11,17 +11,18 @@ INGOT_BEGIN_DECLS
 typedef struct ingot_device ingot_device;
 
 typedef struct ingot_device_info {
-    int index;             // its place in the list, which ingot_device_open accepts
-    const char *backend;   // "cpu", "vulkan" or "cuda"; static
-    char name[128];        // as the driver gives it
-    char driver[128];      // the driver and its version, or the CPU's instruction set
-    char note[256];        // a fast path that is missing and how to get it; usually empty
-    uint64_t memory_bytes; // the device's own, or the host's if it has none
-    bool matrix_bf16;      // products run on matrix units in bf16
-    bool matrix_f16;       // and in f16
-    bool host_memory;      // the CPU, or a GPU that shares its memory
-    bool software;         // a GPU interface emulated on the CPU; never picked by "auto"
+    int index;                 // its place in the list, which ingot_device_open accepts
+    const char *backend;       // "cpu", "vulkan" or "cuda"; static
+    char name[128];            // as the driver gives it
+    char driver[128];          // the driver and its version, or the CPU's instruction set
+    char note[256];            // a fast path that is missing and how to get it; usually empty
+    uint64_t memory_bytes;     // the device's own, or the host's if it has none
+    bool matrix_bf16;          // products run on matrix units in bf16
+    bool matrix_f16;           // and in f16
+    bool host_memory;          // the CPU, or a GPU that shares its memory
+    bool software;             // a GPU interface emulated on the CPU; never picked by "auto"
     uint64_t max_buffer_bytes; // the most that one tensor or buffer can take
+    bool tuned;                // picks kernels by timing them, unless opened as `deterministic`
     INGOT_RESERVED;
 } ingot_device_info;
 

@@ -50,13 +50,15 @@ typedef struct ingot_trainer_desc {
     const ingot_dataset *eval_data;
     int64_t eval_every;
 
-    // The folder for metrics.jsonl, checkpoints and the trained model. NULL writes nothing.
+    // The folder for metrics.jsonl, report.html, checkpoints and the trained model. NULL writes
+    // nothing.
     const char *out;
     bool overwrite;     // replace the work that `out` already holds
     bool resume;        // continue from the checkpoint in `out`, or from the start if it has none
     int64_t save_every; // steps between checkpoints; AUTO is every ten minutes, 0 is none
     bool convert;       // save the trained model in `dtype`, as in ingot_save_desc
     ingot_dtype dtype;
+    int64_t samples; // prompts from the data that the trained model continues in report.html
 
     // Only plan: allocate, download and write nothing. Such a trainer tells its settings, memory
     // and plans, and cannot step. Where nothing fits, it gives the smallest plan.
@@ -83,7 +85,8 @@ INGOT_API const ingot_trainer_desc *ingot_trainer_settings(const ingot_trainer *
 // The device memory of the whole run.
 INGOT_API ingot_plan_memory ingot_trainer_memory(const ingot_trainer *trainer);
 // Its plans, owned by the trainer; NULL past the last. The first is the training plan for a full
-// pass, with the optimizer's step. Profiling it changes the weights.
+// pass, with the optimizer's step. Profiling it changes the weights. They are all freed once
+// ingot_trainer_run has saved the model, so that their memory can serve generation.
 INGOT_API ingot_plan *ingot_trainer_plan(ingot_trainer *trainer, size_t index);
 
 typedef struct ingot_step_report {
@@ -99,7 +102,8 @@ typedef struct ingot_step_report {
     double seconds; // of this step, less any evaluation or checkpoint
     bool evaluated; // `eval_loss` was measured after this step
     double eval_loss;
-    bool saved; // a checkpoint was written after this step
+    bool saved;            // a checkpoint was written after this step
+    int64_t skipped_steps; // in the whole run so far
     INGOT_RESERVED;
 } ingot_step_report;
 

@@ -182,6 +182,7 @@ static ingot_status open_entry(const entry *found, const ingot_device_desc *desc
         return ig_fail_in(status, "opening %s with %s", found->info.name, found->backend->name);
     device->backend = found->backend;
     device->info = found->info;
+    device->info.tuned &= !desc->deterministic;
     device->holds = 1;
     ig_mutex_init(&device->lock);
     *opened = device;

@@ -124,6 +124,7 @@ static ingot_status unpack_state(json_t *state, ig_progress *progress,
     progress->report.loss = unpack_number(loss);
     progress->report.gradient_norm = unpack_number(norm);
     progress->report.skipped = !json_is_number(norm);
+    progress->report.skipped_steps = skipped;
     progress->report.evaluated = json_is_number(eval_loss);
     progress->report.eval_loss = json_number_value(eval_loss);
     *optimizer = (ingot_optimizer_state){

@@ -1,10 +1,15 @@
 #include "lm/record.h"
 
+#include "base/random.h"
 #include "lm/checkpoint.h"
+#include "lm/schedule.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+
+#define KERNELS "kernels"
+#define TUNED "tuned" // in place of their hash, since no later run can choose them again
 
 // A JSON integer holds only 63 bits.
 static json_t *pack_hash(uint64_t hash) {
@@ -13,27 +18,38 @@ static json_t *pack_hash(uint64_t hash) {
 
 static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
                              const ingot_trainer_desc *settings) {
-    static const char *const schedules[] = {"cosine", "linear", "constant"};
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack("{so sI so sb sI sI ss sf sf sf sI so}", "data",
                      pack_hash(ingot_dataset_describe(data)->fingerprint), "batch_size",
                      (json_int_t)settings->batch_size, "seed",
                      json_sprintf("%" PRIu64, settings->seed), "shuffle", settings->shuffle,
                      "steps", (json_int_t)settings->steps, "warmup", (json_int_t)settings->warmup,
-                     "schedule", schedules[settings->schedule], "lr", settings->rate,
+                     "schedule", ig_schedule_name(settings->schedule), "lr", settings->rate,
                      "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
                      (json_int_t)model->info.lora_rank, "model", pack_hash(model->fingerprint));
 }
 
+static json_t *pack_kernels(const ingot_plan *plan) {
+    uint64_t hash = 0;
+    const ingot_launch_info *launch;
+    for (size_t i = 0; (launch = ingot_plan_launch(plan, i)) != NULL; i++) {
+        hash = ig_hash(hash, launch->kernel, strlen(launch->kernel));
+        hash = ig_hash(hash, launch->detail, strlen(launch->detail));
+    }
+    return pack_hash(hash);
+}
+
 json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
-                      const ingot_trainer_desc *settings, size_t pass_limit) {
+                      const ingot_trainer_desc *settings, size_t pass_limit,
+                      const ingot_plan *plan) {
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
     json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
     return json_pack(
-        "{si sI so s{sI sb ss so? ss}}", "version", IG_CHECKPOINT_VERSION, "started",
+        "{si sI so s{sI sb ss so? ss so}}", "version", IG_CHECKPOINT_VERSION, "started",
         (json_int_t)model->start_time, "settings", pack_settings(model, data, settings), "rounding",
         "micro_tokens", (json_int_t)pass_limit, "recompute", settings->recompute, "precision",
-        ingot_dtype_name(model->info.compute_dtype), "device", name, "ingot", ingot_version());
+        ingot_dtype_name(model->info.compute_dtype), "device", name, "ingot", ingot_version(),
+        KERNELS, device->tuned ? json_string(TUNED) : pack_kernels(plan));
 }
 
 ingot_status ig_record_check(const json_t *record) {
@@ -93,6 +109,33 @@ static ingot_status refuse_change(const char *key, const json_t *was, const json
                    key, text_of(was).text, text_of(is).text);
 }
 
+// The kernels follow from the rest, so they are named only if nothing else explains the change.
+static void warn_of_rounding(json_t *earlier, json_t *now) {
+    static const char consequence[] = "so the bits will differ from an unbroken run's";
+    bool warned = false;
+    const char *key;
+    json_t *value;
+    json_object_foreach(now, key, value) {
+        const json_t *was = json_object_get(earlier, key);
+        if (!was || !strcmp(key, KERNELS) || !differ(was, value))
+            continue;
+        ig_log(INGOT_LOG_WARNING, "%s was %s and is now %s, %s", key, text_of(was).text,
+               text_of(value).text, consequence);
+        warned = true;
+    }
+    const json_t *kernels = json_object_get(earlier, KERNELS);
+    const json_t *chosen = json_object_get(now, KERNELS);
+    if (warned || !kernels)
+        return;
+    if (!strcmp(text_of(kernels).text, TUNED) || !strcmp(text_of(chosen).text, TUNED))
+        ig_log(INGOT_LOG_WARNING,
+               "this device picks its kernels by timing them, so the bits may differ from an "
+               "unbroken run's; a run with --deterministic from its start keeps them");
+    else if (differ(kernels, chosen))
+        ig_log(INGOT_LOG_WARNING, "the device has chosen other kernels than before, %s",
+               consequence);
+}
+
 ingot_status ig_record_compare(json_t *earlier, json_t *now) {
     const char *key;
     json_t *value;
@@ -101,12 +144,6 @@ ingot_status ig_record_compare(json_t *earlier, json_t *now) {
         if (differ(was, value))
             return refuse_change(key, was, value);
     }
-    json_object_foreach(json_object_get(now, "rounding"), key, value) {
-        const json_t *was = json_object_get(json_object_get(earlier, "rounding"), key);
-        if (differ(was, value))
-            ig_log(INGOT_LOG_WARNING,
-                   "%s was %s and is now %s, so the bits will differ from an unbroken run's", key,
-                   text_of(was).text, text_of(value).text);
-    }
+    warn_of_rounding(json_object_get(earlier, "rounding"), json_object_get(now, "rounding"));
     return INGOT_OK;
 }

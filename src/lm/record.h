@@ -5,10 +5,11 @@
 #include "ingot/trainer.h"
 #include "lm/model.h"
 
-// `settings` are resolved, the model is loaded, and `pass_limit` is what the passes were packed to.
-// NULL if memory ran out.
+// `settings` are resolved, the model is loaded, `pass_limit` is what the passes were packed to, and
+// `plan` is that of a full pass. NULL if memory ran out.
 json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
-                      const ingot_trainer_desc *settings, size_t pass_limit);
+                      const ingot_trainer_desc *settings, size_t pass_limit,
+                      const ingot_plan *plan);
 
 // Refuses one that is damaged or from a newer release.
 ingot_status ig_record_check(const json_t *record);

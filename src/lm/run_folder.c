@@ -19,10 +19,12 @@
 
 struct ig_run_folder {
     char *path, *checkpoints_path, *record_path, *lock_path, *metrics_path;
+    bool overwrite, resume;
     json_t *earlier; // the record of the run that is resumed
     json_t *record;  // of this one, once started
     ig_file_lock *lock;
     ig_writer *metrics;
+    ig_history history;
 };
 
 static bool is_checkpoint(const char *name) {
@@ -31,20 +33,19 @@ static bool is_checkpoint(const char *name) {
            !strcmp(name + prefix + 10, ".safetensors");
 }
 
-// Gives the paths of the files among the checkpoints that are `wanted`, oldest first. Free them
+// Gives the paths of the files in `folder` that are `wanted`, checkpoints oldest first. Free them
 // even if this fails.
-static ingot_status list(const ig_run_folder *folder, bool (*wanted)(const char *),
-                         ig_names *paths) {
-    if (!ig_is_folder(folder->checkpoints_path))
+static ingot_status list(const char *folder, bool (*wanted)(const char *), ig_names *paths) {
+    if (!ig_is_folder(folder))
         return INGOT_OK;
     ig_names names = {0};
-    ingot_status status = ig_folder_list(folder->checkpoints_path, &names);
+    ingot_status status = ig_folder_list(folder, &names);
     if (!status)
         status = IG_RESERVE(paths, names.count);
     for (size_t i = 0; !status && i < names.count; i++) {
         if (!wanted(names.items[i]))
             continue;
-        char *path = ig_path_join(folder->checkpoints_path, names.items[i]);
+        char *path = ig_path_join(folder, names.items[i]);
         if (path)
             paths->items[paths->count++] = path;
         else
@@ -54,7 +55,7 @@ static ingot_status list(const ig_run_folder *folder, bool (*wanted)(const char 
     return status;
 }
 
-static ingot_status remove_all_but(ig_run_folder *folder, bool (*wanted)(const char *),
+static ingot_status remove_all_but(const char *folder, bool (*wanted)(const char *),
                                    size_t newest) {
     ig_names paths = {0};
     ingot_status status = list(folder, wanted, &paths);
@@ -65,7 +66,22 @@ static ingot_status remove_all_but(ig_run_folder *folder, bool (*wanted)(const c
 }
 
 static ingot_status prune(ig_run_folder *folder, size_t count) {
-    return remove_all_but(folder, is_checkpoint, count);
+    return remove_all_but(folder->checkpoints_path, is_checkpoint, count);
+}
+
+// What a killed run was writing may be as large as the model.
+static ingot_status sweep(ig_run_folder *folder) {
+    IG_TRY(remove_all_but(folder->path, ig_is_unfinished, 0));
+    return remove_all_but(folder->checkpoints_path, ig_is_unfinished, 0);
+}
+
+static ingot_status lock(ig_run_folder *folder) {
+    ingot_status status = ig_file_lock_take(folder->lock_path, &folder->lock);
+    if (status == INGOT_ERROR_TIMEOUT)
+        return ig_fail(INGOT_ERROR_IO,
+                       "another run is writing to %s; wait for it to end, or choose another folder",
+                       folder->path);
+    return status;
 }
 
 // A run that was killed before it wrote its record leaves an empty folder of checkpoints.
@@ -76,16 +92,21 @@ static ingot_status holds_work(const ig_run_folder *folder, bool *holds) {
     return ig_folder_holds_work(folder->checkpoints_path, ig_path_name(folder->lock_path), holds);
 }
 
-static ingot_status inspect(ig_run_folder *folder, bool overwrite, bool resume) {
+// What it finds stays true only under the lock, which it takes if a run has ever been here.
+static ingot_status inspect(ig_run_folder *folder) {
+    if (!folder->lock && ig_is_file(folder->lock_path))
+        IG_TRY(lock(folder));
+    json_decref(folder->earlier);
+    folder->earlier = NULL;
     bool has_record = ig_is_file(folder->record_path);
-    if (has_record && resume) {
+    if (has_record && folder->resume) {
         IG_TRY(ig_json_read(folder->record_path, &folder->earlier));
         ingot_status status = ig_record_check(folder->earlier);
         return status ? ig_fail_in(status, "%s", folder->record_path) : INGOT_OK;
     }
     bool holds;
     IG_TRY(holds_work(folder, &holds));
-    if (!holds || overwrite)
+    if (!holds || folder->overwrite)
         return INGOT_OK;
     if (has_record)
         return ig_fail(INGOT_ERROR_ARGUMENT,
@@ -94,7 +115,7 @@ static ingot_status inspect(ig_run_folder *folder, bool overwrite, bool resume) 
                        folder->path);
     return ig_fail(INGOT_ERROR_ARGUMENT,
                    "%s is not empty%s; choose another folder, or write into it with --overwrite",
-                   folder->path, resume ? ", and holds no run to resume" : "");
+                   folder->path, folder->resume ? ", and holds no run to resume" : "");
 }
 
 ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
@@ -103,6 +124,8 @@ ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
     ig_run_folder *f = ig_allocate(1, sizeof *f);
     if (!f)
         return INGOT_ERROR_MEMORY;
+    f->overwrite = overwrite;
+    f->resume = resume;
     f->path = ig_format("%s", path);
     f->checkpoints_path = ig_path_join(path, CHECKPOINTS);
     f->record_path = ig_path_join(path, RECORD);
@@ -110,7 +133,7 @@ ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
     f->metrics_path = ig_path_join(path, "metrics.jsonl");
     ingot_status status = INGOT_ERROR_MEMORY;
     if (f->path && f->checkpoints_path && f->record_path && f->lock_path && f->metrics_path)
-        status = inspect(f, overwrite, resume);
+        status = inspect(f);
     if (status)
         ig_run_folder_close(f);
     else
@@ -170,7 +193,7 @@ json_t *ig_run_folder_earlier(const ig_run_folder *folder) {
 static ingot_status restore(ig_run_folder *folder, ingot_params *params, ingot_optimizer *optimizer,
                             ig_progress *progress) {
     ig_names paths = {0};
-    ingot_status status = list(folder, is_checkpoint, &paths);
+    ingot_status status = list(folder->checkpoints_path, is_checkpoint, &paths);
     for (size_t i = paths.count; !status && i-- > 0;) {
         status = ig_checkpoint_read(paths.items[i], params, optimizer, progress);
         if (status != INGOT_ERROR_FORMAT)
@@ -200,28 +223,36 @@ static ingot_status keep_metrics(const ig_run_folder *folder, int64_t lines) {
     return status;
 }
 
+static void read_end(const json_t *end, ingot_step_report *report) {
+    const json_t *loss = json_object_get(end, "loss");
+    const json_t *eval_loss = json_object_get(end, "eval_loss");
+    report->step = report->steps;
+    report->loss = json_is_number(loss) ? json_number_value(loss) : NAN;
+    report->evaluated = json_is_number(eval_loss);
+    report->eval_loss = json_number_value(eval_loss);
+    report->skipped_steps = json_integer_value(json_object_get(end, "skipped_steps"));
+}
+
 ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ingot_params *params,
                                  ingot_optimizer *optimizer, ig_progress *progress) {
+    if (!folder->lock) {
+        IG_TRY(ig_folder_create(folder->checkpoints_path));
+        IG_TRY(lock(folder));
+        IG_TRY(inspect(folder)); // a whole run may have come and gone while the weights loaded
+    }
     if (folder->earlier) {
         ingot_status status = ig_record_compare(folder->earlier, record);
         if (status)
             return ig_fail_in(status, "cannot resume the run in %s", folder->path);
     }
-    IG_TRY(ig_folder_create(folder->checkpoints_path));
-    ingot_status status = ig_file_lock_take(folder->lock_path, &folder->lock);
-    if (status == INGOT_ERROR_TIMEOUT)
-        return ig_fail(INGOT_ERROR_IO, "another run is writing to %s", folder->path);
-    IG_TRY(status);
+    IG_TRY(sweep(folder));
 
     const json_t *end = json_object_get(folder->earlier, FINISHED);
     folder->record = json_incref(end ? folder->earlier : record);
     if (end) {
-        const json_t *loss = json_object_get(end, "loss");
-        progress->report.step = progress->report.steps;
-        progress->report.loss = json_is_number(loss) ? json_number_value(loss) : NAN;
-        return INGOT_OK;
+        read_end(end, &progress->report);
+        return prune(folder, 1);
     }
-    IG_TRY(remove_all_but(folder, ig_is_unfinished, 0));
     IG_TRY(folder->earlier ? restore(folder, params, optimizer, progress) : prune(folder, 0));
     IG_TRY(ig_json_write(folder->record_path, record));
     IG_TRY(keep_metrics(folder, progress->report.step));
@@ -274,10 +305,22 @@ ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, ingot_params *param
     return status;
 }
 
+ingot_status ig_run_folder_report(ig_run_folder *folder, ig_report report) {
+    folder->history.steps = report.last->steps;
+    report.history = &folder->history;
+    IG_TRY(ig_history_update(&folder->history, folder->metrics_path));
+    char *path = ig_path_join(folder->path, "report.html");
+    ingot_status status = path ? ig_report_write(&report, path) : INGOT_ERROR_MEMORY;
+    free(path);
+    return status;
+}
+
 ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report) {
     json_t *end = json_object();
     if (json_object_set_new(folder->record, FINISHED, end) ||
-        !set_number(end, "loss", report->loss))
+        !set_number(end, "loss", report->loss) ||
+        !set_number(end, "eval_loss", report->evaluated ? report->eval_loss : NAN) ||
+        json_object_set_new(end, "skipped_steps", json_integer(report->skipped_steps)))
         return ig_fail_memory();
     IG_TRY(ig_json_write(folder->record_path, folder->record));
     return prune(folder, 1);

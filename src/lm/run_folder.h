@@ -1,13 +1,15 @@
-// A run's output folder: its record, its checkpoints and its metrics.
+// A run's output folder: its record, its checkpoints, its metrics and its report.
 #ifndef IG_LM_RUN_FOLDER_H
 #define IG_LM_RUN_FOLDER_H
 
 #include "formats/json.h"
 #include "lm/checkpoint.h"
+#include "lm/report/report.h"
 
 typedef struct ig_run_folder ig_run_folder;
 
-// Refuses a folder whose contents the run may not replace. Writes nothing yet.
+// Refuses a folder whose contents the run may not replace, or that another run is using. Writes
+// nothing yet.
 ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
                                 ig_run_folder **folder);
 void ig_run_folder_close(ig_run_folder *folder);
@@ -33,6 +35,8 @@ ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *r
 // Writes a checkpoint, and keeps only the one before it.
 ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, ingot_params *params,
                                       ingot_optimizer *optimizer, const ig_progress *progress);
+// Writes report.html. The history is the folder's to give.
+ingot_status ig_run_folder_report(ig_run_folder *folder, ig_report report);
 // Records that the trained model is saved, and keeps only the newest checkpoint.
 ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report);
 bool ig_run_folder_is_finished(const ig_run_folder *folder);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "lm/report/samples.h"
 
 #include <math.h>
 
@@ -30,6 +31,7 @@ ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model) {
         .micro_tokens = INGOT_AUTO,
         .recompute = INGOT_AUTO,
         .save_every = INGOT_AUTO,
+        .samples = 3,
     };
 }
 
@@ -61,6 +63,9 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
         return ig_fail(INGOT_ERROR_ARGUMENT, "there is no schedule %d", (int)settings->schedule);
     if (settings->recompute < INGOT_AUTO || settings->recompute > 1)
         return ig_fail(INGOT_ERROR_ARGUMENT, "`recompute` must be 0, 1 or INGOT_AUTO");
+    if (settings->samples < 0 || settings->samples > IG_MOST_SAMPLES)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a report takes from 0 to %d samples, not %lld",
+                       IG_MOST_SAMPLES, (long long)settings->samples);
     if (settings->eval_every && !settings->eval_data)
         return ig_fail(
             INGOT_ERROR_ARGUMENT,
@@ -84,6 +89,11 @@ ingot_status ig_schedule_resolve(ingot_trainer_desc *settings, int64_t steps_per
     if (settings->warmup == INGOT_AUTO)
         settings->warmup = (int64_t)ig_divide_up(settings->steps * WARMUP_PERCENT, 100);
     return INGOT_OK;
+}
+
+const char *ig_schedule_name(ingot_schedule schedule) {
+    static const char *const names[] = {"cosine", "linear", "constant"};
+    return names[schedule];
 }
 
 double ig_schedule_rate(const ingot_trainer_desc *settings, int64_t step) {

@@ -7,6 +7,7 @@
 ingot_status ig_schedule_check(const ingot_trainer_desc *settings);
 // Works out `steps`, `epochs` and `warmup`.
 ingot_status ig_schedule_resolve(ingot_trainer_desc *settings, int64_t steps_per_epoch);
+const char *ig_schedule_name(ingot_schedule schedule);
 // `step` counts from 1.
 double ig_schedule_rate(const ingot_trainer_desc *settings, int64_t step);
 

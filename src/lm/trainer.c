@@ -14,6 +14,7 @@
 enum {
     MOST_FAILURES_IN_A_ROW = 10,
     CHECKPOINT_SECONDS = 600,
+    REPORT_SECONDS = 30,
     // What a dry run without data plans for.
     STAND_IN_LENGTH = 2048,
     MOST_STAND_IN_EXAMPLES = 1024,
@@ -26,10 +27,13 @@ struct ingot_trainer {
     ingot_dataset *stand_in; // for a dry run without data
     ig_batches training, evaluation;
     ig_job job;
+    ingot_plan_memory memory;
     ig_run_folder *folder; // NULL if nothing is written
     ig_progress progress;
-    int64_t updates;        // steps that changed the weights
-    double checkpoint_time; // of the last one, or of the start
+    int64_t updates;         // steps that changed the weights
+    double checkpoint_time;  // of the last one, or of the start
+    int64_t checkpoint_step; // 0 if there is none
+    double report_time;
 };
 
 static ingot_save_desc save_options(const ingot_trainer_desc *settings) {
@@ -106,6 +110,7 @@ static ingot_status compile(ingot_trainer *trainer, size_t *limit) {
     settings->micro_tokens = (int64_t)ig_runner_capacity(trainer->job.training);
     settings->recompute = fit.recompute;
     settings->memory_bytes = fit.budget;
+    trainer->memory = ig_job_memory(&trainer->job);
     *limit = fit.limit;
     return INGOT_OK;
 }
@@ -117,9 +122,27 @@ static void place_report(ingot_trainer *trainer) {
     report->rate = report->step ? ig_schedule_rate(&trainer->settings, report->step) : 0;
 }
 
+// Fills in the rest of `report`.
+static ingot_status write_report(ingot_trainer *trainer, ig_report report) {
+    report.model = trainer->model;
+    report.data = trainer->training.data;
+    report.settings = &trainer->settings;
+    report.last = &trainer->progress.report;
+    report.memory = trainer->memory;
+    trainer->report_time = ig_seconds();
+    return ig_run_folder_report(trainer->folder, report);
+}
+
+// No run is lost for the sake of its report.
+static void refresh_report(ingot_trainer *trainer, ig_report report) {
+    if (write_report(trainer, report))
+        ig_log(INGOT_LOG_WARNING, "the report is out of date: %s", ingot_error_message());
+}
+
 static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
     ingot_model *model = trainer->model;
-    json_t *record = ig_record_new(model, trainer->training.data, &trainer->settings, limit);
+    json_t *record = ig_record_new(model, trainer->training.data, &trainer->settings, limit,
+                                   ig_job_plan(&trainer->job, 0));
     if (!record)
         return ig_fail_memory();
     model->revision++;
@@ -137,6 +160,8 @@ static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
     if (trainer->progress.report.step)
         ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld",
                (long long)trainer->progress.report.step, (long long)trainer->settings.steps);
+    trainer->checkpoint_step = trainer->progress.report.step;
+    refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
     return INGOT_OK;
 }
 
@@ -202,7 +227,7 @@ const ingot_trainer_desc *ingot_trainer_settings(const ingot_trainer *trainer) {
 }
 
 ingot_plan_memory ingot_trainer_memory(const ingot_trainer *trainer) {
-    return trainer ? ig_job_memory(&trainer->job) : (ingot_plan_memory){0};
+    return trainer ? trainer->memory : (ingot_plan_memory){0};
 }
 
 ingot_plan *ingot_trainer_plan(ingot_trainer *trainer, size_t index) {
@@ -241,6 +266,7 @@ ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer) {
     IG_TRY(ig_run_folder_checkpoint(trainer->folder, trainer->model->params, trainer->job.optimizer,
                                     &trainer->progress));
     trainer->progress.report.saved = true;
+    trainer->checkpoint_step = trainer->progress.report.step;
     trainer->checkpoint_time = ig_seconds();
     return INGOT_OK;
 }
@@ -266,6 +292,7 @@ static ingot_status update(ingot_trainer *trainer) {
         .tokens = (int64_t)result.tokens,
         .passes = (int64_t)result.passes,
         .seconds = ig_seconds() - start,
+        .skipped_steps = state.skipped_steps,
     };
     place_report(trainer);
     trainer->updates = state.steps;
@@ -329,6 +356,8 @@ ingot_status ingot_trainer_step(ingot_trainer *trainer) {
         IG_TRY(ig_run_folder_log(trainer->folder, report,
                                  !before.step && before.evaluated ? &before.eval_loss : NULL));
     IG_TRY(check_divergence(trainer));
+    if (trainer->folder && ig_seconds() - trainer->report_time >= REPORT_SECONDS)
+        refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
     return checkpoint_is_due(trainer) ? ingot_trainer_checkpoint(trainer) : INGOT_OK;
 }
 
@@ -342,21 +371,7 @@ static ingot_status cancel(ingot_trainer *trainer) {
                    trainer->out);
 }
 
-// If the model cannot be saved as asked, a checkpoint may still keep the run's work.
-static ingot_status finish(ingot_trainer *trainer) {
-    ingot_save_desc options = save_options(&trainer->settings);
-    ingot_status status = ingot_model_save(trainer->model, trainer->out, &options);
-    if (!status)
-        return ig_run_folder_finish(trainer->folder, &trainer->progress.report);
-    char reason[IG_MESSAGE_SIZE];
-    snprintf(reason, sizeof reason, "%s", ingot_error_message());
-    bool kept = ingot_trainer_checkpoint(trainer) == INGOT_OK;
-    return ig_fail(status, "%s%s", reason,
-                   kept ? " (a checkpoint holds the run, for --resume)" : "");
-}
-
-ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
-    IG_TRY(check_runnable(trainer));
+static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
     const ingot_step_report *report = &trainer->progress.report;
     if (report->step == 0 && trainer->job.evaluation) {
         IG_TRY(evaluate(trainer));
@@ -368,6 +383,64 @@ ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, vo
         if (on_step && !on_step(user, report))
             return cancel(trainer);
     }
-    return trainer->folder && !ig_run_folder_is_finished(trainer->folder) ? finish(trainer)
-                                                                          : INGOT_OK;
+    return INGOT_OK;
+}
+
+// If the model cannot be saved as asked, a checkpoint may still keep the run's work.
+static ingot_status save_model(ingot_trainer *trainer) {
+    ingot_save_desc options = save_options(&trainer->settings);
+    ingot_status status = ingot_model_save(trainer->model, trainer->out, &options);
+    if (!status)
+        return INGOT_OK;
+    char reason[IG_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", ingot_error_message());
+    if (!trainer->progress.failures_in_a_row)
+        (void)ingot_trainer_checkpoint(trainer);
+    return ig_fail(status, "%s", reason);
+}
+
+// Says what is left of a run that ends early, in its message and in its report.
+static ingot_status give_up(ingot_trainer *trainer, ingot_status status) {
+    char reason[IG_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", ingot_error_message());
+    if (status == INGOT_ERROR_CANCELLED)
+        (void)write_report(trainer, (ig_report){.state = IG_RUN_STOPPED});
+    else
+        (void)write_report(trainer, (ig_report){.state = IG_RUN_FAILED, .reason = reason});
+    if (status == INGOT_ERROR_CANCELLED || !trainer->checkpoint_step)
+        return ig_fail(status, "%s", reason);
+    return ig_fail(status, "%s (a checkpoint holds the run up to step %lld, for --resume)", reason,
+                   (long long)trainer->checkpoint_step);
+}
+
+// Generation takes the place of the activations, so the run still keeps to its plan.
+static void add_samples(ingot_trainer *trainer) {
+    ig_runner_free(trainer->job.evaluation);
+    ig_runner_free(trainer->job.training);
+    trainer->job.evaluation = trainer->job.training = NULL;
+    const ingot_dataset *held_out = trainer->settings.eval_data;
+    ig_report_samples samples = {0};
+    if (ig_samples_generate(trainer->model, held_out ? held_out : trainer->training.data,
+                            (size_t)trainer->settings.samples, trainer->memory.activations_bytes,
+                            &samples))
+        ig_log(INGOT_LOG_WARNING, "the report has no samples: %s", ingot_error_message());
+    else if (samples.count)
+        refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED, .samples = &samples});
+    ig_samples_free(&samples);
+}
+
+ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
+    IG_TRY(check_runnable(trainer));
+    ingot_status status = take_steps(trainer, on_step, user);
+    if (!trainer->folder || ig_run_folder_is_finished(trainer->folder))
+        return status;
+    if (!status)
+        status = save_model(trainer);
+    if (status)
+        return give_up(trainer, status);
+    // The samples take a while, so they come only once the run is safely over.
+    refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
+    IG_TRY(ig_run_folder_finish(trainer->folder, &trainer->progress.report));
+    add_samples(trainer);
+    return INGOT_OK;
 }

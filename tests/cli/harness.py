@@ -67,8 +67,8 @@ def refusal(line: str, *words: str, status: int = 1) -> str:
     return errors[0]
 
 
-def on_terminal(line: str, *words: str, columns: int = 80) -> str:
-    """All that a command that succeeds writes to a terminal."""
+def on_terminal(line: str, *words: str, columns: int = 80, status: int = 0) -> str:
+    """All that a command writes to a terminal."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
     with subprocess.Popen(command(line, *words), stdout=theirs, stderr=theirs) as process:
@@ -78,7 +78,7 @@ def on_terminal(line: str, *words: str, columns: int = 80) -> str:
             while piece := os.read(ours, 4096):
                 shown += piece
     os.close(ours)
-    assert process.returncode == 0, shown
+    assert process.returncode == status, shown
     return shown.decode()
 
 
@@ -94,6 +94,13 @@ def write_lines(path: str, records: list[Any]) -> None:
 def metrics(folder: str) -> list[Any]:
     lines = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
     return [line for line in lines if "loss" in line]
+
+
+def forget_the_end(folder: str) -> None:
+    """Makes a finished run one that was killed after its last checkpoint."""
+    path = f"{folder}/checkpoints/run.json"
+    record = json.loads(Path(path).read_text())
+    write_json(path, {key: value for key, value in record.items() if key != "finished"})
 
 
 def weights(folder: str) -> bytes:

@@ -1,6 +1,7 @@
 """A run that is stopped and resumed ends as one that was not."""
 
 import fcntl
+import json
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import command, metrics, refusal, run, weights
+from kills import kill_and_resume
 
 TRAIN = "train --model model --data story.txt --max-length 24 --batch-size 4 --steps 60 --lr 1e-2"
 
@@ -50,6 +52,23 @@ def test_a_kill_loses_only_the_steps_since_a_checkpoint():
     status, _ = stop_midway("--save-every 2", signal.SIGKILL)
     assert status == -signal.SIGKILL
     assert_resumes_exactly()
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--lora 2 --precision bf16 --eval-fraction 0.2 --eval-every 3"]
+)
+def test_kills_at_any_moment_change_no_bit(flags):
+    landed = kill_and_resume(Path(), f"{TRAIN} --threads 1 {flags}".split()[1:], kills=14, seed=0)
+    assert landed.total() > 0
+
+
+@pytest.mark.parametrize(("kernels", "words"), [("0123", "other kernels"), ("tuned", "by timing")])
+def test_kernels_that_may_round_otherwise_get_a_warning(kernels, words):
+    stop_midway("", signal.SIGINT)
+    record = json.loads(Path("out/checkpoints/run.json").read_text())
+    record["rounding"]["kernels"] = kernels
+    Path("out/checkpoints/run.json").write_text(json.dumps(record))
+    assert words in run(f"{TRAIN} --out out --resume").stderr
 
 
 def test_changed_settings_are_refused_by_name():

@@ -108,7 +108,7 @@ static void a_cancelled_run_resumes_to_the_same_bits(void **state) {
         broken.settings.out = "out";
         broken.stop_at = cases[i].stop_at;
         assert_refused(execute(&broken), INGOT_ERROR_CANCELLED, "--resume");
-        assert_folder_holds("out", "checkpoints metrics.jsonl");
+        assert_folder_holds("out", "checkpoints metrics.jsonl report.html");
         assert_resumes_like(&broken, cases[i].stop_at + 1, &whole);
     }
     ingot_dataset_free(data);

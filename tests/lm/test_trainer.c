@@ -401,7 +401,7 @@ static void a_step_that_is_not_finite_is_skipped_and_many_stop_the_run(void **st
     set_final_gain(model, NAN);
     assert_refused(ingot_trainer_run(trainer, NULL, NULL), INGOT_ERROR_NUMERIC, "at step 12");
     ingot_trainer_free(trainer);
-    assert_folder_holds("out", "checkpoints metrics.jsonl");
+    assert_folder_holds("out", "checkpoints metrics.jsonl report.html");
     char *metrics = read_text("out/metrics.jsonl");
     assert_ptr_equal(strstr(metrics, "{\"step\": 1, \"loss\": null, \"grad_norm\": null,"),
                      metrics);

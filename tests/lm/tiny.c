@@ -52,6 +52,7 @@ ingot_trainer_desc quick_settings(const ingot_model *model, int64_t steps) {
     desc.steps = steps;
     desc.batch_size = 4;
     desc.rate = 1e-2;
+    desc.samples = 0;
     return desc;
 }
 

@@ -31,6 +31,7 @@ static ingot_status describe(CUdevice device, ingot_device_info *info) {
              ig_cuda.driver_version / 1000, ig_cuda.driver_version % 1000 / 10, major, minor);
     info->memory_bytes = bytes;
     info->matrix_bf16 = info->matrix_f16 = true;
+    info->tuned = true;
     info->host_memory = attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED);
     return INGOT_OK;
 }

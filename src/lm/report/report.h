@@ -1,0 +1,34 @@
+// report.html: one page about a run, which needs no other file, no network and no script.
+#ifndef IG_LM_REPORT_REPORT_H
+#define IG_LM_REPORT_REPORT_H
+
+#include "ingot/trainer.h"
+#include "lm/report/history.h"
+#include "lm/report/samples.h"
+
+typedef enum ig_run_state {
+    IG_RUN_GOING,
+    IG_RUN_STOPPED,
+    IG_RUN_FAILED,
+    IG_RUN_FINISHED,
+} ig_run_state;
+
+typedef struct ig_report {
+    const ingot_model *model;
+    const ingot_dataset *data;
+    const ingot_trainer_desc *settings; // worked out
+    const ingot_step_report *last;
+    const ig_history *history;
+    ingot_plan_memory memory;
+    ig_run_state state;
+    const char *reason;               // why it failed; optional
+    const ig_report_samples *samples; // optional
+} ig_report;
+
+// Atomically.
+ingot_status ig_report_write(const ig_report *report, const char *path);
+
+// The style sheet's rules, ending in NULL.
+extern const char *const ig_report_style[];
+
+#endif

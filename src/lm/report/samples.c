@@ -1,0 +1,153 @@
+#include "lm/report/samples.h"
+
+#include "base/random.h"
+#include "ingot/generator.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_LENGTH = 1024, // of a prompt and its continuation
+    MOST_NEW_TOKENS = 128,
+    SPARE_TOKENS = 16, // that the model may write beyond the example's own
+    TEXT_PROMPT_TOKENS = 24,
+    MOST_TRIES = 32, // for each sample, to find a new prompt that fits
+};
+
+// An example's tokens up to `start` are its prompt, and those from there to `end` its answer.
+typedef struct pick {
+    size_t example;
+    size_t start, end, new_tokens;
+    uint64_t hash; // of the prompt
+} pick;
+
+typedef struct sampling {
+    ingot_model *model;
+    const ingot_dataset *data;
+    size_t max_length;
+    int32_t *ids, *labels; // of one example
+    pick picks[IG_MOST_SAMPLES];
+    size_t count;
+} sampling;
+
+// Half of the memory is for the cache of keys and values, and half for a pass.
+static size_t length_that_fits(const ingot_model *model, uint64_t bytes) {
+    const ig_config *config = &model->network.config;
+    uint64_t per_token = 2 * (uint64_t)(config->layers * config->kv_heads * config->head_size) *
+                         ingot_dtype_size(model->info.compute_dtype);
+    return (size_t)IG_MIN(bytes / 2 / per_token, (uint64_t)IG_MIN(config->max_length, MOST_LENGTH));
+}
+
+// The answer is the first span that is trained on. Plain text is all one, so its start is the
+// prompt.
+static pick split(sampling *s, size_t example) {
+    size_t length = ingot_dataset_example(s->data, example, s->ids, s->labels);
+    pick p = {.example = example, .start = 1};
+    while (p.start < length && s->labels[p.start] == INGOT_NO_LABEL)
+        p.start++;
+    for (p.end = p.start; p.end < length && s->labels[p.end] != INGOT_NO_LABEL;)
+        p.end++;
+    if (p.start == 1)
+        p.start = IG_MIN(ig_divide_up(p.end, 3), TEXT_PROMPT_TOKENS);
+    size_t room = s->max_length > p.start ? s->max_length - p.start : 0;
+    size_t wanted = IG_MIN(2 * (p.end - p.start) + SPARE_TOKENS, MOST_NEW_TOKENS);
+    if (room >= IG_MIN(p.end - p.start, SPARE_TOKENS))
+        p.new_tokens = IG_MIN(wanted, room);
+    p.hash = ig_hash(0, s->ids, p.start * sizeof *s->ids);
+    return p;
+}
+
+static bool is_new(const sampling *s, const pick *p) {
+    for (size_t i = 0; i < s->count; i++)
+        if (s->picks[i].hash == p->hash)
+            return false;
+    return true;
+}
+
+// From evenly spaced places, since files are often sorted by topic.
+static void choose(sampling *s, size_t wanted) {
+    size_t examples = ingot_dataset_describe(s->data)->examples;
+    for (size_t i = 0; i < wanted; i++) {
+        size_t first = (size_t)((uint64_t)i * examples / wanted);
+        for (size_t offset = 0; offset < IG_MIN(examples, MOST_TRIES); offset++) {
+            pick p = split(s, (first + offset) % examples);
+            if (p.new_tokens && is_new(s, &p)) {
+                s->picks[s->count++] = p;
+                break;
+            }
+        }
+    }
+}
+
+// Control tokens are shown, since a wrong template is the commonest cause of a bad answer.
+static ingot_status decode(const sampling *s, const int32_t *ids, size_t count, bool continues,
+                           ig_string *out) {
+    ingot_decoder *decoder;
+    IG_TRY(ingot_decoder_new(s->model->tokenizer, &(ingot_decoder_desc){.continues = continues},
+                             &decoder));
+    ig_slice text = {0};
+    ingot_status status = ingot_decoder_push(decoder, ids, count, true, &text.data, &text.length);
+    if (!status)
+        status = ig_string_append(out, text);
+    ingot_decoder_free(decoder);
+    return status;
+}
+
+static ingot_status answer(sampling *s, ingot_generator *generator, const pick *p,
+                           ig_report_sample *out) {
+    ingot_dataset_example(s->data, p->example, s->ids, NULL);
+    ingot_generation reply;
+    IG_TRY(ingot_generate(generator, s->ids, p->start,
+                          &(ingot_generate_desc){.max_tokens = (int64_t)p->new_tokens}, &reply));
+    size_t shown = IG_MIN(p->end - p->start, p->new_tokens);
+    out->expected_cut = shown < p->end - p->start;
+    out->stopped = reply.finish == INGOT_FINISH_STOP_TOKEN;
+    IG_TRY(decode(s, s->ids, p->start, false, &out->prompt));
+    IG_TRY(decode(s, s->ids + p->start, shown, true, &out->expected));
+    return decode(s, reply.ids, reply.count, true, &out->generated);
+}
+
+static ingot_status answer_all(sampling *s, ig_report_samples *samples) {
+    size_t length = 0;
+    for (size_t i = 0; i < s->count; i++)
+        length = IG_MAX(length, s->picks[i].start + s->picks[i].new_tokens);
+    IG_TRY(IG_RESERVE(samples, s->count));
+    ingot_generator *generator;
+    IG_TRY(ingot_generator_new(s->model, &(ingot_generator_desc){.max_length = (int64_t)length},
+                               &generator));
+    ingot_status status = INGOT_OK;
+    for (size_t i = 0; !status && i < s->count; i++) {
+        ig_report_sample *sample = &samples->items[samples->count++];
+        *sample = (ig_report_sample){0};
+        status = answer(s, generator, &s->picks[i], sample);
+    }
+    ingot_generator_free(generator);
+    return status;
+}
+
+ingot_status ig_samples_generate(ingot_model *model, const ingot_dataset *data, size_t count,
+                                 uint64_t bytes, ig_report_samples *samples) {
+    if (!model->tokenizer)
+        return INGOT_OK;
+    size_t longest = ingot_dataset_describe(data)->longest;
+    sampling s = {.model = model,
+                  .data = data,
+                  .max_length = length_that_fits(model, bytes),
+                  .ids = ig_allocate(longest, 2 * sizeof(int32_t))};
+    if (!s.ids)
+        return INGOT_ERROR_MEMORY;
+    s.labels = s.ids + longest;
+    choose(&s, IG_MIN(count, IG_MOST_SAMPLES));
+    ingot_status status = s.count ? answer_all(&s, samples) : INGOT_OK;
+    free(s.ids);
+    return status;
+}
+
+void ig_samples_free(ig_report_samples *samples) {
+    for (size_t i = 0; i < samples->count; i++) {
+        ig_string_free(&samples->items[i].prompt);
+        ig_string_free(&samples->items[i].expected);
+        ig_string_free(&samples->items[i].generated);
+    }
+    free(samples->items);
+    *samples = (ig_report_samples){0};
+}
