@@ -113,6 +113,12 @@ INGOT_API ingot_tensor ingot_matmul(ingot_tensor a, ingot_tensor b, const ingot_
 // x [..., in] times the transpose of weight [out, in], plus the optional bias [out].
 INGOT_API ingot_tensor ingot_linear(ingot_tensor x, ingot_tensor weight, ingot_tensor bias);
 
+// torch.linalg.eigh, in f32 at any precision: the eigenvalues [n] in ascending order of the
+// symmetric matrix [n, n] that has this one's lower triangle. `vectors`, unless NULL, takes the
+// unit eigenvectors as the columns of [n, n], each with its largest element positive. It has no
+// gradient. After a run that met NaN or infinity, ingot_read gives INGOT_ERROR_NUMERIC.
+INGOT_API ingot_tensor ingot_symmetric_eigen(ingot_tensor matrix, ingot_tensor *vectors);
+
 // Convolution and pooling, of images [batch, channels, height, width] or of sequences
 // [batch, channels, length]. Each pair of options is {height, width}; a sequence uses the first.
 
