@@ -1,18 +1,33 @@
-add_library(example_support STATIC support.c fashion.c)
-target_link_libraries(example_support PUBLIC ingot::core m PRIVATE ZLIB::ZLIB)
+add_library(example_support STATIC support.c)
+target_link_libraries(example_support PUBLIC ingot::core m)
+add_library(example_pictures STATIC fashion.c png.c)
+target_link_libraries(example_pictures PUBLIC example_support PRIVATE ZLIB::ZLIB)
 
-foreach(name tutorial fashion_cnn char_lstm pipelined)
+foreach(name tutorial cartpole char_lstm host_arrays pipelined)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE example_support)
 endforeach()
+foreach(name fashion_cnn pca diffusion)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE example_pictures)
+endforeach()
 target_link_libraries(fashion_cnn PRIVATE ingot::ingot) # for saving and loading
 
+# Runs an example briefly on the CPU. It must end well, and on a line that matches `last`.
+function(ingot_try_example name last)
+  add_test(NAME example_${name} COMMAND "${CMAKE_COMMAND}" "-DLAST=${last}"
+           "-DCOMMAND=$<TARGET_FILE:${name}>;${ARGN}" -P "${CMAKE_CURRENT_SOURCE_DIR}/Try.cmake")
+  set_tests_properties(example_${name} PROPERTIES ENVIRONMENT INGOT_DEVICE=cpu
+                       SKIP_REGULAR_EXPRESSION "dataset-fashion-mnist")
+endfunction()
+
 if(INGOT_TESTS)
-  add_test(NAME example_tutorial COMMAND tutorial)
-  add_test(NAME example_pipelined COMMAND pipelined --device cpu --batches 8)
-  add_test(NAME example_char_lstm COMMAND char_lstm --device cpu --steps 40 --hidden 32
-           --text "${PROJECT_SOURCE_DIR}/LICENSE")
-  set_tests_properties(example_tutorial PROPERTIES ENVIRONMENT INGOT_DEVICE=cpu
-                       PASS_REGULAR_EXPRESSION "accuracy (0\\.9[5-9]|1\\.00)")
-  set_tests_properties(example_char_lstm PROPERTIES PASS_REGULAR_EXPRESSION "\nloss [0-3]\\.")
+  ingot_try_example(tutorial "accuracy (0\\.9[5-9]|1\\.00)")
+  ingot_try_example(host_arrays "noise 0\\.0")
+  ingot_try_example(pipelined "pipelined: " --batches 8)
+  ingot_try_example(char_lstm "loss [0-3]\\." --steps 40 --hidden 32 --text "${PROJECT_SOURCE_DIR}/LICENSE")
+  ingot_try_example(cartpole "balanced [1-5][0-9][0-9]\\." --rounds 20)
+  ingot_try_example(fashion_cnn "accuracy 0\\.[6-9]" --pictures 1000 --epochs 2)
+  ingot_try_example(pca "explained 0\\.8[4-6]" --pictures 1000)
+  ingot_try_example(diffusion "loss 0\\.[0-5]" --pictures 100 --steps 20 --batch 4 --width 8 --rows 1 --turns 2)
 endif()

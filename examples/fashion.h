@@ -12,8 +12,13 @@ typedef struct pictures {
     int32_t *labels;
 } pictures;
 
-// `part` is "train" or "t10k". Reads the folder that --data names, or else Debian's.
+// All black, and of kind 0.
+pictures new_pictures(int count);
+// `part` is "train" or "t10k". Reads the folder that --data names, or else Debian's, and at most as
+// many as --pictures says.
 pictures read_fashion(char **argv, const char *part);
+// Fills `batch` with pictures of `set`, drawn at random.
+void draw_pictures(pictures set, pictures batch);
 void free_pictures(pictures set);
 
 #endif

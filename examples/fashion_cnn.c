@@ -1,12 +1,12 @@
 // Trains a small convolutional network on Fashion-MNIST and saves it, then loads it into a new
 // store and measures its accuracy on the test set.
 //
-//     fashion_cnn [--device NAME] [--epochs 4] [--data FOLDER] [--out fashion.safetensors]
+//     fashion_cnn [--device NAME] [--epochs 4] [--data FOLDER] [--pictures 60000]
+//                 [--out fashion.safetensors]
 #include "fashion.h"
 #include "support.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { BATCH = 100 };
 
@@ -36,20 +36,15 @@ static void train(ingot_params *params, pictures set, int epochs) {
     check(
         ingot_compile(graph, &(ingot_plan_desc){.minimize = loss, .optimizer = optimizer}, &step));
 
-    static float pixels[BATCH][PIXELS];
-    int32_t kinds[BATCH];
+    pictures drawn = new_pictures(BATCH);
     int epoch_steps = (set.count + BATCH - 1) / BATCH;
     double start = seconds_now();
     for (int i = 0; i < epochs * epoch_steps; i++) {
-        for (int row = 0; row < BATCH; row++) {
-            size_t pick = random_below((uint32_t)set.count);
-            memcpy(pixels[row], set.pixels + pick * PIXELS, sizeof pixels[row]);
-            kinds[row] = set.labels[pick];
-        }
+        draw_pictures(set, drawn);
         float left = 1 - (float)i / (float)(epochs * epoch_steps);
         check(ingot_optimizer_set_rate(optimizer, adamw.rate * left));
-        check(ingot_write(step, images, pixels, sizeof pixels));
-        check(ingot_write(step, labels, kinds, sizeof kinds));
+        check(ingot_write(step, images, drawn.pixels, sizeof(float[BATCH][PIXELS])));
+        check(ingot_write(step, labels, drawn.labels, sizeof(int32_t[BATCH])));
         check(ingot_submit(step));
         if ((i + 1) % epoch_steps == 0) {
             float value;
@@ -58,6 +53,7 @@ static void train(ingot_params *params, pictures set, int epochs) {
                     seconds_now() - start);
         }
     }
+    free_pictures(drawn);
     ingot_plan_free(step);
     ingot_optimizer_free(optimizer);
     ingot_graph_free(graph);
@@ -92,6 +88,8 @@ int main(int argc, char **argv) {
     const char *path = text_flag(argv, "--out", "fashion.safetensors");
     pictures training = read_fashion(argv, "train");
     pictures test = read_fashion(argv, "t10k");
+    if (test.count < BATCH)
+        die("it takes at least %d pictures", BATCH);
 
     ingot_params *params = open_store(argv);
     train(params, training, number_flag(argv, "--epochs", 4));
