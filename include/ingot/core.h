@@ -79,13 +79,13 @@ typedef struct ingot_shape {
 
 #define INGOT_RANK_OF_(a, b, c, d, e, f, rank, ...) rank
 // clang-format off
-#ifdef __cplusplus
-#define INGOT_LITERAL_(type, ...) (type{__VA_ARGS__})
-#else
+// INGOT_SHAPE(128, 784) is a shape of one to six sizes, which may be of any integer type.
+// C++ has forms of its own, at the end of this file.
+#ifndef __cplusplus
 #define INGOT_LITERAL_(type, ...) ((type){__VA_ARGS__})
-#endif
 #define INGOT_SHAPE(...) \
     INGOT_LITERAL_(ingot_shape, INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__})
+#endif
 #define INGOT_SCALAR INGOT_LITERAL_(ingot_shape, 0, {0})
 // clang-format on
 
@@ -105,5 +105,16 @@ typedef void (*ingot_log_fn)(void *user, ingot_log_level level, const char *mess
 INGOT_API void ingot_log_set(ingot_log_fn log, void *user);
 
 INGOT_END_DECLS
+
+#ifdef __cplusplus
+#define INGOT_LITERAL_(type, ...) (type{__VA_ARGS__})
+#define INGOT_SHAPE(...) ingot_shape_of_(__VA_ARGS__)
+
+// Braces would refuse a size_t, as a narrowing conversion.
+extern "C++" template <typename... Sizes> constexpr ingot_shape ingot_shape_of_(Sizes... sizes) {
+    static_assert(sizeof...(Sizes) <= INGOT_MAX_RANK, "a shape has too many sizes");
+    return {static_cast<int>(sizeof...(Sizes)), {static_cast<int64_t>(sizes)...}};
+}
+#endif
 
 #endif
