@@ -75,30 +75,54 @@ const char *ig_environment(const char *name) {
     return value ? keep(value) : NULL;
 }
 
-// A bare name is sought beside the program and in the system's folder, and never in the current
-// one, which may hold a stranger's files.
-static HMODULE load(const char *name) {
-    bool bare = !name[strcspn(name, IG_OS_SEPARATORS)];
-    wchar_t *wide = bare ? ig_win_widen(name) : ig_win_path(name);
-    DWORD places = LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | (bare ? 0 : LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR);
+// Where PATH has a file, or NULL. free() it.
+static wchar_t *find_on_path(const wchar_t *name) {
+    const char *listed = ig_environment("PATH");
+    wchar_t *folders = listed ? ig_win_widen(listed) : NULL;
+    DWORD size = folders ? SearchPathW(folders, name, NULL, 0, NULL, NULL) : 0;
+    wchar_t *found = size ? calloc(size, sizeof *found) : NULL;
+    if (found)
+        SearchPathW(folders, name, NULL, size, found, NULL);
+    free(folders);
+    return found;
+}
+
+static HMODULE load_from(const wchar_t *name, DWORD places, DWORD *code) {
+    if (!name)
+        return NULL;
     DWORD mode;
     SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode); // or a damaged one would open a dialogue
-    HMODULE library = wide ? LoadLibraryExW(wide, NULL, places) : NULL;
-    DWORD code = wide ? GetLastError() : ERROR_INVALID_NAME;
+    HMODULE library = LoadLibraryExW(name, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | places);
+    *code = GetLastError();
     SetThreadErrorMode(mode, NULL);
-    free(wide);
-    SetLastError(code);
+    return library;
+}
+
+// A bare name is sought beside the program, in the system's folder and on PATH, but not in the
+// current folder, which may hold a stranger's files.
+static HMODULE load(const char *name, DWORD *code) {
+    *code = ERROR_MOD_NOT_FOUND;
+    wchar_t *bare = strpbrk(name, IG_OS_SEPARATORS) ? NULL : ig_win_widen(name);
+    HMODULE library = load_from(bare, 0, code);
+    if (!library) {
+        wchar_t *path = bare ? find_on_path(bare) : NULL;
+        if (strpbrk(name, IG_OS_SEPARATORS))
+            path = ig_win_path(name);
+        library = load_from(path, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR, code);
+        free(path);
+    }
+    free(bare);
     return library;
 }
 
 void *ig_library_open(const char *const *names) {
     bool told = false;
     for (size_t i = 0; names[i]; i++) {
-        HMODULE library = load(names[i]);
+        DWORD code;
+        HMODULE library = load(names[i], &code);
         if (library)
             return library;
         // The message is of the first name that is meant for this system, if any is.
-        DWORD code = GetLastError();
         if (!told && code == ERROR_MOD_NOT_FOUND)
             ig_error_set("%s, or a library that it needs, was not found", names[i]);
         else if (!told)
