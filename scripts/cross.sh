@@ -49,12 +49,14 @@ cross_build() {
         CMAKE_FLAGS="${options[*]} ${CMAKE_FLAGS:-}" scripts/build.sh --tests
 }
 
-# run_tests COMMAND_LINE: the C tests, then tests/cross with the command started by those words.
+# run_tests EMULATOR COMMAND PYTEST_ARGUMENT...: the C tests, then the command's own.
 run_tests() {
-    export INGOT_TEST_DEVICES=cpu
+    printf '#!/bin/sh\nexec %s "%s" "$@"\n' "$1" "$2" >"$BUILD/emulated"
+    chmod +x "$BUILD/emulated"
+    export INGOT=$BUILD/emulated INGOT_TEST_DEVICES=cpu
     unset INGOT_DEVICE
     step "the library" ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure \
-        --no-tests=error -R "${TESTS:-.}"
-    step "the command" env INGOT_EMULATED="$1" "$(python_with_pytest)" -m pytest -q tests/cross
+        -R "${TESTS:-.}"
+    step "the command" "$(python_with_pytest)" -m pytest -q tests/cli "${@:3}"
     finish_steps
 }

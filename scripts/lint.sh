@@ -79,5 +79,6 @@ step "ruff format" ruff format --diff
 step "ruff check" ruff check
 step mypy mypy
 step shellcheck shell_check
+step portability scripts/portable.sh
 step clang-tidy clang_tidy
 finish_steps

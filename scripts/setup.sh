@@ -99,6 +99,7 @@ for_build() {
 }
 
 for_test() {
+    need g++ have "${CXX:-c++}"
     need libcmocka-dev pkg-config --exists cmocka
     need python3-pytest python_with_pytest
     if ! conda_install "$VULKAN_TOOLS" libvulkan-loader mesa-lavapipe vulkan-validation-layers; then
@@ -145,6 +146,8 @@ for_windows() {
     need wine have wine
     need wine64 has_file /usr/lib/wine/wine64
     need dpkg-dev have dpkg-source
+    CONDA_SUBDIR=win-64 conda_install "$TOOLS/windows/curl" libcurl ||
+        say "Windows' libcurl comes from conda-forge; without it, downloads go untested there"
     need python3-pytest python_with_pytest
 }
 

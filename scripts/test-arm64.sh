@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # On Debian: builds for Linux on 64-bit Arm, in build-arm64, and runs the tests under qemu.
-# usage: test-arm64.sh [--build-only]    TESTS, a regular expression, picks among the C tests
+# usage: test-arm64.sh [--build-only | PYTEST_ARGUMENT...]
+# TESTS, a regular expression, picks among the C tests
 TARGET=arm64
 # shellcheck source=scripts/cross.sh
 source "$(dirname "$0")/cross.sh"
@@ -26,4 +27,4 @@ export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu QEMU_SET_ENV=LD_LIBRARY_PATH=$ROOT/
 export QEMU_CPU=cortex-a72 # Armv8.0, the least that the build may assume
 cross_build qemu-aarch64
 [ "${1:-}" != --build-only ] || exit 0
-run_tests "qemu-aarch64 $BUILD/ingot"
+run_tests qemu-aarch64 "$BUILD/ingot" "$@"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # On Debian: builds for Windows with MinGW-w64, in build-windows, and runs the tests under Wine.
-# usage: test-windows.sh [--build-only]    TESTS, a regular expression, picks among the C tests
+# usage: test-windows.sh [--build-only | PYTEST_ARGUMENT...]
+# TESTS, a regular expression, picks among the C tests
 TARGET=windows
 # shellcheck source=scripts/cross.sh
 source "$(dirname "$0")/cross.sh"
@@ -37,4 +38,4 @@ export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=' # no d
 mkdir -p "$WINEPREFIX"
 wineserver --persistent=60 || true
 wine wineboot --init >/dev/null 2>&1
-run_tests "wine $BUILD/ingot.exe"
+run_tests wine "$BUILD/ingot.exe" "$@"

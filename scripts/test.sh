@@ -46,7 +46,16 @@ part_command() {
     "$(python_with_pytest)" -m pytest -q tests/cli
 }
 
-[ $# -gt 0 ] || set -- command kernels library small_gpu baseline_cpu
+# Other programs cannot link a sanitized library as it is, so this needs a plain build.
+part_install() {
+    if grep -q '^INGOT_SANITIZE:STRING=.' "$BUILD/CMakeCache.txt"; then
+        say "skipped: this build has sanitizers"
+        return
+    fi
+    "$(python_with_pytest)" -m pytest -q tests/install
+}
+
+[ $# -gt 0 ] || set -- command kernels library small_gpu baseline_cpu install
 for part; do
     declare -F "part_$part" >/dev/null || die "the tests have no part named $part"
 done

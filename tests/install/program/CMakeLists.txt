@@ -1,0 +1,26 @@
+# A project of somebody else's. It takes Ingot from a git URL, from a folder, or from its package.
+cmake_minimum_required(VERSION 3.21)
+project(program C CXX)
+
+if(URL)
+  include(FetchContent)
+  FetchContent_Declare(ingot GIT_REPOSITORY "${URL}" GIT_TAG "${COMMIT}")
+  FetchContent_MakeAvailable(ingot)
+elseif(FOLDER)
+  add_subdirectory("${FOLDER}" ingot)
+else()
+  find_package(ingot 0.1 REQUIRED COMPONENTS ${COMPONENTS})
+endif()
+
+add_executable(tutorial tutorial.c)
+target_link_libraries(tutorial PRIVATE ingot::core)
+add_executable(train train.c)
+target_link_libraries(train PRIVATE ingot::ingot)
+add_executable(train_cpp train.cpp)
+target_link_libraries(train_cpp PRIVATE ingot::ingot)
+target_compile_features(train_cpp PRIVATE cxx_std_17)
+
+if(TARGET ingot::ingot_static)
+  add_executable(train_static train.c)
+  target_link_libraries(train_static PRIVATE ingot::ingot_static)
+endif()
