@@ -8,7 +8,7 @@ source "$(dirname "$0")/cross.sh"
 
 # build_library NAME CMAKE_OPTION...
 build_library() {
-    cmake -S "$1"-*/ -B "build-$1" -G Ninja -Wno-dev -Wno-deprecated --log-level=ERROR \
+    cmake -S "$1"-*/ -B "build-$1" -G Ninja -Wno-dev -Wno-deprecated --no-warn-unused-cli --log-level=ERROR \
         -DCMAKE_TOOLCHAIN_FILE="$TOOLCHAIN" -DCMAKE_BUILD_TYPE=Release \
         -DCMAKE_INSTALL_PREFIX="$ROOT" -DCMAKE_INSTALL_LIBDIR=lib "${@:2}" >/dev/null
     cmake --build "build-$1" --parallel "$JOBS" --target install >/dev/null
