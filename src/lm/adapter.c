@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/sizes.h"
+#include "formats/slice.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -239,8 +240,10 @@ ingot_status ig_adapter_merge(const ig_adapter *adapter, ingot_params *params, c
 
 ingot_status ig_adapter_write_config(const ig_adapter *adapter, const char *base,
                                      const char *folder) {
-    if (json_object_set_new(adapter->json, "base_model_name_or_path", json_string(base)))
+    if (ig_utf8_valid_length((ig_slice){base, strlen(base)}) != strlen(base))
         return ig_fail(INGOT_ERROR_ARGUMENT, "the name of the base model, %s, is not UTF-8", base);
+    if (json_object_set_new(adapter->json, "base_model_name_or_path", json_string(base)))
+        return ig_fail_memory();
     char *path = ig_path_join(folder, IG_ADAPTER_CONFIG);
     ingot_status status = path ? ig_json_write(path, adapter->json) : INGOT_ERROR_MEMORY;
     free(path);

@@ -1,0 +1,184 @@
+// A fine-tune, from the files in to the files out, when memory runs out or the device is lost at
+// any point. The user's files and the last checkpoint stay whole.
+#include "failures/sweep.h"
+
+#include "base/file.h"
+#include "ingot/ingot.h"
+#include "support/scratch.h"
+#include "text/fixtures.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CONFIG                                                                                     \
+    "{\"model_type\": \"llama\", \"vocab_size\": 260, \"hidden_size\": 4, \"eos_token_id\": 259,"  \
+    "\"intermediate_size\": 4, \"num_hidden_layers\": 1, \"num_attention_heads\": 2,"              \
+    "\"max_position_embeddings\": 32, \"tie_word_embeddings\": true}"
+#define TEMPLATE                                                                                   \
+    "{% for m in messages %}<|turn|>{{ m.role[0] | upper }}{{ m['content'] + '' }}<|done|>"        \
+    "{% endfor %}{% if add_generation_prompt %}<|turn|>A{% endif %}"
+#define CHATS                                                                                      \
+    "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"},"                                    \
+    " {\"role\": \"assistant\", \"content\": \"b\"}]}\n"
+
+static uint64_t result, expected;
+
+static ingot_status tokenize(ingot_device *device) {
+    (void)device;
+    ingot_tokenizer *tokenizer = NULL;
+    ingot_dataset *data = NULL, *held_out = NULL;
+    ingot_status status = ingot_tokenizer_load("base", NULL, &tokenizer);
+    THEN(ingot_dataset_new(tokenizer, &(ingot_dataset_desc){.threads = 1}, &data));
+    THEN(ingot_dataset_add_file(data, "chats.jsonl"));
+    THEN(ingot_dataset_add_file(data, "pairs.csv"));
+    THEN(ingot_dataset_add_file(data, "story.txt"));
+    THEN(ingot_dataset_split(data, 0.3, 0, &held_out));
+    result = status ? 0 : ingot_dataset_describe(data)->fingerprint;
+    ingot_dataset_free(held_out);
+    ingot_dataset_free(data);
+    ingot_tokenizer_free(tokenizer);
+    return status;
+}
+
+static bool stop_early;
+
+static bool on_step(void *user, const ingot_step_report *report) {
+    (void)user;
+    memcpy(&result, &report->loss, sizeof result);
+    return !stop_early;
+}
+
+static ingot_status train(ingot_device *device) {
+    ingot_model *model = NULL;
+    ingot_dataset *data = NULL;
+    ingot_trainer *trainer = NULL;
+    ingot_model_desc desc = {"base", .trainable = true, .lora.rank = 1, .resume_from = "out"};
+    ingot_status status = ingot_model_open(device, &desc, &model);
+    THEN(ingot_dataset_new(NULL, NULL, &data));
+    THEN(ingot_dataset_add_ids(data, (int32_t[]){1, 2, 3}, NULL, 3));
+    ingot_trainer_desc settings = ingot_trainer_defaults(model);
+    settings.steps = 3;
+    settings.save_every = 1;
+    settings.out = "out";
+    settings.resume = true;
+    THEN(ingot_trainer_new(model, data, &settings, &trainer));
+    THEN(ingot_trainer_run(trainer, on_step, NULL));
+    if (status == INGOT_OK)
+        on_step(NULL, ingot_trainer_report(trainer));
+    ingot_trainer_free(trainer);
+    ingot_dataset_free(data);
+    ingot_model_close(model);
+    return status;
+}
+
+static ingot_status generate_and_export(ingot_device *device) {
+    ingot_model *model = NULL;
+    ingot_generator *generator = NULL;
+    ingot_generation made = {0};
+    ingot_status status = ingot_model_open(device, &(ingot_model_desc){"out"}, &model);
+    THEN(ingot_generator_new(model, NULL, &generator));
+    THEN(ingot_generate(generator, (int32_t[]){1}, 1,
+                        &(ingot_generate_desc){2, .temperature = 1, .top_k = 5}, &made));
+    result = status ? 0 : (uint64_t)made.ids[0];
+    THEN(ingot_model_save(model, "merged", &(ingot_save_desc){.merge = true, .overwrite = true}));
+    THEN(ingot_model_export_gguf(model, "out.gguf",
+                                 &(ingot_gguf_desc){.modelfile = "Modelfile", .overwrite = true}));
+    ingot_generator_free(generator);
+    ingot_model_close(model);
+    return status;
+}
+
+static ingot_status on_cpu(ingot_status (*run)(ingot_device *)) {
+    ingot_device *device;
+    assert_ok(ingot_device_open(&(ingot_device_desc){"cpu", .threads = 1}, &device));
+    ingot_status status = run(device);
+    ingot_device_close(device);
+    return status;
+}
+
+static ingot_status save_base(ingot_device *device) {
+    ingot_model *model = NULL;
+    ingot_status status = ingot_model_open(
+        device, &(ingot_model_desc){.config = CONFIG, .tokenizer = "model"}, &model);
+    THEN(ingot_model_save(model, "base", NULL));
+    ingot_model_close(model);
+    return status;
+}
+
+static void put_files(void) {
+    ingot_tokenizer_free(letter_tokenizer(TEMPLATE));
+    assert_ok(on_cpu(save_base));
+    put_file("chats.jsonl", CHATS);
+    put_file("pairs.csv", "prompt,completion\n\"a, b\",c\n");
+    put_file("story.txt", "once upon a time");
+}
+
+static void check_result(ingot_status outcome) {
+    assert_true(outcome != INGOT_OK || result == expected);
+}
+
+static void tokenizing_may_fail_anywhere(void **state) {
+    (void)state;
+    put_files();
+    assert_ok(on_cpu(tokenize));
+    expected = result;
+    sweep("cpu", HOST_MEMORY, (job){tokenize, .check = check_result}, 50);
+}
+
+// Leaves the checkpoint of step 1.
+static void start_run(void) {
+    assert_ok(ig_remove("out"));
+    stop_early = true;
+    assert_int_equal(on_cpu(train), INGOT_ERROR_CANCELLED);
+    stop_early = false;
+}
+
+static void check_that_it_resumes(ingot_status outcome) {
+    if (outcome != INGOT_OK)
+        assert_ok(on_cpu(train));
+    check_result(INGOT_OK);
+}
+
+static void a_run_may_fail_anywhere_and_then_resume(void **state) {
+    (void)state;
+    put_files();
+    assert_ok(on_cpu(train));
+    expected = result;
+    for (failure kind = HOST_MEMORY; kind <= DEVICE_LOST; kind++)
+        sweep("cpu", kind, (job){train, start_run, check_that_it_resumes, .slow = true}, 5);
+}
+
+static void check_exports(ingot_status outcome) {
+    static char *first;
+    static size_t first_bytes;
+    char *now;
+    size_t bytes;
+    check_result(outcome);
+    if (!first)
+        assert_ok(ig_file_read("out.gguf", UINT32_MAX, &first, &first_bytes));
+    assert_ok(ig_file_read("out.gguf", UINT32_MAX, &now, &bytes));
+    assert_true(bytes == first_bytes && memcmp(now, first, bytes) == 0);
+    free(now);
+    assert_folder_holds(".",
+                        "Modelfile base chats.jsonl merged model out out.gguf pairs.csv story.txt");
+}
+
+static void generating_and_exporting_may_fail_anywhere(void **state) {
+    (void)state;
+    put_files();
+    assert_ok(on_cpu(train));
+    assert_ok(on_cpu(generate_and_export));
+    expected = result;
+    check_exports(INGOT_OK);
+    for (failure kind = HOST_MEMORY; kind <= DEVICE_LOST; kind++)
+        sweep("cpu", kind, (job){generate_and_export, .check = check_exports, .slow = true}, 3);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(tokenizing_may_fail_anywhere),
+        scratch_test(a_run_may_fail_anywhere_and_then_resume),
+        scratch_test(generating_and_exporting_may_fail_anywhere),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
