@@ -182,7 +182,10 @@ static bool check_mask(ingot_tensor q, const ig_attention *sizes,
     else if (!isfinite(desc->scale))
         fault = "the scale is not finite";
     if (fault)
-        ig_refuse(q.graph, op, "%s", fault);
+        ig_refuse(q.graph, op,
+                  "q is %s, with %u keys, a window of %" PRId64 " and a scale of %g: %s",
+                  ig_shape_text(ingot_tensor_shape(q)).text, sizes->keys, desc->window, desc->scale,
+                  fault);
     return !fault &&
            ig_check_ints(op, "packed_positions", desc->packed_positions,
                          INGOT_SHAPE(sizes->queries)) &&

@@ -78,6 +78,10 @@ static void norm_gradient(ig_node *node, const ig_flow *flow) {
 static void lower_norm(ig_node *node, ig_emitter *emitter) {
     const settings *how = node->attributes;
     uint32_t columns = ig_column_count(node->in[X]);
+    if (columns == 0) { // the statistics of nothing would be NaN
+        ig_emit_fill(emitter, ig_rows_if_used(node->out[STATISTICS]), 0);
+        return;
+    }
     ig_grid grid = {ig_row_count(node->in[X]), columns, columns};
     ig_view x = ig_dense(emitter, node->in[X]);
     ig_view residual = ig_dense(emitter, node->in[RESIDUAL]);
