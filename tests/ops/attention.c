@@ -117,6 +117,15 @@ static value op_self_attention(const value *x, const options *with) {
     return APPLY(op_attention, with, x[0], x[0], x[0]);
 }
 
+// One head, whose scores all move by 16 * factor * scale: q and k gain a column of constants.
+static value op_shifted_attention(const value *x, const options *with) {
+    const float constants[] = {with->factor, 16, 0};
+    value padded[MAX_OPERANDS] = {0};
+    for (int i = 0; i < 3; i++)
+        padded[i] = APPLY(op_named("pad"), (&(options){-1, 0, 1, .factor = constants[i]}), x[i]);
+    return APPLY(op_slice, (&(options){-1, 0, width_of(x[0])}), op_attention(padded, with));
+}
+
 #define KV(...) X(__VA_ARGS__), X(__VA_ARGS__)
 #define LOUD(...) BETWEEN(4.5, 5.5, __VA_ARGS__)
 #define QKV(...) X(__VA_ARGS__), KV(__VA_ARGS__)
@@ -185,6 +194,16 @@ const row attention_rows[] = {
     ROW(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .forward = true),
     ROW(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .depth = 8,
         .only = ONLY_F32),
+    // So these rows have scores of 128 and -128 with no such part, and check every precision.
+    ROW(shifted_attention, {QKV(67, 63)}, {.heads = 1, .causal = true, .factor = 64}),
+    ROW(shifted_attention, {QKV(19, 15)}, {.heads = 1, .factor = -32}),
     ROW(self_attention, {X(7, 16)}, {.heads = 2, .causal = true}),
+
+    // tests/device/test_attention.c walks the back ends' tiles.
+    ROW(rope, {X(ANY, 6), IDS(30, ANY)}, {.head_size = 6}),
+    ROW(attention, {X(ANY, 15), KV(7, 15)}, {.heads = 3}),
+    ROW(attention, {X(7, 15), KV(ANY, 15)}, {.heads = 3}),
+    LARGE(rope, {X(65827, 256), IDS(30, 65827)}, {.head_size = 64}, .forward = true),
+    LARGE(attention, {X(65827, 256), KV(3, 64)}, {.heads = 4}, .forward = true),
     END_OF_ROWS,
 };

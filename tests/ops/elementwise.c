@@ -1,6 +1,8 @@
 // Ops that take each element by itself, with broadcasting.
 #include "ops/table.h"
 
+#include "base/dtype.h"
+
 #include <math.h>
 
 // Counting from the last axis; 1 before the first.
@@ -89,6 +91,11 @@ static bool holds(double a, ingot_comparison how, double b) {
     return answers[how];
 }
 
+static double nearest(double x, ingot_dtype dtype) {
+    return dtype == INGOT_BF16 ? ig_bf16_to_float(ig_float_to_bf16((float)x))
+                               : ig_f16_to_float(ig_float_to_f16((float)x));
+}
+
 // clang-format off
 POINTWISE(add, ingot_add(a, b), a + b)
 POINTWISE(sub, ingot_sub(a, b), a - b)
@@ -102,6 +109,7 @@ POINTWISE(compare, ingot_compare(a, with->comparison, b), holds(a, with->compari
 POINTWISE(where, ingot_where(c, a, b), c != 0 ? a : b)
 POINTWISE(scale, ingot_scale(a, with->factor), a * with->factor)
 POINTWISE(cast, ingot_cast(a, with->dtype), with->dtype == INGOT_I32 ? trunc(a) : a)
+POINTWISE(round, ingot_cast(a, with->dtype), nearest(a, with->dtype))
 POINTWISE(neg, ingot_neg(a), -a)
 POINTWISE(abs, ingot_abs(a), fabs(a))
 POINTWISE(exp, ingot_exp(a), exp(a))
@@ -116,6 +124,7 @@ POINTWISE(leaky_relu, ingot_leaky_relu(a, with->factor), a > 0 ? a : a * with->f
 POINTWISE(elu, ingot_elu(a, with->factor), a > 0 ? a : with->factor * expm1(a))
 POINTWISE(swiglu, ingot_swiglu(a, b), activate(a, INGOT_SILU) * b)
 POINTWISE(assign, ingot_assign(a, b), b)
+POINTWISE(assign_add, ingot_assign_add(a, b), a + PASSES * b)
 // clang-format on
 
 // Where exp, a cube or a driver's own tanh overflows, and where a quotient cancels.
@@ -236,6 +245,47 @@ const row elementwise_rows[] = {
     ROW(elu, {X(3, 37)}, {.factor = 0.6f}),
     ROW(elu, {BETWEEN(-1e-3, -1e-4, 37)}, {.factor = 1}),
     ROW(swiglu, {X(3, 37), X(3, 37)}, .depth = 1),
-    ROW(activate, {X(16850989)}, {.activation = INGOT_SILU}, .only = ONLY_F32, .large = true),
+    ROW(round, {X(3, 37)}, {.dtype = INGOT_BF16}, .only = ONLY_F32, .forward = true),
+    ROW(round, {X(3, 37)}, {.dtype = INGOT_F16}, .only = ONLY_F32, .forward = true),
+    ROW(assign_add, {STATE(5, 13), X(5, 13)}, .margin = 3, .depth = 1, .forward = true),
+
+    ROW(add, {X(ANY), GAIN(ANY)}),
+    ROW(add, {X(ANY, 5), X(5)}),
+    ROW(sub, {X(5, ANY), X(5, 1)}),
+    ROW(mul, {X(3, ANY), X(ANY)}),
+    ROW(div, {X(ANY), GAIN(ANY)}),
+    ROW(minimum, {X(ANY), X(ANY)}),
+    ROW(maximum, {X(ANY), X(ANY)}, .margin = 1),
+    ROW(compare, {X(ANY), X(ANY)}, {.comparison = INGOT_LESS}, .forward = true),
+    ROW(where, {X(ANY), X(ANY), IDS(2, ANY)}),
+    ROW(assign, {STATE(ANY), X(ANY)}, .forward = true),
+    ROW(assign_add, {STATE(ANY), GAIN(ANY)}, .depth = 1, .forward = true),
+    ROW(scale, {X(ANY)}, {.factor = 0.3f}),
+    ROW(cast, {BETWEEN(-9, 9, ANY)}, {.dtype = INGOT_I32}, .forward = true),
+    ROW(neg, {X(ANY)}),
+    ROW(abs, {X(ANY)}),
+    ROW(exp, {X(ANY)}),
+    ROW(log, {BETWEEN(2, 30, ANY)}),
+    ROW(sqrt, {GAIN(ANY)}),
+    ROW(pow, {GAIN(ANY)}, {.factor = 1.7f}),
+    ROW(sin, {GAIN(ANY)}),
+    ROW(cos, {X(3, ANY)}, .margin = 1),
+    ROW(clip, {X(ANY)}, {.low = -0.3f, .high = 0.7f}),
+    ROW(activate, {X(ANY)}, {.activation = INGOT_RELU}),
+    ROW(activate, {X(3, ANY)}, {.activation = INGOT_GELU}, .margin = 1),
+    ROW(leaky_relu, {X(ANY)}, {.factor = 0.2f}),
+    ROW(elu, {X(ANY)}, {.factor = 0.6f}),
+    ROW(swiglu, {GAIN(3, ANY), X(3, ANY)}, .depth = 1),
+
+    LARGE(activate, {X(MANY)}, {.activation = INGOT_SILU}),
+    LARGE(div, {X(4099, 4111), GAIN(4099, 1)}),
+    LARGE(where, {X(MANY), NUMBER, IDS(2, MANY)}),
+    LARGE(compare, {X(MANY), NUMBER}, {.comparison = INGOT_LESS}, .forward = true),
+    LARGE(scale, {X(MANY)}, {.factor = 0.3f}),
+    LARGE(cast, {BETWEEN(-9, 9, MANY)}, {.dtype = INGOT_I32}, .forward = true),
+    LARGE(exp, {X(MANY)}),
+    LARGE(sin, {X(MANY)}),
+    LARGE(swiglu, {X(4099, 4111), X(4111)}),
+    LARGE(assign_add, {STATE(MANY), X(MANY)}, .forward = true),
     END_OF_ROWS,
 };

@@ -110,5 +110,14 @@ const row loss_rows[] = {
     ROW(binary_cross_entropy, {BETWEEN(-5, 5, 3, 37), BETWEEN(0, 1, 3, 37)}),
     ROW(binary_cross_entropy, {REALS(-1000, -89, 0, 0, 89, 1000), REALS(1, 0, 0, 1, 1, 0)},
         {.reduction = INGOT_REDUCE_SUM}, .extreme = true),
+
+    ROW(cross_entropy, {X(3, ANY), IDS(ANY, 3)}, .filled = true),
+    ROW(cross_entropy, {X(ANY, 5), SKIPPING(0.2, 5, ANY)}),
+    ROW(mse, {X(ANY), X(ANY)}),
+    ROW(huber, {X(ANY), X(ANY)}, {.factor = 0.7f}),
+    ROW(binary_cross_entropy, {X(ANY), BETWEEN(0, 1, ANY)}),
+    LARGE(mse, {X(MANY), X(MANY)}, {.reduction = INGOT_REDUCE_SUM}),
+    LARGE(huber, {X(MANY), X(MANY)}, {.factor = 0.7f}, .forward = true),
+    LARGE(binary_cross_entropy, {X(MANY), BETWEEN(0, 1, MANY)}, .forward = true),
     END_OF_ROWS,
 };

@@ -61,10 +61,12 @@ static value op_group_norm(const value *x, const options *with) {
         ingot_group_norm(x[0].tensor, with->groups, x[1].tensor, x[2].tensor, with->eps));
 }
 
+// The momentum is `factor`.
 static value op_batch_norm(const value *x, const options *with) {
+    bool training = with->training || !x[3].count;
     if (!is_recorded(x[0]))
-        return norm_channels(x, 0, with->eps);
-    ingot_running_statistics running = {x[3].tensor, x[4].tensor, .training = !x[3].count};
+        return norm_channels(training ? (value[MAX_OPERANDS]){x[0], x[1], x[2]} : x, 0, with->eps);
+    ingot_running_statistics running = {x[3].tensor, x[4].tensor, training, with->factor};
     return recorded(ingot_batch_norm(x[0].tensor, &running, x[1].tensor, x[2].tensor, with->eps));
 }
 
@@ -107,5 +109,18 @@ const row norm_rows[] = {
     ROW(batch_norm, {X(3, 5, 4, 7), GAIN(5), X(5)}, {.eps = 1e-5f}),
     ROW(batch_norm, {BETWEEN(60, 68, 17, 3)}, {.eps = 1e-5f}),
     ROW(batch_norm, {X(2, 5, 7), GAIN(5), X(5), STATE(5), STATE(5)}, {.eps = 0.1f}, .depth = 2),
+    ROW(batch_norm, {X(3, 5, 7), GAIN(5), X(5), STATE(5), STATE(5)},
+        {.eps = 1e-5f, .training = true, .factor = 0.3f}),
+
+    ROW(norm, {X(3, ANY), GAIN(ANY), X(ANY)}, {.eps = 0.1f}),
+    ROW(norm, {X(ANY, 5), GAIN(5), X(5)}, {.eps = 0.1f}),
+    ROW(norm, {X(3, ANY), GAIN(ANY)}, {.rms = true, .eps = 0.1f}),
+    ROW(group_norm, {X(2, 6, ANY), GAIN(6), X(6)}, {.groups = 2, .eps = 0.1f}, .filled = true),
+    ROW(batch_norm, {X(5, 3, ANY), GAIN(3), X(3)}, {.eps = 0.1f}, .filled = true),
+    ROW(batch_norm, {X(5, ANY), GAIN(ANY), X(ANY)}, {.eps = 0.1f}, .filled = true),
+
+    LARGE(norm, {X(4099, 4111), GAIN(4111)}),
+    LARGE(group_norm, {X(31, 34, 127, 127)}, {.groups = 17, .eps = 1e-5f}),
+    LARGE(batch_norm, {X(31, 34, 127, 127)}, {.eps = 1e-5f}),
     END_OF_ROWS,
 };

@@ -94,5 +94,10 @@ const row product_rows[] = {
     ROW(linear, {X(5, 4099), W(7, 4099)}),
     ROW(linear, {X(7, 13), W(5, 13), X(5)}, .margin = 1),
     ROW(linear, {X(4099, 3), W(4111, 3)}, .only = ONLY_BF16, .large = true),
+    ROW(matmul, {GAIN(3, ANY), GAIN(ANY, 5)}),
+    ROW(matmul, {X(ANY, 2, 3), X(ANY, 3, 2)}),
+    ROW(linear, {X(ANY, 5), W(3, 5), X(3)}),
+    ROW(linear, {X(3, 5), W(ANY, 5), X(ANY)}),
+    LARGE(matmul, {X(1031, 127, 3), X(1031, 3, 131)}),
     END_OF_ROWS,
 };

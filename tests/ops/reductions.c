@@ -110,6 +110,11 @@ value op_softmax(const value *x, const options *with) {
     return y;
 }
 
+// Scaled up, since the bounds take numbers as small as a very long row's for zeros.
+static value op_long_softmax(const value *x, const options *with) {
+    return APPLY(op_scale, &(options){.factor = 1e6f}, op_softmax(x, with));
+}
+
 // Finite differences share a gradient rightly between two equal extremes, but not three. Long rows
 // of 16-bit numbers would hold three, so those run in f32.
 const row reduction_rows[] = {
@@ -163,5 +168,29 @@ const row reduction_rows[] = {
     ROW(log_softmax, {X(7, 5)}, {.factor = 1}, .margin = 3),
     ROW(log_softmax, {X(2, 8209)}, {.axis = 1, .factor = 1}),
     ROW(log_softmax, {REALS(1000, -1000, 996, 0, 89)}, {.factor = 1}, .extreme = true),
+    // Each side of the longest row that one group takes.
+    ROW(long_softmax, {X(262144)}, {.factor = 1}, .only = ONLY_F32, .thorough = true),
+    ROW(long_softmax, {X(262147)}, {.factor = 0.7f}, .only = ONLY_F32),
+
+    ROW(sum, {GAIN(3, ANY)}, {.axes = AXES(1)}),
+    ROW(sum, {GAIN(ANY, 5)}, {.axes = AXES(0)}),
+    ROW(sum, {GAIN(2, 3, ANY)}, {.axes = AXES(1)}),
+    ROW(mean, {GAIN(ANY)}, {.axes = ALL}, .filled = true),
+    ROW(dot, {GAIN(ANY), GAIN(ANY)}),
+    ROW(max, {X(3, ANY)}, {.axes = AXES(1)}, .only = ONLY_F32, .filled = true),
+    ROW(min, {X(ANY, 3)}, {.axes = AXES(0)}, .only = ONLY_F32, .filled = true),
+    ROW(argmax, {X(3, ANY)}, {.axes = AXES(1)}, .forward = true, .filled = true),
+    ROW(argmax, {X(3, ANY)}, {.axes = AXES(0)}, .forward = true),
+    ROW(softmax, {X(3, ANY)}, {.axis = 1, .factor = 1}),
+    ROW(softmax, {X(3, ANY)}, {.factor = 1}),
+    ROW(log_softmax, {X(3, ANY)}, {.axis = 1, .factor = 2}),
+
+    LARGE(sum, {GAIN(MANY)}, {.axes = ALL}, .forward = true),
+    LARGE(mean, {GAIN(4099, 4111)}, {.axes = AXES(0)}),
+    LARGE(max, {X(3370199, 5)}, {.axes = AXES(1)}, .forward = true),
+    LARGE(min, {X(MANY)}, {.axes = ALL}, .forward = true),
+    LARGE(argmax, {X(3, 5617001)}, {.axes = AXES(1)}, .forward = true),
+    LARGE(long_softmax, {X(MANY)}, {.factor = 1}),
+    LARGE(log_softmax, {X(70001, 241)}, {.axis = 1, .factor = 1}),
     END_OF_ROWS,
 };

@@ -14,9 +14,6 @@ static const double tolerances[] = {
     [INGOT_PRECISION_F16] = 2.5 * 0x1p-11,
 };
 
-// Every plan runs twice, to show up whatever counts on fresh memory or fails to accumulate.
-enum { PASSES = 2 };
-
 typedef enum source {
     FROM_INPUT,
     FROM_TRAINED,
@@ -35,7 +32,15 @@ typedef struct run {
     ingot_tensor result, upstream;
 } run;
 
-static const char *const names[MAX_OPERANDS] = {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j"};
+static bool is_layers_own(const run *r, int index) {
+    return r->sample->row->names && r->sample->row->names[index];
+}
+
+static const char *name_of(const run *r, int index) {
+    static const char letters[MAX_OPERANDS][2] = {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j",
+                                                  "k", "l", "m", "n", "o", "p", "q", "r", "s", "t"};
+    return is_layers_own(r, index) ? r->sample->row->names[index] : letters[index];
+}
 
 static source source_of(const run *r, int index) {
     if (r->sample->row->operands[index].fill == FILL_STATE)
@@ -50,7 +55,7 @@ static source source_of(const run *r, int index) {
     case FIRST_LAYER:
         return index == 0 ? FROM_INPUT : FROM_TRAINED;
     default:
-        return FROM_INPUT;
+        return is_layers_own(r, index) ? FROM_TRAINED : FROM_INPUT;
     }
 }
 
@@ -63,7 +68,7 @@ static ingot_tensor declare_operand(const run *r, int index) {
             desc.dtype = INGOT_I32;
         else if (r->variant.usage == FIRST_LAYER)
             desc.dtype = INGOT_F32;
-        return ingot_input(r->graph, names[index], desc.dtype, desc.shape);
+        return ingot_input(r->graph, name_of(r, index), desc.dtype, desc.shape);
     case FROM_TRAINED:
         desc.dtype = INGOT_F32;
         break;
@@ -74,7 +79,7 @@ static ingot_tensor declare_operand(const run *r, int index) {
         desc.role = INGOT_PARAM_STATE;
         break;
     }
-    return ingot_param(r->graph, names[index], &desc);
+    return ingot_param(r->graph, name_of(r, index), &desc);
 }
 
 static void write_operand(const run *r, int index) {
@@ -95,8 +100,8 @@ static void write_operand(const run *r, int index) {
     if (source_of(r, index) == FROM_INPUT)
         write_floats(r->plan, tensor, reals);
     else
-        assert_ok(
-            ingot_params_write(r->params, names[index], INGOT_SLOT_VALUE, INGOT_F32, reals, count));
+        assert_ok(ingot_params_write(r->params, name_of(r, index), INGOT_SLOT_VALUE, INGOT_F32,
+                                     reals, count));
     free(reals);
 }
 
@@ -123,12 +128,17 @@ static ingot_status compile(run *r) {
     for (int i = 0; i < MAX_OPERANDS; i++)
         if (r->sample->operands[i].array.data)
             r->operands[i] = recorded(declare_operand(r, i));
+    size_t declared = 0;
+    while (ingot_params_name(r->params, declared))
+        declared++;
     value y = sample_apply(r->sample, r->operands);
+    require(!r->sample->row->names || !ingot_params_name(r->params, declared),
+            "the layer made \"%s\", which the row lacks", ingot_params_name(r->params, declared));
     r->result = y.tensor;
 
     ingot_tensor outputs[1 + MAX_OPERANDS] = {y.tensor};
     ingot_plan_desc desc = {outputs, 1, .no_fusion = r->variant.no_fusion,
-                            .no_reuse = r->variant.no_reuse};
+                            .no_reuse = r->variant.no_reuse, .debug = r->variant.debug};
     if (minimizes_result(r)) {
         desc.minimize = y.tensor;
     } else if (r->variant.usage == GRADIENTS) {
@@ -146,20 +156,20 @@ static ingot_status compile(run *r) {
 static float *read_gradient(const run *r, int index) {
     if (r->gradients[index].graph)
         return read_floats(r->plan, r->gradients[index]);
-    if (source_of(r, index) != FROM_TRAINED)
+    if (source_of(r, index) != FROM_TRAINED || r->variant.usage == FORWARD)
         return NULL;
-    float *gradient = read_slot(r->params, names[index], INGOT_SLOT_GRADIENT);
+    float *gradient = read_slot(r->params, name_of(r, index), INGOT_SLOT_GRADIENT);
     float factor = (minimizes_result(r) ? r->sample->upstream[0] : 1) / PASSES;
     for (int64_t i = 0; i < r->operands[index].count; i++)
         gradient[i] *= factor;
     return gradient;
 }
 
-static bool execute(run *r) {
+static void execute(run *r, outcome *o) {
     const sample *s = r->sample;
     if (compile(r) != INGOT_OK) {
         print_error("%s\n", ingot_error_message());
-        return false;
+        return;
     }
     ingot_shape shape = ingot_tensor_shape(r->result);
     require(shape.rank == s->result.shape.rank &&
@@ -173,34 +183,73 @@ static bool execute(run *r) {
     for (int pass = 0; pass < PASSES; pass++)
         assert_ok(ingot_submit(r->plan));
 
-    double tolerance = tolerances[r->variant.precision] * (1 + s->row->depth / 2.0);
-    bool exact = ingot_tensor_dtype(r->result) == INGOT_I32;
-    float *result = read_floats(r->plan, r->result);
-    bool matches = result_matches(s, result, exact ? 0 : tolerance);
-    free(result);
-    for (int i = 0; i < MAX_OPERANDS && matches; i++) {
-        float *gradient = read_gradient(r, i);
-        matches = !gradient || gradient_matches(s, i, gradient, 2 * tolerance);
-        free(gradient);
+    o->integers = ingot_tensor_dtype(r->result) == INGOT_I32;
+    o->result = read_floats(r->plan, r->result);
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        o->gradients[i] = read_gradient(r, i);
+        if (source_of(r, i) == FROM_STATE)
+            o->states[i] = read_slot(r->params, name_of(r, i), INGOT_SLOT_VALUE);
     }
-    return matches;
 }
 
-bool run_matches(const sample *s, variant v) {
-    static const char *const usages[] = {"forward only", "through ingot_gradients",
-                                         "with trained operands", "with frozen operands",
-                                         "as a first layer"};
+outcome run_sample(const sample *s, variant v) {
     run r = {.sample = s, .variant = v};
     ingot_params_desc desc = {.precision = v.precision};
     assert_ok(ingot_params_new(test_device, &desc, &r.params));
     r.graph = ingot_graph_new(r.params);
-    bool matches = execute(&r);
-    if (!matches)
-        print_error("    in %s, %s%s%s\n", ingot_dtype_name(ingot_params_compute_dtype(r.params)),
-                    usages[v.usage], v.no_fusion ? ", without fusion" : "",
-                    v.no_reuse ? ", without reuse" : "");
+    outcome o = {v};
+    execute(&r, &o);
     ingot_plan_free(r.plan);
     ingot_graph_free(r.graph);
     ingot_params_free(r.params);
+    return o;
+}
+
+void outcome_free(outcome *o) {
+    free(o->result);
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        free(o->gradients[i]);
+        free(o->states[i]);
+    }
+}
+
+static double tolerance_for(const sample *s, variant v) {
+    return tolerances[v.precision] * (1 + s->row->depth / 2.0);
+}
+
+static void describe(variant v) {
+    static const char *const precisions[] = {"f32", "bf16", "f16"};
+    static const char *const usages[] = {"forward only", "through ingot_gradients",
+                                         "with trained operands", "with frozen operands",
+                                         "as a first layer"};
+    print_error("    in %s, %s%s%s%s\n", precisions[v.precision], usages[v.usage],
+                v.no_fusion ? ", without fusion" : "", v.no_reuse ? ", without reuse" : "",
+                v.debug ? ", in a debug plan" : "");
+}
+
+bool outcome_matches(const sample *s, const outcome *o) {
+    double tolerance = tolerance_for(s, o->variant);
+    bool matches = o->result && result_matches(s, o->result, o->integers ? 0 : tolerance);
+    for (int i = 0; i < MAX_OPERANDS && matches; i++)
+        matches = !o->gradients[i] || gradient_matches(s, i, o->gradients[i], 2 * tolerance);
+    if (!matches)
+        describe(o->variant);
     return matches;
+}
+
+bool outcomes_agree(const sample *s, const outcome *a, const outcome *b) {
+    // The cuda back end picks among cuBLASLt's algorithms by timing them.
+    bool same_kernels = a->variant.no_fusion == b->variant.no_fusion &&
+                        a->variant.debug == b->variant.debug &&
+                        strcmp(ingot_device_get_info(test_device)->backend, "cuda") != 0;
+    double tolerance = same_kernels ? 0 : 2 * tolerance_for(s, a->variant); // each may err
+    bool agree = runs_agree(s, -1, a->result, b->result, tolerance);
+    for (int i = 0; i < MAX_OPERANDS && agree; i++)
+        agree =
+            !a->gradients[i] || runs_agree(s, i, a->gradients[i], b->gradients[i], 2 * tolerance);
+    if (!agree) {
+        describe(a->variant);
+        describe(b->variant);
+    }
+    return agree;
 }

@@ -15,10 +15,25 @@ typedef enum usage {
 typedef struct variant {
     usage usage;
     ingot_precision precision;
-    bool no_fusion, no_reuse;
+    bool no_fusion, no_reuse, debug;
 } variant;
 
-// On test_device. Prints what differs from the reference, if anything, and then gives false.
-bool run_matches(const sample *s, variant v);
+// What a run left, as floats. An array is NULL if the run makes no such thing.
+typedef struct outcome {
+    variant variant;
+    bool integers; // the result is i32
+    float *result; // NULL if the plan failed, which has then been printed
+    float *gradients[MAX_OPERANDS];
+    float *states[MAX_OPERANDS];
+} outcome;
+
+// On test_device.
+outcome run_sample(const sample *s, variant v);
+void outcome_free(outcome *o);
+
+// Each prints what differs, if anything, and then gives false.
+bool outcome_matches(const sample *s, const outcome *o);
+// For one usage. Reusing buffers changes no bit, and fusing only what is rounded.
+bool outcomes_agree(const sample *s, const outcome *a, const outcome *b);
 
 #endif

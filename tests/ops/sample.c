@@ -10,10 +10,14 @@
 
 // Doubles leave the quotient right to about 1e-9, and few steps this short cross a ReLU's kink.
 #define STEP 1e-6
+// Small enough that its effects are in proportion to it.
+#define BLUR 1e-6
 
 enum {
     PROBE_BUDGET = 200000, // steps of the reference for each operand's random probes
     EDGE_PROBES = 5,
+    BLURRED_DRAWS = 2,
+    BLURRED_PROBES = 16,
 };
 
 static float rounded(double exact, bool narrow) {
@@ -54,7 +58,7 @@ static double draw(const operand *spec, value x, int64_t i, ig_random *random, b
     }
 }
 
-static bool has_margins(const row *r, int index) {
+bool has_margins(const row *r, int index) {
     fill kind = r->operands[index].fill;
     return r->margin && (kind == FILL_REALS || kind == FILL_WEIGHT || kind == FILL_DISTINCT);
 }
@@ -120,23 +124,28 @@ static double response(sample *s, value x, const probe *p, double distance) {
     return sum;
 }
 
-static void add_probe(sample *s, sample_operand *o, probe p) {
+static double derivative_along(sample *s, sample_operand *o, probe p) {
     double *saved = allocate(p.count, sizeof(double));
     for (int64_t i = 0; i < p.count; i++)
         saved[i] = o->array.data[p.first + i * p.step];
     double forward = response(s, o->array, &p, STEP);
-    p.derivative = (forward - response(s, o->array, &p, -2 * STEP)) / (2 * STEP);
+    double backward = response(s, o->array, &p, -2 * STEP);
     for (int64_t i = 0; i < p.count; i++)
         o->array.data[p.first + i * p.step] = saved[i];
     free(saved);
+    return (forward - backward) / (2 * STEP);
+}
+
+static void add_probe(sample *s, sample_operand *o, probe p) {
+    p.derivative = derivative_along(s, o, p);
     o->probes[o->probe_count++] = p;
 }
 
 // Probes the whole operand at once, and then each element if that is affordable. If not, it probes
 // the edges, where kernels go wrong, and as many random elements as the budget allows.
-static void probe_operand(sample *s, sample_operand *o, int64_t work, ig_random *random) {
+static void probe_operand(sample *s, sample_operand *o, ig_random *random) {
     int64_t count = o->array.count;
-    int64_t affordable = PROBE_BUDGET / work;
+    int64_t affordable = (s->row->swept ? PROBE_BUDGET / 20 : PROBE_BUDGET) / s->work;
     o->probes = allocate(EDGE_PROBES + affordable, sizeof(probe));
     add_probe(s, o, (probe){0, 1, count});
     if (s->row->large)
@@ -168,15 +177,37 @@ sample *sample_new(const row *r, uint64_t seed, bool narrow) {
     value y = reference(s);
     s->result = lasting_value(y.shape);
     memcpy(s->result.data, y.data, y.count * sizeof(double));
-    int64_t work = release_values();
+    s->work = release_values();
     s->upstream = allocate(y.count, sizeof(float));
     for (int64_t i = 0; i < y.count; i++)
         s->upstream[i] = draw_real(&random, 0.5, 1.5, narrow) * direction(s, ~i);
-
-    for (int i = 0; i < MAX_OPERANDS; i++)
-        if (!r->forward && s->operands[i].real && s->operands[i].array.count)
-            probe_operand(s, &s->operands[i], work, &random);
     return s;
+}
+
+// A blurred step scales the gradient that flows back through it just as it scales its value. So the
+// blurred reference errs as a device does in both passes, and is as sensitive where terms cancel.
+static void measure_spreads(sample *s, uint64_t seed) {
+    set_blur(BLUR, seed);
+    value y = reference(s);
+    for (int64_t i = 0; i < y.count; i++)
+        s->spread = fmax(s->spread, fabs(y.data[i] - s->result.data[i]) / BLUR);
+    release_values();
+    for (sample_operand *o = s->operands; o < s->operands + MAX_OPERANDS; o++) {
+        for (int64_t i = 0; i < o->probe_count && i < BLURRED_PROBES; i++) {
+            double moved = derivative_along(s, o, o->probes[i]) - o->probes[i].derivative;
+            o->spread = fmax(o->spread, fabs(moved) / BLUR / sqrt(o->probes[i].count));
+        }
+    }
+    set_blur(0, 0);
+}
+
+void sample_probe(sample *s) {
+    ig_random random = {~s->seed};
+    for (sample_operand *o = s->operands; o < s->operands + MAX_OPERANDS; o++)
+        if (!s->row->forward && o->real && o->array.count)
+            probe_operand(s, o, &random);
+    for (int draw = 0; draw < BLURRED_DRAWS && s->row->measured; draw++)
+        measure_spreads(s, ig_random_next(&random));
 }
 
 void sample_free(sample *s) {
@@ -200,6 +231,13 @@ static bool is_nothing(double largest) {
     return largest < 1e-7;
 }
 
+static bool has_no_gradient(const sample_operand *o) {
+    double largest = 0;
+    for (int64_t i = 0; i < o->probe_count; i++)
+        largest = fmax(largest, fabs(o->probes[i].derivative));
+    return is_nothing(largest / sqrt(o->array.count));
+}
+
 bool result_matches(const sample *s, const float *got, double tolerance) {
     const double *want = s->result.data;
     double largest = 0;
@@ -208,7 +246,7 @@ bool result_matches(const sample *s, const float *got, double tolerance) {
     if (is_nothing(largest))
         largest = 1;
     for (int64_t i = 0; i < s->result.count; i++) {
-        double bound = tolerance * (s->row->extreme ? fmax(1, fabs(want[i])) : largest);
+        double bound = tolerance * (s->row->extreme ? fmax(1, fabs(want[i])) : largest + s->spread);
         if (!within(got[i], want[i], bound)) {
             print_error("element %lld of %lld of the result is %.9g, not %.9g within %.3g\n",
                         (long long)i, (long long)s->result.count, got[i], want[i], bound);
@@ -224,11 +262,9 @@ bool result_matches(const sample *s, const float *got, double tolerance) {
 bool gradient_matches(const sample *s, int index, const float *got, double tolerance) {
     const sample_operand *o = &s->operands[index];
     double largest = 0;
-    double largest_derivative = 0;
     for (int64_t i = 0; i < o->array.count; i++)
         largest = fmax(largest, fabs((double)got[i]));
-    for (int64_t i = 0; i < o->probe_count; i++)
-        largest_derivative = fmax(largest_derivative, fabs(o->probes[i].derivative));
+    bool unit = s->row->extreme || has_no_gradient(o);
 
     // Backwards, since a single element says more about a fault than the whole does.
     for (int64_t n = o->probe_count - 1; n >= 0; n--) {
@@ -239,14 +275,35 @@ bool gradient_matches(const sample *s, int index, const float *got, double toler
             sum += got[at] * direction(s, at);
             squares += (double)got[at] * got[at];
         }
-        bool unit = s->row->extreme || is_nothing(largest_derivative / sqrt(o->array.count));
         double bound = tolerance * fmax(sqrt(squares), unit ? sqrt(p->count) : largest);
+        bound += tolerance * o->spread * sqrt(p->count);
         if (!within(sum, p->derivative, bound)) {
             double sign = direction(s, p->first);
             print_error("operand %d's gradient, over %lld of its %lld elements from %lld in steps "
                         "of %lld, is %.9g, not %.9g within %.3g\n",
                         index, (long long)p->count, (long long)o->array.count, (long long)p->first,
                         (long long)p->step, sign * sum, sign * p->derivative, bound);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool runs_agree(const sample *s, int index, const float *got, const float *other,
+                double tolerance) {
+    const sample_operand *o = index < 0 ? NULL : &s->operands[index];
+    int64_t count = o ? o->array.count : s->result.count;
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = fmax(largest, fabs((double)other[i]));
+    if (o ? has_no_gradient(o) : is_nothing(largest))
+        largest = 1;
+    double bound = tolerance * (largest + (o ? o->spread : s->spread));
+    for (int64_t i = 0; i < count; i++) {
+        if (!within(got[i], other[i], bound)) {
+            print_error(
+                "element %lld of %s is %.9g in one run and %.9g in another, over %.3g apart\n",
+                (long long)i, o ? "a gradient" : "the result", got[i], other[i], bound);
             return false;
         }
     }

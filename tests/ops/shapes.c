@@ -234,5 +234,22 @@ const row shape_rows[] = {
     ROW(assign_rows, {STATE(1, 1), INTEGERS(0), X(1, 1)}, .forward = true),
     ROW(assign_rows, {STATE(7, 13), INTEGERS(6, -1, 0, 7, 3), X(5, 13)}, .forward = true),
     ROW(assign_rows, {STATE(67, 64), FROM(40, 33), X(33, 64)}, .margin = 16, .forward = true),
+
+    ROW(slice, {X(ANY, 7)}, {.axis = 1, .start = 2, .size = 3}),
+    ROW(concat, {X(3, ANY), X(3, 5), X(3, ANY)}, {.axis = 1}),
+    ROW(pad, {X(3, ANY)}, {.axis = 1, .start = 1, .size = 2, .factor = -2}),
+    ROW(transpose, {X(5, ANY)}, {.axes = AXES(0, 1)}),
+    ROW(permute, {X(ANY, 2, 3)}, {.axes = AXES(2, 0, 1)}),
+    ROW(gather, {X(3, ANY), IDS(ANY, 3, ANY)}, {.axis = 1}),
+    ROW(gather_rows, {X(5, ANY), IDS(5, 7)}),
+    ROW(gather_rows, {X(37, 3), IDS(37, ANY)}),
+    ROW(assign_rows, {STATE(5, ANY), INTEGERS(4, 1), X(2, ANY)}, .forward = true),
+
+    LARGE(slice, {X(4099, 4129)}, {.axis = 1, .start = 7, .size = 4111}),
+    LARGE(concat, {X(4099, 4111), X(4099, 3)}, {.axis = 1}),
+    LARGE(pad, {X(MANY)}, {.start = 1, .size = 2, .factor = -2}),
+    LARGE(transpose, {X(4099, 4111)}, {.axes = AXES(0, 1)}),
+    LARGE(permute, {X(257, 251, 263)}, {.axes = AXES(2, 1, 0)}),
+    LARGE(gather, {X(4099, 4111), IDS(4111, 4099, 17)}, {.axis = 1}),
     END_OF_ROWS,
 };

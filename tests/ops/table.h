@@ -1,11 +1,13 @@
 // The op table. Each row runs on every back end and in every precision, and its values and
-// gradients are compared with a reference in doubles. docs/testing.md shows how to add an op.
+// gradients are compared with a reference in doubles. docs/adding-an-op.md shows how to add one.
 #ifndef TESTS_OPS_TABLE_H
 #define TESTS_OPS_TABLE_H
 
+#include "ingot/layers.h"
 #include "ops/value.h"
 
-// Everything that an op takes besides tensors.
+// Everything that an op takes besides tensors. tests/parity/dump/ops.c passes each field to
+// PyTorch.
 typedef struct options {
     int axis;
     int64_t start, size;
@@ -29,6 +31,9 @@ typedef struct options {
     ingot_window_desc sliding;
     int64_t groups;
     ingot_cell cell;
+    ingot_norm_kind norm;
+    ingot_join join;
+    bool training, transposed;
     uint64_t seed; // the row's, for a pattern that draws its own ops
 } options;
 
@@ -36,12 +41,14 @@ typedef struct options {
 typedef value op_fn(const value *x, const options *with);
 
 // For patterns: APPLY(op_add, NULL, a, b). An op may read all MAX_OPERANDS; the rest are absent.
-#define APPLY(op, with, ...) op((value[MAX_OPERANDS]){__VA_ARGS__}, with)
+#define APPLY(op, with, ...) blurred((op)((value[MAX_OPERANDS]){__VA_ARGS__}, with))
 
 op_fn op_add, op_sub, op_mul, op_scale, op_activate, op_mean, op_softmax;
 op_fn op_matmul, op_linear, op_norm;
 op_fn op_reshape, op_transpose, op_slice, op_concat, op_gather_rows;
 op_fn op_rope, op_attention, op_cross_entropy;
+// Any other op that has a row.
+op_fn *op_named(const char *name);
 
 typedef enum fill {
     FILL_ABSENT,
@@ -65,7 +72,16 @@ typedef struct operand {
     const double *list;
 } operand;
 
-enum { MAX_OPERANDS = 10 };
+enum {
+    MAX_OPERANDS = 20,
+    // Every plan runs twice, to show up whatever counts on fresh memory or fails to accumulate.
+    PASSES = 2,
+    // In place of a size, or of the bound on ids: the row runs at each size in cases.c.
+    ANY = -1000000,
+};
+
+// For each operand of a layer, the parameter that it is; NULL if it is none.
+typedef const char *operand_names[MAX_OPERANDS];
 
 typedef struct row {
     const char *text;
@@ -76,13 +92,20 @@ typedef struct row {
     int margin;
     // Results pass through this many more roundings than those of a single op.
     int depth;
-    unsigned only; // the precisions to run in; 0 is all
-    int repeats;   // more runs, each with a seed of its own
-    bool pattern;  // run also with fusion and with reuse off
-    bool extreme;  // judge each element against its own size, not against the largest
-    bool forward;  // no gradient flows
-    bool thorough; // slow to compile: on an emulated GPU, only with INGOT_TEST_THOROUGH
-    bool large;    // for a real GPU only
+    // For a long chain, in place of `depth`: the reference is rounded too, to see what that costs.
+    bool measured;
+    const char *const *names; // of a layer's operands
+    unsigned only;            // the precisions to run in; 0 is all
+    int repeats;              // more runs, each with a seed of its own
+    bool pattern;             // run also with fusion and with reuse off
+    bool extreme;             // judge each element against its own size, not against the largest
+    bool forward;             // no gradient flows
+    bool thorough;            // slow to compile: on an emulated GPU, only with INGOT_TEST_THOROUGH
+    bool large;               // for a real GPU; on the CPU only with INGOT_TEST_THOROUGH
+    bool filled;              // ANY is never 0
+    // Set where ANY has become a size.
+    bool swept;
+    int64_t swept_size;
 } row;
 
 enum {
@@ -94,6 +117,9 @@ enum {
 // clang-format off
 // ROW(op, {operands}, {options}, .flags): the test is named by this same text.
 #define ROW(op, ...) {#op " " #__VA_ARGS__, op_##op, __VA_ARGS__}
+// Over 2^24 elements, past which a float cannot count, and more groups than 65,535.
+#define LARGE(op, ...) ROW(op, __VA_ARGS__, .only = ONLY_F32, .large = true)
+#define MANY 16850989
 #define END_OF_ROWS {0}
 
 #define DIMS(...) {INGOT_RANK_OF_(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}}
@@ -123,7 +149,7 @@ enum {
 
 // The table's sections, each in the file of its references.
 extern const row elementwise_rows[], reduction_rows[], shape_rows[], product_rows[], norm_rows[],
-    attention_rows[], loss_rows[], window_rows[], recurrence_rows[], pattern_rows[],
+    attention_rows[], loss_rows[], window_rows[], recurrence_rows[], layer_rows[], pattern_rows[],
     random_graph_rows[];
 
 #endif

@@ -1,6 +1,5 @@
 // Runs every row of the op table on every device.
-#include "base/memory.h"
-#include "base/random.h"
+#include "ops/cases.h"
 #include "ops/run.h"
 #include "support/devices.h"
 #include "support/tensors.h"
@@ -9,25 +8,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const row *const sections[] = {
-    elementwise_rows, reduction_rows, shape_rows,        product_rows,
-    norm_rows,        attention_rows, loss_rows,         window_rows,
-    recurrence_rows,  pattern_rows,   random_graph_rows,
-};
-
 typedef struct test {
-    const row *row;
-    uint64_t seed;
-    sample *wide, *narrow; // kept from one device to the next, unless they are large
+    const table_case *source;
+    sample *wide, *narrow; // kept from one device to the next, unless they are large or many
 } test;
+
+enum { MOST_VARIANTS = 10 };
 
 static uint64_t table_seed;
 
 static const sample *sample_for(test *t, ingot_precision precision) {
     bool narrow = precision != INGOT_PRECISION_F32;
     sample **kept = narrow ? &t->narrow : &t->wide;
-    if (!*kept)
-        *kept = sample_new(t->row, t->seed, narrow);
+    if (!*kept) {
+        *kept = sample_new(&t->source->row, t->source->seed, narrow);
+        sample_probe(*kept);
+    }
     return *kept;
 }
 
@@ -44,65 +40,89 @@ static bool has_weights(const sample *s) {
     return false;
 }
 
-// The two main usages run in every precision. Each of the others takes its turn in one.
-static int count_failures(test *t, ingot_precision precision) {
-    const row *r = t->row;
-    const sample *s = sample_for(t, precision);
-    if (r->forward)
-        return !run_matches(s, (variant){FORWARD, precision});
-    int failures = !run_matches(s, (variant){TRAINED, precision});
-    if (r->large)
-        return failures;
-    failures += !run_matches(s, (variant){GRADIENTS, precision});
+// A debug plan stops at a NaN, which only a list of operands can hold.
+static bool can_debug(const row *r) {
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (r->operands[i].fill == FILL_LISTED_REALS)
+            return false;
+    return !is_thinned();
+}
 
-    unsigned turn = (t->seed % 3 + precision) % 3;
+// The two main usages run in every precision. Each of the others takes its turn in one.
+static int list_variants(const sample *s, ingot_precision precision, variant *list) {
+    const row *r = s->row;
+    unsigned turn = (s->seed % 3 + precision) % 3;
+    int count = 0;
+    list[count++] = (variant){r->forward ? FORWARD : TRAINED, precision};
+    if (r->large)
+        return count;
+    if (can_debug(r) && (turn == 0 || r->only || r->swept))
+        list[count++] = (variant){r->forward ? FORWARD : GRADIENTS, precision, .debug = true};
+    if (r->forward || r->swept)
+        return count;
+    list[count++] = (variant){GRADIENTS, precision};
     if (turn == 0 || r->only)
-        failures += !run_matches(s, (variant){FORWARD, precision});
+        list[count++] = (variant){FORWARD, precision};
     if ((turn == 1 || r->only) && has_weights(s))
-        failures += !run_matches(s, (variant){FROZEN, precision});
+        list[count++] = (variant){FROZEN, precision};
     if ((turn == 2 || r->only) && has_weights(s))
-        failures += !run_matches(s, (variant){FIRST_LAYER, precision});
+        list[count++] = (variant){FIRST_LAYER, precision};
     if (r->pattern) {
-        failures += !run_matches(s, (variant){TRAINED, precision, true, true});
-        failures += !run_matches(s, (variant){TRAINED, precision, turn == 1, turn != 1});
-        failures += !run_matches(s, (variant){GRADIENTS, precision, turn != 1, turn == 1});
+        list[count++] = (variant){TRAINED, precision, true, true};
+        list[count++] = (variant){TRAINED, precision, turn == 1, turn != 1};
+        list[count++] = (variant){GRADIENTS, precision, turn != 1, turn == 1};
     }
+    return count;
+}
+
+// Each variant must match the reference, and every other that differs only in the compiler's
+// options.
+static int count_failures(const sample *s, ingot_precision precision) {
+    variant variants[MOST_VARIANTS];
+    outcome outcomes[MOST_VARIANTS];
+    int count = list_variants(s, precision, variants);
+    int failures = 0;
+    for (int i = 0; i < count; i++) {
+        outcomes[i] = run_sample(s, variants[i]);
+        failures += !outcome_matches(s, &outcomes[i]);
+        for (int j = 0; j < i && !failures; j++)
+            if (variants[j].usage == variants[i].usage)
+                failures += !outcomes_agree(s, &outcomes[j], &outcomes[i]);
+    }
+    for (int i = 0; i < count; i++)
+        outcome_free(&outcomes[i]);
     return failures;
 }
 
-// An emulated GPU compiles a kernel for longer than all its rows run, and again for each type. So
-// there each row runs in one of its precisions, and those marked `thorough` not at all.
-static bool is_thinned(void) {
-    return ingot_device_get_info(test_device)->software && !getenv("INGOT_TEST_THOROUGH");
-}
-
-static unsigned precisions_for(const test *t) {
-    unsigned all = t->row->only ? t->row->only : ONLY_F32 | ONLY_BF16 | ONLY_F16;
-    if (!is_thinned())
+// One precision for each size of a sweep, and on an emulated GPU for every case.
+static unsigned precisions_for(const table_case *c) {
+    unsigned all = precisions_of(&c->row);
+    if (!is_thinned() && (!c->row.swept || getenv("INGOT_TEST_THOROUGH")))
         return all;
-    unsigned one = t->seed / 3 % 3;
+    unsigned one = is_thinned() && c->row.swept ? INGOT_PRECISION_F32 : c->seed / 3 % 3;
     while (!(all & 1U << one))
         one = (one + 1) % 3;
     return 1U << one;
 }
 
-static void check_row(void **state) {
+static void check_case(void **state) {
     test *t = *state;
-    if ((t->row->large && !test_device_is_gpu()) || (t->row->thorough && is_thinned()))
+    const row *r = &t->source->row;
+    if (!runs_on_device(r))
         skip();
     int failures = 0;
     for (ingot_precision p = INGOT_PRECISION_F32; p <= INGOT_PRECISION_F16; p++)
-        if (precisions_for(t) & 1U << p)
-            failures += count_failures(t, p);
-    if (t->row->large)
+        if (precisions_for(t->source) & 1U << p)
+            failures += count_failures(sample_for(t, p), p);
+    if (r->large || r->swept)
         drop_samples(t);
     require(!failures,
             "to replay: INGOT_TEST_DEVICES=%s INGOT_TEST_SEED=%" PRIu64
             " INGOT_TEST_FILTER='%s' test_ops",
-            ingot_device_get_info(test_device)->backend, table_seed, t->row->text);
+            ingot_device_get_info(test_device)->backend, table_seed, t->source->name);
 }
 
-// INGOT_TEST_SHARD=2/4 runs the second of four parts. Neighbours stay together, to share kernels.
+// INGOT_TEST_SHARD=2/4 runs the second of four parts.
 static bool is_in_shard(size_t number) {
     const char *text = getenv("INGOT_TEST_SHARD");
     if (!text)
@@ -111,34 +131,33 @@ static bool is_in_shard(size_t number) {
     unsigned long part = strtoul(text, &rest, 10);
     unsigned long parts = *rest == '/' ? strtoul(rest + 1, NULL, 10) : 0;
     require(part >= 1 && part <= parts, "INGOT_TEST_SHARD is %s, not like 2/4", text);
-    return number / 6 % parts == part - 1;
+    return number % parts == part - 1;
 }
 
 int main(void) {
     const char *seed = getenv("INGOT_TEST_SEED");
     table_seed = seed ? strtoull(seed, NULL, 10) : 0;
+    size_t case_count;
+    table_case *cases = table_cases(table_seed, &case_count);
 
-    IG_ARRAY(struct CMUnitTest) tests = {0};
-    size_t number = 0;
-    for (size_t i = 0; i < sizeof sections / sizeof(const row *); i++) {
-        for (const row *r = sections[i]; r->op; r++) {
-            ig_random seeds = {ig_hash(table_seed, r->text, strlen(r->text))};
-            for (int repeat = 0; repeat <= r->repeats; repeat++) {
-                test drawn = {r, ig_random_next(&seeds)};
-                if (!is_in_shard(number++))
-                    continue;
-                test *t = allocate(1, sizeof *t);
-                *t = drawn;
-                struct CMUnitTest unit = {r->text, check_row, .initial_state = t};
-                assert_ok(IG_PUSH(&tests, unit));
-            }
-        }
+    test *tests = allocate(case_count, sizeof *tests);
+    struct CMUnitTest *units = allocate(case_count, sizeof *units);
+    size_t count = 0;
+    size_t large = 0;
+    for (size_t i = 0; i < case_count; i++) {
+        // Neighbours stay together, to share kernels. The large rows are dealt out evenly.
+        if (!is_in_shard(cases[i].row.large ? large++ : i / 12))
+            continue;
+        tests[count].source = &cases[i];
+        units[count] =
+            (struct CMUnitTest){cases[i].name, check_case, .initial_state = &tests[count]};
+        count++;
     }
-    int status = run_tests_on_devices(tests.items, tests.count);
-    for (size_t i = 0; i < tests.count; i++) {
-        drop_samples(tests.items[i].initial_state);
-        free(tests.items[i].initial_state);
-    }
-    free(tests.items);
+    int status = run_tests_on_devices(units, count);
+    for (size_t i = 0; i < count; i++)
+        drop_samples(&tests[i]);
+    free(units);
+    free(tests);
+    free(cases);
     return status;
 }

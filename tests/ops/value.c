@@ -1,6 +1,7 @@
 #include "ops/value.h"
 
 #include "base/memory.h"
+#include "base/random.h"
 #include "support/tensors.h"
 
 #include <stdlib.h>
@@ -9,6 +10,11 @@ const value no_value;
 
 static IG_ARRAY(double *) arrays;
 static int64_t work;
+
+static struct {
+    double share;
+    ig_random first, next;
+} blur;
 
 value recorded(ingot_tensor tensor) {
     ingot_shape shape = ingot_tensor_shape(tensor);
@@ -28,11 +34,26 @@ int64_t release_values(void) {
         free(arrays.items[--arrays.count]);
     int64_t done = work;
     work = 0;
+    blur.next = blur.first;
     return done;
 }
 
 void add_work(int64_t steps) {
     work += steps;
+}
+
+void set_blur(double share, uint64_t seed) {
+    blur.share = share;
+    blur.first = blur.next = (ig_random){seed};
+}
+
+value blurred(value x) {
+    if (is_recorded(x) || blur.share == 0)
+        return x;
+    value y = new_value(x.shape);
+    for (int64_t i = 0; i < y.count; i++)
+        y.data[i] = x.data[i] * (1 + blur.share * (2 * ig_random_uniform(&blur.next) - 1));
+    return y;
 }
 
 axis_view around_axis(ingot_shape shape, int axis) {

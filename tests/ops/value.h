@@ -29,6 +29,11 @@ int64_t release_values(void);
 // For a reference that takes many steps for each element it gives.
 void add_work(int64_t steps);
 
+// A stand-in for rounding that finite differences can see through. From now on, blurred() changes
+// each element of an array by up to this share, and alike after each release_values().
+void set_blur(double share, uint64_t seed);
+value blurred(value x);
+
 static inline int64_t width_of(value x) {
     return x.shape.dims[x.shape.rank - 1];
 }
