@@ -63,3 +63,6 @@ endforeach()
 # What the parity tests need beyond the command.
 add_executable(parity_gradients parity/gradients.c)
 target_link_libraries(parity_gradients PRIVATE ingot::ingot PkgConfig::JANSSON)
+file(GLOB dump_sources CONFIGURE_DEPENDS parity/dump/*.c)
+add_executable(parity_dump ${dump_sources})
+target_link_libraries(parity_dump PRIVATE ops_helpers PkgConfig::JANSSON)
