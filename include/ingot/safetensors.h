@@ -1,8 +1,9 @@
-// Saving and loading a parameter store as a safetensors file, which PyTorch reads as a state dict.
+// Saving and loading a parameter store as a safetensors file, which PyTorch reads as a state dict,
+// and an optimizer's state beside it.
 #ifndef INGOT_SAFETENSORS_H
 #define INGOT_SAFETENSORS_H
 
-#include "ingot/params.h"
+#include "ingot/optimizer.h"
 
 INGOT_BEGIN_DECLS
 
@@ -26,6 +27,17 @@ typedef struct ingot_params_load_desc {
 // converted. Every name, shape and type is checked before any value changes.
 INGOT_API ingot_status ingot_params_load(ingot_params *params, const char *path,
                                          const ingot_params_load_desc *desc);
+// The same from the bytes of such a file, at any alignment, which are not needed afterwards.
+INGOT_API ingot_status ingot_params_load_memory(ingot_params *params, const void *data,
+                                                size_t bytes, const ingot_params_load_desc *desc);
+
+// Writes the moments, the counts of steps and the loss scale: with the parameters' values, all that
+// continues a run bit for bit. Settings, groups and gradients are not saved. A file at `path` is
+// replaced only once the new one is whole.
+INGOT_API ingot_status ingot_optimizer_save(ingot_optimizer *optimizer, const char *path);
+// The optimizer must be of the same method, and its store train the same parameters. That is
+// checked before anything changes.
+INGOT_API ingot_status ingot_optimizer_load(ingot_optimizer *optimizer, const char *path);
 
 INGOT_END_DECLS
 

@@ -64,12 +64,9 @@ static ingot_status check_match(const ingot_params *params, const ig_safetensors
     return INGOT_OK;
 }
 
-ingot_status ingot_params_load(ingot_params *params, const char *path,
-                               const ingot_params_load_desc *desc) {
-    if (!params || !path)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_load needs a store and a path");
-    ig_safetensors *file;
-    IG_TRY(ig_safetensors_open(path, &file));
+// Closes the file.
+static ingot_status load(ingot_params *params, ig_safetensors *file, const char *path,
+                         const ingot_params_load_desc *desc) {
     ingot_status status =
         check_match(params, file, path, desc ? desc : &(ingot_params_load_desc){0});
     const ig_stored_tensor *tensor;
@@ -82,4 +79,22 @@ ingot_status ingot_params_load(ingot_params *params, const char *path,
     }
     ig_safetensors_close(file);
     return status;
+}
+
+ingot_status ingot_params_load(ingot_params *params, const char *path,
+                               const ingot_params_load_desc *desc) {
+    if (!params || !path)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_load needs a store and a path");
+    ig_safetensors *file;
+    IG_TRY(ig_safetensors_open(path, &file));
+    return load(params, file, path, desc);
+}
+
+ingot_status ingot_params_load_memory(ingot_params *params, const void *data, size_t bytes,
+                                      const ingot_params_load_desc *desc) {
+    if (!params || !data)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_load_memory needs a store and data");
+    ig_safetensors *file;
+    IG_TRY(ig_safetensors_open_memory(data, bytes, &file));
+    return load(params, file, IG_SAFETENSORS_IN_MEMORY, desc);
 }

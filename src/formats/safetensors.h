@@ -22,6 +22,9 @@ typedef struct ig_safetensors ig_safetensors;
 
 // Maps the file and checks its whole header. Threads may then share it.
 ingot_status ig_safetensors_open(const char *path, ig_safetensors **file);
+// The same for a file's bytes, which must outlive it.
+#define IG_SAFETENSORS_IN_MEMORY "the file in memory" // what messages call it
+ingot_status ig_safetensors_open_memory(const void *data, size_t bytes, ig_safetensors **file);
 void ig_safetensors_close(ig_safetensors *file);
 
 // The file owns what these give.

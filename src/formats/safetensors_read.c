@@ -23,6 +23,7 @@ typedef struct entry {
 struct ig_safetensors {
     char *path;
     ig_mapping mapping;
+    bool mapped;    // or else the bytes are the caller's
     json_t *header; // owns the names
     size_t data_offset;
     entry *entries; // sorted by name
@@ -197,12 +198,14 @@ static ingot_status read_header(ig_safetensors *file) {
     return read_entries(file);
 }
 
-ingot_status ig_safetensors_open(const char *path, ig_safetensors **file) {
+// Maps `path`, unless `given` has its bytes.
+static ingot_status open_file(const char *path, ig_mapping given, ig_safetensors **file) {
     ig_safetensors *opened = ig_allocate(1, sizeof *opened);
     if (opened)
-        opened->path = ig_format("%s", path);
-    ingot_status status =
-        opened && opened->path ? ig_file_map(path, &opened->mapping) : INGOT_ERROR_MEMORY;
+        *opened = (ig_safetensors){ig_format("%s", path), given, .mapped = !given.data};
+    ingot_status status = opened && opened->path ? INGOT_OK : INGOT_ERROR_MEMORY;
+    if (!status && opened->mapped)
+        status = ig_file_map(path, &opened->mapping);
     if (!status)
         status = read_header(opened);
     if (status)
@@ -211,12 +214,21 @@ ingot_status ig_safetensors_open(const char *path, ig_safetensors **file) {
     return status;
 }
 
+ingot_status ig_safetensors_open(const char *path, ig_safetensors **file) {
+    return open_file(path, (ig_mapping){0}, file);
+}
+
+ingot_status ig_safetensors_open_memory(const void *data, size_t bytes, ig_safetensors **file) {
+    return open_file(IG_SAFETENSORS_IN_MEMORY, (ig_mapping){data, bytes}, file);
+}
+
 void ig_safetensors_close(ig_safetensors *file) {
     if (!file)
         return;
     free(file->entries);
     json_decref(file->header);
-    ig_file_unmap(&file->mapping);
+    if (file->mapped)
+        ig_file_unmap(&file->mapping);
     free(file->path);
     free(file);
 }
@@ -262,7 +274,7 @@ const char *ig_safetensors_metadata(const ig_safetensors *file, const char *key)
 
 void ig_safetensors_release(const ig_safetensors *file, const ig_stored_tensor *tensor) {
     const entry *found = find_entry(file, tensor->name);
-    if (found)
+    if (found && file->mapped)
         ig_mapping_release(&file->mapping, file->data_offset + found->begin,
                            found->end - found->begin);
 }

@@ -1,5 +1,9 @@
+#include "base/file.h"
 #include "ingot/safetensors.h"
 #include "support/scratch.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 static const float weight[] = {1.5F, -2, 0.1F, 3, 4, 5};
 
@@ -68,10 +72,132 @@ static void a_mismatch_changes_nothing(void **state) {
     ingot_params_free(params);
 }
 
+static void values_load_from_memory_at_any_alignment(void **state) {
+    (void)state;
+    save(NULL);
+    char *data, shifted[512];
+    size_t bytes;
+    assert_ok(ig_file_read("f", sizeof shifted - 1, &data, &bytes));
+    memcpy(shifted + 1, data, bytes);
+    free(data);
+    ingot_params *params = new_store(2);
+    assert_refused(ingot_params_load_memory(params, shifted + 1, bytes - 1, NULL),
+                   INGOT_ERROR_FORMAT, "the file in memory is cut off");
+    assert_ok(ingot_params_load_memory(params, shifted + 1, bytes, NULL));
+    memset(shifted, 0, sizeof shifted);
+    float read[6];
+    assert_ok(ingot_params_read(params, "weight", INGOT_SLOT_VALUE, INGOT_F32, read, 6));
+    assert_memory_equal(read, weight, sizeof weight);
+    ingot_params_free(params);
+}
+
+// The name of its second parameter is one that the first's selects too.
+static ingot_optimizer *new_optimizer(ingot_optimizer_desc desc, int64_t rows) {
+    ingot_params *params = new_store(rows);
+    ingot_optimizer *optimizer;
+    assert_ok(ingot_params_declare(params, "weight.gain", &(ingot_param_desc){.scale = 1}));
+    assert_ok(ingot_optimizer_new(params, &desc, &optimizer));
+    ingot_params_free(params);
+    return optimizer;
+}
+
+// Odd steps move the gain alone, so that the two parameters' counts differ.
+static void take_steps(ingot_optimizer *optimizer, int first, int end) {
+    ingot_params *params = ingot_optimizer_params(optimizer);
+    const char *const gain = "weight.gain";
+    for (int step = first; step < end; step++) {
+        assert_ok(ingot_params_write(params, "weight", INGOT_SLOT_GRADIENT, INGOT_F32, weight, 6));
+        assert_ok(
+            ingot_params_write(params, gain, INGOT_SLOT_GRADIENT, INGOT_F32, weight + step, 1));
+        assert_ok(step % 2 ? ingot_optimizer_step_some(optimizer, &gain, 1)
+                           : ingot_optimizer_step(optimizer));
+    }
+}
+
+static void assert_same_files(const char *first, const char *second) {
+    char *data[2];
+    size_t bytes[2];
+    assert_ok(ig_file_read(first, SIZE_MAX, &data[0], &bytes[0]));
+    assert_ok(ig_file_read(second, SIZE_MAX, &data[1], &bytes[1]));
+    assert_int_equal(bytes[0], bytes[1]);
+    assert_memory_equal(data[0], data[1], bytes[0]);
+    free(data[0]);
+    free(data[1]);
+}
+
+static void a_reloaded_run_continues_bit_for_bit(void **state) {
+    (void)state;
+    const ingot_optimizer_desc methods[] = {ingot_adamw(0.1F), ingot_sgd(0.1F, 0.9F)};
+    for (size_t i = 0; i < 2; i++) {
+        ingot_optimizer *runs[] = {new_optimizer(methods[i], 2), new_optimizer(methods[i], 2)};
+        take_steps(runs[0], 0, 3);
+        assert_ok(ingot_params_save(ingot_optimizer_params(runs[0]), "f", NULL));
+        assert_ok(ingot_optimizer_save(runs[0], "o"));
+        assert_ok(ingot_params_load(ingot_optimizer_params(runs[1]), "f", NULL));
+        assert_ok(ingot_optimizer_load(runs[1], "o"));
+        for (int run = 0; run < 2; run++) {
+            take_steps(runs[run], 3, 6);
+            assert_ok(
+                ingot_params_save(ingot_optimizer_params(runs[run]), run ? "f1" : "f0", NULL));
+            assert_ok(ingot_optimizer_save(runs[run], run ? "o1" : "o0"));
+            ingot_optimizer_free(runs[run]);
+        }
+        assert_same_files("f0", "f1");
+        assert_same_files("o0", "o1");
+    }
+}
+
+static void another_optimizers_file_is_refused(void **state) {
+    (void)state;
+    save(NULL);
+    ingot_optimizer *optimizer = new_optimizer(ingot_adamw(0.1F), 2);
+    take_steps(optimizer, 0, 1);
+    assert_ok(ingot_optimizer_save(optimizer, "o"));
+    assert_refused(ingot_optimizer_load(optimizer, "f"), INGOT_ERROR_FORMAT, "f: it is not what");
+    ingot_optimizer_free(optimizer);
+    const struct {
+        ingot_optimizer_desc desc;
+        int64_t rows;
+        const char *words;
+    } cases[] = {
+        {ingot_sgd(0.1F, 0), 2, "the state of adamw, and this optimizer is sgd"},
+        {ingot_adamw(0.1F), 3, "[3, 3] is needed"},
+        {ingot_adamw(0.1F), 0, "parameters that the store does not train"},
+    };
+    for (size_t i = 0; i < 3; i++) {
+        ingot_optimizer_state after;
+        optimizer = new_optimizer(cases[i].desc, cases[i].rows);
+        assert_refused(ingot_optimizer_load(optimizer, "o"), INGOT_ERROR_FORMAT, cases[i].words);
+        assert_ok(ingot_optimizer_get_state(optimizer, &after));
+        assert_int_equal(after.steps, 0);
+        ingot_optimizer_free(optimizer);
+    }
+}
+
+// It was saved after take_steps(optimizer, 0, 3).
+static void version_1_of_an_optimizers_file_loads(void **state) {
+    (void)state;
+    ingot_optimizer *optimizer = new_optimizer(ingot_adamw(0.1F), 2);
+    assert_ok(ingot_optimizer_load(optimizer, "formats/optimizer-v1.safetensors"));
+    int64_t steps[2];
+    float moment;
+    assert_ok(ingot_optimizer_get_steps(optimizer, "weight", &steps[0]));
+    assert_ok(ingot_optimizer_get_steps(optimizer, "weight.gain", &steps[1]));
+    assert_true(steps[0] == 2 && steps[1] == 3);
+    assert_ok(ingot_params_read(ingot_optimizer_params(optimizer), "weight.gain",
+                                INGOT_SLOT_MOMENT1, INGOT_F32, &moment, 1));
+    assert_close("the moment", &moment, &(double){0.1 * (0.81 * 1.5 - 0.9 * 2 + 0.1)}, 1, 1e-5);
+    ingot_optimizer_free(optimizer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(values_come_back),
         scratch_test(a_mismatch_changes_nothing),
+        scratch_test(values_load_from_memory_at_any_alignment),
+        scratch_test(a_reloaded_run_continues_bit_for_bit),
+        scratch_test(another_optimizers_file_is_refused),
+        cmocka_unit_test(version_1_of_an_optimizers_file_loads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
