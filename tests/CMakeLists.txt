@@ -27,7 +27,7 @@ foreach(area IN LISTS areas)
     list(FILTER helpers EXCLUDE REGEX "${posix_only}")
   endif()
   set(libraries ingot_test_support)
-  if(area MATCHES "^(formats|text|lm|failures)$")
+  if(area MATCHES "^(formats|fuzz|text|lm|failures)$")
     list(APPEND libraries ingot PkgConfig::JANSSON ZLIB::ZLIB)
   endif()
   if(helpers)
@@ -52,6 +52,14 @@ if(TARGET failures_helpers)
     target_include_directories(failures_helpers SYSTEM PRIVATE
                                $<TARGET_PROPERTY:ingot_vulkan,INCLUDE_DIRECTORIES>)
   endif()
+endif()
+
+# The fuzz targets hold the command's parser too. scripts/fuzz.sh builds them for libFuzzer.
+target_sources(fuzz_helpers PRIVATE ../cli/flags.c ../cli/parse.c)
+target_include_directories(fuzz_helpers PRIVATE ../cli)
+if(INGOT_SANITIZE MATCHES fuzzer)
+  add_executable(fuzzer fuzz/libfuzzer.c)
+  target_link_libraries(fuzzer PRIVATE fuzz_helpers -fsanitize=fuzzer)
 endif()
 
 # The op table is long, so it runs in parts.
