@@ -1,24 +1,20 @@
-"""Exported GGUF files against transformers, in llama.cpp. Skipped without llama-server."""
+"""Exported GGUF files against transformers, in llama.cpp. Skipped without it."""
 
-import contextlib
-import http.client
 import importlib
 import json
 import random
-import shutil
-import socket
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 import tokenizers
 import torch
 from command import ingot
-from tiny import MODELS, load_model, make_examples, save_model
+from engines import LLAMA_QUANTIZE, LLAMA_SERVER, llama_server
+from tiny import MODELS, VOCABULARY, load_model, make_examples, save_model
 
 pytestmark = pytest.mark.skipif(
-    not shutil.which("llama-server"), reason="llama.cpp's llama-server is not on the PATH"
+    not (LLAMA_SERVER and LLAMA_QUANTIZE), reason="llama.cpp is not installed; set-up needs conda"
 )
 
 LLAMA3 = {
@@ -29,7 +25,13 @@ LLAMA3 = {
     "original_max_position_embeddings": 32,
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
-BLOCKS = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}
+# Sizes at which every matrix has rows of whole blocks, and so is quantized.
+BLOCKS = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "head_dim": 16}
+GPT2_BLOCKS = {"n_embd": 64, "n_head": 4}
+FAMILIES = ["llama", "gpt2", "mistral", "qwen2", "qwen3", "gemma3"]
+IDS = make_examples([48])[0]["input_ids"]
+# The server gives an error in place of a text that is not UTF-8, so these are never generated.
+UNPRINTABLE = list(range(94, VOCABULARY))
 EXPORTED = {
     **MODELS,
     "gpt2_untied": {**MODELS["gpt2_untied"], "activation_function": "gelu_new"},
@@ -40,33 +42,7 @@ EXPORTED = {
 }
 
 
-@contextlib.contextmanager
-def llama_server(path):
-    """Gives a function that posts to the server."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    def post(route, **fields):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-            connection.request("POST", route, json.dumps(fields))
-            return json.load(connection.getresponse())
-
-    flags = f"--host 127.0.0.1 --port {port} -c 64 -np 1 -t 1 -fa off -ctk f32 -ctv f32 --no-warmup"
-    log = path.with_suffix(".log")
-    with (
-        log.open("w") as output,
-        subprocess.Popen(["llama-server", "-m", path, *flags.split()], stderr=output) as server,
-    ):
-        try:
-            while "listening on" not in log.read_text():
-                assert server.poll() is None, log.read_text()[-2000:]
-                time.sleep(0.05)
-            yield post
-        finally:
-            server.kill()
-
-
-def export(folder, **flags):
+def export(folder, dtype):
     """Models without a tokenizer get one of bytes."""
     if not (folder / "tokenizer.json").exists():
         alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
@@ -76,42 +52,89 @@ def export(folder, **flags):
         made.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(False)
         made.decoder = tokenizers.decoders.ByteLevel()
         made.save(str(folder / "tokenizer.json"))
-    ingot("export", model=folder, out=folder / "out.gguf", **flags)
-    return folder / "out.gguf"
+    ingot("export", model=folder, out=folder / f"{dtype}.gguf", dtype=dtype)
+    return folder / f"{dtype}.gguf"
 
 
-def log_probability_error(folder, **flags):
-    """The largest over the likeliest tokens, after prompts of a few lengths."""
-    ids = make_examples([48])[0]["input_ids"]
+def log_probability_errors(server, model):
+    """Of the likeliest tokens, after prompts of several lengths."""
     with torch.no_grad():
-        want = load_model(folder)(torch.tensor([ids])).logits[0].log_softmax(-1)
+        want = model(torch.tensor([IDS])).logits[0].log_softmax(-1)
     errors = []
-    with llama_server(export(folder, **flags)) as post:
-        for length in (3, 20, 48):
-            # A token that ends in the middle of a character would come without probabilities.
-            reply = post(
-                "/completion", prompt=ids[:length], n_predict=1, n_probs=20, logit_bias=[[65, 99]]
-            )
-            for token in reply["completion_probabilities"][0]["top_logprobs"]:
-                errors.append(token["logprob"] - want[length - 1, token["id"]])
-    assert len(errors) == 60
-    return torch.tensor(errors).abs().max().item()
+    for length in (3, 12, 21, 30, 39, 48):
+        # A token that ends in the middle of a character would come without probabilities.
+        reply = server.post(
+            "/completion", prompt=IDS[:length], n_predict=1, n_probs=20, logit_bias=[[65, 99]]
+        )
+        for token in reply["completion_probabilities"][0]["top_logprobs"]:
+            errors.append(token["logprob"] - want[length - 1, token["id"]])
+    assert len(errors) == 120
+    return torch.tensor(errors)
 
 
 @pytest.mark.parametrize("name", EXPORTED)
 def test_each_family_computes_the_same(name, tmp_path):
+    model = load_model(save_model(EXPORTED[name], tmp_path))
+    with llama_server(export(tmp_path, "f32")) as server:
+        errors = log_probability_errors(server, model)
+        banned = [[token, False] for token in UNPRINTABLE]
+        greedy = {"n_predict": 24, "temperature": 0, "logit_bias": banned, "return_tokens": True}
+        got = server.post("/completion", prompt=IDS[:9], **greedy)["tokens"]
     # llama.cpp looks GELU up in a table of f16.
-    bound = 5e-3 if name.startswith(("gpt2", "gemma")) else 1e-4
-    assert log_probability_error(save_model(EXPORTED[name], tmp_path)) < bound
+    assert errors.abs().max() < (5e-3 if name.startswith(("gpt2", "gemma")) else 1e-4)
+    want = model.generate(torch.tensor([IDS[:9]]), max_new_tokens=24, suppress_tokens=UNPRINTABLE)
+    assert got == want[0, 9:].tolist()
 
 
-# llama.cpp rounds the activations too, so this checks the layouts; tests/cli checks the rounding.
-@pytest.mark.parametrize(
-    ("kind", "bound"), [("f16", 5e-3), ("bf16", 0.04), ("q8_0", 0.2), ("q4_0", 1.25)]
-)
-def test_smaller_types_lose_only_their_rounding(kind, bound, tmp_path):
-    folder = save_model({**MODELS["llama"], **BLOCKS}, tmp_path)
-    assert log_probability_error(folder, dtype=kind) < bound
+def convert(source, name, kind, *flags):
+    """By llama.cpp's own quantizer, which also reads each type back to f32."""
+    out = source.with_name(name)
+    line = [LLAMA_QUANTIZE, "--pure", "--allow-requantize", *flags, source, out, kind, "1"]
+    done = subprocess.run(line, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return out
+
+
+def rounding_bound(kind, exact):
+    """For each weight. A block's scale is an f16, whose own rounding adds 2^-11 of its largest."""
+    if kind in ("f16", "bf16"):
+        return exact.abs() * (2**-11 if kind == "f16" else 2**-8) + 2**-25
+    largest = exact.abs().view(-1, 32).amax(1).repeat_interleave(32)
+    # Half a step of 1/127; or a whole one of 1/8, since 4 bits reach -8 and only +7.
+    return largest * ((1 / 254 if kind == "q8_0" else 1 / 8) + 2**-11)
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, tmp_path_factory):
+    sizes = GPT2_BLOCKS if request.param == "gpt2" else BLOCKS
+    folder = save_model({**EXPORTED[request.param], **sizes}, tmp_path_factory.mktemp("blocks"))
+    return load_model(folder), export(folder, "f32")
+
+
+@pytest.mark.parametrize("kind", ["f16", "bf16", "q8_0", "q4_0"])
+def test_smaller_types_lose_only_their_rounding(family, kind, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "cli")
+    read_gguf = importlib.import_module("gguf_file").read_gguf
+    model, exact = family
+    ours = export(exact.parent, kind)
+    tables = "q8_0" if kind == "q4_0" else kind
+    flags = ["--token-embedding-type", tables, "--output-tensor-type", tables]
+    theirs = convert(exact, f"their-{kind}.gguf", kind, *flags)
+
+    types = [{name: t[0] for name, t in read_gguf(f)[1].items()} for f in (ours, theirs)]
+    assert types[0] == types[1]
+    decoded = read_gguf(convert(ours, f"decoded-{kind}.gguf", "f32"))[1]
+    for name, (_, values) in read_gguf(exact)[1].items():
+        want, got = torch.tensor(values).double(), torch.tensor(decoded[name][1])
+        bound = rounding_bound(kind, want) if types[0][name] else 0
+        assert ((got - want).abs() <= bound).all(), name
+
+    # llama.cpp rounds the activations too, so the yardstick is its own file of the same types.
+    errors = []
+    for file in (ours, theirs):
+        with llama_server(file) as server:
+            errors.append(log_probability_errors(server, model).norm())
+    assert errors[0] <= 2 * errors[1]
 
 
 @pytest.mark.parametrize(
@@ -126,10 +149,10 @@ def test_each_tokenizer_gives_the_same_ids(form, tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(config))
     ingot("export", model=tmp_path / "config.json", tokenizer=folder, out=tmp_path / "out.gguf")
     source = random.Random(3)
-    with llama_server(tmp_path / "out.gguf") as post:
+    with llama_server(tmp_path / "out.gguf") as server:
         for _ in range(30):
             # llama.cpp leaves out Unicode normalization.
             words = [w for w in texts.WORDS if w.isascii() or w in ("привет", "你好", "😀", "٣٤")]
             text = "".join(source.choice(words) + source.choice(texts.SPACES) for _ in range(30))
-            got = post("/tokenize", content=text, add_special=True)["tokens"]
+            got = server.post("/tokenize", content=text, add_special=True)["tokens"]
             assert got == library.encode(text).ids, text
