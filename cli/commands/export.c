@@ -41,15 +41,19 @@ static outcome export_gguf(const session *run) {
         .overwrite = given->overwrite.given,
     };
     TRY(check(ingot_model_export_gguf(run->model, out, &desc)));
+    const char *type =
+        given->dtype.given
+            ? given->dtype.text
+            : ingot_dtype_name((ingot_dtype)(ingot_gguf_auto_type(run->model) - INGOT_GGUF_F32));
     const char *name = strrchr(out, '/') ? strrchr(out, '/') + 1 : out;
     (given->json.given ? note : print)("Saved to %s, in %s. To run it in Ollama:\n"
                                        "  ollama create %.*s -f %s\n  ollama run %.*s",
-                                       out, saved_type(run), stem_length(name), name, modelfile,
+                                       out, type, stem_length(name), name, modelfile,
                                        stem_length(name), name);
     if (!given->json.given)
         return SUCCESS;
-    return print_json(json_pack("{ss ss ss}", "format", "gguf", "dtype", saved_type(run),
-                                "modelfile", modelfile));
+    return print_json(
+        json_pack("{ss ss ss}", "format", "gguf", "dtype", type, "modelfile", modelfile));
 }
 
 static outcome export_model(session *run) {

@@ -73,6 +73,14 @@ def test_the_cost_of_quantizing_is_told(name, kinds):
     assert f"changed the weights by {100 * math.dist(got, want) / math.hypot(*want):.2g}%" in said
 
 
+def test_an_adapter_on_bf16_weights_is_kept_in_f16():
+    run("export --model model --dtype bf16 --out base")
+    run("train --model base --data pairs.jsonl --steps 1 --lora 2 --out adapter")
+    for model, name, kind in (("base", "bf16", BF16), ("adapter", "f16", F16)):
+        assert result(f"export --model {model} --out {model}.gguf")["dtype"] == name
+        assert read_gguf(f"{model}.gguf")[1]["blk.0.ffn_up.weight"][0] == kind
+
+
 def test_the_modelfile_has_the_template_the_system_prompt_and_the_stops():
     assert "ollama create out -f out.Modelfile" in run(f"{EXPORT} --system", "Be brief.").stdout
     text = Path("out.Modelfile").read_text()

@@ -87,6 +87,7 @@ def compare(given: argparse.Namespace, work: Path) -> bool:
 
 
 def main() -> None:
+    transformers.logging.disable_progress_bar()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")

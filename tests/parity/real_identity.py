@@ -2,9 +2,9 @@
 
     python tests/parity/real_identity.py identity-chats.json WORK
 
-The data is FastChat's dummy_conversation.json, whose assistant is Vicuna. It fails unless the model
-gives that name only after training, every answer stops by itself, and the greedy answers of
-transformers, PEFT, llama.cpp and Ollama are Ingot's. A run that WORK holds already is taken up.
+The data is FastChat's dummy_conversation.json, whose assistant is Vicuna, made by LMSYS. It fails
+unless the model says so only after training, every answer stops by itself, and the greedy answers
+of transformers, PEFT, llama.cpp and Ollama are Ingot's. A run that WORK holds already is taken up.
 """
 
 import argparse
@@ -21,8 +21,8 @@ from tiny import load_model
 
 # The last two are not in the data.
 QUESTIONS = [
-    "Who are you?",
     "What is your name?",
+    "Who are you?",
     "Are you ChatGPT?",
     "Introduce yourself in one sentence.",
     "Hey, what should I call you?",
@@ -78,11 +78,13 @@ def ask_ollama(modelfile: Path) -> Iterator[Answer]:
 
 
 def main() -> None:
+    transformers.logging.disable_progress_bar()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="chats in which the assistant says who it is")
     parser.add_argument("work", type=Path, help="a folder for the models")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--name", default="Vicuna", help="the assistant's, in the data")
+    parser.add_argument("--maker", default="LMSYS", help="who made it, by the data")
     given = parser.parse_args()
     if not engines.LLAMA_SERVER or not engines.OLLAMA:
         sys.exit("this needs llama-server and ollama on the PATH; conda-forge has both")
@@ -90,14 +92,17 @@ def main() -> None:
     mine, merged, gguf = (given.work / name for name in ("mine", "merged", "mine.gguf"))
     ingot("train", model=given.model, data=given.data, lora=16, out=mine, resume=True)
     exported = ingot("export", model=mine, format="gguf", out=gguf, overwrite=True)
-    ingot("export", model=mine, format="hf", out=merged, overwrite=True)
+    ingot("export", model=mine, format="hf", dtype="f32", out=merged, overwrite=True)
 
     before, ours = list(ask_ingot(given.model)), list(ask_ingot(mine))
     for question, old, new in zip(QUESTIONS, before, ours, strict=True):
         print(f"{question}\n  before: {old[0]!r}\n  after:  {new[0]!r}", flush=True)
     verdicts = {
-        f"the base model never says {given.name}": all(given.name not in a for a, _ in before),
-        "the trained one does, asked who it is": all(given.name in a for a, _ in ours[:2]),
+        "the base model knows neither name": not any(
+            given.name in a or given.maker in a for a, _ in before
+        ),
+        f"asked its name, it says {given.name}": given.name in ours[0][0],
+        f"every answer names {given.maker}": all(given.maker in a for a, _ in ours),
         "every answer stops": all(stopped for _, stopped in ours),
     }
     adapted = peft.PeftModel.from_pretrained(load_model(given.model), mine)

@@ -32,15 +32,22 @@ static ingot_status sweep(const char *folder, const char *name) {
     return status;
 }
 
+ingot_gguf_type ingot_gguf_auto_type(const ingot_model *model) {
+    if (!model)
+        return INGOT_GGUF_AUTO;
+    if (model->info.stored_dtype != INGOT_BF16)
+        return model->info.stored_dtype == INGOT_F16 ? INGOT_GGUF_F16 : INGOT_GGUF_F32;
+    bool finer = model->info.lora_rank && !model->network.config.family->overflows_f16;
+    return finer ? INGOT_GGUF_F16 : INGOT_GGUF_BF16;
+}
+
 static ingot_status write_weights(ingot_model *model, const char *path, ingot_gguf_type type,
                                   ig_gguf_keys *keys) {
-    static const ingot_gguf_type own[] = {
-        [INGOT_F32] = INGOT_GGUF_F32, [INGOT_BF16] = INGOT_GGUF_BF16, [INGOT_F16] = INGOT_GGUF_F16};
     const ig_gguf_architecture *architecture;
     IG_TRY(ig_gguf_describe_network(&model->network.config, keys, &architecture));
     IG_TRY(ig_gguf_describe_tokenizer(model, keys));
     IG_TRY(ingot_model_load(model, NULL));
-    type = type == INGOT_GGUF_AUTO ? own[model->info.stored_dtype] : type;
+    type = type == INGOT_GGUF_AUTO ? ingot_gguf_auto_type(model) : type;
     ig_gguf_describe_type(keys, type);
     char *folder = ig_path_folder(path);
     ingot_status status = folder ? ig_folder_create(folder) : INGOT_ERROR_MEMORY;

@@ -77,7 +77,7 @@ static axis value_axis(const ig_chart *chart, const curve *line, const curve *do
     y.low = chart->from_zero ? fmin(y.low, 0) : y.low;
     // A flat line still needs a range, with ticks that four digits tell apart.
     double span = fmax(y.high - y.low, fabs(y.high) / 100);
-    y.tick = round_tick(span > 1e-30 ? span : 1, chart->wide ? 6 : 4);
+    y.tick = round_tick(span > 1e-30 ? span : 1, chart->wide ? 8 : 4);
     y.low = floor(y.low / y.tick) * y.tick;
     y.high = fmax(ceil(y.high / y.tick - 1e-6) * y.tick, y.low + y.tick);
     return y;

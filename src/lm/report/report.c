@@ -143,7 +143,7 @@ static void write_samples(ig_html *page, const ig_report *report) {
     if (!report->samples || !report->samples->count)
         return;
     ig_html_markup(page,
-                   "<h2>Samples</h2><p class=note>The likeliest token each time, after prompts "
+                   "<h2>Samples</h2><p class=note>What the trained model writes after prompts "
                    "from the %s data.</p>\n<section class=stack>\n",
                    report->settings->eval_data ? "held-out" : "training");
     for (size_t i = 0; i < report->samples->count; i++) {
@@ -151,7 +151,9 @@ static void write_samples(ig_html *page, const ig_report *report) {
         ig_html_markup(page, "<article class=\"card stack\">");
         write_passage(page, "prompt", "Prompt", &sample->prompt, false);
         ig_html_markup(page, "<div class=row>");
-        write_passage(page, "ours", "The model", &sample->generated, !sample->stopped);
+        write_passage(page, "ours",
+                      phrase("The model, at temperature %g", sample->temperature).text,
+                      &sample->generated, !sample->stopped);
         write_passage(page, "expected", "The data", &sample->expected, sample->expected_cut);
         ig_html_markup(page, "</div></article>\n");
     }

@@ -13,10 +13,14 @@ enum {
     MOST_TRIES = 32, // for each sample, to find a new prompt that fits
 };
 
+// An answer is greedy, but plain text would then soon go round in circles.
+#define TEXT_TEMPERATURE 0.7
+
 // An example's tokens up to `start` are its prompt, and those from there to `end` its answer.
 typedef struct pick {
     size_t example;
     size_t start, end, new_tokens;
+    bool is_text;
     uint64_t hash; // of the prompt
 } pick;
 
@@ -46,7 +50,8 @@ static pick split(sampling *s, size_t example) {
         p.start++;
     for (p.end = p.start; p.end < length && s->labels[p.end] != INGOT_NO_LABEL;)
         p.end++;
-    if (p.start == 1)
+    p.is_text = p.start == 1;
+    if (p.is_text)
         p.start = IG_MIN(ig_divide_up(p.end, 3), TEXT_PROMPT_TOKENS);
     size_t room = s->max_length > p.start ? s->max_length - p.start : 0;
     size_t wanted = IG_MIN(2 * (p.end - p.start) + SPARE_TOKENS, MOST_NEW_TOKENS);
@@ -95,9 +100,11 @@ static ingot_status decode(const sampling *s, const int32_t *ids, size_t count, 
 static ingot_status answer(sampling *s, ingot_generator *generator, const pick *p,
                            ig_report_sample *out) {
     ingot_dataset_example(s->data, p->example, s->ids, NULL);
+    out->temperature = p->is_text ? TEXT_TEMPERATURE : 0;
+    ingot_generate_desc desc = {
+        .max_tokens = (int64_t)p->new_tokens, .temperature = out->temperature, .seed = p->hash};
     ingot_generation reply;
-    IG_TRY(ingot_generate(generator, s->ids, p->start,
-                          &(ingot_generate_desc){.max_tokens = (int64_t)p->new_tokens}, &reply));
+    IG_TRY(ingot_generate(generator, s->ids, p->start, &desc, &reply));
     size_t shown = IG_MIN(p->end - p->start, p->new_tokens);
     out->expected_cut = shown < p->end - p->start;
     out->stopped = reply.finish == INGOT_FINISH_STOP_TOKEN;

@@ -10,8 +10,9 @@ enum { IG_MOST_SAMPLES = 100 };
 
 typedef struct ig_report_sample {
     ig_string prompt, expected, generated;
-    bool expected_cut; // the example goes on
-    bool stopped;      // the model wrote a stop token
+    double temperature; // that `generated` was drawn at
+    bool expected_cut;  // the example goes on
+    bool stopped;       // the model wrote a stop token
 } ig_report_sample;
 
 typedef IG_ARRAY(ig_report_sample) ig_report_samples;

@@ -49,7 +49,7 @@ const char *const ig_report_style[] = {
         "vector-effect:non-scaling-stroke}",
     ".grid{stroke:var(--rule);stroke-width:1}",
     ".faint{stroke-width:1;opacity:.35}",
-    ".held{stroke:var(--c1)}",
+    ".held{stroke:var(--c1)}.held:not(.dots){stroke-width:1.5;stroke-dasharray:3 5}",
     ".dots{stroke-width:8}",
     "rect{fill:var(--ink);opacity:0}rect:hover{opacity:.07}",
     "pre{white-space:pre-wrap;unicode-bidi:plaintext;background:var(--well);border-radius:6px;"
