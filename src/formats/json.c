@@ -60,6 +60,12 @@ ingot_status ig_json_read(const char *path, json_t **object) {
     return ig_fail(INGOT_ERROR_FORMAT, "%s must hold a JSON object, in braces", path);
 }
 
+bool ig_json_count(const json_t *object, const char *key, int64_t *count) {
+    const json_t *value = json_object_get(object, key);
+    *count = json_integer_value(value);
+    return json_is_integer(value) && *count >= 0 && *count < INT32_MAX;
+}
+
 typedef struct dump {
     ig_string text;
     bool failed; // it sticks, since jansson overlooks a failure within a key

@@ -15,6 +15,9 @@ ingot_status ig_json_parse(const char *text, json_t **value);
 // Of a file that holds one object, after a byte order mark if any.
 ingot_status ig_json_read(const char *path, json_t **object);
 
+// Whether the member `key` is a count of steps: a whole number from 0 to under 2^31 - 1.
+bool ig_json_count(const json_t *object, const char *key, int64_t *count);
+
 // As json_dumps, but that no piece can go missing when memory runs out; free() the text. A NULL
 // `value` is taken for memory that ran out while it was built.
 ingot_status ig_json_text(const json_t *value, size_t flags, char **text);

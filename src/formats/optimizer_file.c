@@ -110,15 +110,6 @@ ingot_status ingot_optimizer_save(ingot_optimizer *optimizer, const char *path) 
     return status;
 }
 
-static bool is_count(int64_t count) {
-    return count >= 0 && count < INT32_MAX;
-}
-
-static bool read_count(const json_t *json, const char *key, int64_t *count) {
-    *count = json_integer_value(json_object_get(json, key));
-    return json_is_integer(json_object_get(json, key)) && is_count(*count);
-}
-
 static ingot_status unpack_state(const json_t *json, const char *method,
                                  ingot_optimizer_state *state) {
     json_int_t version = json_integer_value(json_object_get(json, "version"));
@@ -129,9 +120,9 @@ static ingot_status unpack_state(const json_t *json, const char *method,
     const json_t *norm = json_object_get(json, "gradient_norm");
     state->gradient_norm = json_is_number(norm) ? (float)json_number_value(norm) : NAN;
     state->loss_scale = (float)json_number_value(json_object_get(json, "loss_scale"));
-    if (version < 1 || !read_count(json, "steps", &state->steps) ||
-        !read_count(json, "skipped_steps", &state->skipped_steps) ||
-        !read_count(json, "steady_steps", &state->steady_steps) ||
+    if (version < 1 || !ig_json_count(json, "steps", &state->steps) ||
+        !ig_json_count(json, "skipped_steps", &state->skipped_steps) ||
+        !ig_json_count(json, "steady_steps", &state->steady_steps) ||
         !(state->loss_scale > 0 && isfinite(state->loss_scale)))
         return ig_fail(INGOT_ERROR_FORMAT, "it is not what ingot_optimizer_save writes");
     if (!ig_slice_is(ig_json_member(json, "method"), method))
@@ -161,7 +152,8 @@ static ingot_status check_tensors(const ig_safetensors *file, const char *path, 
     for (size_t i = 0; i < c->tensors.count; i++) {
         const ig_stored_tensor *want = &c->tensors.items[i], *stored;
         IG_TRY(ig_safetensors_get(file, want->name, &want->shape, &stored));
-        if (stored->dtype != want->dtype || (is_part(want, STEPS) && !is_count(steps_in(stored))))
+        if (stored->dtype != want->dtype ||
+            (is_part(want, STEPS) && (uint32_t)steps_in(stored) >= INT32_MAX))
             return ig_fail(INGOT_ERROR_FORMAT, "%s: tensor \"%s\" is damaged", path, want->name);
     }
     if (ig_safetensors_at(file, c->tensors.count))

@@ -108,15 +108,17 @@ static ingot_status unpack_state(json_t *state, ig_progress *progress,
         return ig_fail(INGOT_ERROR_UNSUPPORTED,
                        "it is of version %lld, from a newer Ingot; this one reads version %d",
                        (long long)version, IG_CHECKPOINT_VERSION);
-    json_int_t step, failures, updates, skipped, steady;
-    json_t *loss, *norm, *eval_loss;
-    double scale;
-    if (version < 1 ||
-        json_unpack(state, "{sI so so so sI sI sI sI sF}", "step", &step, "loss", &loss,
-                    "grad_norm", &norm, "eval_loss", &eval_loss, "failures_in_a_row", &failures,
-                    "updates", &updates, "skipped_steps", &skipped, "steady_steps", &steady,
-                    "loss_scale", &scale) ||
-        step < 0 || step > progress->report.steps || failures < 0 || failures > step)
+    int64_t step, failures, updates, skipped, steady;
+    const json_t *loss = json_object_get(state, "loss"),
+                 *norm = json_object_get(state, "grad_norm");
+    const json_t *eval_loss = json_object_get(state, "eval_loss");
+    float scale = (float)json_number_value(json_object_get(state, "loss_scale"));
+    if (version < 1 || !ig_json_count(state, "step", &step) ||
+        !ig_json_count(state, "failures_in_a_row", &failures) ||
+        !ig_json_count(state, "updates", &updates) ||
+        !ig_json_count(state, "skipped_steps", &skipped) ||
+        !ig_json_count(state, "steady_steps", &steady) || !loss || !norm || !eval_loss ||
+        !(scale > 0 && isfinite(scale)) || step > progress->report.steps || failures > step)
         return ig_fail(INGOT_ERROR_FORMAT, "it does not hold the state of this run");
 
     progress->failures_in_a_row = failures;
@@ -132,7 +134,7 @@ static ingot_status unpack_state(json_t *state, ig_progress *progress,
         .skipped_steps = skipped,
         .steady_steps = steady,
         .gradient_norm = (float)progress->report.gradient_norm,
-        .loss_scale = (float)scale,
+        .loss_scale = scale,
     };
     return INGOT_OK;
 }

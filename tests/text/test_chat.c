@@ -169,12 +169,14 @@ static void every_form_of_a_chat_gives_the_same_example(void **state) {
 
 static void an_answer_of_no_weight_is_not_trained(void **state) {
     (void)state;
-    assert_string_equal(
-        json_chats(
-            brackets,
-            CHAT(USER("a") ", {\"role\": \"assistant\", \"content\": \"b\", \"weight\": 0}," USER(
-                "c") "," ANSWER("d"))),
-        "<s>[Q] a [A] b</s><s>[Q] c [A]« d</s>»\n");
+#define WEIGHED(weight)                                                                            \
+    CHAT(USER("a") ", {\"role\": \"assistant\", \"content\": \"b\", " weight                       \
+                   "}," USER("c") "," ANSWER("d"))
+    const char *const chats[] = {WEIGHED("\"weight\": 0"), WEIGHED("\"Weight\": \"0\""),
+                                 WEIGHED("\"weight\": false")};
+    for (size_t i = 0; i < IG_COUNT(chats); i++)
+        assert_string_equal(json_chats(brackets, chats[i]),
+                            "<s>[Q] a [A] b</s><s>[Q] c [A]« d</s>»\n");
 }
 
 static void a_chat_that_cannot_be_rendered_says_why(void **state) {

@@ -252,6 +252,25 @@ static void what_would_be_wrong_is_refused_by_name(void **state) {
     ingot_tokenizer_free(tokenizer);
 }
 
+// The first pattern backs out of each run of spaces once. The second takes thousands of steps at
+// every letter, which one search alone would be allowed.
+static void a_patterns_work_is_in_line_with_the_text(void **state) {
+    (void)state;
+    static char text[200000];
+    ingot_tokens tokens;
+    ingot_tokenizer *tokenizer = load(SPLIT("\\\\s*[\\\\r\\\\n]+|\\\\s+(?!\\\\S)|."), PLAIN);
+    memset(text, ' ', sizeof text - 1);
+    text[sizeof text - 1] = 'a';
+    assert_ok(ingot_tokenizer_encode(tokenizer, text, sizeof text, 0, &tokens));
+    ingot_tokens_free(&tokens);
+    ingot_tokenizer_free(tokenizer);
+    tokenizer = load(SPLIT("(a|.){1,15}b|."), PLAIN);
+    memset(text, 'a', sizeof text);
+    assert_refused(ingot_tokenizer_encode(tokenizer, text, sizeof text / 10, 0, &tokens),
+                   INGOT_ERROR_UNSUPPORTED, "limit");
+    ingot_tokenizer_free(tokenizer);
+}
+
 typedef struct round_trip {
     const ingot_tokenizer *tokenizer;
     bool right[16];
@@ -302,6 +321,7 @@ int main(void) {
         scratch_test(bytes_need_no_files_and_save_as_themselves),
         scratch_test(the_files_beside_it_name_the_end_token),
         scratch_test(what_would_be_wrong_is_refused_by_name),
+        scratch_test(a_patterns_work_is_in_line_with_the_text),
         scratch_test(threads_share_a_tokenizer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
