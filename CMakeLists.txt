@@ -7,6 +7,7 @@ project(ingot VERSION ${version} LANGUAGES C
 
 # Within another project, only the libraries that it links are built.
 option(INGOT_VULKAN "Build the Vulkan back end if glslang is found" ON)
+option(INGOT_WEBGPU "Build the WebGPU back end if glslang and webgpu.h are found" ON)
 option(INGOT_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(INGOT_CORE_ONLY "Build ingot::core alone, which needs no other library" OFF)
 option(INGOT_COMMAND "Build the command" ${PROJECT_IS_TOP_LEVEL})
@@ -66,6 +67,9 @@ endfunction()
 add_subdirectory(src/device/cpu)
 if(INGOT_VULKAN)
   add_subdirectory(src/device/vulkan)
+endif()
+if(INGOT_WEBGPU)
+  add_subdirectory(src/device/webgpu)
 endif()
 if(INGOT_CUDA AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(src/device/cuda)

@@ -32,12 +32,19 @@ struct ig_backend {
     // `index` and `backend`. With none, it fails with the reason and the remedy.
     ingot_status (*list)(ingot_device_info *infos, int *count);
     ingot_status (*open)(int adapter, const ingot_device_desc *desc, ingot_device **device);
+    // Opens on a program's own device, and fills in the info. Optional, with the two others that
+    // say "program's".
+    ingot_status (*adopt)(const ingot_device_handles *handles, const ingot_device_desc *desc,
+                          ingot_device **device);
     // The queue is idle, and every buffer and program is gone.
     void (*close)(ingot_device *device);
     uint64_t (*free_bytes)(ingot_device *device);
 
     // `bytes` is a positive multiple of IG_ALIGNMENT. The buffer reads as zeros.
     ingot_status (*buffer_new)(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
+    // Stands for a program's own buffer, of which the first `bytes`, a multiple of 16, are used.
+    ingot_status (*buffer_adopt)(ingot_device *device, const ingot_buffer_handles *handles,
+                                 uint64_t bytes, ig_buffer **buffer);
     // No queued work uses it.
     void (*buffer_free)(ingot_device *device, ig_buffer *buffer);
     // Names it for debuggers. Optional.
@@ -66,6 +73,8 @@ struct ig_backend {
     void (*program_free)(ingot_device *device, ig_program *program);
     // Does not wait. The program may still be running from an earlier call.
     ingot_status (*submit)(ingot_device *device, ig_program *program);
+    // Adds its launches to a program's own commands, with barriers before and after.
+    ingot_status (*record)(ingot_device *device, ig_program *program, void *commands);
     // Runs it once with no two launches overlapping, waits, and gives each one's time.
     ingot_status (*profile)(ingot_device *device, ig_program *program, double *seconds);
 
@@ -76,6 +85,6 @@ struct ig_backend {
     ingot_status (*wait)(ingot_device *device, ig_ticket ticket, double seconds);
 };
 
-extern const ig_backend ig_cpu_backend, ig_vulkan_backend, ig_cuda_backend;
+extern const ig_backend ig_cpu_backend, ig_vulkan_backend, ig_cuda_backend, ig_webgpu_backend;
 
 #endif

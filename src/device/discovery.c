@@ -25,6 +25,11 @@ static const struct {
 #else
     {"vulkan", NULL, "install glslang and the Vulkan headers, and build again"},
 #endif
+#ifdef IG_HAVE_WEBGPU
+    {"webgpu", &ig_webgpu_backend, NULL},
+#else
+    {"webgpu", NULL, "install glslang, wgpu-native and its webgpu.h, and build again"},
+#endif
 #ifdef IG_HAVE_CPU
     {"cpu", &ig_cpu_backend, NULL},
 #endif

@@ -21,7 +21,7 @@ foreach(folder vulkan vk_video)
 endforeach()
 
 add_library(ingot_vulkan OBJECT adapters.c backend.c capabilities.c context.c kernels.c loader.c
-                                memory.c pipelines.c programs.c queue.c switches.c)
+                                memory.c pipelines.c programs.c queue.c recipe.c switches.c)
 target_include_directories(ingot_vulkan SYSTEM PRIVATE "${own_headers}")
 ingot_add_backend(VULKAN ingot_vulkan)
 if(INGOT_TESTS)

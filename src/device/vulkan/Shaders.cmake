@@ -7,7 +7,8 @@
 # one, the name exists without code, and no device's features will lead to it. Shaders include files
 # by their path under src/.
 
-set(glslang_command "${INGOT_GLSLANG}" --quiet "-I${PROJECT_SOURCE_DIR}/src")
+set(glslang_command "${INGOT_GLSLANG}" --quiet "-I${PROJECT_SOURCE_DIR}/src"
+                    "-I${CMAKE_CURRENT_SOURCE_DIR}/target")
 file(GLOB_RECURSE shader_includes CONFIGURE_DEPENDS *.glsl)
 file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/spirv")
 
@@ -44,6 +45,12 @@ function(ingot_vulkan_shader name file)
   endforeach()
   set_property(TARGET ingot_vulkan APPEND_STRING PROPERTY SHADER_LIST "IG_VK_SHADER_ENTRY(${name})\n")
   get_filename_component(file "${file}" ABSOLUTE)
+  if(NOT shader_NEEDS AND NOT SUBGROUPS IN_LIST shader_DEFINES)
+    set_property(GLOBAL APPEND PROPERTY INGOT_PLAIN_SHADERS ${name})
+    set_property(GLOBAL PROPERTY INGOT_SHADER_${name}_FILE "${file}")
+    set_property(GLOBAL PROPERTY INGOT_SHADER_${name}_DEFINES ${shader_DEFINES})
+    set_property(GLOBAL PROPERTY INGOT_SHADER_${name}_DEPENDS ${shader_DEPENDS})
+  endif()
   ingot_vulkan_options(${shader_NEEDS} ${shader_DEFINES})
   set(output "${CMAKE_CURRENT_BINARY_DIR}/spirv/${name}.spv")
   add_custom_command(

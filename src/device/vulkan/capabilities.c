@@ -87,16 +87,10 @@ static void choose_matrices(const ig_vk_report *report, const ig_vk_switches *sw
         features->note = "matrix units run in f16 only; from Ampere on, a newer driver adds bf16";
 }
 
-ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switches *switches,
-                                   ig_vk_features *features) {
+void ig_vk_plain_features(const ig_vk_report *report, const ig_vk_switches *switches,
+                          ig_vk_features *features) {
     *features = (ig_vk_features){.note = "", .software = report->software};
-    if (missing_need(report))
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "its driver lacks %s; update the driver",
-                       missing_need(report));
-    IG_TRY(choose_subgroup(report, switches, &features->subgroup_size));
-
     uint64_t lanes = at_most(report->max_lanes, switches->lanes);
-    lanes = at_most(lanes, (uint64_t)features->subgroup_size * report->max_subgroups_in_group);
     features->max_lanes = 1024;
     while (features->max_lanes > IG_MAX(lanes, 128U))
         features->max_lanes /= 2;
@@ -113,6 +107,18 @@ ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switc
     features->sums_per_lane = report->vendor == IG_VK_VENDOR_NVIDIA ? 128 : 64;
     features->rounds_to_f16 =
         report->vendor == IG_VK_VENDOR_NVIDIA && !report->mesa && !switches->no_rounding;
+}
+
+ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switches *switches,
+                                   ig_vk_features *features) {
+    ig_vk_plain_features(report, switches, features);
+    if (missing_need(report))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "its driver lacks %s; update the driver",
+                       missing_need(report));
+    IG_TRY(choose_subgroup(report, switches, &features->subgroup_size));
+    uint64_t lanes = (uint64_t)features->subgroup_size * report->max_subgroups_in_group;
+    while (lanes && features->max_lanes > IG_MAX(lanes, 128U))
+        features->max_lanes /= 2;
     choose_matrices(report, switches, features);
     return INGOT_OK;
 }

@@ -58,6 +58,9 @@ typedef struct ig_vk_report {
     bool built_f16, built_bf16;
 } ig_vk_report;
 
+// What follows from the limits alone: neither subgroups nor matrix units.
+void ig_vk_plain_features(const ig_vk_report *report, const ig_vk_switches *switches,
+                          ig_vk_features *features);
 // A pure function. Fails, with the reason, if the device cannot run Ingot.
 ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switches *switches,
                                    ig_vk_features *features);

@@ -7,11 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    // A slow GPU moves a byte in about the time of this many operations.
-    WORK_PER_BYTE = 16,
-    STORED_ALIGNMENT = 16,
-};
+enum { STORED_ALIGNMENT = 16 };
 
 // One dispatch, with its arguments as the shader reads them.
 typedef struct step {
@@ -36,26 +32,9 @@ struct ig_program {
 
 // ---- From launches to steps
 
-static bool find_recipe(const ig_vk_context *context, const ig_launch *launch,
-                        ig_vk_recipe *recipe) {
-    const ig_vk_features *features = &context->adapter.features;
-    *recipe = (ig_vk_recipe){0};
-    if (launch->kind == IG_LAUNCH_KERNEL) {
-        ig_vk_kernel_recipe(features, launch, recipe);
-        return true;
-    }
-    if (launch->kind == IG_LAUNCH_MATMUL)
-        return ig_vk_matmul_recipe(features, launch, recipe);
-#ifdef IG_VK_ATTENTION
-    return ig_vk_attention_recipe(features, launch, recipe);
-#else
-    return false;
-#endif
-}
-
 bool ig_vk_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
     ig_vk_recipe recipe;
-    if (!find_recipe((ig_vk_context *)device, launch, &recipe))
+    if (!ig_vk_find_recipe(&((ig_vk_context *)device)->adapter.features, launch, &recipe))
         return false;
     *choice = recipe.choice;
     return true;
@@ -77,12 +56,9 @@ static void pack_arguments(const ig_vk_dispatch *dispatch, step *made) {
 static ingot_status add_launch(ig_vk_context *context, ig_program *program, const ig_launch *launch,
                                bool *barrier) {
     ig_vk_recipe recipe;
-    if (!find_recipe(context, launch, &recipe))
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "vulkan has no kernel for this case");
-    if (recipe.choice.workspace_bytes > launch->views[IG_WORKSPACE].bytes)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "its workspace is smaller than vulkan asked for");
+    IG_TRY(ig_vk_need_recipe(&context->adapter.features, launch, &recipe));
     *barrier |= launch->barrier;
-    double work = ig_launch_flops(launch) + WORK_PER_BYTE * ig_launch_bytes(launch);
+    double work = ig_vk_work(launch);
     for (uint32_t i = 0; i < recipe.count; i++) {
         const ig_vk_dispatch *dispatch = &recipe.dispatches[i];
         *barrier |= dispatch->barrier;
@@ -182,8 +158,7 @@ static void record_dispatch(recorder *tape, const step *one, uint32_t first, uin
 static ingot_status record_step(recorder *tape, const step *one) {
     const ig_vk_features *features = &tape->context->adapter.features;
     double max_work = (double)features->max_work;
-    double parts = fmax(ceil(one->work / max_work), 1);
-    uint32_t most = (uint32_t)fmin(ceil(one->groups / parts), features->max_groups);
+    uint32_t most = ig_vk_groups_at_once(features, one->groups, one->work);
     for (uint32_t first = 0, groups; first < one->groups; first += groups) {
         groups = IG_MIN(most, one->groups - first);
         double work = one->work * groups / one->groups;

@@ -55,4 +55,16 @@ bool ig_vk_matmul_recipe(const ig_vk_features *features, const ig_launch *launch
 bool ig_vk_attention_recipe(const ig_vk_features *features, const ig_launch *launch,
                             ig_vk_recipe *recipe);
 
+// The one of those that suits the launch.
+bool ig_vk_find_recipe(const ig_vk_features *features, const ig_launch *launch,
+                       ig_vk_recipe *recipe);
+// The same for recording: fails unless there is one, and the launch has its workspace.
+ingot_status ig_vk_need_recipe(const ig_vk_features *features, const ig_launch *launch,
+                               ig_vk_recipe *recipe);
+
+// A launch's cost, in the units of `max_work`.
+double ig_vk_work(const ig_launch *launch);
+// How many of a dispatch's groups to run at a time, within both `max_groups` and `max_work`.
+uint32_t ig_vk_groups_at_once(const ig_vk_features *features, uint32_t groups, double work);
+
 #endif

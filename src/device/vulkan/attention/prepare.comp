@@ -34,5 +34,5 @@ void main() {
         return;
     FOR(x, ACROSS - 1u)
         sum += shares[LANE + 1u + x];
-    pairs(args.statistics).at[index] = floatBitsToUint(vec2(log_sum, sum));
+    store_pair(args.statistics, index, floatBitsToUint(vec2(log_sum, sum)));
 }

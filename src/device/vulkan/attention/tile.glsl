@@ -70,7 +70,7 @@ uint streamed_row(uint row) {
 }
 
 vec2 load_statistics(uint head, uint query) {
-    return uintBitsToFloat(pairs(args.statistics).at[own_index(head * args.queries + query)]);
+    return uintBitsToFloat(load_pair(args.statistics, own_index(head * args.queries + query)));
 }
 
 void store_log_sum(uint row, float maximum, float sum) {

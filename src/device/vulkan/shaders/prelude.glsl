@@ -175,7 +175,6 @@ float reduce_group_(bool largest, float x) {
 #define fminf min
 #define fmaxf max
 #define fmaf fma
-#define float_from_bits uintBitsToFloat
 #define to_float float
 #define to_int int
 #define to_uint uint
@@ -192,14 +191,13 @@ float max_of(floats v) {
     return max(max(v.x, v.y), max(v.z, v.w));
 }
 
-bool is_finite(float x) {
-    return (floatBitsToUint(x) & 0x7f800000u) != 0x7f800000u;
+// Not a macro, or the compiler would make a literal of NaN, which WebGPU refuses.
+float float_from_bits(uint bits) {
+    return uintBitsToFloat(bits);
 }
 
-uint mul_high(uint a, uint b) {
-    uint high, low;
-    umulExtended(a, b, high, low);
-    return high;
+bool is_finite(float x) {
+    return (floatBitsToUint(x) & 0x7f800000u) != 0x7f800000u;
 }
 
 // Frees the names of tensor.glsl's types for kernels: an older glslang lets no variable have one.

@@ -1,0 +1,37 @@
+// Which recipe serves a launch, and how much of one to submit at a time.
+#include "device/vulkan/recipe.h"
+
+#include "base/error.h"
+
+#include <math.h>
+
+bool ig_vk_find_recipe(const ig_vk_features *features, const ig_launch *launch,
+                       ig_vk_recipe *recipe) {
+    *recipe = (ig_vk_recipe){0};
+    if (launch->kind == IG_LAUNCH_KERNEL) {
+        ig_vk_kernel_recipe(features, launch, recipe);
+        return true;
+    }
+    if (launch->kind == IG_LAUNCH_MATMUL)
+        return ig_vk_matmul_recipe(features, launch, recipe);
+    return ig_vk_attention_recipe(features, launch, recipe);
+}
+
+ingot_status ig_vk_need_recipe(const ig_vk_features *features, const ig_launch *launch,
+                               ig_vk_recipe *recipe) {
+    if (!ig_vk_find_recipe(features, launch, recipe))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "the back end has no kernel for this case");
+    if (recipe->choice.workspace_bytes > launch->views[IG_WORKSPACE].bytes)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "its workspace is smaller than the back end asked for");
+    return INGOT_OK;
+}
+
+double ig_vk_work(const ig_launch *launch) {
+    enum { WORK_PER_BYTE = 16 }; // a slow GPU moves a byte in about the time of so many operations
+    return ig_launch_flops(launch) + WORK_PER_BYTE * ig_launch_bytes(launch);
+}
+
+uint32_t ig_vk_groups_at_once(const ig_vk_features *features, uint32_t groups, double work) {
+    double parts = fmax(ceil(work / (double)features->max_work), 1);
+    return (uint32_t)fmin(ceil(groups / parts), features->max_groups);
+}
