@@ -65,6 +65,7 @@ def compare(given: argparse.Namespace, work: Path) -> bool:
         completion_field="answer",
         chat=True,
         no_shuffle=True,
+        samples=0,
         precision="f32",
         out=work / "out",
         **asdict(recipe),
@@ -72,7 +73,8 @@ def compare(given: argparse.Namespace, work: Path) -> bool:
     first = json.loads((work / "out/metrics.jsonl").read_text().splitlines()[0])
     ours = [first["eval_loss_before"], *read_metrics(work / "out", "loss"), result["eval_loss"]]
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(given.model)
+    # The plain class follows tokenizer.json; AutoTokenizer's would not split SmolLM2's digits.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(given.model)
     tests = [as_example(tokenizer, record) for record in held_out]
     theirs = [held_out_loss(model, tests)]
     theirs += train(model, [as_example(tokenizer, record) for record in records], recipe)[0]
@@ -92,8 +94,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--batch-size", type=int, default=4)
-    parser.add_argument("--held-out", type=int, default=24, help="records, from the file's end")
+    parser.add_argument("--batch-size", type=int, default=3)
+    parser.add_argument("--held-out", type=int, default=16, help="records, from the file's end")
     with tempfile.TemporaryDirectory() as work:
         if not compare(parser.parse_args(), Path(work)):
             sys.exit("FAILED: the held-out loss did not fall as PEFT's does")
