@@ -10,6 +10,8 @@ target_link_libraries(ingot_test_support PUBLIC ingot_core ingot_internal PkgCon
 set(posix_only "/(fake_hub|test_hub)\\.c$")
 if(WIN32)
   target_compile_options(ingot_test_support PUBLIC "SHELL:-include support/mingw.h")
+  # cmocka declares print_error with a printf that lacks %zu, though it is built with one that has it.
+  set_source_files_properties(text/test_cases.c PROPERTIES COMPILE_OPTIONS -Wno-format)
 endif()
 
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */test_*.c)
