@@ -16,7 +16,8 @@ target_link_libraries(fashion_cnn PRIVATE ingot::ingot) # for saving and loading
 # Runs an example briefly on the CPU. It must end well, and on a line that matches `last`.
 function(ingot_try_example name last)
   add_test(NAME example_${name} COMMAND "${CMAKE_COMMAND}" "-DLAST=${last}"
-           "-DCOMMAND=$<TARGET_FILE:${name}>;${ARGN}" -P "${CMAKE_CURRENT_SOURCE_DIR}/Try.cmake")
+           "-DCOMMAND=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:${name}>;${ARGN}"
+           -P "${CMAKE_CURRENT_SOURCE_DIR}/Try.cmake")
   set_tests_properties(example_${name} PROPERTIES ENVIRONMENT INGOT_DEVICE=cpu
                        SKIP_REGULAR_EXPRESSION "dataset-fashion-mnist")
 endfunction()

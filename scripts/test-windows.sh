@@ -22,7 +22,7 @@ fetch_libraries() {
     build_library jansson -DJANSSON_BUILD_DOCS=OFF -DJANSSON_EXAMPLES=OFF -DJANSSON_WITHOUT_TESTS=ON
     build_library pcre2 -DPCRE2_SUPPORT_JIT=ON -DPCRE2_BUILD_PCRE2GREP=OFF -DPCRE2_BUILD_TESTS=OFF
     build_library utf8proc
-    build_library cmocka -DWITH_EXAMPLES=OFF -DCMAKE_C_FLAGS=-D__USE_MINGW_ANSI_STDIO=1
+    build_library cmocka -DWITH_EXAMPLES=OFF -DCMAKE_C_FLAGS="-D__USE_MINGW_ANSI_STDIO=1 -static-libgcc"
     sed -i 's/^Cflags:/& -DPCRE2_STATIC/' "$ROOT/lib/pkgconfig/libpcre2-8.pc"
     sed -i 's/^Cflags:/& -DUTF8PROC_STATIC/' "$ROOT/lib/pkgconfig/libutf8proc.pc"
 }
@@ -31,7 +31,8 @@ scripts/setup.sh build windows
 cross_build wine -DZLIB_LIBRARY=/usr/x86_64-w64-mingw32/lib/libz.a
 [ "${1:-}" != --build-only ] || exit 0
 
-export WINEPREFIX=$CROSS_TOOLS/wine WINEDEBUG=-all WINEPATH="$ROOT/bin;$BUILD" LC_ALL=C.UTF-8
+export WINEPREFIX=$CROSS_TOOLS/wine WINEDEBUG=-all LC_ALL=C.UTF-8
+export WINEPATH="$ROOT/bin;$CROSS_TOOLS/curl/Library/bin;$CROSS_TOOLS/curl"
 export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=' # no downloads or dialogues
 # Wine's services would start again for each program, and hold its pipes open. This server is our
 # prefix's alone.
