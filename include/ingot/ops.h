@@ -119,6 +119,28 @@ INGOT_API ingot_tensor ingot_linear(ingot_tensor x, ingot_tensor weight, ingot_t
 // gradient. After a run that met NaN or infinity, ingot_read gives INGOT_ERROR_NUMERIC.
 INGOT_API ingot_tensor ingot_symmetric_eigen(ingot_tensor matrix, ingot_tensor *vectors);
 
+// NF4: numbers in four bits each, with a scale for each block of them in row-major order. They are
+// packed in an i32 vector, which may be a frozen parameter. Its bytes are these arrays of
+// bitsandbytes, each padded to whole words: the codes, two to a byte; then `absmax`, in f32 or, if
+// the scales are quantized, in bytes that the f32 `nested_offset` and `nested_absmax` follow.
+
+typedef struct ingot_nf4_desc {
+    int64_t block_size;   // 0 is 64; powers of two from 16 on are quickest to read
+    bool low_first;       // a byte's first code is in its low half; bitsandbytes has it in the high
+    bool quantize_scales; // to 8 bits, in groups of 256: QLoRA's double quantization
+    INGOT_RESERVED;
+} ingot_nf4_desc;
+
+// The length of the vector that packs `shape`; -1 if that or the block size is invalid.
+INGOT_API int64_t ingot_nf4_words(ingot_shape shape, const ingot_nf4_desc *desc);
+// Gives the same bits on every device. A block with a number that is not finite comes back so too,
+// and with quantized scales all do. No gradient flows through it.
+INGOT_API ingot_tensor ingot_quantize_nf4(ingot_tensor x, const ingot_nf4_desc *desc);
+// The f32 numbers, given the shape and options that they were packed with. As a product's weight or
+// second operand they are never kept: each product, also of the backward pass, reads the codes.
+INGOT_API ingot_tensor ingot_dequantize_nf4(ingot_tensor packed, ingot_shape shape,
+                                            const ingot_nf4_desc *desc);
+
 // Convolution and pooling, of images [batch, channels, height, width] or of sequences
 // [batch, channels, length]. Each pair of options is {height, width}; a sequence uses the first.
 

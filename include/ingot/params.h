@@ -45,7 +45,7 @@ INGOT_API ingot_dtype ingot_params_compute_dtype(const ingot_params *params);
 
 typedef enum ingot_param_role {
     INGOT_PARAM_TRAINED = 0, // f32, with a gradient
-    INGOT_PARAM_FROZEN,      // a weight of any floating type, without a gradient
+    INGOT_PARAM_FROZEN,      // a weight of any type, without a gradient
     INGOT_PARAM_STATE,       // of any type; graphs may assign to it
 } ingot_param_role;
 

@@ -73,13 +73,14 @@ typedef enum ig_epilogue {
 // C = epilogue(A B + bias), or C += A B + bias, summed in f32. No size is 0.
 //
 // Every back end accepts A and B of one floating type, with C of that type or f32, at any size,
-// stride and alignment, with or without a bias and accumulation. It may decline an epilogue and
-// other mixes of types (f32 activations with frozen bf16 weights), and ops then work around it.
+// stride and alignment, with or without a bias and accumulation. It may decline an epilogue,
+// accumulating in 16 bits, and other mixes of types (f32 activations with frozen bf16 weights), and
+// ops then work around it.
 typedef struct ig_matmul {
     uint32_t batch, m, n, k;
     bool transpose_a; // A is stored [k, m], not [m, k]
     bool transpose_b; // B is stored [n, k], not [k, n]
-    bool accumulate;  // only into f32, and without an epilogue
+    bool accumulate;  // never with an epilogue
     ig_epilogue epilogue;
     ig_strides a, b, c;
     // The launch is needless, though harmless, if the i32 in IG_MATMUL_LIVE is at most this.

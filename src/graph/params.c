@@ -132,9 +132,8 @@ static ingot_status check_desc(const ingot_param_desc *desc) {
                        "a trained parameter is f32, not %s; the store's precision sets the type "
                        "that products compute in",
                        ingot_dtype_name(desc->dtype));
-    if (!ig_is_floating(desc->dtype) &&
-        (desc->role != INGOT_PARAM_STATE || desc->init != INGOT_INIT_CONSTANT))
-        return ig_fail(INGOT_ERROR_ARGUMENT, "only state with a constant start can be i32");
+    if (!ig_is_floating(desc->dtype) && desc->init != INGOT_INIT_CONSTANT)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "an i32 parameter can only start as a constant");
     return INGOT_OK;
 }
 
@@ -317,7 +316,8 @@ ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot) {
     for (size_t i = 0; i < params->segments.count; i++)
         for (int each = 0; each < IG_SLOT_COUNT; each++)
             if (each <= (int)slot || each == IG_SLOT_NARROW)
-                IG_TRY(ig_params_allocate_block(params, &params->segments.items[i]->arrays[each], ig_slot_names[each]));
+                IG_TRY(ig_params_allocate_block(params, &params->segments.items[i]->arrays[each],
+                                                ig_slot_names[each]));
     ig_view scale = ig_params_loss_scale(params);
     if (slot == INGOT_SLOT_VALUE || !scale.buffer || params->loss_scale.buffer)
         return INGOT_OK;

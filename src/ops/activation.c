@@ -47,12 +47,20 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
         ig_emit_column_sums(emitter, sums, partial);
 }
 
+// The kernel reads each element of dy before it writes the result again.
+static void place_result_again(ig_node *node, ig_emitter *emitter) {
+    ingot_tensor y = node->out[Y_AGAIN];
+    if (!emitter->plain && ig_get(y)->uses > 0 && ig_is_unplaced(y) &&
+        ig_is_expendable(node->in[DY]) && ingot_tensor_dtype(y) == ingot_tensor_dtype(node->in[DY]))
+        ig_place_in(y, node->in[DY], 0, true);
+}
+
 static void remake_result(ig_node *backward);
 
 static const ig_op backward_op = {
-    "activation_backward",   IG_OP_STRIDED,
-    .adds = 1 << SUMS,       .fuse[IG_ROUND_FINAL] = remake_result,
-    .lower = lower_backward,
+    "activation_backward",       IG_OP_STRIDED,
+    .adds = 1 << SUMS,           .fuse[IG_ROUND_FINAL] = remake_result,
+    .place = place_result_again, .lower = lower_backward,
 };
 
 static ig_node *record_backward(ingot_activation function, ingot_tensor x, ingot_tensor up,

@@ -124,7 +124,7 @@ static void binary_gradient(ig_node *node, const ig_flow *flow) {
 #define COMPARISON "compare", IG_OP_ANY_TYPE | IG_OP_CONSTANT, .lower = lower_binary
 
 static const ig_op binary_ops[] = {
-    [BINARY_ADD] = {BINARY_OP("add")},
+    [BINARY_ADD] = {BINARY_OP("add"), .fuse[IG_ROUND_TYPES] = ig_fuse_product_sum},
     [BINARY_SUB] = {BINARY_OP("sub")},
     [BINARY_MUL] = {BINARY_OP("mul"), .fuse[IG_ROUND_PATTERNS] = ig_fuse_gate},
     [BINARY_DIV] = {BINARY_OP("div")},
@@ -216,7 +216,10 @@ ingot_tensor ingot_where(ingot_tensor condition, ingot_tensor a, ingot_tensor b)
 }
 
 ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b) {
-    return record_binary(BINARY_ADD, a, b, (ig_type){INGOT_F32, ingot_tensor_shape(a)});
+    ig_type sum = {INGOT_F32, ingot_tensor_shape(a)};
+    if (ig_made_by(a, &ig_product_op) && ig_made_by(b, &ig_product_op))
+        sum.dtype = ig_wider(ingot_tensor_dtype(a), ingot_tensor_dtype(b));
+    return record_binary(BINARY_ADD, a, b, sum);
 }
 
 ingot_tensor ig_broadcast(ingot_tensor x, ingot_shape shape) {

@@ -3,7 +3,7 @@
 // A head's logits exist one chunk of rows at a time. Rows with a target are first moved to the
 // front, so that a device can skip the products of the chunks that hold none. The backward op
 // computes the loss as well, so a training plan drops the forward one and makes each logit once.
-#include "ops/ops.h"
+#include "ops/nf4.h"
 
 #include "device/kernel_args.h"
 
@@ -142,7 +142,7 @@ static void lower_loss(ig_node *node, ig_emitter *emitter) {
                     node->attributes,
                     ig_dense(emitter, node->in[LABELS]),
                     .losses = ig_scratch(emitter, INGOT_F32, x.rows),
-                    .weight = ig_rows_of(node->in[WEIGHT]),
+                    .weight = ig_weight_rows(emitter, node->in[WEIGHT]),
                     .bias = ig_rows_of(node->in[BIAS])};
     if (backward) {
         job.upstream = ig_rows_of(node->in[UPSTREAM]).view;
@@ -223,7 +223,7 @@ static void drop_forward(ig_node *backward) {
 static void fuse_head(ig_node *node) {
     const ig_node *product = ig_sole_source(node->in[X], &ig_product_op);
     const ig_product *sizes = product ? product->attributes : NULL;
-    if (!sizes || sizes->transpose_a || sizes->activation || sizes->k == 0 ||
+    if (!sizes || sizes->transpose_a || !ig_is_plain_product(product) || sizes->k == 0 ||
         ingot_tensor_shape(product->in[1]).rank != 2)
         return;
     settings how = *(const settings *)node->attributes;

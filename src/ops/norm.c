@@ -120,9 +120,11 @@ static ig_node *record_norm(const ingot_tensor in[4], ingot_dtype result, ingot_
                                            IG_ATTRIBUTES(how)});
 }
 
+// A region that is recomputed would have to keep both terms, where it now keeps their sum.
 static void fuse_residual(ig_node *node) {
     const ig_node *add = ig_plain_sum_of(node->in[X]);
-    if (!add || ig_needs(node->in[GAIN], add) || ig_needs(node->in[BIAS], add))
+    if (!add || (node->region > 0 && add->region != node->region) ||
+        ig_needs(node->in[GAIN], add) || ig_needs(node->in[BIAS], add))
         return;
     const ig_node *fused =
         record_norm((ingot_tensor[]){add->in[0], add->in[1], node->in[GAIN], node->in[BIAS]},

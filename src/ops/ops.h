@@ -87,7 +87,7 @@ ig_view ig_dense(ig_emitter *emitter, ingot_tensor x);
 
 // arithmetic.c
 
-// In f32, unless the sum's one reader wants less.
+// In f32, unless the sum's one reader wants less, or two products can make it between them.
 ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b);
 // The node that adds two tensors of one shape to make `x`, or NULL.
 ig_node *ig_plain_sum_of(ingot_tensor x);
@@ -125,7 +125,7 @@ void ig_emit_column_sums(ig_emitter *emitter, ig_rows to, ig_rows from);
 
 extern const ig_op ig_product_op;
 
-// The attributes of a product, whose inputs are A, B and the bias.
+// The attributes of a product, whose inputs are A, B, the bias and any addends (product.h).
 typedef struct ig_product {
     uint32_t batch, m, n, k;
     bool transpose_a, transpose_b;
@@ -136,8 +136,12 @@ typedef struct ig_product {
 // ingot_matmul for a convolution or a recurrent layer: in TF32 if the store allows that.
 ingot_tensor ig_layer_matmul(ingot_tensor a, ingot_tensor b, const ingot_matmul_desc *desc);
 
+// Whether it has neither an activation nor addends; false for NULL.
+bool ig_is_plain_product(const ig_node *product);
 // Folds an activation into the product that makes its argument, if a back end might gain by it.
 void ig_fuse_epilogue(ig_node *activation, ingot_activation function);
+// The fusion rule of add: of two products, one adds to the other's result.
+void ig_fuse_product_sum(ig_node *add);
 // The type in which to compute the gradient of a product's operand.
 ingot_dtype ig_operand_gradient_dtype(ingot_tensor operand);
 

@@ -1,19 +1,17 @@
 // Matrix products.
-#include "ops/ops.h"
+#include "ops/product.h"
 
 #include <inttypes.h>
 
-enum { A, B, BIAS };
-
-static const ig_product *sizes_of(const ig_node *node) {
-    return node->attributes;
+ig_node *ig_record_product(const ingot_tensor *in, int in_count, ig_product sizes, ig_type result) {
+    return ig_record(NULL,
+                     &(ig_node_desc){&ig_product_op, in, in_count, (ig_type[]){result, result},
+                                     sizes.activation ? 2 : 1, IG_ATTRIBUTES(sizes)});
 }
 
 static ig_node *record_product(ingot_tensor a, ingot_tensor b, ingot_tensor bias, ig_product sizes,
                                ig_type result) {
-    return ig_record(
-        NULL, &(ig_node_desc){&ig_product_op, IG_IN(a, b, bias), .out = (ig_type[]){result, result},
-                              .out_count = sizes.activation ? 2 : 1, IG_ATTRIBUTES(sizes)});
+    return ig_record_product((ingot_tensor[]){a, b, bias}, ADDENDS, sizes, result);
 }
 
 // Launching.
@@ -58,6 +56,22 @@ static void emit_empty_product(ig_emitter *emitter, const ig_product_call *call)
         ig_emit_fill(emitter, call->c, 0);
 }
 
+// What every device takes: operands of one type, and adding only to f32.
+static void emit_converted(ig_emitter *emitter, ig_product_call call) {
+    ig_rows c = call.c;
+    ingot_dtype common = ig_wider(call.a.view.dtype, call.b.view.dtype);
+    call.a = converted(emitter, call.a, common);
+    call.b = converted(emitter, call.b, common);
+    bool adds_apart = c.adds && c.view.dtype != INGOT_F32;
+    if (adds_apart) {
+        call.c.view = ig_scratch(emitter, INGOT_F32, c.view.bytes / ingot_dtype_size(c.view.dtype));
+        call.c.adds = false;
+    }
+    ig_emit(emitter, product_launch(&call));
+    if (adds_apart)
+        ig_emit_copy(emitter, c, call.c);
+}
+
 void ig_emit_product(ig_emitter *emitter, const ig_product_call *call) {
     const ig_product *sizes = &call->sizes;
     if (sizes->batch == 0 || sizes->m == 0 || sizes->n == 0)
@@ -65,19 +79,14 @@ void ig_emit_product(ig_emitter *emitter, const ig_product_call *call) {
     if (sizes->k > 0 && ig_try_emit(emitter, product_launch(call)))
         return;
 
-    // What every device takes: operands of one type, and no epilogue.
     ig_product_call plain = *call;
     plain.sizes.activation = INGOT_IDENTITY;
     plain.c = call->before.view.buffer ? call->before : call->c;
     plain.before = (ig_rows){0};
-    if (sizes->k == 0) {
+    if (sizes->k == 0)
         emit_empty_product(emitter, &plain);
-    } else if (!ig_try_emit(emitter, product_launch(&plain))) {
-        ingot_dtype common = ig_wider(call->a.view.dtype, call->b.view.dtype);
-        plain.a = converted(emitter, call->a, common);
-        plain.b = converted(emitter, call->b, common);
-        ig_emit(emitter, product_launch(&plain));
-    }
+    else if (!ig_try_emit(emitter, product_launch(&plain)))
+        emit_converted(emitter, plain);
     if (sizes->activation)
         ig_emit_activation(emitter, sizes->activation, call->c, plain.c);
 }
@@ -87,15 +96,43 @@ static uint32_t step_of(ig_rows operand, uint32_t matrix_rows) {
     return operand.rows > matrix_rows ? matrix_rows * operand.stride : 0;
 }
 
+static void claim_addends(ig_node *node) {
+    uint32_t column = 0;
+    for (int i = ADDENDS; i < node->in_count; column += ig_column_count(node->in[i++])) {
+        const ig_value *addend = ig_get(node->in[i]);
+        const ig_node *product = ig_made_by(node->in[i], &ig_product_op);
+        bool strided =
+            product ? !sizes_of(product)->activation : addend->node->op->flags & IG_OP_STRIDED;
+        if (strided && addend->uses == 1 && ig_is_unplaced(node->in[i]) &&
+            !ig_get(node->out[0])->adds)
+            ig_place_in(node->in[i], node->out[0], column, true);
+    }
+}
+
+// Brings into `c` the addends that were not written there, and leaves it as a sum to add to.
+static void gather_addends(ig_emitter *emitter, const ig_node *node, ig_rows *c) {
+    uint32_t column = 0;
+    for (int i = ADDENDS; i < node->in_count; column += ig_column_count(node->in[i++])) {
+        ig_rows addend = ig_rows_of(node->in[i]);
+        if (ig_get(node->in[i])->parent != ig_get(node->out[0]))
+            ig_emit_copy(emitter, ig_part(*c, 0, c->rows, column, addend.columns), addend);
+    }
+    c->adds |= node->in_count > ADDENDS;
+}
+
 static void lower_product(ig_node *node, ig_emitter *emitter) {
     const ig_product *sizes = sizes_of(node);
-    ig_product_call call = {ig_rows_of(node->in[A]), ig_rows_of(node->in[B]),
-                            ig_rows_of(node->out[0]), ig_rows_of(node->in[BIAS]).view, *sizes};
+    ig_product_call call = {ig_rows_of(node->in[A]), .c = ig_rows_of(node->out[0]),
+                            .bias = ig_rows_of(node->in[BIAS]).view, .sizes = *sizes};
+    if (sizes->activation)
+        call.before = ig_rows_if_used(node->out[1]);
+    gather_addends(emitter, node, &call.c);
+    if (ig_try_nf4_product(emitter, &call, node->in[B]))
+        return;
+    call.b = ig_weight_rows(emitter, node->in[B]);
     call.a_step = step_of(call.a, sizes->transpose_a ? sizes->k : sizes->m);
     call.b_step = step_of(call.b, sizes->transpose_b ? sizes->n : sizes->k);
     call.c_step = step_of(call.c, sizes->m);
-    if (sizes->activation)
-        call.before = ig_rows_if_used(node->out[1]);
     ig_emit_product(emitter, &call);
 }
 
@@ -120,6 +157,15 @@ static ingot_tensor operand_gradient(ingot_tensor operand, ingot_tensor left, in
                          sizes.batch, type);
 }
 
+static void addend_gradients(const ig_node *node, ingot_tensor dc, ingot_tensor *gradients) {
+    size_t count = (size_t)(node->in_count - ADDENDS);
+    int64_t *widths = count ? ig_graph_allocate(node->graph, count, sizeof *widths) : NULL;
+    for (size_t i = 0; widths && i < count; i++)
+        widths[i] = ig_column_count(node->in[ADDENDS + i]);
+    if (widths)
+        ingot_split(dc, -1, widths, count, gradients);
+}
+
 static void product_gradient(ig_node *node, const ig_flow *flow) {
     ig_product p = *sizes_of(node);
     ingot_tensor a = node->in[A];
@@ -130,6 +176,7 @@ static void product_gradient(ig_node *node, const ig_flow *flow) {
     dc = ingot_cast(dc, ig_compute_dtype(a));
     if (flow->wanted[BIAS])
         flow->in[BIAS] = ig_column_sums(dc);
+    addend_gradients(node, dc, flow->in + ADDENDS);
     bool ta = p.transpose_a;
     bool tb = p.transpose_b;
     if (flow->wanted[B])
@@ -143,109 +190,14 @@ static void product_gradient(ig_node *node, const ig_flow *flow) {
                                   p.tf32);
 }
 
-// Fusion.
-
-void ig_fuse_epilogue(ig_node *activation, ingot_activation function) {
-    const ig_node *product = ig_sole_source(activation->in[0], &ig_product_op);
-    ig_type result = ig_type_of(activation->out[0]);
-    if (!product || sizes_of(product)->activation ||
-        result.dtype != ingot_tensor_dtype(product->out[0]) ||
-        (function != INGOT_RELU && function != INGOT_GELU_TANH))
-        return;
-    ig_product sizes = *sizes_of(product);
-    sizes.activation = function;
-    ig_replace(activation->out[0], ig_output(record_product(product->in[A], product->in[B],
-                                                            product->in[BIAS], sizes, result),
-                                             0));
-}
-
-// The weight of a linear layer, through any cast; NULL for another kind of product.
-static ig_param *weight_of(const ig_node *node) {
-    if (node->op != &ig_product_op || node->dead)
-        return NULL;
-    const ig_product *sizes = sizes_of(node);
-    const ig_node *cast = ig_made_by(node->in[B], &ig_cast_op);
-    bool linear = sizes->transpose_b && !sizes->transpose_a && !sizes->activation &&
-                  ingot_tensor_shape(node->in[B]).rank == 2;
-    return linear ? ig_param_of(cast ? cast->in[0] : node->in[B]) : NULL;
-}
-
-// Whether two linear layers read one input, and both have a parameter for a bias or neither has.
-static bool are_siblings(const ig_node *one, const ig_node *other) {
-    if (!weight_of(one) || !weight_of(other) || !ig_same(one->in[A], other->in[A]) ||
-        sizes_of(one)->tf32 != sizes_of(other)->tf32)
-        return false;
-    if (!ig_present(one->in[BIAS]) && !ig_present(other->in[BIAS]))
-        return true;
-    return ig_param_of(one->in[BIAS]) && ig_param_of(other->in[BIAS]);
-}
-
-// Asks the store to put this layer's parameters after those of the last layer on the same input.
-static void join_siblings(const ig_node *node) {
-    size_t start = ig_get(node->in[A])->node->number;
-    for (size_t i = node->number; i > start; i--) {
-        const ig_node *elder = node->graph->nodes.items[i - 1];
-        if (!are_siblings(elder, node) || weight_of(elder)->desc.role != weight_of(node)->desc.role)
-            continue;
-        ig_params_join(weight_of(elder), weight_of(node));
-        if (ig_present(node->in[BIAS]))
-            ig_params_join(ig_param_of(elder->in[BIAS]), ig_param_of(node->in[BIAS]));
-        return;
-    }
-}
-
-// The sibling whose parameters the store holds right after, or right before, this layer's.
-static ig_node *neighbour(const ig_node *node, bool after) {
-    const ig_param *weight = ig_param_of(node->in[B]);
-    const ig_param *bias = ig_param_of(node->in[BIAS]);
-    const ig_param *wanted = !weight ? NULL : after ? weight->after : weight->before;
-    for (size_t i = 0; wanted && i < node->graph->nodes.count; i++) {
-        ig_node *other = node->graph->nodes.items[i];
-        if (weight_of(other) == wanted && ig_param_of(other->in[B]) && are_siblings(node, other) &&
-            ingot_tensor_dtype(other->in[B]) == ingot_tensor_dtype(node->in[B]) &&
-            ingot_tensor_dtype(other->out[0]) == ingot_tensor_dtype(node->out[0]) &&
-            (!bias || ig_param_of(other->in[BIAS]) == (after ? bias->after : bias->before)))
-            return other;
-    }
-    return NULL;
-}
-
-// Layers on one input with adjacent weights become one product, and their results views of it.
-static void merge_siblings(ig_node *node) {
-    enum { MOST = 16 };
-    if (!weight_of(node) || neighbour(node, false))
-        return;
-    const ig_node *siblings[MOST];
-    int64_t widths[MOST];
-    size_t count = 0;
-    ig_product sizes = *sizes_of(node);
-    sizes.n = 0;
-    for (const ig_node *next = node; next && count < MOST; next = neighbour(next, true)) {
-        siblings[count] = next;
-        widths[count++] = sizes_of(next)->n;
-        sizes.n += sizes_of(next)->n;
-    }
-    if (count < 2 || (uint64_t)sizes.m * sizes.n > IG_MAX_ELEMENTS)
-        return;
-    const ig_node *last = siblings[count - 1];
-    ingot_tensor bias = node->in[BIAS];
-    ig_type result = ig_type_of(node->out[0]);
-    result.shape.dims[result.shape.rank - 1] = sizes.n;
-    ig_node *merged = record_product(node->in[A], ig_param_span(node->in[B], last->in[B]),
-                                     ig_present(bias) ? ig_param_span(bias, last->in[BIAS]) : bias,
-                                     sizes, result);
-    ingot_tensor parts[MOST];
-    ingot_split(ig_output(merged, 0), -1, widths, count, parts);
-    for (size_t i = 0; i < count; i++)
-        ig_replace(siblings[i]->out[0], parts[i]);
-}
-
 const ig_op ig_product_op = {
     "matmul",
     IG_OP_ANY_SIZE,
     .adds = 1,
     .gradient = product_gradient,
-    .fuse[IG_ROUND_PATTERNS] = merge_siblings,
+    .fuse[IG_ROUND_TYPES] = ig_defer_weight,
+    .fuse[IG_ROUND_PATTERNS] = ig_merge_siblings,
+    .claim = claim_addends,
     .lower = lower_product,
 };
 
@@ -306,8 +258,8 @@ static ingot_tensor multiply(const char *op, ingot_tensor a, ingot_tensor b,
     a = as_operand(a);
     b = as_operand(b);
     const ig_node *node = record_product(a, b, desc->bias, sizes, result);
-    if (node && weight_of(node))
-        join_siblings(node);
+    if (node)
+        ig_join_siblings(node);
     return ig_output(node, 0);
 }
 

@@ -68,6 +68,29 @@ static void a_gated_layer_is_one_product_and_one_kernel(void **state) {
     fixture_free(f);
 }
 
+static void adapters_are_written_where_their_layers_product_adds_to_them(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_BF16);
+    ingot_tensor x = ingot_cast(ingot_norm(rows(f, INGOT_F32), "norm", NULL), INGOT_BF16), y[2];
+    static const char *const names[2][3] = {{"gate", "gate.a", "gate.b"}, {"up", "up.a", "up.b"}};
+    for (int i = 0; i < 2; i++) {
+        ingot_param_desc frozen = {INGOT_SHAPE(256, 128), INGOT_BF16, INGOT_PARAM_FROZEN};
+        ingot_tensor base = ingot_linear(x, ingot_param(f.graph, names[i][0], &frozen), INGOT_NONE);
+        ingot_tensor a = trained(f.graph, names[i][1], INGOT_SHAPE(8, 128), 1);
+        ingot_tensor b = trained(f.graph, names[i][2], INGOT_SHAPE(256, 8), 1);
+        y[i] = ingot_add(base, ingot_linear(ingot_linear(x, a, INGOT_NONE), b, INGOT_NONE));
+    }
+    ingot_plan *plan;
+    ingot_plan_desc desc = {.minimize = ingot_sum(ingot_swiglu(y[0], y[1]), INGOT_ALL_AXES),
+                            .dry_run = true};
+    assert_ok(ingot_compile(f.graph, &desc, &plan));
+    // The bases are one product with one gradient, the As one with two, and each B one with two.
+    assert_int_equal(count_launches(plan, "matmul"), 2 + 3 + 2 * 3);
+    assert_int_equal(count_launches(plan, "add"), 0);
+    ingot_plan_free(plan);
+    fixture_free(f);
+}
+
 static void views_move_nothing(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
@@ -139,6 +162,7 @@ int main(void) {
         cmocka_unit_test(a_norm_takes_in_the_add_before_it_and_the_cast_after_it),
         cmocka_unit_test(a_product_takes_in_its_bias_and_activation),
         cmocka_unit_test(a_gated_layer_is_one_product_and_one_kernel),
+        cmocka_unit_test(adapters_are_written_where_their_layers_product_adds_to_them),
         cmocka_unit_test(views_move_nothing),
         cmocka_unit_test(a_transformer_step_has_only_the_launches_it_needs),
         cmocka_unit_test(a_transformer_has_the_same_gradients_unfused_and_while_profiled),

@@ -285,7 +285,7 @@ static void wrong_use_of_a_store(void **state) {
     refused(DECLARE("", INGOT_SHAPE(2)), "name");
     refused(DECLARE("x", INGOT_SHAPE(-2)), "[-2]");
     refused(DECLARE("x", INGOT_SHAPE(2), INGOT_BF16), "f32, not bf16");
-    refused(DECLARE("x", INGOT_SHAPE(2), INGOT_I32, INGOT_PARAM_FROZEN), "i32");
+    refused(DECLARE("x", INGOT_SHAPE(2), INGOT_I32, INGOT_PARAM_FROZEN, INGOT_INIT_NORMAL), "i32");
     refused(DECLARE("x", INGOT_SHAPE(2), .scale = NAN), "scale");
     assert_refused(DECLARE("x", INGOT_SHAPE(65536, 32768)), INGOT_ERROR_UNSUPPORTED, "2^31");
     assert_null(ingot_params_find(f.params, "x"));

@@ -65,6 +65,32 @@ static value op_reversed_products(const value *x, const options *with) {
     return APPLY(op_concat, &last_axis, third, second, APPLY(op_linear, NULL, x[0], x[1]));
 }
 
+// Operands: two inputs, their weights, and the first one's bias.
+static value op_product_sum(const value *x, const options *with) {
+    value first = APPLY(op_linear, NULL, x[0], x[2], x[4]);
+    return APPLY(op_activate, with, APPLY(op_add, NULL, first, APPLY(op_linear, NULL, x[1], x[3])));
+}
+
+// Siblings, of which each adds to the last. Operands: an input and three weights.
+static value op_sibling_sum(const value *x, const options *with) {
+    value two = APPLY(op_product_sum, with, x[0], x[0], x[1], x[2]);
+    return APPLY(op_add, NULL, two, APPLY(op_linear, NULL, x[0], x[3]));
+}
+
+// Three layers on one input, the first and last with LoRA. Operands: the input, the three weights,
+// and the two factors of each adapter.
+static value op_adapted(const value *x, const options *with) {
+    value parts[MAX_OPERANDS] = {0};
+    for (int i = 0; i < 3; i++) {
+        parts[i] = APPLY(op_linear, NULL, x[0], x[1 + i]);
+        if (i == 1)
+            continue;
+        value narrow = APPLY(op_scale, with, APPLY(op_linear, NULL, x[0], x[4 + i]));
+        parts[i] = APPLY(op_add, NULL, parts[i], APPLY(op_linear, NULL, narrow, x[5 + i]));
+    }
+    return op_concat(parts, &last_axis);
+}
+
 // Operands: an input; the weights of Q, K and V; positions, for RoPE if there is a head size; the
 // biases of Q, K and V.
 static value op_projected_attention(const value *x, const options *with) {
@@ -166,6 +192,18 @@ const row pattern_rows[] = {
     PATTERN(gated_mlp, 3, {X(5, 16), W(64, 16), W(64, 16), W(16, 64), X(64)},
             {.activation = INGOT_SILU}),
 
+    PATTERN(product_sum, 1, {X(7, 13), X(7, 3), W(5, 13), W(5, 3), X(5)}),
+    PATTERN(product_sum, 1, {X(1, 8), X(1, 0), W(16, 8), W(16, 0)}),
+    PATTERN(product_sum, 2, {X(65, 8), X(65, 32), W(64, 8), W(64, 32)},
+            {.activation = INGOT_GELU_TANH}),
+    PATTERN(product_sum, 1, {X(7, 13), X(1, 3), W(5, 13), W(5, 3)}),
+    PATTERN(sibling_sum, 2, {X(7, 16), W(8, 16), W(8, 16), W(8, 16)}),
+    PATTERN(adapted, 3,
+            {X(2, 9, 16), W(32, 16), W(8, 16), W(24, 16), W(8, 16), W(32, 8), W(8, 16), W(24, 8)},
+            {.factor = 0.5}),
+    PATTERN(adapted, 3,
+            {X(5, 13), W(7, 13), W(3, 13), W(5, 13), W(2, 13), W(7, 2), W(1, 13), W(5, 1)},
+            {.factor = 0.5}),
     PATTERN(reversed_products, 1, {X(7, 16), W(8, 16), W(16, 16), W(24, 16)}),
     PATTERN(projected_attention, 3, {X(7, 13), W(18, 13), W(6, 13), W(6, 13), FROM(0, 7)},
             {.heads = 3, .head_size = 6, .causal = true}),

@@ -241,12 +241,12 @@ static ingot_status walk_product(walk *w, const ig_launch *launch) {
     bool aligned = (shape.a_alignment & shape.b_alignment & shape.c_alignment) == 16;
     if (shape.operand_dtype == INGOT_F32 || (aligned && !ragged))
         return walk_whole(w, launch);
-    if (p->epilogue)
+    bool narrow = shape.c_dtype != INGOT_F32;
+    if (p->epilogue || (p->accumulate && narrow))
         return INGOT_ERROR_UNSUPPORTED;
 
     bool large = (double)p->batch * p->m * p->n * p->k >= WORTH_CUTTING;
     axis cut = aligned && large && ragged && size_of(p, ragged) > VECTOR ? ragged : NO_AXIS;
-    bool narrow = shape.c_dtype != INGOT_F32;
     if (cut == AXIS_K ? narrow : !cut && narrow && launch->views[IG_MATMUL_BIAS].buffer)
         return walk_through_f32(w, launch);
     return cut ? walk_in_two(w, launch, cut) : walk_whole(w, launch);

@@ -163,12 +163,12 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
                             .b_step = TILE_COLUMNS,
                             .c = (float *)sums.tensor.data,
                             .c_row = sums.row,
-                            .add = k > 0 || product->accumulate};
+                            .add = k > 0 || (product->accumulate && in_place)};
         for (size_t row = 0; row < part.rows; row += BAND_ROWS) {
             size_t rows = IG_MIN(part.rows - row, (size_t)BAND_ROWS);
             multiply_band(&part, &slice, row, rows, k, band);
             if (k + depth == product->k && !finished)
-                finish_rows(&part, sums, row, row + rows, false);
+                finish_rows(&part, sums, row, row + rows, product->accumulate && !in_place);
         }
     }
 }

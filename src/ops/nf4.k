@@ -1,0 +1,230 @@
+// NF4. `levels` holds the 16 numbers that a code stands for, and after them the 256 of a quantized
+// scale. In `packed`, the scales start at word `scales_at`. If they are quantized, their mean is at
+// `mean_at`, with their groups' scales after it; otherwise that is 0.
+#define NF4_LEVELS 16u
+#define NF4_GROUP 256u      // scales in a group, and terms in a partial sum
+#define NF4_LANE_BLOCK 256u // the longest block that one lane takes alone
+#define NF4_SPAN 256u       // blocks, words or sums in a group of lanes
+#define NF4_OUTPUTS 4u      // that a group of nf4_product computes
+
+// The largest |x - mean| of each block, or NaN if it holds any. `mean` is optional.
+ARGS(nf4_scales) {
+    reads x, mean;
+    writes scales;
+    uint count, block_size, blocks;
+};
+
+// Packs the nearest of the 2^bits levels from `first_level` on to each (x - mean) / scale. Element
+// i of a word goes to its place i ^ flip.
+ARGS(nf4_encode) {
+    reads x, mean, scales, levels;
+    writes codes;
+    uint count, block_size, total_words, bits, first_level, flip;
+};
+
+// Sums each NF4_GROUP terms in order, so that every device gets the same bits.
+ARGS(nf4_sum) {
+    reads x;
+    writes sums;
+    uint count, total_sums;
+    float factor;
+};
+
+// A group expands `span` elements. `block_shift` is 0 unless every vector lies in one block, whose
+// size it then gives as a power of two.
+ARGS(nf4_expand) {
+    reads packed, levels;
+    writes y;
+    uint count, span, block_size, block_shift, low_first, scales_at, mean_at;
+};
+
+// y = x W' + bias, or y += that, for a few rows and the packed W [outputs, depth], whose rows are
+// whole vectors that each lie in one block.
+ARGS(nf4_product) {
+    reads x, packed, levels, bias;
+    updates y;
+    uint rows, outputs, depth, x_stride, y_stride, accumulate;
+    uint block_shift, low_first, scales_at, mean_at;
+};
+
+#ifdef KERNEL
+#include "device/kernel_math.h"
+
+FUNCTION float nf4_float(tensor t, uint index) {
+    return float_from_bits(to_uint(load_int(t, index)));
+}
+
+FUNCTION float nf4_larger(float largest, float x) {
+    return fabsf(x) > largest || is_nan(x) ? fabsf(x) : largest;
+}
+
+KERNEL(nf4_scales) {
+    float mean = present(args.mean) ? load_one(args.mean, 0u) : 0.0f;
+    if (args.block_size > NF4_LANE_BLOCK) {
+        uint start = GROUP * args.block_size;
+        float largest = 0.0f;
+        FOR_EACH(i, min_uint(args.block_size, args.count - start)) {
+            largest = nf4_larger(largest, load_one(args.x, start + i) - mean);
+        }
+        float faults = group_sum(is_nan(largest) ? 1.0f : 0.0f);
+        float scale = group_max(largest);
+        if (LANE == 0u)
+            store_one(args.scales, GROUP, faults > 0.0f ? KERNEL_NAN : scale);
+        return;
+    }
+    FOR_EACH(i, min_uint(NF4_SPAN, args.blocks - GROUP * NF4_SPAN)) {
+        uint block = GROUP * NF4_SPAN + i;
+        uint end = min_uint((block + 1u) * args.block_size, args.count);
+        float largest = 0.0f;
+        for (uint at = block * args.block_size; at < end; at++)
+            largest = nf4_larger(largest, load_one(args.x, at) - mean);
+        store_one(args.scales, block, largest);
+    }
+}
+
+// bitsandbytes multiplies by the correctly rounded 1 / scale, and a GPU's division is not that. So
+// the quotient for the scale's significand, from 1/4 to 1/2, is put right by its remainder.
+FUNCTION float nf4_inverse_significand(uint scale_bits) {
+    uint significand = (scale_bits & 0x7fffffu) | 0x800000u;
+    uint quotient = to_uint(140737488355328.0f / to_float(significand)) - 8u; // of 2^47, too low
+    quotient += (significand / 2u - quotient * significand) / significand;
+    return to_float(quotient) * (1.0f / 33554432.0f);
+}
+
+// The rest of 1 / scale; 0 for a scale too small to have an exponent.
+FUNCTION float nf4_inverse_power(uint scale_bits) {
+    uint exponent = scale_bits >> 23 & 255u;
+    return exponent == 0u ? 0.0f : float_from_bits((255u - exponent) << 23);
+}
+
+// A tie goes to the lower one.
+FUNCTION uint nf4_nearest(tensor levels, uint first, uint bits, float x) {
+    uint code = 0u;
+    for (uint leap = 1u << (bits - 1u); leap > 0u; leap /= 2u) {
+        uint above = first + code + leap;
+        code += x > 0.5f * (nf4_float(levels, above - 1u) + nf4_float(levels, above)) ? leap : 0u;
+    }
+    return code;
+}
+
+KERNEL(nf4_encode) {
+    float mean = present(args.mean) ? load_one(args.mean, 0u) : 0.0f;
+    uint in_word = 32u / args.bits;
+    FOR_EACH(i, min_uint(NF4_SPAN, args.total_words - GROUP * NF4_SPAN)) {
+        uint word = 0u;
+        uint block_end = 0u;
+        float power = 0.0f;
+        float inverse = 0.0f;
+        for (uint place = 0u; place < in_word; place++) {
+            uint at = (GROUP * NF4_SPAN + i) * in_word + place;
+            if (at >= block_end && at < args.count) {
+                uint block = at / args.block_size;
+                uint scale_bits = to_uint(load_int(args.scales, block));
+                block_end = (block + 1u) * args.block_size;
+                power = nf4_inverse_power(scale_bits);
+                inverse = nf4_inverse_significand(scale_bits);
+            }
+            float x = load_one(args.x, min_uint(at, args.count - 1u)) - mean;
+            uint code = nf4_nearest(args.levels, args.first_level, args.bits,
+                                    at < args.count ? x * power * inverse : 0.0f);
+            word |= code << ((place ^ args.flip) * args.bits);
+        }
+        store_int(args.codes, GROUP * NF4_SPAN + i, to_int(word));
+    }
+}
+
+KERNEL(nf4_sum) {
+    FOR_EACH(i, min_uint(NF4_SPAN, args.total_sums - GROUP * NF4_SPAN)) {
+        uint part = GROUP * NF4_SPAN + i;
+        uint end = min_uint((part + 1u) * NF4_GROUP, args.count);
+        float sum = 0.0f;
+        for (uint at = part * NF4_GROUP; at < end; at++)
+            sum += load_one(args.x, at);
+        store_one(args.sums, part, sum * args.factor);
+    }
+}
+
+FUNCTION float nf4_scale(tensor packed, tensor levels, uint scales_at, uint mean_at, uint block) {
+    if (mean_at == 0u)
+        return nf4_float(packed, scales_at + block);
+    uint code = to_uint(load_int(packed, scales_at + block / 4u)) >> (block % 4u * 8u) & 255u;
+    float centred =
+        nf4_float(levels, NF4_LEVELS + code) * nf4_float(packed, mean_at + 1u + block / NF4_GROUP);
+    // The comparison keeps a compiler from fusing the product with the sum, which rounds otherwise.
+    return (centred < KERNEL_LOWEST ? KERNEL_LOWEST : centred) + nf4_float(packed, mean_at);
+}
+
+// The code of element `at` in the lowest four bits, and above it those of the rest of its word.
+FUNCTION uint nf4_codes(tensor packed, uint low_first, uint at) {
+    uint word = to_uint(load_int(packed, at / 8u));
+    uint swapped = (word & 0x0f0f0f0fu) << 4 | (word >> 4 & 0x0f0f0f0fu);
+    return (low_first != 0u ? word : swapped) >> (at % 8u * 4u);
+}
+
+// The levels of a vector's elements, from `at` on. On a GPU the selections cost nothing.
+FUNCTION floats nf4_levels(tensor packed, tensor levels, uint low_first, uint at) {
+    floats result = splat(0.0f);
+    uint codes = 0u;
+    UNROLL
+    for (uint i = 0u; i < WIDTH; i++) {
+        codes = i % 8u == 0u ? nf4_codes(packed, low_first, at + i) : codes >> 4;
+        floats level = splat(nf4_float(levels, codes & 15u));
+        result = vselect(vequal(iota(), splat(to_float(i))), level, result);
+    }
+    return result;
+}
+
+KERNEL(nf4_expand) {
+    uint start = GROUP * args.span;
+    uint count = min_uint(args.span, args.count - start);
+    if (args.block_shift != 0u) {
+        FOR_ROW(c, count) {
+            float scale = nf4_scale(args.packed, args.levels, args.scales_at, args.mean_at,
+                                    (start + c) >> args.block_shift);
+            store(args.y, start + c,
+                  nf4_levels(args.packed, args.levels, args.low_first, start + c) * scale);
+        }
+        return;
+    }
+    FOR_EACH(i, count) {
+        float scale = nf4_scale(args.packed, args.levels, args.scales_at, args.mean_at,
+                                (start + i) / args.block_size);
+        uint code = nf4_codes(args.packed, args.low_first, start + i) & 15u;
+        store_one(args.y, start + i, nf4_float(args.levels, code) * scale);
+    }
+}
+
+KERNEL(nf4_product) {
+    uint row = GROUP % args.rows;
+    uint first = GROUP / args.rows * NF4_OUTPUTS;
+    floats sums[NF4_OUTPUTS];
+    UNROLL
+    for (uint i = 0u; i < NF4_OUTPUTS; i++)
+        sums[i] = splat(0.0f);
+    FOR_ROW(c, args.depth) {
+        floats x = load(args.x, row * args.x_stride + c);
+        UNROLL
+        for (uint i = 0u; i < NF4_OUTPUTS; i++) {
+            uint at = min_uint(first + i, args.outputs - 1u) * args.depth + c;
+            float scale = nf4_scale(args.packed, args.levels, args.scales_at, args.mean_at,
+                                    at >> args.block_shift);
+            sums[i] += x * (nf4_levels(args.packed, args.levels, args.low_first, at) * scale);
+        }
+    }
+    float totals[NF4_OUTPUTS];
+    UNROLL
+    for (uint i = 0u; i < NF4_OUTPUTS; i++)
+        totals[i] = group_sum(sum_of(sums[i]));
+    FOR_EACH(i, min_uint(NF4_OUTPUTS, args.outputs - first)) {
+        float total = 0.0f;
+        UNROLL
+        for (uint j = 0u; j < NF4_OUTPUTS; j++)
+            total = i == j ? totals[j] : total;
+        if (present(args.bias))
+            total += load_one(args.bias, first + i);
+        if (args.accumulate != 0u)
+            total += load_one(args.y, row * args.y_stride + first + i);
+        store_one(args.y, row * args.y_stride + first + i, total);
+    }
+}
+#endif
