@@ -25,6 +25,12 @@ typedef struct ingot_lora_desc {
     INGOT_RESERVED;
 } ingot_lora_desc;
 
+// How the weights of the linear layers, but for the head, are held on the device.
+typedef enum ingot_quantization {
+    INGOT_QUANTIZE_NONE = 0,
+    INGOT_QUANTIZE_NF4, // as in QLoRA: blocks of 64, with quantized scales
+} ingot_quantization;
+
 typedef struct ingot_model_desc {
     // One of these two. `source` is a Hugging Face folder or hub name; a PEFT folder, whose base
     // is then found; or the path of a config.json alone. `config` is the text of a config.json.
@@ -44,6 +50,9 @@ typedef struct ingot_model_desc {
     bool trainable;
     const char *adapter;  // a PEFT folder to apply; if `trainable`, it alone is trained
     ingot_lora_desc lora; // a new adapter, which alone is trained; not with `adapter`
+    // Applied while loading, a tensor at a time. Only an adapter can then be trained. What is saved
+    // or exported has the weights as they were, which are read from the model's files again.
+    ingot_quantization quantize;
 
     ingot_precision precision; // AUTO avoids f16 for a family that overflows it
     uint64_t seed;             // of fresh weights and new adapters
@@ -68,6 +77,7 @@ typedef struct ingot_model_info {
     bool fresh;                 // its weights are drawn, not loaded
     ingot_dtype stored_dtype;   // of its files; until they are opened, as config.json says
     ingot_dtype compute_dtype;
+    ingot_quantization quantization;
     const int32_t *stop_ids; // the tokens that end a generation
     size_t stop_count;
     INGOT_RESERVED;
@@ -79,7 +89,8 @@ INGOT_API const ingot_model_info *ingot_model_describe(const ingot_model *model)
 INGOT_API const ingot_tokenizer *ingot_model_tokenizer(const ingot_model *model);
 
 // Fetches the weights and puts them on the device, unless that is done already. Gives the store,
-// which the model owns and which names them as transformers does; `params` may be NULL.
+// which the model owns and which names them as transformers does; `params` may be NULL. A quantized
+// weight is there as ingot_quantize_nf4 packs its [out, in].
 INGOT_API ingot_status ingot_model_load(ingot_model *model, ingot_params **params);
 
 typedef struct ingot_save_desc {

@@ -202,8 +202,7 @@ static ingot_status read_factor(ingot_params *params, const char *name, bool tra
 
 // values [rows, columns] += scale * the transpose of left [rank, rows] times right [rank, columns].
 static void add_product(const ig_adapter *adapter, const float *left, const float *right,
-                        ingot_shape shape, float *values) {
-    size_t rows = (size_t)shape.dims[0], columns = (size_t)shape.dims[1];
+                        size_t rows, size_t columns, float *values) {
     for (size_t row = 0; row < rows; row++) {
         float *restrict to = values + row * columns;
         for (size_t k = 0; k < (size_t)adapter->rank; k++) {
@@ -230,9 +229,12 @@ ingot_status ig_adapter_merge(const ig_adapter *adapter, ingot_params *params, c
     ingot_status status = read_factor(params, a_name, false, &a);
     if (!status)
         status = read_factor(params, b_name, true, &b);
-    if (!status)
-        add_product(adapter, transposed ? a : b, transposed ? b : a,
-                    ingot_params_find(params, name)->shape, values);
+    size_t inputs = (size_t)ingot_params_find(params, a_name)->shape.dims[1];
+    size_t outputs = (size_t)ingot_params_find(params, b_name)->shape.dims[0];
+    if (!status && transposed)
+        add_product(adapter, a, b, inputs, outputs, values);
+    else if (!status)
+        add_product(adapter, b, a, outputs, inputs, values);
     free(a);
     free(b);
     return status;

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+const ingot_nf4_desc ig_base_nf4 = {.block_size = 64, .quantize_scales = true};
+
 typedef struct builder {
     const ig_network *network;
     const ig_config *config;
@@ -53,6 +55,15 @@ static ingot_tensor table(const builder *b, const char *name, int64_t rows) {
                   b->config->init_scale);
 }
 
+static ingot_tensor quantized_weight(const builder *b, const char *name, ingot_shape shape) {
+    ingot_param_desc packed = {
+        .shape = INGOT_SHAPE(ingot_nf4_words(shape, &ig_base_nf4)),
+        .dtype = INGOT_I32,
+        .role = INGOT_PARAM_FROZEN,
+    };
+    return ingot_dequantize_nf4(ingot_param(b->graph, name, &packed), shape, &ig_base_nf4);
+}
+
 static int64_t width_of(ingot_tensor x) {
     return ingot_tensor_shape(x).dims[1];
 }
@@ -76,14 +87,16 @@ static ingot_tensor linear(const builder *b, ingot_tensor x, const char *module,
     float spread = b->config->init_scale;
     if (family->scaled_residuals && (module == b->names->attention_out || module == b->names->down))
         spread /= sqrtf(2 * (float)b->config->layers);
+    bool transposed = family->transposed && !b->network->quantized;
     ingot_shape shape =
-        family->transposed ? INGOT_SHAPE(width_of(x), outputs) : INGOT_SHAPE(outputs, width_of(x));
-    ingot_tensor w =
-        weight(b, name_of(b, module, ".weight").text, shape, INGOT_INIT_NORMAL, spread);
+        transposed ? INGOT_SHAPE(width_of(x), outputs) : INGOT_SHAPE(outputs, width_of(x));
+    full_name name = name_of(b, module, ".weight");
+    ingot_tensor w = b->network->quantized ? quantized_weight(b, name.text, shape)
+                                           : weight(b, name.text, shape, INGOT_INIT_NORMAL, spread);
     ingot_tensor bias = has_bias ? vector(b, module, ".bias", outputs, 0) : INGOT_NONE;
 
-    ingot_tensor y = family->transposed ? ingot_matmul(x, w, &(ingot_matmul_desc){.bias = bias})
-                                        : ingot_linear(x, w, bias);
+    ingot_tensor y = transposed ? ingot_matmul(x, w, &(ingot_matmul_desc){.bias = bias})
+                                : ingot_linear(x, w, bias);
     if (ig_adapter_covers(&b->network->adapter, name_of(b, module, "").text))
         y = ingot_add(y, adapt(b, x, module, outputs));
     return y;

@@ -11,7 +11,10 @@ typedef struct ig_network {
     ig_adapter adapter;
     bool trainable;           // the adapter if there is one, else the model's own weights
     ingot_dtype stored_dtype; // of the matrices that are not trained
+    bool quantized;           // the layers' linear weights are packed as ig_base_nf4 says
 } ig_network;
+
+extern const ingot_nf4_desc ig_base_nf4;
 
 // Keys and values of earlier tokens, kept in the store under a number of their own.
 typedef struct ig_cache {

@@ -174,6 +174,11 @@ static ingot_status refuse_smallest(const ig_job_desc *desc, uint64_t budget,
                  ", or use --lora, which does without nearly all of the %s of gradients and "
                  "optimizer state",
                  ig_bytes_text(memory->gradients_bytes + memory->optimizer_bytes).text);
+    // The layers are most of a large model, and then take about a quarter of their 16-bit size.
+    if (!*remedy && !info->quantization && (uint64_t)info->parameters < budget)
+        snprintf(remedy, sizeof remedy,
+                 ", or use %s--quantize nf4, which holds the layers in 4 bits",
+                 desc->training && !info->lora_rank ? "--lora with " : "");
     return ig_fail(INGOT_ERROR_MEMORY,
                    "the run needs %s of device memory even with one example of %zu tokens a pass, "
                    "and the budget is %s; give it that much (--memory, --device)%s",

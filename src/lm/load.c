@@ -47,8 +47,8 @@ static const ig_weights *files_of(const ingot_model *model, const char *name) {
     return ig_is_adapter_weight(name) ? model->network.adapter.weights : model->weights;
 }
 
-static ingot_status get_tensor(const ingot_model *model, const char *name,
-                               const ig_stored_tensor **tensor) {
+ingot_status ig_model_get_tensor(const ingot_model *model, const char *name,
+                                 const ig_stored_tensor **tensor) {
     char prefixed[IG_WEIGHT_NAME_SIZE];
     snprintf(prefixed, sizeof prefixed, IG_ADAPTER_PREFIX "%s", name);
     const char *stored = ig_is_adapter_weight(name) ? prefixed : stored_name(model, name);
@@ -68,7 +68,7 @@ static bool is_stored_buffer(const char *name) {
 
 static ingot_status check_tied_head(const ingot_model *model, const ig_stored_tensor *head) {
     const ig_stored_tensor *embedding;
-    IG_TRY(get_tensor(model, embedding_name(model), &embedding));
+    IG_TRY(ig_model_get_tensor(model, embedding_name(model), &embedding));
     bool same = head->data && head->dtype == embedding->dtype &&
                 ig_shape_equal(head->shape, embedding->shape) &&
                 memcmp(head->data, embedding->data, bytes_of(head)) == 0;
@@ -104,7 +104,7 @@ static ingot_status check_base(const ingot_model *model, ingot_dtype *dtype) {
         if (ig_is_adapter_weight(name))
             continue;
         const ig_stored_tensor *tensor;
-        IG_TRY(get_tensor(model, name, &tensor));
+        IG_TRY(ig_model_get_tensor(model, name, &tensor));
         if (i == 0)
             *dtype = tensor->dtype;
         else if (tensor->shape.rank > 1 && tensor->dtype != *dtype)
@@ -145,7 +145,7 @@ static ingot_status check_adapter(const ingot_model *model) {
     const char *name;
     for (size_t i = 0; (name = ingot_params_name(model->outline, i)) != NULL; i++)
         if (ig_is_adapter_weight(name))
-            IG_TRY(get_tensor(model, name, &tensor));
+            IG_TRY(ig_model_get_tensor(model, name, &tensor));
     return INGOT_OK;
 }
 
@@ -172,13 +172,17 @@ static ingot_status write_weights(ingot_model *model) {
     for (size_t i = 0; (name = ingot_params_name(model->outline, i)) != NULL; i++) {
         if (!files_of(model, name)) {
             hash = ig_hash(hash, &model->store_desc.seed, sizeof model->store_desc.seed);
+            if (ig_model_quantizes(model, name))
+                IG_TRY(ig_model_write_quantized(model, name, NULL));
             continue;
         }
         const ig_stored_tensor *tensor;
-        IG_TRY(get_tensor(model, name, &tensor));
+        IG_TRY(ig_model_get_tensor(model, name, &tensor));
         hash = ig_hash(hash, tensor->data, IG_MIN(bytes_of(tensor), SAMPLE_BYTES));
-        IG_TRY(ingot_params_write(model->params, name, INGOT_SLOT_VALUE, tensor->dtype,
-                                  tensor->data, (size_t)ingot_shape_count(tensor->shape)));
+        IG_TRY(ig_model_quantizes(model, name)
+                   ? ig_model_write_quantized(model, name, tensor)
+                   : ingot_params_write(model->params, name, INGOT_SLOT_VALUE, tensor->dtype,
+                                        tensor->data, (size_t)ingot_shape_count(tensor->shape)));
         ig_weights_release(files_of(model, name), tensor);
     }
     model->fingerprint = hash;
@@ -197,8 +201,10 @@ static ingot_status load(ingot_model *model) {
     uint64_t after = ingot_device_get_memory(device).allocated_bytes;
     model->loaded_bytes = after > before ? after - before : 0;
     model->loaded = true;
-    ig_weights_close(model->weights);
-    model->weights = NULL;
+    if (!model->network.quantized) {
+        ig_weights_close(model->weights);
+        model->weights = NULL;
+    }
     return INGOT_OK;
 }
 

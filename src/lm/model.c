@@ -128,6 +128,17 @@ static ingot_status open_adapter(opening *o) {
     return ig_adapter_open(o->adapter_folder, &network->adapter);
 }
 
+static ingot_status choose_quantization(const ingot_model_desc *desc, ig_network *network) {
+    if ((unsigned)desc->quantize > INGOT_QUANTIZE_NF4)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_quantization", desc->quantize);
+    network->quantized = desc->quantize == INGOT_QUANTIZE_NF4;
+    if (network->quantized && desc->trainable && !network->adapter.rank)
+        return ig_fail(
+            INGOT_ERROR_ARGUMENT,
+            "quantized weights cannot be trained; train an adapter on them, with --lora");
+    return INGOT_OK;
+}
+
 // Leaves the model without a tokenizer if `folder` has none.
 static ingot_status load_tokenizer_in(ig_folder *folder, const ingot_tokenizer_desc *desc,
                                       ingot_model *model) {
@@ -210,7 +221,9 @@ static ingot_status new_stores(ingot_model *model, ingot_device *device,
                family->type);
     IG_TRY(ingot_params_new(device, &model->store_desc, &model->params));
     IG_TRY(ig_model_new_store(model, &model->outline));
-    return ig_decoder_declare(&model->network, model->outline);
+    ig_network unquantized = model->network;
+    unquantized.quantized = false;
+    return ig_decoder_declare(&unquantized, model->outline);
 }
 
 static void describe(ingot_model *model) {
@@ -225,6 +238,7 @@ static void describe(ingot_model *model) {
         .fresh = !model->folder,
         .stored_dtype = config->dtype,
         .compute_dtype = ingot_params_compute_dtype(model->params),
+        .quantization = model->network.quantized ? INGOT_QUANTIZE_NF4 : INGOT_QUANTIZE_NONE,
         .stop_ids = model->stop_ids.items,
         .stop_count = model->stop_ids.count,
     };
@@ -243,6 +257,7 @@ static ingot_status open_model(opening *o, ingot_device *device) {
     model->network.trainable = o->desc->trainable;
     model->network.stored_dtype = model->network.config.dtype;
     IG_TRY(open_adapter(o));
+    IG_TRY(choose_quantization(o->desc, &model->network));
     IG_TRY(new_stores(model, device, o->desc));
     IG_TRY(ig_model_check_adapter(model));
     IG_TRY(load_tokenizer(o));

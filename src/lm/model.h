@@ -25,11 +25,13 @@ struct ingot_model {
 
     ingot_params_desc store_desc;
     ingot_params *params;
-    // A store that is never allocated, and declares the model's weights and nothing else.
+    // A store that is never allocated, and declares the model's weights, unquantized, and nothing
+    // else.
     ingot_params *outline;
 
-    ig_folder *folder;   // of the base model; NULL for fresh weights
-    ig_weights *weights; // from when they are checked until they are loaded
+    ig_folder *folder; // of the base model; NULL for fresh weights
+    ig_weights
+        *weights; // from when they are checked until they are loaded, unless it quantizes them
     bool loaded;
     uint64_t loaded_bytes; // of device memory, which loading took
     uint64_t fingerprint;  // of the configuration and a sample of each weight, once loaded
@@ -47,6 +49,19 @@ ingot_status ig_model_new_store(const ingot_model *model, ingot_params **params)
 ingot_status ig_model_open_weights(ingot_model *model);
 // Checks the tensors of an opened adapter against the model.
 ingot_status ig_model_check_adapter(const ingot_model *model);
+
+// The stored form of the parameter `name`, which its files must hold.
+ingot_status ig_model_get_tensor(const ingot_model *model, const char *name,
+                                 const ig_stored_tensor **tensor);
+
+// quantize.c. Each takes a weight that the model's store has declared.
+
+bool ig_model_quantizes(const ingot_model *model, const char *name);
+// Packs `stored`, or fresh values if that is NULL, into the store.
+ingot_status ig_model_write_quantized(ingot_model *model, const char *name,
+                                      const ig_stored_tensor *stored);
+// All of a loaded model's weight, as it was before any quantization.
+ingot_status ig_model_read_weight(const ingot_model *model, const char *name, float *values);
 
 // Replaces the trained weights of a loaded model with those that it once saved in `folder`.
 ingot_status ig_model_load_trained(ingot_model *model, const char *folder);

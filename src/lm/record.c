@@ -19,14 +19,15 @@ static json_t *pack_hash(uint64_t hash) {
 static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
                              const ingot_trainer_desc *settings) {
     // What a user sets comes before what follows from it, so that a refusal names the cause.
-    return json_pack("{so sI so sb sI sI ss sf sf sf sI so}", "data",
-                     pack_hash(ingot_dataset_describe(data)->fingerprint), "batch_size",
-                     (json_int_t)settings->batch_size, "seed",
-                     json_sprintf("%" PRIu64, settings->seed), "shuffle", settings->shuffle,
-                     "steps", (json_int_t)settings->steps, "warmup", (json_int_t)settings->warmup,
-                     "schedule", ig_schedule_name(settings->schedule), "lr", settings->rate,
-                     "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
-                     (json_int_t)model->info.lora_rank, "model", pack_hash(model->fingerprint));
+    return json_pack(
+        "{so sI so sb sI sI ss sf sf sf sI ss so}", "data",
+        pack_hash(ingot_dataset_describe(data)->fingerprint), "batch_size",
+        (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
+        "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",
+        (json_int_t)settings->warmup, "schedule", ig_schedule_name(settings->schedule), "lr",
+        settings->rate, "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
+        (json_int_t)model->info.lora_rank, "quantize", model->info.quantization ? "nf4" : "none",
+        "model", pack_hash(model->fingerprint));
 }
 
 static json_t *pack_kernels(const ingot_plan *plan) {
@@ -137,10 +138,14 @@ static void warn_of_rounding(json_t *earlier, json_t *now) {
 }
 
 ingot_status ig_record_compare(json_t *earlier, json_t *now) {
+    json_t *settings = json_object_get(earlier, "settings");
+    if (!json_object_get(settings, "quantize") && // version 1 may leave it out
+        json_object_set_new(settings, "quantize", json_string("none")))
+        return ig_fail_memory();
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(now, "settings"), key, value) {
-        const json_t *was = json_object_get(json_object_get(earlier, "settings"), key);
+        const json_t *was = json_object_get(settings, key);
         if (differ(was, value))
             return refuse_change(key, was, value);
     }

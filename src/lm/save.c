@@ -49,11 +49,9 @@ static ingot_status fetch(void *user, size_t index, void *data) {
     float *values = ig_allocate(count, sizeof(float));
     if (!values)
         return INGOT_ERROR_MEMORY;
-    ingot_params *params = s->model->params;
-    ingot_status status =
-        ingot_params_read(params, name, INGOT_SLOT_VALUE, INGOT_F32, values, count);
+    ingot_status status = ig_model_read_weight(s->model, name, values);
     if (!status && s->what == PART_MERGED)
-        status = ig_adapter_merge(&network->adapter, params, name,
+        status = ig_adapter_merge(&network->adapter, s->model->params, name,
                                   network->config.family->transposed, values);
     if (!status)
         status = check_range(values, count, s->dtype, name);

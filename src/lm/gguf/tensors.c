@@ -162,8 +162,7 @@ static ingot_status fetch(void *user, size_t index, float *values) {
     if (!stored)
         return INGOT_ERROR_MEMORY;
     ingot_params *params = list->model->params;
-    ingot_status status =
-        ingot_params_read(params, how->source, INGOT_SLOT_VALUE, INGOT_F32, stored, count);
+    ingot_status status = ig_model_read_weight(list->model, how->source, stored);
     if (!status)
         status = ig_adapter_merge(&list->model->network.adapter, params, how->source,
                                   config->family->transposed, stored);
