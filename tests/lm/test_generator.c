@@ -201,12 +201,49 @@ static void draws_follow_temperature_then_top_k_then_top_p(void **state) {
                    INGOT_ERROR_NUMERIC, "not finite");
 }
 
+// Three tokens far apart hold a half, a quarter and an eighth; all the others share the rest.
+static void a_large_vocabulary_is_drawn_from_alike(void **state) {
+    (void)state;
+    enum { IDS = 2503, DRAWS = 1000 };
+    static const int32_t likely[] = {2502, 3, 1024};
+    static const struct {
+        ingot_generate_desc desc;
+        double want[4];
+    } cases[] = {
+        {{.temperature = 1}, {0.5, 0.25, 0.125, 0.125}},
+        {{.temperature = 1, .top_k = 3}, {4 / 7.0, 2 / 7.0, 1 / 7.0, 0}},
+        {{.temperature = 1, .top_p = 0.7}, {2 / 3.0, 1 / 3.0, 0, 0}},
+        {{.temperature = 1e-300}, {1, 0, 0, 0}},
+    };
+    static float logits[IDS];
+    static ig_candidate scratch[IDS];
+    for (int i = 0; i < IDS; i++)
+        logits[i] = logf(0.125F / (IDS - 3));
+    for (int i = 0; i < 3; i++)
+        logits[likely[i]] = logf(0.5F / (float)(1 << i));
+    ig_random random = {1};
+    for (size_t c = 0; c < COUNT(cases); c++) {
+        int counts[4] = {0};
+        for (int i = 0; i < DRAWS; i++) {
+            int32_t id;
+            assert_ok(ig_sample(logits, IDS, &cases[c].desc, &random, scratch, &id));
+            counts[id == likely[0] ? 0 : id == likely[1] ? 1 : id == likely[2] ? 2 : 3]++;
+        }
+        for (int i = 0; i < 4; i++) {
+            double want = cases[c].want[i];
+            require(fabs((double)counts[i] / DRAWS - want) <= 4 * sqrt(want * (1 - want) / DRAWS),
+                    "case %zu drew its choice %d %d times", c, i, counts[i]);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_cache_gives_what_a_whole_pass_gives),
         cmocka_unit_test(a_shared_start_is_reused_only_while_it_is_right),
         cmocka_unit_test(streams_until_told_to_stop_or_out_of_room),
         cmocka_unit_test(draws_follow_temperature_then_top_k_then_top_p),
+        cmocka_unit_test(a_large_vocabulary_is_drawn_from_alike),
     };
     return run_on_devices(tests);
 }
