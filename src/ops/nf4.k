@@ -144,14 +144,19 @@ KERNEL(nf4_sum) {
     }
 }
 
-FUNCTION float nf4_scale(tensor packed, tensor levels, uint scales_at, uint mean_at, uint block) {
-    if (mean_at == 0u)
-        return nf4_float(packed, scales_at + block);
-    uint code = to_uint(load_int(packed, scales_at + block / 4u)) >> (block % 4u * 8u) & 255u;
-    float centred =
-        nf4_float(levels, NF4_LEVELS + code) * nf4_float(packed, mean_at + 1u + block / NF4_GROUP);
+// What follows has no branches, which would make each load wait for the one before it.
+
+// The word that holds a block's scale.
+FUNCTION uint nf4_scale_word(tensor packed, uint scales_at, uint mean_at, uint block) {
+    return to_uint(load_int(packed, scales_at + (block >> (mean_at == 0u ? 0u : 2u))));
+}
+
+FUNCTION float nf4_scale(tensor packed, tensor levels, uint mean_at, uint block, uint word) {
+    float centred = nf4_float(levels, NF4_LEVELS + (word >> (block % 4u * 8u) & 255u)) *
+                    nf4_float(packed, mean_at + 1u + (mean_at == 0u ? 0u : block / NF4_GROUP));
     // The comparison keeps a compiler from fusing the product with the sum, which rounds otherwise.
-    return (centred < KERNEL_LOWEST ? KERNEL_LOWEST : centred) + nf4_float(packed, mean_at);
+    float scale = (centred < KERNEL_LOWEST ? KERNEL_LOWEST : centred) + nf4_float(packed, mean_at);
+    return mean_at == 0u ? float_from_bits(word) : scale;
 }
 
 // The code of element `at` in the lowest four bits, and above it those of the rest of its word.
@@ -161,14 +166,14 @@ FUNCTION uint nf4_codes(tensor packed, uint low_first, uint at) {
     return (low_first != 0u ? word : swapped) >> (at % 8u * 4u);
 }
 
-// The levels of a vector's elements, from `at` on. On a GPU the selections cost nothing.
-FUNCTION floats nf4_levels(tensor packed, tensor levels, uint low_first, uint at) {
+// The levels of a vector's elements from `at` on, whose first `codes` are given. On a GPU the
+// selections cost nothing.
+FUNCTION floats nf4_levels(tensor packed, tensor levels, uint low_first, uint at, uint codes) {
     floats result = splat(0.0f);
-    uint codes = 0u;
     UNROLL
     for (uint i = 0u; i < WIDTH; i++) {
-        codes = i % 8u == 0u ? nf4_codes(packed, low_first, at + i) : codes >> 4;
-        floats level = splat(nf4_float(levels, codes & 15u));
+        codes = i == 8u ? nf4_codes(packed, low_first, at + i) : codes;
+        floats level = splat(nf4_float(levels, codes >> (i % 8u * 4u) & 15u));
         result = vselect(vequal(iota(), splat(to_float(i))), level, result);
     }
     return result;
@@ -179,16 +184,19 @@ KERNEL(nf4_expand) {
     uint count = min_uint(args.span, args.count - start);
     if (args.block_shift != 0u) {
         FOR_ROW(c, count) {
-            float scale = nf4_scale(args.packed, args.levels, args.scales_at, args.mean_at,
-                                    (start + c) >> args.block_shift);
+            uint block = (start + c) >> args.block_shift;
+            uint word = nf4_scale_word(args.packed, args.scales_at, args.mean_at, block);
+            uint codes = nf4_codes(args.packed, args.low_first, start + c);
+            floats levels = nf4_levels(args.packed, args.levels, args.low_first, start + c, codes);
             store(args.y, start + c,
-                  nf4_levels(args.packed, args.levels, args.low_first, start + c) * scale);
+                  levels * nf4_scale(args.packed, args.levels, args.mean_at, block, word));
         }
         return;
     }
     FOR_EACH(i, count) {
-        float scale = nf4_scale(args.packed, args.levels, args.scales_at, args.mean_at,
-                                (start + i) / args.block_size);
+        uint block = (start + i) / args.block_size;
+        uint word = nf4_scale_word(args.packed, args.scales_at, args.mean_at, block);
+        float scale = nf4_scale(args.packed, args.levels, args.mean_at, block, word);
         uint code = nf4_codes(args.packed, args.low_first, start + i) & 15u;
         store_one(args.y, start + i, nf4_float(args.levels, code) * scale);
     }
@@ -202,13 +210,22 @@ KERNEL(nf4_product) {
     for (uint i = 0u; i < NF4_OUTPUTS; i++)
         sums[i] = splat(0.0f);
     FOR_ROW(c, args.depth) {
+        uint places[NF4_OUTPUTS], codes[NF4_OUTPUTS], scale_words[NF4_OUTPUTS];
+        UNROLL
+        for (uint i = 0u; i < NF4_OUTPUTS; i++) {
+            places[i] = min_uint(first + i, args.outputs - 1u) * args.depth + c;
+            codes[i] = nf4_codes(args.packed, args.low_first, places[i]);
+            scale_words[i] = nf4_scale_word(args.packed, args.scales_at, args.mean_at,
+                                            places[i] >> args.block_shift);
+        }
         floats x = load(args.x, row * args.x_stride + c);
         UNROLL
         for (uint i = 0u; i < NF4_OUTPUTS; i++) {
-            uint at = min_uint(first + i, args.outputs - 1u) * args.depth + c;
-            float scale = nf4_scale(args.packed, args.levels, args.scales_at, args.mean_at,
-                                    at >> args.block_shift);
-            sums[i] += x * (nf4_levels(args.packed, args.levels, args.low_first, at) * scale);
+            float scale = nf4_scale(args.packed, args.levels, args.mean_at,
+                                    places[i] >> args.block_shift, scale_words[i]);
+            sums[i] += x *
+                       nf4_levels(args.packed, args.levels, args.low_first, places[i], codes[i]) *
+                       scale;
         }
     }
     float totals[NF4_OUTPUTS];
