@@ -5,6 +5,7 @@
 #define INGOT_GENERATOR_H
 
 #include "ingot/model.h"
+#include "ingot/plan.h"
 
 INGOT_BEGIN_DECLS
 
@@ -22,6 +23,8 @@ typedef struct ingot_generator_desc {
 INGOT_API ingot_status ingot_generator_new(ingot_model *model, const ingot_generator_desc *desc,
                                            ingot_generator **generator);
 INGOT_API void ingot_generator_free(ingot_generator *generator);
+// Its plans, for their memory and launches, owned by it; NULL past the last, which takes one token.
+INGOT_API ingot_plan *ingot_generator_plan(const ingot_generator *generator, size_t index);
 
 // Hears of each new token but a stop token, with the text that it completes, which may be empty.
 // Text still held back at the end comes with an id of -1. Returns false to stop.

@@ -2,10 +2,10 @@
 
 #include "base/sizes.h"
 #include "base/system.h"
-#include "ingot/plan.h"
 #include "lm/model.h"
 #include "lm/sampler.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +22,8 @@ typedef struct bucket {
     int64_t rows;
     ig_decoder_inputs inputs;
     ingot_tensor logits; // f32 [1, vocabulary], after the last real token
+    // On a GPU: the likeliest token, and one drawn from the logits times `sharpness`.
+    ingot_tensor likeliest, drawn, sharpness;
 } bucket;
 
 struct ingot_generator {
@@ -31,6 +33,8 @@ struct ingot_generator {
     bool has_cache;
     bucket buckets[IG_COUNT(bucket_rows)];
     size_t bucket_count;
+    ingot_buffer *next_id; // the token that the last bucket takes
+    bool device_picks;
 
     int32_t *tokens;   // [max_length]: the last prompt, then its continuation
     size_t cached;     // how many of them the cache holds
@@ -61,7 +65,8 @@ static ingot_status compile(ingot_generator *generator, bucket *b) {
     ingot_graph *graph = ingot_graph_new(model->params);
     ingot_shape shape = INGOT_SHAPE(b->rows);
     b->inputs.cache = &generator->cache;
-    b->inputs.ids = ingot_input(graph, "ids", INGOT_I32, shape);
+    b->inputs.ids = b->rows > 1 ? ingot_input(graph, "ids", INGOT_I32, shape)
+                                : ingot_from_buffer(graph, generator->next_id);
     b->inputs.cache_rows = b->inputs.positions = ingot_input(graph, "positions", INGOT_I32, shape);
     if (b->rows > 1) {
         b->inputs.cache_rows = ingot_input(graph, "cache_rows", INGOT_I32, shape);
@@ -70,9 +75,14 @@ static ingot_status compile(ingot_generator *generator, bucket *b) {
     b->logits =
         ingot_cast(ig_decoder_logits(&model->network, graph, model->info.compute_dtype, &b->inputs),
                    INGOT_F32);
+    if (generator->device_picks) {
+        b->sharpness = ingot_input(graph, "sharpness", INGOT_F32, INGOT_SCALAR);
+        b->drawn = ingot_categorical(ingot_mul(b->logits, b->sharpness));
+        b->likeliest = ingot_argmax(b->logits, INGOT_AXES(-1));
+    }
     ingot_plan_desc desc = {
-        .outputs = &b->logits,
-        .output_count = 1,
+        .outputs = (ingot_tensor[]){b->logits, b->likeliest, b->drawn},
+        .output_count = generator->device_picks ? 3 : 1,
         .share_scratch = generator->buckets[0].plan,
     };
     ingot_status status = ingot_compile(graph, &desc, &b->plan);
@@ -89,6 +99,10 @@ static ingot_status set_up(ingot_generator *generator) {
     if (!generator->tokens || !generator->logits || !generator->candidates)
         return INGOT_ERROR_MEMORY;
     IG_TRY(take_cache(generator));
+    ingot_device *device = ingot_params_device(generator->model->params);
+    generator->device_picks = strcmp(ingot_device_get_info(device)->backend, "cpu") != 0;
+    IG_TRY(ingot_buffer_new(device, &(ingot_buffer_desc){INGOT_SHAPE(1), INGOT_I32, .name = "id"},
+                            &generator->next_id));
     for (size_t i = 0; i < IG_COUNT(bucket_rows); i++) {
         if (bucket_rows[i] > (int64_t)generator->max_length)
             continue;
@@ -127,6 +141,7 @@ void ingot_generator_free(ingot_generator *generator) {
         return;
     for (size_t i = 0; i < generator->bucket_count; i++)
         ingot_plan_free(generator->buckets[i].plan);
+    ingot_buffer_free(generator->next_id);
     if (generator->has_cache)
         generator->model->caches.items[generator->cache.number].in_use = false;
     free(generator->tokens);
@@ -134,6 +149,10 @@ void ingot_generator_free(ingot_generator *generator) {
     free(generator->candidates);
     free(generator->text.items);
     free(generator);
+}
+
+ingot_plan *ingot_generator_plan(const ingot_generator *generator, size_t index) {
+    return generator && index < generator->bucket_count ? generator->buckets[index].plan : NULL;
 }
 
 // The next smaller bucket serves while it takes no more than half this one's rows in all. One token
@@ -156,7 +175,8 @@ static ingot_status submit(ingot_generator *generator, const bucket *b, size_t c
         cache_rows[i] = i < count ? (int32_t)position : -(int32_t)i;
     }
     size_t bytes = (size_t)b->rows * sizeof(int32_t);
-    IG_TRY(ingot_write(b->plan, b->inputs.ids, ids, bytes));
+    IG_TRY(b->rows > 1 ? ingot_write(b->plan, b->inputs.ids, ids, bytes)
+                       : ingot_buffer_write(generator->next_id, 0, ids, bytes));
     IG_TRY(ingot_write(b->plan, b->inputs.positions, positions, bytes));
     if (b->rows > 1) {
         IG_TRY(ingot_write(b->plan, b->inputs.cache_rows, cache_rows, bytes));
@@ -166,17 +186,6 @@ static ingot_status submit(ingot_generator *generator, const bucket *b, size_t c
     IG_TRY(ingot_submit(b->plan));
     generator->cached += count;
     return INGOT_OK;
-}
-
-// Brings the cache up to `length` tokens, more than it holds, and reads the logits after them.
-static ingot_status advance(ingot_generator *generator, size_t length) {
-    const bucket *b;
-    do {
-        b = bucket_for(generator, length - generator->cached);
-        IG_TRY(submit(generator, b, IG_MIN(length - generator->cached, (size_t)b->rows)));
-    } while (generator->cached < length);
-    return ingot_read(b->plan, b->logits, generator->logits,
-                      (size_t)generator->model->info.vocabulary * sizeof(float));
 }
 
 // The token that an empty prompt stands for, or -1.
@@ -225,7 +234,70 @@ typedef struct stream {
     ingot_decoder *decoder; // NULL without a tokenizer
     ingot_generation result;
     bool wanted; // the callback has not asked to stop
+    ig_random random;
+    bool device_picks;
+    const bucket *last; // that was submitted
 } stream;
+
+// A draw on the device follows from the store's count of draws, which this sets from the seed.
+static ingot_status prepare_draw(stream *s, const bucket *b) {
+    if (!s->device_picks || s->desc->temperature == 0)
+        return INGOT_OK;
+    float sharpness = (float)fmin(1 / s->desc->temperature, 1e30);
+    uint32_t number = (uint32_t)ig_random_next(&s->random);
+    IG_TRY(ingot_write(b->plan, b->sharpness, &sharpness, sizeof sharpness));
+    return ingot_params_write(s->generator->model->params, "ingot.draws", INGOT_SLOT_VALUE,
+                              INGOT_I32, &number, 1);
+}
+
+// Submits what the cache lacks of the first `length` tokens.
+static ingot_status catch_up(stream *s, size_t length) {
+    ingot_generator *generator = s->generator;
+    while (generator->cached < length) {
+        size_t left = length - generator->cached;
+        s->last = bucket_for(generator, left);
+        if (left <= (size_t)s->last->rows)
+            IG_TRY(prepare_draw(s, s->last));
+        IG_TRY(submit(generator, s->last, IG_MIN(left, (size_t)s->last->rows)));
+    }
+    return INGOT_OK;
+}
+
+// Submits the token that the last run picks, before the host knows which that is.
+static ingot_status run_ahead(stream *s, ingot_tensor pick) {
+    ingot_generator *generator = s->generator;
+    IG_TRY(ingot_read_into(s->last->plan, pick, generator->next_id));
+    s->last = bucket_for(generator, 1);
+    int32_t position = (int32_t)generator->cached;
+    IG_TRY(ingot_write(s->last->plan, s->last->inputs.positions, &position, sizeof position));
+    IG_TRY(prepare_draw(s, s->last));
+    return ingot_submit(s->last->plan);
+}
+
+// Picks the token after the first `length`. Where the device does that, it also starts on that
+// token if there may be `another` after it, and so never waits for the host.
+static ingot_status pick_next(stream *s, size_t length, bool another) {
+    ingot_generator *generator = s->generator;
+    size_t vocabulary = (size_t)generator->model->info.vocabulary;
+    int32_t *id = &generator->tokens[length];
+    IG_TRY(catch_up(s, length));
+    const bucket *b = s->last;
+    if (!s->device_picks) {
+        IG_TRY(ingot_read(b->plan, b->logits, generator->logits, vocabulary * sizeof(float)));
+        return ig_sample(generator->logits, vocabulary, s->desc, &s->random, generator->candidates,
+                         id);
+    }
+    ingot_tensor pick = s->desc->temperature == 0 ? b->likeliest : b->drawn;
+    ingot_ticket ticket;
+    IG_TRY(ingot_read_later(b->plan, b->logits, generator->logits, vocabulary * sizeof(float),
+                            &ticket));
+    IG_TRY(ingot_read_later(b->plan, pick, id, sizeof *id, &ticket));
+    ingot_status status = another ? run_ahead(s, pick) : INGOT_OK;
+    IG_TRY(ingot_device_wait_for(ingot_params_device(generator->model->params), ticket, INFINITY));
+    IG_TRY(status);
+    generator->cached += another;
+    return ig_check_logits(generator->logits, vocabulary);
+}
 
 // Adds a token's text, or with an id of -1 what the decoder still holds, and tells the callback.
 static ingot_status emit(stream *s, int32_t id) {
@@ -253,15 +325,13 @@ static ingot_status continue_prompt(stream *s, size_t length) {
     ingot_generator *generator = s->generator;
     const ingot_generate_desc *desc = s->desc;
     ingot_generation *result = &s->result;
-    ig_random random = {desc->seed};
     double start = ig_seconds();
     result->ids = generator->tokens + length;
     for (;;) {
-        IG_TRY(advance(generator, length));
-        int32_t id;
-        IG_TRY(ig_sample(generator->logits, (size_t)generator->model->info.vocabulary, desc,
-                         &random, generator->candidates, &id));
-        generator->tokens[length++] = id;
+        IG_TRY(pick_next(s, length,
+                         (int64_t)result->count + 1 != desc->max_tokens &&
+                             length + 1 < generator->max_length));
+        int32_t id = generator->tokens[length++];
         double elapsed = ig_seconds() - start;
         if (result->count++ == 0)
             result->prompt_seconds = elapsed;
@@ -301,7 +371,9 @@ ingot_status ingot_generate(ingot_generator *generator, const int32_t *prompt, s
     }
     IG_TRY(take_prompt(generator, prompt, count));
 
-    stream s = {.generator = generator, .desc = &options, .wanted = true};
+    stream s = {.generator = generator, .desc = &options, .wanted = true, .random = {options.seed}};
+    bool truncates = options.top_k || (options.top_p > 0 && options.top_p < 1);
+    s.device_picks = generator->device_picks && (options.temperature == 0 || !truncates);
     if (generator->model->tokenizer)
         IG_TRY(ingot_decoder_new(generator->model->tokenizer, &decoding, &s.decoder));
     generator->text.count = 0;

@@ -152,13 +152,22 @@ static float falling_power(float x) {
     return power * (1 + y * (1 + y * (0.5F + y * (1 / 6.0F + y * (1 / 24.0F + y * (1 / 120.0F))))));
 }
 
-ingot_status ig_sample(const float *logits, size_t count, const ingot_generate_desc *desc,
-                       ig_random *random, ig_candidate *scratch, int32_t *id) {
-    float highest = highest_of(logits, count);
+static ingot_status check_highest(float highest) {
     if (!isfinite(highest))
         return ig_fail(INGOT_ERROR_NUMERIC,
                        "the model's logits are not finite: its weights are damaged, or overflow "
                        "this precision");
+    return INGOT_OK;
+}
+
+ingot_status ig_check_logits(const float *logits, size_t count) {
+    return check_highest(highest_of(logits, count));
+}
+
+ingot_status ig_sample(const float *logits, size_t count, const ingot_generate_desc *desc,
+                       ig_random *random, ig_candidate *scratch, int32_t *id) {
+    float highest = highest_of(logits, count);
+    IG_TRY(check_highest(highest));
     if (desc->temperature == 0) {
         for (*id = 0; logits[*id] != highest;)
             ++*id;

@@ -21,8 +21,8 @@ static void fill_prompt(int32_t *ids, size_t count, size_t salt) {
         ids[i] = (int32_t)((i * i * 7 + salt * (i + 1)) % TINY_VOCABULARY);
 }
 
-// Each of ids[first..count) is the likeliest after those before it, in one pass with no cache.
-static void assert_greedy(ingot_model *model, const int32_t *ids, size_t first, size_t count) {
+// The logits after each of the ids, from one pass with no cache, for the caller to free.
+static float *whole_pass(ingot_model *model, const int32_t *ids, size_t count) {
     ingot_graph *graph = ingot_graph_new(model->params);
     int32_t padded[LONGEST] = {0}, positions[LONGEST] = {0}; // one shape compiles quickest
     for (size_t i = 0; i < count; i++) {
@@ -39,6 +39,14 @@ static void assert_greedy(ingot_model *model, const int32_t *ids, size_t first, 
         ingot_compile(graph, &(ingot_plan_desc){.outputs = &output, .output_count = 1}, &plan));
     assert_ok(ingot_submit(plan));
     float *logits = read_floats(plan, output);
+    ingot_plan_free(plan);
+    ingot_graph_free(graph);
+    return logits;
+}
+
+// Each of ids[first..count) is the likeliest after those before it.
+static void assert_greedy(ingot_model *model, const int32_t *ids, size_t first, size_t count) {
+    float *logits = whole_pass(model, ids, count);
     for (size_t i = first; i < count; i++) {
         const float *row = logits + (i - 1) * TINY_VOCABULARY;
         for (int id = 0; id < TINY_VOCABULARY; id++)
@@ -46,8 +54,6 @@ static void assert_greedy(ingot_model *model, const int32_t *ids, size_t first, 
                     ids[i], id);
     }
     free(logits);
-    ingot_plan_free(plan);
-    ingot_graph_free(graph);
 }
 
 // Appends `more` greedy tokens to the prompt in `ids`, and checks them.
@@ -201,6 +207,52 @@ static void draws_follow_temperature_then_top_k_then_top_p(void **state) {
                    INGOT_ERROR_NUMERIC, "not finite");
 }
 
+// A GPU draws tokens itself. Both the prompt's plan and a run ahead of the host are counted here:
+// where the first token is the likeliest, the second must follow from that.
+static void generated_tokens_follow_the_models_probabilities(void **state) {
+    (void)state;
+    enum { DRAWS = 150 };
+    const double temperature = 0.4;
+    ingot_model *model = open_model((ingot_model_desc){.config = TINY_LLAMA(LIVELY)});
+    ingot_generator *generator = new_generator(model, 40);
+    int32_t ids[5] = {3, 1, 4};
+    continue_greedily(model, generator, ids, 3, 2);
+    int reached[3] = {DRAWS};
+    for (uint64_t seed = 0; seed < DRAWS; seed++) {
+        ingot_generation result;
+        ingot_generate_desc desc = {2, temperature, .seed = seed, .ignore_stops = true};
+        assert_ok(ingot_generate(generator, ids, 3, &desc, &result));
+        for (int i = 0; i < 2 && result.ids[i] == ids[3 + i]; i++)
+            reached[i + 1]++;
+    }
+    float *logits = whole_pass(model, ids, 5);
+    for (int i = 0; i < 2; i++) {
+        const float *row = logits + (2 + i) * TINY_VOCABULARY;
+        double sum = 0;
+        for (int id = 0; id < TINY_VOCABULARY; id++)
+            sum += exp((row[id] - row[ids[3 + i]]) / temperature);
+        double want = reached[i] / sum;
+        require(reached[i] > 20 && fabs(reached[i + 1] - want) <= 4 * sqrt(want * (1 - 1 / sum)),
+                "token %d was the likeliest %d times of %d, not about %g", i, reached[i + 1],
+                reached[i], want);
+    }
+    free(logits);
+    ingot_generator_free(generator);
+    ingot_model_close(model);
+}
+
+static void logits_that_are_not_finite_are_an_error(void **state) {
+    (void)state;
+    ingot_model *model = open_model((ingot_model_desc){.config = TINY_LLAMA("")});
+    ingot_generator *generator = new_generator(model, 40);
+    assert_ok(ingot_params_write(model->params, "model.norm.weight", INGOT_SLOT_VALUE, INGOT_F32,
+                                 (float[24]){NAN}, 24));
+    assert_refused(ingot_generate(generator, NULL, 0, NULL, NULL), INGOT_ERROR_NUMERIC,
+                   "not finite");
+    ingot_generator_free(generator);
+    ingot_model_close(model);
+}
+
 // Three tokens far apart hold a half, a quarter and an eighth; all the others share the rest.
 static void a_large_vocabulary_is_drawn_from_alike(void **state) {
     (void)state;
@@ -243,6 +295,8 @@ int main(void) {
         cmocka_unit_test(a_shared_start_is_reused_only_while_it_is_right),
         cmocka_unit_test(streams_until_told_to_stop_or_out_of_room),
         cmocka_unit_test(draws_follow_temperature_then_top_k_then_top_p),
+        cmocka_unit_test(generated_tokens_follow_the_models_probabilities),
+        cmocka_unit_test(logits_that_are_not_finite_are_an_error),
         cmocka_unit_test(a_large_vocabulary_is_drawn_from_alike),
     };
     return run_on_devices(tests);
