@@ -81,7 +81,33 @@ static void subgroups_are_pinned_or_not_used(void **state) {
     assert_int_equal(none.subgroup_size + none.matrix_f16.m + none.matrix_bf16.m, 0);
     ig_vk_report report = gpu(IG_VK_VENDOR_NVIDIA, 32, 32);
     assert_refused(ig_vk_choose_features(&report, &(ig_vk_switches){.subgroup = 16}, &none),
-                   INGOT_ERROR_UNSUPPORTED, "from 32 to 32");
+                   INGOT_ERROR_UNSUPPORTED, "from 32 to 128");
+}
+
+static void wider_subgroups_are_made_of_narrow_ones(void **state) {
+    (void)state;
+    ig_vk_features joined = features_of(gpu(0, 8, 8), "subgroup=64");
+    assert_true(joined.subgroup_size == 64 && joined.joined == 8 && joined.max_lanes == 8 * 64);
+    assert_int_equal(features_of(gpu(0, 32, 64), "subgroup=64").joined, 1);
+    assert_int_equal(features_of(gpu(0, 0, 0), "subgroup=64").subgroup_size, 0);
+}
+
+static void profiles_stand_for_other_gpus(void **state) {
+    (void)state;
+    ig_vk_report report = gpu(IG_VK_VENDOR_NVIDIA, 32, 32);
+    ig_vk_features intel = features_of(report, "profile=intel");
+    assert_true(intel.subgroup_size && !intel.matrix_f16.m && intel.sums_per_lane == 64);
+    ig_vk_features amd = features_of(report, "profile=amd");
+    assert_true(amd.subgroup_size == 64 && amd.matrix_f16.m && !amd.matrix_bf16.m);
+    assert_false(amd.matrix_conversions || amd.rounds_to_f16);
+    ig_vk_features apple = features_of(report, "profile=moltenvk");
+    assert_true(!apple.subgroup_size && !apple.matrix_f16.m && apple.shared_bytes == 32768);
+    ig_vk_features phone = features_of(report, "memory=99999999999,profile=phone,groups=5");
+    assert_true(phone.max_lanes == 128 && phone.shared_bytes == 16384 && phone.max_groups == 5);
+    assert_true(phone.max_buffer_bytes == 1 << 27 && phone.memory_bytes == 16 * gib);
+    assert_int_equal(features_of(report, "memory=1000000").max_buffer_bytes, 1000000);
+    assert_refused(ig_vk_parse_switches("profile=mali,validate", &(ig_vk_switches){0}),
+                   INGOT_ERROR_ARGUMENT, "no profile \"mali\"; use intel");
 }
 
 static void a_buffer_keeps_to_the_least_of_the_limits(void **state) {
@@ -265,6 +291,8 @@ int main(void) {
         cmocka_unit_test(a_full_device_gets_everything),
         cmocka_unit_test(slow_matrices_are_passed_over),
         cmocka_unit_test(subgroups_are_pinned_or_not_used),
+        cmocka_unit_test(wider_subgroups_are_made_of_narrow_ones),
+        cmocka_unit_test(profiles_stand_for_other_gpus),
         cmocka_unit_test(a_buffer_keeps_to_the_least_of_the_limits),
         cmocka_unit_test(what_is_missing_is_named),
         cmocka_unit_test(switches_lower_limits_and_mistakes_are_refused),

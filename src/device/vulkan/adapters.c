@@ -208,7 +208,7 @@ static void survey_memory(survey *device) {
         bool suits = adapter->info.host_memory || (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT);
         if (suits && heap.size > device->report.heap_bytes) {
             adapter->heap = i;
-            adapter->info.memory_bytes = device->report.heap_bytes = heap.size;
+            device->report.heap_bytes = heap.size;
         }
     }
 }
@@ -258,6 +258,7 @@ static ingot_status describe(const ig_vk_switches *switches, ig_vk_adapter *adap
     ingot_device_info *info = &adapter->info;
     if (status != INGOT_OK)
         return ig_fail_in(status, "%s", info->name);
+    info->memory_bytes = adapter->features.memory_bytes;
     info->max_buffer_bytes = adapter->features.max_buffer_bytes;
     info->matrix_bf16 = adapter->features.matrix_bf16.m != 0;
     info->matrix_f16 = adapter->features.matrix_f16.m != 0;

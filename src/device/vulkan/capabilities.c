@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/sizes.h"
 
+#include <stdio.h>
+
 // Drivers reset a GPU that spends about 2 s on one submission. The slowest cores do this much in a
 // tenth of that.
 static const uint64_t work_per_core = 10000000000;
@@ -21,19 +23,20 @@ static const char *missing_need(const ig_vk_report *report) {
 }
 
 static ingot_status choose_subgroup(const ig_vk_report *report, const ig_vk_switches *switches,
-                                    uint32_t *size) {
+                                    ig_vk_features *features) {
     uint64_t forced = switches->subgroup;
-    if (forced &&
-        (forced < report->min_subgroup || forced > report->max_subgroup || (forced & (forced - 1))))
+    if (forced && (forced < report->min_subgroup || forced > 128 || (forced & (forced - 1))))
         return ig_fail(INGOT_ERROR_UNSUPPORTED,
-                       "INGOT_VULKAN asks for subgroups of %llu, but it has powers of two from %u "
-                       "to %u",
-                       (unsigned long long)forced, report->min_subgroup, report->max_subgroup);
+                       "INGOT_VULKAN asks for subgroups of %llu, but it can have powers of two "
+                       "from %u to 128",
+                       (unsigned long long)forced, report->min_subgroup);
     // Intel's registers are divided among a subgroup's lanes, so wide ones spill.
     uint64_t wanted = forced ? forced : report->vendor == IG_VK_VENDOR_INTEL ? 16 : 32;
-    *size = (uint32_t)IG_MIN(IG_MAX(wanted, report->min_subgroup), report->max_subgroup);
-    if (switches->no_subgroups || (uint64_t)*size * report->max_subgroups_in_group < 128)
-        *size = 0;
+    uint64_t own = IG_MIN(IG_MAX(wanted, report->min_subgroup), report->max_subgroup);
+    if (switches->no_subgroups || own * report->max_subgroups_in_group < 128)
+        return INGOT_OK;
+    features->subgroup_size = (uint32_t)(forced ? forced : own);
+    features->joined = features->subgroup_size / (uint32_t)own;
     return INGOT_OK;
 }
 
@@ -89,7 +92,7 @@ static void choose_matrices(const ig_vk_report *report, const ig_vk_switches *sw
 
 void ig_vk_plain_features(const ig_vk_report *report, const ig_vk_switches *switches,
                           ig_vk_features *features) {
-    *features = (ig_vk_features){.note = "", .software = report->software};
+    *features = (ig_vk_features){.note = "", .joined = 1, .software = report->software};
     uint64_t lanes = at_most(report->max_lanes, switches->lanes);
     features->max_lanes = 1024;
     while (features->max_lanes > IG_MAX(lanes, 128U))
@@ -99,12 +102,14 @@ void ig_vk_plain_features(const ig_vk_report *report, const ig_vk_switches *swit
 
     // Shaders count bytes in 32 bits. They use addresses, so the limit on a binding does not apply.
     uint64_t buffer = at_most(at_most(UINT32_MAX, report->max_allocation), report->max_buffer);
-    features->max_buffer_bytes = at_most(at_most(buffer, report->heap_bytes), switches->buffer);
+    features->memory_bytes = at_most(report->heap_bytes, switches->memory);
+    features->max_buffer_bytes = at_most(at_most(buffer, features->memory_bytes), switches->buffer);
 
     uint64_t cores = report->cores ? report->cores : report->discrete ? 24 : 4;
     features->cores = (uint32_t)at_most(switches->cores ? switches->cores : cores, 1024);
     features->max_work = at_most(cores * work_per_core, switches->work);
-    features->sums_per_lane = report->vendor == IG_VK_VENDOR_NVIDIA ? 128 : 64;
+    features->sums_per_lane =
+        (uint32_t)at_most(report->vendor == IG_VK_VENDOR_NVIDIA ? 128 : 64, switches->sums);
     features->rounds_to_f16 =
         report->vendor == IG_VK_VENDOR_NVIDIA && !report->mesa && !switches->no_rounding;
 }
@@ -115,10 +120,33 @@ ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switc
     if (missing_need(report))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "its driver lacks %s; update the driver",
                        missing_need(report));
-    IG_TRY(choose_subgroup(report, switches, &features->subgroup_size));
-    uint64_t lanes = (uint64_t)features->subgroup_size * report->max_subgroups_in_group;
+    IG_TRY(choose_subgroup(report, switches, features));
+    uint64_t lanes =
+        (uint64_t)features->subgroup_size / features->joined * report->max_subgroups_in_group;
     while (lanes && features->max_lanes > IG_MAX(lanes, 128U))
         features->max_lanes /= 2;
     choose_matrices(report, switches, features);
     return INGOT_OK;
+}
+
+static ig_text shape_text(ig_vk_matrix_shape shape) {
+    ig_text text = {"none"};
+    if (shape.m)
+        snprintf(text.text, sizeof text.text, "%ux%ux%u", shape.m, shape.n, shape.k);
+    return text;
+}
+
+ig_vk_features_text ig_vk_describe_features(const ig_vk_features *features) {
+    ig_vk_features_text text;
+    snprintf(text.text, sizeof text.text,
+             "cores=%u groups=%u lanes=%u shared=%u sums=%u subgroup=%u%s; buffers of %s; matrices "
+             "bf16 %s, f16 %s%s%s",
+             features->cores, features->max_groups, features->max_lanes, features->shared_bytes,
+             features->sums_per_lane, features->subgroup_size,
+             features->joined > 1 ? " (joined)" : "",
+             ig_bytes_text(features->max_buffer_bytes).text, shape_text(features->matrix_bf16).text,
+             shape_text(features->matrix_f16).text,
+             features->matrix_conversions ? ", with conversions" : "",
+             features->rounds_to_f16 ? "; its own rounding" : "");
+    return text;
 }

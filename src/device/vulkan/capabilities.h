@@ -13,11 +13,12 @@ typedef struct ig_vk_features {
     uint32_t max_groups;   // in one dispatch; the runtime divides larger grids
     uint32_t max_lanes;    // in one group: a power of two, at least 128
     uint32_t shared_bytes; // for one group: at least 16 KiB
-    uint64_t max_buffer_bytes;
+    uint64_t memory_bytes, max_buffer_bytes;
     uint64_t max_work; // arithmetic operations in one submission
     // The size to which a dispatch may pin its subgroups, which then have arithmetic and shuffles.
     // 0 if the device cannot promise that: shaders must then do without subgroups.
     uint32_t subgroup_size;
+    uint32_t joined; // the device's own subgroups in one of those: 1, unless a switch wants more
     // Cooperative matrices, at that subgroup size, that both the device and this build have.
     ig_vk_matrix_shape matrix_bf16, matrix_f16;
     // Of NVIDIA's second extension, the conversions and reductions, which Mesa has too.
@@ -64,6 +65,13 @@ void ig_vk_plain_features(const ig_vk_report *report, const ig_vk_switches *swit
 // A pure function. Fails, with the reason, if the device cannot run Ingot.
 ingot_status ig_vk_choose_features(const ig_vk_report *report, const ig_vk_switches *switches,
                                    ig_vk_features *features);
+
+typedef struct ig_vk_features_text {
+    char text[320];
+} ig_vk_features_text;
+
+// All that decides which shaders run, for a log.
+ig_vk_features_text ig_vk_describe_features(const ig_vk_features *features);
 
 static inline ig_vk_matrix_shape ig_vk_matrix_shape_for(const ig_vk_features *features,
                                                         ingot_dtype dtype) {

@@ -54,6 +54,7 @@ void ig_vk_kernel_recipe(const ig_vk_features *features, const ig_launch *launch
     variant->shader = shaders[call->id].plain;
     if (features->subgroup_size && shaders[call->id].with_subgroups != variant->shader) {
         variant->shader = shaders[call->id].with_subgroups;
-        variant->subgroup_size = variant->constants[SUBGROUP_SIZE] = features->subgroup_size;
+        variant->subgroup_size = features->subgroup_size;
+        variant->constants[SUBGROUP_SIZE] = features->subgroup_size / features->joined;
     }
 }

@@ -119,7 +119,7 @@ uint64_t ig_vk_free_bytes(ingot_device *device) {
         VkPhysicalDeviceMemoryProperties2 head = {
             VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, &budget};
         adapter->vk->GetPhysicalDeviceMemoryProperties2(adapter->handle, &head);
-        total = budget.heapBudget[adapter->heap];
+        total = IG_MIN(total, budget.heapBudget[adapter->heap]);
         used = budget.heapUsage[adapter->heap];
     }
     uint64_t left = total - IG_MIN(used, total);

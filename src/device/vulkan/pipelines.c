@@ -41,6 +41,7 @@ static VkResult specialise(const ig_vk_context *context, VkShaderModule module,
     enum {
         ROUNDS_TO_F16 = IG_VK_MAX_CONSTANTS, // in shaders/convert.glsl
         EMULATED,                            // in shaders/tensor.glsl
+        JOINED,                              // in shaders/joined.glsl
         CONSTANTS
     };
     const ig_vk_variant *variant = &pipeline->variant;
@@ -48,6 +49,7 @@ static VkResult specialise(const ig_vk_context *context, VkShaderModule module,
     memcpy(values, variant->constants, sizeof variant->constants);
     values[ROUNDS_TO_F16] = context->adapter.features.rounds_to_f16;
     values[EMULATED] = context->adapter.features.software;
+    values[JOINED] = context->adapter.features.joined;
     VkSpecializationMapEntry entries[CONSTANTS];
     for (uint32_t i = 0; i < CONSTANTS; i++)
         entries[i] = (VkSpecializationMapEntry){i, i * 4, 4};
@@ -55,7 +57,7 @@ static VkResult specialise(const ig_vk_context *context, VkShaderModule module,
 
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo pinned = {
         VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
-        .requiredSubgroupSize = variant->subgroup_size};
+        .requiredSubgroupSize = variant->subgroup_size / values[JOINED]};
     VkComputePipelineCreateInfo info = {
         VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO, .layout = context->layout,
         .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,

@@ -8,11 +8,12 @@
 typedef struct ig_vk_switches {
     bool validate, labels;
     bool no_matrix, no_bf16, no_matrix2, no_subgroups, no_rounding;
-    uint64_t groups, lanes, shared, buffer, work;
+    uint64_t groups, lanes, shared, sums, buffer, memory, work;
     uint64_t subgroup, cores; // these two replace the device's own
 } ig_vk_switches;
 
-// `text` is words and word=number pairs between commas, or NULL.
+// `text` is words and word=number pairs between commas, or NULL. A later one wins, and
+// profile=name stands for several.
 ingot_status ig_vk_parse_switches(const char *text, ig_vk_switches *switches);
 
 #endif

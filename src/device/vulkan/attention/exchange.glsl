@@ -10,6 +10,14 @@ void subgroup_barrier() {
                        gl_SemanticsAcquireRelease);
 }
 
+// Where the whole group passes, and all lanes of a joined subgroup take part (shaders/joined.glsl).
+void results_barrier() {
+    if (JOINED == 1u)
+        subgroup_barrier();
+    else
+        barrier();
+}
+
 // Vulkan lets a conversion truncate, and NVIDIA's to bf16 does, which nearly doubles the error.
 // Veltkamp's splitting rounds to bf16's eight bits first, and keeps NaN. Its form with two fused
 // operations will not do: that errs just under a power of two, where a row's largest weight lies.
@@ -70,9 +78,10 @@ left_matrix to_left(sum_matrix first, sum_matrix second) {
     if (K > N)
         coopMatStore(rounded(second), wide, base + N / 4u, K / 4u, BY_ROWS);
     subgroup_barrier();
-    FOR(turn, (OPERAND_QUADS + SUBGROUP_SIZE - 1u) / SUBGROUP_SIZE) {
-        uint i = turn * SUBGROUP_SIZE + gl_SubgroupInvocationID;
-        if (OPERAND_QUADS % SUBGROUP_SIZE == 0u || i < OPERAND_QUADS)
+    const uint width = SUBGROUP_SIZE / JOINED;
+    FOR(turn, (OPERAND_QUADS + width - 1u) / width) {
+        uint i = turn * width + true_subgroup_lane();
+        if (OPERAND_QUADS % width == 0u || i < OPERAND_QUADS)
             narrow[base + i] = element4(wide[base + i]);
     }
     subgroup_barrier();

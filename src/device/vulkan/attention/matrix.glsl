@@ -106,7 +106,7 @@ void hold_tile() {
     }
     seen_by_any = uvec2(range_firsts[TOP_ROW], range_ends[TOP_ROW + M - 1u]);
     seen_by_all = uvec2(range_firsts[TOP_ROW + M - 1u], range_ends[TOP_ROW]);
-    if (tile.first_row + TOP_ROW > tile.last_row)
+    if (tile.first_row + TOP_ROW > tile.last_row || !leads_joined())
         seen_by_any = uvec2(0u);
 }
 
@@ -160,11 +160,11 @@ void add_weighted(inout sum_matrix sums[DEPTH_TILES], sum_matrix weights[STEP_TI
 void store_results(uint which, sum_matrix sums[DEPTH_TILES], float factor) {
     FOR_LONG(j, DEPTH_TILES)
         coopMatStore(sums[j], staged, TOP_ROW * RESULT_PITCH + j * N / 4u, RESULT_PITCH, BY_ROWS);
-    subgroup_barrier();
+    results_barrier();
     for (uint i = gl_SubgroupInvocationID; i < M * DEPTH / 4u; i += SUBGROUP_SIZE) {
         uint row = TOP_ROW + i / (DEPTH / 4u), quad = i % (DEPTH / 4u);
         vec4 sum = uintBitsToFloat(staged[row * RESULT_PITCH + quad]);
         store_result(which, row, 4u * quad, sum * factor);
     }
-    subgroup_barrier();
+    results_barrier();
 }

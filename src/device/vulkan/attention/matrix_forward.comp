@@ -54,9 +54,9 @@ void attend(uint first) {
 // Of a matrix that is the same across each row, gives the first M lanes a row's number each.
 float row_of_lane(sum_matrix values) {
     coopMatStore(values, staged, TOP_ROW * RESULT_PITCH, RESULT_PITCH, BY_ROWS);
-    subgroup_barrier();
+    results_barrier();
     uint bits = staged[(TOP_ROW + gl_SubgroupInvocationID % M) * RESULT_PITCH].x;
-    subgroup_barrier();
+    results_barrier();
     return uintBitsToFloat(bits);
 }
 

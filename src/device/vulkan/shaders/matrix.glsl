@@ -22,6 +22,7 @@
 #define ELEMENT F16
 #endif
 
+#include "device/vulkan/shaders/joined.glsl"
 #include "device/vulkan/shaders/tensor.glsl"
 
 #endif
