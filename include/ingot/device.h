@@ -49,6 +49,10 @@ typedef struct ingot_device_desc {
     // Forgo a vendor library's faster kernels where they do not give the same bits on every run.
     // Ingot's own kernels always do.
     bool deterministic;
+    // On vulkan, the first opening of a GPU and driver tries its matrix units, and leaves them
+    // unused if they are wrong or slow. This tries them again, whatever verdict is in the user's
+    // cache.
+    bool recheck;
     INGOT_RESERVED;
 } ingot_device_desc;
 

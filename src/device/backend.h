@@ -36,6 +36,9 @@ struct ig_backend {
     // say "program's".
     ingot_status (*adopt)(const ingot_device_handles *handles, const ingot_device_desc *desc,
                           ingot_device **device);
+    // Optional. Called once the device is ready for device.h, and before anyone else has it. It may
+    // try the device, and take from its `info` what does not work.
+    void (*vet)(ingot_device *device, const ingot_device_desc *desc);
     // The queue is idle, and every buffer and program is gone.
     void (*close)(ingot_device *device);
     uint64_t (*free_bytes)(ingot_device *device);

@@ -190,6 +190,8 @@ static ingot_status open_entry(const entry *found, const ingot_device_desc *desc
     device->info.tuned &= !desc->deterministic;
     device->holds = 1;
     ig_mutex_init(&device->lock);
+    if (device->backend->vet)
+        device->backend->vet(device, desc);
     *opened = device;
     return INGOT_OK;
 }

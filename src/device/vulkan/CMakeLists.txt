@@ -21,7 +21,8 @@ foreach(folder vulkan vk_video)
 endforeach()
 
 add_library(ingot_vulkan OBJECT adapters.c backend.c capabilities.c context.c kernels.c loader.c
-                                memory.c pipelines.c programs.c queue.c recipe.c switches.c)
+                                memory.c pipelines.c programs.c queue.c recipe.c switches.c trial.c
+                                verdict.c)
 target_include_directories(ingot_vulkan SYSTEM PRIVATE "${own_headers}")
 ingot_add_backend(VULKAN ingot_vulkan)
 if(INGOT_TESTS)
@@ -46,3 +47,8 @@ if(attention)
   target_compile_definitions(ingot_vulkan PRIVATE IG_VK_ATTENTION)
 endif()
 ingot_vulkan_list_shaders()
+
+if(INGOT_TESTS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  enable_testing()
+  add_subdirectory("${PROJECT_SOURCE_DIR}/tests/device/vulkan" "${PROJECT_BINARY_DIR}/tests/vulkan")
+endif()

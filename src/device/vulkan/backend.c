@@ -1,18 +1,29 @@
 // The Vulkan back end's table. docs/vulkan.md tells how its parts fit together.
 #include "device/vulkan/context.h"
 
+#include "device/vulkan/verdict.h"
+
 static ingot_status list(ingot_device_info *infos, int *count) {
     ig_vk_adapter adapters[IG_MAX_ADAPTERS];
     IG_TRY(ig_vk_find_adapters(adapters, count));
-    for (int i = 0; i < *count; i++)
+    for (int i = 0; i < *count; i++) {
         infos[i] = adapters[i].info;
+        ig_vk_recall_verdict(&adapters[i].features, &infos[i]);
+    }
     return INGOT_OK;
+}
+
+static void vet(ingot_device *device, const ingot_device_desc *desc) {
+    ig_vk_features *features = &((ig_vk_context *)device)->adapter.features;
+    ig_log(INGOT_LOG_DEBUG, "vulkan has %s", ig_vk_describe_features(features).text);
+    ig_vk_vet_matrices(device, features, desc->recheck);
 }
 
 const ig_backend ig_vulkan_backend = {
     .name = "vulkan",
     .list = list,
     .open = ig_vk_open,
+    .vet = vet,
     .close = ig_vk_close,
     .free_bytes = ig_vk_free_bytes,
     .buffer_new = ig_vk_buffer_new,
