@@ -129,6 +129,10 @@ const flag flags[] = {
     {"--overwrite", AT(overwrite), SWITCH, NULL, TRAINS | EXPORT, "replace the work in --out"},
 
     {.help = "Device"},
+    {"--check", AT(check), SWITCH, NULL, DEVICES,
+     "test the devices, and print what a bug report needs"},
+    {"--device", AT(device), NAME, "DEVICE", DEVICES,
+     "test only this one (default: all that are not software)", .needs = "--check"},
     {"--device", AT(device), NAME, "DEVICE", COMPUTES,
      "a back end, an index or part of a name (default: $INGOT_DEVICE, or auto)"},
     {"--precision", AT(precision), CHOICE, "f32|bf16|f16|auto", COMPUTES,

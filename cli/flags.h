@@ -31,7 +31,7 @@ typedef struct options {
     setting lora, lora_alpha, lora_targets;
     setting out, format, dtype, save_every, resume, overwrite, samples;
     setting prompt, max_tokens, temperature, top_p, top_k;
-    setting layout, profile, min_length, limit;
+    setting check, layout, profile, min_length, limit;
     setting device, precision, memory, micro_tokens, recompute, threads, deterministic;
     setting json, verbose, help;
 

@@ -10,6 +10,8 @@
 void start_platform(void);
 // Since then.
 double seconds_running(void);
+// The operating system and the processor, for a bug report.
+void describe_system(char *text, size_t size);
 
 // Whether `stream` is a terminal that can redraw a line.
 bool is_terminal(FILE *stream);

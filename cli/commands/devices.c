@@ -1,3 +1,4 @@
+#include "check/report.h"
 #include "command.h"
 
 static const char *matrix_types(const ingot_device_info *info) {
@@ -43,12 +44,15 @@ static outcome devices(session *run) {
     ingot_device_list *list;
     TRY(check(ingot_device_list_new(&list)));
     bool json = run->flags.json.given;
-    outcome result = json ? print_json(list_json(list)) : SUCCESS;
+    bool checking = run->flags.check.given;
+    outcome result = json && !checking ? print_json(list_json(list)) : SUCCESS;
     if (!json)
         print_list(list);
     const char *problem;
     for (int i = 0; (problem = ingot_device_list_problem(list, i)); i++)
         (json ? note : print)("%sunavailable: %s", i || json ? "" : "\n", problem);
+    if (checking)
+        result = check_devices(run, list);
     ingot_device_list_free(list);
     return result;
 }
@@ -57,6 +61,9 @@ const command devices_command = {
     .name = "devices",
     .bit = DEVICES,
     .summary = "List the devices, best first, and why a back end has none",
-    .example = "--json",
+    .details =
+        "With --check, each device also runs small graphs in every precision, which must agree\n"
+        "with one thread of the CPU in f32, and Vulkan's matrix units are tried anew.",
+    .example = "--check",
     .run = devices,
 };

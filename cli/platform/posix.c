@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -22,6 +23,12 @@ double seconds_running(void) {
     if (start < 0)
         start = seconds;
     return seconds - start;
+}
+
+void describe_system(char *text, size_t size) {
+    struct utsname system = {0};
+    uname(&system);
+    snprintf(text, size, "%s %s, %s", system.sysname, system.release, system.machine);
 }
 
 bool is_terminal(FILE *stream) {

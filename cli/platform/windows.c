@@ -79,6 +79,11 @@ double seconds_running(void) {
 }
 
 // Not _isatty, which takes NUL for one.
+void describe_system(char *text, size_t size) {
+    const char *processor = getenv("PROCESSOR_ARCHITECTURE");
+    snprintf(text, size, "Windows, %s", processor ? processor : "");
+}
+
 bool is_terminal(FILE *stream) {
     DWORD mode;
     return GetConsoleMode(handle_of(stream), &mode) &&
