@@ -147,6 +147,25 @@ def training_step(workload: Workload, device: str, mode: str) -> Step:
     return step
 
 
+def eigen_step(device: str) -> Step:
+    """The one workload that trains nothing. PyTorch can neither compile nor capture it."""
+    matrix = torch.randn(512, 512, device=device)
+
+    def step() -> None:
+        torch.linalg.eigh(matrix)
+
+    return step
+
+
+def make_step(name: str, device: str, mode: str) -> tuple[Step, int]:
+    """With the number of items in it."""
+    if name == "eigen":
+        return eigen_step(device), 1
+    with torch.device(device):
+        workload = WORKLOADS[name]()
+    return training_step(workload, device, mode), workload.items
+
+
 def captured(step: Step) -> Step:
     """The step as one CUDA graph. Capturing needs a step that has already run on a side stream."""
     side = torch.cuda.Stream()
@@ -196,9 +215,7 @@ def wait_for_turn(device: str) -> None:
 def measure(name: str, device: str, mode: str, wait: bool) -> dict[str, object]:
     resident_before = peak_resident_bytes()
     start = time.perf_counter()
-    with torch.device(device):
-        workload = WORKLOADS[name]()
-    step = training_step(workload, device, mode)
+    step, items = make_step(name, device, mode)
     if mode == "graph":
         step = captured(step)
     first_step = time.perf_counter() - start
@@ -217,7 +234,7 @@ def measure(name: str, device: str, mode: str, wait: bool) -> dict[str, object]:
     peak = torch.cuda.max_memory_allocated() if on_gpu else peak_resident_bytes() - resident_before
     return {
         "ms_per_step": seconds * 1e3,
-        "items_per_second": workload.items / seconds,
+        "items_per_second": items / seconds,
         "peak_bytes": peak,
         "first_step_seconds": first_step,
         "device": torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} threads",
@@ -227,7 +244,7 @@ def measure(name: str, device: str, mode: str, wait: bool) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=[*WORKLOADS, "eigen"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--mode", choices=["eager", "compiled", "graph"], default="eager")
     parser.add_argument(
@@ -238,6 +255,8 @@ def main() -> None:
         parser.error("this PyTorch finds no CUDA device")
     if args.mode == "graph" and args.device != "cuda":
         parser.error("graph replay needs --device cuda")
+    if args.workload == "eigen" and args.mode != "eager":
+        parser.error("eigen has only the eager mode")
     print(json.dumps(measure(args.workload, args.device, args.mode, args.wait)))
 
 

@@ -11,7 +11,7 @@ typedef struct workload_family {
     const char *flags; // that it reads, besides those of the device and the output; NULL for all
 } workload_family;
 
-extern const workload_family language_workloads, network_workloads;
+extern const workload_family eigen_workloads, language_workloads, network_workloads;
 
 typedef struct timings {
     const char *item; // what a batch is counted in
@@ -26,6 +26,8 @@ typedef struct timings {
 
 // describe_device, for a session without a model.
 void note_device(const session *run, const char *precision);
+// Fills in the times and the memory of a plan whose every run is a step over `items`.
+outcome time_plan(const session *run, ingot_plan *plan, int64_t items, timings *out);
 // As text or as JSON. `kernels` has no rows without --profile.
 outcome print_timings(const session *run, const timings *times, const profile *kernels);
 

@@ -1,7 +1,5 @@
 // Small classifiers, built and trained as any program on the library would.
 #include "bench/bench.h"
-#include "platform.h"
-#include "timing.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -10,10 +8,7 @@ enum {
     CLASSES = 10,
     SIDE = 28,
     SYMBOLS = 256,
-    ROUNDS = 5,
 };
-
-static const double ROUND_SECONDS = 0.2;
 
 typedef struct workload {
     const char *name;
@@ -116,43 +111,11 @@ static outcome build(const session *run, const workload *chosen, network *net) {
     return write_random(net->step, labels, sequences ? SYMBOLS : CLASSES, &state);
 }
 
-// Steps queue up behind each other, as in a loop that reads its loss only now and then.
-static outcome time_round(const network *net, size_t steps, double *seconds_a_step) {
-    double start = seconds_running();
-    for (size_t i = 0; i < steps; i++)
-        TRY(check(ingot_submit(net->step)));
-    TRY(check(ingot_device_wait(ingot_params_device(net->params))));
-    *seconds_a_step = (seconds_running() - start) / (double)steps;
-    return SUCCESS;
-}
-
-static outcome time_steps(const session *run, const network *net, timings *out) {
-    double seconds;
-    TRY(time_round(net, 1, &seconds));
-    out->first_step_seconds = seconds_running();
-    do {
-        TRY(time_round(net, (size_t)ceil(ROUND_SECONDS / 10 / seconds), &seconds));
-    } while (seconds_running() - out->first_step_seconds < WARM_UP_SECONDS);
-
-    out->steps =
-        (size_t)whole_or(run->flags.steps, ROUNDS * (int64_t)ceil(ROUND_SECONDS / seconds));
-    size_t rounds = MIN(out->steps, (size_t)ROUNDS);
-    double times[ROUNDS];
-    for (size_t i = 0; i < rounds; i++)
-        TRY(time_round(net, (out->steps + i) / rounds, &times[i]));
-    out->seconds = median(times, rounds);
-    out->fastest = times[0];
-    out->slowest = times[rounds - 1];
-    out->items_per_second = (double)net->items / out->seconds;
-    out->peak_bytes = ingot_device_get_memory(run->device).peak_bytes;
-    out->compute_dtype = ingot_params_compute_dtype(net->params);
-    return SUCCESS;
-}
-
 static outcome measure(const session *run, const workload *chosen, network *net, profile *kernels) {
     timings times = {.item = chosen->dtype == INGOT_I32 ? "token" : "example", .passes = 1};
     TRY(build(run, chosen, net));
-    TRY(time_steps(run, net, &times));
+    TRY(time_plan(run, net->step, net->items, &times));
+    times.compute_dtype = ingot_params_compute_dtype(net->params);
     if (run->flags.profile.given) {
         TRY(measure_profile(net->step, 1, kernels));
         free_network(net);

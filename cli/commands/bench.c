@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-static const workload_family *const families[] = {&language_workloads, &network_workloads};
+static const workload_family *const families[] = {&language_workloads, &network_workloads,
+                                                  &eigen_workloads};
 
 static outcome run_family(session *run, const workload_family *family, size_t index) {
     for (const flag *row = flags; family->flags && row < flags + flag_count; row++) {
@@ -52,7 +53,9 @@ const command bench_command = {
         "  mlp        dense layers of 784, 256, 256 and 10, 128 examples\n"
         "  cnn        two convolutions and two dense layers, 128 images of 28 x 28\n"
         "  lstm       an LSTM of 512 between an embedding and a head, 64 x 128\n"
-        "  gru, rnn   the same with a GRU, and with a tanh cell",
+        "  gru, rnn   the same with a GRU, and with a tanh cell\n"
+        "One workload trains nothing:\n"
+        "  eigen      all eigenvalues and eigenvectors of a symmetric matrix of 512 x 512",
     .example = "tinylm --profile",
     .run = bench,
 };
