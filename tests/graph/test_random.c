@@ -68,6 +68,31 @@ static void a_seed_gives_the_same_draws_on_every_device(void **state) {
     ingot_device_close(cpu);
 }
 
+// An element's draw depends on its index alone, so every size gives the start of one series.
+static void draws_of_any_number_are_one_series(void **state) {
+    (void)state;
+    const int64_t longest = test_device_is_gpu() ? (1 << 24) + DRAWS : 2 * DRAWS;
+    const int64_t sizes[] = {longest, 0, 1, 3, 1023, 1024, 1025, 4099};
+    float *series = NULL;
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        fixture f = fixture_new(INGOT_PRECISION_F32);
+        ingot_tensor x = ingot_normal(f.graph, INGOT_SHAPE(sizes[i]));
+        ingot_plan *plan = plan_for(x);
+        float *drawn = draw(plan, x);
+        if (series) {
+            assert_near("draws", drawn, series, sizes[i], 1e-6);
+            free(drawn);
+        } else {
+            series = drawn;
+        }
+        ingot_plan_free(plan);
+        fixture_free(f);
+    }
+    assert_normal(series + longest - DRAWS, 1);
+    assert_unrelated(series, series + longest - DRAWS, DRAWS);
+    free(series);
+}
+
 // Within five standard errors.
 static void check_share(int count, double share) {
     require(fabs(count - DRAWS * share) <= 5 * sqrt(DRAWS * share * (1 - share)),
@@ -140,6 +165,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_have_their_distribution_and_never_repeat),
         cmocka_unit_test(a_seed_gives_the_same_draws_on_every_device),
+        cmocka_unit_test(draws_of_any_number_are_one_series),
         cmocka_unit_test(classes_come_as_often_as_their_softmax_says),
         cmocka_unit_test(dropout_keeps_the_mean_and_its_gradient_has_the_same_mask),
     };

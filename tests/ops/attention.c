@@ -77,8 +77,12 @@ static void mix_values(value scores, const double *values, int64_t stride, int64
             out[i] += weight * values[key * stride + i];
         add_work(2 * size + 8);
     }
+    // The backward pass takes each score's gradient as a difference from the rounded result, so
+    // those no longer add up to zero, and whatever the keys share leaks into the queries' gradient.
+    // A blurred normalizer has the same effect.
+    double normalizer = total > 0 ? remainder(largest + log(total), 4) : 0;
     for (int64_t i = 0; i < size && total > 0; i++)
-        out[i] /= total;
+        out[i] *= (1 + normalizer * draw_blur()) / total;
 }
 
 static double dot(const double *a, const double *b, int64_t size) {
@@ -129,6 +133,13 @@ static value op_shifted_attention(const value *x, const options *with) {
 #define KV(...) X(__VA_ARGS__), X(__VA_ARGS__)
 #define LOUD(...) BETWEEN(4.5, 5.5, __VA_ARGS__)
 #define QKV(...) X(__VA_ARGS__), KV(__VA_ARGS__)
+// Each rounding of such a score to f32 moves its weight by up to 2^-17, or nearly f32's whole
+// bound.
+// clang-format off
+#define LOUD_ROWS(op, ...) \
+    {#op " " #__VA_ARGS__, op_##op, __VA_ARGS__, .only = ONLY_BF16 | ONLY_F16}, \
+    {#op " " #__VA_ARGS__ " in f32", op_##op, __VA_ARGS__, .only = ONLY_F32, .depth = 4}
+// clang-format on
 
 const row attention_rows[] = {
     ROW(rope, {X(0, 4), FROM(0, 0)}, {.head_size = 4}),
@@ -191,12 +202,10 @@ const row attention_rows[] = {
     ROW(attention, {QKV(19, 64)}, {.heads = 1, .causal = true}, .margin = 1),
     // Scores near 100, which overflow exp unless their largest is taken off first. The keys' common
     // part cancels from q's gradient, but 16-bit rounding of that part does not.
-    ROW(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .forward = true),
-    ROW(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .depth = 8,
-        .only = ONLY_F32),
-    // So these rows have scores of 128 and -128 with no such part, and check every precision.
-    ROW(shifted_attention, {QKV(67, 63)}, {.heads = 1, .causal = true, .factor = 64}),
-    ROW(shifted_attention, {QKV(19, 15)}, {.heads = 1, .factor = -32}),
+    LOUD_ROWS(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .measured = true),
+    // Scores of 128 and -128 with no such part, so that every gradient gets the usual bound.
+    LOUD_ROWS(shifted_attention, {QKV(67, 63)}, {.heads = 1, .causal = true, .factor = 64}),
+    LOUD_ROWS(shifted_attention, {QKV(19, 15)}, {.heads = 1, .factor = -32}),
     ROW(self_attention, {X(7, 16)}, {.heads = 2, .causal = true}),
 
     // tests/device/test_attention.c walks the back ends' tiles.

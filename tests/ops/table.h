@@ -118,7 +118,8 @@ enum {
 // ROW(op, {operands}, {options}, .flags): the test is named by this same text.
 #define ROW(op, ...) {#op " " #__VA_ARGS__, op_##op, __VA_ARGS__}
 // Over 2^24 elements, past which a float cannot count, and more groups than 65,535.
-#define LARGE(op, ...) ROW(op, __VA_ARGS__, .only = ONLY_F32, .large = true)
+#define LARGE(op, ...) \
+    {#op " " #__VA_ARGS__ ", .large = true", op_##op, __VA_ARGS__, .only = ONLY_F32, .large = true}
 #define MANY 16850989
 #define END_OF_ROWS {0}
 

@@ -47,12 +47,16 @@ void set_blur(double share, uint64_t seed) {
     blur.first = blur.next = (ig_random){seed};
 }
 
+double draw_blur(void) {
+    return blur.share == 0 ? 0 : blur.share * (2 * ig_random_uniform(&blur.next) - 1);
+}
+
 value blurred(value x) {
     if (is_recorded(x) || blur.share == 0)
         return x;
     value y = new_value(x.shape);
     for (int64_t i = 0; i < y.count; i++)
-        y.data[i] = x.data[i] * (1 + blur.share * (2 * ig_random_uniform(&blur.next) - 1));
+        y.data[i] = x.data[i] * (1 + draw_blur());
     return y;
 }
 

@@ -33,6 +33,8 @@ void add_work(int64_t steps);
 // each element of an array by up to this share, and alike after each release_values().
 void set_blur(double share, uint64_t seed);
 value blurred(value x);
+// The next such share, for a reference that knows where a device rounds inside it; else 0.
+double draw_blur(void);
 
 static inline int64_t width_of(value x) {
     return x.shape.dims[x.shape.rank - 1];
