@@ -102,6 +102,9 @@ for_test() {
     need g++ have "${CXX:-c++}"
     need libcmocka-dev pkg-config --exists cmocka
     need python3-pytest python_with_pytest
+    if apt-cache show dataset-fashion-mnist >/dev/null 2>&1; then # for the examples
+        need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
+    fi
     if ! conda_install "$VULKAN_TOOLS" libvulkan-loader mesa-lavapipe vulkan-validation-layers; then
         need mesa-vulkan-drivers has_file /usr/{,local/}share/vulkan/icd.d/'lvp_icd*.json'
         need vulkan-validationlayers has_file \

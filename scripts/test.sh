@@ -43,7 +43,7 @@ part_op_sample() {
 }
 
 part_command() {
-    "$(python_with_pytest)" -m pytest -q tests/cli
+    "$(python_with_pytest)" -m pytest -q tests/cli tests/docs
 }
 
 # Other programs cannot link a sanitized library as it is, so this needs a plain build.

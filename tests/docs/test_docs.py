@@ -1,0 +1,63 @@
+"""The pages that show code or list the API agree with the sources."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+
+
+def text_of(*patterns):
+    return "\n".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+
+
+def names_in(text):
+    return set(re.findall(r"\bingot_\w+", text))
+
+
+def public_ops():
+    headers = text_of("include/ingot/ops.h", "include/ingot/layers.h")
+    names = set(re.findall(r"^INGOT_API \w+ (ingot_\w+)\(", headers, re.MULTILINE))
+    assert {"ingot_add", "ingot_parallel"} <= names
+    return names
+
+
+def test_the_reference_has_a_row_for_every_op_and_layer():
+    first_cells = re.findall(r"^\|([^|]*)\|", text_of("docs/ops.md"), re.MULTILINE)
+    assert not public_ops() - names_in(" ".join(first_cells))
+
+
+def test_the_reference_names_nothing_that_is_gone():
+    assert not names_in(text_of("docs/ops.md")) - names_in(text_of("include/ingot/*.h"))
+
+
+def test_every_op_and_layer_is_in_the_op_table():
+    """Or else it has no reference to compare with, and is checked by its properties."""
+    table = text_of("tests/ops/*.c")
+    pasted = {f"ingot_{name}" for name in re.findall(r"^REDUCTION\((\w+),", table, re.MULTILINE)}
+    by_properties = text_of("tests/graph/test_random.c", "tests/graph/test_eigen.c")
+    exempt = {"uniform", "normal", "categorical", "dropout", "symmetric_eigen"}
+    checked = {f"ingot_{name}" for name in exempt} & names_in(by_properties)
+    assert not public_ops() - names_in(table) - pasted - checked
+
+
+def test_the_tutorial_shows_the_program_that_the_tests_run():
+    """Each block is a piece of examples/tutorial.c, but for where its lines break."""
+    program = "".join(text_of("examples/tutorial.c").split())
+    blocks = re.findall(r"^```c\n(.*?)^```", text_of("docs/tutorial.md"), re.MULTILINE | re.DOTALL)
+    assert blocks
+    for block in blocks:
+        assert "".join(block.split()) in program, block
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor and target.suffix == ".md":
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings}
