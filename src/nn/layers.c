@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 static ingot_tensor part_of(ingot_graph *graph, const char *layer, const char *part,
@@ -71,6 +72,10 @@ ingot_tensor ingot_norm(ingot_tensor x, const char *name, const ingot_norm_desc 
         return ig_refuse(graph, "norm", "%d is not an ingot_norm_kind", how.kind);
     float eps = how.eps != 0 ? how.eps : 1e-5F;
     bool by_channel = how.kind == INGOT_NORM_GROUP || how.kind == INGOT_NORM_BATCH;
+    if (ingot_tensor_shape(x).rank < 1 + by_channel) // before a wrong shape enters the store
+        return ig_refuse(graph, "norm", "\"%s\" needs %s, not %s", name,
+                         by_channel ? "[batch, channels, ...]" : "an axis to norm over",
+                         ig_type_text(x).text);
     ingot_shape shape =
         INGOT_SHAPE(by_channel ? ingot_tensor_shape(x).dims[1] : ig_column_count(x));
     ingot_tensor gain = part_of(graph, name, "weight", shape, INGOT_INIT_CONSTANT, 1);
@@ -100,6 +105,11 @@ ingot_tensor ingot_conv(ingot_tensor x, const char *name, const ingot_conv_desc 
                          name, ig_shape_text(shape).text);
     int64_t groups = IG_MAX(desc->window.groups, 1);
     int64_t inputs = shape.dims[1];
+    if (inputs % groups || desc->outputs % groups)
+        return ig_refuse(graph, "conv",
+                         "\"%s\" has %" PRId64 " groups, which must divide its %" PRId64
+                         " outputs and the channels of %s",
+                         name, groups, desc->outputs, ig_shape_text(shape).text);
     ingot_shape weights = {shape.rank,
                            {desc->transposed ? inputs : desc->outputs,
                             (desc->transposed ? desc->outputs : inputs) / groups,
@@ -122,6 +132,8 @@ ingot_tensor ingot_recurrent(ingot_tensor x, const char *name, const ingot_recur
                          "\"%s\" needs a positive `hidden` size, and "
                          "[batch, steps, inputs] where it has %s",
                          name, ig_type_text(x).text);
+    if ((unsigned)desc->cell > INGOT_CELL_TANH)
+        return ig_refuse(graph, "recurrent", "%d is not an ingot_cell", desc->cell);
     int64_t hidden = desc->hidden;
     int64_t rows = ig_gate_count(desc->cell) * hidden;
     ingot_tensor weight_ih =

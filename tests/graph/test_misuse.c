@@ -140,6 +140,62 @@ static void wrong_shapes_and_rows(void **state) {
     mistake(embedding, "\"layer\"", IDS(2), "layer", &(ingot_embedding_desc){.rows = 3});
 }
 
+static void wrong_constants_of_functions(void **state) {
+    (void)state;
+    mistake(pow, "not inf", F(2), INFINITY);
+    mistake(clip, "at most `high`", F(2), 2, 1);
+    mistake(leaky_relu, "not nan", F(2), NAN);
+    mistake(elu, "not nan", F(2), NAN);
+    mistake(sqrt, "i32 [2]", IDS(2));
+    mistake(minimum, "[2] and [3]", F(2), F(3));
+    mistake(min, "[0] has no elements", F(0), INGOT_ALL_AXES);
+    mistake(binary_cross_entropy, "7 is not", F(2), F(2), (ingot_reduction)7);
+    mistake(assign_add, "[3, 4]", cache(), F(3, 4));
+    mistake(uniform, "[-2]", f.graph, INGOT_SHAPE(-2));
+    mistake(normal, "[3, -1]", f.graph, INGOT_SHAPE(3, -1));
+    mistake(categorical, "[2, 0]", F(2, 0));
+}
+
+#define WINDOW(...) (&(ingot_window_desc){__VA_ARGS__})
+
+static void wrong_windows_norms_and_cells(void **state) {
+    (void)state;
+    mistake(convolve, "[4, 2, 3]", F(1, 3, 9), F(4, 2, 3), INGOT_NONE, NULL);
+    mistake(convolve, "[1, 3, 2]", F(1, 3, 2), F(4, 3, 3), INGOT_NONE, NULL);
+    mistake(convolve, "[1, 3, 9]", F(1, 3, 9), F(4, 3, 3), INGOT_NONE, WINDOW(.stride = {-1}));
+    mistake(convolve, "2 groups", F(1, 4, 9), F(3, 2, 3), INGOT_NONE, WINDOW(.groups = 2));
+    mistake(convolve_transposed, "[1, 3, 9]", F(1, 3, 9), F(3, 2, 3), INGOT_NONE,
+            WINDOW(.output_padding = {1}));
+    mistake(max_pool, "[2]", F(1, 3, 9), INGOT_SHAPE(2), WINDOW(.padding = {2}));
+    mistake(average_pool, "[2, 2]", F(1, 3, 9), INGOT_SHAPE(2, 2), NULL);
+    mistake(upsample, "[0]", F(1, 3, 9), INGOT_SHAPE(0));
+    mistake(group_norm, "2 groups", F(2, 3), 2, INGOT_NONE, INGOT_NONE, 1);
+    mistake(batch_norm, "[1, 3]", F(1, 3), NULL, INGOT_NONE, INGOT_NONE, 1);
+    mistake(recur, "9 is not", (ingot_cell)9, F(2, 1, 4), F(4, 1), INGOT_NONE, NULL);
+    mistake(recur, "[1, 1], not f32 [2, 1]", INGOT_CELL_LSTM, F(2, 1, 4), F(4, 1), INGOT_NONE,
+            &(ingot_cell_state){F(2, 1)});
+}
+
+// None leaves a parameter in the store, where its shape would stand in the way of a second try.
+static void wrong_layers(void **state) {
+    (void)state;
+    ingot_conv_desc conv = {5, INGOT_SHAPE(3), {.groups = 2}, .transposed = true, .no_bias = true};
+    mistake(conv, "2 groups, which must divide its 5 outputs", F(1, 4, 9), "l", &conv);
+    mistake(conv, "[4, 9]", F(4, 9), "l", &conv);
+    mistake(norm, "[batch, channels, ...], not f32 [3]", F(3), "l",
+            &(ingot_norm_desc){INGOT_NORM_BATCH});
+    mistake(norm, "9 is not", F(3), "l", &(ingot_norm_desc){(ingot_norm_kind)9});
+    mistake(recurrent, "f32 [2, 3]", F(2, 3), "l", &(ingot_recurrent_desc){.hidden = 1});
+    mistake(recurrent, "9 is not", F(1, 2, 3), "l", &(ingot_recurrent_desc){(ingot_cell)9, 1});
+    mistake(dense_stack, "one size", F(2), "l", NULL, 0, INGOT_RELU);
+    mistake(mlp, "`hidden`", F(2), "l", NULL);
+    mistake(multi_head, "f32 [2, 5]", F(2, 5), "l", &(ingot_multi_head_desc){{.heads = 2}});
+    mistake(transformer, "name", F(2, 5), "", NULL);
+    mistake(residual, "NULL", F(2), (ingot_branch){0});
+    mistake(parallel, "one branch", F(2), NULL, 0, INGOT_JOIN_SUM, 0);
+    assert_null(ingot_params_name(f.params, 0));
+}
+
 #define QKV(...) F(__VA_ARGS__), F(__VA_ARGS__), F(__VA_ARGS__)
 #define HEADS(...) (&(ingot_attention_desc){__VA_ARGS__})
 
@@ -344,6 +400,9 @@ int main(void) {
         misuse_test(wrong_axes_and_options),
         misuse_test(wrong_operands_of_products_and_losses),
         misuse_test(wrong_shapes_and_rows),
+        misuse_test(wrong_constants_of_functions),
+        misuse_test(wrong_windows_norms_and_cells),
+        misuse_test(wrong_layers),
         misuse_test(wrong_attention),
         misuse_test(wrong_ids_are_refused_as_they_are_written),
         misuse_test(wrong_handles),
