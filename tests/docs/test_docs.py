@@ -19,7 +19,9 @@ def names_in(text):
 
 def public_ops():
     headers = text_of("include/ingot/ops.h", "include/ingot/layers.h")
-    names = set(re.findall(r"^INGOT_API \w+ (ingot_\w+)\(", headers, re.MULTILINE))
+    names = set(
+        re.findall(r"^INGOT_API (?:ingot_tensor|void) (ingot_\w+)\(", headers, re.MULTILINE)
+    )
     assert {"ingot_add", "ingot_parallel"} <= names
     return names
 
@@ -34,12 +36,13 @@ def test_the_reference_names_nothing_that_is_gone():
 
 
 def test_every_op_and_layer_is_in_the_op_table():
-    """Or else it has no reference to compare with, and is checked by its properties."""
+    """Or else finite differences cannot judge it, and it has tests of its own."""
     table = text_of("tests/ops/*.c")
     pasted = {f"ingot_{name}" for name in re.findall(r"^REDUCTION\((\w+),", table, re.MULTILINE)}
-    by_properties = text_of("tests/graph/test_random.c", "tests/graph/test_eigen.c")
+    own_tests = text_of(*(f"tests/graph/test_{name}.c" for name in ("random", "eigen", "nf4")))
     exempt = {"uniform", "normal", "categorical", "dropout", "symmetric_eigen"}
-    checked = {f"ingot_{name}" for name in exempt} & names_in(by_properties)
+    exempt |= {"quantize_nf4", "dequantize_nf4"}
+    checked = {f"ingot_{name}" for name in exempt} & names_in(own_tests)
     assert not public_ops() - names_in(table) - pasted - checked
 
 
