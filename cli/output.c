@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 // The bytes of the character at `text` if a terminal would only show it; 0 if not.
 static size_t printable_length(const unsigned char *text, size_t bytes) {
@@ -95,6 +96,19 @@ outcome print_json(json_t *value) {
 
 json_t *json_finite(double value) {
     return isfinite(value) ? json_real(value) : json_null();
+}
+
+shell_word quoted(const char *text) {
+    const char *quote = text[strcspn(text, " \t\n\"'`$&|;<>()[]{}*?!#")] ? "\"" : "";
+    shell_word out;
+    size_t used = (size_t)snprintf(out.text, sizeof out.text, "%s", quote);
+    for (; *text && used + sizeof "\\$\"" <= sizeof out.text; text++) {
+        if (strchr("\"`$", *text))
+            out.text[used++] = '\\';
+        out.text[used++] = *text;
+    }
+    snprintf(out.text + used, sizeof out.text - used, "%s", quote);
+    return out;
 }
 
 phrase bytes_text(uint64_t bytes) {

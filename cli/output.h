@@ -56,6 +56,13 @@ outcome print_json(json_t *value);
 // null if `value` is not finite, which JSON cannot say.
 json_t *json_finite(double value);
 
+typedef struct shell_word {
+    char text[2 * FILENAME_MAX];
+} shell_word;
+
+// `text` for a command that the user is to copy, in quotes if a shell needs them.
+shell_word quoted(const char *text);
+
 // Returned by value, so that `bytes_text(size).text` can be an argument.
 typedef struct phrase {
     char text[64];

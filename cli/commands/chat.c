@@ -56,7 +56,12 @@ static outcome encode_to_fit(conversation *talk, ingot_tokens *prompt) {
 static outcome answer(session *run, conversation *talk, const char *message) {
     TRY(remember(talk, "user", message));
     ingot_tokens prompt;
-    TRY(encode_to_fit(talk, &prompt));
+    if (encode_to_fit(talk, &prompt) != SUCCESS) {
+        // A terminal may leave half a character after a backspace, which is no reason to lose a
+        // chat.
+        forget(talk, talk->count - 1, talk->count);
+        return is_terminal(stdin) ? SUCCESS : FAILURE;
+    }
     if ((int64_t)prompt.count >= talk->max_length) {
         note("(that is too long: %s, where %s fit)", counted(prompt.count, "token").text,
              number_text((uint64_t)talk->max_length - 1).text);

@@ -1,5 +1,6 @@
 #include "command.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static const char gguf_ending[] = ".gguf";
@@ -8,6 +9,17 @@ static const char gguf_ending[] = ".gguf";
 static int stem_length(const char *path) {
     const char *dot = strrchr(path, '.');
     return (int)(dot && strcmp(dot, gguf_ending) == 0 ? (size_t)(dot - path) : strlen(path));
+}
+
+// The file's name, in the characters that Ollama takes in a model's.
+static phrase ollama_name(const char *path) {
+    const char *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    phrase name;
+    snprintf(name.text, sizeof name.text, "%.*s", stem_length(file), file);
+    for (char *c = name.text; *c; c++)
+        if (!isalnum((unsigned char)*c) && (c == name.text || !strchr("-.", *c)))
+            *c = '_';
+    return name;
 }
 
 static const char *saved_type(const session *run) {
@@ -45,11 +57,10 @@ static outcome export_gguf(const session *run) {
         given->dtype.given
             ? given->dtype.text
             : ingot_dtype_name((ingot_dtype)(ingot_gguf_auto_type(run->model) - INGOT_GGUF_F32));
-    const char *name = strrchr(out, '/') ? strrchr(out, '/') + 1 : out;
+    phrase name = ollama_name(out);
     (given->json.given ? note : print)("Saved to %s, in %s. To run it in Ollama:\n"
-                                       "  ollama create %.*s -f %s\n  ollama run %.*s",
-                                       out, type, stem_length(name), name, modelfile,
-                                       stem_length(name), name);
+                                       "  ollama create %s -f %s\n  ollama run %s",
+                                       out, type, name.text, quoted(modelfile).text, name.text);
     if (!given->json.given)
         return SUCCESS;
     return print_json(

@@ -36,9 +36,9 @@ static outcome print_result(const session *run, const watch *seen) {
         const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
         print("Saved to %s, with a report.html. Try it:\n  ingot generate --model %s --prompt "
               "\"...\"",
-              out, out);
+              out, quoted(out).text);
         if (tokenizer && ingot_tokenizer_describe(tokenizer)->chat_template)
-            print("  ingot chat --model %s", out);
+            print("  ingot chat --model %s", quoted(out).text);
         return SUCCESS;
     }
     json_int_t planned = (json_int_t)ingot_trainer_memory(run->trainer).total_bytes;

@@ -18,16 +18,18 @@ static json_t *pack_hash(uint64_t hash) {
 
 static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
                              const ingot_trainer_desc *settings) {
+    json_t *adapter = model->network.adapter.json;
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack(
-        "{so sI so sb sI sI ss sf sf sf sI ss so}", "data",
+        "{so sI so sb sI sI ss sf sf sf sI ss sO* sO* so}", "data",
         pack_hash(ingot_dataset_describe(data)->fingerprint), "batch_size",
         (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
         "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",
         (json_int_t)settings->warmup, "schedule", ig_schedule_name(settings->schedule), "lr",
         settings->rate, "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
         (json_int_t)model->info.lora_rank, "quantize", model->info.quantization ? "nf4" : "none",
-        "model", pack_hash(model->fingerprint));
+        "lora_alpha", json_object_get(adapter, "lora_alpha"), "lora_targets",
+        json_object_get(adapter, "target_modules"), "model", pack_hash(model->fingerprint));
 }
 
 static json_t *pack_kernels(const ingot_plan *plan) {
@@ -104,6 +106,8 @@ static ingot_status refuse_change(const char *key, const json_t *was, const json
     if (!strcmp(key, "model"))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the model has changed: its configuration, its weights or its adapter");
+    if (!strcmp(key, "lora_targets"))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "lora_targets has changed; set it back");
     return ig_fail(INGOT_ERROR_ARGUMENT,
                    "%s was %s and is now %s; set it back, or to train further give the finished "
                    "model as --model, with a new --out",

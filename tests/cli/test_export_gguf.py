@@ -90,6 +90,11 @@ def test_the_modelfile_has_the_template_the_system_prompt_and_the_stops():
     assert '\nSYSTEM """Be brief."""\nPARAMETER stop """<|end|>"""\n' in text
 
 
+def test_the_ollama_line_can_be_pasted_whatever_the_name():
+    said = run("export --model model --out", "a b/-my $1.5.gguf").stdout
+    assert 'ollama create _my__1.5 -f "a b/-my \\$1.5.Modelfile"' in said
+
+
 def test_what_gguf_cannot_hold_is_refused():
     assert "needs --format gguf" in refusal("export --model model --out a --dtype q8_0", status=2)
     assert "three quotes" in refusal(f"{EXPORT} --system", 'a """ b')

@@ -1,9 +1,23 @@
 """`generate`, `chat` and `tokenize`."""
 
+import os
+import pty
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import END, PAIRS, TURN, on_terminal, refusal, result, run, write_json, write_lines
+from harness import (
+    END,
+    PAIRS,
+    TURN,
+    command,
+    on_terminal,
+    refusal,
+    result,
+    run,
+    write_json,
+    write_lines,
+)
 
 SKIP = -100
 
@@ -64,6 +78,17 @@ def test_chat_forgets_the_oldest_turns(taught):
     done = run(f"chat --model {taught} --temperature 0 --max-length 40", stdin="sky:\nsnow:\n")
     assert done.stdout == "BLUE\nWHITE\n"
     assert "forgetting" in done.stderr
+
+
+def test_a_broken_character_at_a_terminal_does_not_end_a_chat(taught):
+    ours, theirs = pty.openpty()
+    os.write(ours, b"sk\xc3\nsky:\n/exit\n")
+    line = command(f"chat --model {taught} --temperature 0")
+    done = subprocess.run(line, stdin=theirs, capture_output=True, text=True, timeout=300)
+    os.close(ours)
+    os.close(theirs)
+    assert "not UTF-8" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "BLUE\n")
 
 
 def test_chat_needs_a_template():

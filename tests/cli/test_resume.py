@@ -77,6 +77,13 @@ def test_changed_settings_are_refused_by_name():
     assert "data" in refusal(f"{TRAIN} --out out --resume --data pairs.jsonl")
 
 
+def test_a_changed_adapter_is_refused_by_name():
+    line = f"{TRAIN} --steps 1 --lora 2 --out out --resume"
+    run(line)
+    assert "lora_alpha was 4 and is now 9" in refusal(f"{line} --lora-alpha 9")
+    assert "lora_targets" in refusal(f"{line} --lora-targets q_proj")
+
+
 def test_resuming_nothing_starts_afresh():
     run(f"{TRAIN} --out out --resume")
     assert len(metrics("out")) == 60
