@@ -86,7 +86,8 @@ def main() -> None:
     allocations = result["allocations_after_first_step"]
     print(f"{allocations} allocations on {result['device']} after the first step")
     early, late = least[1], least[PARTS - 1]  # the first part is still touching new pages
-    if allocations or late[0] - early[0] > MOST_GROWTH_KIB or late[1] > early[1]:
+    # The metrics' file is closed during a checkpoint, which a part may or may not catch.
+    if allocations or late[0] - early[0] > MOST_GROWTH_KIB or late[1] > early[1] + 1:
         sys.exit("FAILED: the run's needs grew")
 
 

@@ -120,7 +120,7 @@ const flag flags[] = {
     {"--dtype", AT(dtype), CHOICE, "f32|bf16|f16", TRAINS,
      "the type of the saved weights (default: the model's own)"},
     {"--dtype", AT(dtype), CHOICE, "f32|bf16|f16|q8_0|q4_0", EXPORT,
-     "the last two are for GGUF (default: the model's own, or f16 to keep an adapter)"},
+     "the last two are for GGUF (default: the model's; f16 for a GGUF with LoRA)"},
     {"--save-every", AT(save_every), WHOLE, "N", TRAINS,
      "steps between checkpoints; 0 is none (default: ten minutes' worth)"},
     {"--samples", AT(samples), WHOLE, "N", TRAINS,
