@@ -42,7 +42,7 @@ def held_out_loss(model: Any, examples: list[Example]) -> float:
     """An example at a time, since a batch's logits are large."""
     targets = [sum(label != IGNORED for label in example["labels"]) for example in examples]
     total = sum(n * evaluate(model, [e]) for n, e in zip(targets, examples, strict=True))
-    return total / sum(targets)
+    return float(total / sum(targets))
 
 
 def compare(given: argparse.Namespace, work: Path) -> bool:
