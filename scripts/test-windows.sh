@@ -37,6 +37,8 @@ export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=' # no d
 # Wine's services would start again for each program, and hold its pipes open. This server is our
 # prefix's alone.
 mkdir -p "$WINEPREFIX"
-wineserver --persistent=60 || true
+wineserver --persistent=60 </dev/null >/dev/null 2>&1 || true # it may be running already
 wine wineboot --init >/dev/null 2>&1
-run_tests wine "$BUILD/ingot.exe" "$@"
+[ -e "$CROSS_TOOLS/curl/Library/bin/libcurl.dll" ] || set -- --ignore=tests/cli/test_hub_names.py "$@"
+# Wine decodes a program's arguments by the locale, which the command's tests set to C.
+INGOT_TEST_WINE=1 run_tests "env LC_ALL=C.UTF-8 wine" "$BUILD/ingot.exe" "$@"

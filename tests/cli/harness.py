@@ -13,6 +13,8 @@ import termios
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 INGOT = str(Path(os.environ.get("INGOT", Path(__file__).parents[2] / "build/ingot")).resolve())
 DEVICES = os.environ.get("INGOT_TEST_DEVICES", "cpu").split(",")
 
@@ -67,8 +69,14 @@ def refusal(line: str, *words: str, status: int = 1) -> str:
     return errors[0]
 
 
+def skip_under_wine(reason: str) -> None:
+    if os.environ.get("INGOT_TEST_WINE"):
+        pytest.skip(f"under Wine, {reason}")
+
+
 def on_terminal(line: str, *words: str, columns: int = 80, status: int = 0) -> str:
     """All that a command writes to a terminal."""
+    skip_under_wine("its console rewrites what goes to a terminal")
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
     with subprocess.Popen(command(line, *words), stdout=theirs, stderr=theirs) as process:

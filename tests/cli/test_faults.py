@@ -20,6 +20,7 @@ from harness import (
     refusal,
     result,
     run,
+    skip_under_wine,
     weights,
     write_json,
     write_lines,
@@ -35,6 +36,7 @@ def contents(folder):
 
 def without_room(line, most_bytes):
     """The error of a command that cannot make a file any larger, as on a full disk."""
+    skip_under_wine("a limit on file sizes is a signal that the program cannot see")
 
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))

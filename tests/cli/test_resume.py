@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import command, metrics, refusal, run, weights
+from harness import command, metrics, refusal, run, skip_under_wine, weights
 from kills import kill_and_resume
 
 TRAIN = "train --model model --data story.txt --max-length 24 --batch-size 4 --steps 60 --lr 1e-2"
@@ -42,6 +42,8 @@ def assert_resumes_exactly():
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_saves_and_stops(how):
+    if how == signal.SIGTERM:
+        skip_under_wine("only SIGINT reaches the program")
     status, said = stop_midway("", how)
     assert status == 1
     assert "--resume continues it" in said
