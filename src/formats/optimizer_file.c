@@ -23,7 +23,6 @@ typedef struct contents {
     ingot_optimizer *optimizer;
     ingot_params *params;
     const char *method;
-    size_t parts;
     IG_ARRAY(ig_stored_tensor) tensors; // each parameter's parts in turn
     ig_names names;
 } contents;
@@ -31,12 +30,12 @@ typedef struct contents {
 static ingot_status list_contents(ingot_optimizer *optimizer, contents *c) {
     static const char *const METHODS[] = {"adamw", "adam", "sgd"};
     ingot_method method = ingot_optimizer_get_desc(optimizer)->method;
-    *c = (contents){optimizer, ingot_optimizer_params(optimizer), METHODS[method],
-                    method == INGOT_SGD ? MOMENT2 : PARTS};
+    *c = (contents){optimizer, ingot_optimizer_params(optimizer), METHODS[method]};
+    size_t parts = method == INGOT_SGD ? MOMENT2 : PARTS;
     const char *name;
     for (size_t i = 0; (name = ingot_params_name(c->params, i)); i++) {
         const ingot_param_desc *param = ingot_params_find(c->params, name);
-        for (size_t part = 0; param->role == INGOT_PARAM_TRAINED && part < c->parts; part++) {
+        for (size_t part = 0; param->role == INGOT_PARAM_TRAINED && part < parts; part++) {
             IG_TRY(IG_RESERVE(&c->names, 1));
             ig_stored_tensor tensor = {ig_format("%s/%s", PART_NAMES[part], name), INGOT_I32};
             if (!tensor.name)
