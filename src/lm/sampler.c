@@ -21,37 +21,6 @@ ingot_status ig_sampler_check(const ingot_generate_desc *desc) {
     return INGOT_OK;
 }
 
-static bool is_likelier(ig_candidate a, ig_candidate b) {
-    return a.weight > b.weight || (a.weight == b.weight && a.id < b.id);
-}
-
-static void sift_down(ig_candidate *heap, size_t size, size_t at) {
-    ig_candidate moved = heap[at];
-    for (size_t child; (child = 2 * at + 1) < size; at = child) {
-        child += child + 1 < size && is_likelier(heap[child + 1], heap[child]);
-        if (!is_likelier(heap[child], moved))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = moved;
-}
-
-// Moves the likeliest of `count` candidates to the end, in rising order, until there are `most` of
-// them or their weights reach `enough`, and gives their number. A heap spares sorting the rest.
-static size_t take_likeliest(ig_candidate *heap, size_t count, size_t most, double enough) {
-    for (size_t i = count / 2; i-- > 0;)
-        sift_down(heap, count, i);
-    size_t size = count;
-    for (double sum = 0; size && count - size < most && sum < enough;) {
-        ig_candidate top = heap[0];
-        heap[0] = heap[--size];
-        sift_down(heap, size, 0);
-        heap[size] = top;
-        sum += top.weight;
-    }
-    return count - size;
-}
-
 static double total_weight(const ig_candidate *candidates, size_t count) {
     double sums[LANES] = {0}, sum = 0;
     size_t ragged = count % LANES;
@@ -63,6 +32,45 @@ static double total_weight(const ig_candidate *candidates, size_t count) {
     for (size_t lane = 0; lane < LANES; lane++)
         sum += sums[lane];
     return sum;
+}
+
+static void exchange(ig_candidate *a, ig_candidate *b) {
+    ig_candidate first = *a;
+    *a = *b;
+    *b = first;
+}
+
+// Puts the middle candidate in its place, with the likelier ones before it, and gives that place.
+// Of equal weights, the lower id counts as likelier.
+static size_t partition(ig_candidate *candidates, size_t count) {
+    exchange(&candidates[count / 2], &candidates[count - 1]);
+    ig_candidate pivot = candidates[count - 1];
+    size_t place = 0;
+    for (size_t i = 0; i + 1 < count; i++) {
+        ig_candidate next = candidates[i];
+        exchange(&candidates[i], &candidates[place]);
+        place +=
+            (next.weight > pivot.weight) | ((next.weight == pivot.weight) & (next.id < pivot.id));
+    }
+    exchange(&candidates[place], &candidates[count - 1]);
+    return place;
+}
+
+// Moves the likeliest candidates to the front, in any order, until there are `most` of them or
+// their weights reach `enough`, and gives their number.
+static size_t take_likeliest(ig_candidate *candidates, size_t count, size_t most, double enough) {
+    size_t taken = 0;
+    while (taken < count && taken < most && enough > 0) {
+        size_t place = taken + partition(candidates + taken, count - taken);
+        double weight = total_weight(candidates + taken, place - taken);
+        if (place >= most || weight >= enough) {
+            count = place;
+        } else {
+            enough -= weight + candidates[place].weight;
+            taken = place + 1;
+        }
+    }
+    return taken;
 }
 
 // Moves those of at least this weight to the front, and gives their number.
@@ -105,18 +113,14 @@ static int32_t draw(ig_candidate *candidates, size_t count, const ingot_generate
     size_t top_k = (size_t)desc->top_k;
     if (top_k && top_k < count) {
         count = keep_from(candidates, count, reached_by(candidates, count, top_k));
-        size_t kept = take_likeliest(candidates, count, top_k, INFINITY);
-        candidates += count - kept;
-        count = kept;
+        count = take_likeliest(candidates, count, top_k, INFINITY);
     }
     if (desc->top_p > 0 && desc->top_p < 1) {
         // All that are lighter than this fit in the share that is left out.
         double total = total_weight(candidates, count);
         count =
             keep_from(candidates, count, (float)((1 - desc->top_p) * total / (double)count / 2));
-        size_t kept = take_likeliest(candidates, count, count, desc->top_p * total);
-        candidates += count - kept;
-        count = kept;
+        count = take_likeliest(candidates, count, count, desc->top_p * total);
     }
     return pick(candidates, count, random);
 }
