@@ -80,7 +80,7 @@ typedef struct ig_matmul {
     uint32_t batch, m, n, k;
     bool transpose_a; // A is stored [k, m], not [m, k]
     bool transpose_b; // B is stored [n, k], not [k, n]
-    bool accumulate;  // never with an epilogue
+    bool accumulate;  // not with an epilogue; a 16-bit C may take the sum already rounded
     ig_epilogue epilogue;
     ig_strides a, b, c;
     // The launch is needless, though harmless, if the i32 in IG_MATMUL_LIVE is at most this.

@@ -302,9 +302,9 @@ static void emit_fused(ig_emitter *emitter, const ig_product_call *call, const i
     for (int i = PACKED; i < deferred->in_count; i++) {
         const layout *l = layout_at(deferred, i);
         uint32_t outputs = l->count / sizes->k;
-        // Fewer lanes than vectors, so that each has several turns to set against the final sums.
-        ig_grid grid = {sizes->m * (uint32_t)ig_divide_up(outputs, NF4_OUTPUTS), sizes->k / 4,
-                        sizes->k | call->a.stride};
+        // Where groups are many, each has fewer lanes, so that its final sums cost less.
+        ig_grid grid = {sizes->m * (uint32_t)ig_divide_up(outputs, NF4_OUTPUTS),
+                        outputs > 4096 ? sizes->k / 2 : sizes->k, sizes->k | call->a.stride};
         ig_view packed = ig_dense(emitter, deferred->in[i]);
         ig_launch launch = IG_KERNEL(
             nf4_product, grid, .x = call->a.view, .packed = packed,

@@ -192,14 +192,17 @@ static double activate(ig_epilogue epilogue, double x) {
 }
 
 // Checks an element against the exact `sum`, and then restores its first bytes. It may be off by
-// f32's error in the sum and by one rounding; or by two, where an epilogue takes a rounded sum.
+// f32's error in the sum and by one rounding; or by two, where an epilogue or a 16-bit C takes a
+// rounded sum.
 static void check_element(problem *p, int view, const size_t at[3], double sum) {
     const spec *s = &p->spec;
     ig_epilogue epilogue = view == IG_MATMUL_C ? s->epilogue : IG_EPILOGUE_NONE;
     double want = activate(epilogue, sum);
     double rounding = s->c == INGOT_BF16 ? 0x1p-8 : s->c == INGOT_F16 ? 0x1p-11 : 0x1p-24;
-    double bound = rounding * (fabs(want) + (epilogue ? 1.13 * fabs(sum) : 0)) +
-                   s->size * (2e-6 + 1e-6 * sqrt(s->k));
+    double first_rounded = epilogue ? 1.13 * fabs(sum) : 0;
+    if (s->accumulate && s->c != INGOT_F32)
+        first_rounded = fabs(sum - p->values[IG_MATMUL_C][(at[0] * s->m + at[1]) * s->n + at[2]]);
+    double bound = rounding * (fabs(want) + first_rounded) + s->size * (2e-6 + 1e-6 * sqrt(s->k));
     uint64_t offset = offset_of(p, view, p->launch.matmul.c, at[0], at[1], at[2]);
     float got;
     ig_convert(&got, INGOT_F32, p->result + offset, s->c, 1);
@@ -213,7 +216,8 @@ static void check(spec wanted) {
     make_problem(&p, wanted);
     const spec *s = &p.spec;
     if (!run(&p, NULL)) {
-        require(s->epilogue || s->a != s->b || (s->c != s->a && s->c != INGOT_F32),
+        require(s->epilogue || s->a != s->b ||
+                    ((s->c != s->a || s->accumulate) && s->c != INGOT_F32),
                 "%s: declined, though every back end must take it", p.name);
         printf("    declined: %s\n", p.name);
         free_problem(&p);
@@ -278,6 +282,16 @@ static void weight_gradients(void **state) {
         check((spec){24, 40, 16384, "tn", t, t, INGOT_F32, .accumulate = true, .live = true});
         check((spec){19, 21, 5001, "tn", t, t, INGOT_F32, ODD});
         check((spec){35, 47, 60, "nt", t, t, INGOT_F32, ODD, .bias = true, .accumulate = true});
+    }
+}
+
+static void adding_to_a_result_of_the_operands_type(void **state) {
+    (void)state;
+    EACH_DTYPE(t) {
+        check((spec){136, 136, 600, "nt", t, t, t, PADDED, .accumulate = true});
+        check((spec){1, 40, 4096, "nt", t, t, t, DENSE, .accumulate = true});
+        check((spec){35, 47, 60, "nn", t, t, t, ODD, .accumulate = true});
+        check((spec){136, 136, 600, "nt", t, t, t, PADDED, .bias = true, .accumulate = true});
     }
 }
 
@@ -379,6 +393,7 @@ int main(void) {
         cmocka_unit_test(any_alignment),
         cmocka_unit_test(batches),
         cmocka_unit_test(weight_gradients),
+        cmocka_unit_test(adding_to_a_result_of_the_operands_type),
         cmocka_unit_test(odd_vocabulary),
         cmocka_unit_test(few_rows),
         cmocka_unit_test(epilogues),
