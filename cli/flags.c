@@ -22,6 +22,8 @@ const flag flags[] = {
      "a tokenizer.json, its folder or a hub name (default: the model's, or bytes)"},
     {"--adapter", AT(adapter), NAME, "FOLDER", LOADS_MODEL,
      "a PEFT folder to apply to the model; training goes on with it"},
+    {"--quantize", AT(quantize), CHOICE, "none|nf4", TRAINS | EVAL | TALKS | BENCH,
+     "hold the layers' weights in 4 bits; training then needs --lora"},
     {"--seed", AT(seed), WHOLE, "N", EVAL | EXPORT, "of fresh weights (default: 0)"},
 
     {.help = "Data"},
@@ -57,10 +59,11 @@ const flag flags[] = {
      "the most tokens in an answer (default: 1024)", .least = 1},
     {"--max-length", AT(max_length), WHOLE, "N", CHAT,
      "the tokens to remember (default: 4096, or the model's limit)", .least = 2},
-    {"--temperature", AT(temperature), REAL, "X", TALKS,
+    {"--temperature", AT(temperature), REAL, "X", TALKS | BENCH,
      "0 always takes the likeliest token (default: 0.7)"},
-    {"--top-k", AT(top_k), WHOLE, "N", TALKS, "draw among the N likeliest tokens (default: 0, all)"},
-    {"--top-p", AT(top_p), FRACTION, "X", TALKS,
+    {"--top-k", AT(top_k), WHOLE, "N", TALKS | BENCH,
+     "draw among the N likeliest tokens (default: 0, all)"},
+    {"--top-p", AT(top_p), FRACTION, "X", TALKS | BENCH,
      "then among the fewest whose probability reaches X (default: 1)"},
     {"--seed", AT(seed), WHOLE, "N", TALKS, "of the draws (default: 0)"},
 

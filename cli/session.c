@@ -28,6 +28,7 @@ outcome open_model(session *run, bool trainable) {
         .lora = {.rank = given->lora.whole,
                  .alpha = (float)given->lora_alpha.real,
                  .targets = given->lora_targets.text},
+        .quantize = (ingot_quantization)given->quantize.whole,
         .precision = (ingot_precision)whole_or(given->precision, INGOT_PRECISION_AUTO),
         .seed = (uint64_t)given->seed.whole,
         .hub = {.progress = show_download, .user = &run->download},
@@ -124,10 +125,10 @@ void describe_model(const session *run) {
     char adapter[128] = "";
     if (info->lora_rank)
         snprintf(adapter, sizeof adapter, ", LoRA of rank %" PRId64, info->lora_rank);
-    note("%-10s%s, %s, %s%s%s", "model", info->family,
+    note("%-10s%s, %s, %s%s%s%s", "model", info->family,
          counted((uint64_t)info->layers, "layer").text,
          counted((uint64_t)info->parameters, "parameter").text,
-         info->fresh ? ", fresh weights" : "", adapter);
+         info->fresh ? ", fresh weights" : "", info->quantization ? ", NF4" : "", adapter);
     if (info->lora_rank && info->trained_parameters)
         note("%-10s%s trained", "", counted((uint64_t)info->trained_parameters, "parameter").text);
 }

@@ -11,7 +11,10 @@ typedef struct workload_family {
     const char *flags; // that it reads, besides those of the device and the output; NULL for all
 } workload_family;
 
-extern const workload_family eigen_workloads, language_workloads, network_workloads;
+extern const workload_family decoding_workloads, eigen_workloads, language_workloads,
+    network_workloads;
+
+extern const char llama1b_config[];
 
 typedef struct timings {
     const char *item; // what a batch is counted in

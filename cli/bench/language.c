@@ -19,14 +19,18 @@ typedef struct workload {
     const char *config;
     int64_t batch_size, length;
     int64_t lora_rank;
+    ingot_quantization quantize;
     bool always_f32;
 } workload;
 
-#define LLAMA(width, inner, layers, heads, groups, vocabulary)                                     \
+#define LLAMA(width, inner, layers, heads, groups, vocabulary, tied)                               \
     "{\"model_type\": \"llama\", \"hidden_size\": " #width ", \"intermediate_size\": " #inner      \
     ", \"num_hidden_layers\": " #layers ", \"num_attention_heads\": " #heads                       \
     ", \"num_key_value_heads\": " #groups ", \"vocab_size\": " #vocabulary                         \
-    ", \"max_position_embeddings\": 8192, \"tie_word_embeddings\": true, \"dtype\": \"bfloat16\"}"
+    ", \"max_position_embeddings\": 8192, \"tie_word_embeddings\": " #tied                         \
+    ", \"dtype\": \"bfloat16\"}"
+
+const char llama1b_config[] = LLAMA(2048, 8192, 16, 32, 8, 128256, true);
 
 static const workload workloads[] = {
     {"gpt2",
@@ -34,11 +38,13 @@ static const workload workloads[] = {
      "\"n_positions\": 1024, \"vocab_size\": 50304, \"resid_pdrop\": 0, \"embd_pdrop\": 0, "
      "\"attn_pdrop\": 0}",
      16, 1024},
-    {"smol135", LLAMA(576, 1536, 30, 9, 3, 49152), 16, 1024},
-    {"smol135s", LLAMA(576, 1536, 30, 9, 3, 49152), 1, 512},
-    {"llama1b", LLAMA(2048, 8192, 16, 32, 8, 128256), 4, 2048},
-    {"lora1b", LLAMA(2048, 8192, 16, 32, 8, 128256), 4, 2048, .lora_rank = 16},
-    {"tinylm", LLAMA(128, 384, 4, 4, 2, 256), 16, 128, .always_f32 = true},
+    {"smol135", LLAMA(576, 1536, 30, 9, 3, 49152, true), 16, 1024},
+    {"smol135s", LLAMA(576, 1536, 30, 9, 3, 49152, true), 1, 512},
+    {"llama1b", llama1b_config, 4, 2048},
+    {"lora1b", llama1b_config, 4, 2048, .lora_rank = 16},
+    {"qlora8b", LLAMA(4096, 14336, 32, 32, 8, 128256, false), 1, 2048, .lora_rank = 16,
+     .quantize = INGOT_QUANTIZE_NF4},
+    {"tinylm", LLAMA(128, 384, 4, 4, 2, 256, true), 16, 128, .always_f32 = true},
 };
 
 static outcome prepare(session *run, const workload *chosen) {
@@ -52,6 +58,8 @@ static outcome prepare(session *run, const workload *chosen) {
     ingot_model_desc model = {.config = chosen->config,
                               .trainable = true,
                               .lora = {.rank = chosen->lora_rank},
+                              .quantize =
+                                  (ingot_quantization)whole_or(given->quantize, chosen->quantize),
                               .precision = (ingot_precision)whole_or(given->precision, usual)};
     TRY(check(ingot_model_open(run->device, &model, &run->model)));
     describe_device(run);
@@ -140,4 +148,7 @@ static const char *name_of(size_t index) {
     return index < COUNT(workloads) ? workloads[index].name : NULL;
 }
 
-const workload_family language_workloads = {name_of, bench};
+const workload_family language_workloads = {
+    name_of, bench,
+    "--batch-size --max-length --min-length --steps --profile --precision --quantize "
+    "--memory --micro-tokens --recompute"};

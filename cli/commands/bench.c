@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-static const workload_family *const families[] = {&language_workloads, &network_workloads,
-                                                  &eigen_workloads};
+static const workload_family *const families[] = {&language_workloads, &decoding_workloads,
+                                                  &network_workloads, &eigen_workloads};
 
 static outcome run_family(session *run, const workload_family *family, size_t index) {
     for (const flag *row = flags; family->flags && row < flags + flag_count; row++) {
@@ -47,7 +47,10 @@ const command bench_command = {
         "  smol135s   the same, 1 x 512\n"
         "  llama1b    Llama 3.2 1B's shape, 4 x 2048\n"
         "  lora1b     the same, with LoRA of rank 16\n"
+        "  qlora8b    Llama 3 8B's shape in NF4, with LoRA of rank 16, 1 x 2048\n"
         "  tinylm     a Llama of width 128 and 4 layers, 16 x 128, in f32\n"
+        "Decoding takes generate's own steps, of one token each:\n"
+        "  decode1b   Llama 3.2 1B's shape, 256 tokens after a prompt of 128\n"
         "Small networks are built from the library's layers, in f32, with TF32 in convolutions and "
         "cells:\n"
         "  mlp        dense layers of 784, 256, 256 and 10, 128 examples\n"

@@ -41,6 +41,17 @@ def test_an_adapter_can_be_trained_further():
     assert loss("--model second") < loss("--model first")
 
 
+def test_a_base_in_nf4_trains_evaluates_and_generates():
+    flags = "--model model --data pairs.jsonl --lora 2"
+    planned = result(f"plan {flags} --quantize nf4")
+    assert planned["weights_bytes"] < result(f"plan {flags}")["weights_bytes"]
+    trained = result(f"{TRAIN} --lora 2 --quantize nf4 --out adapter")
+    assert trained["peak_bytes"] == pytest.approx(planned["total_bytes"], rel=0.02)
+    assert loss("--model adapter --quantize nf4") < loss("--model model --quantize nf4") - 0.05
+    assert result("generate --model adapter --quantize nf4 --prompt a --max-tokens 3")["ids"]
+    assert "--lora" in refusal(f"{TRAIN} --quantize nf4 --out other")
+
+
 def test_export_converts_and_spares_other_work():
     run("export --model model --format hf --dtype bf16 --out small")
     assert stored_types("small") == {"BF16"}

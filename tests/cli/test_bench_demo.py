@@ -49,11 +49,17 @@ def test_bench_packs_mixed_lengths_and_prints_a_table():
         ("smol135s", 134_515_008),
         ("llama1b", 1_235_814_400),
         ("lora1b", 11_272_192),
+        ("qlora8b", 41_943_040),
         ("tinylm", 820_352),
     ],
 )
 def test_workloads_have_the_peers_sizes(name, parameters):
     assert f" {parameters:,} parameters" in run(f"bench {name} --memory 1M", status=1).stderr
+
+
+def test_decoding_and_training_refuse_each_others_flags():
+    assert "does nothing" in refusal("bench decode1b --batch-size 2", status=2)
+    assert "does nothing" in refusal("bench tinylm --temperature 0", status=2)
 
 
 def test_a_workload_cannot_outgrow_its_model():
