@@ -145,7 +145,8 @@ KERNEL(eigen_roots) {
 }
 
 // z^2 is the product of a pole's distances to all roots, over those to all other poles. Each root
-// is paired with the pole next to it on the far side, so that every ratio is under 1.
+// is paired with the pole next to it on the far side, so that every ratio is under 1. Most are just
+// under, and would each add a rounding; so what they lack is gathered, and taken off now and then.
 KERNEL(eigen_weights) {
     uint first = GROUP * args.share;
     uint start = first / args.block * args.block;
@@ -154,18 +155,32 @@ KERNEL(eigen_weights) {
         floats poles = load(args.poles, first + c);
         floats places = load(args.places, first + c);
         floats squares = splat(1.0f);
+        floats gathered = splat(0.0f);
         floats to_above = splat(1.0f);
+        float above = 0.0f;
         for (uint left = count; left > 0u; left--) {
-            uint root = start + left - 1u;
             float place = to_float(left - 1u);
-            float origin = load_one(args.origins, root);
-            float nearer = load_one(args.sorted, start + to_uint(origin));
-            floats to_root = eigen_distance(nearer, origin, poles, places, args.spacing) -
-                             load_one(args.offsets, root);
-            floats to_below =
-                eigen_distance(load_one(args.sorted, root), place, poles, places, args.spacing);
+            float below = load_one(args.sorted, start + left - 1u);
+            float origin = load_one(args.origins, start + left - 1u);
+            float offset = load_one(args.offsets, start + left - 1u);
+            bool from_below = origin == place;
+            floats to_below = eigen_distance(below, place, poles, places, args.spacing);
+            floats to_root = (from_below ? to_below : to_above) - offset;
+            float gap = fabsf(above - below) + args.spacing;
+            float root_to_below = from_below ? offset : gap + offset;
+            float root_to_above = left == count ? 1.0f : from_below ? gap - offset : -offset;
+
             mask passed = vless(splat(place), places);
-            squares *= vabs(to_root / vselect(passed, to_below, to_above));
+            floats to_paired = vabs(vselect(passed, to_below, to_above));
+            floats lack = vselect(passed, splat(root_to_below), splat(root_to_above)) / to_paired;
+            mask slight = vless(lack, splat(0.03125f));
+            gathered += vselect(slight, lack - lack * gathered, splat(0.0f));
+            squares = vselect(slight, squares, squares * (vabs(to_root) / to_paired));
+            if (left % 32u == 1u) {
+                squares -= squares * gathered;
+                gathered = splat(0.0f);
+            }
+            above = below;
             to_above = to_below;
         }
         floats z = vsqrt(squares);
