@@ -81,3 +81,9 @@ def test_the_demo_shows_answers_and_the_next_command():
     assert before == after
     assert shown.count("0.0% right") == 2
     assert "ingot train --model" in shown
+
+
+def test_bench_times_the_eigenproblem():
+    found = result("bench eigen --steps 1")
+    assert (found["workload"], found["steps"], found["precision"]) == ("eigen", 1, "f32")
+    assert found["items_per_second"] == pytest.approx(1000 / found["ms_per_step"])
