@@ -2,6 +2,7 @@
 #include "tiny.h"
 
 #include "base/file.h"
+#include "lm/run_folder.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -268,6 +269,47 @@ static void other_work_is_not_overwritten_unasked(void **state) {
     ingot_dataset_free(data);
 }
 
+// Between a folder's opening and its start lies the download of the weights.
+static void a_run_that_came_and_went_meanwhile_is_not_overwritten(void **state) {
+    (void)state;
+    ig_run_folder *slow;
+    assert_ok(ig_run_folder_open("out", false, false, &slow));
+    ingot_dataset *data = mixed_data();
+    run quick = plain_run(data, "out");
+    quick.settings.steps = 1;
+    assert_ok(execute(&quick));
+    assert_refused(ig_run_folder_start(slow, NULL, NULL, NULL, NULL), INGOT_ERROR_ARGUMENT,
+                   "earlier run");
+    ig_run_folder_close(slow);
+    ingot_dataset_free(data);
+}
+
+static void a_finished_trainer_has_written_its_report_and_freed_its_plans(void **state) {
+    (void)state;
+    ingot_dataset *data = mixed_data();
+    ingot_model *model = open_trainable(TINY_LLAMA(""));
+    ingot_trainer_desc desc = quick_settings(model, 2);
+    desc.out = "out";
+    desc.samples = 1;
+    ingot_trainer *trainer = new_trainer(model, data, desc);
+    uint64_t planned = ingot_trainer_memory(trainer).total_bytes;
+    uint64_t held = ingot_device_get_memory(test_device).allocated_bytes;
+    assert_ok(ingot_trainer_run(trainer, NULL, NULL));
+    char *page = read_text("out/report.html");
+    assert_non_null(strstr(page, "<h2>Samples</h2>"));
+    free(page);
+    assert_null(ingot_trainer_plan(trainer, 0));
+    assert_true(ingot_device_get_memory(test_device).allocated_bytes < held);
+
+    assert_int_equal(ingot_trainer_memory(trainer).total_bytes, planned);
+    assert_refused(ingot_trainer_step(trainer), INGOT_ERROR_ARGUMENT, "all of its 2 steps");
+    assert_ok(ingot_trainer_run(trainer, NULL, NULL));
+    assert_ok(ingot_trainer_checkpoint(trainer));
+    ingot_trainer_free(trainer);
+    ingot_model_close(model);
+    ingot_dataset_free(data);
+}
+
 // The fixture is this run on the CPU, with a checkpoint after step 2. It pins the files' form, the
 // fingerprints and the order of the examples: a release that changes one strands users' runs.
 static void a_checkpoint_of_version_1_still_resumes(void **state) {
@@ -314,6 +356,8 @@ int main(void) {
         scratch_test(a_finished_run_is_not_taken_again),
         scratch_test(a_resumed_run_sees_the_date_of_its_start),
         scratch_test(other_work_is_not_overwritten_unasked),
+        scratch_test(a_run_that_came_and_went_meanwhile_is_not_overwritten),
+        scratch_test(a_finished_trainer_has_written_its_report_and_freed_its_plans),
         scratch_test(a_checkpoint_of_version_1_still_resumes),
     };
     if (ig_path_absolute("lm/run-v1", &fixture)) {

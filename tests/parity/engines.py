@@ -19,7 +19,7 @@ TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ingo
 
 
 def find_program(name: str, prefix: str) -> str | None:
-    """In the conda prefix that set-up makes for it, or else on the PATH."""
+    """In its own conda prefix among the tools, or else on the PATH."""
     return shutil.which(name, path=TOOLS / prefix / "bin") or shutil.which(name)
 
 

@@ -201,6 +201,8 @@ static void write_model(ig_html *page, const ig_report *report) {
     write_fact(page, "Trained", count_text(info->trained_parameters).text);
     if (info->lora_rank)
         write_fact(page, "LoRA rank", count_text(info->lora_rank).text);
+    if (info->quantization == INGOT_QUANTIZE_NF4)
+        write_fact(page, "Base weights", "NF4");
     write_fact(page, "Precision", ingot_dtype_name(info->compute_dtype));
     write_fact(page, "Back end", device_of(report)->backend);
     ig_html_markup(page, "</dl></div>\n");
