@@ -15,6 +15,7 @@ typedef struct ig_choice {
     const char *source;
     bool matrix_units;
     uint64_t workspace_bytes;
+    uint32_t parts; // of a convolution's gradient
 } ig_choice;
 
 uint64_t ig_device_max_buffer_bytes(const ingot_device *device);

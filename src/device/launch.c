@@ -29,6 +29,30 @@ ig_launch ig_kernel_launch(ig_kernel_id id, ig_grid grid, const void *args) {
     return launch;
 }
 
+ig_result_steps ig_convolution_steps(const ig_convolution *c) {
+    uint32_t pixel = c->groups * c->outputs, row = c->x.result_length * pixel;
+    return (ig_result_steps){c->y.result_first * row + c->x.result_first * pixel,
+                             c->y.result_length * row, c->y.result_step * row,
+                             c->x.result_step * pixel};
+}
+
+// The busiest core decides. It takes as long as one more group would, for want of others to overlap
+// with at the end, and each group's sums cost some steps to write and to read back.
+ig_parts ig_convolution_parts(const ig_convolution *c, uint32_t tiles, uint32_t step,
+                              uint32_t cores) {
+    enum { MOST_PARTS = 1024, MOST_SUMS = 16 << 20, STEPS_TO_FINISH = 8 };
+    uint64_t steps = ig_divide_up(ig_convolution_places(c), step);
+    uint64_t sums = (uint64_t)ig_convolution_patch(c) * c->groups * c->outputs;
+    uint64_t best = steps, least = UINT64_MAX;
+    for (uint64_t parts = 1; parts <= MOST_PARTS && parts * sums <= MOST_SUMS; parts++) {
+        uint64_t each = ig_divide_up(steps, parts);
+        uint64_t time = (ig_divide_up(tiles * parts, cores) + 1) * (each + STEPS_TO_FINISH);
+        best = time < least ? each : best;
+        least = IG_MIN(time, least);
+    }
+    return (ig_parts){(uint32_t)ig_divide_up(steps, best), (uint32_t)(best * step)};
+}
+
 unsigned ig_launch_access(const ig_launch *launch, int view) {
     if (!launch->views[view].buffer)
         return 0;
@@ -40,6 +64,7 @@ unsigned ig_launch_access(const ig_launch *launch, int view) {
     if (launch->kind == IG_LAUNCH_MATMUL && view == IG_MATMUL_C && launch->matmul.accumulate)
         return IG_READ | IG_WRITE;
     int first_written = launch->kind == IG_LAUNCH_MATMUL      ? IG_MATMUL_C
+                        : ig_is_convolution(launch)           ? IG_CONVOLUTION_RESULT
                         : launch->kind == IG_LAUNCH_ATTENTION ? IG_ATTENTION_OUT
                                                               : IG_ATTENTION_D_Q;
     return view >= first_written ? IG_WRITE : IG_READ;
@@ -51,6 +76,10 @@ double ig_launch_flops(const ig_launch *launch) {
     if (launch->kind == IG_LAUNCH_MATMUL) {
         const ig_matmul *product = &launch->matmul;
         return 2.0 * product->batch * product->m * product->n * product->k;
+    }
+    if (ig_is_convolution(launch)) {
+        const ig_convolution *c = &launch->convolution;
+        return 2.0 * ig_convolution_places(c) * ig_convolution_patch(c) * c->groups * c->outputs;
     }
     const ig_attention *attention = &launch->attention;
     double seen = (double)attention->keys / IG_MAX(attention->batch, 1U);
@@ -88,6 +117,11 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
         snprintf(text, size, "%s%ux%ux%u %c%c %s", batch, product->m, product->n, product->k,
                  product->transpose_a ? 't' : 'n', product->transpose_b ? 't' : 'n',
                  product->tf32 && launch->views[0].dtype == INGOT_F32 ? "tf32" : dtype);
+    } else if (ig_is_convolution(launch)) {
+        const ig_convolution *c = &launch->convolution;
+        snprintf(text, size, "%ux%ux%u, %ux%u of %u to %u %s", c->batch, c->y.places, c->x.places,
+                 c->y.taps, c->x.taps, c->inputs, c->groups * c->outputs,
+                 c->tf32 && launch->views[0].dtype == INGOT_F32 ? "tf32" : dtype);
     } else {
         const ig_attention *attention = &launch->attention;
         snprintf(text, size, "%ux%u, %u/%u heads of %u %s", attention->queries, attention->keys,
@@ -100,11 +134,29 @@ static bool overlap(const ig_view *a, const ig_view *b) {
            b->offset < a->offset + a->bytes;
 }
 
+static bool same_lattice(const ig_sweep *a, const ig_sweep *b) {
+    return a->result_length == b->result_length && a->result_step == b->result_step;
+}
+
+// Whether two convolutions write different pixels of one image.
+static bool take_turns(const ig_launch *one, const ig_launch *other) {
+    if (one->kind != IG_LAUNCH_CONVOLUTION || other->kind != IG_LAUNCH_CONVOLUTION)
+        return false;
+    const ig_convolution *a = &one->convolution, *b = &other->convolution;
+    const ig_view *first = &one->views[IG_CONVOLUTION_RESULT];
+    const ig_view *second = &other->views[IG_CONVOLUTION_RESULT];
+    return first->offset == second->offset && first->dtype == second->dtype &&
+           a->groups * a->outputs == b->groups * b->outputs && same_lattice(&a->y, &b->y) &&
+           same_lattice(&a->x, &b->x) &&
+           (a->y.result_first != b->y.result_first || a->x.result_first != b->x.result_first);
+}
+
 bool ig_launch_depends(const ig_launch *later, const ig_launch *earlier) {
+    int shared = take_turns(later, earlier) ? IG_CONVOLUTION_RESULT : -1;
     for (int i = 0; i < IG_MAX_VIEWS; i++) {
         unsigned access = ig_launch_access(later, i);
         for (int j = 0; access && j < IG_MAX_VIEWS; j++)
-            if (overlap(&later->views[i], &earlier->views[j]) &&
+            if (overlap(&later->views[i], &earlier->views[j]) && (i != shared || j != shared) &&
                 (access | ig_launch_access(earlier, j)) & IG_WRITE)
                 return true;
     }

@@ -139,6 +139,63 @@ enum {
     IG_ATTENTION_D_V,
 };
 
+// One axis of a convolution. Tap t at place p reads the image at start + p * stride + t * dilation,
+// or zero if that is outside it. No such coordinate is beyond 2^30 either way.
+typedef struct ig_sweep {
+    uint32_t places, length, taps, stride, dilation;
+    int32_t start;
+    // Place p lies at result_first + p * result_step, among result_length; the first is below
+    // the step. Launches that take turns in this way make up the adjoint of a strided convolution.
+    uint32_t result_length, result_first, result_step;
+} ig_sweep;
+
+// For each group, the product of its patches [batch * places, taps * inputs] with its weights,
+// summed in f32. Patches are never held whole. No size is 0, and a back end may decline any case.
+typedef struct ig_convolution {
+    uint32_t batch, groups;
+    uint32_t inputs, outputs; // channels of one group
+    ig_sweep y, x;
+    bool rectify; // a ReLU follows the bias
+    bool tf32;    // as in ig_matmul
+} ig_convolution;
+
+// All are dense. The first two share one floating type, and the others may have any.
+enum {
+    IG_CONVOLUTION_IMAGE,  // [batch, y.length, x.length, groups * inputs]
+    IG_CONVOLUTION_WEIGHT, // [groups * outputs, y.taps, x.taps, inputs]
+    IG_CONVOLUTION_BIAS,   // optional: [groups * outputs]
+    IG_CONVOLUTION_RESULT, // [batch, y.result_length, x.result_length, groups * outputs]
+    // The weight's gradient has these two instead, and no bias. It cuts the places into as many
+    // parts as the back end's choice says, and writes the sums of each.
+    IG_CONVOLUTION_D_RESULT =
+        IG_CONVOLUTION_WEIGHT,                    // [batch, y.places, x.places, groups * outputs]
+    IG_CONVOLUTION_PARTS = IG_CONVOLUTION_RESULT, // f32 [parts, taps * inputs, groups * outputs]
+};
+
+static inline uint32_t ig_convolution_places(const ig_convolution *c) {
+    return c->batch * c->y.places * c->x.places;
+}
+
+static inline uint32_t ig_convolution_patch(const ig_convolution *c) {
+    return c->y.taps * c->x.taps * c->inputs;
+}
+
+// In elements: where the first place's results are, and how far it is to the next on each axis.
+typedef struct ig_result_steps {
+    uint32_t first, item, y, x;
+} ig_result_steps;
+
+ig_result_steps ig_convolution_steps(const ig_convolution *c);
+
+typedef struct ig_parts {
+    uint32_t count, places; // of each but the last
+} ig_parts;
+
+// The cut of a weight's gradient that best occupies a GPU, if each part is `tiles` groups of lanes
+// that take `step` places at a time.
+ig_parts ig_convolution_parts(const ig_convolution *c, uint32_t tiles, uint32_t step,
+                              uint32_t cores);
+
 // Of every primitive: the bytes that the back end asked for, holding anything at the start.
 enum { IG_WORKSPACE = IG_MAX_VIEWS - 1 };
 
@@ -147,6 +204,8 @@ typedef enum ig_launch_kind {
     IG_LAUNCH_MATMUL,
     IG_LAUNCH_ATTENTION,
     IG_LAUNCH_ATTENTION_BACKWARD,
+    IG_LAUNCH_CONVOLUTION,
+    IG_LAUNCH_CONVOLUTION_GRADIENT,
 } ig_launch_kind;
 
 typedef struct ig_launch {
@@ -160,8 +219,13 @@ typedef struct ig_launch {
         ig_kernel_call kernel;
         ig_matmul matmul;
         ig_attention attention;
+        ig_convolution convolution;
     };
 } ig_launch;
+
+static inline bool ig_is_convolution(const ig_launch *launch) {
+    return launch->kind == IG_LAUNCH_CONVOLUTION || launch->kind == IG_LAUNCH_CONVOLUTION_GRADIENT;
+}
 
 // IG_READ, IG_WRITE or both for a view of the launch; 0 if it is absent.
 unsigned ig_launch_access(const ig_launch *launch, int view);

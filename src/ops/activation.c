@@ -28,14 +28,20 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     ig_tiles tiles = IG_TILE(x, up, dy, dx, d_up, y);
     ig_rows partial = {0};
     if (sums.view.buffer) {
+        bool plain = !up.view.buffer && ig_is_dense(dy) && ig_is_dense(dx);
+        uint32_t columns = x.columns, fold = plain ? ig_rows_to_fold(x) : 1;
+        if (fold > 1) {
+            x = ig_as_rows(x.view, x.rows / fold, fold * columns);
+            dy.stride = dx.stride = x.stride;
+        }
         uint32_t height = x.rows > 4096 ? 32 : 8;
         uint32_t count = (uint32_t)ig_divide_up(x.rows, height);
         tiles =
             ig_tile_columns(x.rows, x.columns, height,
                             x.stride | up.stride | dy.stride | dx.stride | d_up.stride | y.stride);
         tiles.grid.span *= 4; // a lane for every vector: each has a whole column to walk
-        partial = ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)count * x.columns), count,
-                             x.columns);
+        partial = ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)count * x.columns),
+                             count * fold, columns);
     }
     ig_emit(emitter,
             IG_TILED_KERNEL(activation_backward, tiles, .x = x.view, .up = up.view, .dy = dy.view,
@@ -113,6 +119,10 @@ static void lower_activation(ig_node *node, ig_emitter *emitter) {
 
 static void fuse_activation(ig_node *node) {
     ig_fuse_epilogue(node, function_of(node));
+    if (!node->dead)
+        ig_fuse_into_convolution(node, function_of(node));
+    if (!node->dead)
+        ig_fuse_into_channel_norm(node, function_of(node));
 }
 
 static const ig_op activation_op = {
@@ -123,6 +133,11 @@ static const ig_op activation_op = {
     .fuse[IG_ROUND_LEFTOVER] = fuse_activation,
     .lower = lower_activation,
 };
+
+ingot_tensor ig_rectified(ingot_tensor x) {
+    const ig_node *node = ig_made_by(x, &activation_op);
+    return node && function_of(node) == INGOT_RELU ? node->in[X] : INGOT_NONE;
+}
 
 static const ig_op gated_op = {
     "gated_activation",

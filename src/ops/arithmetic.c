@@ -120,11 +120,20 @@ static void binary_gradient(ig_node *node, const ig_flow *flow) {
             flow->in[side] = unbroadcast(slope_times(flow->out[0], node, side), node->in[side]);
 }
 
-#define BINARY_OP(name) name, IG_OP_ANY_TYPE, .gradient = binary_gradient, .lower = lower_binary
+static void fuse_add(ig_node *node) {
+    ig_fuse_product_sum(node);
+    if (!node->dead)
+        ig_keep_channels_last(node);
+}
+
+#define FUSED_OP(name, rule)                                                                       \
+    name, IG_OP_ANY_TYPE, .gradient = binary_gradient, .lower = lower_binary,                      \
+                          .fuse[IG_ROUND_TYPES] = (rule)
+#define BINARY_OP(name) FUSED_OP(name, ig_keep_channels_last)
 #define COMPARISON "compare", IG_OP_ANY_TYPE | IG_OP_CONSTANT, .lower = lower_binary
 
 static const ig_op binary_ops[] = {
-    [BINARY_ADD] = {BINARY_OP("add"), .fuse[IG_ROUND_TYPES] = ig_fuse_product_sum},
+    [BINARY_ADD] = {FUSED_OP("add", fuse_add)},
     [BINARY_SUB] = {BINARY_OP("sub")},
     [BINARY_MUL] = {BINARY_OP("mul"), .fuse[IG_ROUND_PATTERNS] = ig_fuse_gate},
     [BINARY_DIV] = {BINARY_OP("div")},

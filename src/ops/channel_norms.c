@@ -1,8 +1,237 @@
-// Group norm and batch norm, each a few other ops.
-#include "ops/ops.h"
+// Group norm and batch norm. Both work on channels-last images, as convolutions do, and differ only
+// in what shares statistics: some channels of one item, or one channel of the batch as one item.
+#include "ops/windows.h"
+
+#include "device/kernel_args.h"
+
+#include "ops/channel_norms.k"
 
 #include <inttypes.h>
 #include <math.h>
+
+_Static_assert(CHANNELS_RELU == INGOT_RELU && CHANNELS_SILU == INGOT_SILU,
+               "the kernel's numbers are the enum's");
+
+typedef struct norming {
+    uint32_t items, rows, channels;
+    uint32_t width;    // channels that share statistics; 0 if those are given
+    uint32_t function; // the activation that follows
+    float eps;
+} norming;
+
+enum { X, MEAN, VARIANCE, GAIN, BIAS, DY };
+enum { DX, D_GAIN, D_BIAS };
+
+typedef struct cutting {
+    uint32_t depth, pieces, together;
+    ig_grid grid;
+} cutting;
+
+// Longer pieces leave fewer sums to join, and shorter ones give a GPU more lanes.
+static cutting cut(const ig_emitter *emitter, const norming *n, bool summing) {
+    enum { SHORT = 8, ON_CPU = 32, LONG = 128, SUMS = 1 << 19, GROUP_ELEMENTS = 1024 };
+    uint64_t depth = summing ? (uint64_t)n->items * n->rows * n->channels / SUMS : SHORT;
+    depth = ig_on_cpu(emitter) ? ON_CPU : IG_MIN(ig_round_up(IG_MAX(depth, 1U), SHORT), LONG);
+    cutting c = {(uint32_t)depth, (uint32_t)ig_divide_up(n->rows, depth),
+                 IG_MAX(GROUP_ELEMENTS / IG_MAX(n->channels, 8U), 1U)};
+    c.grid = (ig_grid){(uint32_t)ig_divide_up((uint64_t)n->items * c.pieces, c.together),
+                       ig_span_of_lanes(c.together, n->channels), n->channels};
+    return c;
+}
+
+static ig_rows new_rows(ig_emitter *emitter, const norming *n, uint32_t per_item) {
+    uint32_t rows = n->items * per_item;
+    return ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)rows * n->channels), rows,
+                      n->channels);
+}
+
+static ig_grid joining_grid(const norming *n, const cutting *c) {
+    return (ig_grid){n->items * (n->channels / n->width),
+                     (uint32_t)IG_MIN(8 * (uint64_t)c->pieces * n->width, 32768U)};
+}
+
+#define PIECES_KERNEL(name, n, c, ...)                                                             \
+    IG_KERNEL(name, (c).grid, .items = (n)->items, .rows = (n)->rows, .channels = (n)->channels,   \
+              .depth = (c).depth, .pieces = (c).pieces, .together = (c).together, __VA_ARGS__)
+#define NORM_KERNEL(name, n, c, in, ...)                                                           \
+    PIECES_KERNEL(name, n, c, .x = (in)[X], .mean = (in)[MEAN], .variance = (in)[VARIANCE],        \
+                  .gain = (in)[GAIN], .bias = (in)[BIAS], .function = (n)->function,               \
+                  .eps = (n)->eps, __VA_ARGS__)
+
+static void lower_statistics(ig_node *node, ig_emitter *emitter) {
+    const norming *n = node->attributes;
+    if (n->rows == 0)
+        return; // and nothing reads them
+    cutting c = cut(emitter, n, true);
+    ig_view x = ig_dense(emitter, node->in[X]);
+    ig_view means = new_rows(emitter, n, c.pieces).view;
+    ig_view squares = new_rows(emitter, n, c.pieces).view;
+    ig_emit(emitter,
+            PIECES_KERNEL(channel_moments, n, c, .x = x, .means = means, .squares = squares));
+    ig_emit(emitter, IG_KERNEL(channel_statistics, joining_grid(n, &c), .means = means,
+                               .squares = squares, .mean = ig_rows_of(node->out[0]).view,
+                               .variance = ig_rows_of(node->out[1]).view, .rows = n->rows,
+                               .channels = n->channels, .depth = c.depth, .pieces = c.pieces,
+                               .width = n->width));
+}
+
+// The norm's own gradient accounts for them.
+static const ig_op statistics_op = {"channel_statistics", IG_OP_CONSTANT,
+                                    .lower = lower_statistics};
+
+static void dense_inputs(const ig_node *node, ig_emitter *emitter, ig_view *in) {
+    for (int i = 0; i < node->in_count; i++)
+        in[i] = ig_dense(emitter, node->in[i]);
+}
+
+static void lower_norm(ig_node *node, ig_emitter *emitter) {
+    const norming *n = node->attributes;
+    ig_view in[DY] = {0};
+    dense_inputs(node, emitter, in);
+    cutting c = cut(emitter, n, false);
+    ig_emit(emitter, NORM_KERNEL(channel_norm, n, c, in, .y = ig_rows_of(node->out[0]).view));
+}
+
+// Writes the gain's and the bias's gradients, and the two means that dx needs, if it does.
+static void emit_sums(const ig_node *node, ig_emitter *emitter, const ig_view *in,
+                      ig_view means[2]) {
+    const norming *n = node->attributes;
+    cutting c = cut(emitter, n, true);
+    ig_rows g = new_rows(emitter, n, c.pieces), gn = new_rows(emitter, n, c.pieces);
+    ig_emit(emitter, NORM_KERNEL(channel_norm_sums, n, c, in, .dy = in[DY], .g_sums = g.view,
+                                 .gn_sums = gn.view));
+    ig_rows d_gain = ig_rows_if_used(node->out[D_GAIN]);
+    ig_rows d_bias = ig_rows_if_used(node->out[D_BIAS]);
+    bool whole_channels = n->items == 1 && n->width == 1;
+    if (n->width) {
+        means[0] = new_rows(emitter, n, 1).view;
+        means[1] = new_rows(emitter, n, 1).view;
+        ig_emit(emitter,
+                IG_KERNEL(channel_norm_means, joining_grid(n, &c), .g_sums = g.view,
+                          .gn_sums = gn.view, .gain = in[GAIN], .g_mean = means[0],
+                          .gn_mean = means[1],
+                          .d_bias = whole_channels ? d_bias.view : (ig_view){0},
+                          .d_gain = whole_channels ? d_gain.view : (ig_view){0}, .rows = n->rows,
+                          .channels = n->channels, .pieces = c.pieces, .width = n->width,
+                          .bias_adds = d_bias.adds, .gain_adds = d_gain.adds));
+    }
+    if (!whole_channels && d_gain.view.buffer)
+        ig_emit_column_sums(emitter, d_gain, gn);
+    if (!whole_channels && d_bias.view.buffer)
+        ig_emit_column_sums(emitter, d_bias, g);
+}
+
+static void lower_backward(ig_node *node, ig_emitter *emitter) {
+    const norming *n = node->attributes;
+    ig_view in[DY + 1] = {0}, means[2] = {0};
+    dense_inputs(node, emitter, in);
+    if (n->width || ig_get(node->out[D_GAIN])->uses || ig_get(node->out[D_BIAS])->uses)
+        emit_sums(node, emitter, in, means);
+    cutting c = cut(emitter, n, false);
+    ig_view dx = ig_rows_if_used(node->out[DX]).view;
+    if (dx.buffer)
+        ig_emit(emitter, NORM_KERNEL(channel_norm_backward, n, c, in, .dy = in[DY],
+                                     .g_mean = means[0], .gn_mean = means[1], .dx = dx));
+}
+
+static const ig_op backward_op = {
+    "channel_norm_backward",
+    IG_OP_ANY_TYPE,
+    .adds = 1 << D_GAIN | 1 << D_BIAS,
+    .lower = lower_backward,
+};
+
+static void norm_gradient(ig_node *node, const ig_flow *flow) {
+    const norming *n = node->attributes;
+    const ingot_tensor *in = node->in;
+    ig_type vector = {INGOT_F32, INGOT_SHAPE(n->channels)};
+    const ig_node *backward = ig_record(
+        NULL,
+        &(ig_node_desc){&backward_op,
+                        IG_IN(in[X], in[MEAN], in[VARIANCE], in[GAIN], in[BIAS], flow->out[0]),
+                        IG_OUT(ig_type_of(in[X]), vector, vector), IG_ATTRIBUTES(*n)});
+    flow->in[X] = ig_output(backward, DX);
+    flow->in[GAIN] = ig_output(backward, D_GAIN);
+    flow->in[BIAS] = ig_output(backward, D_BIAS);
+    if (!flow->wanted[MEAN] && !flow->wanted[VARIANCE])
+        return;
+    ingot_tensor spread = ingot_add(in[VARIANCE], ingot_number(node->graph, n->eps));
+    ingot_tensor gain = ig_present(in[GAIN]) ? in[GAIN] : ingot_number(node->graph, 1);
+    flow->in[MEAN] = ingot_div(ingot_mul(flow->in[BIAS], gain), ingot_neg(ingot_sqrt(spread)));
+    flow->in[VARIANCE] = ingot_div(ingot_mul(flow->in[GAIN], gain), ingot_scale(spread, -2));
+}
+
+static const ig_op norm_op = {"channel_norm", IG_OP_ANY_TYPE, .gradient = norm_gradient,
+                              .lower = lower_norm};
+
+void ig_fuse_into_channel_norm(ig_node *activation, ingot_activation function) {
+    const ig_node *norm = ig_sole_source(activation->in[0], &norm_op);
+    if (!norm || (function != INGOT_RELU && function != INGOT_SILU))
+        return;
+    norming n = *(const norming *)norm->attributes;
+    if (n.function)
+        return;
+    n.function = function;
+    ig_replace(activation->out[0],
+               IG_RECORD(NULL, &norm_op, norm->in, norm->in_count,
+                         IG_OUT(ig_type_of(activation->out[0])), IG_ATTRIBUTES(n)));
+}
+
+typedef struct averaging {
+    float factor, momentum;
+} averaging;
+
+static void place_average(ig_node *node, ig_emitter *emitter) {
+    (void)emitter;
+    ig_place_in(node->out[0], node->in[0], 0, false);
+}
+
+static void lower_average(ig_node *node, ig_emitter *emitter) {
+    const averaging *how = node->attributes;
+    uint32_t count = ig_count(node->in[0]);
+    ig_grid grid = {1, count, count};
+    ig_emit(emitter, IG_KERNEL(running_average, grid, .observed = ig_rows_of(node->in[1]).view,
+                               .running = ig_rows_of(node->in[0]).view, .count = count,
+                               .factor = how->factor, .momentum = how->momentum));
+}
+
+static const ig_op average_op = {
+    "running_average",
+    IG_OP_STORED | IG_OP_EFFECT | IG_OP_OVERWRITES | IG_OP_CONSTANT,
+    .place = place_average,
+    .lower = lower_average,
+};
+
+static void move_toward(ingot_tensor running, ingot_tensor observed, averaging how) {
+    if (!ig_present(running))
+        return;
+    if (!ig_get(running)->mutable)
+        ig_refuse(running.graph, "batch_norm",
+                  "training updates the running statistics, so they must be parameters with the "
+                  "role INGOT_PARAM_STATE");
+    IG_RECORD(running.graph, &average_op, IG_IN(running, observed), IG_OUT(ig_type_of(running)),
+              IG_ATTRIBUTES(how));
+}
+
+// Takes the statistics from `running` if `n` has no width, and otherwise updates any that it has.
+static ingot_tensor norm(ingot_tensor x, ingot_dtype result, norming n,
+                         const ingot_running_statistics *running, ingot_tensor gain,
+                         ingot_tensor bias) {
+    x = ig_channels_last(x);
+    ingot_tensor mean = running->mean, variance = running->variance;
+    if (n.width) {
+        ig_type each = {INGOT_F32, INGOT_SHAPE(n.items, n.channels)};
+        const ig_node *statistics = ig_record(
+            NULL, &(ig_node_desc){&statistics_op, IG_IN(x), IG_OUT(each, each), IG_ATTRIBUTES(n)});
+        mean = ig_output(statistics, 0);
+        variance = ig_output(statistics, 1);
+        move_toward(running->mean, mean, (averaging){1, running->momentum});
+        float unbiased = (float)(n.rows / fmax(n.rows - 1.0, 1));
+        move_toward(running->variance, variance, (averaging){unbiased, running->momentum});
+    }
+    return ig_channels_first(IG_RECORD(NULL, &norm_op, IG_IN(x, mean, variance, gain, bias),
+                                       IG_OUT({result, ingot_tensor_shape(x)}), IG_ATTRIBUTES(n)));
+}
 
 static bool check_operands(const char *op, ingot_tensor x, ingot_tensor gain, ingot_tensor bias,
                            float eps) {
@@ -17,18 +246,6 @@ static bool check_operands(const char *op, ingot_tensor x, ingot_tensor gain, in
            ig_check_vector(op, "the bias", bias, shape.dims[1]) && x.graph->status == INGOT_OK;
 }
 
-// A vector of channels, shaped to broadcast over x.
-static ingot_tensor over_channels(ingot_tensor vector, ingot_tensor x) {
-    ingot_shape shape = {ingot_tensor_shape(x).rank - 1, {ig_count(vector), 1, 1, 1, 1}};
-    return ingot_reshape(vector, shape);
-}
-
-static ingot_tensor affine(ingot_tensor x, ingot_tensor gain, ingot_tensor bias) {
-    if (ig_present(gain))
-        x = ingot_mul(x, over_channels(gain, x));
-    return ig_present(bias) ? ingot_add(x, over_channels(bias, x)) : x;
-}
-
 ingot_tensor ingot_group_norm(ingot_tensor x, int64_t groups, ingot_tensor gain, ingot_tensor bias,
                               float eps) {
     if (!check_operands("group_norm", x, gain, bias, eps))
@@ -38,15 +255,9 @@ ingot_tensor ingot_group_norm(ingot_tensor x, int64_t groups, ingot_tensor gain,
         return ig_refuse(x.graph, "group_norm",
                          "%" PRId64 " groups do not divide the channels of %s", groups,
                          ig_shape_text(shape).text);
-    ingot_shape rows =
-        INGOT_SHAPE(shape.dims[0], groups, ig_axes_size(shape, 1, shape.rank) / groups);
-    x = ingot_layer_norm(ingot_reshape(x, rows), INGOT_NONE, INGOT_NONE, eps);
-    return affine(ingot_reshape(x, shape), gain, bias);
-}
-
-static void move_toward(ingot_tensor running, ingot_tensor observed, float momentum) {
-    if (ig_present(running))
-        ingot_assign_add(running, ingot_scale(ingot_sub(observed, running), momentum));
+    norming n = {(uint32_t)shape.dims[0], ig_axes_size(shape, 2, shape.rank),
+                 (uint32_t)shape.dims[1], (uint32_t)IG_MAX(shape.dims[1] / groups, 1), .eps = eps};
+    return norm(x, INGOT_F32, n, &(ingot_running_statistics){0}, gain, bias);
 }
 
 ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_running_statistics *running,
@@ -60,23 +271,13 @@ ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_running_statistics *ru
         !ig_check_vector(op, "the running mean", how.mean, shape.dims[1]) ||
         !ig_check_vector(op, "the running variance", how.variance, shape.dims[1]))
         return INGOT_NONE;
-    double samples = (double)shape.dims[0] * ig_axes_size(shape, 2, shape.rank);
+    uint32_t samples = (uint32_t)shape.dims[0] * ig_axes_size(shape, 2, shape.rank);
     if (how.training && (samples < 2 || !(how.momentum >= 0 && how.momentum <= 1)))
         return ig_refuse(x.graph, op,
                          "x is %s and the momentum %g; training needs at least two "
                          "values a channel, and a momentum from 0 to 1",
                          ig_shape_text(shape).text, how.momentum);
-
-    ingot_axes others = {shape.rank - 1, {0, 2, 3, 4, 5}};
-    ingot_tensor mean = how.training ? ingot_mean(x, others) : ingot_cast(how.mean, INGOT_F32);
-    ingot_tensor centred = ingot_sub(x, over_channels(mean, x));
-    ingot_tensor variance = how.training ? ingot_mean(ingot_pow(centred, 2), others) : how.variance;
-    if (how.training) {
-        move_toward(how.mean, mean, how.momentum);
-        move_toward(how.variance, ingot_scale(variance, (float)(samples / (samples - 1))),
-                    how.momentum);
-    }
-    ingot_tensor deviation = ingot_sqrt(ingot_add(variance, ingot_number(x.graph, eps)));
-    return affine(centred, ingot_div(ig_present(gain) ? gain : ingot_number(x.graph, 1), deviation),
-                  bias);
+    norming n = {1, samples, (uint32_t)shape.dims[1], how.training, .eps = eps};
+    // Under autocast, PyTorch widens the result of a group norm but not this one.
+    return norm(x, ingot_tensor_dtype(x), n, &how, gain, bias);
 }

@@ -169,6 +169,7 @@ static const ig_op scale_op = {
     IG_OP_ANY_TYPE | IG_OP_STRIDED,
     .adds = 1,
     .gradient = scale_gradient,
+    .fuse[IG_ROUND_TYPES] = ig_pass_permutation,
     .lower = lower_scale,
 };
 

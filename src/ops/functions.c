@@ -40,7 +40,7 @@ static void function_gradient(ig_node *node, const ig_flow *flow) {
 #define FUNCTION_OP(name, wide)                                                                    \
     {                                                                                              \
         {name, IG_OP_ANY_TYPE | IG_OP_STRIDED, .gradient = function_gradient,                      \
-         .lower = lower_function},                                                                 \
+         .fuse[IG_ROUND_TYPES] = ig_pass_permutation, .lower = lower_function},                    \
             wide                                                                                   \
     }
 

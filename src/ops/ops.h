@@ -104,6 +104,8 @@ ingot_tensor ig_huber(ingot_tensor error, float delta);
 ingot_tensor ig_activation_gradient(ingot_activation function, ingot_tensor x, ingot_tensor y,
                                     ingot_tensor dy);
 void ig_emit_activation(ig_emitter *emitter, ingot_activation function, ig_rows y, ig_rows x);
+// The argument of the ReLU that makes `x`; absent if none does.
+ingot_tensor ig_rectified(ingot_tensor x);
 // The fusion rule of mul: f(gate) * up becomes one op.
 void ig_fuse_gate(ig_node *mul);
 // If `x` is an activation's gradient, has that op give its column sums too; else absent.
@@ -118,6 +120,8 @@ ingot_tensor ig_extreme_middle(ingot_tensor x, uint32_t outer, uint32_t size, in
                                ig_type result);
 // The f32 sum of each column.
 ingot_tensor ig_column_sums(ingot_tensor x);
+// How many dense rows to take as one, so that narrow columns still occupy a group's lanes.
+uint32_t ig_rows_to_fold(ig_rows rows);
 // `to` is one row, of the sum of each column.
 void ig_emit_column_sums(ig_emitter *emitter, ig_rows to, ig_rows from);
 
@@ -171,27 +175,18 @@ extern const ig_op ig_permute_op;
 // A fusion rule for an op of one operand that treats all elements alike: it runs ahead of a
 // permutation, which can then cancel with the next.
 void ig_pass_permutation(ig_node *node);
-
-// windows.c
-
-// A window sliding over channels-last images [batch, height, width, channels].
-typedef struct ig_window {
-    uint32_t batch, channels, groups;
-    uint32_t image[2], places[2]; // where the window stops: the size of a convolution's result
-    uint32_t size[2], stride[2], padding[2], dilation[2];
-} ig_window;
-
-// Fills in a window of `size` for x [batch, channels, ...], which is the image, or if `transposed`
-// has an element for each place. Leaves `channels` as x's. False if it refuses.
-bool ig_make_window(const char *op, ingot_tensor x, ingot_shape size, const ingot_window_desc *desc,
-                    bool transposed, ig_window *window);
-// Between PyTorch's layout, of `rank` axes, and channels-last images.
+// Between PyTorch's layout and channels-last images, which convolutions, pooling and the norms of
+// channels work on.
 ingot_tensor ig_channels_last(ingot_tensor x);
-ingot_tensor ig_channels_first(ingot_tensor images, int rank);
-// What the window covers at each place: [groups, batch, places..., size... * channels / groups],
-// without the first axis for one group. ig_fold is its adjoint, which sums where windows overlap.
-ingot_tensor ig_unfold(ingot_tensor images, const ig_window *window);
-ingot_tensor ig_fold(ingot_tensor patches, const ig_window *window);
+ingot_tensor ig_channels_first(ingot_tensor images);
+// Fusion rules that let images stay so, through an op that broadcasts two operands or a concat.
+void ig_keep_channels_last(ig_node *node);
+void ig_concat_channels_last(ig_node *node);
+
+// convolution.c and channel_norms.c: as ig_fuse_epilogue.
+
+void ig_fuse_into_convolution(ig_node *activation, ingot_activation function);
+void ig_fuse_into_channel_norm(ig_node *activation, ingot_activation function);
 
 // recurrence.c
 

@@ -5,6 +5,8 @@
 
 #include "ops/permute.k"
 
+#include <string.h>
+
 // The result's axes from the innermost out, merged where they are neighbours in x too.
 typedef struct walk {
     int count;
@@ -26,11 +28,32 @@ static walk walk_of(ingot_shape shape, const ingot_axes *order) {
     return w;
 }
 
+// Only the two innermost axes change places, and they are large enough to occupy a group.
+static bool is_transposition(const walk *w) {
+    uint32_t matrix = w->size[0] * w->size[1];
+    return w->count <= 3 && w->stride[1] == 1 && w->stride[0] == w->size[1] && matrix >= 256;
+}
+
+static ig_launch transposition(const walk *w, ig_view x, ig_view y) {
+    enum { TURNS = 512 };
+    uint32_t rows = w->size[1], columns = w->size[0];
+    uint32_t shift = columns > 4 ? 3 : columns > 2 ? 2 : 1, tile_rows = TURNS >> shift;
+    ig_grid grid = {(uint32_t)(w->size[2] * ig_divide_up(rows, tile_rows) *
+                               ig_divide_up(columns, TRANSPOSE_COLUMNS)),
+                    4 * (IG_MIN(rows, tile_rows) << shift)};
+    return IG_KERNEL(transpose_matrices, grid, .x = x, .y = y, .rows = rows, .columns = columns,
+                     .tile_rows = tile_rows, .shift = shift);
+}
+
 static void lower_permute(ig_node *node, ig_emitter *emitter) {
     walk w = walk_of(ingot_tensor_shape(node->in[0]), node->attributes);
     ig_view x = ig_dense(emitter, node->in[0]);
     ig_rows y =
         ig_as_rows(ig_rows_of(node->out[0]).view, ig_count(node->out[0]) / w.size[0], w.size[0]);
+    if (x.dtype != INGOT_I32 && is_transposition(&w)) {
+        ig_emit(emitter, transposition(&w, x, y.view));
+        return;
+    }
     bool whole_rows = w.stride[0] == 1 && x.dtype != INGOT_I32;
     ig_tiles tiles = whole_rows ? ig_tile_rows(y, 0) : ig_tile_squares(y.rows, y.columns);
     ig_emit(emitter, IG_TILED_KERNEL(permute, tiles, .x = x, .y = y.view, .whole_rows = whole_rows,
@@ -41,12 +64,15 @@ static void lower_permute(ig_node *node, ig_emitter *emitter) {
                                      .stride4 = w.stride[4], .stride5 = w.stride[5]));
 }
 
-static void permute_gradient(ig_node *node, const ig_flow *flow) {
-    const ingot_axes *order = node->attributes;
+static ingot_axes undoing(const ingot_axes *order) {
     ingot_axes back = {order->count};
     for (int i = 0; i < order->count; i++)
         back.axes[order->axes[i]] = i;
-    flow->in[0] = ingot_permute(flow->out[0], back);
+    return back;
+}
+
+static void permute_gradient(ig_node *node, const ig_flow *flow) {
+    flow->in[0] = ingot_permute(flow->out[0], undoing(node->attributes));
 }
 
 static void merge_permutations(ig_node *node) {
@@ -61,15 +87,96 @@ static void merge_permutations(ig_node *node) {
     ig_replace(node->out[0], ingot_permute(first->in[0], both));
 }
 
-void ig_pass_permutation(ig_node *node) {
-    const ig_node *permute = ig_sole_source(node->in[0], &ig_permute_op);
-    if (!permute || ingot_tensor_dtype(permute->in[0]) != ingot_tensor_dtype(node->in[0]))
-        return;
-    ig_type result = {ingot_tensor_dtype(node->out[0]), ingot_tensor_shape(permute->in[0])};
+// The permutation that makes `x`, if its operand can stand in for it; else NULL.
+static const ig_node *permutation_of(ingot_tensor x) {
+    const ig_node *permute = ig_made_by(x, &ig_permute_op);
+    return permute && ingot_tensor_dtype(permute->in[0]) == ingot_tensor_dtype(x) &&
+                   !ig_get(permute->in[0])->mutable
+               ? permute
+               : NULL;
+}
+
+static ingot_axes channels_first_order(int rank) {
+    return (ingot_axes){rank, {0, rank - 1, 1, 2, 3, 4}};
+}
+
+// The channels-last images from which `x` is made; absent if there are none.
+static ingot_tensor images_behind(ingot_tensor x) {
+    const ig_node *permute = permutation_of(x);
+    if (!permute)
+        return INGOT_NONE;
+    const ingot_axes *order = permute->attributes;
+    ingot_axes wanted = channels_first_order(order->count);
+    return memcmp(order->axes, wanted.axes, (size_t)order->count * sizeof *wanted.axes) == 0
+               ? permute->in[0]
+               : INGOT_NONE;
+}
+
+// Runs the node on `in`, before the permutation.
+static void run_early(ig_node *node, const ingot_tensor *in, ingot_shape shape, ingot_axes order) {
+    ig_type result = {ingot_tensor_dtype(node->out[0]), shape};
     ingot_tensor early =
-        IG_RECORD(NULL, node->op, IG_IN(permute->in[0], INGOT_NONE), IG_OUT(result),
+        IG_RECORD(NULL, node->op, in, node->in_count, IG_OUT(result),
                   .attributes = node->attributes, .attribute_bytes = node->attribute_bytes);
-    ig_replace(node->out[0], ingot_permute(early, *(const ingot_axes *)permute->attributes));
+    ig_replace(node->out[0], ingot_permute(early, order));
+}
+
+// Images pass even if they have other readers, which most likely want the channels last too.
+void ig_pass_permutation(ig_node *node) {
+    const ig_node *permute = permutation_of(node->in[0]);
+    if (permute && (ig_get(node->in[0])->uses == 1 || ig_present(images_behind(node->in[0]))))
+        run_early(node, (ingot_tensor[]){permute->in[0], INGOT_NONE},
+                  ingot_tensor_shape(permute->in[0]), *(const ingot_axes *)permute->attributes);
+}
+
+// With leading axes of size 1, up to `rank`.
+static ingot_tensor raised(ingot_tensor x, int rank) {
+    ingot_shape own = ingot_tensor_shape(x), shape = {rank};
+    for (int axis = 0, from = own.rank - rank; axis < rank; axis++, from++)
+        shape.dims[axis] = from < 0 ? 1 : own.dims[from];
+    return ingot_reshape(x, shape);
+}
+
+void ig_keep_channels_last(ig_node *node) {
+    ingot_shape shape = ingot_tensor_shape(node->out[0]);
+    ingot_tensor in[2] = {0}, images = INGOT_NONE;
+    for (int i = 0; i < 2; i++) {
+        if (!ig_present(node->in[i]))
+            return;
+        if (ig_count(node->in[i]) < ig_count(node->out[0]))
+            continue;
+        images = in[i] = images_behind(node->in[i]);
+        if (!ig_present(images) || !ig_shape_equal(ingot_tensor_shape(node->in[i]), shape))
+            return;
+    }
+    if (!ig_present(images))
+        return;
+    for (int i = 0; i < 2; i++)
+        in[i] = ig_present(in[i]) ? in[i] : ig_channels_last(raised(node->in[i], shape.rank));
+    run_early(node, in, ingot_tensor_shape(images), channels_first_order(shape.rank));
+}
+
+void ig_concat_channels_last(ig_node *node) {
+    for (int i = 0; i < node->in_count; i++)
+        if (!ig_present(images_behind(node->in[i])))
+            return;
+    ingot_tensor *parts = ig_graph_allocate(node->graph, (size_t)node->in_count, sizeof *parts);
+    for (int i = 0; parts && i < node->in_count; i++)
+        parts[i] = images_behind(node->in[i]);
+    ingot_axes order = channels_first_order(ingot_tensor_shape(node->out[0]).rank);
+    if (parts)
+        ig_replace(node->out[0],
+                   ig_channels_first(ingot_concat(parts, (size_t)node->in_count,
+                                                  order.axes[*(const int *)node->attributes])));
+}
+
+ingot_tensor ig_channels_last(ingot_tensor x) {
+    ingot_axes order = channels_first_order(IG_MAX(ingot_tensor_shape(x).rank, 2));
+    return ingot_permute(x, undoing(&order));
+}
+
+ingot_tensor ig_channels_first(ingot_tensor images) {
+    return ingot_permute(images, channels_first_order(ingot_tensor_shape(images).rank));
 }
 
 const ig_op ig_permute_op = {

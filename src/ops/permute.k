@@ -10,6 +10,16 @@ ARGS(permute) {
     uint stride0, stride1, stride2, stride3, stride4, stride5;
 };
 
+#define TRANSPOSE_COLUMNS 32u
+
+// The usual case, without a division for each element: y is matrices of `rows` by `columns`, and x
+// holds each transposed. A group takes `tile_rows` by TRANSPOSE_COLUMNS, with 2^shift lanes across.
+ARGS(transpose_matrices) {
+    reads x;
+    writes y;
+    uint rows, columns, tile_rows, shift;
+};
+
 #ifdef KERNEL
 #include "device/kernel_math.h"
 
@@ -41,6 +51,33 @@ KERNEL(permute) {
             store_int(args.y, r * args.columns + c, load_int(args.x, from + c * args.stride0));
         else
             store_one(args.y, r * args.columns + c, load_one(args.x, from + c * args.stride0));
+    }
+}
+
+// Neighbouring lanes cover a few rows of a few columns, so that both sides touch few cache lines.
+KERNEL(transpose_matrices) {
+    uint across = (args.columns + TRANSPOSE_COLUMNS - 1u) / TRANSPOSE_COLUMNS;
+    uint down = (args.rows + args.tile_rows - 1u) / args.tile_rows;
+    uint start = GROUP / across / down * args.rows * args.columns;
+    uint row = GROUP / across % down * args.tile_rows;
+    uint column = GROUP % across * TRANSPOSE_COLUMNS;
+    uint end = min_uint(column + TRANSPOSE_COLUMNS, args.columns);
+    FOR_EACH(i, min_uint(args.tile_rows, args.rows - row) << args.shift) {
+        uint from = start + row + (i >> args.shift);
+        uint to = start + (row + (i >> args.shift)) * args.columns;
+        uint c = column + (i & ((1u << args.shift) - 1u));
+        if (c + 24u < end) {
+            float four[4];
+            UNROLL
+            for (uint j = 0u; j < 4u; j++)
+                four[j] = load_one(args.x, from + (c + 8u * j) * args.rows);
+            UNROLL
+            for (uint j = 0u; j < 4u; j++)
+                store_one(args.y, to + c + 8u * j, four[j]);
+            continue;
+        }
+        for (; c < end; c += 8u)
+            store_one(args.y, to + c, load_one(args.x, from + c * args.rows));
     }
 }
 #endif

@@ -209,6 +209,7 @@ static void concat_gradient(ig_node *node, const ig_flow *flow) {
 static const ig_op concat_op = {
     "concat",
     .gradient = concat_gradient,
+    .fuse[IG_ROUND_TYPES] = ig_concat_channels_last,
     .claim = claim_parts,
     .lower = lower_concat,
 };

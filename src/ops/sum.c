@@ -23,6 +23,15 @@ static void sum_strips(ig_emitter *emitter, ig_rows to, ig_rows from) {
                       .columns = from.columns, .x_stride = from.stride, .accumulate = to.adds));
 }
 
+uint32_t ig_rows_to_fold(ig_rows rows) {
+    enum { LEAST_ROWS = 2048, WIDE = 256 };
+    uint32_t fold = 1;
+    while (ig_is_dense(rows) && rows.rows > LEAST_ROWS && rows.rows % (2 * fold) == 0 &&
+           fold * rows.columns < WIDE)
+        fold *= 2;
+    return fold;
+}
+
 // `from` is `blocks` blocks of equally many rows, and `to` has a row for each.
 static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t blocks, int sign) {
     enum { TILE_ROWS = 32, LAST_ROWS = 32, STRIP_ROWS = 2048 };
@@ -34,6 +43,9 @@ static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t b
             sum_strips(emitter, to, from);
             return;
         }
+        uint32_t columns = from.columns, fold = blocks == 1 ? ig_rows_to_fold(from) : 1;
+        if (fold > 1)
+            from = ig_as_rows(from.view, rows /= fold, fold * columns);
         ig_tiles tiles = ig_tile_columns(rows, from.columns, last ? rows : TILE_ROWS, from.stride);
         tiles.grid.groups *= blocks;
         tiles.grid.sizes |= from.stride;
@@ -42,7 +54,7 @@ static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t b
         ig_emit(emitter, IG_TILED_KERNEL(sum_columns, tiles, .x = from.view, .y = sums,
                                          .x_stride = from.stride, .accumulate = last && to.adds,
                                          .sign = sign));
-        from = ig_as_rows(sums, count, from.columns);
+        from = ig_as_rows(sums, count * fold, columns);
     }
 }
 

@@ -2,7 +2,7 @@
 //
 // They work on images with the channels last, where every access is a whole vector. Each op
 // permutes to that layout and back, and between two such ops the permutations cancel.
-#include "ops/ops.h"
+#include "ops/windows.h"
 
 #include "device/kernel_args.h"
 
@@ -12,6 +12,7 @@ typedef struct sliding {
     ig_window window;
     uint32_t kind;
     float factor;
+    uint32_t rectify; // of a maximum: it is that of the elements after a ReLU
 } sliding;
 
 // `rows` and `columns` are those that the groups and their lanes walk.
@@ -29,7 +30,7 @@ typedef struct sliding {
 
 static ig_grid window_grid(const ig_window *window, uint32_t rows, uint32_t columns) {
     uint32_t channels = window->channels / window->groups;
-    return (ig_grid){window->groups * window->batch * rows, columns * IG_MAX(channels, 4U),
+    return (ig_grid){window->groups * window->batch * rows, ig_span_of_lanes(columns, channels),
                      channels};
 }
 
@@ -37,7 +38,8 @@ static void lower_windows(ig_node *node, ig_emitter *emitter) {
     const sliding *s = node->attributes;
     ig_view images = ig_dense(emitter, node->in[0]);
     ig_emit(emitter, WINDOW_KERNEL(windows, s, s->window.places[0], s->window.places[1],
-                                   .images = images, .results = ig_rows_of(node->out[0]).view,
+                                   .rectify = s->rectify, .images = images,
+                                   .results = ig_rows_of(node->out[0]).view,
                                    .chosen = ig_rows_if_used(node->out[1]).view));
 }
 
@@ -47,6 +49,20 @@ static void lower_adjoint(ig_node *node, ig_emitter *emitter) {
     ig_emit(emitter, WINDOW_KERNEL(windows_adjoint, s, s->window.image[0], s->window.image[1],
                                    .results = results, .chosen = ig_rows_of(node->in[1]).view,
                                    .images = ig_rows_of(node->out[0]).view));
+}
+
+void ig_emit_unfold(ig_emitter *emitter, const ig_window *window, ig_view patches, ig_view images) {
+    sliding s = {*window, WINDOW_UNFOLD, 1};
+    ig_emit(emitter, WINDOW_KERNEL(windows, &s, window->places[0], window->places[1],
+                                   .images = images, .results = patches));
+}
+
+void ig_emit_fold(ig_emitter *emitter, const ig_window *window, ig_view images, ig_view patches,
+                  ig_view bias, bool rectify) {
+    sliding s = {*window, WINDOW_UNFOLD, 1};
+    ig_emit(emitter,
+            WINDOW_KERNEL(windows_adjoint, &s, window->image[0], window->image[1],
+                          .results = patches, .bias = bias, .images = images, .rectify = rectify));
 }
 
 static ingot_tensor slide(ingot_tensor images, const sliding *s);
@@ -61,30 +77,46 @@ static void adjoint_gradient(ig_node *node, const ig_flow *flow) {
     flow->in[0] = slide(flow->out[0], node->attributes);
 }
 
+// A ReLU before a maximum only raises that to zero. Then neither pass needs the larger image again.
+static void absorb_rectifier(ig_node *node) {
+    ingot_tensor before = ig_rectified(node->in[0]);
+    if (!ig_present(before) || ig_get(node->in[0])->uses > 1 ||
+        ingot_tensor_dtype(before) != ingot_tensor_dtype(node->in[0]))
+        return;
+    sliding s = *(const sliding *)node->attributes;
+    s.rectify = true;
+    const ig_node *fused =
+        ig_record(NULL, &(ig_node_desc){node->op, IG_IN(before),
+                                        IG_OUT(ig_type_of(node->out[0]), ig_type_of(node->out[1])),
+                                        IG_ATTRIBUTES(s)});
+    ig_replace(node->out[1], ig_output(fused, 1));
+    ig_replace(node->out[0], ig_output(fused, 0));
+}
+
 static const ig_op windows_ops[] = {
-    [WINDOW_UNFOLD] = {"unfold", IG_OP_ANY_TYPE, .gradient = windows_gradient,
-                       .lower = lower_windows},
     [WINDOW_SUM] = {"average_pool", IG_OP_ANY_TYPE, .gradient = windows_gradient,
                     .lower = lower_windows},
     [WINDOW_MAX] = {"max_pool", IG_OP_ANY_TYPE, .gradient = windows_gradient,
-                    .lower = lower_windows},
+                    .fuse[IG_ROUND_PATTERNS] = absorb_rectifier, .lower = lower_windows},
 };
 static const ig_op adjoint_ops[] = {
-    [WINDOW_UNFOLD] = {"fold", IG_OP_ANY_TYPE, .gradient = adjoint_gradient,
-                       .lower = lower_adjoint},
     [WINDOW_SUM] = {"upsample", IG_OP_ANY_TYPE, .gradient = adjoint_gradient,
                     .lower = lower_adjoint},
     [WINDOW_MAX] = {"max_pool_backward", IG_OP_ANY_TYPE, .lower = lower_adjoint},
 };
 
+ingot_shape ig_images_shape(ingot_tensor like, const ig_window *window, const uint32_t sides[2],
+                            int64_t channels) {
+    return ingot_tensor_shape(like).rank == 3
+               ? INGOT_SHAPE(window->batch, sides[1], channels)
+               : INGOT_SHAPE(window->batch, sides[0], sides[1], channels);
+}
+
 static ingot_tensor slide(ingot_tensor images, const sliding *s) {
     const ig_window *w = &s->window;
-    int64_t taps = (int64_t)w->size[0] * w->size[1];
-    int64_t columns = (s->kind == WINDOW_UNFOLD ? taps : 1) * (w->channels / w->groups);
-    ingot_shape shape = w->groups > 1
-                            ? INGOT_SHAPE(w->groups, w->batch, w->places[0], w->places[1], columns)
-                            : INGOT_SHAPE(w->batch, w->places[0], w->places[1], columns);
-    ingot_dtype counting = taps <= 256 ? INGOT_BF16 : INGOT_F32; // holds a tap's number exactly
+    ingot_shape shape = ig_images_shape(images, w, w->places, w->channels);
+    // It holds a tap's number exactly.
+    ingot_dtype counting = (int64_t)w->size[0] * w->size[1] <= 256 ? INGOT_BF16 : INGOT_F32;
     return IG_RECORD(NULL, &windows_ops[s->kind], IG_IN(images),
                      IG_OUT({ingot_tensor_dtype(images), shape}, {counting, shape}),
                      IG_ATTRIBUTES(*s));
@@ -92,31 +124,9 @@ static ingot_tensor slide(ingot_tensor images, const sliding *s) {
 
 static ingot_tensor spread(ingot_tensor results, ingot_tensor chosen, const sliding *s) {
     const ig_window *w = &s->window;
-    ingot_shape shape = INGOT_SHAPE(w->batch, w->image[0], w->image[1], w->channels);
+    ingot_shape shape = ig_images_shape(results, w, w->image, w->channels);
     return IG_RECORD(NULL, &adjoint_ops[s->kind], IG_IN(results, chosen),
                      IG_OUT({ingot_tensor_dtype(results), shape}), IG_ATTRIBUTES(*s));
-}
-
-ingot_tensor ig_unfold(ingot_tensor images, const ig_window *window) {
-    return slide(images, &(sliding){*window, WINDOW_UNFOLD, 1});
-}
-
-ingot_tensor ig_fold(ingot_tensor patches, const ig_window *window) {
-    return spread(patches, INGOT_NONE, &(sliding){*window, WINDOW_UNFOLD, 1});
-}
-
-ingot_tensor ig_channels_last(ingot_tensor x) {
-    ingot_shape shape = ingot_tensor_shape(x);
-    if (shape.rank == 3)
-        x = ingot_reshape(x, INGOT_SHAPE(shape.dims[0], shape.dims[1], 1, shape.dims[2]));
-    return ingot_permute(x, INGOT_AXES(0, 2, 3, 1));
-}
-
-ingot_tensor ig_channels_first(ingot_tensor images, int rank) {
-    ingot_tensor x = ingot_permute(images, INGOT_AXES(0, 3, 1, 2));
-    ingot_shape shape = ingot_tensor_shape(x);
-    return rank == 3 ? ingot_reshape(x, INGOT_SHAPE(shape.dims[0], shape.dims[1], shape.dims[3]))
-                     : x;
 }
 
 static bool is_small(int64_t value, int64_t least) {
@@ -137,8 +147,10 @@ static const char *fit_axis(ig_window *w, int axis, int64_t length, int64_t size
         return "only a transposed convolution has output padding, below its stride or its dilation";
     int64_t reach = (size - 1) * dilation + 1;
     int64_t image = transposed ? (length - 1) * stride + reach + extra - 2 * padding : length;
-    if (length == 0 || !is_small(image, 1) || image + 2 * padding < reach)
+    if (length == 0 || image < 1 || image + 2 * padding < reach)
         return "the window does not fit the padded image";
+    if (!is_small(image + 2 * padding, 1))
+        return "a side of the padded image must be below 2^30";
     w->image[axis] = (uint32_t)image;
     w->places[axis] = (uint32_t)(transposed ? length : (image + 2 * padding - reach) / stride + 1);
     w->size[axis] = (uint32_t)size;
@@ -188,7 +200,7 @@ static ingot_tensor pool(uint32_t kind, ingot_tensor x, ingot_shape size,
     if (!make_tiling(windows_ops[kind].name, x, size, desc, false, &s.window))
         return INGOT_NONE;
     s.factor = kind == WINDOW_SUM ? 1 / (float)ingot_shape_count(size) : 1;
-    return ig_channels_first(slide(ig_channels_last(x), &s), size.rank + 2);
+    return ig_channels_first(slide(ig_channels_last(x), &s));
 }
 
 ingot_tensor ingot_max_pool(ingot_tensor x, ingot_shape window, const ingot_window_desc *desc) {
@@ -204,5 +216,5 @@ ingot_tensor ingot_upsample(ingot_tensor x, ingot_shape scales) {
     sliding s = {.kind = WINDOW_SUM, .factor = 1};
     if (!make_tiling("upsample", x, scales, NULL, true, &s.window))
         return INGOT_NONE;
-    return ig_channels_first(spread(ig_channels_last(x), INGOT_NONE, &s), scales.rank + 2);
+    return ig_channels_first(spread(ig_channels_last(x), INGOT_NONE, &s));
 }

@@ -4,21 +4,25 @@
 #define WINDOW_SUM 1u    // their sum, times `factor`
 #define WINDOW_MAX 2u    // the first largest; `chosen` takes the number of its tap
 
-// A group takes one row of places, for one group of channels.
+// A group takes one row of places, for one group of channels. With `rectify`, a maximum is at
+// least zero, and no tap is chosen unless it is more.
 ARGS(windows) {
     reads images;
     writes results, chosen;
     uint kind, batch, groups, channels, height, width, down, across;
     uint size_y, size_x, stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x;
+    uint rectify;
     float factor;
 };
 
 // Its adjoint. A group takes one row of an image, and each element sums the taps that fall on it.
+// Then come the optional bias and, with `rectify`, a ReLU.
 ARGS(windows_adjoint) {
-    reads results, chosen;
+    reads results, chosen, bias;
     writes images;
     uint kind, batch, groups, channels, height, width, down, across;
     uint size_y, size_x, stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x;
+    uint rectify;
     float factor;
 };
 
@@ -32,9 +36,10 @@ KERNEL(windows) {
     uint top = GROUP % args.down * args.stride_y - args.padding_y;
     uint taps = args.size_y * args.size_x;
     uint pixel_size = args.groups * args.channels;
+    float start = args.kind == WINDOW_MAX && args.rectify == 0u ? -KERNEL_INFINITY : 0.0f;
     FOR_TILE(column, c, args.across, args.channels) {
         uint place = GROUP * args.across + column;
-        floats result = splat(args.kind == WINDOW_MAX ? -KERNEL_INFINITY : 0.0f);
+        floats result = splat(start);
         floats chosen = splat(-1.0f);
         for (uint i = 0u; i < args.size_y; i++) {
             uint y = top + i * args.dilation_y;
@@ -71,18 +76,27 @@ FUNCTION uint place_reaching(uint padded, uint reach, uint stride) {
     return padded >= reach && place * stride == start ? place : 0xffffffffu;
 }
 
+// Without dilation, only every `stride`th tap can fall on a coordinate. This gives the first.
+FUNCTION uint first_tap_reaching(uint padded, uint stride, uint dilation) {
+    return dilation != 1u ? 0u : stride <= 2u ? padded & (stride - 1u) : padded % stride;
+}
+
 KERNEL(windows_adjoint) {
     uint y = GROUP % args.height;
     uint image = GROUP / args.height; // counted over the groups too
     uint pixel_size = args.groups * args.channels;
-    uint row = (image % args.batch * args.height + y) * args.width * pixel_size +
-               image / args.batch * args.channels;
+    uint channel = image / args.batch * args.channels;
+    uint row = (image % args.batch * args.height + y) * args.width * pixel_size + channel;
     uint taps = args.size_y * args.size_x;
+    uint first_y = first_tap_reaching(y + args.padding_y, args.stride_y, args.dilation_y);
+    uint step_y = args.dilation_y == 1u ? args.stride_y : 1u;
+    uint step_x = args.dilation_x == 1u ? args.stride_x : 1u;
     FOR_TILE(x, c, args.width, args.channels) {
-        floats sum = splat(0.0f);
-        for (uint i = 0u; i < args.size_y; i++) {
+        uint first_x = first_tap_reaching(x + args.padding_x, args.stride_x, args.dilation_x);
+        floats sum = present(args.bias) ? load(args.bias, channel + c) : splat(0.0f);
+        for (uint i = first_y; i < args.size_y; i += step_y) {
             uint down = place_reaching(y + args.padding_y, i * args.dilation_y, args.stride_y);
-            for (uint j = 0u; j < args.size_x && down < args.down; j++) {
+            for (uint j = first_x; j < args.size_x && down < args.down; j += step_x) {
                 uint across =
                     place_reaching(x + args.padding_x, j * args.dilation_x, args.stride_x);
                 if (across >= args.across)
@@ -98,6 +112,8 @@ KERNEL(windows_adjoint) {
                 sum += value;
             }
         }
+        if (args.rectify != 0u)
+            sum = vselect(vless(sum, splat(0.0f)), splat(0.0f), sum);
         store(args.images, row + x * pixel_size + c, sum * args.factor);
     }
 }

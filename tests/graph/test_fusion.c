@@ -157,12 +157,39 @@ static void a_transformer_has_the_same_gradients_unfused_and_while_profiled(void
     fixture_free(f);
 }
 
+static void images_stay_channels_last_and_their_activations_vanish(void **state) {
+    (void)state;
+    for (int rank = 1; rank <= 2; rank++) {
+        fixture f = fixture_new(rank == 1 ? INGOT_PRECISION_F32 : INGOT_PRECISION_BF16);
+        ingot_conv_desc conv = {.outputs = 8, .size = {rank, {3, 3}}, .window.padding = {1, 1}};
+        ingot_shape pair = {rank, {2, 2}};
+        ingot_tensor x =
+            ingot_input(f.graph, "x", INGOT_F32, (ingot_shape){rank + 2, {2, 3, 8, 8}});
+        x = ingot_max_pool(ingot_activate(ingot_conv(x, "a", &conv), INGOT_RELU), pair, NULL);
+        ingot_tensor y = ingot_norm(x, "b", &(ingot_norm_desc){INGOT_NORM_GROUP, .groups = 2});
+        y = ingot_conv(ingot_activate(y, INGOT_SILU), "c", &conv);
+        y = ingot_add(y, trained(f.graph, "d", (ingot_shape){rank + 1, {8, 1, 1}}, 1));
+        ingot_tensor both[] = {ingot_leaky_relu(ingot_add(x, y), 0.1F), x};
+        conv.outputs = 1;
+        conv.activation = INGOT_RELU;
+        y = ingot_conv(ingot_upsample(ingot_concat(both, 2, 1), pair), "e", &conv);
+        ingot_plan *plan;
+        ingot_plan_desc desc = {.minimize = ingot_mean(y, INGOT_ALL_AXES), .dry_run = true};
+        assert_ok(ingot_compile(f.graph, &desc, &plan));
+        assert_int_equal(count_launches(plan, "permute"), 1);      // of the input
+        assert_in_range(count_launches(plan, "activation"), 0, 1); // the last, behind a reshape
+        ingot_plan_free(plan);
+        fixture_free(f);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_norm_takes_in_the_add_before_it_and_the_cast_after_it),
         cmocka_unit_test(a_product_takes_in_its_bias_and_activation),
         cmocka_unit_test(a_gated_layer_is_one_product_and_one_kernel),
         cmocka_unit_test(adapters_are_written_where_their_layers_product_adds_to_them),
+        cmocka_unit_test(images_stay_channels_last_and_their_activations_vanish),
         cmocka_unit_test(views_move_nothing),
         cmocka_unit_test(a_transformer_step_has_only_the_launches_it_needs),
         cmocka_unit_test(a_transformer_has_the_same_gradients_unfused_and_while_profiled),

@@ -139,6 +139,30 @@ static value op_upsample(const value *x, const options *with) {
     return y;
 }
 
+// Patterns. Their first operands are an image, a weight and a bias.
+
+static value op_convolve_activate(const value *x, const options *with) {
+    return APPLY(op_activate, with, op_convolve(x, with));
+}
+
+static value op_convolve_transposed_activate(const value *x, const options *with) {
+    return APPLY(op_activate, with, op_convolve_transposed(x, with));
+}
+
+static value op_activate_max_pool(const value *x, const options *with) {
+    return APPLY(op_max_pool, with, op_activate(x, with));
+}
+
+// Then come a gain, a bias, and something for each item's channels.
+static value op_residual_block(const value *x, const options *with) {
+    value y = APPLY(op_named(with->groups ? "group_norm" : "batch_norm"), with,
+                    op_convolve(x, with), x[3], x[4]);
+    y = APPLY(op_activate, with, y);
+    value sum =
+        APPLY(op_add, NULL, APPLY(op_convolve, with, y, x[1]), APPLY(op_mul, NULL, x[5], y));
+    return APPLY(op_average_pool, with, APPLY(op_concat, &(options){.axis = 1}, sum, y));
+}
+
 const row window_rows[] = {
     ROW(convolve, {X(0, 2, 5, 5), X(3, 2, 3, 3), X(3)}),
     ROW(convolve, {GAIN(1, 1, 1, 1), GAIN(1, 1, 1, 1)}),
@@ -150,6 +174,16 @@ const row window_rows[] = {
     ROW(convolve, {X(2, 3, 5, 6), X(3, 1, 3, 3)}, {.sliding = {.groups = 3}}, .margin = 3),
     ROW(convolve, {X(2, 3, 37), X(5, 3, 4), X(5)}, {.sliding = {{2}, {2}, {3}}}),
     ROW(convolve, {X(7, 13), X(3, 2)}),
+    ROW(convolve, {X(2, 0, 4, 4), X(3, 0, 3, 3), X(3)}),
+    ROW(convolve, {X(2, 3, 4, 4), X(0, 3, 3, 3), X(0)}),
+    ROW(convolve, {X(2, 8, 19), X(8, 8, 3)}, {.sliding = {{2}, {1}}}, .margin = 3),
+    ROW(convolve, {X(4, 2, 29, 23), X(3, 2, 2, 2), X(3)}),
+    ROW(convolve, {X(2, 4, 5, 6), X(6, 2, 3, 2), X(6)}, {.sliding = {{2, 1}, {1, 1}, .groups = 2}},
+        .pattern = true, .depth = 1),
+    ROW(convolve_transposed, {X(0, 3, 4, 5), X(3, 2, 3, 2), X(2)}),
+    ROW(convolve_transposed, {X(2, 0, 4), X(0, 8, 3), X(8)}),
+    ROW(convolve_transposed, {X(2, 3, 5), X(3, 8, 3), X(8)},
+        {.sliding = {{1}, {1}, {3}, .output_padding = {2}}}, .pattern = true, .depth = 1),
     ROW(convolve_transposed, {X(2, 3, 4, 5), X(3, 2, 3, 2), X(2)}, .depth = 1),
     ROW(convolve_transposed, {X(2, 4, 3, 4), X(4, 3, 3, 2), X(6)},
         {.sliding = {{2, 3}, {1, 0}, {2, 1}, .groups = 2, .output_padding = {1, 2}}}, .depth = 1),
@@ -166,5 +200,27 @@ const row window_rows[] = {
     ROW(upsample, {X(2, 3, 4, 5)}, {.shape = DIMS(2, 3)}),
     ROW(upsample, {X(2, 3, 5)}, {.shape = DIMS(4)}, .margin = 3),
     ROW(upsample, {X(1, 1, 3, 2)}, {.shape = DIMS(1, 1)}),
+
+    // Rounding to 16 bits would move results across a ReLU's kink.
+    ROW(convolve_activate, {X(4, 2, 29, 23), W(3, 2, 2, 2), X(3)}, {.activation = INGOT_SILU},
+        .pattern = true, .depth = 1),
+    ROW(convolve_activate, {X(2, 3, 5, 4), W(5, 3, 3, 2), X(5)}, {.activation = INGOT_RELU},
+        .pattern = true, .only = ONLY_F32),
+    ROW(convolve_activate, {X(2, 3, 5, 4), W(3, 1, 3, 2), X(3)},
+        {.activation = INGOT_RELU, .sliding = {.groups = 3}}, .pattern = true, .only = ONLY_F32),
+    ROW(convolve_transposed_activate, {X(2, 3, 3, 4), W(3, 2, 3, 2), X(2)},
+        {.activation = INGOT_RELU}, .pattern = true, .only = ONLY_F32),
+    ROW(activate_max_pool, {X(2, 3, 5, 4)}, {.activation = INGOT_RELU, .shape = DIMS(2, 1)},
+        .pattern = true, .only = ONLY_F32),
+    ROW(residual_block, {X(2, 4, 3, 5), W(4, 4, 3, 3), X(4), GAIN(4), X(4), X(2, 4, 1, 1)},
+        {.activation = INGOT_SILU,
+         .groups = 2,
+         .eps = 1e-5f,
+         .shape = DIMS(2, 2),
+         .sliding = {.padding = {1, 1}}},
+        .pattern = true, .depth = 4),
+    ROW(residual_block, {X(3, 4, 5), W(4, 4, 3), NONE, GAIN(4), X(4), X(4, 1)},
+        {.activation = INGOT_RELU, .eps = 1e-5f, .shape = DIMS(2), .sliding = {.padding = {1}}},
+        .pattern = true, .depth = 4, .only = ONLY_F32),
     END_OF_ROWS,
 };

@@ -61,7 +61,7 @@ ingot_cuda_image(support "${kernels}/support.cu" ${portable})
 ingot_cuda_image(condition "${kernels}/condition.cu" ${portable})
 ingot_cuda_image(decode "${kernels}/decode.cu" ${portable})
 
-# Hopper gets attention through wgmma, which only its own target has.
+# Hopper gets attention and convolution through wgmma, which only its own target has.
 set(others ${INGOT_CUDA_ARCHITECTURES})
 list(REMOVE_ITEM others 90)
 ingot_cuda_targets(attention "${others}")
@@ -69,6 +69,7 @@ if(90 IN_LIST INGOT_CUDA_ARCHITECTURES)
   list(APPEND attention -gencode arch=compute_90a,code=sm_90a)
 endif()
 ingot_cuda_image(attention "${kernels}/attention.cu" ${attention})
+ingot_cuda_image(convolution "${kernels}/convolution.cu" ${attention})
 
 # Options for single files. Prefetching costs registers, so only rows of logits get it.
 set(options_of_ops_cross_entropy_k -DIG_CUDA_LONG_ROWS)

@@ -210,6 +210,8 @@ static ingot_status read_view(ingot_device *device, ig_view from, void *data) {
 
 static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
     ig_cuda_gpu *gpu = (ig_cuda_gpu *)device;
+    if (ig_is_convolution(launch))
+        return ig_cuda_choose_convolution(gpu, launch, choice);
     if (launch->kind != IG_LAUNCH_MATMUL)
         return ig_cuda_choose_attention(gpu, launch, choice);
     bool entered = enter_quietly(device);

@@ -82,6 +82,10 @@ ingot_status ig_cuda_issue_skippable(ig_cuda_gpu *gpu, CUstream stream, const ig
 bool ig_cuda_choose_attention(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
 ingot_status ig_cuda_issue_attention(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
+// convolution.c
+bool ig_cuda_choose_convolution(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
+ingot_status ig_cuda_issue_convolution(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
 // program.c
 ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,
                                  ig_program **program);

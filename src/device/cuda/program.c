@@ -16,6 +16,7 @@ static ingot_status issue(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *la
         ig_cuda_may_skip(launch)           ? ig_cuda_issue_skippable(gpu, stream, launch)
         : launch->kind == IG_LAUNCH_KERNEL ? ig_cuda_issue_kernel(gpu, stream, launch)
         : launch->kind == IG_LAUNCH_MATMUL ? ig_cuda_issue_matmul(gpu, stream, launch)
+        : ig_is_convolution(launch)        ? ig_cuda_issue_convolution(gpu, stream, launch)
                                            : ig_cuda_issue_attention(gpu, stream, launch);
     if (status == INGOT_OK)
         return INGOT_OK;

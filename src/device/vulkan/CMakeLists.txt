@@ -42,6 +42,7 @@ endif()
 
 include(kernels.cmake)
 include(matmul.cmake)
+include(convolution.cmake)
 include(attention.cmake OPTIONAL RESULT_VARIABLE attention)
 if(attention)
   target_compile_definitions(ingot_vulkan PRIVATE IG_VK_ATTENTION)

@@ -14,6 +14,8 @@ bool ig_vk_find_recipe(const ig_vk_features *features, const ig_launch *launch,
     }
     if (launch->kind == IG_LAUNCH_MATMUL)
         return ig_vk_matmul_recipe(features, launch, recipe);
+    if (ig_is_convolution(launch))
+        return ig_vk_convolution_recipe(features, launch, recipe);
     return ig_vk_attention_recipe(features, launch, recipe);
 }
 
@@ -22,7 +24,8 @@ ingot_status ig_vk_need_recipe(const ig_vk_features *features, const ig_launch *
     if (!ig_vk_find_recipe(features, launch, recipe))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "the back end has no kernel for this case");
     if (recipe->choice.workspace_bytes > launch->views[IG_WORKSPACE].bytes)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "its workspace is smaller than the back end asked for");
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "its workspace is smaller than the back end asked for");
     return INGOT_OK;
 }
 

@@ -51,6 +51,9 @@ void ig_vk_kernel_recipe(const ig_vk_features *features, const ig_launch *launch
                          ig_vk_recipe *recipe);
 bool ig_vk_matmul_recipe(const ig_vk_features *features, const ig_launch *launch,
                          ig_vk_recipe *recipe);
+// Forward, and the weight's gradient.
+bool ig_vk_convolution_recipe(const ig_vk_features *features, const ig_launch *launch,
+                              ig_vk_recipe *recipe);
 // Forward and backward.
 bool ig_vk_attention_recipe(const ig_vk_features *features, const ig_launch *launch,
                             ig_vk_recipe *recipe);

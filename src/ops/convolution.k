@@ -1,0 +1,169 @@
+// What convolutions need besides their products. Images are dense, with the channels last.
+
+// y [groups, rows, taps_y, taps_x, channels], from weights that lie the given steps apart, which
+// may wrap round. With `coarse`, y is f32 and is rounded to TF32. A group takes one tap of a row.
+ARGS(arrange_weights) {
+    reads x;
+    writes y;
+    uint rows, taps_y, taps_x, channels;
+    uint first, group_step, row_step, y_step, x_step, channel_step;
+    uint coarse;
+};
+
+#define COLLECT_TILE 256u
+
+// y [filters, inputs, taps] takes the sum of x [parts, taps, inputs, filters] over its parts.
+// A group takes 8 neighbouring weights of 32 filters, so that both sides touch few cache lines.
+ARGS(collect_weights) {
+    reads x;
+    updates y;
+    uint parts, taps, inputs, filters, accumulate;
+};
+
+#define DEPTHWISE_RUN 4u // neighbouring places that share each load of a weight
+
+// An ig_convolution whose groups have one channel, with weights [taps, channels]. A group takes one
+// row of places, and the `result_` numbers say where its elements go.
+ARGS(depthwise) {
+    reads image, weight, bias;
+    writes result;
+    uint channels, height, width, down, across, taps_y, taps_x;
+    uint stride_y, stride_x, dilation_y, dilation_x, start_y, start_x;
+    uint result_first, result_item, result_y, result_x, rectify;
+};
+
+// Its weight's gradient, as sums [parts, taps, channels]. A group sums `part_rows` of the `rows`
+// rows of places, over `part_columns` of their columns.
+ARGS(depthwise_gradient) {
+    reads image, d_result;
+    writes sums;
+    uint channels, height, width, down, across, taps_y, taps_x;
+    uint stride_y, stride_x, dilation_y, dilation_x, start_y, start_x;
+    uint rows, part_rows, part_columns;
+};
+
+#ifdef KERNEL
+KERNEL(arrange_weights) {
+    uint tap = GROUP % (args.taps_y * args.taps_x);
+    uint row = GROUP / (args.taps_y * args.taps_x);
+    uint from = args.first + row / args.rows * args.group_step + row % args.rows * args.row_step +
+                tap / args.taps_x * args.y_step + tap % args.taps_x * args.x_step;
+    FOR_EACH(c, args.channels) {
+        uint to = GROUP * args.channels + c;
+        float x = load_one(args.x, from + c * args.channel_step);
+        store_one(args.y, to, x);
+        if (args.coarse != 0u && is_finite(x))
+            store_int(args.y, to, (load_int(args.y, to) + 0x1000) & ~0x1fff);
+    }
+}
+
+KERNEL(collect_weights) {
+    uint size = args.taps * args.inputs;
+    uint across = (size + 7u) / 8u;
+    uint first_weight = GROUP % across * 8u;
+    uint first_filter = GROUP / across * (COLLECT_TILE / 8u);
+    FOR_EACH(i, COLLECT_TILE) {
+        uint weight = first_weight + i / 8u % 8u;
+        uint n = first_filter + i / 64u * 8u + i % 8u;
+        if (weight >= size || n >= args.filters)
+            continue;
+        uint from = (weight % args.taps * args.inputs + weight / args.taps) * args.filters + n;
+        float before = args.accumulate != 0u ? load_one(args.y, n * size + weight) : 0.0f;
+        float sum = 0.0f;
+        uint part = 0u;
+        for (; part + 16u <= args.parts; part += 16u) {
+            UNROLL
+            for (uint j = 0u; j < 16u; j++)
+                sum += load_one(args.x, from + (part + j) * size * args.filters);
+        }
+        for (; part < args.parts; part++)
+            sum += load_one(args.x, from + part * size * args.filters);
+        store_one(args.y, n * size + weight, before + sum);
+    }
+}
+
+// Declares a run of pixels of the image's `row`, from `x` on, with zeros for those in the padding,
+// where the coordinate has wrapped round or is too large. All their loads are in flight together.
+#define RUN_OF_PIXELS(pixels, row, x)                                                              \
+    floats pixels[DEPTHWISE_RUN];                                                                  \
+    uint start_ = (row)*args.width * args.channels + c;                                            \
+    if ((x) < args.width && (args.width - 1u - (x)) / DEPTHWISE_RUN >= args.stride_x) {            \
+        UNROLL                                                                                     \
+        for (uint k_ = 0u; k_ < DEPTHWISE_RUN; k_++)                                               \
+            pixels[k_] = load(args.image, start_ + ((x) + k_ * args.stride_x) * args.channels);    \
+    } else {                                                                                       \
+        UNROLL                                                                                     \
+        for (uint k_ = 0u; k_ < DEPTHWISE_RUN; k_++) {                                             \
+            uint x_ = (x) + k_ * args.stride_x;                                                    \
+            pixels[k_] = load(args.image, start_ + min_uint(x_, args.width - 1u) * args.channels); \
+            if (x_ >= args.width)                                                                  \
+                pixels[k_] = splat(0.0f);                                                          \
+        }                                                                                          \
+    }
+
+KERNEL(depthwise) {
+    uint item = GROUP / args.down;
+    uint top = GROUP % args.down * args.stride_y + args.start_y;
+    uint to = args.result_first + item * args.result_item + GROUP % args.down * args.result_y;
+    uint runs = (args.across + DEPTHWISE_RUN - 1u) / DEPTHWISE_RUN;
+    FOR_TILE(run, c, runs, args.channels) {
+        uint place = run * DEPTHWISE_RUN;
+        floats bias = present(args.bias) ? load(args.bias, c) : splat(0.0f);
+        floats sums[DEPTHWISE_RUN];
+        UNROLL
+        for (uint k = 0u; k < DEPTHWISE_RUN; k++)
+            sums[k] = bias;
+        for (uint i = 0u; i < args.taps_y; i++) {
+            uint y = top + i * args.dilation_y;
+            for (uint j = 0u; j < args.taps_x && y < args.height; j++) {
+                floats weight = load(args.weight, (i * args.taps_x + j) * args.channels + c);
+                uint x = place * args.stride_x + args.start_x + j * args.dilation_x;
+                RUN_OF_PIXELS(pixels, item * args.height + y, x)
+                UNROLL
+                for (uint k = 0u; k < DEPTHWISE_RUN; k++)
+                    sums[k] += pixels[k] * weight;
+            }
+        }
+        UNROLL
+        for (uint k = 0u; k < DEPTHWISE_RUN; k++) {
+            if (args.rectify != 0u)
+                sums[k] = vselect(vless(sums[k], splat(0.0f)), splat(0.0f), sums[k]);
+            if (place + k < args.across)
+                store(args.result, to + (place + k) * args.result_x + c, sums[k]);
+        }
+    }
+}
+
+KERNEL(depthwise_gradient) {
+    uint pieces = (args.across + args.part_columns - 1u) / args.part_columns;
+    uint first_row = GROUP / pieces * args.part_rows;
+    uint end_row = min_uint(first_row + args.part_rows, args.rows);
+    uint first = GROUP % pieces * args.part_columns;
+    uint end = min_uint(first + args.part_columns, args.across);
+    uint taps = args.taps_y * args.taps_x;
+    FOR_TILE(tap, c, taps, args.channels) {
+        uint top = tap / args.taps_x * args.dilation_y + args.start_y;
+        uint left = tap % args.taps_x * args.dilation_x + args.start_x;
+        floats total = splat(0.0f);
+        for (uint row = first_row; row < end_row; row++) {
+            uint y = row % args.down * args.stride_y + top;
+            uint image_row = row / args.down * args.height + y;
+            floats sum = splat(0.0f);
+            for (uint place = first; place < end && y < args.height; place += DEPTHWISE_RUN) {
+                uint x = place * args.stride_x + left;
+                RUN_OF_PIXELS(pixels, image_row, x)
+                UNROLL
+                for (uint k = 0u; k < DEPTHWISE_RUN; k++) {
+                    uint at = row * args.across + min_uint(place + k, end - 1u);
+                    pixels[k] *= load(args.d_result, at * args.channels + c);
+                    if (place + k >= end)
+                        pixels[k] = splat(0.0f);
+                }
+                sum += (pixels[0] + pixels[1]) + (pixels[2] + pixels[3]);
+            }
+            total += sum;
+        }
+        store(args.sums, (GROUP * taps + tap) * args.channels + c, total);
+    }
+}
+#endif
