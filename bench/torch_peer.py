@@ -102,6 +102,36 @@ def cnn() -> Workload:
     return classifier(layers, torch.randn(128, 1, 28, 28))
 
 
+def normed(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.branch = nn.Sequential(
+            normed(inputs, outputs, 3, stride), nn.ReLU(), normed(outputs, outputs, 3, 1)
+        )
+        self.shortcut = normed(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.relu(self.branch(x) + self.shortcut(x))
+
+
+def resnet() -> Workload:
+    widths = [64] + [64 << block // 2 for block in range(8)]
+    layers = [normed(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    layers += [Residual(widths[block], widths[block + 1]) for block in range(8)]
+    layers += [nn.AvgPool2d(7), nn.Flatten(), nn.Linear(512, 10)]
+    # The layout in which PyTorch is fastest.
+    images = torch.randn(64, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    workload = classifier(layers, images)
+    workload.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return workload
+
+
 def recurrent(cell: Callable[..., nn.Module]) -> Workload:
     embedding = nn.Embedding(256, 128)
     recurrence = cell(128, 512, batch_first=True)
@@ -124,6 +154,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tinylm": tinylm,
     "mlp": mlp,
     "cnn": cnn,
+    "resnet": resnet,
     "lstm": partial(recurrent, nn.LSTM),
     "gru": partial(recurrent, nn.GRU),
     "rnn": partial(recurrent, nn.RNN),

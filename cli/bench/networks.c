@@ -2,6 +2,7 @@
 #include "bench/bench.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -36,6 +37,36 @@ static ingot_tensor cnn(ingot_tensor x, ingot_cell cell) {
     return ingot_dense_stack(x, "head", (const int64_t[]){128, CLASSES}, 2, INGOT_RELU);
 }
 
+// A convolution that keeps the image's size but for its stride, and a batch norm.
+static ingot_tensor normed(ingot_tensor x, int *count, int64_t outputs, int64_t size,
+                           int64_t stride) {
+    char name[32];
+    snprintf(name, sizeof name, "conv%d", ++*count);
+    x = ingot_conv(x, name,
+                   &(ingot_conv_desc){.outputs = outputs,
+                                      .size = INGOT_SHAPE(size, size),
+                                      .window = {{stride, stride}, {size / 2, size / 2}},
+                                      .no_bias = true});
+    snprintf(name, sizeof name, "norm%d", *count);
+    return ingot_norm(x, name, &(ingot_norm_desc){.kind = INGOT_NORM_BATCH, .training = true});
+}
+
+static ingot_tensor resnet(ingot_tensor x, ingot_cell cell) {
+    (void)cell;
+    int count = 0;
+    x = ingot_activate(normed(x, &count, 64, 7, 2), INGOT_RELU);
+    x = ingot_max_pool(x, INGOT_SHAPE(3, 3), &(ingot_window_desc){{2, 2}, {1, 1}});
+    for (int block = 0; block < 8; block++) {
+        int64_t width = 64 << block / 2, stride = width / ingot_tensor_shape(x).dims[1];
+        ingot_tensor y = ingot_activate(normed(x, &count, width, 3, stride), INGOT_RELU);
+        y = normed(y, &count, width, 3, 1);
+        x = stride > 1 ? normed(x, &count, width, 1, stride) : x;
+        x = ingot_activate(ingot_add(x, y), INGOT_RELU);
+    }
+    x = ingot_reshape(ingot_average_pool(x, INGOT_SHAPE(7, 7), NULL), INGOT_SHAPE(-1, 512));
+    return ingot_dense(x, "head", &(ingot_dense_desc){.outputs = CLASSES});
+}
+
 static ingot_tensor recurrent(ingot_tensor x, ingot_cell cell) {
     x = ingot_embedding(x, "embedding", &(ingot_embedding_desc){.rows = SYMBOLS, .width = 128});
     x = ingot_recurrent(x, "cell", &(ingot_recurrent_desc){.cell = cell, .hidden = 512});
@@ -45,6 +76,7 @@ static ingot_tensor recurrent(ingot_tensor x, ingot_cell cell) {
 static const workload workloads[] = {
     {"mlp", mlp, {2, {128, 784}}, INGOT_F32},
     {"cnn", cnn, {4, {128, 1, SIDE, SIDE}}, INGOT_F32},
+    {"resnet", resnet, {4, {64, 3, 224, 224}}, INGOT_F32},
     {"lstm", recurrent, {2, {64, 128}}, INGOT_I32, INGOT_CELL_LSTM},
     {"gru", recurrent, {2, {64, 128}}, INGOT_I32, INGOT_CELL_GRU},
     {"rnn", recurrent, {2, {64, 128}}, INGOT_I32, INGOT_CELL_TANH},

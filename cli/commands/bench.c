@@ -55,6 +55,7 @@ const command bench_command = {
         "cells:\n"
         "  mlp        dense layers of 784, 256, 256 and 10, 128 examples\n"
         "  cnn        two convolutions and two dense layers, 128 images of 28 x 28\n"
+        "  resnet     ResNet-18, 64 images of 224 x 224\n"
         "  lstm       an LSTM of 512 between an embedding and a head, 64 x 128\n"
         "  gru, rnn   the same with a GRU, and with a tanh cell\n"
         "One workload trains nothing:\n"
