@@ -29,19 +29,19 @@ value op_norm(const value *x, const options *with) {
 }
 
 // Of x [batch, channels, ...]. With `groups`, each item's groups have statistics of their own;
-// without, each channel has, over the batch, or takes them from the fourth and fifth operands.
-static value norm_channels(const value *x, int64_t groups, double eps) {
+// without, each channel has, over the batch, or is `given` them as the fourth and fifth operands.
+static value norm_channels(const value *x, int64_t groups, double eps, bool given) {
     axis_view v = around_axis(x[0].shape, 1);
     int64_t sets = groups ? v.outer * groups : v.size;
     int64_t run = groups ? v.size / groups * v.inner : v.inner;
     value y = new_value(x[0].shape);
-    value mean = x[3].data ? x[3] : new_value(INGOT_SHAPE(sets));
-    value variance = x[4].data ? x[4] : new_value(INGOT_SHAPE(sets));
-    for (int64_t i = 0; i < y.count && !x[3].data; i++)
+    value mean = given ? x[3] : new_value(INGOT_SHAPE(sets));
+    value variance = given ? x[4] : new_value(INGOT_SHAPE(sets));
+    for (int64_t i = 0; i < y.count && !given; i++)
         mean.data[i / run % sets] += x[0].data[i] * sets / y.count;
     for (int64_t i = 0; i < y.count; i++) {
         y.data[i] = x[0].data[i] - mean.data[i / run % sets];
-        if (!x[4].data)
+        if (!given)
             variance.data[i / run % sets] += y.data[i] * y.data[i] * sets / y.count;
     }
     for (int64_t i = 0; i < y.count; i++) {
@@ -56,7 +56,7 @@ static value norm_channels(const value *x, int64_t groups, double eps) {
 
 static value op_group_norm(const value *x, const options *with) {
     if (!is_recorded(x[0]))
-        return norm_channels(x, with->groups, with->eps);
+        return norm_channels(x, with->groups, with->eps, false);
     return recorded(
         ingot_group_norm(x[0].tensor, with->groups, x[1].tensor, x[2].tensor, with->eps));
 }
@@ -65,7 +65,7 @@ static value op_group_norm(const value *x, const options *with) {
 static value op_batch_norm(const value *x, const options *with) {
     bool training = with->training || !x[3].count;
     if (!is_recorded(x[0]))
-        return norm_channels(training ? (value[MAX_OPERANDS]){x[0], x[1], x[2]} : x, 0, with->eps);
+        return norm_channels(x, 0, with->eps, !training);
     ingot_running_statistics running = {x[3].tensor, x[4].tensor, training, with->factor};
     return recorded(ingot_batch_norm(x[0].tensor, &running, x[1].tensor, x[2].tensor, with->eps));
 }

@@ -291,19 +291,19 @@ bool gradient_matches(const sample *s, int index, const float *got, double toler
 
 bool runs_agree(const sample *s, int index, const float *got, const float *other,
                 double tolerance) {
-    const sample_operand *o = index < 0 ? NULL : &s->operands[index];
-    int64_t count = o ? o->array.count : s->result.count;
+    bool gradient = index >= 0;
+    int64_t count = gradient ? s->operands[index].array.count : s->result.count;
     double largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = fmax(largest, fabs((double)other[i]));
-    if (o ? has_no_gradient(o) : is_nothing(largest))
+    if (gradient ? has_no_gradient(&s->operands[index]) : is_nothing(largest))
         largest = 1;
-    double bound = tolerance * (largest + (o ? o->spread : s->spread));
+    double bound = tolerance * (largest + (gradient ? s->operands[index].spread : s->spread));
     for (int64_t i = 0; i < count; i++) {
         if (!within(got[i], other[i], bound)) {
             print_error(
                 "element %lld of %s is %.9g in one run and %.9g in another, over %.3g apart\n",
-                (long long)i, o ? "a gradient" : "the result", got[i], other[i], bound);
+                (long long)i, gradient ? "a gradient" : "the result", got[i], other[i], bound);
             return false;
         }
     }

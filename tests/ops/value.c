@@ -62,6 +62,8 @@ value blurred(value x) {
 
 axis_view around_axis(ingot_shape shape, int axis) {
     axis_view view = {.axis = axis < 0 ? axis + shape.rank : axis, .outer = 1, .inner = 1};
+    if (view.axis < 0) // the placeholder of a refused op has no axes
+        view.axis = 0;
     view.size = shape.dims[view.axis];
     for (int i = 0; i < view.axis; i++)
         view.outer *= shape.dims[i];

@@ -37,7 +37,7 @@ value blurred(value x);
 double draw_blur(void);
 
 static inline int64_t width_of(value x) {
-    return x.shape.dims[x.shape.rank - 1];
+    return x.shape.rank ? x.shape.dims[x.shape.rank - 1] : 1;
 }
 
 // A shape seen as [outer, size, inner] around one of its axes.

@@ -63,7 +63,7 @@ def convolution_options(o: Any, axes: int, transposed: bool) -> dict[str, Any]:
     return {**sliding(o, axes), "groups": o.window_groups or 1, **more}
 
 
-def convolve(o: Any, x: Any, weight: Any, bias: Any = None, transposed: bool = False) -> Any:
+def convolve(o: Any, x: Any, weight: Any, bias: Any = None, *, transposed: bool = False) -> Any:
     if x.dim() == 2:
         return convolve(o, x[None, None], weight[None, None])[0, 0]
     axes = x.dim() - 2

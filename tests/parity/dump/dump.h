@@ -20,5 +20,6 @@ void dump_ops(void);
 void dump_fresh_layers(void);
 void dump_optimizers(void);
 void dump_draws(void);
+void dump_matrices(void);
 
 #endif

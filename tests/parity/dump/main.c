@@ -1,4 +1,4 @@
-// usage: parity_dump DEVICE ops|fresh|optimizers|draws
+// usage: parity_dump DEVICE ops|fresh|optimizers|draws|matrices
 #include "parity/dump/dump.h"
 
 #include "base/memory.h"
@@ -44,7 +44,8 @@ int main(int argc, char **argv) {
     } topics[] = {{"ops", dump_ops},
                   {"fresh", dump_fresh_layers},
                   {"optimizers", dump_optimizers},
-                  {"draws", dump_draws}};
+                  {"draws", dump_draws},
+                  {"matrices", dump_matrices}};
     for (size_t i = 0; argc == 3 && i < IG_COUNT(topics); i++) {
         if (strcmp(argv[2], topics[i].name) != 0)
             continue;
@@ -54,6 +55,6 @@ int main(int argc, char **argv) {
         free(elements.items);
         return fflush(stdout) != 0;
     }
-    fputs("usage: parity_dump DEVICE ops|fresh|optimizers|draws\n", stderr);
+    fputs("usage: parity_dump DEVICE ops|fresh|optimizers|draws|matrices\n", stderr);
     return 2;
 }
