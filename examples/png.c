@@ -15,14 +15,13 @@ static void put_number(unsigned char to[4], unsigned long number) {
         to[i] = (unsigned char)(number >> (24 - 8 * i));
 }
 
-static void write_chunk(FILE *file, const char *type, const unsigned char *data, size_t bytes) {
-    unsigned char number[4];
-    put_number(number, bytes);
-    fwrite(number, 1, 4, file);
-    fwrite(type, 1, 4, file);
-    fwrite(data, 1, bytes, file);
-    put_number(number, crc32(crc32(0, (const Bytef *)type, 4), data, (uInt)bytes));
-    fwrite(number, 1, 4, file);
+static bool write_chunk(FILE *file, const char *type, const unsigned char *data, size_t bytes) {
+    unsigned char length[4];
+    unsigned char sum[4];
+    put_number(length, bytes);
+    put_number(sum, crc32(crc32(0, (const Bytef *)type, 4), data, (uInt)bytes));
+    return fwrite(length, 4, 1, file) && fwrite(type, 4, 1, file) &&
+           fwrite(data, 1, bytes, file) == bytes && fwrite(sum, 4, 1, file);
 }
 
 // Each line starts with a zero, which says that it is not filtered.
@@ -51,11 +50,9 @@ void write_png(const char *path, const float *pixels, int rows, int columns) {
     unsigned char head[13] = {[8] = 8}; // grey, in 8 bits
     put_number(head, width);
     put_number(head + 4, height);
-    fputs("\x89PNG\r\n\x1a\n", file);
-    write_chunk(file, "IHDR", head, sizeof head);
-    write_chunk(file, "IDAT", packed, bytes);
-    write_chunk(file, "IEND", head, 0);
-    if (ferror(file) || fclose(file) != 0)
+    if (fputs("\x89PNG\r\n\x1a\n", file) < 0 || !write_chunk(file, "IHDR", head, sizeof head) ||
+        !write_chunk(file, "IDAT", packed, bytes) || !write_chunk(file, "IEND", head, 0) ||
+        fclose(file) != 0)
         die("cannot write %s", path);
     fprintf(stderr, "wrote %s\n", path);
     free(lines);

@@ -1,6 +1,6 @@
 # The tests that need the Vulkan back end's headers.
 
-foreach(name test_vulkan_listing test_vulkan_shaders test_vulkan_verdict)
+foreach(name test_vulkan_hazard test_vulkan_listing test_vulkan_shaders test_vulkan_verdict)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE ingot_test_support)
   target_include_directories(${name} SYSTEM PRIVATE "${own_headers}")

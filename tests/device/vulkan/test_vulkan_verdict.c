@@ -164,7 +164,7 @@ static void trials_are_judged_by_value_and_then_by_speed(void **state) {
 static void the_machines_own_matrix_units_are_right(void **state) {
     (void)state;
     const char *devices = getenv("INGOT_TEST_DEVICES");
-    ingot_device *device;
+    ingot_device *device = NULL;
     if ((devices && !strstr(devices, "vulkan")) ||
         ingot_device_open(&(ingot_device_desc){"vulkan"}, &device) != INGOT_OK)
         skip();
