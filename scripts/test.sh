@@ -9,7 +9,7 @@ export INGOT_VULKAN=validate${INGOT_VULKAN:+,$INGOT_VULKAN}
 
 # The tests of the back ends' primitives. With the op table, they compile most of the shaders.
 PRIMITIVES='prelude|matmul|attention|convolution'
-KERNELS="^test_($PRIMITIVES|ops_[0-9]+|cuda_host)$"
+KERNELS="^test_($PRIMITIVES|ops_[0-9]+|cuda_host|vulkan_verdict)$"
 
 run_ctest() {
     ctest --test-dir "$BUILD" --parallel "$JOBS" --output-on-failure --no-tests=error "$@"
@@ -23,13 +23,27 @@ part_library() {
     run_ctest -E "$KERNELS"
 }
 
-# The least that any GPU offers, so that one device stands in for the others. Without subgroups,
-# lavapipe may as well make narrow vectors, which it compiles sooner.
+run_op_table() {
+    "$BUILD/tests/test_ops" 2>&1 | sed '/^\[ *\(RUN\|OK\) *\]/d'
+}
+
+# One device stands in for others. Each takes another eighth of the op table, or if thorough all.
 part_small_gpu() {
     [[ $INGOT_TEST_DEVICES = *vulkan* ]] || return 0
-    local limits=no-matrix,no-subgroups,no-rounding,groups=5,lanes=128,shared=16384,work=1
-    INGOT_TEST_DEVICES=vulkan INGOT_VULKAN=$INGOT_VULKAN,$limits LP_NATIVE_VECTOR_WIDTH=128 \
-        run_ctest -R "^test_(queue|$PRIMITIVES)$"
+    local -x INGOT_TEST_DEVICES=vulkan
+    local profile shard number=1 status=0
+    # The least of all, with grids and submissions cut into crumbs. Without subgroups, lavapipe may
+    # as well make narrow vectors, which it compiles sooner.
+    INGOT_VULKAN=$INGOT_VULKAN,profile=phone,groups=5,work=1 LP_NATIVE_VECTOR_WIDTH=128 \
+        run_ctest -R "^test_(queue|$PRIMITIVES)$" || status=1
+    for profile in intel amd moltenvk phone; do
+        shard=$((++number))/8
+        [ -z "${INGOT_TEST_THOROUGH:-}" ] || shard=1/1
+        say "the op table as on $profile"
+        INGOT_VULKAN=$INGOT_VULKAN,profile=$profile INGOT_TEST_SHARD=$shard run_op_table || status=1
+    done
+    "$(python_with_pytest)" -m pytest -q tests/cli/profiles.py || status=1
+    return $status
 }
 
 part_baseline_cpu() {
@@ -39,7 +53,7 @@ part_baseline_cpu() {
 
 # An eighth of the op table, for where the whole has run in another build.
 part_op_sample() {
-    INGOT_TEST_SHARD=1/8 "$BUILD/tests/test_ops" 2>&1 | sed '/^\[ *\(RUN\|OK\) *\]/d'
+    INGOT_TEST_SHARD=1/8 run_op_table
 }
 
 part_command() {

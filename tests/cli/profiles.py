@@ -1,4 +1,4 @@
-"""Training as on GPUs that are not here. `scripts/test.sh profiles` runs this file by name."""
+"""Training as on GPUs that are not here. `scripts/test.sh small_gpu` runs this file by name."""
 
 import os
 
