@@ -76,3 +76,7 @@ target_link_libraries(parity_gradients PRIVATE ingot::ingot PkgConfig::JANSSON)
 file(GLOB dump_sources CONFIGURE_DEPENDS parity/dump/*.c)
 add_executable(parity_dump ${dump_sources})
 target_link_libraries(parity_dump PRIVATE ops_helpers PkgConfig::JANSSON)
+
+# tests/install builds this outside the checkout. Naming it here gives editors and lint its options.
+add_executable(outside_program EXCLUDE_FROM_ALL install/program/train.c)
+target_link_libraries(outside_program PRIVATE ingot::ingot)
