@@ -28,7 +28,7 @@ demo: all
 
 # CMake itself reads DESTDIR. The system finds new libraries in its own folders only once told.
 install: all
-	cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+	cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 	@if [ -z "$(DESTDIR)" ] && [ -w /etc/ld.so.cache ]; then ldconfig; fi
 
 package: all
