@@ -39,15 +39,6 @@ INGOT_API ingot_status ingot_buffer_read(ingot_buffer *buffer, uint64_t offset, 
 INGOT_API ingot_status ingot_buffer_read_later(ingot_buffer *buffer, uint64_t offset, void *data,
                                                size_t bytes, ingot_ticket *ticket);
 
-// What the back end calls the buffer. It stays Ingot's; see ingot_device_get_handles.
-typedef struct ingot_buffer_handles {
-    uint64_t buffer;  // vulkan: the VkBuffer; otherwise 0
-    uint64_t address; // cpu: a pointer; cuda: a CUdeviceptr; vulkan: a VkDeviceAddress
-    INGOT_RESERVED;
-} ingot_buffer_handles;
-
-INGOT_API ingot_buffer_handles ingot_buffer_get_handles(const ingot_buffer *buffer);
-
 INGOT_END_DECLS
 
 #endif

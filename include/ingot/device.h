@@ -11,8 +11,8 @@ INGOT_BEGIN_DECLS
 typedef struct ingot_device ingot_device;
 
 typedef struct ingot_device_info {
-    int index;                 // its place in the list, which ingot_device_open accepts
-    const char *backend;       // "cpu", "vulkan" or "cuda"; static
+    int index;                 // its place in the list, which ingot_device_open accepts; or -1
+    const char *backend;       // "cpu", "cuda", "vulkan" or "webgpu"; static
     char name[128];            // as the driver gives it
     char driver[128];          // the driver and its version, or the CPU's instruction set
     char note[256];            // a fast path that is missing and how to get it; usually empty
@@ -111,20 +111,6 @@ INGOT_API ingot_status ingot_device_wait_for(ingot_device *device, ingot_ticket 
 // come one at a time, in the order asked for, and all before it closes.
 INGOT_API ingot_status ingot_device_call_when(ingot_device *device, ingot_ticket ticket,
                                               ingot_done_fn done, void *user);
-
-// What the back end calls the device; NULL where it has no such thing. They stay Ingot's. Work that
-// a program adds to the queue follows Ingot's up to the last ticket. Add it only while no other
-// thread is using the device, and on vulkan open and close it with a barrier.
-typedef struct ingot_device_handles {
-    void *instance;   // vulkan: the VkInstance
-    void *adapter;    // vulkan: the VkPhysicalDevice
-    void *device;     // vulkan: the VkDevice; cuda: the GPU's primary CUcontext
-    void *queue;      // vulkan: the VkQueue; cuda: the CUstream
-    int queue_family; // vulkan
-    INGOT_RESERVED;
-} ingot_device_handles;
-
-INGOT_API ingot_device_handles ingot_device_get_handles(ingot_device *device);
 
 INGOT_END_DECLS
 

@@ -10,6 +10,7 @@
 #include "ingot/gguf.h"
 #include "ingot/graph.h"
 #include "ingot/hub.h"
+#include "ingot/interop.h"
 #include "ingot/layers.h"
 #include "ingot/model.h"
 #include "ingot/ops.h"

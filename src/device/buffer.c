@@ -9,46 +9,60 @@
 static ingot_status check_desc(const ingot_buffer_desc *desc) {
     int64_t count = ingot_shape_count(desc->shape);
     if (count < 0 || !ingot_dtype_size(desc->dtype))
-        return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "ingot_buffer_new: %s is not a shape, or %d is not an ingot_dtype",
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s is not a shape, or %d is not an ingot_dtype",
                        ig_shape_text(desc->shape).text, desc->dtype);
     if (count > INT32_MAX)
-        return ig_fail(INGOT_ERROR_UNSUPPORTED,
-                       "ingot_buffer_new: %s has 2^31 elements or more; split it",
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s has 2^31 elements or more; split it",
                        ig_shape_text(desc->shape).text);
     return INGOT_OK;
 }
 
-static ingot_status fill(ingot_buffer *buffer, const ingot_buffer_desc *desc) {
+static ingot_status fill(ingot_buffer *buffer, const ingot_buffer_desc *desc,
+                         const ingot_buffer_handles *handles) {
+    IG_TRY(check_desc(desc));
     buffer->desc.name = ig_format("%s", desc->name ? desc->name : "buffer");
     if (!buffer->desc.name)
         return INGOT_ERROR_MEMORY;
-    buffer->view.dtype = desc->dtype;
-    buffer->view.bytes = (uint64_t)ingot_shape_count(desc->shape) * ingot_dtype_size(desc->dtype);
-    IG_TRY(ig_buffer_new(buffer->device, buffer->view.bytes, &buffer->view.buffer));
-    ig_buffer_label(buffer->device, buffer->view.buffer, buffer->desc.name);
-    return desc->data ? ig_device_write(buffer->device, buffer->view, desc->data) : INGOT_OK;
+    ig_view *view = &buffer->view;
+    view->dtype = desc->dtype;
+    view->bytes = (uint64_t)ingot_shape_count(desc->shape) * ingot_dtype_size(desc->dtype);
+    IG_TRY(handles ? ig_buffer_adopt(buffer->device, handles, view->bytes, &view->buffer)
+                   : ig_buffer_new(buffer->device, view->bytes, &view->buffer));
+    if (!handles)
+        ig_buffer_label(buffer->device, view->buffer, buffer->desc.name);
+    return desc->data ? ig_device_write(buffer->device, *view, desc->data) : INGOT_OK;
 }
 
-ingot_status ingot_buffer_new(ingot_device *device, const ingot_buffer_desc *desc,
-                              ingot_buffer **made) {
+static ingot_status make(ingot_device *device, const ingot_buffer_desc *desc,
+                         const ingot_buffer_handles *handles, const char *function,
+                         ingot_buffer **made) {
     if (made)
         *made = NULL;
     if (!device || !desc || !made)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_buffer_new: an argument is NULL");
-    IG_TRY(check_desc(desc));
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: an argument is NULL", function);
     ingot_buffer *buffer = ig_allocate(1, sizeof *buffer);
     if (!buffer)
         return INGOT_ERROR_MEMORY;
     buffer->device = ingot_device_hold(device);
     buffer->desc = (ingot_buffer_desc){desc->shape, desc->dtype};
     buffer->holds = 1;
-    ingot_status status = fill(buffer, desc);
-    if (status == INGOT_OK)
+    ingot_status status = fill(buffer, desc, handles);
+    if (status == INGOT_OK) {
         *made = buffer;
-    else
-        ingot_buffer_free(buffer);
-    return status;
+        return INGOT_OK;
+    }
+    ingot_buffer_free(buffer);
+    return ig_fail_in(status, "%s", function);
+}
+
+ingot_status ingot_buffer_new(ingot_device *device, const ingot_buffer_desc *desc,
+                              ingot_buffer **buffer) {
+    return make(device, desc, NULL, "ingot_buffer_new", buffer);
+}
+
+ingot_status ingot_buffer_adopt(ingot_device *device, const ingot_buffer_desc *desc,
+                                const ingot_buffer_handles *handles, ingot_buffer **buffer) {
+    return make(handles ? device : NULL, desc, handles, "ingot_buffer_adopt", buffer);
 }
 
 ingot_buffer *ig_buffer_hold(ingot_buffer *buffer) {

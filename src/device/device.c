@@ -111,12 +111,35 @@ ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buf
     return unlock(device, status);
 }
 
+static ingot_status refuse_sharing(const ingot_device *device) {
+    return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                   "%s takes no buffers or commands of the program's; use vulkan or webgpu, or "
+                   "work on Ingot's own handles",
+                   device->backend->name);
+}
+
+ingot_status ig_buffer_adopt(ingot_device *device, const ingot_buffer_handles *handles,
+                             uint64_t bytes, ig_buffer **buffer) {
+    *buffer = NULL;
+    if (!device->backend->buffer_adopt)
+        return refuse_sharing(device);
+    if (bytes > ig_device_max_buffer_bytes(device))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s works on at most %s of a buffer, not %s",
+                       device->info.name, ig_bytes_text(device->info.max_buffer_bytes).text,
+                       ig_bytes_text(bytes).text);
+    bytes = ig_round_up(IG_MAX(bytes, 1U), 16);
+    IG_TRY(LOCKED(device, buffer_adopt, handles, bytes, buffer));
+    (*buffer)->bytes = bytes;
+    (*buffer)->adopted = true;
+    return INGOT_OK;
+}
+
 void ig_buffer_free(ingot_device *device, ig_buffer *buffer) {
     if (!buffer)
         return;
     ig_lock(&device->lock);
     drain_locked(device);
-    device->memory.allocated_bytes -= buffer->bytes;
+    device->memory.allocated_bytes -= buffer->adopted ? 0 : buffer->bytes;
     device->backend->buffer_free(device, buffer);
     ig_unlock(&device->lock);
 }
@@ -243,6 +266,11 @@ void ig_program_free(ingot_device *device, ig_program *program) {
 
 ingot_status ig_program_submit(ingot_device *device, ig_program *program) {
     return LOCKED(device, submit, program);
+}
+
+ingot_status ig_program_record(ingot_device *device, ig_program *program, void *commands) {
+    return device->backend->record ? LOCKED(device, record, program, commands)
+                                   : refuse_sharing(device);
 }
 
 ingot_status ig_program_profile(ingot_device *device, ig_program *program, double *seconds) {

@@ -3,7 +3,7 @@
 #define IG_DEVICE_DEVICE_H
 
 #include "device/launch.h"
-#include "ingot/buffer.h"
+#include "ingot/interop.h"
 
 // Recorded launches. Each back end casts its own struct to and from this.
 typedef struct ig_program ig_program;
@@ -24,6 +24,9 @@ bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *
 
 // Zeroed, and rounded up to IG_ALIGNMENT.
 ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
+// Stands for the program's own buffer, and so counts as no memory of Ingot's.
+ingot_status ig_buffer_adopt(ingot_device *device, const ingot_buffer_handles *handles,
+                             uint64_t bytes, ig_buffer **buffer);
 // Waits for the queue first.
 void ig_buffer_free(ingot_device *device, ig_buffer *buffer);
 void ig_buffer_label(ingot_device *device, ig_buffer *buffer, const char *name);
@@ -47,6 +50,7 @@ ingot_status ig_program_new(ingot_device *device, ig_launch *launches, size_t co
 // Waits for the queue first.
 void ig_program_free(ingot_device *device, ig_program *program);
 ingot_status ig_program_submit(ingot_device *device, ig_program *program);
+ingot_status ig_program_record(ingot_device *device, ig_program *program, void *commands);
 ingot_status ig_program_profile(ingot_device *device, ig_program *program, double *seconds);
 
 // Records, runs and waits for launches that are needed once.

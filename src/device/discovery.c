@@ -196,14 +196,19 @@ static ingot_status open_entry(const entry *found, const ingot_device_desc *desc
     return INGOT_OK;
 }
 
+static ingot_status check_threads(const ingot_device_desc *desc) {
+    if (desc->threads < 0 || desc->threads > 4096)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d threads: give 1 to 4096, or 0 for one a core",
+                       desc->threads);
+    return INGOT_OK;
+}
+
 ingot_status ingot_device_open(const ingot_device_desc *desc, ingot_device **device) {
     if (!device)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_open: `device` is NULL");
     *device = NULL;
     ingot_device_desc options = desc ? *desc : (ingot_device_desc){0};
-    if (options.threads < 0 || options.threads > 4096)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "%d threads: give 1 to 4096, or 0 for one a core",
-                       options.threads);
+    IG_TRY(check_threads(&options));
     const char *name = options.name ? options.name : getenv("INGOT_DEVICE");
     ingot_device_list *list = ig_allocate(1, sizeof *list);
     if (!list)
@@ -214,4 +219,31 @@ ingot_status ingot_device_open(const ingot_device_desc *desc, ingot_device **dev
         status = open_entry(found, &options, device);
     free(list);
     return status;
+}
+
+ingot_status ingot_device_adopt(const ingot_device_desc *desc, const ingot_device_handles *handles,
+                                ingot_device **device) {
+    if (device)
+        *device = NULL;
+    if (!desc || !desc->name || !handles || !device)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_adopt: an argument or the name is NULL");
+    IG_TRY(check_threads(desc));
+    int which = named_backend(desc->name, &(int){0});
+    if (which >= 0 && !backends[which].backend)
+        return ig_fail(INGOT_ERROR_NOT_FOUND, "%s is not in this build; %s", desc->name,
+                       backends[which].remedy);
+    const ig_backend *backend = which >= 0 ? backends[which].backend : NULL;
+    if (!backend || !backend->adopt)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "ingot_device_adopt: the name is \"%s\", not \"vulkan\" or \"webgpu\"",
+                       desc->name);
+    ingot_status status = backend->adopt(handles, desc, device);
+    if (status != INGOT_OK)
+        return ig_fail_in(status, "adopting a device with %s", backend->name);
+    (*device)->backend = backend;
+    (*device)->info.backend = backend->name;
+    (*device)->info.index = -1;
+    (*device)->holds = 1;
+    ig_mutex_init(&(*device)->lock);
+    return INGOT_OK;
 }

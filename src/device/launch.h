@@ -9,6 +9,7 @@
 // One allocation on a device. A back end's own struct starts with this one.
 typedef struct ig_buffer {
     uint64_t bytes;
+    bool adopted; // it is the program's own
 } ig_buffer;
 
 // Buffers, and the tensors that the planner places in them, start at multiples of this many bytes.

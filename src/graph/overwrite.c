@@ -94,3 +94,13 @@ ingot_status ig_record_first_pass(ingot_plan *plan, const ig_launches *launches)
     free(first.items);
     return status;
 }
+
+ingot_status ig_stop_overwriting(ingot_params *params) {
+    IG_TRY(ig_params_settle_gradients(params));
+    for (size_t i = 0; i < params->params.count; i++) {
+        params->changes += params->params.items[i]->overwritten;
+        params->params.items[i]->overwritten = false;
+    }
+    params->chooses_overwritten = false;
+    return INGOT_OK;
+}

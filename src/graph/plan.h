@@ -63,6 +63,10 @@ ingot_status ig_plan_next_pass(ingot_plan *plan, ig_program **program);
 // Records `first_program` from the pass's launches, still on blocks, if the plan can have one.
 ingot_status ig_record_first_pass(ingot_plan *plan, const ig_launches *launches);
 
+// For good: every pass then adds to the gradients and every step clears them, in whatever order
+// they come.
+ingot_status ig_stop_overwriting(ingot_params *params);
+
 // inspect.c
 
 // Whether `full` is the name of that slot of the tensor `name`.

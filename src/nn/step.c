@@ -79,6 +79,20 @@ ingot_status ingot_submit(ingot_plan *plan) {
     return plan->optimizer ? ingot_optimizer_step(plan->optimizer) : INGOT_OK;
 }
 
+ingot_status ingot_plan_record(ingot_plan *plan, void *commands) {
+    IG_TRY(ig_plan_check(plan, "ingot_plan_record"));
+    if (!commands)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_plan_record: `commands` is NULL");
+    ingot_device *device = plan->params->device;
+    if (plan->trains) // the program may run the commands any number of times, unseen
+        IG_TRY(ig_stop_overwriting(plan->params));
+    if (plan->optimizer)
+        IG_TRY(ig_optimizer_prepare(plan->optimizer, NULL, 0));
+    IG_TRY(ig_device_mark(device, &(ig_ticket){0}));
+    IG_TRY(ig_program_record(device, plan->program, commands));
+    return plan->optimizer ? ig_program_record(device, plan->optimizer->program, commands) : INGOT_OK;
+}
+
 ingot_status ingot_plan_profile(ingot_plan *plan) {
     IG_TRY(ig_plan_check(plan, "ingot_plan_profile"));
     ingot_device *device = plan->params->device;

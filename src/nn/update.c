@@ -245,8 +245,7 @@ static ingot_status send_rules(ingot_optimizer *optimizer, const char *const *na
     return status;
 }
 
-ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *names, size_t count,
-                              double *seconds) {
+ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const *names, size_t count) {
     ingot_params *params = optimizer->params;
     IG_TRY(ig_optimizer_start(optimizer));
     IG_TRY(ig_params_settle_gradients(params));
@@ -254,6 +253,13 @@ ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *nam
         IG_TRY(send_settings(optimizer));
     if (names || !optimizer->rules_sent || optimizer->store_changes != params->changes)
         IG_TRY(send_rules(optimizer, names, count));
+    return INGOT_OK;
+}
+
+ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *names, size_t count,
+                              double *seconds) {
+    ingot_params *params = optimizer->params;
+    IG_TRY(ig_optimizer_prepare(optimizer, names, count));
     IG_TRY(seconds ? ig_program_profile(params->device, optimizer->program, seconds)
                    : ig_program_submit(params->device, optimizer->program));
     for (size_t i = 0; i < optimizer->param_count && !names; i++)

@@ -58,8 +58,8 @@ static bool check_whole(const char *op, ingot_tensor state, ingot_tensor value) 
     if (!IG_ENTER(op, 2, state, value))
         return false;
     if (!ig_shape_equal(ingot_tensor_shape(state), ingot_tensor_shape(value)))
-        ig_refuse(state.graph, op, "the state is %s, but the value is %s", ig_type_text(state).text,
-                  ig_type_text(value).text);
+        ig_refuse(state.graph, op, "the value is %s, but is to replace %s", ig_type_text(value).text,
+                  ig_type_text(state).text);
     return state.graph->status == INGOT_OK;
 }
 
@@ -91,4 +91,13 @@ ingot_tensor ingot_assign_rows(ingot_tensor state, ingot_tensor rows, ingot_tens
     if (!ig_check_ints(op, "the rows", rows, INGOT_SHAPE(shape.dims[0])))
         return INGOT_NONE;
     return record(&assign_rows_op, state, values, rows);
+}
+
+ingot_tensor ingot_to_buffer(ingot_tensor x, ingot_buffer *buffer) {
+    static const ig_op to_buffer_op = ASSIGNMENT("to_buffer");
+    ingot_tensor place = ingot_from_buffer(IG_ENTER(to_buffer_op.name, 1, x), buffer);
+    if (!ig_present(place) || !check_whole(to_buffer_op.name, place, x))
+        return INGOT_NONE;
+    ig_get(place)->mutable = true;
+    return record(&to_buffer_op, place, x, INGOT_NONE);
 }

@@ -36,7 +36,7 @@ static VKAPI_ATTR VkResult VKAPI_CALL WaitSemaphores(VkDevice device,
                                                      uint64_t nanoseconds) {
     if (!is_struck(DRIVER_LOST))
         return real->WaitSemaphores(device, info, nanoseconds);
-    real->DeviceWaitIdle(device);
+    real->WaitSemaphores(device, info, UINT64_MAX);
     return VK_ERROR_DEVICE_LOST;
 }
 

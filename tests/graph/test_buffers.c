@@ -1,6 +1,8 @@
 // A program's own buffers, evaluation on the spot, and copies that stay on the device.
 #include "graph/fixture.h"
 
+#include "ingot/interop.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -268,6 +268,19 @@ static ingot_status describe(const ig_vk_switches *switches, ig_vk_adapter *adap
     return INGOT_OK;
 }
 
+ingot_status ig_vk_describe_adopted(ig_vk_adapter *adapter, int queue_family) {
+    IG_TRY(describe(&(ig_vk_switches){.no_matrix = true, .no_subgroups = true}, adapter));
+    VkQueueFamilyProperties families[16];
+    uint32_t count = IG_COUNT(families);
+    adapter->vk->GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, families);
+    if ((uint32_t)queue_family >= count ||
+        !(families[queue_family].queueFlags & VK_QUEUE_COMPUTE_BIT))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "queue family %d cannot compute", queue_family);
+    adapter->queue_family = (uint32_t)queue_family;
+    adapter->timestamp_bits = families[queue_family].timestampValidBits;
+    return INGOT_OK;
+}
+
 static bool is_better(const ig_vk_adapter *a, const ig_vk_adapter *b) {
     // In whole GiB, so that twins keep the driver's order.
     return a->rank != b->rank ? a->rank > b->rank

@@ -95,9 +95,13 @@ static ingot_status create_device(ig_vk_context *context) {
     return INGOT_OK;
 }
 
-static ingot_status start(ig_vk_context *context) {
-    const ig_vk_api *vk = context->vk;
-    IG_TRY(create_device(context));
+// Without a queue, it first makes the device.
+static ingot_status equip(ig_vk_context *context, VkQueue queue) {
+    const ig_vk_api *vk = context->vk = context->adapter.vk;
+    if (!queue) {
+        IG_TRY(create_device(context));
+        vk->GetDeviceQueue(context->device, context->adapter.queue_family, 0, &queue);
+    }
     VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                     .queueFamilyIndex = context->adapter.queue_family};
@@ -109,8 +113,20 @@ static ingot_status start(ig_vk_context *context) {
                                          .pPushConstantRanges = &pushed};
     IG_TRY(ig_vk_check(vk->CreatePipelineLayout(context->device, &layout, NULL, &context->layout),
                        "making a pipeline layout"));
-    IG_TRY(ig_vk_queue_start(context));
+    IG_TRY(ig_vk_queue_start(context, queue));
     return ig_vk_check_validation();
+}
+
+// Takes the context over.
+static ingot_status start(ig_vk_context *context, VkQueue queue, const ingot_device_desc *desc,
+                          ingot_device **device) {
+    context->threads = desc->threads ? desc->threads : ig_core_count();
+    ingot_status status = equip(context, queue);
+    if (status == INGOT_OK)
+        *device = &context->base;
+    else
+        ig_vk_close(&context->base);
+    return status;
 }
 
 ingot_status ig_vk_open(int adapter, const ingot_device_desc *desc, ingot_device **device) {
@@ -123,14 +139,28 @@ ingot_status ig_vk_open(int adapter, const ingot_device_desc *desc, ingot_device
     if (!context)
         return INGOT_ERROR_MEMORY;
     context->adapter = adapters[adapter];
-    context->vk = context->adapter.vk;
-    context->threads = desc->threads ? desc->threads : ig_core_count();
-    ingot_status status = start(context);
+    return start(context, VK_NULL_HANDLE, desc, device);
+}
+
+ingot_status ig_vk_adopt(const ingot_device_handles *handles, const ingot_device_desc *desc,
+                         ingot_device **device) {
+    if (!handles->instance || !handles->adapter || !handles->device || !handles->queue)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "it needs a VkInstance, a VkPhysicalDevice, a VkDevice and a VkQueue");
+    ig_vk_context *context = ig_allocate(1, sizeof *context);
+    if (!context)
+        return INGOT_ERROR_MEMORY;
+    context->adapter = (ig_vk_adapter){&context->adopted, handles->adapter};
+    ingot_status status = ig_vk_load_for(handles->instance, &context->adopted);
     if (status == INGOT_OK)
-        *device = &context->base;
-    else
-        ig_vk_close(&context->base);
-    return status;
+        status = ig_vk_describe_adopted(&context->adapter, handles->queue_family);
+    if (status != INGOT_OK) {
+        free(context);
+        return status;
+    }
+    context->base.info = context->adapter.info;
+    context->device = handles->device;
+    return start(context, handles->queue, desc, device);
 }
 
 void ig_vk_close(ingot_device *device) {
@@ -142,7 +172,8 @@ void ig_vk_close(ingot_device *device) {
             vk->DestroyPipeline(context->device, context->pipelines.items[i].handle, NULL);
         vk->DestroyPipelineLayout(context->device, context->layout, NULL);
         vk->DestroyCommandPool(context->device, context->commands, NULL);
-        vk->DestroyDevice(context->device, NULL);
+        if (!context->adopted.instance)
+            vk->DestroyDevice(context->device, NULL);
     }
     free(context->pipelines.items);
     free(context);
@@ -168,12 +199,14 @@ static VkAccessFlags accesses_in(VkPipelineStageFlags stages) {
         accesses |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
     if (stages & VK_PIPELINE_STAGE_HOST_BIT)
         accesses |= VK_ACCESS_HOST_READ_BIT;
+    if (stages & VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)
+        accesses |= VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT;
     return accesses;
 }
 
 void ig_vk_barrier(const ig_vk_context *context, VkCommandBuffer commands,
                    VkPipelineStageFlags from, VkPipelineStageFlags to) {
-    const VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    const VkAccessFlags writes = VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
     VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                .srcAccessMask = accesses_in(from) & writes,
                                .dstAccessMask = accesses_in(to)};

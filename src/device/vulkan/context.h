@@ -27,6 +27,7 @@ typedef struct ig_vk_context {
     ig_vk_adapter adapter;
     const ig_vk_api *vk;
     VkDevice device;
+    ig_vk_api adopted; // the functions of the program's instance, if the device is the program's
     VkCommandPool commands;
     VkPipelineLayout layout; // every shader's: push constants and no descriptors
     IG_ARRAY(ig_vk_pipeline) pipelines;
@@ -37,6 +38,7 @@ typedef struct ig_vk_context {
 // ---- context.c
 
 ingot_status ig_vk_open(int adapter, const ingot_device_desc *desc, ingot_device **device);
+ingot_status ig_vk_adopt(const ingot_device_handles *handles, const ingot_device_desc *desc, ingot_device **device);
 void ig_vk_close(ingot_device *device);
 // Starts recording in `*commands`, which it allocates if that is null.
 ingot_status ig_vk_begin_commands(ig_vk_context *context, VkCommandBufferUsageFlags usage,
@@ -54,6 +56,7 @@ ingot_status ig_vk_allocate(ig_vk_context *context, uint64_t bytes, bool on_host
                             ig_vk_buffer *buffer);
 void ig_vk_release(ig_vk_context *context, ig_vk_buffer *buffer);
 ingot_status ig_vk_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
+ingot_status ig_vk_buffer_adopt(ingot_device *device, const ingot_buffer_handles *handles, uint64_t bytes, ig_buffer **buffer);
 void ig_vk_buffer_free(ingot_device *device, ig_buffer *buffer);
 void ig_vk_buffer_label(ingot_device *device, ig_buffer *buffer, const char *name);
 ingot_buffer_handles ig_vk_buffer_handles(const ig_buffer *buffer);
@@ -62,7 +65,7 @@ uint64_t ig_vk_free_bytes(ingot_device *device);
 // ---- queue.c
 
 // Stop it even if starting fails.
-ingot_status ig_vk_queue_start(ig_vk_context *context);
+ingot_status ig_vk_queue_start(ig_vk_context *context, VkQueue handle);
 void ig_vk_queue_stop(ig_vk_context *context);
 // Submits the transfers so far, then each command buffer apart. The first must open with a barrier.
 ingot_status ig_vk_queue_submit(ig_vk_context *context, const VkCommandBuffer *commands,
@@ -92,6 +95,7 @@ ingot_status ig_vk_program_new(ingot_device *device, const ig_launch *launches, 
                                ig_program **program);
 void ig_vk_program_free(ingot_device *device, ig_program *program);
 ingot_status ig_vk_submit(ingot_device *device, ig_program *program);
+ingot_status ig_vk_record(ingot_device *device, ig_program *program, void *commands);
 ingot_status ig_vk_profile(ingot_device *device, ig_program *program, double *seconds);
 
 #endif

@@ -136,24 +136,39 @@ static ingot_status watch_validation(const ig_vk_api *api) {
         "starting validation");
 }
 
-static ingot_status load(const ig_vk_switches *switches, ig_vk_api *api) {
+static ingot_status open_loader(ig_vk_api *api) {
     static const char *const names[] = {"libvulkan.so.1",    "libvulkan.so", "libvulkan.1.dylib",
                                         "libMoltenVK.dylib", "vulkan-1.dll", NULL};
     void *library = ig_library_open(names);
     if (!library ||
         !ig_library_function(library, "vkGetInstanceProcAddr", &api->GetInstanceProcAddr))
         return ig_fail(INGOT_ERROR_NOT_FOUND, "%s was not found; " INSTALL_A_DRIVER, names[0]);
-    IG_TRY(create_instance(switches, api));
+    return INGOT_OK;
+}
 
+static bool find_functions(ig_vk_api *api) {
     bool complete = true;
 #define LOAD(name)                                                                                 \
     api->name = FIND(api, name);                                                                   \
     complete &= api->name != NULL;
     IG_VK_FUNCTIONS(LOAD)
 #undef LOAD
-    if (!complete) {
+    return complete;
+}
+
+ingot_status ig_vk_load_for(VkInstance instance, ig_vk_api *api) {
+    IG_TRY(open_loader(api));
+    api->instance = instance;
+    return find_functions(api) ? INGOT_OK
+                               : ig_fail(INGOT_ERROR_UNSUPPORTED, "the instance is older than Vulkan 1.2");
+}
+
+static ingot_status load(const ig_vk_switches *switches, ig_vk_api *api) {
+    IG_TRY(open_loader(api));
+    IG_TRY(create_instance(switches, api));
+    if (!find_functions(api)) {
         FIND(api, DestroyInstance)(api->instance, NULL);
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s is older than Vulkan 1.2; update it", names[0]);
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "the Vulkan loader is older than 1.2; update it");
     }
     if (switches->validate || switches->labels) {
         api->CmdBeginDebugUtilsLabelEXT = FIND(api, CmdBeginDebugUtilsLabelEXT);

@@ -14,7 +14,7 @@
     X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2)   \
     X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceMemoryProperties2)                     \
     X(GetPhysicalDeviceQueueFamilyProperties)                                                      \
-    X(CreateDevice) X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(DeviceWaitIdle)            \
+    X(CreateDevice) X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(QueueWaitIdle)             \
     X(CreateSemaphore) X(DestroySemaphore) X(WaitSemaphores) X(GetSemaphoreCounterValue)           \
     X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress)      \
     X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory)                               \
@@ -42,6 +42,9 @@ typedef struct ig_vk_api {
 // The first call that succeeds makes the instance, with its switches. It is never destroyed:
 // drivers are slow to start, and some crash when torn down at exit.
 ingot_status ig_vk_load(const ig_vk_switches *switches, const ig_vk_api **api);
+
+// The functions of a program's own instance.
+ingot_status ig_vk_load_for(VkInstance instance, ig_vk_api *api);
 
 // INGOT_OK, or a failure that says what went wrong while `doing` something.
 ingot_status ig_vk_check(VkResult result, const char *doing);

@@ -4,7 +4,9 @@
 #include "base/sizes.h"
 #include "base/system.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 // The driver lists types best first. Gives -1 if none will do.
 static int memory_type(const ig_vk_adapter *adapter, uint32_t allowed, bool on_host) {
@@ -91,8 +93,26 @@ ingot_status ig_vk_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **
     return status;
 }
 
+ingot_status ig_vk_buffer_adopt(ingot_device *device, const ingot_buffer_handles *handles,
+                                uint64_t bytes, ig_buffer **buffer) {
+    const ig_vk_context *context = (ig_vk_context *)device;
+    VkBufferDeviceAddressInfo which = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO};
+    memcpy(&which.buffer, &handles->buffer, sizeof handles->buffer);
+    VkMemoryRequirements has = {0};
+    if (which.buffer)
+        context->vk->GetBufferMemoryRequirements(context->device, which.buffer, &has);
+    if (has.size < bytes)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the VkBuffer has %" PRIu64 " bytes, not %" PRIu64,
+                       has.size, bytes);
+    ig_vk_buffer own = {.handle = which.buffer,
+                        .address = context->vk->GetBufferDeviceAddress(context->device, &which)};
+    *buffer = ig_duplicate(&own, sizeof own);
+    return *buffer ? INGOT_OK : INGOT_ERROR_MEMORY;
+}
+
 void ig_vk_buffer_free(ingot_device *device, ig_buffer *buffer) {
-    ig_vk_release((ig_vk_context *)device, (ig_vk_buffer *)buffer);
+    if (!buffer->adopted)
+        ig_vk_release((ig_vk_context *)device, (ig_vk_buffer *)buffer);
     free(buffer);
 }
 

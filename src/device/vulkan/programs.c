@@ -115,7 +115,7 @@ static ingot_status store_arguments(ig_vk_context *context, ig_program *program)
 
 typedef struct recorder {
     ig_vk_context *context;
-    segments *segments;
+    segments *segments;       // NULL if the commands are a program's own
     VkCommandBuffer commands; // the last segment, which is open
     double work;              // in it
     VkPipeline bound;
@@ -162,7 +162,7 @@ static ingot_status record_step(recorder *tape, const step *one) {
     for (uint32_t first = 0, groups; first < one->groups; first += groups) {
         groups = IG_MIN(most, one->groups - first);
         double work = one->work * groups / one->groups;
-        if (tape->work > 0 && tape->work + work > max_work) {
+        if (tape->segments && tape->work > 0 && tape->work + work > max_work) {
             IG_TRY(end_segment(tape));
             IG_TRY(begin_segment(tape));
         }
@@ -255,6 +255,19 @@ void ig_vk_program_free(ingot_device *device, ig_program *program) {
 ingot_status ig_vk_submit(ingot_device *device, ig_program *program) {
     return ig_vk_queue_submit((ig_vk_context *)device, program->segments.items,
                               program->segments.count);
+}
+
+ingot_status ig_vk_record(ingot_device *device, ig_program *program, void *commands) {
+    const VkPipelineStageFlags compute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+    recorder tape = {(ig_vk_context *)device, NULL, commands};
+    ig_vk_barrier(tape.context, commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, compute);
+    for (size_t i = 0; i < program->steps.count; i++) {
+        if (program->steps.items[i].barrier)
+            ig_vk_barrier(tape.context, commands, compute, compute);
+        IG_TRY(record_step(&tape, &program->steps.items[i]));
+    }
+    ig_vk_barrier(tape.context, commands, compute, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
+    return ig_vk_check_validation();
 }
 
 static ingot_status read_clock(const ig_vk_context *context, VkQueryPool clock, size_t launches,

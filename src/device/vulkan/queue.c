@@ -57,12 +57,12 @@ static ingot_status check(ig_vk_queue *queue, VkResult result) {
     return ig_vk_check(queue->failure, "running work");
 }
 
-ingot_status ig_vk_queue_start(ig_vk_context *context) {
+ingot_status ig_vk_queue_start(ig_vk_context *context, VkQueue handle) {
     const ig_vk_api *vk = context->vk;
     ig_vk_queue *queue = context->queue = ig_allocate(1, sizeof *queue);
     if (!queue)
         return INGOT_ERROR_MEMORY;
-    vk->GetDeviceQueue(context->device, context->adapter.queue_family, 0, &queue->handle);
+    queue->handle = handle;
     VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                       .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
     VkSemaphoreCreateInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type};
@@ -75,7 +75,7 @@ void ig_vk_queue_stop(ig_vk_context *context) {
     ig_vk_queue *queue = context->queue;
     if (!queue)
         return;
-    context->vk->DeviceWaitIdle(context->device);
+    context->vk->QueueWaitIdle(queue->handle);
     context->vk->DestroySemaphore(context->device, queue->timeline, NULL);
     ig_vk_release(context, &queue->ring);
     free(queue->deliveries.items);
@@ -130,7 +130,7 @@ static ingot_status submit_one(ig_vk_context *context, VkCommandBuffer commands)
     VkResult result = context->vk->QueueSubmit(queue->handle, 1, &info, VK_NULL_HANDLE);
     // Callers will take the queue for idle, and free what earlier work still uses.
     if (result != VK_SUCCESS)
-        context->vk->DeviceWaitIdle(context->device);
+        context->vk->QueueWaitIdle(queue->handle);
     return check(queue, result);
 }
 

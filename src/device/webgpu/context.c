@@ -91,7 +91,8 @@ static ingot_status request_device(ig_wg_context *context, int adapter) {
     };
     char reason[IG_MESSAGE_SIZE] = "";
     ig_wg.AdapterRequestDevice(context->adapter, &desc,
-                               (WGPURequestDeviceCallbackInfo){NULL, WGPUCallbackMode_AllowSpontaneous,
+                               (WGPURequestDeviceCallbackInfo){NULL,
+                                                               WGPUCallbackMode_AllowSpontaneous,
                                                                take_device, context, reason});
     return context->device ? INGOT_OK : ig_fail(INGOT_ERROR_DEVICE, "%s", reason);
 }
@@ -99,17 +100,19 @@ static ingot_status request_device(ig_wg_context *context, int adapter) {
 static ingot_status make_layouts(ig_wg_context *context) {
     WGPUBindGroupLayoutEntry entries[1 + IG_WG_MAX_BINDINGS];
     for (uint32_t i = 0; i <= IG_WG_MAX_BINDINGS; i++)
-        entries[i] = (WGPUBindGroupLayoutEntry){
-            .binding = i,
-            .visibility = WGPUShaderStage_Compute,
-            .buffer.type = i ? WGPUBufferBindingType_Storage : WGPUBufferBindingType_Uniform};
+        entries[i] = (WGPUBindGroupLayoutEntry){.binding = i,
+                                                .visibility = WGPUShaderStage_Compute,
+                                                .buffer.type = i ? WGPUBufferBindingType_Storage
+                                                                 : WGPUBufferBindingType_Uniform};
     ig_wg_watch(context);
     for (size_t i = 0; i < IG_WG_MAX_BINDINGS; i++) {
         context->group_layouts[i] = ig_wg.DeviceCreateBindGroupLayout(
-            context->device, &(WGPUBindGroupLayoutDescriptor){.entryCount = i + 2, .entries = entries});
+            context->device,
+            &(WGPUBindGroupLayoutDescriptor){.entryCount = i + 2, .entries = entries});
         context->layouts[i] = ig_wg.DeviceCreatePipelineLayout(
-            context->device, &(WGPUPipelineLayoutDescriptor){.bindGroupLayoutCount = 1,
-                                                             .bindGroupLayouts = &context->group_layouts[i]});
+            context->device,
+            &(WGPUPipelineLayoutDescriptor){.bindGroupLayoutCount = 1,
+                                            .bindGroupLayouts = &context->group_layouts[i]});
     }
     return ig_wg_check(context, "the layouts of up to 8 storage buffers");
 }

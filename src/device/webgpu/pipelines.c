@@ -131,8 +131,8 @@ ingot_status ig_wg_compile_pipelines(ig_wg_context *context) {
     size_t count = context->pipelines.count - first;
     if (count == 0)
         return INGOT_OK;
-    compilation job = {context, context->pipelines.items + first, ig_allocate(count, sizeof(source)),
-                       count};
+    compilation job = {context, context->pipelines.items + first,
+                       ig_allocate(count, sizeof(source)), count};
     ingot_status status = job.sources ? compile_all(&job) : INGOT_ERROR_MEMORY;
     for (size_t i = 0; job.sources && i < count; i++) {
         free(job.sources[i].code.items);

@@ -1,5 +1,6 @@
-// Programs: launches turned into dispatches, each with its pipeline and bind group. WebGPU's command
-// buffers serve once, so a program that is replayed encodes its next ones while the device works.
+// Programs: launches turned into dispatches, each with its pipeline and bind group. WebGPU's
+// command buffers serve once, so a program that is replayed encodes its next ones while the device
+// works.
 #include "device/webgpu/context.h"
 
 #include "base/dtype.h"
@@ -8,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-// As target/target_arguments.glsl reads them: the first group, each tensor's offset, and the scalars.
+// As target/target_arguments.glsl reads them: the first group, each tensor's offset, and the
+// scalars.
 typedef struct arguments {
     uint32_t words[IG_WG_ARGUMENT_BYTES / 4];
 } arguments;
@@ -99,8 +101,8 @@ static ingot_status add_launch(ig_wg_context *context, ig_program *program,
     IG_TRY(ig_vk_need_recipe(&context->features, launch, &recipe));
     bool stores_halves = false;
     for (int i = 0; i < IG_MAX_VIEWS; i++)
-        stores_halves |= ig_launch_access(launch, i) & IG_WRITE &&
-                         ingot_dtype_size(launch->views[i].dtype) == 2;
+        stores_halves |=
+            ig_launch_access(launch, i) & IG_WRITE && ingot_dtype_size(launch->views[i].dtype) == 2;
     for (uint32_t i = 0; i < recipe.count; i++)
         IG_TRY(add_dispatch(context, program, &recipe.dispatches[i], stores_halves,
                             ig_vk_work(launch)));
@@ -189,10 +191,12 @@ void ig_wg_program_free(ingot_device *device, ig_program *program) {
 static void encode(const ig_wg_context *context, WGPUCommandEncoder encoder, const step *first,
                    const step *end, const WGPUComputePassTimestampWrites *clock) {
     WGPUComputePassEncoder pass = ig_wg.CommandEncoderBeginComputePass(
-        encoder, &(WGPUComputePassDescriptor){.label = ig_wg_text("ingot"), .timestampWrites = clock});
+        encoder,
+        &(WGPUComputePassDescriptor){.label = ig_wg_text("ingot"), .timestampWrites = clock});
     for (const step *one = first; one < end; one++) {
         if (one == first || one->pipeline != one[-1].pipeline)
-            ig_wg.ComputePassEncoderSetPipeline(pass, context->pipelines.items[one->pipeline].handle);
+            ig_wg.ComputePassEncoderSetPipeline(pass,
+                                                context->pipelines.items[one->pipeline].handle);
         ig_wg.ComputePassEncoderSetBindGroup(pass, 0, one->bindings, 0, NULL);
         ig_wg.ComputePassEncoderDispatchWorkgroups(pass, one->groups, 1, 1);
     }
@@ -238,8 +242,8 @@ ingot_status ig_wg_record(ingot_device *device, ig_program *program, void *comma
     ig_wg_context *context = (ig_wg_context *)device;
     ig_wg_watch(context);
     if (program->steps.count > 0)
-        encode(context, commands, program->steps.items,
-               program->steps.items + program->steps.count, NULL);
+        encode(context, commands, program->steps.items, program->steps.items + program->steps.count,
+               NULL);
     return ig_wg_check(context, "recording into the program's encoder");
 }
 
@@ -272,8 +276,9 @@ typedef struct stopwatch {
 enum { TIMED_AT_ONCE = 256 };
 
 // Times `count` launches from `launch` on, whose steps start at `*next`, and moves that past them.
-static ingot_status time_launches(ig_wg_context *context, const ig_program *program, stopwatch *watch,
-                                  size_t launch, uint32_t count, size_t *next, double *seconds) {
+static ingot_status time_launches(ig_wg_context *context, const ig_program *program,
+                                  stopwatch *watch, size_t launch, uint32_t count, size_t *next,
+                                  double *seconds) {
     const step *steps = program->steps.items;
     WGPUCommandEncoder encoder = ig_wg_begin_commands(context);
     for (uint32_t i = 0; i < count; i++) {
@@ -283,16 +288,19 @@ static ingot_status time_launches(ig_wg_context *context, const ig_program *prog
         encode(context, encoder, steps ? steps + first : NULL, steps ? steps + *next : NULL,
                &(WGPUComputePassTimestampWrites){watch->queries, 2 * i, 2 * i + 1});
     }
-    ig_wg.CommandEncoderResolveQuerySet(encoder, watch->queries, 0, 2 * count, watch->ticks.handle, 0);
+    ig_wg.CommandEncoderResolveQuerySet(encoder, watch->queries, 0, 2 * count, watch->ticks.handle,
+                                        0);
     WGPUCommandBuffer commands;
     uint64_t ticks[TIMED_AT_ONCE][2];
     IG_TRY(ig_wg_end_commands(context, encoder, &commands));
     IG_TRY(ig_wg_queue_submit(context, commands));
-    IG_TRY(ig_wg_read(&context->base, (ig_view){&watch->ticks.base, 0, count * sizeof *ticks}, ticks));
+    IG_TRY(
+        ig_wg_read(&context->base, (ig_view){&watch->ticks.base, 0, count * sizeof *ticks}, ticks));
     IG_TRY(ig_wg_finish(context));
     double tick_seconds = ig_wg.QueueGetTimestampPeriod(ig_wg_queue_handle(context)) * 1e-9;
     for (uint32_t i = 0; i < count; i++)
-        seconds[launch + i] = (double)(ticks[i][1] - IG_MIN(ticks[i][0], ticks[i][1])) * tick_seconds;
+        seconds[launch + i] =
+            (double)(ticks[i][1] - IG_MIN(ticks[i][0], ticks[i][1])) * tick_seconds;
     return INGOT_OK;
 }
 

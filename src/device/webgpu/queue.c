@@ -102,9 +102,9 @@ ingot_status ig_wg_mark(ingot_device *device, ig_ticket *ticket) {
     IG_TRY(queue->writes_wait ? submit(context, NULL) : ig_wg_check_alive(context));
     void *number = (void *)(uintptr_t)queue->submitted; // NOLINT(performance-no-int-to-ptr)
     if (queue->marked < queue->submitted)
-        ig_wg.QueueOnSubmittedWorkDone(queue->handle,
-                                       (WGPUQueueWorkDoneCallbackInfo){NULL, WGPUCallbackMode_AllowSpontaneous,
-                                                                       on_work_done, queue, number});
+        ig_wg.QueueOnSubmittedWorkDone(
+            queue->handle, (WGPUQueueWorkDoneCallbackInfo){NULL, WGPUCallbackMode_AllowSpontaneous,
+                                                           on_work_done, queue, number});
     *ticket = queue->marked = queue->submitted;
     return INGOT_OK;
 }
@@ -294,14 +294,16 @@ static ingot_status read_piece(ig_wg_context *context, ig_view from, void *to) {
         free_deliveries(read);
         return status;
     }
-    *read = (delivery){read->staging, words.bytes, skipped, from.bytes, to, context->queue->submitted};
+    *read =
+        (delivery){read->staging, words.bytes, skipped, from.bytes, to, context->queue->submitted};
     delivery **last = &context->queue->deliveries;
     while (*last)
         last = &(*last)->next;
     *last = read;
     ig_wg_watch(context);
-    ig_wg.BufferMapAsync(read->staging, WGPUMapMode_Read, 0, words.bytes,
-                         (WGPUBufferMapCallbackInfo){NULL, WGPUCallbackMode_AllowSpontaneous, on_mapped, read});
+    ig_wg.BufferMapAsync(
+        read->staging, WGPUMapMode_Read, 0, words.bytes,
+        (WGPUBufferMapCallbackInfo){NULL, WGPUCallbackMode_AllowSpontaneous, on_mapped, read});
     IG_TRY(ig_wg_check(context, "reading a buffer"));
     return keep_pace(context, words.bytes);
 }

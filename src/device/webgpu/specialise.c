@@ -202,8 +202,9 @@ static ingot_status rewrite(pass *p, const uint32_t **at) {
     if (op == OP_TYPE_BOOL)
         p->facts[instruction[1]].is_bool_type = true;
     if (op == OP_CONSTANT || op == OP_CONSTANT_TRUE || op == OP_CONSTANT_FALSE)
-        p->facts[instruction[2]] = (fact){
-            .is_constant = true, .value = op == OP_CONSTANT ? instruction[3] : op == OP_CONSTANT_TRUE};
+        p->facts[instruction[2]] =
+            (fact){.is_constant = true,
+                   .value = op == OP_CONSTANT ? instruction[3] : op == OP_CONSTANT_TRUE};
     if (op == OP_CONSTANT_COMPOSITE)
         p->facts[instruction[2]].definition = instruction;
     if (op == OP_EXECUTION_MODE && instruction[2] == MODE_LOCAL_SIZE)
