@@ -13,6 +13,17 @@ foreach(name fashion_cnn pipelined pca diffusion)
 endforeach()
 target_link_libraries(fashion_cnn PRIVATE ingot::ingot) # for saving and loading
 
+# These two call the GPU's interface themselves, so they are built only where its library is found.
+find_library(INGOT_VULKAN_LIBRARY NAMES vulkan libvulkan.so.1 vulkan-1)
+find_library(INGOT_WEBGPU_LIBRARY wgpu_native HINTS "${INGOT_WEBGPU_HEADERS}/../lib")
+foreach(api vulkan webgpu)
+  string(TOUPPER "INGOT_${api}_LIBRARY" library)
+  if(TARGET ingot_${api} AND ${library})
+    add_executable(embed_${api} embed_${api}.c embedded.c)
+    target_link_libraries(embed_${api} PRIVATE example_support ingot_${api}_headers "${${library}}")
+  endif()
+endforeach()
+
 # Runs an example briefly on the CPU. It must end well, and on a line that matches `last`.
 function(ingot_try_example name last)
   add_test(NAME example_${name} COMMAND "${CMAKE_COMMAND}" "-DLAST=${last}"
@@ -26,6 +37,11 @@ if(INGOT_TESTS)
   ingot_try_example(tutorial "accuracy (0\\.9[5-9]|1\\.00)")
   ingot_try_example(host_arrays "noise 0\\.0")
   ingot_try_example(pipelined "pipelined: accuracy 0\\.[78]" --pictures 1250)
+  foreach(name embed_vulkan embed_webgpu)
+    if(TARGET ${name})
+      ingot_try_example(${name} "frames right 8 of 8")
+    endif()
+  endforeach()
   ingot_try_example(char_lstm "loss [0-3]\\." --steps 40 --hidden 32 --text "${PROJECT_SOURCE_DIR}/LICENSE")
   ingot_try_example(cartpole "balanced [1-5][0-9][0-9]\\." --rounds 20)
   ingot_try_example(fashion_cnn "accuracy 0\\.[6-9]" --pictures 1000 --epochs 2)

@@ -29,17 +29,21 @@ static void on_mapped(WGPUMapAsyncStatus status, WGPUStringView message, void *u
 
 static WGPUBuffer new_buffer(WGPUDevice gpu, WGPUBufferUsage usage) {
     return wgpuDeviceCreateBuffer(
-        gpu, &(WGPUBufferDescriptor){.usage = usage | WGPUBufferUsage_CopyDst, .size = FRAME_BYTES});
+        gpu,
+        &(WGPUBufferDescriptor){.usage = usage | WGPUBufferUsage_CopyDst, .size = FRAME_BYTES});
 }
 
 int main(void) {
     const WGPUCallbackMode mode = WGPUCallbackMode_AllowSpontaneous;
-    WGPUInstanceExtras apis = {{.sType = (WGPUSType)WGPUSType_InstanceExtras}, WGPUInstanceBackend_Primary};
+    WGPUInstanceExtras apis = {{.sType = (WGPUSType)WGPUSType_InstanceExtras},
+                               WGPUInstanceBackend_Primary};
     WGPUInstance instance = wgpuCreateInstance(&(WGPUInstanceDescriptor){&apis.chain});
     WGPUAdapter adapter = NULL;
     WGPUDevice gpu = NULL;
-    wgpuInstanceRequestAdapter(instance, NULL, (WGPURequestAdapterCallbackInfo){NULL, mode, take_adapter, &adapter});
-    wgpuAdapterRequestDevice(adapter, NULL, (WGPURequestDeviceCallbackInfo){NULL, mode, take_device, &gpu});
+    wgpuInstanceRequestAdapter(
+        instance, NULL, (WGPURequestAdapterCallbackInfo){NULL, mode, take_adapter, &adapter});
+    wgpuAdapterRequestDevice(adapter, NULL,
+                             (WGPURequestDeviceCallbackInfo){NULL, mode, take_device, &gpu});
     WGPUQueue queue = wgpuDeviceGetQueue(gpu);
     WGPUBuffer picture = new_buffer(gpu, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc);
     WGPUBuffer edges = new_buffer(gpu, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc);
@@ -64,7 +68,8 @@ int main(void) {
         wgpuCommandBufferRelease(commands);
         wgpuCommandEncoderRelease(encoder);
 
-        wgpuBufferMapAsync(screen, WGPUMapMode_Read, 0, FRAME_BYTES, (WGPUBufferMapCallbackInfo){NULL, mode, on_mapped});
+        wgpuBufferMapAsync(screen, WGPUMapMode_Read, 0, FRAME_BYTES,
+                           (WGPUBufferMapCallbackInfo){NULL, mode, on_mapped});
         wgpuDevicePoll(gpu, true, NULL);
         right += are_its_edges(wgpuBufferGetConstMappedRange(screen, 0, FRAME_BYTES), frame);
         wgpuBufferUnmap(screen);

@@ -4,7 +4,8 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(ingot_test_support STATIC ${support})
 target_include_directories(ingot_test_support PUBLIC .)
-target_link_libraries(ingot_test_support PUBLIC ingot_core ingot_internal PkgConfig::CMOCKA)
+target_link_libraries(ingot_test_support PUBLIC ingot_core ingot_internal PkgConfig::CMOCKA
+                      $<TARGET_NAME_IF_EXISTS:ingot_vulkan_headers> $<TARGET_NAME_IF_EXISTS:ingot_webgpu_headers>)
 
 # These fork, serve on sockets or wrap the C library's calls, so Windows goes without them.
 set(posix_only "/(fake_hub|test_hub)\\.c$")
@@ -50,10 +51,6 @@ endforeach()
 if(TARGET failures_helpers)
   target_link_libraries(failures_helpers PUBLIC text_helpers)
   target_link_options(failures_helpers PUBLIC LINKER:--wrap=calloc,--wrap=realloc,--wrap=fsync)
-  if(TARGET ingot_vulkan)
-    target_include_directories(failures_helpers SYSTEM PRIVATE
-                               $<TARGET_PROPERTY:ingot_vulkan,INCLUDE_DIRECTORIES>)
-  endif()
 endif()
 
 # The fuzz targets hold the command's parser too. scripts/fuzz.sh builds them for libFuzzer.

@@ -20,7 +20,8 @@ typedef struct ingot_buffer_desc {
 
 INGOT_API ingot_status ingot_buffer_new(ingot_device *device, const ingot_buffer_desc *desc,
                                         ingot_buffer **buffer);
-// Gives up the caller's hold. The buffer lives on until the graphs and plans that read it are freed.
+// Gives up the caller's hold. The buffer lives on until the graphs and plans that read it are
+// freed.
 INGOT_API void ingot_buffer_free(ingot_buffer *buffer);
 
 // How it was made, without `data`. Owned by the buffer.
@@ -34,8 +35,8 @@ INGOT_API ingot_status ingot_buffer_write(ingot_buffer *buffer, uint64_t offset,
 // Waits for the work submitted so far.
 INGOT_API ingot_status ingot_buffer_read(ingot_buffer *buffer, uint64_t offset, void *data,
                                          size_t bytes);
-// Returns at once. `data` is filled once ingot_device_wait_for succeeds on the ticket, and must stay
-// valid until then.
+// Returns at once. `data` is filled once ingot_device_wait_for succeeds on the ticket, and must
+// stay valid until then.
 INGOT_API ingot_status ingot_buffer_read_later(ingot_buffer *buffer, uint64_t offset, void *data,
                                                size_t bytes, ingot_ticket *ticket);
 

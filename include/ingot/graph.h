@@ -38,8 +38,8 @@ INGOT_API ingot_tensor ingot_constant(ingot_graph *graph, ingot_dtype dtype, ing
                                       const void *data);
 // What the buffer holds when a run reads it, in place. The buffer is on the store's device.
 INGOT_API ingot_tensor ingot_from_buffer(ingot_graph *graph, ingot_buffer *buffer);
-// Has each run store `x` in a buffer of its shape, in that buffer's type, after every reader of what
-// the buffer held. Returns the stored value, through which no gradient flows.
+// Has each run store `x` in a buffer of its shape, in that buffer's type, after every reader of
+// what the buffer held. Returns the stored value, through which no gradient flows.
 INGOT_API ingot_tensor ingot_to_buffer(ingot_tensor x, ingot_buffer *buffer);
 // A single f32, which broadcasts to any shape.
 INGOT_API ingot_tensor ingot_number(ingot_graph *graph, float value);

@@ -32,7 +32,8 @@ ingot_status ig_optimizer_plan(ingot_optimizer *optimizer);
 // Plans, allocates and records, unless that is done.
 ingot_status ig_optimizer_start(ingot_optimizer *optimizer);
 // Starts it, and sends the settings for a step of those parameters.
-ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const *names, size_t count);
+ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const *names,
+                                  size_t count);
 // Submits a step of the parameters that `names` select, or of all if that is NULL. With `seconds`,
 // it profiles the step instead.
 ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *names, size_t count,

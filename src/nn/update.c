@@ -245,7 +245,8 @@ static ingot_status send_rules(ingot_optimizer *optimizer, const char *const *na
     return status;
 }
 
-ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const *names, size_t count) {
+ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const *names,
+                                  size_t count) {
     ingot_params *params = optimizer->params;
     IG_TRY(ig_optimizer_start(optimizer));
     IG_TRY(ig_params_settle_gradients(params));

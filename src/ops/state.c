@@ -58,8 +58,8 @@ static bool check_whole(const char *op, ingot_tensor state, ingot_tensor value) 
     if (!IG_ENTER(op, 2, state, value))
         return false;
     if (!ig_shape_equal(ingot_tensor_shape(state), ingot_tensor_shape(value)))
-        ig_refuse(state.graph, op, "the value is %s, but is to replace %s", ig_type_text(value).text,
-                  ig_type_text(state).text);
+        ig_refuse(state.graph, op, "the value is %s, but is to replace %s",
+                  ig_type_text(value).text, ig_type_text(state).text);
     return state.graph->status == INGOT_OK;
 }
 

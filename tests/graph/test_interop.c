@@ -1,4 +1,5 @@
-// Sharing a device with a program. The test's device plays the program's, and a second one adopts it.
+// Sharing a device with a program. The test's device plays the program's, and a second one adopts
+// it.
 #include "graph/fixture.h"
 
 #include "ingot/interop.h"
@@ -22,12 +23,15 @@ static ingot_device *adopt(void) {
     ingot_device_desc desc = {ingot_device_get_info(test_device)->backend};
     ingot_device *device;
     if (!is_on("vulkan") && !is_on("webgpu")) {
-        assert_refused(ingot_device_adopt(&desc, &handles, &device), INGOT_ERROR_UNSUPPORTED, desc.name);
+        assert_refused(ingot_device_adopt(&desc, &handles, &device), INGOT_ERROR_UNSUPPORTED,
+                       desc.name);
         skip();
     }
-    assert_refused(ingot_device_adopt(&desc, &(ingot_device_handles){0}, &device), INGOT_ERROR_ARGUMENT, "it needs a");
+    assert_refused(ingot_device_adopt(&desc, &(ingot_device_handles){0}, &device),
+                   INGOT_ERROR_ARGUMENT, "it needs a");
     assert_ok(ingot_device_adopt(&desc, &handles, &device));
-    assert_string_equal(ingot_device_get_info(device)->name, ingot_device_get_info(test_device)->name);
+    assert_string_equal(ingot_device_get_info(device)->name,
+                        ingot_device_get_info(test_device)->name);
     return device;
 }
 
@@ -67,8 +71,9 @@ static void a_plan_works_in_place_on_the_programs_buffer(void **state) {
     assert_ok(ingot_buffer_new(test_device, &desc, &theirs));
     assert_ok(ingot_device_wait(test_device));
     ingot_buffer_handles handles = ingot_buffer_get_handles(theirs);
-    assert_refused(ingot_buffer_adopt(device, &(ingot_buffer_desc){INGOT_SHAPE(1 << 20)}, &handles, &ours),
-                   INGOT_ERROR_ARGUMENT, "bytes, not 4194304");
+    assert_refused(
+        ingot_buffer_adopt(device, &(ingot_buffer_desc){INGOT_SHAPE(1 << 20)}, &handles, &ours),
+        INGOT_ERROR_ARGUMENT, "bytes, not 4194304");
     assert_ok(ingot_buffer_adopt(device, &(ingot_buffer_desc){desc.shape}, &handles, &ours));
     assert_int_equal(ingot_device_get_memory(device).allocated_bytes, 0);
 
@@ -127,10 +132,12 @@ static void recorded_steps_mix_with_submitted_ones(void **state) {
 static void a_tensor_is_stored_in_a_buffer_after_its_readers(void **state) {
     (void)state;
     ingot_buffer *buffer;
-    assert_ok(ingot_buffer_new(test_device, &(ingot_buffer_desc){INGOT_SHAPE(2), INGOT_I32, (int32_t[]){5, 6}}, &buffer));
+    assert_ok(ingot_buffer_new(
+        test_device, &(ingot_buffer_desc){INGOT_SHAPE(2), INGOT_I32, (int32_t[]){5, 6}}, &buffer));
     ingot_graph *g = ingot_graph_new_on(test_device);
     ingot_to_buffer(ingot_constant(g, INGOT_F32, INGOT_SHAPE(2), (float[]){7, 8}), buffer);
-    ingot_tensor old = ingot_cast(ingot_reshape(ingot_from_buffer(g, buffer), INGOT_SHAPE(1, 2)), INGOT_F32);
+    ingot_tensor old =
+        ingot_cast(ingot_reshape(ingot_from_buffer(g, buffer), INGOT_SHAPE(1, 2)), INGOT_F32);
     ingot_plan *plan = plan_for(old);
     for (int run = 0; run < 2; run++) {
         float got[2];
@@ -142,7 +149,8 @@ static void a_tensor_is_stored_in_a_buffer_after_its_readers(void **state) {
         assert_refused(ingot_plan_record(plan, &plan), INGOT_ERROR_UNSUPPORTED, "cpu takes no");
     ingot_plan_free(plan);
     ingot_to_buffer(old, buffer);
-    assert_refused(ingot_graph_status(g), INGOT_ERROR_ARGUMENT, "to_buffer: the value is f32 [1, 2]");
+    assert_refused(ingot_graph_status(g), INGOT_ERROR_ARGUMENT,
+                   "to_buffer: the value is f32 [1, 2]");
     ingot_graph_free(g);
     ingot_buffer_free(buffer);
 }

@@ -23,7 +23,9 @@ endforeach()
 add_library(ingot_vulkan OBJECT adapters.c backend.c capabilities.c context.c kernels.c loader.c
                                 memory.c pipelines.c programs.c queue.c recipe.c switches.c trial.c
                                 verdict.c)
-target_include_directories(ingot_vulkan SYSTEM PRIVATE "${own_headers}")
+add_library(ingot_vulkan_headers INTERFACE)
+target_include_directories(ingot_vulkan_headers SYSTEM INTERFACE "${own_headers}")
+target_link_libraries(ingot_vulkan PRIVATE ingot_vulkan_headers)
 ingot_add_backend(VULKAN ingot_vulkan)
 if(INGOT_TESTS)
   target_compile_definitions(ingot_core INTERFACE $<BUILD_INTERFACE:IG_HAVE_VULKAN>)

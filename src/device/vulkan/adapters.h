@@ -26,8 +26,8 @@ typedef struct ig_vk_adapter {
 // The usable devices under today's INGOT_VULKAN, best first, each once. With none, it fails.
 ingot_status ig_vk_find_adapters(ig_vk_adapter adapters[IG_MAX_ADAPTERS], int *count);
 
-// Fills in an adapter, from its first two fields, for a device that a program has made with only the
-// features that Ingot needs.
+// Fills in an adapter, from its first two fields, for a device that a program has made with only
+// the features that Ingot needs.
 ingot_status ig_vk_describe_adopted(ig_vk_adapter *adapter, int queue_family);
 
 // Puts a Vulkan struct into the chain that starts at `head`.

@@ -206,7 +206,8 @@ static VkAccessFlags accesses_in(VkPipelineStageFlags stages) {
 
 void ig_vk_barrier(const ig_vk_context *context, VkCommandBuffer commands,
                    VkPipelineStageFlags from, VkPipelineStageFlags to) {
-    const VkAccessFlags writes = VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    const VkAccessFlags writes =
+        VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
     VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                .srcAccessMask = accesses_in(from) & writes,
                                .dstAccessMask = accesses_in(to)};

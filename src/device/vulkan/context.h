@@ -38,7 +38,8 @@ typedef struct ig_vk_context {
 // ---- context.c
 
 ingot_status ig_vk_open(int adapter, const ingot_device_desc *desc, ingot_device **device);
-ingot_status ig_vk_adopt(const ingot_device_handles *handles, const ingot_device_desc *desc, ingot_device **device);
+ingot_status ig_vk_adopt(const ingot_device_handles *handles, const ingot_device_desc *desc,
+                         ingot_device **device);
 void ig_vk_close(ingot_device *device);
 // Starts recording in `*commands`, which it allocates if that is null.
 ingot_status ig_vk_begin_commands(ig_vk_context *context, VkCommandBufferUsageFlags usage,
@@ -56,7 +57,8 @@ ingot_status ig_vk_allocate(ig_vk_context *context, uint64_t bytes, bool on_host
                             ig_vk_buffer *buffer);
 void ig_vk_release(ig_vk_context *context, ig_vk_buffer *buffer);
 ingot_status ig_vk_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
-ingot_status ig_vk_buffer_adopt(ingot_device *device, const ingot_buffer_handles *handles, uint64_t bytes, ig_buffer **buffer);
+ingot_status ig_vk_buffer_adopt(ingot_device *device, const ingot_buffer_handles *handles,
+                                uint64_t bytes, ig_buffer **buffer);
 void ig_vk_buffer_free(ingot_device *device, ig_buffer *buffer);
 void ig_vk_buffer_label(ingot_device *device, ig_buffer *buffer, const char *name);
 ingot_buffer_handles ig_vk_buffer_handles(const ig_buffer *buffer);

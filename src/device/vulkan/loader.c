@@ -159,8 +159,9 @@ static bool find_functions(ig_vk_api *api) {
 ingot_status ig_vk_load_for(VkInstance instance, ig_vk_api *api) {
     IG_TRY(open_loader(api));
     api->instance = instance;
-    return find_functions(api) ? INGOT_OK
-                               : ig_fail(INGOT_ERROR_UNSUPPORTED, "the instance is older than Vulkan 1.2");
+    return find_functions(api)
+               ? INGOT_OK
+               : ig_fail(INGOT_ERROR_UNSUPPORTED, "the instance is older than Vulkan 1.2");
 }
 
 static ingot_status load(const ig_vk_switches *switches, ig_vk_api *api) {

@@ -65,6 +65,7 @@ static void choose_features(const WGPUAdapterInfo *about, const WGPULimits *limi
     };
     ig_vk_plain_features(&report, &(ig_vk_switches){0}, &context->features);
     info->max_buffer_bytes = context->features.max_buffer_bytes;
+    context->unrolls = !info->software;
     bool defaults_only = false;
     read_switch(&defaults_only);
     context->stores_words = !defaults_only && (about->backendType == WGPUBackendType_Vulkan ||

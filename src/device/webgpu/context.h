@@ -42,6 +42,7 @@ typedef struct ig_wg_context {
     WGPUDevice device;
     ig_vk_features features;
     bool stores_words; // into a vector, without touching the rest of it
+    bool unrolls;      // loops; an emulated device would take longer to compile than it gains
     int threads;       // for compiling
 
     // By the number of storage bindings, less one.
@@ -61,7 +62,7 @@ ingot_status ig_wg_list(ingot_device_info *infos, int *count);
 ingot_status ig_wg_find_adapter(int number, WGPUAdapter *adapter);
 // What to ask of the adapter: the defaults, and more where that is of use and it has more.
 ingot_status ig_wg_choose_limits(WGPUAdapter adapter, WGPULimits *limits);
-// Fills in the info, but for its index and back end, the features and `stores_words`.
+// Fills in the info, but for its index and back end, the features and the two flags after them.
 void ig_wg_describe(WGPUAdapter adapter, const WGPULimits *limits, ig_wg_context *context);
 
 // ---- context.c

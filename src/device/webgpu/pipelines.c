@@ -4,7 +4,7 @@
 #include "base/pool.h"
 #include "base/sizes.h"
 #include "base/system.h"
-#include "device/webgpu/specialise.h"
+#include "device/webgpu/spirv.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +77,8 @@ static ingot_status specialise(const ig_wg_context *context, const ig_wg_variant
     ig_vk_shader shader = variant->shared.shader;
     ingot_status status = ig_spirv_specialise(shaders[shader].code, *shaders[shader].bytes / 4,
                                               constants, COUNT, code);
+    if (status == INGOT_OK && context->unrolls)
+        status = ig_spirv_unroll(code);
     return status ? ig_fail_in(status, "shader %s", shaders[shader].name) : INGOT_OK;
 }
 

@@ -1,59 +1,8 @@
-#include "device/webgpu/specialise.h"
+// Fixing a module's specialisation constants, and dropping the branches that they rule out.
+#include "device/webgpu/instructions.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-// From the SPIR-V specification.
-enum {
-    HEADER_WORDS = 5,
-    HEADER_BOUND = 3,
-    OP_EXECUTION_MODE = 16,
-    OP_TYPE_BOOL = 20,
-    OP_CONSTANT_TRUE = 41,
-    OP_CONSTANT_FALSE = 42,
-    OP_CONSTANT = 43,
-    OP_CONSTANT_COMPOSITE = 44,
-    OP_SPEC_CONSTANT_TRUE = 48,
-    OP_SPEC_CONSTANT_FALSE = 49,
-    OP_SPEC_CONSTANT = 50,
-    OP_SPEC_CONSTANT_COMPOSITE = 51,
-    OP_SPEC_CONSTANT_OP = 52,
-    OP_DECORATE = 71,
-    OP_COMPOSITE_EXTRACT = 81,
-    OP_ADD = 128,
-    OP_SUBTRACT = 130,
-    OP_MULTIPLY = 132,
-    OP_DIVIDE = 134,
-    OP_MODULO = 137,
-    OP_LOGICAL_EQUAL = 164,
-    OP_LOGICAL_NOT_EQUAL = 165,
-    OP_LOGICAL_OR = 166,
-    OP_LOGICAL_AND = 167,
-    OP_LOGICAL_NOT = 168,
-    OP_SELECT = 169,
-    OP_EQUAL = 170,
-    OP_NOT_EQUAL = 171,
-    OP_GREATER = 172,
-    OP_GREATER_EQUAL = 174,
-    OP_LESS = 176,
-    OP_LESS_EQUAL = 178,
-    OP_SHIFT_RIGHT = 194,
-    OP_SHIFT_LEFT = 196,
-    OP_OR = 197,
-    OP_XOR = 198,
-    OP_AND = 199,
-    OP_NOT = 200,
-    OP_PHI = 245,
-    OP_SELECTION_MERGE = 247,
-    OP_LABEL = 248,
-    OP_BRANCH = 249,
-    OP_BRANCH_CONDITIONAL = 250,
-    OP_UNREACHABLE = 255,
-    MODE_LOCAL_SIZE = 17,
-    DECORATION_SPEC_ID = 1,
-    DECORATION_BUILT_IN = 11,
-    BUILT_IN_WORKGROUP_SIZE = 25,
-};
 
 // What is known of one id.
 typedef struct fact {
@@ -73,14 +22,6 @@ typedef struct pass {
     ig_spirv *result;
 } pass;
 
-static uint32_t opcode(const uint32_t *instruction) {
-    return instruction[0] & 0xffff;
-}
-
-static uint32_t length(const uint32_t *instruction) {
-    return instruction[0] >> 16;
-}
-
 // The result has room for everything.
 static void emit(const pass *p, uint32_t op, const uint32_t *operands, uint32_t count) {
     p->result->items[p->result->count++] = (count + 1) << 16 | op;
@@ -96,43 +37,6 @@ static void emit_constant(const pass *p, const uint32_t *instruction, uint32_t v
         emit(p, value ? OP_CONSTANT_TRUE : OP_CONSTANT_FALSE, (uint32_t[]){type, id}, 2);
     else
         emit(p, OP_CONSTANT, (uint32_t[]){type, id, value}, 3);
-}
-
-// A constant that a variant does not use may divide by zero.
-static bool fold(uint32_t op, uint32_t a, uint32_t b, uint32_t c, uint32_t *value) {
-    const struct {
-        uint32_t op, value;
-    } results[] = {
-        {OP_ADD, a + b},
-        {OP_SUBTRACT, a - b},
-        {OP_MULTIPLY, a * b},
-        {OP_DIVIDE, b ? a / b : 0},
-        {OP_MODULO, b ? a % b : 0},
-        {OP_LOGICAL_EQUAL, a == b},
-        {OP_LOGICAL_NOT_EQUAL, a != b},
-        {OP_LOGICAL_OR, a || b},
-        {OP_LOGICAL_AND, a && b},
-        {OP_LOGICAL_NOT, !a},
-        {OP_SELECT, a ? b : c},
-        {OP_EQUAL, a == b},
-        {OP_NOT_EQUAL, a != b},
-        {OP_GREATER, a > b},
-        {OP_GREATER_EQUAL, a >= b},
-        {OP_LESS, a < b},
-        {OP_LESS_EQUAL, a <= b},
-        {OP_SHIFT_RIGHT, a >> (b & 31)},
-        {OP_SHIFT_LEFT, a << (b & 31)},
-        {OP_OR, a | b},
-        {OP_XOR, a ^ b},
-        {OP_AND, a & b},
-        {OP_NOT, ~a},
-    };
-    for (size_t i = 0; i < sizeof results / sizeof *results; i++) {
-        *value = results[i].value;
-        if (results[i].op == op)
-            return true;
-    }
-    return false;
 }
 
 static ingot_status fold_operation(const pass *p, const uint32_t *instruction) {
