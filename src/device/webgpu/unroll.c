@@ -1,4 +1,5 @@
-// Unrolling. glslang writes every `for` alike, with its blocks together and its variables in memory:
+// Unrolling. glslang writes every `for` alike, with its blocks together and its variables in
+// memory:
 //
 //              store the first value to the counter; branch to head
 //     head:    loop merge; branch to test
@@ -45,7 +46,8 @@ static uint32_t result_word(const uint32_t *instruction) {
     if (op == OP_LABEL)
         return 1;
     bool controls = op >= OP_LOOP_MERGE && op <= OP_UNREACHABLE;
-    return controls || op == OP_STORE || op == OP_CONTROL_BARRIER || op == OP_MEMORY_BARRIER ? 0 : 2;
+    return controls || op == OP_STORE || op == OP_CONTROL_BARRIER || op == OP_MEMORY_BARRIER ? 0
+                                                                                             : 2;
 }
 
 static bool is_literal(const uint32_t *instruction, uint32_t word) {
