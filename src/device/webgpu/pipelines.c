@@ -58,7 +58,7 @@ static ingot_status specialise(const ig_wg_context *context, const ig_wg_variant
     enum {
         ROUNDS_TO_F16 = IG_VK_MAX_CONSTANTS,
         EMULATED,
-        FIRST_BINDINGS,
+        FIRST_BINDINGS = 40,
         LAST_BINDINGS,
         BINDINGS,
         VECTORS,

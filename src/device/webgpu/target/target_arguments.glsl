@@ -6,8 +6,8 @@ layout(binding = 0) uniform passed {
     uvec4 passed_quads[16];
 };
 // Four bits a tensor: its binding, or 0 if it is absent.
-layout(constant_id = 34) const uint FIRST_BINDINGS = 0u;
-layout(constant_id = 35) const uint LAST_BINDINGS = 0u;
+layout(constant_id = 40) const uint FIRST_BINDINGS = 0u;
+layout(constant_id = 41) const uint LAST_BINDINGS = 0u;
 
 #define PASSED(i) passed_quads[(i) / 4][(i) % 4]
 #define GROUP (PASSED(0) + gl_WorkGroupID.x)

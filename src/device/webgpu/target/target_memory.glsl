@@ -6,12 +6,12 @@
 
 // pipelines.c sets these, and specialise.c drops the branches that they rule out: only what is left
 // may name a binding.
-layout(constant_id = 36) const uint BINDINGS = 8u;
+layout(constant_id = 42) const uint BINDINGS = 8u;
 // Bindings are arrays of vectors, not of words. Storing one word then needs an API that leaves the
 // other three alone.
-layout(constant_id = 37) const bool VECTORS = false;
+layout(constant_id = 43) const bool VECTORS = false;
 // Something 16-bit is written. It shares its word with another lane's, so that takes atomics.
-layout(constant_id = 38) const bool STORES_HALVES = false;
+layout(constant_id = 44) const bool STORES_HALVES = false;
 
 // clang-format off
 #define DECLARE_BINDING(n)                                                                         \
