@@ -11,6 +11,9 @@ if [ -z "${VULKAN_SDK:-}" ] && [ -x "$VULKAN_TOOLS/bin/glslang" ]; then
     options+=("-DINGOT_GLSLANG=$VULKAN_TOOLS/bin/glslang"
         "-DINGOT_VULKAN_HEADERS=$VULKAN_TOOLS/include")
 fi
+if [ -f "$WEBGPU_TOOLS/include/wgpu.h" ]; then
+    options+=("-DINGOT_WEBGPU_HEADERS=$WEBGPU_TOOLS/include")
+fi
 if [[ " $* " = *" --tests "* ]]; then
     options+=(-DINGOT_TESTS=ON)
 fi

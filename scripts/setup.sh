@@ -96,6 +96,8 @@ for_build() {
         need glslang-tools first_command glslang glslangValidator
         need libvulkan-dev has_header vulkan/vulkan_core.h
     fi
+    # Optional: the build says if it goes without.
+    conda_install "$WEBGPU_TOOLS" 'wgpu-native=27' webgpu-headers || true
 }
 
 for_test() {

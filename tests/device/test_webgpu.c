@@ -19,12 +19,15 @@ static ingot_status open_webgpu(ingot_device **device) {
 static void a_missing_or_foreign_library_is_explained(void **state) {
     (void)state;
     ingot_device *device;
-    char *given = ig_format("%s", getenv("INGOT_WEBGPU_LIBRARY") ? getenv("INGOT_WEBGPU_LIBRARY") : "");
+    char *given =
+        ig_format("%s", getenv("INGOT_WEBGPU_LIBRARY") ? getenv("INGOT_WEBGPU_LIBRARY") : "");
     setenv("INGOT_WEBGPU_LIBRARY", "no-such-library", 1);
-    assert_refused(open_webgpu(&device), INGOT_ERROR_NOT_FOUND, "no-such-library was not found; install");
+    assert_refused(open_webgpu(&device), INGOT_ERROR_NOT_FOUND,
+                   "no-such-library was not found; install");
 #ifdef __GLIBC__
     setenv("INGOT_WEBGPU_LIBRARY", "libm.so.6", 1);
-    assert_refused(open_webgpu(&device), INGOT_ERROR_NOT_FOUND, "not wgpu-native; install wgpu-native 27");
+    assert_refused(open_webgpu(&device), INGOT_ERROR_NOT_FOUND,
+                   "not wgpu-native; install wgpu-native 27");
 #endif
     setenv("INGOT_WEBGPU_LIBRARY", given, 1);
     free(given);
@@ -82,13 +85,15 @@ static void the_default_limits_hold_and_a_larger_tensor_is_refused(void **state)
     setenv("INGOT_WEBGPU", "default-limits", 1);
     assert_ok(open_webgpu(&device));
     const ig_vk_features *features = &((ig_wg_context *)device)->features;
-    assert_true(features->shared_bytes == 16384 && features->max_lanes == 256 && features->max_groups == 65535);
+    assert_true(features->shared_bytes == 16384 && features->max_lanes == 256 &&
+                features->max_groups == 65535);
     assert_int_equal(ingot_device_get_info(device)->max_buffer_bytes, 128 << 20);
 
     ingot_graph *g = ingot_graph_new_on(device);
     ingot_tensor x = ingot_exp(ingot_input(g, "x", INGOT_F32, INGOT_SHAPE((32 << 20) + 1)));
     ingot_plan *plan;
-    assert_refused(ingot_compile(g, &(ingot_plan_desc){&x, 1, .dry_run = true}, &plan), INGOT_ERROR_MEMORY, "allows 128");
+    assert_refused(ingot_compile(g, &(ingot_plan_desc){&x, 1, .dry_run = true}, &plan),
+                   INGOT_ERROR_MEMORY, "allows 128");
     ingot_graph_free(g);
     ingot_device_close(device);
 }
@@ -99,8 +104,10 @@ static void a_validation_error_is_ours_and_the_device_goes_on(void **state) {
     float number = 5;
     assert_ok(ig_buffer_new(test_device, 256, &buffer));
     ig_view inside = {buffer, 252, 4}, outside = {buffer, 256, 4};
-    assert_refused(ig_device_write(test_device, outside, &number), INGOT_ERROR_DEVICE, "WebGPU refused writing a buffer: ");
-    assert_refused(ig_device_read(test_device, outside, &number), INGOT_ERROR_DEVICE, "WebGPU refused recording commands: ");
+    assert_refused(ig_device_write(test_device, outside, &number), INGOT_ERROR_DEVICE,
+                   "WebGPU refused writing a buffer: ");
+    assert_refused(ig_device_read(test_device, outside, &number), INGOT_ERROR_DEVICE,
+                   "WebGPU refused recording commands: ");
     assert_ok(ig_device_write(test_device, inside, &(float){7}));
     assert_ok(ig_device_read(test_device, inside, &number));
     assert_true(number == 7);
@@ -134,7 +141,8 @@ int main(void) {
     const struct CMUnitTest first[] = {cmocka_unit_test(a_missing_or_foreign_library_is_explained)};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(unrolling_changes_no_result, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_validation_error_is_ours_and_the_device_goes_on, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_validation_error_is_ours_and_the_device_goes_on, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(nothing_reaches_a_lost_device, set_up, tear_down),
         cmocka_unit_test(the_default_limits_hold_and_a_larger_tensor_is_refused),
     };

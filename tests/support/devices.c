@@ -16,7 +16,7 @@ int run_tests_on_devices(const struct CMUnitTest *tests, size_t count) {
     if (getenv("INGOT_TEST_FILTER"))
         cmocka_set_test_filter(getenv("INGOT_TEST_FILTER"));
     char names[256];
-    snprintf(names, sizeof names, "%s", required ? required : "cpu,vulkan,cuda");
+    snprintf(names, sizeof names, "%s", required ? required : "cpu,vulkan,cuda,webgpu");
     int failures = 0;
     char *rest = NULL;
     for (char *name = strtok_r(names, ",", &rest); name; name = strtok_r(NULL, ",", &rest)) {
