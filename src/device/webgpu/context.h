@@ -26,7 +26,7 @@ typedef struct ig_wg_variant {
     ig_vk_variant shared;
     uint32_t tensor_bindings[2];
     uint32_t bindings;
-    uint32_t stores_halves;
+    uint32_t halves; // IG_READ, IG_WRITE or both, of its 16-bit tensors
 } ig_wg_variant;
 
 typedef struct ig_wg_pipeline {

@@ -63,6 +63,7 @@ static ingot_status specialise(const ig_wg_context *context, const ig_wg_variant
         BINDINGS,
         VECTORS,
         STORES_HALVES,
+        HAS_HALVES,
         COUNT,
     };
     uint32_t constants[COUNT] = {
@@ -70,8 +71,9 @@ static ingot_status specialise(const ig_wg_context *context, const ig_wg_variant
         [FIRST_BINDINGS] = variant->tensor_bindings[0],
         [LAST_BINDINGS] = variant->tensor_bindings[1],
         [BINDINGS] = variant->bindings,
-        [VECTORS] = context->stores_words && !variant->stores_halves,
-        [STORES_HALVES] = variant->stores_halves,
+        [VECTORS] = context->stores_words && !(variant->halves & IG_WRITE),
+        [STORES_HALVES] = variant->halves & IG_WRITE,
+        [HAS_HALVES] = variant->halves,
     };
     memcpy(constants, variant->shared.constants, sizeof variant->shared.constants);
     ig_vk_shader shader = variant->shared.shader;

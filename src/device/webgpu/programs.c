@@ -3,7 +3,6 @@
 // works.
 #include "device/webgpu/context.h"
 
-#include "base/dtype.h"
 #include "base/sizes.h"
 
 #include <stdlib.h>
@@ -73,10 +72,10 @@ static ingot_status bind_tensors(const ig_vk_dispatch *dispatch, step *made, arg
 }
 
 static ingot_status add_dispatch(ig_wg_context *context, ig_program *program,
-                                 const ig_vk_dispatch *dispatch, bool stores_halves, double work) {
+                                 const ig_vk_dispatch *dispatch, unsigned halves, double work) {
     step made = {program->launch_count};
     arguments passed = {0};
-    ig_wg_variant variant = {dispatch->variant, .stores_halves = stores_halves};
+    ig_wg_variant variant = {dispatch->variant, .halves = halves};
     IG_TRY(bind_tensors(dispatch, &made, &passed, &variant));
     if (dispatch->groups == 0 || variant.bindings == 0)
         return INGOT_OK;
@@ -99,13 +98,11 @@ static ingot_status add_launch(ig_wg_context *context, ig_program *program,
                                const ig_launch *launch) {
     ig_vk_recipe recipe;
     IG_TRY(ig_vk_need_recipe(&context->features, launch, &recipe));
-    bool stores_halves = false;
+    unsigned halves = 0;
     for (int i = 0; i < IG_MAX_VIEWS; i++)
-        stores_halves |=
-            ig_launch_access(launch, i) & IG_WRITE && ingot_dtype_size(launch->views[i].dtype) == 2;
+        halves |= ingot_dtype_size(launch->views[i].dtype) == 2 ? ig_launch_access(launch, i) : 0;
     for (uint32_t i = 0; i < recipe.count; i++)
-        IG_TRY(add_dispatch(context, program, &recipe.dispatches[i], stores_halves,
-                            ig_vk_work(launch)));
+        IG_TRY(add_dispatch(context, program, &recipe.dispatches[i], halves, ig_vk_work(launch)));
     program->launch_count++;
     return INGOT_OK;
 }
@@ -257,7 +254,7 @@ ingot_status ig_wg_copy_halves(ig_wg_context *context, ig_view to, ig_view from)
                                .tensors = {to, from},
                                .scalars = {count}};
     ig_program program = {0};
-    ingot_status status = add_dispatch(context, &program, &dispatch, true, 0);
+    ingot_status status = add_dispatch(context, &program, &dispatch, IG_WRITE, 0);
     if (status == INGOT_OK)
         status = make_bind_groups(context, &program);
     if (status == INGOT_OK)

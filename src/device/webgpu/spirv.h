@@ -12,7 +12,7 @@ typedef IG_ARRAY(uint32_t) ig_spirv;
 ingot_status ig_spirv_specialise(const uint32_t *code, size_t words, const uint32_t *constants,
                                  size_t count, ig_spirv *result);
 
-// Unrolls the loops of constant length in a specialised module. wgpu drops the hints and adds a
+// Unrolls the loops of a specialised module that ask for it. wgpu drops the hints and adds a
 // counter to each loop, after which drivers leave them rolled and the arrays that they index in
 // memory: a product then runs twenty times slower.
 ingot_status ig_spirv_unroll(ig_spirv *code);

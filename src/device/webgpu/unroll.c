@@ -15,7 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_TURNS = 256, MOST_TURNS_UNASKED = 10 };
+enum { MOST_TURNS = 256 };
 
 // What is known of one of the original ids.
 typedef struct fact {
@@ -32,7 +32,7 @@ typedef struct pass {
 } pass;
 
 typedef struct loop {
-    uint32_t counter, most_turns;
+    uint32_t counter;
     const uint32_t *head, *test, *fork, *step, *back, *merge;
 } loop;
 
@@ -126,11 +126,10 @@ static bool find_loop(const pass *p, const uint32_t *store, loop *l) {
     const uint32_t *head = next(next(store));
     const uint32_t *control = next(head);
     if (head[1] != next(store)[1] || opcode(control) != OP_LOOP_MERGE ||
-        control[3] & LOOP_DONT_UNROLL || opcode(next(control)) != OP_BRANCH)
+        !(control[3] & LOOP_UNROLL) || opcode(next(control)) != OP_BRANCH)
         return false;
     *l = (loop){
         .counter = store[1],
-        .most_turns = control[3] & LOOP_UNROLL ? MOST_TURNS : MOST_TURNS_UNASKED,
         .head = head,
         .test = next(next(control)),
         .step = p->facts[control[2]].label,
@@ -148,7 +147,7 @@ static int count_turns(const pass *p, const loop *l, uint32_t first) {
     const fact *goes_on = &p->facts[l->fork[1]];
     counter->known = true;
     counter->value = first;
-    for (uint32_t turns = 0; turns <= l->most_turns; turns++) {
+    for (uint32_t turns = 0; turns <= MOST_TURNS; turns++) {
         for (const uint32_t *at = l->test; at < l->fork; at = next(at))
             evaluate(p, at);
         if (!goes_on->known)

@@ -20,31 +20,38 @@ uint size_of(uint type) {
     return type == BF16 || type == F16 ? 2u : 4u;
 }
 
+// `type` is a constant only once a function is inlined. HAS_HALVES, in a test of its own, lets
+// WebGPU drop the 16-bit code before that.
+
 float load1(pointer p, uint type, uint index) {
-    if (size_of(type) == 4u)
-        return uintBitsToFloat(load_word(p, index));
-    return widen2(type, load_half(p, index)).x;
+    if (HAS_HALVES)
+        if (size_of(type) == 2u)
+            return widen2(type, load_half(p, index)).x;
+    return uintBitsToFloat(load_word(p, index));
 }
 
 void store1(pointer p, uint type, uint index, float x) {
+    if (HAS_HALVES)
+        if (size_of(type) == 2u)
+            store_half(p, index, narrow2(type, vec2(x, 0.0)));
     if (size_of(type) == 4u)
         store_word(p, index, floatBitsToUint(x));
-    else
-        store_half(p, index, narrow2(type, vec2(x, 0.0)));
 }
 
 // For these two, both `p` and `index` must lie at a multiple of four elements.
 vec4 load4(pointer p, uint type, uint index) {
-    if (size_of(type) == 4u)
-        return uintBitsToFloat(load_quad(p, index / 4u));
-    return widen4(type, load_pair(p, index / 4u));
+    if (HAS_HALVES)
+        if (size_of(type) == 2u)
+            return widen4(type, load_pair(p, index / 4u));
+    return uintBitsToFloat(load_quad(p, index / 4u));
 }
 
 void store4(pointer p, uint type, uint index, vec4 v) {
+    if (HAS_HALVES)
+        if (size_of(type) == 2u)
+            store_pair(p, index / 4u, narrow4(type, v));
     if (size_of(type) == 4u)
         store_quad(p, index / 4u, floatBitsToUint(v));
-    else
-        store_pair(p, index / 4u, narrow4(type, v));
 }
 
 // The first `count` of four elements, at any alignment. The rest read as zeros. An emulated device

@@ -5,6 +5,7 @@
 #extension GL_EXT_shader_16bit_storage : require
 
 #define pointer uvec2
+#define HAS_HALVES true
 
 // Memory in units of 2, 4, 8 and 16 bytes: `quads(p).at[i]`.
 // clang-format off

@@ -12,6 +12,7 @@ layout(constant_id = 42) const uint BINDINGS = 8u;
 layout(constant_id = 43) const bool VECTORS = false;
 // Something 16-bit is written. It shares its word with another lane's, so that takes atomics.
 layout(constant_id = 44) const bool STORES_HALVES = false;
+layout(constant_id = 45) const bool HAS_HALVES = true; // read or written
 
 // clang-format off
 #define DECLARE_BINDING(n)                                                                         \
