@@ -48,7 +48,11 @@ part_small_gpu() {
 
 part_baseline_cpu() {
     INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline \
-        run_ctest -R "^test_(queue|$PRIMITIVES|ops_[0-9]+|adamw)$"
+        run_ctest -R "^test_(queue|$PRIMITIVES|adamw)$"
+}
+
+part_baseline_ops() {
+    INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline run_ctest -R '^test_ops_[0-9]+$'
 }
 
 # An eighth of the op table, for where the whole has run in another build.
@@ -69,7 +73,7 @@ part_install() {
     "$(python_with_pytest)" -m pytest -q tests/install
 }
 
-[ $# -gt 0 ] || set -- command kernels library small_gpu baseline_cpu install
+[ $# -gt 0 ] || set -- command kernels library small_gpu baseline_cpu baseline_ops install
 for part; do
     declare -F "part_$part" >/dev/null || die "the tests have no part named $part"
 done

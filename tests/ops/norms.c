@@ -122,7 +122,7 @@ const row norm_rows[] = {
     ROW(norm, {X(3, ANY), GAIN(ANY), X(ANY)}, {.eps = 0.1f}),
     ROW(norm, {X(ANY, 5), GAIN(5), X(5)}, {.eps = 0.1f}),
     ROW(norm, {X(3, ANY), GAIN(ANY)}, {.rms = true, .eps = 0.1f}),
-    ROW(group_norm, {X(2, 6, ANY), GAIN(6), X(6)}, {.groups = 2, .eps = 0.1f}, .filled = true),
+    ROW(group_norm, {X(2, 6, ANY), GAIN(6), X(6)}, {.groups = 2, .eps = 0.1f}),
     ROW(batch_norm, {X(5, 3, ANY), GAIN(3), X(3)}, {.eps = 0.1f}, .filled = true),
     ROW(batch_norm, {X(5, ANY), GAIN(ANY), X(ANY)}, {.eps = 0.1f}, .filled = true),
 

@@ -6,17 +6,12 @@ import peft
 import pytest
 import torch
 from command import ingot, read_metrics, write_records
+from nf4 import nearest_codes, normal_levels
 from reference import Recipe, evaluate, train
 from tiny import MODELS, load_model, make_examples, save_model, shake
 
 EXAMPLES = make_examples([2, 61, 17, 33, 4, 70, 29, 8])
 RECIPE = Recipe(steps=6, batch_size=5, lr=3e-3, warmup=2, weight_decay=0.1, clip=1.0)
-
-
-def normal_levels():
-    """QLoRA's definition: evenly spaced quantiles, 7 below zero and 8 above, scaled to 1."""
-    above, below = (torch.special.ndtri(torch.linspace(0.5, 0.9677083, n)) for n in (9, 8))
-    return torch.cat([-below[1:].flip(0), above]) / above[-1]
 
 
 def decade_levels():
@@ -27,9 +22,7 @@ def decade_levels():
 
 def round_blocks(x, size, levels):
     """Gives each number's nearest level, and its block's scale."""
-    blocks = torch.nn.functional.pad(x, (0, -len(x) % size)).view(-1, size)
-    scales = blocks.abs().amax(1, keepdim=True)
-    nearest = ((blocks / scales)[..., None] - levels).abs().argmin(-1)
+    nearest, scales = nearest_codes(x, size, levels)
     return levels[nearest], scales
 
 

@@ -67,6 +67,11 @@ def convolve(o: Any, x: Any, weight: Any, bias: Any = None, *, transposed: bool 
     if x.dim() == 2:
         return convolve(o, x[None, None], weight[None, None])[0, 0]
     axes = x.dim() - 2
+    if not weight.numel():  # PyTorch needs channels, so each side gets one of zeros
+        x = f.pad(x, (0, 0) * axes + (0, 1))
+        weight = f.pad(weight, (0, 0) * axes + (0, 1, 0, 1))
+        bias = None if bias is None else f.pad(bias, (0, 1))
+        return convolve(o, x, weight, bias, transposed=transposed)[:, :-1]
     function = getattr(f, f"conv{'_transpose' * transposed}{axes}d")
     return function(x, weight, bias, **convolution_options(o, axes, transposed))
 
@@ -82,6 +87,13 @@ def norm(o: Any, x: Any, gain: Any = None, bias: Any = None) -> Any:
     if o.rms:
         return f.rms_norm(x, x.shape[-1:], gain, o.eps or 1e-5)
     return f.layer_norm(x, x.shape[-1:], gain, bias, o.eps or 1e-5)
+
+
+def group_norm(o: Any, x: Any, gain: Any = None, bias: Any = None) -> Any:
+    """PyTorch's backward pass needs both a gain and a bias, and gives NaN for an empty x."""
+    gain = x.new_ones(x.shape[1]) if gain is None else gain
+    bias = x.new_zeros(x.shape[1]) if bias is None else bias
+    return f.group_norm(x, o.groups, gain, bias, o.eps) if x.numel() else x
 
 
 def batch_norm(o: Any, x: Any, gain: Any = None, bias: Any = None, *running: Any) -> Any:
@@ -231,7 +243,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "upsample": lambda o, x: f.interpolate(x, scale_factor=o.shape, mode="nearest"),
     # Norms, cells and attention.
     "norm": norm,
-    "group_norm": lambda o, x, gain=None, bias=None: f.group_norm(x, o.groups, gain, bias, o.eps),
+    "group_norm": group_norm,
     "batch_norm": batch_norm,
     "recur": lambda o, *operands: recur(o, *operands)[0],
     "recur_and_state": recur_and_state,
