@@ -75,9 +75,13 @@ static outcome plan(session *run) {
         return SUCCESS;
     // Planning for another machine is no failure; missing a budget that was asked for is.
     bool asked = run->flags.memory.given;
+    const ingot_model_info *model = ingot_model_describe(run->model);
+    const char *other = !model->lora_rank     ? ", or --lora 16"
+                        : model->quantization ? ""
+                                              : ", or --quantize nf4";
     note("%s: this run needs %s and does not fit in %s; try a smaller --max-length%s",
          asked ? "error" : "warning", bytes_text(memory.total_bytes).text, bytes_text(budget).text,
-         ingot_model_describe(run->model)->lora_rank ? "" : ", or --lora 16");
+         other);
     return asked ? FAILURE : SUCCESS;
 }
 

@@ -154,6 +154,14 @@ static ingot_status pick_limit(const ig_job_desc *desc, size_t longest, ig_fit *
     }
 }
 
+// About what the weights would take in NF4, which leaves the embedding and the head as they are.
+static uint64_t quantized_bytes(const ingot_model *model) {
+    const ingot_model_info *info = &model->info;
+    int64_t tables = info->vocabulary * info->width * (model->network.config.tied ? 1 : 2);
+    return (uint64_t)tables * ingot_dtype_size(info->stored_dtype) +
+           (uint64_t)(info->parameters - tables) / 64 * 33;
+}
+
 // `smallest` is the plan for passes of one example, and does not fit.
 static ingot_status refuse_smallest(const ig_job_desc *desc, uint64_t budget,
                                     const trial *smallest) {
@@ -174,8 +182,7 @@ static ingot_status refuse_smallest(const ig_job_desc *desc, uint64_t budget,
                  ", or use --lora, which does without nearly all of the %s of gradients and "
                  "optimizer state",
                  ig_bytes_text(memory->gradients_bytes + memory->optimizer_bytes).text);
-    // The layers are most of a large model, and then take about a quarter of their 16-bit size.
-    if (!*remedy && !info->quantization && (uint64_t)info->parameters < budget)
+    if (!*remedy && !info->quantization && quantized_bytes(desc->model) < budget)
         snprintf(remedy, sizeof remedy,
                  ", or use %s--quantize nf4, which holds the layers in 4 bits",
                  desc->training && !info->lora_rank ? "--lora with " : "");
