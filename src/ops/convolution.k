@@ -82,24 +82,13 @@ KERNEL(collect_weights) {
     }
 }
 
-// Declares a run of pixels of the image's `row`, from `x` on, with zeros for those in the padding,
-// where the coordinate has wrapped round or is too large. All their loads are in flight together.
-#define RUN_OF_PIXELS(pixels, row, x)                                                              \
-    floats pixels[DEPTHWISE_RUN];                                                                  \
-    uint start_ = (row)*args.width * args.channels + c;                                            \
-    if ((x) < args.width && (args.width - 1u - (x)) / DEPTHWISE_RUN >= args.stride_x) {            \
-        UNROLL                                                                                     \
-        for (uint k_ = 0u; k_ < DEPTHWISE_RUN; k_++)                                               \
-            pixels[k_] = load(args.image, start_ + ((x) + k_ * args.stride_x) * args.channels);    \
-    } else {                                                                                       \
-        UNROLL                                                                                     \
-        for (uint k_ = 0u; k_ < DEPTHWISE_RUN; k_++) {                                             \
-            uint x_ = (x) + k_ * args.stride_x;                                                    \
-            pixels[k_] = load(args.image, start_ + min_uint(x_, args.width - 1u) * args.channels); \
-            if (x_ >= args.width)                                                                  \
-                pixels[k_] = splat(0.0f);                                                          \
-        }                                                                                          \
-    }
+// Declares a vector of the image's `row`, or zeros in the padding, where `x` has wrapped round or
+// is too large. It loads in either case, since a branch would keep loads from overlapping.
+#define PADDED_PIXEL(pixel, row, x, c)                                                             \
+    floats pixel =                                                                                 \
+        load(args.image, ((row)*args.width + min_uint(x, args.width - 1u)) * args.channels + (c)); \
+    if ((x) >= args.width)                                                                         \
+    pixel = splat(0.0f)
 
 KERNEL(depthwise) {
     uint item = GROUP / args.down;
@@ -117,11 +106,12 @@ KERNEL(depthwise) {
             uint y = top + i * args.dilation_y;
             for (uint j = 0u; j < args.taps_x && y < args.height; j++) {
                 floats weight = load(args.weight, (i * args.taps_x + j) * args.channels + c);
-                uint x = place * args.stride_x + args.start_x + j * args.dilation_x;
-                RUN_OF_PIXELS(pixels, item * args.height + y, x)
                 UNROLL
-                for (uint k = 0u; k < DEPTHWISE_RUN; k++)
-                    sums[k] += pixels[k] * weight;
+                for (uint k = 0u; k < DEPTHWISE_RUN; k++) {
+                    uint x = (place + k) * args.stride_x + args.start_x + j * args.dilation_x;
+                    PADDED_PIXEL(pixel, item * args.height + y, x, c);
+                    sums[k] += pixel * weight;
+                }
             }
         }
         UNROLL
@@ -150,16 +140,13 @@ KERNEL(depthwise_gradient) {
             uint image_row = row / args.down * args.height + y;
             floats sum = splat(0.0f);
             for (uint place = first; place < end && y < args.height; place += DEPTHWISE_RUN) {
-                uint x = place * args.stride_x + left;
-                RUN_OF_PIXELS(pixels, image_row, x)
                 UNROLL
                 for (uint k = 0u; k < DEPTHWISE_RUN; k++) {
+                    uint x = place + k < end ? (place + k) * args.stride_x + left : args.width;
+                    PADDED_PIXEL(pixel, image_row, x, c);
                     uint at = row * args.across + min_uint(place + k, end - 1u);
-                    pixels[k] *= load(args.d_result, at * args.channels + c);
-                    if (place + k >= end)
-                        pixels[k] = splat(0.0f);
+                    sum += pixel * load(args.d_result, at * args.channels + c);
                 }
-                sum += (pixels[0] + pixels[1]) + (pixels[2] + pixels[3]);
             }
             total += sum;
         }
