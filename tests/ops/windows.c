@@ -158,8 +158,8 @@ static value op_residual_block(const value *x, const options *with) {
     value y = APPLY(op_named(with->groups ? "group_norm" : "batch_norm"), with,
                     op_convolve(x, with), x[3], x[4]);
     y = APPLY(op_activate, with, y);
-    value sum =
-        APPLY(op_add, NULL, APPLY(op_convolve, with, y, x[1]), APPLY(op_mul, NULL, x[5], y));
+    value sum = APPLY(op_add, NULL, APPLY(op_named("convolve"), with, y, x[1]),
+                      APPLY(op_mul, NULL, x[5], y));
     return APPLY(op_average_pool, with, APPLY(op_concat, &(options){.axis = 1}, sum, y));
 }
 
