@@ -119,6 +119,13 @@ use_own_lavapipe() {
     fi
 }
 
+has_webgpu() {
+    if ! "$BUILD/ingot" devices --json | grep -q '"webgpu"'; then
+        say "skipped on webgpu, which this build or machine lacks; \`ingot devices\` says why"
+        return 1
+    fi
+}
+
 # The tests must find these devices: one that does not open is a failure, never a skip.
 enter_test_environment() {
     if has_own_lavapipe; then

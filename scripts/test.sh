@@ -46,6 +46,13 @@ part_small_gpu() {
     return $status
 }
 
+# Under the default limits, its shaders are those that Metal would get.
+part_webgpu() {
+    has_webgpu || return 0
+    INGOT_TEST_DEVICES=webgpu INGOT_WEBGPU=default-limits \
+        run_ctest -R "^test_(queue|prelude|ops_[0-9]+|layers|buffers|interop|webgpu)$"
+}
+
 part_baseline_cpu() {
     INGOT_TEST_DEVICES=cpu INGOT_CPU_ISA=baseline \
         run_ctest -R "^test_(queue|$PRIMITIVES|adamw)$"
@@ -73,7 +80,7 @@ part_install() {
     "$(python_with_pytest)" -m pytest -q tests/install
 }
 
-[ $# -gt 0 ] || set -- command kernels library small_gpu baseline_cpu baseline_ops install
+[ $# -gt 0 ] || set -- command kernels library small_gpu webgpu baseline_cpu baseline_ops install
 for part; do
     declare -F "part_$part" >/dev/null || die "the tests have no part named $part"
 done
