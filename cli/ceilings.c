@@ -76,20 +76,29 @@ static outcome run_probe(ingot_device *device, const probe *job, double *rate) {
     return result;
 }
 
+uint64_t large_bytes(ingot_device *device) {
+    const ingot_device_info *info = ingot_device_get_info(device);
+    uint64_t bytes = (uint64_t)(info->software ? 16 : info->host_memory ? 128 : 512) << 20;
+    return MIN(bytes, ingot_device_get_memory(device).free_bytes / 4);
+}
+
+outcome measure_copy(ingot_device *device, double *bytes_per_second) {
+    probe job = {.rows = (int64_t)MAX(large_bytes(device) / (COLUMNS * sizeof(float)), 1U),
+                 .seconds = WARM_UP_SECONDS};
+    *bytes_per_second = 0;
+    return run_probe(device, &job, bytes_per_second);
+}
+
 outcome measure_ceilings(ingot_device *device, ingot_dtype compute_dtype, ceilings *found) {
     static const ingot_precision precisions[] = {[INGOT_F32] = INGOT_PRECISION_F32,
                                                  [INGOT_BF16] = INGOT_PRECISION_BF16,
                                                  [INGOT_F16] = INGOT_PRECISION_F16};
     *found = (ceilings){0};
-    const ingot_device_info *info = ingot_device_get_info(device);
+    TRY(measure_copy(device, &found->bytes_per_second));
     uint64_t room = ingot_device_get_memory(device).free_bytes / 4;
-    uint64_t bytes = (uint64_t)(info->software ? 16 : info->host_memory ? 128 : 512) << 20;
-    probe job = {.rows = (int64_t)MAX(MIN(bytes, room) / (COLUMNS * sizeof(float)), 1U),
-                 .seconds = WARM_UP_SECONDS};
-    TRY(run_probe(device, &job, &found->bytes_per_second));
 
     // The side doubles for as long as the next product would take under a fifth of a second.
-    job = (probe){.precision = precisions[compute_dtype], .product = true, .rows = 256};
+    probe job = {.precision = precisions[compute_dtype], .product = true, .rows = 256};
     for (; job.rows <= LARGEST_SIDE; job.rows *= 2) {
         double elements = (double)job.rows * (double)job.rows;
         if (found->flops_per_second > 0 && (work_of(&job) > 0.2 * found->flops_per_second ||

@@ -10,6 +10,10 @@ typedef struct ceilings {
     double flops_per_second; // of the fastest square product
 } ceilings;
 
+// The size of an array that no cache holds, and that the device has room for.
+uint64_t large_bytes(ingot_device *device);
+// The first of the two alone.
+outcome measure_copy(ingot_device *device, double *bytes_per_second);
 outcome measure_ceilings(ingot_device *device, ingot_dtype compute_dtype, ceilings *found);
 
 #endif

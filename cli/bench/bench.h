@@ -12,7 +12,7 @@ typedef struct workload_family {
 } workload_family;
 
 extern const workload_family decoding_workloads, eigen_workloads, language_workloads,
-    network_workloads;
+    network_workloads, op_workloads;
 
 extern const char llama1b_config[];
 
@@ -27,6 +27,8 @@ typedef struct timings {
     ingot_dtype compute_dtype;
 } timings;
 
+// Fills an input with integers below `bound`, or with floats of mean 0 and variance 1.
+outcome write_random(ingot_plan *plan, ingot_tensor input, uint32_t bound, uint64_t *state);
 // describe_device, for a session without a model.
 void note_device(const session *run, const char *precision);
 // Fills in the times and the memory of a plan whose every run is a step over `items`.

@@ -98,25 +98,6 @@ static void free_network(network *net) {
     *net = (network){0};
 }
 
-// Integers below `bound`, or floats with a mean of 0 and a variance of 1.
-static outcome write_random(ingot_plan *plan, ingot_tensor input, uint32_t bound, uint64_t *state) {
-    size_t count = (size_t)ingot_shape_count(ingot_tensor_shape(input));
-    union {
-        int32_t whole;
-        float real;
-    } *values = calloc(count, sizeof *values);
-    if (!values)
-        return fail("out of memory");
-    for (size_t i = 0; i < count; i++)
-        if (ingot_tensor_dtype(input) == INGOT_I32)
-            values[i].whole = (int32_t)draw(state, bound);
-        else
-            values[i].real = sqrtf(12) * ((float)draw(state, 1 << 24) / (1 << 24) - 0.5F);
-    outcome result = check(ingot_write(plan, input, values, count * sizeof *values));
-    free(values);
-    return result;
-}
-
 static outcome build(const session *run, const workload *chosen, network *net) {
     ingot_params_desc store = {.precision = (ingot_precision)run->flags.precision.whole,
                                .tf32 = true};

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-static const workload_family *const families[] = {&language_workloads, &decoding_workloads,
-                                                  &network_workloads, &eigen_workloads};
+static const workload_family *const families[] = {
+    &language_workloads, &decoding_workloads, &network_workloads, &eigen_workloads, &op_workloads};
 
 static outcome run_family(session *run, const workload_family *family, size_t index) {
     for (const flag *row = flags; family->flags && row < flags + flag_count; row++) {
@@ -58,8 +58,9 @@ const command bench_command = {
         "  resnet     ResNet-18, 64 images of 224 x 224\n"
         "  lstm       an LSTM of 512 between an embedding and a head, 64 x 128\n"
         "  gru, rnn   the same with a GRU, and with a tanh cell\n"
-        "One workload trains nothing:\n"
-        "  eigen      all eigenvalues and eigenvectors of a symmetric matrix of 512 x 512",
+        "These train nothing:\n"
+        "  eigen      all eigenvalues and eigenvectors of a symmetric matrix of 512 x 512\n"
+        "  ops        each memory-bound op's share of the bandwidth of a copy",
     .example = "tinylm --profile",
     .run = bench,
 };

@@ -1,6 +1,26 @@
 #include "bench/bench.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+outcome write_random(ingot_plan *plan, ingot_tensor input, uint32_t bound, uint64_t *state) {
+    size_t count = (size_t)ingot_shape_count(ingot_tensor_shape(input));
+    union {
+        int32_t whole;
+        float real;
+    } *values = calloc(count, sizeof *values);
+    if (!values)
+        return fail("out of memory");
+    for (size_t i = 0; i < count; i++)
+        if (ingot_tensor_dtype(input) == INGOT_I32)
+            values[i].whole = (int32_t)draw(state, bound);
+        else
+            values[i].real = sqrtf(12) * ((float)draw(state, 1 << 24) / (1 << 24) - 0.5F);
+    outcome result = check(ingot_write(plan, input, values, count * sizeof *values));
+    free(values);
+    return result;
+}
 
 void note_device(const session *run, const char *precision) {
     const ingot_device_info *info = ingot_device_get_info(run->device);
