@@ -318,6 +318,18 @@ static void few_rows(void **state) {
 }
 
 // Results of up to a few hundred would overflow a careless tanh.
+// As in a step of a recurrent layer. The CPU multiplies these transposed.
+static void short_and_wide(void **state) {
+    (void)state;
+    EACH_DTYPE(t) {
+        check((spec){9, 37, 9, "nt", t, t, t, ODD, .bias = true});
+        check((spec){33, 149, 531, "nt", t, t, INGOT_F32, PADDED, .batch = 2, .accumulate = true});
+        check((spec){17, 71, 40, "nt", t, t, t, ODD, .bias = true, .epilogue = IG_EPILOGUE_RELU,
+                     .before = true});
+    }
+    check((spec){127, 1031, 128, "nt", INGOT_F32, INGOT_F32, INGOT_F32, PADDED});
+}
+
 static void epilogues(void **state) {
     (void)state;
     const ig_epilogue relu = IG_EPILOGUE_RELU, gelu = IG_EPILOGUE_GELU_TANH;
@@ -396,6 +408,7 @@ int main(void) {
         cmocka_unit_test(adding_to_a_result_of_the_operands_type),
         cmocka_unit_test(odd_vocabulary),
         cmocka_unit_test(few_rows),
+        cmocka_unit_test(short_and_wide),
         cmocka_unit_test(epilogues),
         cmocka_unit_test(mixed_types),
         cmocka_unit_test(large_sizes),

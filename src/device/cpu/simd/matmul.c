@@ -11,6 +11,8 @@ enum {
     PANEL_FLOATS = 48 << 10, // the packed slice of B; two threads may share a second cache
     SUM_FLOATS = 128 << 10,  // the sums of a block whose C is not f32
     BAND_ROWS = FETCH_PERIOD * TILE_ROWS, // rows of A that are packed together
+    SHORT_ROWS = 128,
+    SHORT_DEPTH = 512,
     THIN_ROWS = 8,
     THIN_DEPTH = 4096,
     THIN_COLUMNS = 4096,
@@ -173,6 +175,53 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
     }
 }
 
+// Finishes `count` columns of a block from `first` on, whose sums lie transposed.
+static void finish_transposed(const block *part, ig_matrix sums, size_t first, size_t count,
+                              float *panel) {
+    for (size_t column = first; column < first + count; column += TILE_COLUMNS) {
+        block piece = *part;
+        piece.columns = IG_MIN(first + count - column, (size_t)TILE_COLUMNS);
+        piece.c = ig_corner(part->c, 0, column);
+        if (part->before.tensor.data)
+            piece.before = ig_corner(part->before, 0, column);
+        if (part->bias.data)
+            piece.bias = ig_from(part->bias, column);
+        ig_pack_panels_transposed(panel, ig_corner(sums, column, 0), part->rows, piece.columns);
+        finish_rows(&piece, ig_f32_matrix(panel, TILE_COLUMNS), 0, part->rows,
+                    part->product->accumulate);
+    }
+}
+
+// Too few rows would not repay the packing of B. So the two change roles, for the transpose of C:
+// A is packed, and the rows of B pass over it.
+static void run_short(const ig_cpu_step *step, size_t task, float *scratch) {
+    block part;
+    if (!find_block(step, task, &part))
+        return;
+    const block swapped = {part.product, .rows = part.columns, .a = part.b};
+    const size_t width = ig_round_up(part.rows, TILE_COLUMNS), end = part.product->k;
+    float *band = scratch + step->block.depth * width, *panel = band + band_floats(step);
+    ig_matrix sums = ig_f32_matrix(panel + width * TILE_COLUMNS, width);
+    for (size_t k = 0; k < end; k += step->block.depth) {
+        size_t depth = IG_MIN(step->block.depth, end - k);
+        ig_pack_panels_transposed(scratch, part_of_a(&part, 0, k), depth, part.rows);
+        ig_product slice = {.columns = width,
+                            .depth = depth,
+                            .b = scratch,
+                            .b_panel = depth * TILE_COLUMNS,
+                            .b_step = TILE_COLUMNS,
+                            .c = (float *)sums.tensor.data,
+                            .c_row = width,
+                            .add = k > 0};
+        for (size_t column = 0; column < part.columns; column += BAND_ROWS) {
+            size_t count = IG_MIN(part.columns - column, (size_t)BAND_ROWS);
+            multiply_band(&swapped, &slice, column, count, k, band);
+            if (k + depth == end)
+                finish_transposed(&part, sums, column, count, panel);
+        }
+    }
+}
+
 // Sets `sums` to a thin block's sums over the depths from `first` up to `end`.
 static void sum_thin(const block *part, size_t first, size_t end, ig_matrix sums, float *a) {
     ig_thin_product slice = {.rows = part->rows,
@@ -305,10 +354,33 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
     step->choice.kernel = "matmul_tiled";
 }
 
+static bool is_short(const ig_matmul *product) {
+    return product->m <= SHORT_ROWS && !product->transpose_a && product->transpose_b &&
+           product->n >= 4 * product->m && product->k >= product->m;
+}
+
+static void plan_short(ig_cpu_step *step, size_t threads) {
+    const ig_matmul *product = &step->launch.matmul;
+    size_t width = ig_round_up(product->m, TILE_COLUMNS);
+    size_t most_depth = IG_MIN(PANEL_FLOATS / width, (size_t)SHORT_DEPTH);
+    size_t parts = ig_round_up(ig_divide_up(product->n, SUM_FLOATS / 2 / width),
+                               ig_divide_up(threads, product->batch));
+    step->block.rows = product->m;
+    step->block.columns = part_size(product->n, parts, TILE_COLUMNS);
+    step->block.depth = part_size(product->k, ig_divide_up(product->k, most_depth), 16);
+    step->tasks = block_count(step);
+    step->scratch_floats =
+        (step->block.depth + TILE_COLUMNS + step->block.columns) * width + band_floats(step);
+    step->run = run_short;
+    step->choice.kernel = "matmul_short";
+}
+
 void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
     const ig_matmul *product = &step->launch.matmul;
     if (product->m <= THIN_ROWS && !product->transpose_a)
         plan_thin(step, threads);
+    else if (is_short(product))
+        plan_short(step, threads);
     else
         plan_tiled(step, threads);
     step->choice.source = "src/device/cpu/simd/matmul.c";
