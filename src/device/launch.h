@@ -42,12 +42,16 @@ extern const ig_kernel_info ig_kernels[IG_KERNEL_COUNT];
 typedef struct ig_grid {
     uint32_t groups; // may be 0, and may pass a device's limit for one axis
     // Elements in the longest FOR_ROW or FOR_TILE of a group, or four times the turns of its
-    // longest FOR_EACH. The lane count follows from this alone, so results repeat bit for bit.
+    // longest FOR_EACH. The lane count follows from this and `spread` alone, so results repeat bit
+    // for bit.
     uint32_t span;
     // The bitwise OR of every row length, stride and offset that goes into an index of load() or
     // store(). If WIDTH divides it, and each view starts at a multiple of WIDTH elements, then
     // every vector is whole and aligned, and the back end may run a variant without masks.
     uint32_t sizes;
+    // Each vector of the span gets a lane, as far as a group can have them: for lanes that walk
+    // down columns, or for groups too few to fill a GPU.
+    bool spread;
 } ig_grid;
 
 enum { IG_MAX_VIEWS = 12, IG_MAX_SCALARS = 24 };

@@ -10,7 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CHUNK_ELEMENTS = 4096, WIDEST_VECTOR = 16 };
+enum { CHUNK_ELEMENTS = 4096, FEW_CHUNKS = 256, WIDEST_VECTOR = 16 };
 
 typedef struct chunk {
     int32_t first, count, param;
@@ -89,7 +89,7 @@ static ingot_status add_launches(ingot_optimizer *optimizer, const chunk_table *
     ig_view sums = take_words(optimizer, total);
     for (size_t first = 0, end = 0; first < table->count; first = end) {
         ig_segment *segment = params->params.items[table->items[first].param]->segment;
-        ig_grid grid = {.span = CHUNK_ELEMENTS};
+        ig_grid grid = {.span = CHUNK_ELEMENTS, .spread = table->count <= FEW_CHUNKS};
         for (; end < table->count &&
                params->params.items[table->items[end].param]->segment == segment;
              end++)

@@ -41,21 +41,23 @@ ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_disp
 // A lane a vector, up to a block that still shares its processor with many others. Rows as long as
 // a vocabulary go two to a processor, so that few are in flight and a second pass finds them
 // cached.
-static uint32_t lanes_for(uint32_t span, int registers) {
+static uint32_t lanes_for(ig_grid grid, int registers) {
     enum {
         WARP = 32,
         USUAL_LANES = 256,
+        MOST_LANES = 1024,
         LONG_ROW = 32768,
         // A processor's registers come in four banks, and a lane takes them eight at a time.
         BANK_REGISTERS = 16384,
     };
-    if (span >= LONG_ROW) {
-        uint64_t warps_in_bank =
-            BANK_REGISTERS / WARP / ig_round_up((uint64_t)IG_MAX(registers, 32), 8);
+    uint64_t warps_in_bank =
+        BANK_REGISTERS / WARP / ig_round_up((uint64_t)IG_MAX(registers, 32), 8);
+    if (grid.span >= LONG_ROW)
         return (uint32_t)(warps_in_bank / 2 * 4 * WARP);
-    }
-    uint64_t vectors = ig_divide_up(IG_MAX(span, 1U), IG_CUDA_WIDTH);
-    uint64_t turns = ig_divide_up(vectors, USUAL_LANES);
+    uint64_t most =
+        grid.spread ? IG_MIN(warps_in_bank * 4 * WARP, (uint64_t)MOST_LANES) : USUAL_LANES;
+    uint64_t vectors = ig_divide_up(IG_MAX(grid.span, 1U), IG_CUDA_WIDTH);
+    uint64_t turns = ig_divide_up(vectors, most);
     return (uint32_t)ig_round_up(ig_divide_up(vectors, turns), WARP);
 }
 
@@ -82,6 +84,6 @@ ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_la
     int registers = 0;
     IG_TRY(find_function(gpu, &dispatch, &function));
     IG_TRY(IG_CUDA(cuFuncGetAttribute, &registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function));
-    dispatch.threads = lanes_for(call->grid.span, registers);
+    dispatch.threads = lanes_for(call->grid, registers);
     return ig_cuda_issue(gpu, stream, &dispatch);
 }

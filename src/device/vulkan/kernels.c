@@ -23,8 +23,15 @@ static const struct {
 
 // A few turns a lane spread a group's fixed costs. Only very long rows take the largest groups:
 // few of those run at once, so a row that is read twice is still in the cache.
-static uint32_t lanes_for(const ig_vk_features *features, uint32_t span) {
-    uint32_t lanes = span <= 1024 ? 64 : span <= 2048 ? 128 : span <= 16384 ? 256 : 1024;
+static uint32_t lanes_for(const ig_vk_features *features, ig_grid grid) {
+    uint32_t span = grid.span;
+    uint32_t lanes = span <= 1024    ? 64
+                     : span <= 2048  ? 128
+                     : span < 4096   ? 256
+                     : span <= 16384 ? 512
+                                     : 1024;
+    while (grid.spread && lanes * WIDTH < span && lanes < 512)
+        lanes *= 2;
     return IG_MIN(IG_MAX(lanes, features->subgroup_size), features->max_lanes);
 }
 
@@ -49,7 +56,7 @@ void ig_vk_kernel_recipe(const ig_vk_features *features, const ig_launch *launch
         variant->constants[TYPES] |= (uint32_t)view->dtype << 2 * i;
         variant->constants[PRESENT] |= 1U << i;
     }
-    variant->constants[LANES] = lanes_for(features, call->grid.span);
+    variant->constants[LANES] = lanes_for(features, call->grid);
     variant->constants[WHOLE_VECTORS] = sizes % WIDTH == 0;
     variant->shader = shaders[call->id].plain;
     if (features->subgroup_size && shaders[call->id].with_subgroups != variant->shader) {

@@ -49,6 +49,10 @@ DEVICE bool present(tensor t) {
     return t.address != nullptr;
 }
 
+DEVICE void prefetch(tensor t, uint index) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index)));
+}
+
 DEVICE int load_int(tensor t, uint index) {
     return *element<int>(t, index);
 }
@@ -76,6 +80,23 @@ DEVICE floats load_whole(tensor t, uint index) {
     for (int i = WIDTH / 2 - 1; i >= 0; i--)
         widen_pair(t.dtype, __float_as_uint(v.at[i]), v.at[2 * i], v.at[2 * i + 1]);
     return v;
+}
+
+// A lane's two stores each fill half a sector, which halves the speed of a kernel that mostly
+// writes. Here neighbours trade halves, so that each store fills whole ones.
+DEVICE void store_in_pairs(tensor t, uint index, floats v) {
+    uint odd = LANE % 2, other = __shfl_xor_sync(ALL_LANES, index, 1);
+    float first[4], second[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        float traded = __shfl_xor_sync(ALL_LANES, odd ? v.at[i] : v.at[i + 4], 1);
+        first[i] = odd ? traded : v.at[i];
+        second[i] = odd ? v.at[i + 4] : traded;
+    }
+    __syncwarp(); // a lane's own accesses stay in order with its neighbour's store
+    element<float4>(t, odd ? other : index)[odd] = {first[0], first[1], first[2], first[3]};
+    element<float4>(t, odd ? index : other)[odd] = {second[0], second[1], second[2], second[3]};
+    __syncwarp();
 }
 
 DEVICE void store_whole(tensor t, uint index, floats v) {
@@ -113,12 +134,16 @@ template <bool WHOLE> DEVICE floats load_vector(tensor t, uint index, uint left)
 #ifdef IG_CUDA_LONG_ROWS
     // A long row has few lanes for its bytes, so ask early for what a later turn will load.
     if (uint ahead = 2 * LANES * WIDTH; left > ahead)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index + ahead)));
+        prefetch(t, index + ahead);
 #endif
     return WHOLE || is_whole(t, index, left) ? load_whole(t, index) : load_part(t, index, left);
 }
 
 template <bool WHOLE> DEVICE void store_vector(tensor t, uint index, floats v, uint left) {
+#ifdef IG_CUDA_PAIRED_STORES
+    if (WHOLE && !is_narrow(t) && __activemask() == ALL_LANES)
+        return store_in_pairs(t, index, v);
+#endif
     if (WHOLE || is_whole(t, index, left))
         store_whole(t, index, v);
     else

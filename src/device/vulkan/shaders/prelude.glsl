@@ -83,6 +83,8 @@ floats in_row(floats v, float other) {
     return mix(floats(other), v, lessThan(uvec4(0u, 1u, 2u, 3u), uvec4(left_in_row_)));
 }
 
+#define prefetch(t, index) // GLSL has none
+
 float load_one(tensor t, uint index) {
     return load1(t.start, t.type, index);
 }
@@ -126,10 +128,15 @@ float reduce_group_(bool largest, float x) {
     if (subgroupElect())
         partial_[gl_SubgroupID] = x;
     barrier();
-    x = partial_[0];
-    UNROLL
-    for (uint i = 1u; i < parts; i++)
-        x = combine_(largest, x, partial_[i]);
+    if (parts > 8u && parts <= SUBGROUP_SIZE) {
+        x = partial_[gl_SubgroupInvocationID % parts];
+        x = reduce_subgroup_(largest, largest || gl_SubgroupInvocationID < parts ? x : 0.0);
+    } else {
+        x = partial_[0];
+        UNROLL
+        for (uint i = 1u; i < parts; i++)
+            x = combine_(largest, x, partial_[i]);
+    }
     barrier();
     return x;
 }
