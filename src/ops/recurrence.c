@@ -1,7 +1,5 @@
 // Recurrent cells, unrolled through time inside one op. A step is one product and one kernel, in
 // each direction; the weight's gradient is one product over all steps.
-//
-// The op gives every state, the first included: [steps + 1, batch, hidden].
 #include "ops/ops.h"
 
 #include "device/kernel_args.h"
@@ -11,14 +9,24 @@
 _Static_assert(CELL_LSTM == INGOT_CELL_LSTM && CELL_GRU == INGOT_CELL_GRU,
                "the kernel's numbers are the enum's");
 
-enum { PROJECTED, WEIGHT, BIAS, FIRST_HIDDEN, FIRST_CELL };
-enum { HIDDENS, CELLS, SAVED };
-enum { BACK_WEIGHT = SAVED + 1, BACK_D_HIDDENS, BACK_D_CELLS }; // after the forward op's outputs
-enum { D_PROJECTED, D_WEIGHT, D_BIAS, D_FIRST_HIDDEN, D_FIRST_CELL };
+// The backward op has an output for each of these inputs.
+enum { PROJECTED, WEIGHT, BIAS, FIRST_HIDDEN, FIRST_CELL, INPUTS };
+// The first three have every step's.
+enum { HIDDENS, CELLS, SAVED, LAST_HIDDEN, LAST_CELL };
+// The backward op's inputs after those three.
+enum {
+    BACK_WEIGHT = SAVED + 1,
+    BACK_FIRST_HIDDEN,
+    BACK_FIRST_CELL,
+    DY,
+    D_LAST_HIDDEN,
+    D_LAST_CELL
+};
 
 typedef struct unrolled {
     uint32_t kind, gates, steps, batch, hidden;
     bool tf32;
+    bool transposed; // the backward op's weight is [hidden, gates * hidden]
 } unrolled;
 
 int64_t ig_gate_count(ingot_cell cell) {
@@ -29,15 +37,23 @@ static ig_rows at_step(const unrolled *u, ig_rows all, uint32_t step) {
     return ig_part(all, step * u->batch, u->batch, 0, all.columns);
 }
 
+static ig_rows before_step(const unrolled *u, ig_rows all, ig_rows first, uint32_t step) {
+    return step > 0 ? at_step(u, all, step - 1) : first;
+}
+
 static ig_rows new_rows(ig_emitter *emitter, uint32_t rows, uint32_t columns) {
     return ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)rows * columns), rows, columns);
 }
 
+static ig_rows dense_f32(ig_emitter *emitter, ingot_tensor x) {
+    return ig_dense_as(emitter, ig_rows_of(x), INGOT_F32);
+}
+
 // An absent `from` is zeros.
-static void start_from(ig_emitter *emitter, ig_rows to, ingot_tensor from) {
-    if (ig_present(from))
-        ig_emit_copy(emitter, to, ig_rows_of(from));
-    else if (to.view.buffer)
+static void copy_state(ig_emitter *emitter, ig_rows to, ig_rows from) {
+    if (from.view.buffer)
+        ig_emit_copy(emitter, to, from);
+    else
         ig_emit_fill(emitter, to, 0);
 }
 
@@ -45,119 +61,213 @@ static ig_tiles state_tiles(const unrolled *u) {
     return ig_tile_rows((ig_rows){.rows = u->batch, .columns = u->hidden}, 0);
 }
 
+// One step's product has too few results to fill a GPU. So it is cut along its depth into a batch
+// of parts, which the cell's kernel adds up at no cost of another launch.
+static uint32_t part_count(const ig_emitter *emitter, const ig_product *sizes) {
+    enum { FILLING_RESULTS = 1 << 19, LEAST_DEPTH = 128, MOST_PARTS = 16, ALIGNED = 32 };
+    uint32_t parts = 1;
+    while (!ig_on_cpu(emitter) && parts < MOST_PARTS && sizes->k % (2 * parts * ALIGNED) == 0 &&
+           sizes->k / (2 * parts) >= LEAST_DEPTH &&
+           (uint64_t)sizes->m * sizes->n * 2 * parts <= FILLING_RESULTS)
+        parts *= 2;
+    return parts;
+}
+
+// The call of every step, but for its `a`.
+static ig_product_call step_product(ig_emitter *emitter, ig_rows weight, ig_product sizes) {
+    sizes.batch = part_count(emitter, &sizes);
+    sizes.k /= sizes.batch;
+    return (ig_product_call){.b = weight,
+                             .c = new_rows(emitter, sizes.batch * sizes.m, sizes.n),
+                             .sizes = sizes,
+                             .a_step = sizes.k,
+                             .b_step = sizes.transpose_b ? sizes.k : sizes.k * weight.stride,
+                             .c_step = sizes.m * sizes.n};
+}
+
 static void lower_forward(ig_node *node, ig_emitter *emitter) {
     const unrolled *u = node->attributes;
+    bool lstm = u->kind == CELL_LSTM;
     ig_rows projected = ig_rows_of(node->in[PROJECTED]);
     projected = ig_dense_as(emitter, projected, projected.view.dtype);
     ig_rows hiddens = ig_rows_of(node->out[HIDDENS]);
-    ig_rows cells = u->kind == CELL_LSTM ? ig_rows_of(node->out[CELLS]) : (ig_rows){0};
+    ig_rows cells = ig_rows_if_used(node->out[CELLS]);
     ig_rows saved = ig_rows_if_used(node->out[SAVED]);
-    start_from(emitter, at_step(u, hiddens, 0), node->in[FIRST_HIDDEN]);
-    start_from(emitter, at_step(u, cells, 0), node->in[FIRST_CELL]);
-    ig_product_call call = {
-        .b = ig_dense_as(emitter, ig_rows_of(node->in[WEIGHT]), INGOT_F32),
-        .c = new_rows(emitter, u->batch, projected.columns),
-        .bias = ig_rows_of(node->in[BIAS]).view,
-        .sizes = {1, u->batch, projected.columns, u->hidden, false, true, .tf32 = u->tf32},
-    };
+    ig_rows hidden = dense_f32(emitter, node->in[FIRST_HIDDEN]);
+    ig_rows cell = dense_f32(emitter, node->in[FIRST_CELL]);
+    ig_rows only_cell = lstm ? new_rows(emitter, u->batch, u->hidden) : (ig_rows){0};
+    ig_product_call call = step_product(
+        emitter, dense_f32(emitter, node->in[WEIGHT]),
+        (ig_product){1, u->batch, projected.columns, u->hidden, false, true, .tf32 = u->tf32});
     ig_tiles tiles = state_tiles(u);
     for (uint32_t step = 0; step < u->steps; step++) {
-        call.a = at_step(u, hiddens, step);
-        ig_emit_product(emitter, &call);
+        ig_rows state = lstm ? cell : u->kind == CELL_GRU ? hidden : (ig_rows){0};
+        call.a = hidden;
+        if (hidden.view.buffer)
+            ig_emit_product(emitter, &call);
+        hidden = at_step(u, hiddens, step);
+        cell = cells.view.buffer ? at_step(u, cells, step) : only_cell;
         ig_emit(emitter,
                 IG_TILED_KERNEL(cell_step, tiles, .projected = at_step(u, projected, step).view,
-                                .recurred = call.c.view, .hidden = call.a.view,
-                                .cell = at_step(u, cells, step).view,
-                                .next_hidden = at_step(u, hiddens, step + 1).view,
-                                .next_cell = at_step(u, cells, step + 1).view,
-                                .saved = at_step(u, saved, step).view, .kind = u->kind,
-                                .gates = u->gates));
+                                .recurred = call.c.view, .bias = ig_rows_of(node->in[BIAS]).view,
+                                .state = state.view, .next_hidden = hidden.view,
+                                .next_cell = cell.view, .saved = at_step(u, saved, step).view,
+                                .kind = u->kind, .gates = u->gates,
+                                .parts = call.a.view.buffer ? call.sizes.batch : 0));
     }
+    copy_state(emitter, ig_rows_if_used(node->out[LAST_HIDDEN]), hidden);
+    copy_state(emitter, ig_rows_if_used(node->out[LAST_CELL]), cell);
 }
 
-// The gradients of all states and of both shares of the gates, as they build up going backward.
 typedef struct sweep {
-    ig_rows d_hiddens, d_cells, d_projected, d_recurred;
+    ig_rows hiddens, first_hidden, weight;
+    ig_product sizes; // of a step's product with the weight
+    ig_rows d_state;  // as the kernel has it
+    ig_rows d_projected, d_recurred;
 } sweep;
 
 static void sweep_back(const ig_node *node, ig_emitter *emitter, const sweep *s) {
     const unrolled *u = node->attributes;
-    ig_rows hiddens = ig_rows_of(node->in[HIDDENS]);
-    ig_rows cells = ig_rows_of(node->in[CELLS]);
-    ig_product_call call = {
-        .b = ig_dense_as(emitter, ig_rows_of(node->in[BACK_WEIGHT]), INGOT_F32),
-        .sizes = {1, u->batch, u->hidden, u->gates * u->hidden, .tf32 = u->tf32}};
+    bool lstm = u->kind == CELL_LSTM;
+    bool gru = u->kind == CELL_GRU;
+    ig_rows states = lstm ? ig_rows_of(node->in[CELLS]) : s->hiddens;
+    ig_rows first = lstm ? dense_f32(emitter, node->in[BACK_FIRST_CELL]) : s->first_hidden;
+    ig_rows dy = ig_as_rows(ig_dense(emitter, node->in[DY]), states.rows, u->hidden);
+    ig_view d_through = ig_dense(emitter, node->in[D_LAST_HIDDEN]);
+    uint32_t parts = d_through.buffer ? 1 : 0;
+    ig_product_call call = step_product(emitter, s->weight, s->sizes);
     ig_tiles tiles = state_tiles(u);
     for (uint32_t step = u->steps; step-- > 0;) {
         call.a = at_step(u, s->d_recurred, step);
-        call.c = at_step(u, s->d_hiddens, step);
-        call.c.adds = true;
         ig_emit(emitter,
                 IG_TILED_KERNEL(
                     cell_step_backward, tiles,
                     .saved = at_step(u, ig_rows_of(node->in[SAVED]), step).view,
-                    .hidden = at_step(u, hiddens, step).view, .cell = at_step(u, cells, step).view,
-                    .next_hidden = at_step(u, hiddens, step + 1).view,
-                    .next_cell = at_step(u, cells, step + 1).view,
-                    .d_next_hidden = at_step(u, s->d_hiddens, step + 1).view,
-                    .d_next_cell = at_step(u, s->d_cells, step + 1).view, .d_hidden = call.c.view,
-                    .d_cell = at_step(u, s->d_cells, step).view,
+                    .state = lstm || gru ? before_step(u, states, first, step).view : (ig_view){0},
+                    .next_state = gru ? (ig_view){0} : at_step(u, states, step).view,
+                    .dy = at_step(u, dy, step).view, .d_through = parts ? d_through : call.c.view,
+                    .d_state = s->d_state.view,
                     .d_projected = at_step(u, s->d_projected, step).view,
-                    .d_recurred = u->kind == CELL_GRU ? call.a.view : (ig_view){0}, .kind = u->kind,
-                    .gates = u->gates));
-        ig_emit_product(emitter, &call);
+                    .d_recurred = gru ? call.a.view : (ig_view){0}, .kind = u->kind,
+                    .gates = u->gates, .parts = parts));
+        if (step > 0)
+            ig_emit_product(emitter, &call);
+        d_through = call.c.view;
+        parts = call.sizes.batch;
     }
+}
+
+static void emit_d_first_hidden(const ig_node *node, ig_emitter *emitter, const sweep *s) {
+    const unrolled *u = node->attributes;
+    ig_rows to = ig_rows_if_used(node->out[FIRST_HIDDEN]);
+    if (!to.view.buffer || u->steps == 0) {
+        copy_state(emitter, to, ig_rows_of(node->in[D_LAST_HIDDEN]));
+        return;
+    }
+    if (u->kind == CELL_GRU) {
+        ig_emit_copy(emitter, to, s->d_state);
+        to.adds = true;
+    }
+    ig_emit_product(emitter, &(ig_product_call){at_step(u, s->d_recurred, 0), s->weight, to,
+                                                .sizes = s->sizes});
+}
+
+// Each step's gates met the hidden state of the step before.
+static void emit_d_weight(const ig_node *node, ig_emitter *emitter, const sweep *s) {
+    const unrolled *u = node->attributes;
+    ig_rows to = ig_rows_if_used(node->out[WEIGHT]);
+    uint32_t later = u->steps > 0 ? (u->steps - 1) * u->batch : 0;
+    ig_product_call call = {ig_part(s->d_recurred, u->batch, later, 0, s->d_recurred.columns),
+                            ig_part(s->hiddens, 0, later, 0, u->hidden), to,
+                            .sizes = {1, to.rows, u->hidden, later, true, .tf32 = u->tf32}};
+    ig_emit_product(emitter, &call);
+    if (!s->first_hidden.view.buffer || u->steps == 0)
+        return;
+    call.a = at_step(u, s->d_recurred, 0);
+    call.b = s->first_hidden;
+    call.c.adds = true;
+    call.sizes.k = u->batch;
+    ig_emit_product(emitter, &call);
 }
 
 static void lower_backward(ig_node *node, ig_emitter *emitter) {
     const unrolled *u = node->attributes;
-    ig_rows hiddens = ig_rows_of(node->in[HIDDENS]);
-    sweep s = {new_rows(emitter, hiddens.rows, u->hidden),
-               .d_projected = ig_rows_of(node->out[D_PROJECTED])};
-    if (u->kind == CELL_LSTM)
-        s.d_cells = new_rows(emitter, hiddens.rows, u->hidden);
-    s.d_recurred = u->kind == CELL_GRU
-                       ? new_rows(emitter, s.d_projected.rows, s.d_projected.columns)
-                       : s.d_projected;
-    start_from(emitter, s.d_hiddens, node->in[BACK_D_HIDDENS]);
-    start_from(emitter, s.d_cells, node->in[BACK_D_CELLS]);
+    ig_rows d_projected = ig_rows_of(node->out[PROJECTED]);
+    sweep s = {
+        .hiddens = ig_rows_of(node->in[HIDDENS]),
+        .first_hidden = dense_f32(emitter, node->in[BACK_FIRST_HIDDEN]),
+        .sizes = {1, u->batch, u->hidden, d_projected.columns, false, u->transposed,
+                  .tf32 = u->tf32},
+        .d_projected = d_projected,
+        .d_recurred = d_projected,
+    };
+    s.weight = dense_f32(emitter, node->in[BACK_WEIGHT]);
+    if (u->kind == CELL_GRU)
+        s.d_recurred = new_rows(emitter, d_projected.rows, d_projected.columns);
+    if (u->kind <= CELL_GRU)
+        s.d_state = new_rows(emitter, u->batch, u->hidden);
+    copy_state(emitter, s.d_state, ig_rows_of(node->in[D_LAST_CELL]));
     sweep_back(node, emitter, &s);
 
-    ig_rows d_weight = ig_rows_if_used(node->out[D_WEIGHT]);
-    ig_emit_product(
-        emitter,
-        &(ig_product_call){
-            s.d_recurred, ig_part(hiddens, 0, s.d_recurred.rows, 0, u->hidden), d_weight,
-            .sizes = {1, d_weight.rows, u->hidden, s.d_recurred.rows, true, .tf32 = u->tf32}});
-    if (ig_get(node->out[D_BIAS])->uses > 0)
-        ig_emit_column_sums(emitter, ig_rows_of(node->out[D_BIAS]), s.d_recurred);
-    ig_emit_copy(emitter, ig_rows_if_used(node->out[D_FIRST_HIDDEN]), at_step(u, s.d_hiddens, 0));
-    ig_emit_copy(emitter, ig_rows_if_used(node->out[D_FIRST_CELL]), at_step(u, s.d_cells, 0));
+    emit_d_weight(node, emitter, &s);
+    emit_d_first_hidden(node, emitter, &s);
+    ig_emit_copy(emitter, ig_rows_if_used(node->out[FIRST_CELL]), s.d_state);
+    if (ig_get(node->out[BIAS])->uses > 0)
+        ig_emit_column_sums(emitter, ig_rows_of(node->out[BIAS]), s.d_recurred);
+}
+
+// An LSTM's projected inputs, its saved gates and their gradients are its largest tensors. Each can
+// take the place of the one before.
+static void place_over(const ig_node *node, const ig_emitter *emitter, ingot_tensor x,
+                       ingot_tensor old) {
+    const unrolled *u = node->attributes;
+    if (u->kind == CELL_LSTM && !emitter->plain && ig_is_unplaced(x) && ig_is_expendable(old) &&
+        ig_lies_dense(old) && ingot_tensor_dtype(old) == INGOT_F32)
+        ig_place_in(x, old, 0, true);
+}
+
+static void place_saved(ig_node *node, ig_emitter *emitter) {
+    place_over(node, emitter, node->out[SAVED], node->in[PROJECTED]);
+}
+
+static void place_d_projected(ig_node *node, ig_emitter *emitter) {
+    place_over(node, emitter, node->out[PROJECTED], node->in[SAVED]);
 }
 
 static const ig_op backward_op = {
     "recur_backward",
-    .adds = 1 << D_WEIGHT | 1 << D_BIAS,
+    .adds = 1 << WEIGHT | 1 << BIAS,
+    .place = place_d_projected,
     .lower = lower_backward,
 };
 
 static void recur_gradient(ig_node *node, const ig_flow *flow) {
-    const unrolled *u = node->attributes;
-    ig_type types[FIRST_CELL + 1];
-    for (int i = 0; i <= FIRST_CELL; i++)
+    enum { STEPS_TO_REPAY = 16 };
+    unrolled u = *(const unrolled *)node->attributes;
+    // Products of few rows are quickest when both operands run along the depth.
+    u.transposed = u.steps >= STEPS_TO_REPAY;
+    ingot_tensor weight = u.transposed ? ingot_transpose(node->in[WEIGHT], 0, 1) : node->in[WEIGHT];
+    ig_type types[INPUTS];
+    for (int i = 0; i < INPUTS; i++)
         types[i] = (ig_type){INGOT_F32, ingot_tensor_shape(node->in[i])};
     const ig_node *backward = ig_record(
-        NULL, &(ig_node_desc){&backward_op,
-                              IG_IN(node->out[HIDDENS],
-                                    u->kind == CELL_LSTM ? node->out[CELLS] : INGOT_NONE,
-                                    u->kind <= CELL_GRU ? node->out[SAVED] : INGOT_NONE,
-                                    node->in[WEIGHT], flow->out[HIDDENS], flow->out[CELLS]),
-                              types, FIRST_CELL + 1, IG_ATTRIBUTES(*u)});
-    for (int i = 0; i <= FIRST_CELL; i++)
+        NULL, &(ig_node_desc){
+                  &backward_op,
+                  IG_IN(node->out[HIDDENS], u.kind == CELL_LSTM ? node->out[CELLS] : INGOT_NONE,
+                        u.kind <= CELL_GRU ? node->out[SAVED] : INGOT_NONE, weight,
+                        node->in[FIRST_HIDDEN], node->in[FIRST_CELL], flow->out[HIDDENS],
+                        flow->out[LAST_HIDDEN], flow->out[LAST_CELL]),
+                  types, INPUTS, IG_ATTRIBUTES(u)});
+    for (int i = 0; i < INPUTS; i++)
         flow->in[i] = ig_output(backward, i);
 }
 
-static const ig_op recur_op = {"recur", .gradient = recur_gradient, .lower = lower_forward};
+static const ig_op recur_op = {
+    "recur",
+    .gradient = recur_gradient,
+    .place = place_saved,
+    .lower = lower_forward,
+};
 
 static bool check_state(ingot_tensor state, const unrolled *u) {
     ingot_shape shape = INGOT_SHAPE(u->batch, u->hidden);
@@ -166,10 +276,6 @@ static bool check_state(ingot_tensor state, const unrolled *u) {
     ig_refuse(state.graph, "recur", "a state must be %s, not %s", ig_shape_text(shape).text,
               ig_type_text(state).text);
     return false;
-}
-
-static ingot_tensor last_of(ingot_tensor states, const unrolled *u) {
-    return ingot_reshape(ingot_slice(states, 0, u->steps, 1), INGOT_SHAPE(u->batch, u->hidden));
 }
 
 ingot_tensor ingot_recur(ingot_cell cell, ingot_tensor projected, ingot_tensor weight,
@@ -200,14 +306,15 @@ ingot_tensor ingot_recur(ingot_cell cell, ingot_tensor projected, ingot_tensor w
         !check_state(first.cell, &u))
         return INGOT_NONE;
 
-    ig_type states = {INGOT_F32, INGOT_SHAPE(u.steps + 1LL, u.batch, u.hidden)};
+    ig_type states = {INGOT_F32, INGOT_SHAPE(u.steps, u.batch, u.hidden)};
+    ig_type last = {INGOT_F32, INGOT_SHAPE(u.batch, u.hidden)};
     ig_type saved = {INGOT_F32, INGOT_SHAPE(u.steps, u.batch, (int64_t)CELL_SAVED * u.hidden)};
     const ig_node *node = ig_record(
         graph, &(ig_node_desc){&recur_op, IG_IN(projected, weight, bias, first.hidden, first.cell),
-                               IG_OUT(states, states, saved), IG_ATTRIBUTES(u)});
+                               IG_OUT(states, states, saved, last, last), IG_ATTRIBUTES(u)});
     if (state) {
-        state->hidden = last_of(ig_output(node, HIDDENS), &u);
-        state->cell = cell == INGOT_CELL_LSTM ? last_of(ig_output(node, CELLS), &u) : INGOT_NONE;
+        state->hidden = ig_output(node, LAST_HIDDEN);
+        state->cell = cell == INGOT_CELL_LSTM ? ig_output(node, LAST_CELL) : INGOT_NONE;
     }
-    return ingot_slice(ig_output(node, HIDDENS), 0, 1, u.steps);
+    return ig_output(node, HIDDENS);
 }

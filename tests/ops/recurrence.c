@@ -98,5 +98,24 @@ const row recurrence_rows[] = {
     ROW(recur_and_state, {X(5, 2, 51), W(51, 17), NONE, X(2, 17)}, {.cell = INGOT_CELL_GRU}),
     ROW(recur_and_state, {X(1, 3, 5), W(5, 5), NONE, X(3, 5)}, {.cell = INGOT_CELL_TANH}),
     ROW(last_state, {X(4, 3, 20), W(20, 5), NONE, NONE, X(3, 5)}),
+    ROW(last_state, {X(4, 3, 15), W(15, 5), X(15)}, {.cell = INGOT_CELL_GRU}),
+    // With no step, the first state is the last.
+    ROW(last_state, {X(0, 3, 20), W(20, 5), X(20), X(3, 5), X(3, 5)}),
+    ROW(last_state, {X(0, 3, 15), W(15, 5), NONE, X(3, 5)}, {.cell = INGOT_CELL_GRU}),
+    // From 16 steps on, the backward pass transposes the weight.
+    ROW(recur_and_state, {X(16, 3, 28), W(28, 7), X(28), X(3, 7), X(3, 7)}, .pattern = true,
+        .margin = 1),
+    ROW(recur_and_state, {X(17, 2, 21), W(21, 7), X(21), X(2, 7)}, {.cell = INGOT_CELL_GRU}),
+    // On a GPU, products this deep come in parts.
+    ROW(recur_and_state, {X(3, 9, 1024), W(1024, 256), X(1024), X(9, 256), X(9, 256)},
+        .only = ONLY_F32),
+    ROW(recur, {X(16, 2, 384), W(384, 128), X(384)}, {.cell = INGOT_CELL_GRU}, .only = ONLY_F32,
+        .thorough = true),
+    ROW(recur, {X(17, 11, 256), W(256, 256)}, {.cell = INGOT_CELL_TANH}, .only = ONLY_F32,
+        .thorough = true),
+    ROW(recur, {X(16, 67, 2048), W(2048, 512), X(2048)}, .only = ONLY_F32, .large = true),
+    ROW(recur_and_state, {X(2, ANY, 20), W(20, 5), X(20), X(ANY, 5), X(ANY, 5)}, .measured = true),
+    ROW(recur, {X(2, ANY, 9), W(9, 3), X(9)}, {.cell = INGOT_CELL_GRU}, .measured = true),
+    LARGE(recur, {X(2, 421277, 20), W(20, 5), X(20)}, .measured = true),
     END_OF_ROWS,
 };
