@@ -39,7 +39,7 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
         tiles =
             ig_tile_columns(x.rows, x.columns, height,
                             x.stride | up.stride | dy.stride | dx.stride | d_up.stride | y.stride);
-        tiles.grid.span *= 4; // a lane for every vector: each has a whole column to walk
+        tiles.grid.spread = true;
         partial = ig_as_rows(ig_scratch(emitter, INGOT_F32, (uint64_t)count * x.columns),
                              count * fold, columns);
     }
@@ -196,5 +196,13 @@ ingot_tensor ingot_activate(ingot_tensor x, ingot_activation activation) {
 }
 
 ingot_tensor ingot_swiglu(ingot_tensor gate, ingot_tensor up) {
-    return ingot_mul(ingot_activate(gate, INGOT_SILU), up);
+    const ingot_activation function = INGOT_SILU;
+    if (!IG_ENTER("swiglu", 2, gate, up) || !ig_check_floating("swiglu", "the gate", gate) ||
+        !ig_check_floating("swiglu", "`up`", up))
+        return INGOT_NONE;
+    ig_type result = {ig_wider(ingot_tensor_dtype(gate), ingot_tensor_dtype(up)),
+                      ingot_tensor_shape(gate)};
+    if (!ig_shape_equal(result.shape, ingot_tensor_shape(up)))
+        return ingot_mul(ingot_activate(gate, function), up);
+    return IG_RECORD(NULL, &gated_op, IG_IN(gate, up), IG_OUT(result), IG_ATTRIBUTES(function));
 }

@@ -235,9 +235,16 @@ ingot_tensor ig_broadcast(ingot_tensor x, ingot_shape shape) {
     return record_binary(BINARY_FIRST, x, INGOT_NONE, (ig_type){ingot_tensor_dtype(x), shape});
 }
 
-ig_node *ig_plain_sum_of(ingot_tensor x) {
-    ig_node *add = ig_made_by(x, &binary_ops[BINARY_ADD]);
-    if (!add || !ig_shape_equal(ingot_tensor_shape(add->in[0]), ingot_tensor_shape(add->in[1])))
+static ig_node *if_plain(ig_node *node) {
+    if (!node || !ig_shape_equal(ingot_tensor_shape(node->in[0]), ingot_tensor_shape(node->in[1])))
         return NULL;
-    return add;
+    return node;
+}
+
+ig_node *ig_plain_sum_of(ingot_tensor x) {
+    return if_plain(ig_made_by(x, &binary_ops[BINARY_ADD]));
+}
+
+ig_node *ig_sole_plain_product_of(ingot_tensor x) {
+    return if_plain(ig_sole_source(x, &binary_ops[BINARY_MUL]));
 }

@@ -34,7 +34,8 @@ ig_tiles ig_tile_squares(uint32_t rows, uint32_t columns) {
 
 // Small tiles while there are too few to fill a GPU, then larger ones that cost less to start.
 static uint32_t tile_elements(ig_rows rows) {
-    return (uint64_t)rows.rows * rows.columns < (1 << 22) ? 1024 : 4096;
+    uint64_t count = (uint64_t)rows.rows * rows.columns;
+    return count < (1 << 17) ? 256 : count < (1 << 22) ? 1024 : 4096;
 }
 
 ig_tiles ig_tile_rows(ig_rows rows, uint32_t strides) {
@@ -113,6 +114,14 @@ ingot_tensor ig_copy(ingot_tensor x) {
     return IG_RECORD(NULL, &copy_op, IG_IN(x), IG_OUT(ig_type_of(x)));
 }
 
+// Whether `to` is what `source` widened, and that has memory of its own.
+static bool undoes_widening(const ig_node *source, const ig_value *to) {
+    if (source->op != &ig_cast_op || ingot_tensor_dtype(source->out[0]) != INGOT_F32)
+        return false;
+    const ig_value *first = ig_get(source->in[0]);
+    return first->dtype == to->dtype && first->node->op->lower && !first->node->op->place;
+}
+
 // Gets the value in its new type from the store, or from the op that makes it.
 static void fuse_cast(ig_node *node) {
     ingot_tensor x = node->in[0];
@@ -125,6 +134,8 @@ static void fuse_cast(ig_node *node) {
     if (source->op->flags & IG_OP_STORED) {
         if (!to->output)
             ig_replace(node->out[0], ig_narrow_param(x, to->dtype));
+    } else if (undoes_widening(source, to)) {
+        ig_replace(node->out[0], source->in[0]);
     } else if (from->dtype != INGOT_F32 || from->index > 0) {
         return; // widening in the source would undo a rounding
     } else if (source->op->flags & IG_OP_ANY_TYPE && from->uses == 1) {

@@ -32,7 +32,7 @@ static void order_rows(loss_job *job, uint32_t rows, bool compact) {
     ig_emitter *emitter = job->emitter;
     uint32_t blocks = (uint32_t)ig_divide_up(rows, TARGET_BLOCK);
     ig_view counts = ig_scratch(emitter, INGOT_I32, blocks);
-    job->total = ig_scratch(emitter, INGOT_I32, 1);
+    job->total = blocks == 1 && !compact ? counts : ig_scratch(emitter, INGOT_I32, 1);
     if (compact) {
         job->sources = ig_scratch(emitter, INGOT_I32, rows);
         job->places = ig_scratch(emitter, INGOT_I32, rows);
@@ -40,7 +40,7 @@ static void order_rows(loss_job *job, uint32_t rows, bool compact) {
     ig_grid grid = {blocks, 4 * TARGET_BLOCK};
     ig_emit(emitter,
             IG_KERNEL(count_targets, grid, .labels = job->labels, .counts = counts, .rows = rows));
-    grid.groups = compact ? blocks : IG_MIN(blocks, 1U);
+    grid.groups = compact ? blocks : blocks > 1;
     ig_emit(emitter, IG_KERNEL(order_targets, grid, .labels = job->labels, .counts = counts,
                                .total = job->total, .sources = job->sources, .places = job->places,
                                .rows = rows, .blocks = blocks));
@@ -65,7 +65,7 @@ static void emit_chunk(const loss_job *job, uint32_t first, ig_rows x, ig_rows d
                             logits,
                             job->bias.view,
                             (ig_product){1, x.rows, classes, x.columns, false, transposed},
-                            .live = job->total,
+                            .live = job->sources.buffer ? job->total : (ig_view){0},
                             .needless_up_to = (int32_t)first};
     ig_emit_product(job->emitter, &call);
     emit_rows(job, first, logits, job->upstream.buffer ? logits : (ig_rows){0});
@@ -106,13 +106,19 @@ static ig_rows scratch_like(ig_emitter *emitter, ig_rows like) {
                       like.rows, like.columns);
 }
 
-static void emit_head(const loss_job *job, ig_rows x, ig_rows dx) {
+static void emit_head(loss_job *job, ig_rows x, ig_rows dx) {
     ig_emitter *emitter = job->emitter;
     ingot_dtype dtype = emitter->graph->params->compute;
     uint32_t classes = job->how->classes;
     uint32_t stride = (uint32_t)ig_round_up(classes, 64); // keeps the products' rows aligned
     uint32_t most = chunk_rows(job, x.rows, stride * ingot_dtype_size(dtype));
     ig_rows logits = {ig_scratch(emitter, dtype, (uint64_t)most * stride), .stride = stride};
+    if (most < x.rows || job->how->mean)
+        order_rows(job, x.rows, most < x.rows);
+    if (most == x.rows) { // with no chunk to skip, the rows stay where they are
+        emit_chunk(job, 0, x, dx, ig_part(logits, 0, x.rows, 0, classes));
+        return;
+    }
     ig_rows front = scratch_like(emitter, x);
     ig_rows d_front = scratch_like(emitter, dx);
     ig_emit_gather(emitter, front, x, job->sources, 0);
@@ -149,12 +155,13 @@ static void lower_loss(ig_node *node, ig_emitter *emitter) {
         job.d_weight = running_sum(emitter, node->out[D_WEIGHT]);
         job.d_bias = running_sum(emitter, node->out[D_BIAS]);
     }
-    if (head || job.how->mean)
-        order_rows(&job, x.rows, head);
-    if (head && x.rows > 0)
+    if (head && x.rows > 0) {
         emit_head(&job, x, dx);
-    else
+    } else {
+        if (job.how->mean)
+            order_rows(&job, x.rows, false);
         emit_rows(&job, 0, x, dx);
+    }
     if (ig_get(node->out[LOSS])->uses > 0)
         ig_emit_column_sums(emitter, ig_rows_of(node->out[LOSS]),
                             ig_as_rows(job.losses, x.rows, 1));

@@ -57,7 +57,6 @@ static const struct {
     [UNARY_LEAKY_RELU] = FUNCTION_OP("leaky_relu", false),
     [UNARY_ELU] = FUNCTION_OP("elu", false),
     [UNARY_SOFTPLUS] = FUNCTION_OP("softplus", true),
-    [UNARY_HUBER] = FUNCTION_OP("huber", true),
     [UNARY_SIN] = FUNCTION_OP("sin", false),
     [UNARY_COS] = FUNCTION_OP("cos", false),
 };
@@ -120,9 +119,4 @@ ingot_tensor ingot_elu(ingot_tensor x, float alpha) {
 
 ingot_tensor ig_softplus(ingot_tensor x) {
     return apply(x, (function){UNARY_SOFTPLUS}, NULL);
-}
-
-ingot_tensor ig_huber(ingot_tensor error, float delta) {
-    return apply(error, (function){UNARY_HUBER, delta},
-                 delta > 0 && isfinite(delta) ? NULL : "delta must be positive");
 }

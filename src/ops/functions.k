@@ -8,9 +8,8 @@
 #define UNARY_LEAKY_RELU 6u
 #define UNARY_ELU 7u
 #define UNARY_SOFTPLUS 8u
-#define UNARY_HUBER 9u
-#define UNARY_SIN 10u
-#define UNARY_COS 11u
+#define UNARY_SIN 9u
+#define UNARY_COS 10u
 
 // y = f(x); or with dy, y = dy * f'(x).
 ARGS(unary) {
@@ -54,9 +53,7 @@ FUNCTION floats unary_value(uint function, floats x, float p, float q) {
         floats t = vtanh(x * 0.5f);
         return where_positive(x, x, 2.0f * p * t / (1.0f - t));
     }
-    if (function == UNARY_SOFTPLUS)
-        return vmax(x, splat(0.0f)) + vlog1p(vexp(-vabs(x)));
-    return where_positive(p - vabs(x), 0.5f * x * x, p * (vabs(x) - 0.5f * p));
+    return vmax(x, splat(0.0f)) + vlog1p(vexp(-vabs(x)));
 }
 
 FUNCTION floats unary_slope(uint function, floats x, float p, float q) {
@@ -78,9 +75,7 @@ FUNCTION floats unary_slope(uint function, floats x, float p, float q) {
         return where_positive(x, one, splat(p));
     if (function == UNARY_ELU)
         return where_positive(x, one, p * vexp(x));
-    if (function == UNARY_SOFTPLUS)
-        return vsigmoid(x);
-    return unary_value(UNARY_CLIP, x, -p, p);
+    return vsigmoid(x);
 }
 
 KERNEL(unary) {

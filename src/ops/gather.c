@@ -26,7 +26,7 @@ static ig_view sort_ids(ig_emitter *emitter, ig_view ids, uint32_t count) {
     ig_view blocks = ig_scratch(emitter, INGOT_I32, count);
     ig_view places = ig_scratch(emitter, INGOT_I32, count);
     ig_view sorted = ig_scratch(emitter, INGOT_I32, (uint64_t)count * 2);
-    ig_grid grid = {(uint32_t)ig_divide_up(count, SORT_SPAN), 4 * SORT_SPAN};
+    ig_grid grid = {(uint32_t)ig_divide_up(count, SORT_SPAN), 8 * SORT_SPAN};
     ig_emit(emitter, IG_KERNEL(sort_id_blocks, grid, .ids = ids, .blocks = blocks, .places = places,
                                .count = count));
     ig_emit(emitter, IG_KERNEL(merge_id_blocks, grid, .ids = ids, .blocks = blocks,
@@ -39,8 +39,12 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
     ig_view sorted = sort_ids(emitter, ids, dy.rows);
     ig_view sums = ig_scratch(emitter, INGOT_F32, (uint64_t)blocks * dy.columns);
     ig_grid grid = {blocks, dy.columns, dy.columns | dy.stride};
-    ig_emit(emitter, IG_KERNEL(sum_run_blocks, grid, .dy = dy.view, .sorted = sorted,
-                               .blocks = sums, .columns = dy.columns, .dy_stride = dy.stride));
+    // Which of the two kernels reads a row depends on the ids. A profile counts each in the second.
+    ig_view runs = dy.view;
+    runs.untouched = (uint32_t)(runs.bytes / ingot_dtype_size(runs.dtype));
+    sums.untouched = blocks * dy.columns;
+    ig_emit(emitter, IG_KERNEL(sum_run_blocks, grid, .dy = runs, .sorted = sorted, .blocks = sums,
+                               .columns = dy.columns, .dy_stride = dy.stride));
     grid.groups = dy.rows;
     table.view.untouched = (table.rows - IG_MIN(table.rows, dy.rows)) * table.columns;
     ig_emit(emitter, IG_KERNEL(add_runs, grid, .dy = dy.view, .sorted = sorted, .blocks = sums,
@@ -48,17 +52,20 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
                                .dy_stride = dy.stride, .table_rows = table.rows));
 }
 
-static void lower_backward(ig_node *node, ig_emitter *emitter) {
+static void add_all_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids) {
     enum { MOST_SORTED = 16384 }; // the merge's work grows with the square of this
-    ig_rows table = ig_rows_of(node->out[0]);
-    ig_rows dy = ig_rows_of(node->in[0]);
-    ig_view ids = ig_dense(emitter, node->in[1]);
-    ig_emit_fill(emitter, table, 0);
     for (uint32_t row = 0; row < dy.rows; row += MOST_SORTED) {
         uint32_t count = IG_MIN(dy.rows - row, (uint32_t)MOST_SORTED);
         add_rows(emitter, table, ig_part(dy, row, count, 0, dy.columns),
                  ig_subview(ids, row, count));
     }
+}
+
+static void lower_backward(ig_node *node, ig_emitter *emitter) {
+    ig_rows table = ig_rows_of(node->out[0]);
+    ig_view ids = ig_dense(emitter, node->in[1]);
+    ig_emit_fill(emitter, table, 0);
+    add_all_rows(emitter, table, ig_rows_of(node->in[0]), ids);
 }
 
 static const ig_op backward_op = {"gather_rows_backward", .adds = 1, .lower = lower_backward};
@@ -107,17 +114,63 @@ ingot_tensor ingot_gather_rows(ingot_tensor table, ingot_tensor ids) {
                                                shape.dims[0]));
 }
 
-static void lower_flat_indices(ig_node *node, ig_emitter *emitter) {
-    const uint32_t *sizes = node->attributes;
-    uint32_t count = ig_count(node->out[0]);
-    ig_grid grid = {(uint32_t)ig_divide_up(count, 1024), 1024};
-    ig_view indices = ig_dense(emitter, node->in[0]);
-    ig_emit(emitter, IG_KERNEL(flat_indices, grid, .indices = indices,
-                               .elements = ig_rows_of(node->out[0]).view, .count = count,
-                               .size = sizes[0], .picks = sizes[1], .inner = sizes[2]));
+// As gather.k has them.
+typedef struct picking {
+    uint32_t size, picks, inner;
+} picking;
+
+#define PICKING_KERNEL(name, how, elements, ...)                                                   \
+    IG_KERNEL(name, ((ig_grid){(uint32_t)ig_divide_up(elements, PICK_SPAN), PICK_SPAN}),           \
+              .count = (elements), .size = (how)->size, .picks = (how)->picks,                     \
+              .inner = (how)->inner, __VA_ARGS__)
+
+static void lower_picks_backward(ig_node *node, ig_emitter *emitter) {
+    // Where lanes that each walk a line finish sooner than a sort.
+    enum { FEW_PICKS = 64, MANY_LINES = 128, MOST_PICKS = 16384 };
+    const picking *how = node->attributes;
+    uint32_t count = ig_count(node->in[0]);
+    uint32_t lines = count / IG_MAX(how->picks, 1U);
+    ig_rows dx = ig_rows_of(node->out[0]);
+    ig_view dy = ig_dense(emitter, node->in[0]);
+    ig_view indices = ig_dense(emitter, node->in[1]);
+    ig_emit_fill(emitter, dx, 0);
+    if (how->picks <= (lines < MANY_LINES ? FEW_PICKS : MOST_PICKS)) {
+        ig_grid grid = {(uint32_t)ig_divide_up(lines, LINE_SPAN), 8 * LINE_SPAN};
+        ig_emit(emitter, IG_KERNEL(add_picks, grid, .dy = dy, .indices = indices, .dx = dx.view,
+                                   .lines = lines, .size = how->size, .picks = how->picks,
+                                   .inner = how->inner));
+        return;
+    }
+    ig_view elements = ig_scratch(emitter, INGOT_I32, count);
+    ig_emit(emitter, PICKING_KERNEL(pick, how, count, .indices = indices, .elements = elements));
+    add_all_rows(emitter, ig_as_rows(dx.view, ig_count(node->out[0]), 1), ig_as_rows(dy, count, 1),
+                 elements);
 }
 
-static const ig_op flat_indices_op = {"gather", .lower = lower_flat_indices};
+static const ig_op picks_backward_op = {"gather_backward", .adds = 1,
+                                        .lower = lower_picks_backward};
+
+static void picks_gradient(ig_node *node, const ig_flow *flow) {
+    flow->in[0] = IG_RECORD(NULL, &picks_backward_op, IG_IN(flow->out[0], node->in[1]),
+                            IG_OUT({INGOT_F32, ingot_tensor_shape(node->in[0])}),
+                            IG_ATTRIBUTES(*(const picking *)node->attributes));
+}
+
+static void lower_picks(ig_node *node, ig_emitter *emitter) {
+    const picking *how = node->attributes;
+    ig_rows y = ig_rows_of(node->out[0]);
+    if (how->size == 0) {
+        ig_emit_fill(emitter, y, NAN);
+        return;
+    }
+    ig_view x = ig_dense(emitter, node->in[0]);
+    ig_view indices = ig_dense(emitter, node->in[1]);
+    ig_emit(emitter,
+            PICKING_KERNEL(pick, how, y.rows * y.columns, .x = x, .indices = indices, .y = y.view));
+}
+
+static const ig_op picks_op = {"gather", IG_OP_ANY_TYPE, .gradient = picks_gradient,
+                               .lower = lower_picks};
 
 ingot_tensor ingot_gather(ingot_tensor x, int axis, ingot_tensor indices) {
     const char *op = "gather";
@@ -131,11 +184,8 @@ ingot_tensor ingot_gather(ingot_tensor x, int axis, ingot_tensor indices) {
         return INGOT_NONE;
     indices = ig_checked_ids(indices, shape.dims[axis], false,
                              "gather picks from %" PRId64 " elements", shape.dims[axis]);
-    uint32_t sizes[] = {(uint32_t)shape.dims[axis], (uint32_t)picked.dims[axis],
-                        ig_axes_size(shape, axis + 1, shape.rank)};
-    ingot_tensor flat =
-        IG_RECORD(NULL, &flat_indices_op, IG_IN(indices),
-                  IG_OUT({INGOT_I32, INGOT_SHAPE(ig_count(indices))}), IG_ATTRIBUTES(sizes));
-    return ingot_reshape(record_gather(ingot_reshape(x, INGOT_SHAPE(ig_count(x), 1)), flat),
-                         picked);
+    picking how = {(uint32_t)shape.dims[axis], (uint32_t)picked.dims[axis],
+                   ig_axes_size(shape, axis + 1, shape.rank)};
+    return IG_RECORD(NULL, &picks_op, IG_IN(x, indices), IG_OUT({ingot_tensor_dtype(x), picked}),
+                     IG_ATTRIBUTES(how));
 }

@@ -7,12 +7,22 @@ ARGS(gather_rows) {
     float missing;
 };
 
-// Indices [outer, picks, inner] along the middle axis of a tensor [outer, size, inner], as indices
-// of its elements; -1 for one out of range.
-ARGS(flat_indices) {
-    reads indices;
-    writes elements;
+#define PICK_SPAN 1024u
+#define LINE_SPAN 64u
+
+// `indices` [outer, picks, inner] run along the middle axis of x [outer, size, inner]. It gives the
+// elements that they pick, NaN for one out of range; or without x, their places in it, or -1.
+ARGS(pick) {
+    reads x, indices;
+    writes y, elements;
     uint count, size, picks, inner;
+};
+
+// Its gradient. A lane walks one line along the middle axis, so no two add to one element.
+ARGS(add_picks) {
+    reads dy, indices;
+    updates dx;
+    uint lines, size, picks, inner;
 };
 
     // A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and
@@ -66,15 +76,38 @@ KERNEL(gather_rows) {
     }
 }
 
-KERNEL(flat_indices) {
-    uint start = GROUP * 1024u;
-    FOR_EACH(i, min_uint(1024u, args.count - start)) {
+KERNEL(pick) {
+    uint start = GROUP * PICK_SPAN;
+    FOR_EACH(i, min_uint(PICK_SPAN, args.count - start)) {
         uint index = to_uint(load_int(args.indices, start + i));
-        uint outer = (start + i) / args.inner / args.picks;
+        uint outer = (start + i) / (args.inner * args.picks);
         uint element = (outer * args.size + index) * args.inner + (start + i) % args.inner;
-        store_int(args.elements, start + i, index < args.size ? to_int(element) : -1);
+        bool known = index < args.size;
+        if (present(args.x)) {
+            float y = load_one(args.x, known ? element : 0u);
+            store_one(args.y, start + i, known ? y : KERNEL_NAN);
+        } else {
+            store_int(args.elements, start + i, known ? to_int(element) : -1);
+        }
     }
 }
+
+KERNEL(add_picks) {
+    uint start = GROUP * LINE_SPAN;
+    FOR_EACH(i, min_uint(LINE_SPAN, args.lines - start)) {
+        uint outer = (start + i) / args.inner;
+        uint column = (start + i) % args.inner;
+        for (uint row = outer * args.picks; row < (outer + 1u) * args.picks; row++) {
+            uint index = to_uint(load_int(args.indices, row * args.inner + column));
+            float dy = load_one(args.dy, row * args.inner + column);
+            uint to = (outer * args.size + index) * args.inner + column;
+            if (index < args.size)
+                store_one(args.dx, to, load_one(args.dx, to) + dy);
+        }
+    }
+}
+
+#define TOGETHER 8u // loads that do not wait for each other
 
 KERNEL(sort_id_blocks) {
     uint start = GROUP * SORT_SPAN;
@@ -84,9 +117,15 @@ KERNEL(sort_id_blocks) {
         int id = load_int(args.ids, start + i);
         int own = to_int(start + i - first);
         int place = 0;
-        for (uint j = 0u; j < size; j++) {
-            int other = load_int(args.ids, first + j);
-            place += (other < id ? 1 : 0) | ((other == id ? 1 : 0) & (to_int(j) < own ? 1 : 0));
+        for (uint j = 0u; j < size; j += TOGETHER) {
+            UNROLL
+            for (uint k = 0u; k < TOGETHER; k++) {
+                uint at = j + k;
+                int other = load_int(args.ids, first + min_uint(at, size - 1u));
+                place +=
+                    (at < size ? 1 : 0) &
+                    ((other < id ? 1 : 0) | ((other == id ? 1 : 0) & (to_int(at) < own ? 1 : 0)));
+            }
         }
         store_int(args.places, start + i, place);
         store_int(args.blocks, first + to_uint(place), id);
@@ -99,17 +138,27 @@ KERNEL(merge_id_blocks) {
     FOR_EACH(i, min_uint(SORT_SPAN, args.count - start)) {
         int id = load_int(args.ids, start + i);
         uint place = to_uint(load_int(args.places, start + i));
-        for (uint first = 0u; first < args.count; first += SORT_BLOCK) {
-            uint low = first;
-            uint high = first == own ? first : min_uint(first + SORT_BLOCK, args.count);
-            while (low < high) {
-                uint middle = (low + high) / 2u;
-                int other = load_int(args.blocks, middle);
-                bool before = other < id || (other == id && first < own);
-                low = before ? middle + 1u : low;
-                high = before ? high : middle;
+        for (uint first = 0u; first < args.count; first += TOGETHER * SORT_BLOCK) {
+            uint found[TOGETHER]; // so far, in each of the blocks that are searched side by side
+            UNROLL
+            for (uint k = 0u; k < TOGETHER; k++)
+                found[k] = 0u;
+            for (uint reach = SORT_BLOCK; reach > 0u; reach /= 2u) {
+                UNROLL
+                for (uint k = 0u; k < TOGETHER; k++) {
+                    uint block = first + k * SORT_BLOCK;
+                    uint at = block + found[k] + reach - 1u;
+                    int other = load_int(args.blocks, min_uint(at, args.count - 1u));
+                    uint inside = (at < min_uint(block + SORT_BLOCK, args.count) ? 1u : 0u) &
+                                  (block != own ? 1u : 0u);
+                    uint before = (other < id ? 1u : 0u) |
+                                  ((other == id ? 1u : 0u) & (block < own ? 1u : 0u));
+                    found[k] += (inside & before) * reach;
+                }
             }
-            place += low - first;
+            UNROLL
+            for (uint k = 0u; k < TOGETHER; k++)
+                place += found[k];
         }
         store_int(args.sorted, place * 2u, id);
         store_int(args.sorted, place * 2u + 1u, to_int(start + i));
@@ -135,20 +184,28 @@ KERNEL(add_runs) {
     int id = SORTED_ID(GROUP);
     if (to_uint(id) >= args.table_rows || (GROUP > 0u && SORTED_ID(GROUP - 1u) == id))
         return;
+    uint end = GROUP + 1u;
+    while (end + RUN_BLOCK <= args.count && SORTED_ID(end + RUN_BLOCK - 1u) == id)
+        end += RUN_BLOCK;
+    while (end < args.count && SORTED_ID(end) == id)
+        end++;
+    // The run is some single rows, then whole blocks, then single rows again.
+    uint first_block = (GROUP + RUN_BLOCK - 1u) / RUN_BLOCK;
+    uint blocks = max_uint(end / RUN_BLOCK, first_block) - first_block;
+    uint singles_end = end - blocks * RUN_BLOCK;
     FOR_ROW(c, args.columns) {
         floats sum = splat(0.0f);
-        uint place = GROUP;
-        while (place < args.count && SORTED_ID(place) == id) {
-            uint block_end = place + RUN_BLOCK;
-            if (place % RUN_BLOCK == 0u && block_end <= args.count &&
-                SORTED_ID(block_end - 1u) == id) {
-                sum += load(args.blocks, place / RUN_BLOCK * args.columns + c);
-                place = block_end;
-            } else {
-                sum += load(args.dy, SORTED_ROW(place) * args.dy_stride + c);
-                place++;
+        for (uint i = GROUP; i < singles_end; i += 4u) {
+            UNROLL
+            for (uint k = 0u; k < 4u; k++) {
+                uint place = min_uint(i + k, singles_end - 1u);
+                place += place < first_block * RUN_BLOCK ? 0u : blocks * RUN_BLOCK;
+                floats dy = load(args.dy, SORTED_ROW(place) * args.dy_stride + c);
+                sum += i + k < singles_end ? dy : splat(0.0f);
             }
         }
+        for (uint block = first_block; block < first_block + blocks; block++)
+            sum += load(args.blocks, block * args.columns + c);
         uint to = to_uint(id) * args.columns + c;
         store(args.table, to, load(args.table, to) + sum);
     }

@@ -54,6 +54,9 @@ ingot_tensor ig_loss_seed(ingot_tensor loss);
 extern const ig_op ig_cast_op;
 ingot_tensor ig_copy(ingot_tensor x);
 
+// The groups that take longer rows than this outgrow a GPU's caches, unless they are spread.
+enum { IG_WIDE_ROW = 2048 };
+
 // Cuts rows into tiles of a size that suits a group, for kernels that use TILE_OF_GROUP.
 typedef struct ig_tiles {
     uint32_t rows, columns, tile_rows, tile_columns;
@@ -91,12 +94,13 @@ ig_view ig_dense(ig_emitter *emitter, ingot_tensor x);
 ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b);
 // The node that adds two tensors of one shape to make `x`, or NULL.
 ig_node *ig_plain_sum_of(ingot_tensor x);
+// Likewise the node that multiplies two, if `x` has one use.
+ig_node *ig_sole_plain_product_of(ingot_tensor x);
 ingot_tensor ig_broadcast(ingot_tensor x, ingot_shape shape);
 
 // functions.c
 
 ingot_tensor ig_softplus(ingot_tensor x);
-ingot_tensor ig_huber(ingot_tensor error, float delta);
 
 // activation.c
 
@@ -124,6 +128,13 @@ ingot_tensor ig_column_sums(ingot_tensor x);
 uint32_t ig_rows_to_fold(ig_rows rows);
 // `to` is one row, of the sum of each column.
 void ig_emit_column_sums(ig_emitter *emitter, ig_rows to, ig_rows from);
+
+// pairs.c
+
+// ig_sum_middle of a * b, which have one shape, in one pass; absent if no kernel suits. It is for
+// after autodiff.
+ingot_tensor ig_sum_of_products(ingot_tensor a, ingot_tensor b, uint32_t outer, uint32_t size,
+                                ig_type result);
 
 // product.c
 

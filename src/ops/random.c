@@ -23,12 +23,18 @@ static const ig_op run_op = {"random", IG_OP_SHARED | IG_OP_OVERWRITES, .lower =
 static void lower_random(ig_node *node, ig_emitter *emitter) {
     const draw *how = node->attributes;
     uint32_t count = ig_count(node->out[0]);
-    ig_grid grid = {(uint32_t)ig_divide_up(count, RANDOM_SPAN), RANDOM_SPAN};
+    ig_grid grid = {(uint32_t)ig_divide_up(count, RANDOM_SPAN), RANDOM_SPAN, count};
     ig_view x = ig_dense(emitter, node->in[1]);
-    ig_emit(emitter, IG_KERNEL(random, grid, .run = ig_rows_of(node->in[0]).view, .x = x,
-                               .y = ig_rows_of(node->out[0]).view, .count = count,
-                               .kind = how->kind, .key_low = (uint32_t)how->key,
-                               .key_high = (uint32_t)(how->key >> 32), .rate = how->rate));
+    ig_view run = ig_rows_of(node->in[0]).view;
+    ig_view y = ig_rows_of(node->out[0]).view;
+    uint32_t low = (uint32_t)how->key;
+    uint32_t high = (uint32_t)(how->key >> 32);
+    if (how->kind == RANDOM_DROPOUT)
+        ig_emit(emitter, IG_KERNEL(dropout, grid, .run = run, .x = x, .y = y, .count = count,
+                                   .key_low = low, .key_high = high, .rate = how->rate));
+    else
+        ig_emit(emitter, IG_KERNEL(random, grid, .run = run, .x = x, .y = y, .count = count,
+                                   .kind = how->kind, .key_low = low, .key_high = high));
 }
 
 static void dropout_gradient(ig_node *node, const ig_flow *flow) {

@@ -16,6 +16,13 @@ ARGS(random) {
     reads run, x;
     writes y;
     uint count, kind, key_low, key_high;
+};
+
+// The same for RANDOM_DROPOUT, in vectors.
+ARGS(dropout) {
+    reads run, x;
+    writes y;
+    uint count, key_low, key_high;
     float rate;
 };
 
@@ -46,11 +53,29 @@ KERNEL(random) {
             float y = draws[i];
             if (args.kind == RANDOM_GUMBEL) // a GPU's logarithm of nearly 1 may be 0
                 y = x - logf(fmaxf(-logf(y), 1.0f - y));
-            if (args.kind == RANDOM_DROPOUT)
-                y = y < args.rate ? 0.0f : x / (1.0f - args.rate);
             if (at < args.count)
                 store_one(args.y, at, y);
         }
+    }
+}
+
+KERNEL(dropout) {
+    uint start = GROUP * RANDOM_SPAN;
+    uint run = to_uint(load_int(args.run, 0u));
+    float factor = 1.0f / (1.0f - args.rate);
+    FOR_ROW(c, min_uint(RANDOM_SPAN, args.count - start)) {
+        floats x = load(args.x, start + c);
+        floats luck = splat(0.0f);
+        UNROLL
+        for (uint quad = 0u; quad < WIDTH / 4u; quad++) {
+            float draws[4];
+            DRAW_UNIFORM(draws, (start + c) / 4u + quad, run, args.key_low, args.key_high);
+            UNROLL
+            for (uint i = 0u; i < 4u; i++)
+                luck =
+                    vselect(vequal(iota(), splat(to_float(quad * 4u + i))), splat(draws[i]), luck);
+        }
+        store(args.y, start + c, vselect(vless(luck, splat(args.rate)), splat(0.0f), x * factor));
     }
 }
 #endif

@@ -78,21 +78,31 @@ ingot_tensor ingot_mean(ingot_tensor x, ingot_axes axes) {
     return ingot_scale(ingot_sum(x, axes), (float)(1 / (double)s.size));
 }
 
-ingot_tensor ingot_dot(ingot_tensor a, ingot_tensor b) {
-    if (!IG_ENTER("dot", 2, a, b) || !ig_check_floating("dot", "a", a) ||
-        !ig_check_floating("dot", "b", b))
-        return INGOT_NONE;
-    if (!ig_shape_equal(ingot_tensor_shape(a), ingot_tensor_shape(b)))
-        return ig_refuse(a.graph, "dot", "%s and %s differ in shape", ig_type_text(a).text,
-                         ig_type_text(b).text);
-    return ingot_sum(ingot_mul(ingot_cast(a, INGOT_F32), b), INGOT_ALL_AXES);
+static void lower_ties(ig_node *node, ig_emitter *emitter) {
+    uint32_t columns = ig_column_count(node->in[0]);
+    ig_view x = ig_dense(emitter, node->in[0]);
+    ig_view y = ig_dense(emitter, node->in[1]);
+    ig_view dy = ig_dense(emitter, node->in[2]);
+    ig_emit(emitter,
+            IG_KERNEL(share_in_row, ((ig_grid){ig_row_count(node->in[0]), columns, columns}),
+                      .x = x, .y = y, .dy = dy, .dx = ig_rows_of(node->out[0]).view,
+                      .columns = columns));
 }
+
+static const ig_op ties_op = {"max_backward", IG_OP_ANY_TYPE, .lower = lower_ties};
 
 // y has the kept shape, so its axes of size 1 tell which were reduced.
 static void share_among_ties(void *user, const ingot_tensor *x, size_t count, ingot_tensor y,
                              ingot_tensor dy, ingot_tensor *dx) {
     (void)user;
     (void)count;
+    enum { SHORTEST_ROW = 64, LONGEST_ROW = 1 << 16 }; // that suit one group
+    uint32_t columns = ig_column_count(*x);
+    if (ig_column_count(y) == 1 && ig_count(y) == ig_row_count(*x) && columns >= SHORTEST_ROW &&
+        columns <= LONGEST_ROW) {
+        *dx = IG_RECORD(NULL, &ties_op, IG_IN(*x, y, dy), IG_OUT(ig_type_of(*x)));
+        return;
+    }
     ingot_shape kept = ingot_tensor_shape(y);
     ingot_axes reduced = {.keep = true};
     for (int axis = 0; axis < kept.rank; axis++)
@@ -118,12 +128,31 @@ ingot_tensor ingot_min(ingot_tensor x, ingot_axes axes) {
     return extreme("min", x, axes, -1);
 }
 
+// Leaves the first maximum of each span of a long row, and gives their number.
+static uint32_t scan_spans(ig_emitter *emitter, uint32_t rows, uint32_t size, ig_view *x,
+                           ig_view *indices) {
+    uint32_t spans = (uint32_t)ig_divide_up(size, ARGMAX_SPAN);
+    ig_grid grid = {rows * spans, IG_MIN(size, ARGMAX_SPAN), size};
+    ig_view best = spans > 1 ? ig_scratch(emitter, INGOT_F32, grid.groups) : (ig_view){0};
+    if (spans > 1)
+        *indices = ig_scratch(emitter, INGOT_I32, grid.groups);
+    ig_emit(emitter, IG_KERNEL(argmax_spans, grid, .x = *x, .best = best, .best_indices = *indices,
+                               .size = size));
+    *x = best;
+    return spans;
+}
+
 // The attributes are the size and the inner size.
 static void lower_argmax(ig_node *node, ig_emitter *emitter) {
     const uint32_t *sizes = node->attributes;
     ig_view x = ig_dense(emitter, node->in[0]);
     ig_view indices = {0};
-    for (uint32_t size = sizes[0], runs = 0; runs != 1; size = runs) {
+    uint32_t runs = 0;
+    if (sizes[1] == 1 && sizes[0] > ARGMAX_RUN) {
+        indices = ig_rows_of(node->out[0]).view;
+        runs = scan_spans(emitter, ig_count(node->out[0]), sizes[0], &x, &indices);
+    }
+    for (uint32_t size = runs ? runs : sizes[0]; runs != 1; size = runs) {
         runs = (uint32_t)ig_divide_up(size, ARGMAX_RUN);
         uint32_t count = ig_count(node->out[0]) * runs;
         ig_view best = runs > 1 ? ig_scratch(emitter, INGOT_F32, count) : (ig_view){0};

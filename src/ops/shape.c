@@ -23,7 +23,7 @@ void ig_place_view(ig_node *node, ig_emitter *emitter) {
 
 void ig_lower_view(ig_node *node, ig_emitter *emitter) {
     ig_rows from = ig_rows_of(node->in[0]);
-    if (!lies_in(node->out[0], node->in[0]))
+    if (!lies_in(node->out[0], node->in[0]) && !lies_in(node->in[0], node->out[0]))
         ig_emit_copy(emitter, ig_as_rows(ig_rows_of(node->out[0]).view, from.rows, from.columns),
                      from);
 }
@@ -32,9 +32,18 @@ static void reshape_gradient(ig_node *node, const ig_flow *flow) {
     flow->in[0] = ingot_reshape(flow->out[0], ingot_tensor_shape(node->in[0]));
 }
 
+// An output cannot be a view, so what it would be a view of is written in its memory.
+static void claim_for_output(ig_node *node) {
+    const ig_value *result = ig_get(node->out[0]);
+    const ig_value *x = ig_get(node->in[0]);
+    if (result->output && ig_is_unplaced(node->in[0]) && x->node->op->lower && !x->node->op->place)
+        ig_place_in(node->in[0], node->out[0], 0, false);
+}
+
 const ig_op ig_reshape_op = {
     "reshape",
     .gradient = reshape_gradient,
+    .claim = claim_for_output,
     .place = ig_place_view,
     .lower = ig_lower_view,
 };

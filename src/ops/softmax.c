@@ -14,7 +14,8 @@ typedef struct settings {
 } settings;
 
 static ig_grid row_grid(ingot_tensor x) {
-    return (ig_grid){ig_row_count(x), ig_column_count(x), ig_column_count(x)};
+    uint32_t columns = ig_column_count(x);
+    return (ig_grid){ig_row_count(x), columns, columns, .spread = columns > IG_WIDE_ROW};
 }
 
 static void lower_backward(ig_node *node, ig_emitter *emitter) {

@@ -111,8 +111,13 @@ static void sum_gradient(ig_node *node, const ig_flow *flow) {
 }
 
 // A bias's gradient comes out of the activation's backward pass, which has the values in hand.
+// A gain's is a sum of products, which need not be written first.
 static void fuse_sum(ig_node *node) {
     const extent *over = node->attributes;
+    const ig_node *mul = ig_sole_plain_product_of(node->in[0]);
+    if (mul)
+        ig_replace(node->out[0], ig_sum_of_products(mul->in[0], mul->in[1], over->outer, over->size,
+                                                    ig_type_of(node->out[0])));
     ingot_tensor sums = ig_sums_from_activation(node->in[0]);
     if (ig_present(sums) && over->outer == 1 && over->size == ig_row_count(node->in[0]) &&
         ig_shape_equal(ingot_tensor_shape(sums), ingot_tensor_shape(node->out[0])) &&

@@ -160,6 +160,8 @@ const row elementwise_rows[] = {
     ROW(mul, {X(3, 37), X(3, 37)}),
     ROW(mul, {X(33, 64), NUMBER}),
     ROW(mul, {X(11, 1), X(11, 19)}),
+    ROW(mul, {X(37, 19), X(19)}, .margin = 1),
+    ROW(mul, {GAIN(3, 4099), X(3, 1)}, .only = ONLY_F32),
     ROW(mul, {X(3, 1, 5), X(4, 1)}),
     ROW(mul, {X(2, 3, 7), X(3, 1)}, .margin = 1),
     ROW(square, {X(3, 37)}),

@@ -103,6 +103,7 @@ const row loss_rows[] = {
 
     ROW(mse, {X(0, 3), X(0, 3)}),
     ROW(mse, {X(3, 37), X(3, 37)}),
+    ROW(mse, {X(17, 241), X(17, 241)}),
     ROW(mse, {X(5, 16), X(5, 16)}, {.reduction = INGOT_REDUCE_SUM}, .margin = 3),
     ROW(huber, {X(3, 37), X(3, 37)}, {.factor = 0.7f}),
     ROW(huber, {REALS(-1000, 0, 1, 2), REALS(0, 0, 0, 0)},

@@ -218,6 +218,8 @@ const row shape_rows[] = {
     ROW(gather, {X(3, 5), IDS(5, 3, 0)}, {.axis = 1}),
     ROW(gather, {X(33, 7), IDS(7, 33, 1)}, {.axis = -1}),
     ROW(gather, {X(3, 17), IDS(3, 41, 17)}),
+    ROW(gather, {X(2, 7, 3), IDS(7, 2, 65, 3)}, {.axis = 1}),
+    ROW(gather, {X(131, 5), IDS(5, 131, 67)}, {.axis = 1}),
     ROW(gather, {X(2, 5, 3), IDS(5, 2, 7, 3)}, {.axis = 1}, .margin = 3),
 
     ROW(gather_rows, {X(5, 3), IDS(5, 0)}),

@@ -1,0 +1,152 @@
+// Sums of a function of two tensors of one shape: dot products, and the losses between a prediction
+// and a target. One pass over the pair gives partial sums, which are then summed as any others.
+#include "ops/ops.h"
+
+#include "device/kernel_args.h"
+
+#include "ops/pairs.k"
+
+#include <math.h>
+
+enum { A, B, D_SUMS };
+
+typedef struct pairing {
+    uint32_t function, rows, columns;
+    float delta, factor;
+} pairing;
+
+static uint32_t spans_in_row(const pairing *p) {
+    return (uint32_t)ig_divide_up(p->columns, PAIR_SPAN);
+}
+
+static ig_grid span_grid(const pairing *p) {
+    return (ig_grid){p->rows * spans_in_row(p), IG_MIN(p->columns, PAIR_SPAN), p->columns};
+}
+
+static void lower_backward(ig_node *node, ig_emitter *emitter) {
+    const pairing *p = node->attributes;
+    ig_view a = ig_dense(emitter, node->in[A]);
+    ig_view b = ig_dense(emitter, node->in[B]);
+    ig_view d_sums = ig_dense(emitter, node->in[D_SUMS]);
+    ig_emit(emitter, IG_KERNEL(pair_sums_backward, span_grid(p), .a = a, .b = b, .d_sums = d_sums,
+                               .da = ig_rows_if_used(node->out[A]).view,
+                               .db = ig_rows_if_used(node->out[B]).view, .columns = p->columns,
+                               .function = p->function, .delta = p->delta, .factor = p->factor));
+}
+
+static const ig_op backward_op = {"pair_sums_backward", IG_OP_ANY_TYPE, .lower = lower_backward};
+
+static void pair_gradient(ig_node *node, const ig_flow *flow) {
+    const ig_node *backward =
+        ig_record(NULL, &(ig_node_desc){&backward_op, IG_IN(node->in[A], node->in[B], flow->out[0]),
+                                        IG_OUT(ig_type_of(node->in[A]), ig_type_of(node->in[B])),
+                                        IG_ATTRIBUTES(*(const pairing *)node->attributes)});
+    flow->in[A] = ig_output(backward, A);
+    flow->in[B] = ig_output(backward, B);
+}
+
+static void lower_pairs(ig_node *node, ig_emitter *emitter) {
+    const pairing *p = node->attributes;
+    ig_view a = ig_dense(emitter, node->in[A]);
+    ig_view b = ig_dense(emitter, node->in[B]);
+    ig_emit(emitter, IG_KERNEL(pair_sums, span_grid(p), .a = a, .b = b,
+                               .sums = ig_rows_of(node->out[0]).view, .columns = p->columns,
+                               .function = p->function, .delta = p->delta, .factor = p->factor));
+}
+
+#define PAIR_OP(name)                                                                              \
+    { name, .gradient = pair_gradient, .lower = lower_pairs }
+
+static const ig_op pair_ops[] = {
+    [PAIR_PRODUCT] = PAIR_OP("dot"),
+    [PAIR_SQUARED_ERROR] = PAIR_OP("mse"),
+    [PAIR_HUBER] = PAIR_OP("huber"),
+    [PAIR_BINARY_CROSS_ENTROPY] = PAIR_OP("binary_cross_entropy"),
+};
+
+static ingot_tensor sum_rows_of_pairs(ingot_tensor a, ingot_tensor b, pairing p, ig_type result) {
+    ig_type partial = {INGOT_F32, INGOT_SHAPE(p.rows, spans_in_row(&p))};
+    if (spans_in_row(&p) == 1 && result.dtype == INGOT_F32)
+        return IG_RECORD(NULL, &pair_ops[p.function], IG_IN(a, b), IG_OUT(result),
+                         IG_ATTRIBUTES(p));
+    return ig_sum_middle(
+        IG_RECORD(NULL, &pair_ops[p.function], IG_IN(a, b), IG_OUT(partial), IG_ATTRIBUTES(p)),
+        p.rows, spans_in_row(&p), result);
+}
+
+static uint32_t tile_height(const pairing *p) {
+    return p->rows > 4096 ? 32 : 8;
+}
+
+static void lower_columns(ig_node *node, ig_emitter *emitter) {
+    const pairing *p = node->attributes;
+    ig_view a = ig_dense(emitter, node->in[A]);
+    ig_view b = ig_dense(emitter, node->in[B]);
+    ig_tiles tiles = ig_tile_columns(p->rows, p->columns, tile_height(p), 0);
+    tiles.grid.spread = true;
+    ig_emit(emitter, IG_TILED_KERNEL(column_products, tiles, .a = a, .b = b,
+                                     .sums = ig_rows_of(node->out[0]).view));
+}
+
+static const ig_op columns_op = {"dot", .lower = lower_columns};
+
+ingot_tensor ig_sum_of_products(ingot_tensor a, ingot_tensor b, uint32_t outer, uint32_t size,
+                                ig_type result) {
+    if (ig_count(a) == 0)
+        return INGOT_NONE;
+    uint32_t inner = ig_count(a) / outer / size;
+    if (inner == 1)
+        return sum_rows_of_pairs(a, b, (pairing){PAIR_PRODUCT, outer, size, .factor = 1}, result);
+    if (outer > 1)
+        return INGOT_NONE;
+    pairing p = {PAIR_PRODUCT, size, inner};
+    uint32_t count = (uint32_t)ig_divide_up(size, tile_height(&p));
+    ingot_tensor partial =
+        IG_RECORD(NULL, &columns_op, IG_IN(a, b), IG_OUT({INGOT_F32, INGOT_SHAPE(count, inner)}),
+                  IG_ATTRIBUTES(p));
+    return ig_sum_middle(partial, 1, count, result);
+}
+
+ingot_tensor ingot_dot(ingot_tensor a, ingot_tensor b) {
+    if (!IG_ENTER("dot", 2, a, b) || !ig_check_floating("dot", "a", a) ||
+        !ig_check_floating("dot", "b", b))
+        return INGOT_NONE;
+    if (!ig_shape_equal(ingot_tensor_shape(a), ingot_tensor_shape(b)))
+        return ig_refuse(a.graph, "dot", "%s and %s differ in shape", ig_type_text(a).text,
+                         ig_type_text(b).text);
+    return sum_rows_of_pairs(a, b, (pairing){PAIR_PRODUCT, 1, ig_count(a), .factor = 1},
+                             (ig_type){INGOT_F32});
+}
+
+static ingot_tensor loss(uint32_t function, ingot_tensor x, ingot_tensor target, float delta,
+                         ingot_reduction reduction) {
+    const char *op = pair_ops[function].name;
+    if (!IG_ENTER(op, 2, x, target) || !ig_check_floating(op, "the prediction", x) ||
+        !ig_check_floating(op, "the target", target))
+        return INGOT_NONE;
+    if (!ig_shape_equal(ingot_tensor_shape(x), ingot_tensor_shape(target)))
+        return ig_refuse(x.graph, op, "the prediction is %s, but the target is %s",
+                         ig_type_text(x).text, ig_type_text(target).text);
+    if ((unsigned)reduction > INGOT_REDUCE_SUM)
+        return ig_refuse(x.graph, op, "%d is not an ingot_reduction", reduction);
+    if (!(delta > 0 && isfinite(delta)))
+        return ig_refuse(x.graph, op, "delta must be positive, not %g", delta);
+    double divisor = reduction == INGOT_REDUCE_MEAN ? IG_MAX(ig_count(x), 1U) : 1;
+    return sum_rows_of_pairs(x, target,
+                             (pairing){function, 1, ig_count(x), delta, (float)(1 / divisor)},
+                             (ig_type){INGOT_F32});
+}
+
+ingot_tensor ingot_mse(ingot_tensor x, ingot_tensor target, ingot_reduction reduction) {
+    return loss(PAIR_SQUARED_ERROR, x, target, 1, reduction);
+}
+
+ingot_tensor ingot_huber(ingot_tensor x, ingot_tensor target, float delta,
+                         ingot_reduction reduction) {
+    return loss(PAIR_HUBER, x, target, delta, reduction);
+}
+
+ingot_tensor ingot_binary_cross_entropy(ingot_tensor logits, ingot_tensor target,
+                                        ingot_reduction reduction) {
+    return loss(PAIR_BINARY_CROSS_ENTROPY, logits, target, 1, reduction);
+}
