@@ -208,7 +208,11 @@ def captured(step: Step) -> Step:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    replay: Step = graph.replay
+
+    # The graph works in the optimizer's memory, which only `step` keeps alive.
+    def replay(_kept: Step = step) -> None:
+        graph.replay()
+
     return replay
 
 

@@ -79,6 +79,12 @@ static ingot_tensor activate(operands *from, int function) {
     return ingot_activate(large(from), (ingot_activation)function);
 }
 
+static ingot_tensor biased(operands *from, int function) {
+    ingot_tensor x = large(from);
+    return ingot_activate(ingot_add(x, operand(from, from->dtype, INGOT_SHAPE(from->columns))),
+                          (ingot_activation)function);
+}
+
 // With a vector along the rows (axis 1), or down the columns.
 static ingot_tensor broadcast(operands *from, int axis) {
     ingot_tensor x = large(from);
@@ -116,7 +122,8 @@ static ingot_tensor on_images(operands *from, ingot_tensor x, int which) {
                                                   gain, bias, EPS);
 }
 
-// Channels come last in memory, as they do between two convolutions.
+// Channels come last in memory, as they do between two convolutions. The ends are flat because
+// permutations cancel only inside a plan, not at its outputs.
 static ingot_tensor images(operands *from, int which) {
     int64_t count = from->rows / SIZE_STEP * (from->columns / SIZE_STEP);
     int64_t side = 8;
@@ -125,8 +132,9 @@ static ingot_tensor images(operands *from, int which) {
         count /= 4;
     }
     ingot_shape shape = INGOT_SHAPE(count, which == UPSAMPLE ? side / 4 : side, side, SIZE_STEP);
-    ingot_tensor x = ingot_permute(operand(from, from->dtype, shape), INGOT_AXES(0, 3, 1, 2));
-    return ingot_permute(on_images(from, x, which), INGOT_AXES(0, 2, 3, 1));
+    ingot_tensor x = operand(from, from->dtype, INGOT_SHAPE(ingot_shape_count(shape)));
+    x = on_images(from, ingot_permute(ingot_reshape(x, shape), INGOT_AXES(0, 3, 1, 2)), which);
+    return ingot_reshape(ingot_permute(x, INGOT_AXES(0, 2, 3, 1)), INGOT_SHAPE(-1));
 }
 
 static ingot_tensor gather(operands *from, int whole_rows) {
@@ -159,6 +167,7 @@ const op_case op_cases[] = {
     {"relu", activate, READS_RESULT, INGOT_RELU},
     {"gelu", activate, READS_OPERANDS, INGOT_GELU},
     {"gelu_tanh", activate, READS_OPERANDS, INGOT_GELU_TANH},
+    {"bias, gelu_tanh", biased, READS_OPERANDS, INGOT_GELU_TANH, .backward_only = true},
     {"swiglu", binary, READS_OPERANDS, SWIGLU},
     {"softmax", unary, READS_RESULT, SOFTMAX},
     {"log_softmax", unary, READS_RESULT, LOG_SOFTMAX},

@@ -34,6 +34,7 @@ typedef struct op_case {
     ingot_tensor (*apply)(operands *from, int variant);
     backward_kind backward;
     int variant;
+    bool backward_only; // in a network, a product does the forward pass
 } op_case;
 
 extern const op_case op_cases[];

@@ -2,6 +2,7 @@
 // and credited only with the bytes that any way of computing it must move.
 #include "bench/bench.h"
 #include "bench/op_cases.h"
+#include "platform.h"
 #include "timing.h"
 
 #include <math.h>
@@ -9,6 +10,8 @@
 #include <string.h>
 
 enum { RUNS = 5 };
+
+static const double BUSY_SECONDS = 0.04;
 
 typedef struct survey {
     session *run;
@@ -22,6 +25,7 @@ typedef struct pass {
     const char *op, *direction;
     double bytes;
     size_t skipped; // launches at the plan's start, which are another pass's
+    bool unlisted;
 } pass;
 
 static double bytes_of(ingot_tensor x) {
@@ -36,9 +40,21 @@ static size_t count_launches(const ingot_plan *plan) {
     return count;
 }
 
-static outcome time_pass(ingot_plan *plan, const pass *which, double *seconds) {
+// The first run touches the memory. A GPU's clocks sink if it idles for most of the time.
+static outcome warm_up(ingot_device *device, ingot_plan *plan) {
+    double end =
+        seconds_running() + (ingot_device_get_info(device)->host_memory ? 0 : BUSY_SECONDS);
+    do {
+        TRY(check(ingot_submit(plan)));
+        TRY(check(ingot_device_wait(device)));
+    } while (seconds_running() < end);
+    return SUCCESS;
+}
+
+static outcome time_pass(ingot_device *device, ingot_plan *plan, const pass *which,
+                         double *seconds) {
     double times[RUNS] = {0};
-    TRY(check(ingot_submit(plan))); // touches its memory
+    TRY(warm_up(device, plan));
     for (size_t run = 0; run < RUNS; run++) {
         TRY(check(ingot_plan_profile(plan)));
         for (size_t i = which->skipped; ingot_plan_launch(plan, i); i++)
@@ -50,7 +66,7 @@ static outcome time_pass(ingot_plan *plan, const pass *which, double *seconds) {
 
 static outcome report_pass(const survey *all, ingot_plan *plan, const pass *which) {
     double seconds;
-    TRY(time_pass(plan, which, &seconds));
+    TRY(time_pass(all->run->device, plan, which, &seconds));
     double rate = seconds > 0 ? which->bytes / seconds : 0;
     double share = rate / all->copy_bytes_per_second;
     char names[160] = "";
@@ -89,7 +105,7 @@ static outcome run_pass(const survey *all, const operands *from, const ingot_ten
     *launches = count_launches(plan);
     outcome result =
         from->ids.graph ? write_random(plan, from->ids, from->id_bound, &(uint64_t){0}) : SUCCESS;
-    if (result == SUCCESS)
+    if (result == SUCCESS && !which->unlisted)
         result = report_pass(all, plan, which);
     ingot_plan_free(plan);
     return result;
@@ -103,7 +119,9 @@ static outcome run_case(const survey *all, const op_case *op, ingot_graph *graph
         operand_bytes += bytes_of(from.items[i]);
     double usual_bytes = operand_bytes + bytes_of(from.ids) + bytes_of(y);
     size_t launches;
-    TRY(run_pass(all, &from, &y, 1, &(pass){op->name, "forward", usual_bytes}, &launches));
+    TRY(run_pass(all, &from, &y, 1,
+                 &(pass){op->name, "forward", usual_bytes, .unlisted = op->backward_only},
+                 &launches));
     if (op->backward == NO_BACKWARD)
         return SUCCESS;
 
