@@ -95,9 +95,6 @@ KERNEL(activation_backward) {
     FOR_ROW(c, width) {
         floats sum = splat(0.0f);
         for (uint r = 0u; r < height; r++) {
-            uint ahead = row + min_uint(r + 2u, height - 1u); // loads cannot pass the stores below
-            prefetch(args.x, ahead * args.x_stride + column + c);
-            prefetch(args.dy, ahead * args.dy_stride + column + c);
             BACKWARD_AT(row + r, column + c);
             sum += dx;
         }

@@ -83,11 +83,6 @@ KERNEL(norm_backward) {
             dy = load(args.dy, start + c);
             n = (load(args.x, start + c) - mean) * inverse;
             d_sum = load(addend, start + c);
-            if (row + 1u < end) { // keeps memory busy while the group adds up
-                prefetch(args.dy, start + args.columns + c);
-                prefetch(args.x, start + args.columns + c);
-                prefetch(addend, start + args.columns + c);
-            }
             g_sums += dy * gain;
             gn_sums += dy * gain * n;
         }

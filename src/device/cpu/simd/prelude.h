@@ -49,7 +49,6 @@ typedef ig_cpu_tensor tensor, reads, writes, updates;
 
 #define load(t, i) ig_load_part(IG_TYPED(t), (uint)(i), IG_HELD)
 #define store(t, i, v) ig_store_part(IG_TYPED(t), (uint)(i), IG_HELD, v)
-#define prefetch(t, i) __builtin_prefetch(ig_from(IG_TYPED(t), (uint)(i)).data)
 #define in_row(v, other) ig_in_row(v, other, IG_HELD)
 
 IG_INLINE floats ig_in_row(floats v, float other, uint held) {

@@ -49,10 +49,6 @@ DEVICE bool present(tensor t) {
     return t.address != nullptr;
 }
 
-DEVICE void prefetch(tensor t, uint index) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index)));
-}
-
 DEVICE int load_int(tensor t, uint index) {
     return *element<int>(t, index);
 }
@@ -134,7 +130,7 @@ template <bool WHOLE> DEVICE floats load_vector(tensor t, uint index, uint left)
 #ifdef IG_CUDA_LONG_ROWS
     // A long row has few lanes for its bytes, so ask early for what a later turn will load.
     if (uint ahead = 2 * LANES * WIDTH; left > ahead)
-        prefetch(t, index + ahead);
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index + ahead)));
 #endif
     return WHOLE || is_whole(t, index, left) ? load_whole(t, index) : load_part(t, index, left);
 }

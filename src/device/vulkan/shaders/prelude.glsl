@@ -83,8 +83,6 @@ floats in_row(floats v, float other) {
     return mix(floats(other), v, lessThan(uvec4(0u, 1u, 2u, 3u), uvec4(left_in_row_)));
 }
 
-#define prefetch(t, index) // GLSL has none
-
 float load_one(tensor t, uint index) {
     return load1(t.start, t.type, index);
 }
