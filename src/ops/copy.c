@@ -114,12 +114,13 @@ ingot_tensor ig_copy(ingot_tensor x) {
     return IG_RECORD(NULL, &copy_op, IG_IN(x), IG_OUT(ig_type_of(x)));
 }
 
-// Whether `to` is what `source` widened, and that has memory of its own.
+// Whether `to` is what `source` widened, and an op computes that.
 static bool undoes_widening(const ig_node *source, const ig_value *to) {
     if (source->op != &ig_cast_op || ingot_tensor_dtype(source->out[0]) != INGOT_F32)
         return false;
     const ig_value *first = ig_get(source->in[0]);
-    return first->dtype == to->dtype && first->node->op->lower && !first->node->op->place;
+    return first->dtype == to->dtype && !first->mutable && first->node->op->lower &&
+           !(first->node->op->flags & (IG_OP_STORED | IG_OP_EFFECT));
 }
 
 // Gets the value in its new type from the store, or from the op that makes it.

@@ -107,8 +107,10 @@ const row recurrence_rows[] = {
         .margin = 1),
     ROW(recur_and_state, {X(17, 2, 21), W(21, 7), X(21), X(2, 7)}, {.cell = INGOT_CELL_GRU}),
     // On a GPU, products this deep come in parts.
+    ROW(recur, {X(3, 2, 256), W(256, 64)}, .only = ONLY_F32),
+    ROW(recur, {X(2, 2, 256), W(256, 256), X(256)}, {.cell = INGOT_CELL_TANH}, .only = ONLY_F32),
     ROW(recur_and_state, {X(3, 9, 1024), W(1024, 256), X(1024), X(9, 256), X(9, 256)},
-        .only = ONLY_F32),
+        .only = ONLY_F32, .thorough = true),
     ROW(recur, {X(16, 2, 384), W(384, 128), X(384)}, {.cell = INGOT_CELL_GRU}, .only = ONLY_F32,
         .thorough = true),
     ROW(recur, {X(17, 11, 256), W(256, 256)}, {.cell = INGOT_CELL_TANH}, .only = ONLY_F32,
