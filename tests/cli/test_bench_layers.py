@@ -1,6 +1,7 @@
 """`bench` on small networks and on single ops. No test here judges a speed."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from harness import refusal, result, run
@@ -10,7 +11,7 @@ OPS = "bench ops --device cpu --batch-size 64 --max-length 64"
 
 
 def dense(*sizes):
-    return sum(inputs * outputs for inputs, outputs in zip(sizes, sizes[1:], strict=False))
+    return sum(inputs * outputs for inputs, outputs in pairwise(sizes))
 
 
 def recurrent(gates):
