@@ -142,11 +142,11 @@ static value op_upsample(const value *x, const options *with) {
 // Patterns. Their first operands are an image, a weight and a bias.
 
 static value op_convolve_activate(const value *x, const options *with) {
-    return APPLY(op_activate, with, op_convolve(x, with));
+    return APPLY(op_activate, with, op_named("convolve")(x, with));
 }
 
 static value op_convolve_transposed_activate(const value *x, const options *with) {
-    return APPLY(op_activate, with, op_convolve_transposed(x, with));
+    return APPLY(op_activate, with, op_named("convolve_transposed")(x, with));
 }
 
 static value op_activate_max_pool(const value *x, const options *with) {
@@ -156,7 +156,7 @@ static value op_activate_max_pool(const value *x, const options *with) {
 // Then come a gain, a bias, and something for each item's channels.
 static value op_residual_block(const value *x, const options *with) {
     value y = APPLY(op_named(with->groups ? "group_norm" : "batch_norm"), with,
-                    op_convolve(x, with), x[3], x[4]);
+                    op_named("convolve")(x, with), x[3], x[4]);
     y = APPLY(op_activate, with, y);
     value sum = APPLY(op_add, NULL, APPLY(op_named("convolve"), with, y, x[1]),
                       APPLY(op_mul, NULL, x[5], y));
