@@ -142,8 +142,9 @@ static void edit_weights(const char *path, edit change) {
             tensors[count++].name += strip;
         }
     }
-    assert_ok(ig_safetensors_write(path, &(ig_tensor_source){tensors, count}));
-    ig_safetensors_close(file);
+    assert_ok(ig_safetensors_write("edited", &(ig_tensor_source){tensors, count}));
+    ig_safetensors_close(file); // Windows may refuse to replace a file that is mapped
+    assert_ok(ig_rename("edited", path));
 }
 
 static void reads_every_way_that_checkpoints_name_tensors(void **state) {

@@ -248,7 +248,9 @@ static void examples_beyond_memory_go_to_a_nameless_file(void **state) {
     assert_ok(ig_folder_create("spill"));
     assert_ok(add_drawn(dataset, EXAMPLES));
     unsetenv("TMPDIR");
+#ifndef _WIN32 // where the file keeps a name until it is closed
     assert_folder_holds("spill", "");
+#endif
     const ig_spool *bytes = &ig_dataset_examples(dataset)->bytes;
     assert_true(bytes->filed > 0 && bytes->tail.count <= IG_SPOOL_BYTES);
     assert_ok(ingot_dataset_split(dataset, 0.1, 1, &held_out));
