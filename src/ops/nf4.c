@@ -54,9 +54,9 @@ int64_t ingot_nf4_words(ingot_shape shape, const ingot_nf4_desc *desc) {
 
 // Point `index` of those that cut 0.1 to 1 into equal parts, rounded as torch.linspace rounds it.
 static float boundary(int index, int parts) {
-    float step = (1 - 0.1F) / (float)parts;
-    return index < (parts + 1) / 2 ? fmaf(step, (float)index, 0.1F)
-                                   : fmaf(-step, (float)(parts - index), 1);
+    // Both sums are exact in doubles, so each is rounded once. MinGW's fmaf does not promise that.
+    double step = (1 - 0.1F) / (float)parts;
+    return (float)(index < (parts + 1) / 2 ? 0.1F + step * index : 1 - step * (parts - index));
 }
 
 // The codes stand for quantiles of the normal distribution (Dettmers et al., "QLoRA", 2023). A
