@@ -10,6 +10,7 @@ JOBS=${JOBS:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
 # Tools that a distribution lacks, or has only in old versions. Removing the folder undoes it all.
 TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/ingot
 VULKAN_TOOLS=$TOOLS/vulkan
+# shellcheck disable=SC2034 # for the scripts that include this one
 WEBGPU_TOOLS=$TOOLS/webgpu
 PYTHON_TOOLS=$TOOLS/python
 

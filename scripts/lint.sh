@@ -17,31 +17,38 @@ clang_format() {
         xargs "$(first_command clang-format-14 clang-format)" "$@"
 }
 
-# The CPU's kernels are compiled once for each instruction set, and clang-tidy would read the
-# intrinsics' headers for them all. The sets differ only in headers, which one file stands for.
+# Gives each of these files one command. The CPU's kernels are compiled for each instruction set, but
+# the sets differ only in headers, which one file stands for. A file that is not in the build takes
+# its nearest neighbour's options.
 write_lint_database() {
     mkdir -p "$BUILD/lint"
-    "$PYTHON_TOOLS/bin/python" - "$BUILD" <<'END'
-import json, pathlib, sys
-build, kept = pathlib.Path(sys.argv[1]), {}
-for entry in json.loads((build / "compile_commands.json").read_text()):
-    kept.setdefault(entry["command" if entry["file"].endswith("simd/tiles.c") else "file"], entry)
-(build / "lint" / "compile_commands.json").write_text(json.dumps(list(kept.values())))
+    "$PYTHON_TOOLS/bin/python" - "$BUILD" "$@" <<'END'
+import json, os, pathlib, sys
+build, kept = pathlib.Path(sys.argv[1]), []
+built = json.loads((build / "compile_commands.json").read_text())
+for name in sys.argv[2:]:
+    path = os.path.realpath(name)
+    own = [entry for entry in built if entry["file"].endswith("/" + name)]
+    if not own:
+        near = max(built, key=lambda entry: len(os.path.commonpath([entry["file"], path])))
+        own = [{**near, "file": path, "command": near["command"].replace(near["file"], path)}]
+    kept += own if name.endswith("simd/tiles.c") else own[:1]
+(build / "lint" / "compile_commands.json").write_text(json.dumps(kept))
 END
 }
 
-# A file that is not in the build takes a neighbour's options. Only what needs the headers of a
-# toolkit or a system that is not here goes unchecked.
+# Only what needs the headers of a toolkit or a system that is not here goes unchecked.
 clang_tidy() {
     local file files=()
-    write_lint_database || return
     for file in $(sources '*.c'); do
-        if [[ $file =~ cuda|vulkan|windows ]] && ! grep -qF "/$file\"" "$BUILD/compile_commands.json"; then
+        if [[ $file =~ cuda|vulkan|webgpu|windows ]] &&
+            ! grep -qF "/$file\"" "$BUILD/compile_commands.json"; then
             say "clang-tidy skips $file, which is not in this build"
         else
             files+=("$file")
         fi
     done
+    write_lint_database "${files[@]}" || return
     printf '%s\n' "${files[@]}" |
         xargs -P "$JOBS" -n 4 "$(first_command clang-tidy-14 clang-tidy)" --quiet -p "$BUILD/lint" 2>&1 |
         sed '/ warnings\{0,1\} generated\.$/d'
