@@ -107,7 +107,7 @@ def normed(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
     return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
 
-class Residual(nn.Module):
+class Residual(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs
@@ -128,7 +128,7 @@ def resnet() -> Workload:
     # The layout in which PyTorch is fastest.
     images = torch.randn(64, 3, 224, 224).contiguous(memory_format=torch.channels_last)
     workload = classifier(layers, images)
-    workload.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    workload.model.to(memory_format=torch.channels_last)
     return workload
 
 

@@ -118,12 +118,13 @@ def recur(o: Any, projected: Any, weight: Any, bias: Any = None, *state: Any) ->
         "bias_hh_l0": weight.new_zeros(rows) if bias is None else bias,
     }
     layer = CELLS[o.cell](rows, hidden)
-    return run_cell(
-        lambda first: torch.func.functional_call(layer, given, (projected, first)),
-        o.cell,
-        weight.new_zeros(projected.shape[1], hidden),
-        *state,
-    )
+
+    def call(first: Any) -> Any:
+        if not len(projected):  # which PyTorch refuses
+            return projected[..., :hidden], first
+        return torch.func.functional_call(layer, given, (projected, first))
+
+    return run_cell(call, o.cell, weight.new_zeros(projected.shape[1], hidden), *state)
 
 
 def recur_and_state(o: Any, *operands: Any) -> Any:
