@@ -151,6 +151,11 @@ const flag flags[] = {
     {"--deterministic", AT(deterministic), SWITCH, NULL, COMPUTES,
      "give up vendor kernels whose bits differ from run to run"},
 
+    {.help = "Many devices, under mpirun or srun"},
+    {"--shard-optimizer", AT(shard_optimizer), SWITCH, NULL, TRAINS,
+     "split the master weights and moments over the ranks"},
+    {"--ranks", AT(ranks), WHOLE, "N", PLAN, "plan for each of N ranks", .least = 1},
+
     {.help = "Output"},
     {"--layout", AT(layout), SWITCH, NULL, PLAN, "list every buffer"},
     {"--json", AT(json), SWITCH, NULL, ALL & ~CHAT, "print the result as one JSON value"},

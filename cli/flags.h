@@ -33,6 +33,7 @@ typedef struct options {
     setting prompt, max_tokens, temperature, top_p, top_k;
     setting check, layout, profile, min_length, limit;
     setting device, precision, memory, micro_tokens, recompute, threads, deterministic;
+    setting ranks, shard_optimizer;
     setting json, verbose, help;
 
     const char *operand;     // the word that is not a flag

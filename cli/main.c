@@ -106,6 +106,8 @@ int main(int count, char **words) {
     progress_clear();
     if (fflush(stdout) != 0 || ferror(stdout))
         result = fail("cannot write the result: %s", strerror(errno));
+    if (result != SUCCESS)
+        stop_cluster(&run, result);
     close_session(&run);
     return (int)result;
 }

@@ -39,8 +39,28 @@ void write_text(FILE *stream, const char *text, size_t bytes) {
     }
 }
 
+enum { LINE_SIZE = 4096 };
+
+static bool held;
+static char held_complaint[LINE_SIZE];
+
+void hold_output(void) {
+    held = true;
+}
+
+bool output_is_held(void) {
+    return held;
+}
+
+void release_complaint(int rank) {
+    held = false;
+    complain("rank %d: %s", rank, held_complaint);
+}
+
 static void write_line(FILE *stream, const char *start, const char *format, va_list arguments) {
-    char line[4096];
+    if (held)
+        return;
+    char line[LINE_SIZE];
     int length = vsnprintf(line, sizeof line, format, arguments);
     progress_clear();
     if (stream != stdout)
@@ -68,7 +88,10 @@ void note(const char *format, ...) {
 void complain(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    write_line(stderr, "error: ", format, arguments);
+    if (held)
+        vsnprintf(held_complaint, sizeof held_complaint, format, arguments);
+    else
+        write_line(stderr, "error: ", format, arguments);
     va_end(arguments);
 }
 
@@ -89,7 +112,8 @@ outcome print_json(json_t *value) {
     if (!text)
         return fail("cannot write the result as JSON: it is not UTF-8, or memory ran out");
     progress_clear();
-    puts(text);
+    if (!held)
+        puts(text);
     free(text);
     return SUCCESS;
 }

@@ -41,6 +41,10 @@ void print(const char *format, ...) PRINTF(1, 2);
 // A line on standard error, above any progress bar.
 void note(const char *format, ...) PRINTF(1, 2);
 void complain(const char *format, ...) PRINTF(1, 2);
+// For a rank that leaves the reporting to another: writes nothing more, and keeps its complaint.
+void hold_output(void);
+bool output_is_held(void);
+void release_complaint(int rank);
 // Shows the library's messages from now on.
 void show_log(bool verbose);
 

@@ -10,6 +10,7 @@
 void start_platform(void);
 // Since then.
 double seconds_running(void);
+void pause_for(unsigned seconds);
 // The operating system and the processor, for a bug report.
 void describe_system(char *text, size_t size);
 

@@ -78,7 +78,7 @@ static void draw_bar(const char *label, double fraction, const char *status, int
 
 // `status_room` is the length that the status usually reaches, which keeps the bar still.
 static void show(const char *label, double fraction, const char *status, int status_room) {
-    if (is_terminal(stderr))
+    if (is_terminal(stderr) && !output_is_held())
         draw_bar(label, fraction, status, status_room);
     else
         note("%s  %s", label, status);

@@ -1,15 +1,38 @@
 #include "session.h"
 
+#include "platform.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { USUAL_MAX_LENGTH = 2048 };
+enum {
+    USUAL_MAX_LENGTH = 2048,
+    GRACE_SECONDS = 2, // for rank 0 to report a failure that it shares, and end the others
+};
+
+outcome join_cluster(session *run) {
+    if (!ingot_cluster_launched())
+        return SUCCESS;
+    TRY(check(ingot_cluster_open(NULL, &run->cluster)));
+    if (ingot_cluster_get_info(run->cluster)->rank != 0)
+        hold_output();
+    return SUCCESS;
+}
+
+void stop_cluster(const session *run, outcome result) {
+    int rank = ingot_cluster_get_info(run->cluster)->rank;
+    if (rank != 0) {
+        pause_for(GRACE_SECONDS);
+        release_complaint(rank);
+    }
+    ingot_cluster_abort(run->cluster, (int)result);
+}
 
 outcome open_device(session *run) {
     ingot_device_desc desc = {.name = run->flags.device.text,
                               .threads = (int)run->flags.threads.whole,
                               .deterministic = run->flags.deterministic.given};
-    return check(ingot_device_open(&desc, &run->device));
+    return check(ingot_cluster_open_device(run->cluster, &desc, &run->device));
 }
 
 outcome open_host(session *run) {
@@ -103,12 +126,13 @@ void close_model(session *run) {
     ingot_dataset_free(run->eval_data);
     ingot_dataset_free(run->data);
     ingot_model_close(run->model);
-    *run = (session){.flags = run->flags, .device = run->device};
+    *run = (session){.flags = run->flags, .cluster = run->cluster, .device = run->device};
 }
 
 void close_session(session *run) {
     close_model(run);
     ingot_device_close(run->device);
+    ingot_cluster_close(run->cluster);
     free(run->flags.data_files);
 }
 

@@ -9,6 +9,7 @@
 
 typedef struct session {
     options flags;
+    ingot_cluster *cluster; // NULL for one process alone
     ingot_device *device;
     ingot_model *model;
     ingot_dataset *data, *eval_data;
@@ -17,6 +18,10 @@ typedef struct session {
     meter download;
 } session;
 
+// Joins the other ranks if a launcher started this process, and keeps all but the first quiet.
+outcome join_cluster(session *run);
+// After a failure, ends every rank, since the others may be waiting for this one.
+void stop_cluster(const session *run, outcome result);
 outcome open_device(session *run);
 // The CPU, for a command that computes nothing.
 outcome open_host(session *run);

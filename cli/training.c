@@ -45,6 +45,8 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
     desc.samples = whole_or(given->samples, desc.samples);
     desc.convert = given->dtype.given;
     desc.dtype = (ingot_dtype)given->dtype.whole;
+    desc.cluster = run->cluster;
+    desc.shard_optimizer = given->shard_optimizer.given && run->cluster;
     return desc;
 }
 
@@ -67,6 +69,13 @@ static void warn_of_slips(const session *run, const ingot_trainer_desc *desc) {
              desc->rate == 0 ? "leave the weights as they are" : "most likely ruin the weights");
     if (run->flags.data.given && desc->warmup > desc->steps)
         note("warning: --warmup is longer than the run, so the rate never reaches --lr");
+    const ingot_cluster_info *cluster = ingot_cluster_get_info(run->cluster);
+    if (desc->batch_size < cluster->ranks)
+        note("warning: --batch-size counts the examples of all ranks, so %d of them will be idle",
+             cluster->ranks - (int)desc->batch_size);
+    if (run->flags.shard_optimizer.given && !run->cluster)
+        note(
+            "warning: --shard-optimizer does nothing for one process; see mpirun, or plan --ranks");
     const char *source = run->flags.model.text;
     const char *slash = strrchr(source, '/');
     char beside[FILENAME_MAX];
@@ -85,6 +94,9 @@ outcome prepare_trainer(session *run, bool dry_run) {
     TRY(open_device(run));
     TRY(open_model(run, true));
     describe_device(run);
+    if (run->cluster)
+        note("%-10s%d%s", "ranks", ingot_cluster_get_info(run->cluster)->ranks,
+             run->flags.shard_optimizer.given ? ", with a sharded optimizer" : "");
     describe_model(run);
     ingot_trainer_desc desc = settings_from_flags(run);
     size_t max_length;

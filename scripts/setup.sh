@@ -104,6 +104,7 @@ for_test() {
     need g++ have "${CXX:-c++}"
     need libcmocka-dev pkg-config --exists cmocka
     need python3-pytest python_with_pytest
+    need openmpi-bin have mpirun
     if apt-cache show dataset-fashion-mnist >/dev/null 2>&1; then # for the examples
         need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
     fi

@@ -42,7 +42,7 @@ static outcome print_plan(const session *run, ingot_plan_memory memory) {
     const ingot_trainer_desc *settings = ingot_trainer_settings(run->trainer);
     if (run->flags.json.given) {
         // clang-format off
-        return print_json(json_pack("{sI sI sI sI sI sI sb sI sb so*}",
+        return print_json(json_pack("{sI sI sI sI sI sI sb sI sb si so*}",
             "total_bytes", (json_int_t)memory.total_bytes,
             "weights_bytes", (json_int_t)memory.weights_bytes,
             "gradients_bytes", (json_int_t)memory.gradients_bytes,
@@ -52,9 +52,12 @@ static outcome print_plan(const session *run, ingot_plan_memory memory) {
             "fits", memory.total_bytes <= settings->memory_bytes,
             "micro_tokens", (json_int_t)settings->micro_tokens,
             "recompute", settings->recompute != 0,
+            "ranks", ingot_cluster_get_info(run->cluster)->ranks,
             "layout", run->flags.layout.given ? layout_json(run->trainer) : NULL));
         // clang-format on
     }
+    if (run->cluster)
+        print("On each of %s:", counted((uint64_t)run->flags.ranks.whole, "rank").text);
     print("weights     %12s", bytes_text(memory.weights_bytes).text);
     print("gradients   %12s", bytes_text(memory.gradients_bytes).text);
     print("optimizer   %12s", bytes_text(memory.optimizer_bytes).text);
@@ -67,6 +70,9 @@ static outcome print_plan(const session *run, ingot_plan_memory memory) {
 }
 
 static outcome plan(session *run) {
+    ingot_cluster_desc stand_in = {.stand_in_ranks = (int)MIN(run->flags.ranks.whole, INT32_MAX)};
+    if (run->flags.ranks.given)
+        TRY(check(ingot_cluster_open(&stand_in, &run->cluster)));
     TRY(prepare_trainer(run, true));
     ingot_plan_memory memory = ingot_trainer_memory(run->trainer);
     TRY(print_plan(run, memory));

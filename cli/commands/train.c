@@ -59,6 +59,7 @@ static outcome print_result(const session *run, const watch *seen) {
 }
 
 static outcome train(session *run) {
+    TRY(join_cluster(run));
     TRY(prepare_trainer(run, false));
     watch seen = {.device = run->device};
     catch_interrupt();

@@ -25,6 +25,10 @@ double seconds_running(void) {
     return seconds - start;
 }
 
+void pause_for(unsigned seconds) {
+    sleep(seconds);
+}
+
 void describe_system(char *text, size_t size) {
     struct utsname system = {0};
     uname(&system);

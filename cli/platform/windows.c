@@ -67,6 +67,10 @@ void start_platform(void) {
     SetConsoleCtrlHandler(on_console_event, TRUE);
 }
 
+void pause_for(unsigned seconds) {
+    Sleep(1000 * seconds);
+}
+
 double seconds_running(void) {
     static LONGLONG start;
     LARGE_INTEGER ticks;

@@ -3,6 +3,7 @@
 #define INGOT_INGOT_H
 
 #include "ingot/buffer.h"
+#include "ingot/cluster.h"
 #include "ingot/core.h"
 #include "ingot/dataset.h"
 #include "ingot/device.h"

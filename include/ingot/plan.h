@@ -3,6 +3,7 @@
 #ifndef INGOT_PLAN_H
 #define INGOT_PLAN_H
 
+#include "ingot/cluster.h"
 #include "ingot/graph.h"
 #include "ingot/optimizer.h"
 
@@ -30,6 +31,17 @@ typedef struct ingot_plan_desc {
     // fences its buffers with guard bytes, and reports as a fault the first op that writes past one
     // or produces a NaN.
     bool debug;
+    // Trains with these ranks; it needs an `optimizer` that has not stepped or been compiled yet,
+    // and holds for all of its later plans. Compiling is then collective, and starts every rank
+    // from rank 0's trained weights. So is each step, which first sums the ranks' gradients: divide
+    // each loss by the size of the whole batch. ingot_submit does that during its pass, and a rank
+    // with no examples calls ingot_optimizer_step alone. State, such as running means, is each
+    // rank's.
+    ingot_cluster *cluster;
+    // With it, each rank keeps and updates only its part of the moments, and in 16 bits of the f32
+    // master weights too, unless another plan was compiled on the store first. See
+    // ingot_params_serve.
+    bool shard_optimizer;
     INGOT_RESERVED;
 } ingot_plan_desc;
 
@@ -81,7 +93,8 @@ INGOT_API ingot_plan_memory ingot_plan_get_memory(const ingot_plan *plan);
 // The place of one tensor, or of an op's working memory.
 typedef struct ingot_block_info {
     const char *name; // a named tensor's gradient is "NAME.grad"; a block with no name has its op's
-    // "weights", "weights16", "gradients", "moment1", "moment2", "optimizer", "io" or "scratch"
+    // "weights", "weights16", "masters", "gradients", "moment1", "moment2", "optimizer", "io" or
+    // "scratch"
     const char *arena;
     int slab; // which allocation of that arena
     uint64_t offset, bytes;

@@ -63,6 +63,12 @@ typedef struct ingot_trainer_desc {
     // Only plan: allocate, download and write nothing. Such a trainer tells its settings, memory
     // and plans, and cannot step. Where nothing fits, it gives the smallest plan.
     bool dry_run;
+
+    // Shares each step's examples among these ranks, balanced by tokens. Making the trainer, and
+    // its steps, runs and checkpoints, are then collective. Only rank 0 touches `out`, and every
+    // rank's reports are of the whole step. Optional; it must outlive the trainer.
+    ingot_cluster *cluster;
+    bool shard_optimizer; // as in ingot_plan_desc
     INGOT_RESERVED;
 } ingot_trainer_desc;
 
@@ -98,7 +104,7 @@ typedef struct ingot_step_report {
     double rate;
     bool skipped;   // the gradients were not finite, so the weights were left as they were
     int64_t tokens; // padding not counted
-    int64_t passes;
+    int64_t passes; // of this rank
     double seconds; // of this step, less any evaluation or checkpoint
     bool evaluated; // `eval_loss` was measured after this step
     double eval_loss;

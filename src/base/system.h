@@ -12,6 +12,8 @@ double ig_seconds(void);
 bool ig_local_time(int64_t seconds, struct tm *parts);
 // Cores that this process may use.
 int ig_core_count(void);
+// Those that all processes here may use together, whichever this one is bound to.
+int ig_machine_core_count(void);
 uint64_t ig_host_memory_bytes(void);
 uint64_t ig_host_free_bytes(void);
 
@@ -22,6 +24,7 @@ const char *ig_environment(const char *name);
 // does. It stays loaded for good, since drivers crash when unloaded under their own threads.
 void *ig_library_open(const char *const *names);
 // Stores the function `name` in the function pointer at `function`; false if there is none.
+// A NULL library stands for the program and what it links.
 bool ig_library_function(void *library, const char *name, void *function);
 
 #endif

@@ -205,8 +205,11 @@ static ingot_status record(compilation *c, ingot_slot slot) {
     for (size_t i = 0; i < plan->ports.count; i++)
         plan->ports.items[i].view = ig_resolve(ig_rows_of(c->ported.items[i]).view);
     plan->trains = slot != INGOT_SLOT_VALUE;
-    if (plan->trains)
+    plan->params->pinned = true;
+    if (plan->trains) {
         IG_TRY(ig_record_first_pass(plan, &c->emitter.launches));
+        IG_TRY(ig_pieces_record(plan->params, &c->emitter.launches, &plan->pieces));
+    }
     return ig_record_launches(device, &c->emitter.launches, &plan->program);
 }
 

@@ -8,17 +8,13 @@
 
 #include <stdlib.h>
 
-static bool overlaps(ig_view a, ig_view b) {
-    return a.buffer == b.buffer && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
-}
-
 // The launch that first touches `gradient`, if that is a product that is sure to write all of it.
 static ig_launch *first_writer(const ig_launches *launches, ig_view gradient) {
     for (size_t i = 0; i < launches->count; i++) {
         ig_launch *launch = &launches->items[i];
         for (int view = 0; view < IG_MAX_VIEWS; view++) {
             ig_view c = launch->views[view];
-            if (!overlaps(c, gradient))
+            if (!ig_views_overlap(c, gradient))
                 continue;
             bool whole = launch->kind == IG_LAUNCH_MATMUL && view == IG_MATMUL_C &&
                          !launch->views[IG_MATMUL_LIVE].buffer && c.untouched == 0 &&
@@ -45,7 +41,7 @@ static bool is_first_for_all(const ingot_params *params, const ig_launches *laun
         param = param->before;
     for (; param; param = param->after) {
         ig_view gradient = ig_param_view(params, param, INGOT_SLOT_GRADIENT);
-        if (overlaps(gradient, writer->views[IG_MATMUL_C]) &&
+        if (ig_views_overlap(gradient, writer->views[IG_MATMUL_C]) &&
             first_writer(launches, gradient) != writer)
             return false;
     }
@@ -87,6 +83,8 @@ ingot_status ig_record_first_pass(ingot_plan *plan, const ig_launches *launches)
     ingot_status status = INGOT_OK;
     if (cover_stale(params, &first))
         status = ig_record_launches(params->device, &first, &plan->first_program);
+    if (plan->first_program)
+        status = ig_pieces_record(params, &first, &plan->first_pieces);
     params->choices += params->chooses_overwritten;
     params->changes++;
     params->chooses_overwritten = false;

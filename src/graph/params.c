@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "graph/replicas.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -59,7 +60,9 @@ void ig_params_free_block(ingot_params *params, ig_block *block) {
 void ingot_params_free(ingot_params *params) {
     if (!params || --params->holds > 0)
         return;
+    ig_replicas_leave(params, true);
     for (size_t i = 0; i < params->segments.count; i++) {
+        ig_params_free_block(params, &params->segments.items[i]->masters);
         for (int slot = 0; slot < IG_SLOT_COUNT; slot++)
             ig_params_free_block(params, &params->segments.items[i]->arrays[slot]);
         free(params->segments.items[i]);
@@ -329,11 +332,16 @@ ig_view ig_segment_view(const ingot_params *params, ig_segment *segment, int slo
     ig_block *array = &segment->arrays[slot];
     if (array->stand_in.bytes == 0)
         return (ig_view){0};
-    return ig_block_view(array, slot_dtype(params, segment, slot), 0, segment->count);
+    ingot_dtype dtype = slot_dtype(params, segment, slot);
+    return ig_block_view(array, dtype, 0, array->stand_in.bytes / ingot_dtype_size(dtype));
 }
 
 ig_view ig_param_view(const ingot_params *params, const ig_param *param, int slot) {
-    return ig_subview(ig_segment_view(params, param->segment, slot), param->first, param->count);
+    ig_view all = ig_segment_view(params, param->segment, slot);
+    if (slot == IG_SLOT_NARROW || !ig_is_sharded_slot(param, (ingot_slot)slot))
+        return ig_subview(all, param->first, param->count);
+    bool copied = slot == INGOT_SLOT_VALUE && param->read_whole;
+    return copied ? ig_subview(all, param->copy_first, param->count) : (ig_view){0};
 }
 
 ig_view ig_params_loss_scale(ingot_params *params) {

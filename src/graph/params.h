@@ -14,6 +14,7 @@ enum { IG_SLOT_NARROW = INGOT_SLOT_MOMENT2 + 1, IG_SLOT_COUNT };
 
 // What plans and debuggers call each.
 extern const char *const ig_slot_names[IG_SLOT_COUNT];
+#define IG_MASTERS "masters"
 
 // A parameter that is not joined to the one before starts at a multiple of this many elements.
 enum { IG_PARAM_ALIGNMENT = IG_ALIGNMENT / 2 };
@@ -24,6 +25,10 @@ typedef struct ig_segment {
     int number; // among the store's segments
     uint64_t count;
     ig_block arrays[IG_SLOT_COUNT]; // each of size 0 if the segment never has it
+    // See replicas.h. The moments of a `sharded` one are this rank's parts. The values of a `split`
+    // one are the whole copies, and `masters` has its parts.
+    bool sharded, split;
+    ig_block masters;
 } ig_segment;
 
 typedef struct ig_param {
@@ -35,9 +40,13 @@ typedef struct ig_param {
     ig_segment *segment;             // NULL until it is laid out
     uint64_t first;                  // its first element in the segment
     bool has_value;
-    bool frozen;      // by ingot_params_freeze
-    bool overwritten; // the first pass after a step overwrites its gradient; see overwrite.c
+    bool frozen;         // by ingot_params_freeze
+    bool overwritten;    // the first pass after a step overwrites its gradient; see overwrite.c
+    bool read_whole;     // a plan reads its f32 values, or those of one joined to it
+    uint64_t copy_first; // where those lie in a split segment
 } ig_param;
+
+typedef struct ig_replicas ig_replicas;
 
 struct ingot_params {
     ingot_device *device;
@@ -51,6 +60,8 @@ struct ingot_params {
     ig_block loss_scale; // one f32 by which gradients are multiplied; of size 0 unless in f16
     ig_block optimizer;  // the optimizer's counters and tables; it sets the size
     bool has_optimizer;
+    ig_replicas *replicas;    // NULL outside a cluster
+    bool pinned;              // a program has been recorded on the values, so they may not be split
     bool chooses_overwritten; // the next training plan decides which gradients are `overwritten`
     bool stale_gradients;     // those are left over from the last step, and count as zero
     unsigned choices;         // made so far
@@ -89,6 +100,9 @@ ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot);
 // Gives initial values to every parameter that has none.
 ingot_status ig_params_initialize(ingot_params *params);
 
+// Rounds every trained value into its narrow copy again.
+ingot_status ig_params_refresh_narrow(ingot_params *params);
+
 // Checks and readies one slot for a copy from or to `dtype`. The device holds `scale` times what
 // the user sees.
 ingot_status ig_params_open_slot(ingot_params *params, const ig_param *param, ingot_slot slot,
@@ -99,7 +113,7 @@ ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block, con
 void ig_params_free_block(ingot_params *params, ig_block *block);
 
 bool ig_param_has_narrow(const ingot_params *params, const ig_param *param);
-// Each is absent if there is no such array.
+// Each is absent if there is no such array, and a parameter's if this rank has only parts of it.
 ig_view ig_segment_view(const ingot_params *params, ig_segment *segment, int slot);
 ig_view ig_param_view(const ingot_params *params, const ig_param *param, int slot);
 ig_view ig_params_loss_scale(ingot_params *params);

@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "device/buffer.h"
 #include "device/kernel_args.h"
+#include "graph/replicas.h"
 
 #include "graph/params_copies.k"
 
@@ -32,10 +33,30 @@ static ingot_status copy(ingot_device *device, ig_view to, ig_view narrow, ig_vi
     return ig_device_run(device, &launch, 1);
 }
 
+ingot_status ig_params_refresh_narrow(ingot_params *params) {
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        if (segment->role == INGOT_PARAM_TRAINED)
+            IG_TRY(copy(params->device,
+                        ig_resolve(ig_segment_view(params, segment, IG_SLOT_NARROW)), (ig_view){0},
+                        ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_VALUE)), 1));
+    }
+    return INGOT_OK;
+}
+
+static ingot_status check_whole(const ig_param *param, ingot_slot slot) {
+    if (param->segment && ig_is_sharded_slot(param, slot))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "parameter \"%s\" is sharded, so it can be copied only through the host",
+                       param->name);
+    return INGOT_OK;
+}
+
 static ingot_status begin(ingot_params *params, const char *name, ingot_slot slot,
                           const ingot_buffer *buffer, const char *function, ig_param **param,
                           float *scale) {
     IG_TRY(ig_params_get(params, name, param));
+    IG_TRY(check_whole(*param, slot));
     IG_TRY(ig_buffer_check_device(buffer, params->device, function));
     if (!ig_shape_equal(buffer->desc.shape, (*param)->desc.shape))
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: parameter \"%s\" is %s, but \"%s\" is %s",
@@ -64,7 +85,8 @@ ingot_status ingot_params_read_into(ingot_params *params, const char *name, ingo
     IG_TRY(begin(params, name, slot, buffer, "ingot_params_read_into", &param, &scale));
     if (slot == INGOT_SLOT_VALUE)
         IG_TRY(ig_params_initialize(params));
-    return copy(params->device, buffer->view, (ig_view){0}, view_of(params, param, slot), 1 / scale);
+    return copy(params->device, buffer->view, (ig_view){0}, view_of(params, param, slot),
+                1 / scale);
 }
 
 // Gives NULL for a counter, which is not blended.
@@ -74,15 +96,18 @@ static ingot_status find_source(const ingot_params *from, const ig_param *param,
     if (!ig_is_floating(param->desc.dtype) && param->desc.role == INGOT_PARAM_STATE)
         return INGOT_OK;
     IG_TRY(ig_params_get(from, param->name, source));
+    IG_TRY(check_whole(param, INGOT_SLOT_VALUE));
+    IG_TRY(check_whole(*source, INGOT_SLOT_VALUE));
     const ingot_param_desc *own = &param->desc;
     const ingot_param_desc *other = &(*source)->desc;
     if (!ig_shape_equal(own->shape, other->shape) || !ig_is_floating(own->dtype) ||
         !ig_is_floating(other->dtype))
-        return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "\"%s\" is %s %s in one store and %s %s in the other; they must be floating, "
-                       "and of one shape",
-                       param->name, ingot_dtype_name(own->dtype), ig_shape_text(own->shape).text,
-                       ingot_dtype_name(other->dtype), ig_shape_text(other->shape).text);
+        return ig_fail(
+            INGOT_ERROR_ARGUMENT,
+            "\"%s\" is %s %s in one store and %s %s in the other; they must be floating, "
+            "and of one shape",
+            param->name, ingot_dtype_name(own->dtype), ig_shape_text(own->shape).text,
+            ingot_dtype_name(other->dtype), ig_shape_text(other->shape).text);
     return INGOT_OK;
 }
 
@@ -110,6 +135,7 @@ static ingot_status record_blend(ingot_params *to, ingot_params *from, ig_launch
     if (launches->count == 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "`to` has no weights; build its model first");
     ig_program_free(to->device, to->blend.program);
+    to->pinned = from->pinned = true;
     to->blend.source = from->serial;
     to->blend.params = to->params.count;
     return ig_program_new(to->device, launches->items, launches->count, &to->blend.program);

@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/sizes.h"
 #include "device/kernel_args.h"
+#include "graph/replicas.h"
 
 #include "graph/params_values.k"
 
@@ -143,6 +144,8 @@ ingot_status ingot_params_write(ingot_params *params, const char *name, ingot_sl
     transfer copy;
     IG_TRY(begin(params, name, slot, dtype, data, count, &copy));
     IG_TRY(upload(params, &copy, slot, data));
+    if (ig_is_sharded_slot(copy.param, slot))
+        IG_TRY(ig_shards_write(params, copy.param, slot, dtype, data));
     if (slot != INGOT_SLOT_VALUE)
         return INGOT_OK;
     copy.param->has_value = true;
@@ -156,6 +159,8 @@ ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slo
     if (slot == INGOT_SLOT_VALUE)
         IG_TRY(initialize(params, &copy.param, 1));
     ig_view from = ig_resolve(ig_param_view(params, copy.param, slot));
+    if (!from.buffer && ig_is_sharded_slot(copy.param, slot))
+        return ig_shards_read(params, copy.param, slot, dtype, data);
     if (from.dtype == dtype && copy.scale == 1)
         return ig_device_read(params->device, from, data);
     float *piece = ig_allocate(IG_MIN(count, (size_t)PIECE), sizeof *piece);

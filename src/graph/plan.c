@@ -10,6 +10,8 @@ void ig_plan_free(ingot_plan *plan) {
     ingot_device *device = plan->params->device;
     ig_program_free(device, plan->program);
     ig_program_free(device, plan->first_program);
+    ig_pieces_free(device, &plan->pieces);
+    ig_pieces_free(device, &plan->first_pieces);
     ig_arena_free(&plan->scratch, device);
     ig_arena_free(&plan->kept, device);
     ig_buffers_free(&plan->buffers);
@@ -122,6 +124,7 @@ ingot_status ingot_read_into(ingot_plan *plan, ingot_tensor output, ingot_buffer
     const ig_port *port;
     IG_TRY(find_port(plan, output, false, function, &port));
     ingot_device *device = plan->params->device;
-    IG_TRY(ig_buffer_check(buffer, device, port->type.dtype, port->type.shape, function, port->name));
+    IG_TRY(
+        ig_buffer_check(buffer, device, port->type.dtype, port->type.shape, function, port->name));
     return ig_device_copy(device, buffer->view, port->view);
 }

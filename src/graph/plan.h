@@ -3,6 +3,7 @@
 #define IG_GRAPH_PLAN_H
 
 #include "graph/planner.h"
+#include "graph/replicas.h"
 #include "ingot/plan.h"
 
 enum { IG_KEPT_BY_NAME = -1 }; // the id of a debug plan's named tensors
@@ -22,10 +23,11 @@ typedef IG_ARRAY(ingot_block_info) ig_block_infos;
 struct ingot_plan {
     ingot_params *params;
     ingot_optimizer *optimizer;
-    uint32_t serial;           // of the graph
-    ig_program *program;       // NULL in a dry run
-    ig_program *first_program; // the pass while gradients are stale; optional
-    unsigned first_choice;     // the store's `choices` that it was made for
+    uint32_t serial;                // of the graph
+    ig_program *program;            // NULL in a dry run
+    ig_program *first_program;      // the pass while gradients are stale; optional
+    unsigned first_choice;          // the store's `choices` that it was made for
+    ig_pieces pieces, first_pieces; // the same two, for a step's last pass in a cluster
     bool trains, debug;
     size_t pass_launches;
     ig_arena kept, scratch;

@@ -48,10 +48,24 @@ static ingot_block_info lasting(const char *name, const char *arena, int slab) {
     return (ingot_block_info){name, arena, slab, .first_launch = -1, .last_launch = -1};
 }
 
+// This rank's parts of a sharded array.
+static ingot_status add_shard(ingot_plan *plan, const char *arena, int slab, ig_block *block) {
+    return add_entry(&plan->blocks, lasting("shard", arena, slab), NULL,
+                     (ig_view){&block->stand_in, 0, block->stand_in.bytes});
+}
+
 static ingot_status add_slot(ingot_plan *plan, int slot, uint64_t *total) {
     const ingot_params *params = plan->params;
-    for (size_t i = 0; i < params->segments.count; i++)
-        *total += params->segments.items[i]->arrays[slot].stand_in.bytes;
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        *total += segment->arrays[slot].stand_in.bytes;
+        if (segment->sharded && (slot == INGOT_SLOT_MOMENT1 || slot == INGOT_SLOT_MOMENT2))
+            IG_TRY(add_shard(plan, ig_slot_names[slot], segment->number, &segment->arrays[slot]));
+        if (segment->split && slot == INGOT_SLOT_VALUE) {
+            *total += segment->masters.stand_in.bytes;
+            IG_TRY(add_shard(plan, IG_MASTERS, segment->number, &segment->masters));
+        }
+    }
     for (size_t i = 0; i < params->params.count; i++) {
         const ig_param *param = params->params.items[i];
         ig_view view = ig_param_view(params, param, slot);

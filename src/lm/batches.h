@@ -2,6 +2,7 @@
 #ifndef IG_LM_BATCHES_H
 #define IG_LM_BATCHES_H
 
+#include "ingot/cluster.h"
 #include "text/packing.h"
 
 // A step's examples follow from its number alone, so a resumed run needs nothing else.
@@ -13,15 +14,21 @@ typedef struct ig_batches {
     int64_t steps; // in the whole run
     size_t *order; // of `epoch`
     int64_t epoch;
+    ingot_cluster *cluster;  // whose ranks share each step; optional
+    struct ig_share *shares; // of the step that was last dealt, longest first
+    size_t *taken, *loads;   // one rank's examples, and each rank's tokens
 } ig_batches;
 
 // `steps` starts as one epoch's. Free `batches` even if this fails.
 ingot_status ig_batches_init(ig_batches *batches, const ingot_dataset *data, size_t batch_size,
                              bool shuffle, uint64_t seed);
+// Deals each step's examples out to the ranks, unless `cluster` is NULL.
+ingot_status ig_batches_share(ig_batches *batches, ingot_cluster *cluster);
 void ig_batches_free(ig_batches *batches);
 
 int64_t ig_batches_per_epoch(const ig_batches *batches);
-// Packs the examples of `step`, which counts from 0.
+// Packs this rank's examples of `step`, which counts from 0; it may have none. The tokens and
+// targets that it gives are those of all ranks.
 ingot_status ig_batches_pack(ig_batches *batches, int64_t step, ig_packer *packer,
                              ig_packed_step *packed);
 
@@ -35,7 +42,8 @@ typedef struct ig_buckets {
 } ig_buckets;
 
 // Rehearses the run in passes of up to `limit` tokens, at least the longest example, and picks the
-// sizes that waste the fewest rows on padding. None is larger than the run can fill.
+// sizes that waste the fewest rows on padding. None is larger than the run can fill. Every rank
+// gets the same.
 ingot_status ig_buckets_choose(ig_batches *batches, size_t limit, ig_buckets *buckets);
 
 #endif

@@ -185,3 +185,46 @@ ingot_status ig_checkpoint_read(const char *path, ingot_params *params, ingot_op
     *progress = found;
     return INGOT_OK;
 }
+
+// `file` is NULL on the ranks that receive.
+static ingot_status share_tensor(ingot_cluster *cluster, const ig_safetensors *file,
+                                 const contents *c, size_t index) {
+    const ig_stored_tensor *tensor = &c->tensors.items[index];
+    size_t count = (size_t)ingot_shape_count(tensor->shape);
+    float *values = ig_allocate(count, sizeof *values);
+    ingot_status status = values ? INGOT_OK : INGOT_ERROR_MEMORY;
+    const ig_stored_tensor *stored = NULL;
+    if (!status && file)
+        status = ig_safetensors_get(file, tensor->name, &tensor->shape, &stored);
+    if (!status && stored) {
+        memcpy(values, stored->data, count * sizeof *values);
+        ig_safetensors_release(file, stored);
+    }
+    if (!status)
+        status = ingot_cluster_broadcast(cluster, values, count * sizeof *values);
+    if (!status && !file)
+        status = ingot_params_write(c->params, parameter_of(tensor),
+                                    slots[index % IG_COUNT(slots)].slot, INGOT_F32, values, count);
+    free(values);
+    return status;
+}
+
+ingot_status ig_checkpoint_share(ingot_cluster *cluster, const char *path, ingot_params *params,
+                                 ingot_optimizer *optimizer) {
+    if (ingot_cluster_get_info(cluster)->ranks == 1)
+        return INGOT_OK;
+    ingot_optimizer_state state;
+    IG_TRY(ingot_optimizer_get_state(optimizer, &state));
+    IG_TRY(ingot_cluster_broadcast(cluster, &state, sizeof state));
+    IG_TRY(ingot_optimizer_set_state(optimizer, &state));
+    ig_safetensors *file = NULL;
+    if (path)
+        IG_TRY(ig_safetensors_open(path, &file));
+    contents c = {params};
+    ingot_status status = list_contents(&c);
+    for (size_t i = 0; !status && i < c.tensors.count; i++)
+        status = share_tensor(cluster, file, &c, i);
+    free_contents(&c);
+    ig_safetensors_close(file);
+    return status;
+}

@@ -19,4 +19,8 @@ ingot_status ig_checkpoint_write(const char *path, ingot_params *params, ingot_o
 ingot_status ig_checkpoint_read(const char *path, ingot_params *params, ingot_optimizer *optimizer,
                                 ig_progress *progress);
 
+// Collective. Hands the other ranks the checkpoint that rank 0 has read from `path`.
+ingot_status ig_checkpoint_share(ingot_cluster *cluster, const char *path, ingot_params *params,
+                                 ingot_optimizer *optimizer);
+
 #endif

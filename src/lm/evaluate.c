@@ -36,7 +36,7 @@ ingot_status ingot_evaluate(ingot_model *model, const ingot_dataset *data,
     IG_TRY(ig_job_check_data(model, data, "the data"));
 
     ig_batches batches;
-    ingot_status status = ig_job_evaluation_batches(model, data, &batches);
+    ingot_status status = ig_job_evaluation_batches(model, data, NULL, &batches);
     if (!status)
         status = evaluate(&(ig_job_desc){.model = model, .evaluation = &batches}, &options, result);
     ig_batches_free(&batches);

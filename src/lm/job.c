@@ -53,11 +53,15 @@ static size_t useful_tokens(const ingot_model *model) {
 }
 
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
-                                       ig_batches *batches) {
+                                       ingot_cluster *cluster, ig_batches *batches) {
     const ingot_dataset_summary *summary = ingot_dataset_describe(data);
     size_t typical = ig_divide_up(summary->tokens, summary->examples);
-    return ig_batches_init(
-        batches, data, ig_divide_up(EVALUATION_PASSES * useful_tokens(model), typical), false, 0);
+    // Ranks must agree on the batches, whatever their devices.
+    size_t tokens = cluster ? (size_t)ingot_cluster_get_info(cluster)->ranks * USEFUL_GPU_TOKENS
+                            : useful_tokens(model);
+    IG_TRY(ig_batches_init(batches, data, ig_divide_up(EVALUATION_PASSES * tokens, typical), false,
+                           0));
+    return ig_batches_share(batches, cluster);
 }
 
 ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job) {
@@ -68,6 +72,7 @@ ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry
         .network = &desc->model->network,
         .params = dry_run ? job->dry_store : desc->model->params,
         .limit = fit->limit,
+        .shard_optimizer = desc->shard_optimizer,
         .recompute = fit->recompute,
         .dry_run = dry_run,
     };
@@ -230,17 +235,20 @@ static ingot_status settle(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
 }
 
 // A dry run may be for a larger device than this one; a real run cannot use more than there is.
-static uint64_t budget_for(const ingot_model *model, uint64_t asked, bool dry_run) {
+static uint64_t budget_for(const ig_job_desc *desc, uint64_t asked, bool dry_run) {
+    const ingot_model *model = desc->model;
+    int sharers =
+        ingot_cluster_get_info(desc->training ? desc->training->cluster : NULL)->device_ranks;
     ingot_device_memory memory = ingot_device_get_memory(ingot_params_device(model->params));
     uint64_t available = memory.free_bytes + model->loaded_bytes;
     if (!asked)
-        return available / 10 * 9;
+        return available / (uint64_t)sharers / 10 * 9;
     return dry_run ? asked : IG_MIN(asked, available);
 }
 
 ingot_status ig_job_fit(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
     ingot_model *model = desc->model;
-    fit->budget = budget_for(model, fit->budget, dry_run);
+    fit->budget = budget_for(desc, fit->budget, dry_run);
     // Weights that are here already tell their own type. A dry run manages without any.
     if (model->folder && !ig_folder_is_hub(model->folder)) {
         ingot_status status = ig_model_open_weights(model);

@@ -11,6 +11,7 @@ typedef struct ig_job_desc {
     ingot_model *model;
     ig_batches *training; // optional, with `optimizer`
     ingot_optimizer_desc optimizer;
+    bool shard_optimizer;
     ig_batches *evaluation; // optional
 } ig_job_desc;
 
@@ -25,9 +26,10 @@ typedef struct ig_job {
 // Refuses a data set that the model cannot take. `what` names it.
 ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
                                const char *what);
-// Batches that go through `data` once, in order. Free them even if this fails.
+// Batches that go through `data` once, in order, shared by the ranks of `cluster` unless that is
+// NULL. Free them even if this fails.
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
-                                       ig_batches *batches);
+                                       ingot_cluster *cluster, ig_batches *batches);
 
 typedef struct ig_fit {
     size_t limit;    // the most tokens in a pass; on the way in, 0 picks

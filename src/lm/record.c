@@ -48,11 +48,13 @@ json_t *ig_record_new(const ingot_model *model, const ingot_dataset *data,
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
     json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
     return json_pack(
-        "{si sI so s{sI sb ss so? ss so}}", "version", IG_CHECKPOINT_VERSION, "started",
+        "{si sI so s{sI sb si sb ss so? ss so}}", "version", IG_CHECKPOINT_VERSION, "started",
         (json_int_t)model->start_time, "settings", pack_settings(model, data, settings), "rounding",
-        "micro_tokens", (json_int_t)pass_limit, "recompute", settings->recompute, "precision",
-        ingot_dtype_name(model->info.compute_dtype), "device", name, "ingot", ingot_version(),
-        KERNELS, device->tuned ? json_string(TUNED) : pack_kernels(plan));
+        "micro_tokens", (json_int_t)pass_limit, "recompute", settings->recompute, "ranks",
+        ingot_cluster_get_info(settings->cluster)->ranks, "shard_optimizer",
+        settings->shard_optimizer, "precision", ingot_dtype_name(model->info.compute_dtype),
+        "device", name, "ingot", ingot_version(), KERNELS,
+        device->tuned ? json_string(TUNED) : pack_kernels(plan));
 }
 
 ingot_status ig_record_check(const json_t *record) {
@@ -154,5 +156,39 @@ ingot_status ig_record_compare(json_t *earlier, json_t *now) {
             return refuse_change(key, was, value);
     }
     warn_of_rounding(json_object_get(earlier, "rounding"), json_object_get(now, "rounding"));
+    return INGOT_OK;
+}
+
+json_t *ig_record_of_rank(const ingot_model *model, const ingot_dataset *data,
+                          const ingot_trainer_desc *settings) {
+    const ingot_dataset *held_out = settings->eval_data;
+    json_t *record = json_pack(
+        "{ss so sI sI sb sb}", "ingot", ingot_version(), "eval_data",
+        pack_hash(held_out ? ingot_dataset_describe(held_out)->fingerprint : 0), "eval_every",
+        (json_int_t)settings->eval_every, "save_every", (json_int_t)settings->save_every, "out",
+        settings->out != NULL, "shard_optimizer", settings->shard_optimizer);
+    json_t *shared = pack_settings(model, data, settings);
+    bool whole = json_object_update(record, shared) == 0;
+    json_decref(shared);
+    if (whole)
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+ingot_status ig_record_compare_ranks(json_t *first, json_t *own) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(own, key, value) {
+        const json_t *wanted = json_object_get(first, key);
+        if (!differ(wanted, value))
+            continue;
+        if (strstr(key, "data") || !strcmp(key, "model") || !strcmp(key, "lora_targets"))
+            return ig_fail(INGOT_ERROR_ARGUMENT,
+                           "its %s is not rank 0's; give every rank the same files and flags", key);
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "its %s is %s, and rank 0's is %s; give every rank the same flags", key,
+                       text_of(value).text, text_of(wanted).text);
+    }
     return INGOT_OK;
 }

@@ -20,4 +20,10 @@ bool ig_record_recomputes(const json_t *record);
 // Refuses a changed model, data set or setting by name, and warns of what changes only rounding.
 ingot_status ig_record_compare(json_t *earlier, json_t *now);
 
+// All that the ranks of a run must have in common. NULL if memory ran out.
+json_t *ig_record_of_rank(const ingot_model *model, const ingot_dataset *data,
+                          const ingot_trainer_desc *settings);
+// Refuses, by name, what differs from the first rank's.
+ingot_status ig_record_compare_ranks(json_t *first, json_t *own);
+
 #endif

@@ -19,6 +19,7 @@
 
 struct ig_run_folder {
     char *path, *checkpoints_path, *record_path, *lock_path, *metrics_path;
+    char *restored_path;
     bool overwrite, resume;
     json_t *earlier; // the record of the run that is resumed
     json_t *record;  // of this one, once started
@@ -154,6 +155,7 @@ void ig_run_folder_close(ig_run_folder *folder) {
     free(folder->record_path);
     free(folder->lock_path);
     free(folder->metrics_path);
+    free(folder->restored_path);
     free(folder);
 }
 
@@ -196,6 +198,10 @@ static ingot_status restore(ig_run_folder *folder, ingot_params *params, ingot_o
     ingot_status status = list(folder->checkpoints_path, is_checkpoint, &paths);
     for (size_t i = paths.count; !status && i-- > 0;) {
         status = ig_checkpoint_read(paths.items[i], params, optimizer, progress);
+        if (!status) {
+            folder->restored_path = paths.items[i];
+            paths.items[i] = NULL;
+        }
         if (status != INGOT_ERROR_FORMAT)
             break;
         ig_log(INGOT_LOG_WARNING, "setting a damaged checkpoint aside: %s", ingot_error_message());
@@ -205,6 +211,10 @@ static ingot_status restore(ig_run_folder *folder, ingot_params *params, ingot_o
     }
     ig_names_free(&paths);
     return status;
+}
+
+const char *ig_run_folder_restored(const ig_run_folder *folder) {
+    return folder ? folder->restored_path : NULL;
 }
 
 static ingot_status keep_metrics(const ig_run_folder *folder, int64_t lines) {

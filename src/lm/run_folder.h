@@ -29,6 +29,9 @@ json_t *ig_run_folder_earlier(const ig_run_folder *folder);
 ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ingot_params *params,
                                  ingot_optimizer *optimizer, ig_progress *progress);
 
+// The path of the checkpoint that it restored; NULL if there was none, or `folder` is NULL.
+const char *ig_run_folder_restored(const ig_run_folder *folder);
+
 // Appends a line of metrics. `first_eval_loss`, from before step 1, is optional.
 ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *report,
                                const double *first_eval_loss);

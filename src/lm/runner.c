@@ -32,6 +32,8 @@ static ingot_status compile(const ig_runner_desc *desc, const ingot_plan *lender
     if (desc->optimizer) {
         plan.minimize = b->tensors.loss;
         plan.optimizer = desc->optimizer;
+        plan.cluster = desc->batches->cluster;
+        plan.shard_optimizer = desc->shard_optimizer;
     } else {
         plan.outputs = &b->tensors.loss;
         plan.output_count = 1;
@@ -115,9 +117,14 @@ static ingot_status write_pass(ig_runner *runner, size_t pass) {
 static ingot_status stage(ig_runner *runner, int64_t step) {
     runner->staged_step = -1;
     IG_TRY(ig_batches_pack(runner->batches, step, runner->packer, &runner->packed));
-    IG_TRY(write_pass(runner, 0));
+    if (runner->packed.pass_count > 0)
+        IG_TRY(write_pass(runner, 0));
     runner->staged_step = step;
     return INGOT_OK;
+}
+
+static ingot_status stage_next(ig_runner *runner, int64_t step) {
+    return step + 1 < runner->batches->steps ? stage(runner, step + 1) : INGOT_OK;
 }
 
 ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *result) {
@@ -131,18 +138,14 @@ ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *res
     };
     for (size_t pass = 0; pass < result->passes; pass++) {
         const bucket *b = bucket_for(runner, pass);
-        IG_TRY(runner->optimizer ? ingot_accumulate(b->plan) : ingot_submit(b->plan));
-        if (pass + 1 < result->passes) {
-            IG_TRY(write_pass(runner, pass + 1));
-        } else {
-            if (runner->optimizer)
-                IG_TRY(ingot_optimizer_step(runner->optimizer));
-            if (step + 1 < runner->batches->steps)
-                IG_TRY(stage(runner, step + 1));
-        }
+        bool last = pass + 1 == result->passes;
+        IG_TRY(last ? ingot_submit(b->plan) : ingot_accumulate(b->plan));
+        IG_TRY(last ? stage_next(runner, step) : write_pass(runner, pass + 1));
         float share;
         IG_TRY(ingot_read(b->plan, b->tensors.loss, &share, sizeof share));
         result->loss += share;
     }
-    return INGOT_OK;
+    if (result->passes == 0 && runner->optimizer) // a rank with no examples adds zeros
+        IG_TRY(ingot_optimizer_step(runner->optimizer));
+    return ingot_cluster_sum(runner->batches->cluster, &result->loss, 1);
 }

@@ -15,6 +15,7 @@ typedef struct ig_runner_desc {
     size_t limit;               // the most tokens in a pass; at least the longest example
     ingot_optimizer *optimizer; // makes it train
     const ig_runner *lender;    // of scratch memory; optional
+    bool shard_optimizer;       // over the ranks that share the batches
     bool recompute;
     bool dry_run;
 } ig_runner_desc;
@@ -29,8 +30,9 @@ size_t ig_runner_capacity(const ig_runner *runner);
 ingot_plan *ig_runner_plan(const ig_runner *runner, size_t index);
 
 typedef struct ig_step_result {
-    double loss; // the mean over the targets
-    size_t tokens, targets, passes;
+    double loss;            // the mean over the targets
+    size_t tokens, targets; // like the loss, those of all ranks
+    size_t passes;
 } ig_step_result;
 
 // Runs `step`, which counts from 0, with the optimizer's update if it trains, and waits for it.

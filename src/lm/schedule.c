@@ -70,6 +70,8 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
         return ig_fail(
             INGOT_ERROR_ARGUMENT,
             "evaluating every few steps needs held-out data (--eval-data or --eval-fraction)");
+    if (settings->shard_optimizer && !settings->cluster)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "sharding the optimizer needs a cluster of ranks");
     if (settings->resume && !settings->out && !settings->dry_run)
         return ig_fail(INGOT_ERROR_ARGUMENT, "resuming needs the run's output folder");
     return INGOT_OK;

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/system.h"
 #include "lm/job.h"
+#include "lm/ranks.h"
 #include "lm/record.h"
 #include "lm/run_folder.h"
 #include "lm/schedule.h"
@@ -28,7 +29,8 @@ struct ingot_trainer {
     ig_batches training, evaluation;
     ig_job job;
     ingot_plan_memory memory;
-    ig_run_folder *folder; // NULL if nothing is written
+    ig_run_folder *folder; // NULL if nothing is written, and on every rank but the first
+    bool finished;         // its model is saved
     ig_progress progress;
     int64_t updates;         // steps that changed the weights
     double checkpoint_time;  // of the last one, or of the start
@@ -62,12 +64,14 @@ static ingot_status prepare_batches(ingot_trainer *trainer, const ingot_dataset 
     IG_TRY(ig_job_check_data(trainer->model, data, "the data"));
     IG_TRY(ig_batches_init(&trainer->training, data, (size_t)settings->batch_size,
                            settings->shuffle, settings->seed));
+    IG_TRY(ig_batches_share(&trainer->training, settings->cluster));
     IG_TRY(ig_schedule_resolve(settings, ig_batches_per_epoch(&trainer->training)));
     trainer->training.steps = trainer->progress.report.steps = settings->steps;
     if (!settings->eval_data)
         return INGOT_OK;
     IG_TRY(ig_job_check_data(trainer->model, settings->eval_data, "the held-out data"));
-    return ig_job_evaluation_batches(trainer->model, settings->eval_data, &trainer->evaluation);
+    return ig_job_evaluation_batches(trainer->model, settings->eval_data, settings->cluster,
+                                     &trainer->evaluation);
 }
 
 static ingot_status open_folder(ingot_trainer *trainer) {
@@ -77,7 +81,7 @@ static ingot_status open_folder(ingot_trainer *trainer) {
     settings->out = trainer->out = ig_format("%s", settings->out);
     if (!trainer->out)
         return INGOT_ERROR_MEMORY;
-    if (settings->dry_run)
+    if (settings->dry_run || ingot_cluster_get_info(settings->cluster)->rank != 0)
         return INGOT_OK;
     ingot_save_desc options = save_options(settings);
     IG_TRY(ig_model_check_destination(trainer->model, trainer->out, &options));
@@ -92,20 +96,25 @@ static ingot_status compile(ingot_trainer *trainer, size_t *limit) {
         .model = trainer->model,
         .training = &trainer->training,
         .optimizer = ingot_adamw((float)settings->rate),
+        .shard_optimizer = settings->shard_optimizer,
         .evaluation = settings->eval_data ? &trainer->evaluation : NULL,
     };
     work.optimizer.weight_decay = (float)settings->weight_decay;
     work.optimizer.clip = (float)settings->clip;
     const json_t *earlier = ig_run_folder_earlier(trainer->folder);
-    if (settings->recompute == INGOT_AUTO && ig_record_recomputes(earlier))
+    size_t before[] = {ig_record_pass_limit(earlier), ig_record_recomputes(earlier)};
+    IG_TRY(ingot_cluster_broadcast(settings->cluster, before, sizeof before));
+    if (settings->recompute == INGOT_AUTO && before[1])
         settings->recompute = 1;
     ig_fit fit = {
         .limit = settings->micro_tokens == INGOT_AUTO ? 0 : (size_t)settings->micro_tokens,
-        .hint = ig_record_pass_limit(earlier),
+        .hint = before[0],
         .budget = settings->memory_bytes,
         .recompute = settings->recompute,
     };
-    IG_TRY(ig_job_fit(&work, settings->dry_run, &fit));
+    IG_TRY(ingot_cluster_agree(settings->cluster, ig_job_fit(&work, settings->dry_run, &fit)));
+    if (!settings->dry_run)
+        IG_TRY(ig_ranks_compare(trainer->model, trainer->training.data, settings));
     IG_TRY(ig_job_compile(&work, &fit, settings->dry_run, &trainer->job));
     settings->micro_tokens = (int64_t)ig_runner_capacity(trainer->job.training);
     settings->recompute = fit.recompute;
@@ -145,36 +154,58 @@ static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
                                    ig_job_plan(&trainer->job, 0));
     if (!record)
         return ig_fail_memory();
-    model->revision++;
     ingot_status status = ig_run_folder_start(trainer->folder, record, model->params,
                                               trainer->job.optimizer, &trainer->progress);
     json_decref(record);
     IG_TRY(status);
     place_report(trainer);
-    if (ig_run_folder_is_finished(trainer->folder)) {
+    trainer->finished = ig_run_folder_is_finished(trainer->folder);
+    if (trainer->finished) {
         ig_log(INGOT_LOG_WARNING, "the run in %s is finished already, so no step is left to take",
                trainer->out);
-        status = ig_model_load_trained(model, trainer->out);
-        return status ? ig_fail_in(status, "the model that the finished run saved") : INGOT_OK;
+        return INGOT_OK;
     }
     if (trainer->progress.report.step)
         ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld",
                (long long)trainer->progress.report.step, (long long)trainer->settings.steps);
-    trainer->checkpoint_step = trainer->progress.report.step;
     refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
     return INGOT_OK;
 }
 
-static ingot_status set_up(ingot_trainer *trainer, const ingot_dataset *data) {
+// Brings every rank to where the run in the folder stands.
+static ingot_status start_run(ingot_trainer *trainer, size_t limit) {
+    ingot_cluster *cluster = trainer->settings.cluster;
+    ingot_model *model = trainer->model;
+    model->revision++;
+    IG_TRY(ingot_cluster_agree(cluster, trainer->folder ? start_folder(trainer, limit) : INGOT_OK));
+    IG_TRY(ingot_cluster_broadcast(cluster, &trainer->progress, sizeof trainer->progress));
+    IG_TRY(ig_ranks_decide(cluster, false, &trainer->finished));
+    if (trainer->finished) {
+        ingot_status status =
+            ingot_cluster_agree(cluster, ig_model_load_trained(model, trainer->out));
+        return status ? ig_fail_in(status, "the model that the finished run saved") : INGOT_OK;
+    }
+    trainer->checkpoint_step = trainer->progress.report.step;
+    if (!trainer->checkpoint_step)
+        return INGOT_OK;
+    return ig_checkpoint_share(cluster, ig_run_folder_restored(trainer->folder), model->params,
+                               trainer->job.optimizer);
+}
+
+static ingot_status prepare(ingot_trainer *trainer, const ingot_dataset *data) {
     IG_TRY(ig_schedule_check(&trainer->settings));
     IG_TRY(prepare_batches(trainer, data));
-    IG_TRY(open_folder(trainer));
+    return open_folder(trainer);
+}
+
+static ingot_status set_up(ingot_trainer *trainer, const ingot_dataset *data) {
+    IG_TRY(ingot_cluster_agree(trainer->settings.cluster, prepare(trainer, data)));
     size_t limit;
     IG_TRY(compile(trainer, &limit));
     if (trainer->settings.dry_run)
         return INGOT_OK;
-    if (trainer->folder)
-        IG_TRY(start_folder(trainer, limit));
+    if (trainer->out)
+        IG_TRY(start_run(trainer, limit));
     if (trainer->model->network.config.dropout)
         ig_log(INGOT_LOG_WARNING, "the model's dropout (%s) is ignored: training uses none",
                trainer->model->network.config.dropout);
@@ -259,12 +290,16 @@ static ingot_status evaluate(ingot_trainer *trainer) {
 
 ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer) {
     IG_TRY(check_runnable(trainer));
-    if (!trainer->folder)
+    if (!trainer->out)
         return ig_fail(INGOT_ERROR_ARGUMENT, "a checkpoint needs an output folder");
     if (trainer->progress.report.saved)
         return INGOT_OK;
-    IG_TRY(ig_run_folder_checkpoint(trainer->folder, trainer->model->params, trainer->job.optimizer,
-                                    &trainer->progress));
+    ingot_params *params = trainer->model->params;
+    ingot_status status = INGOT_OK;
+    if (trainer->folder)
+        status = ig_run_folder_checkpoint(trainer->folder, params, trainer->job.optimizer,
+                                          &trainer->progress);
+    IG_TRY(ig_ranks_attend(trainer->settings.cluster, params, status));
     trainer->progress.report.saved = true;
     trainer->checkpoint_step = trainer->progress.report.step;
     trainer->checkpoint_time = ig_seconds();
@@ -358,12 +393,14 @@ ingot_status ingot_trainer_step(ingot_trainer *trainer) {
     IG_TRY(check_divergence(trainer));
     if (trainer->folder && ig_seconds() - trainer->report_time >= REPORT_SECONDS)
         refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
-    return checkpoint_is_due(trainer) ? ingot_trainer_checkpoint(trainer) : INGOT_OK;
+    bool due = checkpoint_is_due(trainer);
+    IG_TRY(ig_ranks_decide(trainer->settings.cluster, false, &due));
+    return due ? ingot_trainer_checkpoint(trainer) : INGOT_OK;
 }
 
 static ingot_status cancel(ingot_trainer *trainer) {
     long long step = trainer->progress.report.step;
-    if (!trainer->folder || !step)
+    if (!trainer->out || !step)
         return ig_fail(INGOT_ERROR_CANCELLED, "training was stopped after step %lld", step);
     IG_TRY(ingot_trainer_checkpoint(trainer));
     return ig_fail(INGOT_ERROR_CANCELLED,
@@ -371,17 +408,22 @@ static ingot_status cancel(ingot_trainer *trainer) {
                    trainer->out);
 }
 
+// A rank that is told to stop stops them all.
+static ingot_status tell_of_step(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
+    bool stop = on_step && !on_step(user, &trainer->progress.report);
+    IG_TRY(ig_ranks_decide(trainer->settings.cluster, true, &stop));
+    return stop ? cancel(trainer) : INGOT_OK;
+}
+
 static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
     const ingot_step_report *report = &trainer->progress.report;
     if (report->step == 0 && trainer->job.evaluation) {
         IG_TRY(evaluate(trainer));
-        if (on_step && !on_step(user, report))
-            return cancel(trainer);
+        IG_TRY(tell_of_step(trainer, on_step, user));
     }
     while (report->step < report->steps) {
         IG_TRY(ingot_trainer_step(trainer));
-        if (on_step && !on_step(user, report))
-            return cancel(trainer);
+        IG_TRY(tell_of_step(trainer, on_step, user));
     }
     return INGOT_OK;
 }
@@ -389,7 +431,9 @@ static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, vo
 // If the model cannot be saved as asked, a checkpoint may still keep the run's work.
 static ingot_status save_model(ingot_trainer *trainer) {
     ingot_save_desc options = save_options(&trainer->settings);
-    ingot_status status = ingot_model_save(trainer->model, trainer->out, &options);
+    ingot_status status =
+        trainer->folder ? ingot_model_save(trainer->model, trainer->out, &options) : INGOT_OK;
+    status = ig_ranks_attend(trainer->settings.cluster, trainer->model->params, status);
     if (!status)
         return INGOT_OK;
     char reason[IG_MESSAGE_SIZE];
@@ -403,9 +447,9 @@ static ingot_status save_model(ingot_trainer *trainer) {
 static ingot_status give_up(ingot_trainer *trainer, ingot_status status) {
     char reason[IG_MESSAGE_SIZE];
     snprintf(reason, sizeof reason, "%s", ingot_error_message());
-    if (status == INGOT_ERROR_CANCELLED)
+    if (trainer->folder && status == INGOT_ERROR_CANCELLED)
         (void)write_report(trainer, (ig_report){.state = IG_RUN_STOPPED});
-    else
+    else if (trainer->folder)
         (void)write_report(trainer, (ig_report){.state = IG_RUN_FAILED, .reason = reason});
     if (status == INGOT_ERROR_CANCELLED || !trainer->checkpoint_step)
         return ig_fail(status, "%s", reason);
@@ -418,6 +462,8 @@ static void add_samples(ingot_trainer *trainer) {
     ig_runner_free(trainer->job.evaluation);
     ig_runner_free(trainer->job.training);
     trainer->job.evaluation = trainer->job.training = NULL;
+    if (!trainer->folder)
+        return;
     const ingot_dataset *held_out = trainer->settings.eval_data;
     ig_report_samples samples = {0};
     if (ig_samples_generate(trainer->model, held_out ? held_out : trainer->training.data,
@@ -432,15 +478,19 @@ static void add_samples(ingot_trainer *trainer) {
 ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
     IG_TRY(check_runnable(trainer));
     ingot_status status = take_steps(trainer, on_step, user);
-    if (!trainer->folder || ig_run_folder_is_finished(trainer->folder))
+    if (!trainer->out || trainer->finished)
         return status;
     if (!status)
         status = save_model(trainer);
     if (status)
         return give_up(trainer, status);
     // The samples take a while, so they come only once the run is safely over.
-    refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
-    IG_TRY(ig_run_folder_finish(trainer->folder, &trainer->progress.report));
+    if (trainer->folder) {
+        refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
+        status = ig_run_folder_finish(trainer->folder, &trainer->progress.report);
+    }
+    IG_TRY(ingot_cluster_agree(trainer->settings.cluster, status));
+    trainer->finished = true;
     add_samples(trainer);
     return INGOT_OK;
 }

@@ -69,11 +69,13 @@ void ingot_optimizer_free(ingot_optimizer *optimizer) {
         return;
     ingot_params *params = optimizer->params;
     ig_program_free(params->device, optimizer->program);
+    ig_program_free(params->device, optimizer->squaring);
     ig_params_free_block(params, &params->optimizer);
     for (size_t i = 0; i < params->segments.count; i++) {
         ig_params_free_block(params, &params->segments.items[i]->arrays[INGOT_SLOT_MOMENT1]);
         ig_params_free_block(params, &params->segments.items[i]->arrays[INGOT_SLOT_MOMENT2]);
     }
+    ig_replicas_leave(params, false);
     params->has_optimizer = false;
     ingot_params_free(params);
     for (size_t i = 0; i < optimizer->groups.count; i++)
@@ -149,6 +151,9 @@ ingot_status ingot_optimizer_step_some(ingot_optimizer *optimizer, const char *c
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_step_some: an argument is NULL");
     for (size_t i = 0; i < count; i++)
         IG_TRY(ig_params_check_names(optimizer->params, names[i]));
+    if (optimizer->params->replicas)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "in a cluster all parameters step together; freeze the others");
     if (optimizer->params->compute == INGOT_F16)
         return ig_fail(INGOT_ERROR_UNSUPPORTED,
                        "in f16 all gradients share one loss scale, so all "

@@ -2,7 +2,7 @@
 #ifndef IG_NN_OPTIMIZER_H
 #define IG_NN_OPTIMIZER_H
 
-#include "graph/params.h"
+#include "graph/replicas.h"
 #include "ingot/optimizer.h"
 
 typedef struct ig_group {
@@ -19,8 +19,11 @@ struct ingot_optimizer {
     size_t param_count;   // of the store's, that the launches cover
     ig_launches launches; // on blocks
     ig_program *program;  // once started
+    // When sharded, the first launches are a program apart, since the ranks then trade `sums`.
+    size_t squaring_launches;
+    ig_program *squaring;
     // Parts of the store's `optimizer` block; optimizer.k describes them.
-    ig_view counters, settings, rules, progress;
+    ig_view counters, settings, rules, progress, sums;
     bool settings_sent, rules_sent; // the device has today's
     unsigned store_changes;         // that the rules were made at
 };
@@ -38,5 +41,13 @@ ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const 
 // it profiles the step instead.
 ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *names, size_t count,
                               double *seconds);
+
+// sharded.c
+
+// Adds what follows the update: clearing the others' parts of the gradients, and readying the
+// whole copies to be summed.
+ingot_status ig_sharded_add_launches(ingot_params *params, ig_launches *launches);
+// Submits the step, once the gradients are summed.
+ingot_status ig_sharded_step(ingot_optimizer *optimizer);
 
 #endif

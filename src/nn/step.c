@@ -7,12 +7,35 @@
 
 static const ig_toolkit toolkit = {ig_add_gradients, ig_copy, ig_loss_seed};
 
-static ingot_status plan_update(const ingot_graph *graph, const ingot_plan_desc *desc) {
+// Gives the store its replicas, unless it has them.
+static ingot_status join_cluster(ingot_graph *graph, const ingot_plan_desc *desc) {
+    ingot_params *params = graph->params;
+    const ig_replicas *replicas = params->replicas;
+    if (replicas && replicas->cluster == desc->cluster &&
+        replicas->sharded == desc->shard_optimizer)
+        return INGOT_OK;
+    if (replicas || desc->optimizer->program)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "ingot_compile: an optimizer's first plan decides its cluster and sharding");
+    if (desc->shard_optimizer && ig_can_split(params)) {
+        // A dry run finds the weights that are read in f32.
+        ingot_plan_desc trial = *desc;
+        trial.dry_run = true;
+        ingot_plan *plan;
+        IG_TRY(ig_plan_new(graph, &trial, &toolkit, INGOT_SLOT_GRADIENT, &plan));
+        ig_plan_free(plan);
+    }
+    return ig_replicas_join(params, desc->cluster, desc->shard_optimizer, desc->dry_run);
+}
+
+static ingot_status plan_update(ingot_graph *graph, const ingot_plan_desc *desc) {
     if (!ig_present(desc->minimize))
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: an optimizer needs `minimize`");
     if (desc->optimizer->params != graph->params)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "ingot_compile: the optimizer and the graph are on different stores");
+    if (desc->cluster)
+        IG_TRY(join_cluster(graph, desc));
     return ig_optimizer_plan(desc->optimizer);
 }
 
@@ -24,12 +47,7 @@ static ingot_status add_update(ingot_plan *plan, const ingot_plan_desc *desc) {
     return ig_report_launches(plan, &plan->optimizer->launches);
 }
 
-ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingot_plan **made) {
-    if (!made)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `plan` is NULL");
-    *made = NULL;
-    IG_TRY(ingot_graph_status(graph));
-    ingot_plan_desc options = desc ? *desc : (ingot_plan_desc){0};
+static ingot_status compile(ingot_graph *graph, ingot_plan_desc options, ingot_plan **made) {
     if (options.optimizer)
         IG_TRY(plan_update(graph, &options));
     ingot_slot slot = options.optimizer              ? ig_optimizer_last_slot(options.optimizer)
@@ -42,6 +60,21 @@ ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingo
         *made = plan;
     else
         ingot_plan_free(plan);
+    return status;
+}
+
+ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingot_plan **made) {
+    if (!made)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `plan` is NULL");
+    *made = NULL;
+    IG_TRY(ingot_graph_status(graph));
+    ingot_plan_desc options = desc ? *desc : (ingot_plan_desc){0};
+    if ((options.cluster && !options.optimizer) || (options.shard_optimizer && !options.cluster))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `shard_optimizer` needs a `cluster`, "
+                                             "and that an `optimizer`");
+    ingot_status status = compile(graph, options, made);
+    if (graph->params->replicas && !graph->params->replicas->exchange)
+        ig_replicas_leave(graph->params, false); // a dry run leaves the store as it was
     return status;
 }
 
@@ -73,9 +106,17 @@ void ingot_plan_free(ingot_plan *plan) {
     ig_plan_free(plan);
 }
 
+static ingot_status submit_in_pieces(ingot_plan *plan) {
+    ig_program *whole;
+    IG_TRY(ig_plan_next_pass(plan, &whole));
+    return ig_pieces_submit(plan->params,
+                            whole == plan->program ? &plan->pieces : &plan->first_pieces);
+}
+
 ingot_status ingot_submit(ingot_plan *plan) {
     IG_TRY(ig_plan_check(plan, "ingot_submit"));
-    IG_TRY(ingot_accumulate(plan));
+    IG_TRY(plan->optimizer && plan->params->replicas ? submit_in_pieces(plan)
+                                                     : ingot_accumulate(plan));
     return plan->optimizer ? ingot_optimizer_step(plan->optimizer) : INGOT_OK;
 }
 
@@ -83,6 +124,9 @@ ingot_status ingot_plan_record(ingot_plan *plan, void *commands) {
     IG_TRY(ig_plan_check(plan, "ingot_plan_record"));
     if (!commands)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_plan_record: `commands` is NULL");
+    if (plan->optimizer && plan->params->replicas)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "a step in a cluster cannot be recorded; submit it");
     ingot_device *device = plan->params->device;
     if (plan->trains) // the program may run the commands any number of times, unseen
         IG_TRY(ig_stop_overwriting(plan->params));
@@ -96,6 +140,9 @@ ingot_status ingot_plan_record(ingot_plan *plan, void *commands) {
 
 ingot_status ingot_plan_profile(ingot_plan *plan) {
     IG_TRY(ig_plan_check(plan, "ingot_plan_profile"));
+    if (plan->optimizer && plan->params->replicas)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "a step in a cluster cannot be profiled; profile one rank's without it");
     ingot_device *device = plan->params->device;
     double *seconds = ig_allocate(plan->launches.count, sizeof *seconds);
     if (!seconds)

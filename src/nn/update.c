@@ -44,71 +44,115 @@ static ig_view take_words(const ingot_optimizer *optimizer, uint64_t count) {
     return words;
 }
 
+// The ranges that this rank updates: whole segments, or when sharded its part of each bucket.
+static size_t range_count(const ingot_params *params) {
+    return ig_is_sharded(params) ? params->replicas->buckets.count : params->segments.count;
+}
+
+static ig_range range_at(const ingot_params *params, size_t index) {
+    if (ig_is_sharded(params))
+        return ig_own_part(params->replicas, &params->replicas->buckets.items[index]);
+    ig_segment *segment = params->segments.items[index];
+    return (ig_range){segment, 0, segment->role == INGOT_PARAM_TRAINED ? segment->count : 0};
+}
+
 // A parameter's last chunk takes in the zeros that follow it, so that its vectors are whole.
-static ingot_status list_chunks(const ingot_params *params, const ig_segment *segment,
-                                chunk_table *table) {
+// Chunks count from the start of their range.
+static ingot_status list_chunks(const ingot_params *params, ig_range range, chunk_table *table) {
     for (size_t i = 0; i < params->params.count; i++) {
         const ig_param *param = params->params.items[i];
-        if (param->segment != segment || segment->role != INGOT_PARAM_TRAINED)
-            continue;
         uint64_t end = ig_round_up(param->first + param->count, param->after ? 1 : WIDEST_VECTOR);
-        for (uint64_t at = param->first; at < end; at += CHUNK_ELEMENTS) {
-            uint64_t count = IG_MIN(end - at, (uint64_t)CHUNK_ELEMENTS);
-            IG_TRY(IG_PUSH(table, (chunk){(int32_t)at, (int32_t)count, (int32_t)i}));
+        ig_range own = ig_overlap(range, param, 0, end - param->first);
+        for (uint64_t done = 0; done < own.count; done += CHUNK_ELEMENTS) {
+            uint64_t count = IG_MIN(own.count - done, (uint64_t)CHUNK_ELEMENTS);
+            IG_TRY(IG_PUSH(table, (chunk){(int32_t)(own.first + done - range.first), (int32_t)count,
+                                          (int32_t)i}));
         }
     }
     return INGOT_OK;
 }
 
-// Adds the launches of one segment, whose rows of `chunks` and `sums` these are, to both lists.
-static ingot_status add_segment(ingot_optimizer *optimizer, ig_segment *segment, ig_grid grid,
-                                ig_view chunks, ig_view sums, ig_launches *applying) {
+static ig_view range_view(const ingot_params *params, ig_range range, int slot) {
+    bool moment = slot == INGOT_SLOT_MOMENT1 || slot == INGOT_SLOT_MOMENT2;
+    if (moment || (slot == INGOT_SLOT_VALUE && range.segment->split))
+        return ig_kept_view(params, range, (ingot_slot)slot);
+    return ig_subview(ig_segment_view(params, range.segment, slot), range.first, range.count);
+}
+
+// Adds the launches of one range, whose rows of `chunks` and `sums` these are, to both lists.
+static ingot_status add_range(ingot_optimizer *optimizer, ig_range range, ig_grid grid,
+                              ig_view chunks, ig_view sums, ig_launches *applying) {
     ingot_params *params = optimizer->params;
-    ig_view gradients = ig_segment_view(params, segment, INGOT_SLOT_GRADIENT);
-    ig_view moment2 = ig_segment_view(params, segment, INGOT_SLOT_MOMENT2);
+    ig_view gradients = range_view(params, range, INGOT_SLOT_GRADIENT);
+    ig_view moment2 = range_view(params, range, INGOT_SLOT_MOMENT2);
     IG_TRY(IG_PUSH(&optimizer->launches,
                    IG_KERNEL(gradient_squares, grid, .gradients = gradients, .chunks = chunks,
                              .rules = optimizer->rules, .loss_scale = ig_params_loss_scale(params),
                              .sums = sums)));
     return IG_PUSH(
-        applying, IG_KERNEL(apply_step, grid, .chunks = chunks, .counters = optimizer->counters,
-                            .settings = optimizer->settings, .rules = optimizer->rules,
-                            .progress = optimizer->progress,
-                            .weights = ig_segment_view(params, segment, INGOT_SLOT_VALUE),
-                            .gradients = gradients,
-                            .moment1 = ig_segment_view(params, segment, INGOT_SLOT_MOMENT1),
-                            .moment2 = optimizer->desc.method == INGOT_SGD ? (ig_view){0} : moment2,
-                            .narrow = ig_segment_view(params, segment, IG_SLOT_NARROW),
-                            .method = optimizer->desc.method));
+        applying,
+        IG_KERNEL(
+            apply_step, grid, .chunks = chunks, .counters = optimizer->counters,
+            .settings = optimizer->settings, .rules = optimizer->rules,
+            .progress = optimizer->progress, .weights = range_view(params, range, INGOT_SLOT_VALUE),
+            .gradients = gradients, .moment1 = range_view(params, range, INGOT_SLOT_MOMENT1),
+            .moment2 = optimizer->desc.method == INGOT_SGD ? (ig_view){0} : moment2,
+            .narrow = range_view(params, range, IG_SLOT_NARROW), .method = optimizer->desc.method));
 }
 
+// Takes `sums`, and gives this rank's. When sharded, each rank has room for as many chunks as any
+// can have.
+static ig_view take_sums(ingot_optimizer *optimizer, const chunk_table *table) {
+    const ig_replicas *replicas = optimizer->params->replicas;
+    if (!ig_is_sharded(optimizer->params))
+        return optimizer->sums = take_words(optimizer, ig_round_up(table->count, WIDEST_VECTOR));
+    const ingot_cluster_info *info = ingot_cluster_get_info(replicas->cluster);
+    uint64_t in_part = replicas->bucket_elements / (uint64_t)info->ranks / CHUNK_ELEMENTS + 1;
+    uint64_t most =
+        ig_round_up(replicas->buckets.count * in_part + replicas->param_count, IG_PART_ALIGNMENT);
+    optimizer->sums = take_words(optimizer, most * (uint64_t)info->ranks);
+    return ig_subview(optimizer->sums, most * (uint64_t)info->rank, most);
+}
+
+// Each range's chunks end at its entry of `ends`.
 static ingot_status add_launches(ingot_optimizer *optimizer, const chunk_table *table,
-                                 ig_view chunks, ig_launches *applying) {
+                                 const size_t *ends, ig_view chunks, ig_launches *applying) {
     ingot_params *params = optimizer->params;
-    uint32_t total = (uint32_t)ig_round_up(table->count, WIDEST_VECTOR);
-    ig_view sums = take_words(optimizer, total);
-    for (size_t first = 0, end = 0; first < table->count; first = end) {
-        ig_segment *segment = params->params.items[table->items[first].param]->segment;
-        ig_grid grid = {.span = CHUNK_ELEMENTS, .spread = table->count <= FEW_CHUNKS};
-        for (; end < table->count &&
-               params->params.items[table->items[end].param]->segment == segment;
-             end++)
-            grid.sizes |= (uint32_t)(table->items[end].first | table->items[end].count);
-        grid.groups = (uint32_t)(end - first);
-        IG_TRY(add_segment(optimizer, segment, grid,
-                           ig_subview(chunks, first * CHUNK_WORDS, (end - first) * CHUNK_WORDS),
-                           ig_subview(sums, first, end - first), applying));
+    ig_view sums = take_sums(optimizer, table);
+    for (size_t i = 0, first = 0; i < range_count(params); first = ends[i++]) {
+        size_t count = ends[i] - first;
+        ig_grid grid = {(uint32_t)count, CHUNK_ELEMENTS};
+        for (size_t at = first; at < ends[i]; at++)
+            grid.sizes |= (uint32_t)(table->items[at].first | table->items[at].count);
+        if (count > 0)
+            IG_TRY(add_range(optimizer, range_at(params, i), grid,
+                             ig_subview(chunks, first * CHUNK_WORDS, count * CHUNK_WORDS),
+                             ig_subview(sums, first, count), applying));
     }
+    optimizer->squaring_launches = ig_is_sharded(params) ? optimizer->launches.count : 0;
+    uint32_t total = (uint32_t)(optimizer->sums.bytes / sizeof(float));
     IG_TRY(IG_PUSH(&optimizer->launches,
-                   IG_KERNEL(decide_step, ((ig_grid){1, total, total}), .sums = sums,
+                   IG_KERNEL(decide_step, ((ig_grid){1, total, total}), .sums = optimizer->sums,
                              .settings = optimizer->settings, .rules = optimizer->rules,
                              .counters = optimizer->counters, .progress = optimizer->progress,
                              .loss_scale = ig_params_loss_scale(params), .count = total,
                              .params = (uint32_t)optimizer->param_count)));
     for (size_t i = 0; i < applying->count; i++)
         IG_TRY(IG_PUSH(&optimizer->launches, applying->items[i]));
+    if (ig_is_sharded(params))
+        IG_TRY(ig_sharded_add_launches(params, &optimizer->launches));
     for (size_t i = 0; i < optimizer->launches.count; i++)
         optimizer->launches.items[i].label = "optimizer";
+    return INGOT_OK;
+}
+
+static ingot_status refuse_late_params(const ingot_params *params, size_t covered) {
+    for (size_t i = covered; i < params->params.count; i++)
+        if (params->params.items[i]->desc.role == INGOT_PARAM_TRAINED)
+            return ig_fail(INGOT_ERROR_ARGUMENT,
+                           "parameter \"%s\" was declared after the optimizer started, and would "
+                           "not be trained; declare it earlier, or make a new optimizer",
+                           params->params.items[i]->name);
     return INGOT_OK;
 }
 
@@ -116,8 +160,8 @@ static ingot_status add_launches(ingot_optimizer *optimizer, const chunk_table *
 static ingot_status build(ingot_optimizer *optimizer, chunk_table *table, ig_view *chunks) {
     ingot_params *params = optimizer->params;
     IG_TRY(ig_params_lay_out(params));
-    for (size_t i = 0; i < params->segments.count; i++)
-        IG_TRY(list_chunks(params, params->segments.items[i], table));
+    if (params->replicas)
+        IG_TRY(refuse_late_params(params, params->replicas->param_count));
     if (ig_params_check_names(params, "") != INGOT_OK)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the optimizer's store has no trained parameter");
     optimizer->launches.count = 0;
@@ -127,9 +171,17 @@ static ingot_status build(ingot_optimizer *optimizer, chunk_table *table, ig_vie
     optimizer->settings = take_words(optimizer, SETTING_WORDS);
     optimizer->rules = take_words(optimizer, optimizer->param_count * RULE_WORDS);
     optimizer->progress = take_words(optimizer, optimizer->param_count * PROGRESS_WORDS);
+    size_t *ends = ig_allocate(range_count(params), sizeof *ends);
+    ingot_status status = ends ? INGOT_OK : INGOT_ERROR_MEMORY;
+    for (size_t i = 0; i < range_count(params) && status == INGOT_OK; i++) {
+        status = list_chunks(params, range_at(params, i), table);
+        ends[i] = table->count;
+    }
     *chunks = take_words(optimizer, table->count * CHUNK_WORDS);
     ig_launches applying = {0};
-    ingot_status status = add_launches(optimizer, table, *chunks, &applying);
+    if (status == INGOT_OK)
+        status = add_launches(optimizer, table, ends, *chunks, &applying);
+    free(ends);
     free(applying.items);
     return status;
 }
@@ -142,13 +194,7 @@ ingot_status ig_optimizer_plan(ingot_optimizer *optimizer) {
         free(table.items);
         return status;
     }
-    for (size_t i = optimizer->param_count; i < params->params.count; i++)
-        if (params->params.items[i]->desc.role == INGOT_PARAM_TRAINED)
-            return ig_fail(INGOT_ERROR_ARGUMENT,
-                           "parameter \"%s\" was declared after the optimizer started, and would "
-                           "not be trained; declare it earlier, or make a new optimizer",
-                           params->params.items[i]->name);
-    return INGOT_OK;
+    return refuse_late_params(params, optimizer->param_count);
 }
 
 // Only an optimizer can lower a loss scale that proves too high, so there is none until one starts.
@@ -193,7 +239,14 @@ ingot_status ig_optimizer_start(ingot_optimizer *optimizer) {
     ingot_status status = allocate(optimizer, &table);
     free(table.items);
     IG_TRY(status);
-    return ig_record_launches(optimizer->params->device, &optimizer->launches, &optimizer->program);
+    ingot_device *device = optimizer->params->device;
+    ig_launches first = {optimizer->launches.items, optimizer->squaring_launches};
+    ig_launches rest = {first.items + first.count, optimizer->launches.count - first.count};
+    ig_program_free(device, optimizer->squaring); // of a start that failed
+    optimizer->squaring = NULL;
+    if (first.count > 0)
+        IG_TRY(ig_record_launches(device, &first, &optimizer->squaring));
+    return ig_record_launches(device, &rest, &optimizer->program);
 }
 
 static float log_of_beta(float beta) {
@@ -261,8 +314,11 @@ ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *nam
                               double *seconds) {
     ingot_params *params = optimizer->params;
     IG_TRY(ig_optimizer_prepare(optimizer, names, count));
-    IG_TRY(seconds ? ig_program_profile(params->device, optimizer->program, seconds)
-                   : ig_program_submit(params->device, optimizer->program));
+    if (params->replicas)
+        IG_TRY(ig_replicas_sum(params));
+    IG_TRY(ig_is_sharded(params) ? ig_sharded_step(optimizer)
+           : seconds             ? ig_program_profile(params->device, optimizer->program, seconds)
+                                 : ig_program_submit(params->device, optimizer->program));
     for (size_t i = 0; i < optimizer->param_count && !names; i++)
         params->stale_gradients |= params->params.items[i]->overwritten;
     return INGOT_OK;

@@ -98,8 +98,26 @@ static ig_view stored_view(const ig_node *node, ingot_tensor like) {
                       ig_count(like));
 }
 
+// Tells sharding which f32 weights every rank needs in full.
+static void note_whole_read(ig_node *node, ig_param *param) {
+    if (param->segment->split && !param->read_whole) {
+        ig_refuse(node->graph, "param",
+                  "\"%s\" is needed in f32, but its master is sharded, since the first training "
+                  "plan read it only in 16 bits",
+                  param->name);
+        return;
+    }
+    while (param->before)
+        param = param->before;
+    for (; param; param = param->after)
+        param->read_whole = true;
+}
+
 static void place_param(ig_node *node, ig_emitter *emitter) {
     (void)emitter;
+    const stored *where = node->attributes;
+    if (where->slot == INGOT_SLOT_VALUE)
+        note_whole_read(node, where->param);
     ig_get(node->out[0])->memory = stored_view(node, node->out[0]);
 }
 

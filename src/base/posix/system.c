@@ -54,15 +54,20 @@ static int core_quota(void) {
     return quota && period ? (int)IG_MIN(ig_divide_up(quota, period), (uint64_t)INT_MAX) : INT_MAX;
 }
 
+int ig_machine_core_count(void) {
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    long quota = core_quota();
+    return (int)IG_MIN(IG_MAX(online, 1L), quota);
+}
+
 int ig_core_count(void) {
-    int quota = core_quota();
+    int most = ig_machine_core_count();
 #ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        return IG_MIN(CPU_COUNT(&allowed), quota);
+        return IG_MIN(CPU_COUNT(&allowed), most);
 #endif
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return (int)IG_MIN(IG_MAX(online, 1L), (long)quota);
+    return most;
 }
 
 uint64_t ig_host_memory_bytes(void) {
@@ -114,7 +119,7 @@ void *ig_library_open(const char *const *names) {
 }
 
 bool ig_library_function(void *library, const char *name, void *function) {
-    void *address = dlsym(library, name);
+    void *address = dlsym(library ? library : RTLD_DEFAULT, name);
     memcpy(function, &address, sizeof address);
     return address != NULL;
 }

@@ -18,6 +18,10 @@ bool ig_local_time(int64_t seconds, struct tm *parts) {
     return _localtime64_s(parts, &(__time64_t){seconds}) == 0;
 }
 
+int ig_machine_core_count(void) {
+    return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+}
+
 // The mask is empty in a process that spans groups of 64 processors.
 int ig_core_count(void) {
     DWORD_PTR allowed = 0;
@@ -26,7 +30,7 @@ int ig_core_count(void) {
     int count = 0;
     for (; allowed; allowed &= allowed - 1)
         count++;
-    return count ? count : (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+    return count ? count : ig_machine_core_count();
 }
 
 static MEMORYSTATUSEX memory_status(void) {

@@ -1,0 +1,64 @@
+// Training one model in many processes, called ranks, each with a device of its own. MPI joins
+// them, and is opened at run time. Hand the cluster to ingot_compile or to ingot_trainer_new.
+//
+// A call marked "collective" must be made by every rank, in one order, and by one thread at a time.
+// A rank that fails may leave the others waiting for it, so it should then call
+// ingot_cluster_abort.
+#ifndef INGOT_CLUSTER_H
+#define INGOT_CLUSTER_H
+
+#include "ingot/device.h"
+
+INGOT_BEGIN_DECLS
+
+typedef struct ingot_cluster ingot_cluster;
+
+// Whether mpirun started this process, or srun or another launcher did as one of several.
+INGOT_API bool ingot_cluster_launched(void);
+
+typedef struct ingot_cluster_desc {
+    // Points to an MPI_Comm, in a program that has started MPI itself. NULL takes every rank, and
+    // starts MPI if need be; closing then ends it, which a process can do only once.
+    const void *communicator;
+    // Stand for the first of this many ranks, without MPI. Such a cluster serves only dry runs.
+    int stand_in_ranks;
+    INGOT_RESERVED;
+} ingot_cluster_desc;
+
+// Collective.
+INGOT_API ingot_status ingot_cluster_open(const ingot_cluster_desc *desc, ingot_cluster **cluster);
+// Gives up the caller's hold. The cluster lives on until the optimizers that use it are freed, and
+// its end is collective.
+INGOT_API void ingot_cluster_close(ingot_cluster *cluster);
+// Ends the process of every rank, this one too, with `exit_status`. It returns only if there is no
+// MPI behind `cluster`.
+INGOT_API void ingot_cluster_abort(ingot_cluster *cluster, int exit_status);
+
+typedef struct ingot_cluster_info {
+    int rank, ranks;
+    int local_rank, local_ranks; // on this machine
+    int device_ranks;            // that share the device from ingot_cluster_open_device; else 1
+    INGOT_RESERVED;
+} ingot_cluster_info;
+
+// In all that follow, a NULL cluster is that of one process alone.
+
+// Owned by the cluster.
+INGOT_API const ingot_cluster_info *ingot_cluster_get_info(const ingot_cluster *cluster);
+
+// As ingot_device_open, but "auto" or a back end's name deals the GPUs out by local rank, and 0
+// threads deals out the cores.
+INGOT_API ingot_status ingot_cluster_open_device(ingot_cluster *cluster,
+                                                 const ingot_device_desc *desc,
+                                                 ingot_device **device);
+
+// Collective. Replaces each number with its sum over the ranks.
+INGOT_API ingot_status ingot_cluster_sum(ingot_cluster *cluster, double *numbers, size_t count);
+// Collective. Gives every rank the bytes of rank 0.
+INGOT_API ingot_status ingot_cluster_broadcast(ingot_cluster *cluster, void *data, size_t bytes);
+// Collective. If any rank's `status` is a failure, all get the first such, with its message.
+INGOT_API ingot_status ingot_cluster_agree(ingot_cluster *cluster, ingot_status status);
+
+INGOT_END_DECLS
+
+#endif

@@ -1,0 +1,40 @@
+// A cluster from the inside, and collectives on host memory.
+#ifndef IG_CLUSTER_CLUSTER_H
+#define IG_CLUSTER_CLUSTER_H
+
+#include "cluster/mpi.h"
+#include "ingot/cluster.h"
+
+struct ingot_cluster {
+    ingot_cluster_info info;
+    ig_mpi_handle communicator; // its own duplicate; 0 in a stand-in
+    bool ends_mpi;
+    int holds;
+    int *counts, *starts; // one of each for a rank, as MPI takes uneven parts
+};
+
+ingot_cluster *ig_cluster_hold(ingot_cluster *cluster);
+
+typedef struct ig_portion {
+    uint64_t first, count;
+} ig_portion;
+
+// Parts start at multiples of this many elements, so that they stay aligned in any type.
+enum { IG_PART_ALIGNMENT = 128 };
+
+// What `rank` owns of `count` elements. None has more than rank 0, and the last may have nothing.
+ig_portion ig_portion_of(uint64_t count, int rank, int ranks);
+
+// Each works in place.
+typedef enum ig_collective {
+    IG_SUM,         // of f32
+    IG_SUM_PARTS,   // likewise, but a rank gets only its part, and the rest is left undefined
+    IG_SHARE_PARTS, // every rank gets every rank's part
+    IG_BROADCAST,   // from rank 0
+} ig_collective;
+
+// On `count` elements of `size` bytes. The two that have parts take less than 2 GiB.
+ingot_status ig_cluster_run(ingot_cluster *cluster, ig_collective what, void *data, uint64_t count,
+                            size_t size);
+
+#endif

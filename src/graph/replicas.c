@@ -1,0 +1,210 @@
+#include "graph/replicas.h"
+
+#include "base/random.h"
+#include "base/sizes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    // 32 MiB of gradients hide a collective's latency, and leave little to sum once a pass is over.
+    LARGEST_BUCKET = 8 << 20,
+    FEWEST_BUCKETS = 8, // so that a small model has something to overlap too
+};
+
+static ingot_status cut_buckets(const ingot_params *params, ig_replicas *replicas) {
+    int ranks = replicas->cluster->info.ranks;
+    uint64_t total = 0;
+    for (size_t i = 0; i < params->segments.count; i++)
+        if (params->segments.items[i]->role == INGOT_PARAM_TRAINED)
+            total += params->segments.items[i]->count;
+    if (total == 0)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the optimizer's store has no trained parameter");
+    uint64_t size = ig_round_up(IG_MIN(total / FEWEST_BUCKETS, (uint64_t)LARGEST_BUCKET),
+                                (uint64_t)ranks * IG_PART_ALIGNMENT);
+    replicas->bucket_elements = size;
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        for (uint64_t at = 0; segment->role == INGOT_PARAM_TRAINED && at < segment->count;
+             at += size)
+            IG_TRY(IG_PUSH(
+                &replicas->buckets,
+                (ig_range){segment, at, IG_MIN(size, segment->count - at), at / (uint64_t)ranks}));
+    }
+    return INGOT_OK;
+}
+
+typedef struct likeness {
+    uint64_t params, layout, sharding;
+    ingot_dtype compute;
+} likeness;
+
+static likeness describe(const ingot_params *params) {
+    const ig_replicas *replicas = params->replicas;
+    likeness own = {.sharding = replicas->sharded + 2U * replicas->split,
+                    .compute = params->compute};
+    for (size_t i = 0; i < params->params.count; i++) {
+        const ig_param *param = params->params.items[i];
+        if (param->desc.role != INGOT_PARAM_TRAINED)
+            continue;
+        own.params = ig_hash(own.params + param->count, param->name, strlen(param->name));
+        // Sharded ranks ask each other for parameters by their number.
+        uint64_t place[] = {param->first, replicas->sharded ? i : 0,
+                            replicas->split && param->read_whole};
+        own.layout = ig_hash(own.layout, place, sizeof place);
+    }
+    return own;
+}
+
+static ingot_status compare(likeness own, likeness first) {
+    if (own.params != first.params)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "its trained parameters are not those of rank 0");
+    // In f16 the gradients carry a loss scale, and sharded ranks trade their 16-bit weights.
+    if (own.compute != first.compute &&
+        (own.sharding || own.compute == INGOT_F16 || first.compute == INGOT_F16))
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "it computes in %s and rank 0 in %s; give them one precision",
+                       ingot_dtype_name(own.compute), ingot_dtype_name(first.compute));
+    if (own.sharding != first.sharding)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "its optimizer is not sharded as rank 0's is");
+    if (own.layout != first.layout)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "its parameters are laid out otherwise than rank 0's, as happens if only "
+                       "one of their devices holds them in one buffer; use devices of one kind");
+    return INGOT_OK;
+}
+
+static ingot_status start(ingot_params *params) {
+    ig_replicas *replicas = params->replicas;
+    likeness own = describe(params), first = own;
+    IG_TRY(ingot_cluster_broadcast(replicas->cluster, &first, sizeof first));
+    IG_TRY(ingot_cluster_agree(replicas->cluster, compare(own, first)));
+    IG_TRY(ingot_cluster_agree(replicas->cluster, ig_params_initialize(params)));
+    IG_TRY(ig_exchange_new(replicas->cluster, params->device, &replicas->exchange));
+    IG_TRY(ig_replicas_exchange(params, IG_BROADCAST, INGOT_SLOT_VALUE));
+    IG_TRY(ig_exchange_finish(replicas->exchange));
+    return ig_params_refresh_narrow(params);
+}
+
+static ingot_status set_up(ingot_params *params, bool dry_run) {
+    ig_replicas *replicas = params->replicas;
+    IG_TRY(cut_buckets(params, replicas));
+    if (!dry_run)
+        IG_TRY(start(params));
+    if (!replicas->sharded)
+        return INGOT_OK;
+    ig_shards_size(params, true);
+    return replicas->split && !dry_run ? ig_shards_split(params) : INGOT_OK;
+}
+
+ingot_status ig_replicas_join(ingot_params *params, ingot_cluster *cluster, bool sharded,
+                              bool dry_run) {
+    if (!dry_run && !cluster->communicator)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a stand-in for a cluster serves only dry runs");
+    IG_TRY(ig_params_lay_out(params));
+    for (size_t i = 0; sharded && i < params->segments.count; i++)
+        if (params->segments.items[i]->arrays[INGOT_SLOT_MOMENT1].buffer)
+            return ig_fail(INGOT_ERROR_ARGUMENT,
+                           "the store has whole moments already; set them after it is sharded");
+    params->replicas = ig_allocate(1, sizeof *params->replicas);
+    if (!params->replicas)
+        return INGOT_ERROR_MEMORY;
+    *params->replicas = (ig_replicas){ig_cluster_hold(cluster), .sharded = sharded,
+                                      .split = sharded && ig_can_split(params),
+                                      .param_count = params->params.count};
+    ingot_status status = set_up(params, dry_run);
+    if (status != INGOT_OK)
+        ig_replicas_leave(params, false);
+    return status;
+}
+
+void ig_replicas_leave(ingot_params *params, bool for_good) {
+    ig_replicas *replicas = params->replicas;
+    if (!replicas || (!for_good && replicas->buckets.count > 0 &&
+                      replicas->buckets.items[0].segment->masters.buffer))
+        return;
+    if (replicas->sharded && !for_good)
+        ig_shards_size(params, false);
+    ig_exchange_free(replicas->exchange);
+    ingot_cluster_close(replicas->cluster);
+    free(replicas->buckets.items);
+    free(replicas);
+    params->replicas = NULL;
+}
+
+// The bucket that is summed `turn`th.
+static const ig_range *bucket_at(const ig_replicas *replicas, size_t turn) {
+    return &replicas->buckets.items[replicas->buckets.count - 1 - turn];
+}
+
+static ig_view view_of(const ingot_params *params, const ig_range *bucket, int slot) {
+    return ig_subview(ig_segment_view(params, bucket->segment, slot), bucket->first, bucket->count);
+}
+
+static ingot_status exchange(ingot_params *params, size_t turn, ig_collective what, int slot) {
+    ig_replicas *replicas = params->replicas;
+    return ig_exchange_start(replicas->exchange, what,
+                             ig_resolve(view_of(params, bucket_at(replicas, turn), slot)));
+}
+
+ingot_status ig_replicas_exchange(ingot_params *params, ig_collective what, int slot) {
+    for (size_t turn = 0; turn < params->replicas->buckets.count; turn++)
+        IG_TRY(exchange(params, turn, what, slot));
+    return INGOT_OK;
+}
+
+static ig_collective way_of_summing(const ingot_params *params) {
+    return ig_is_sharded(params) ? IG_SUM_PARTS : IG_SUM;
+}
+
+ingot_status ig_replicas_sum(ingot_params *params) {
+    if (!params->replicas->summing)
+        IG_TRY(ig_replicas_exchange(params, way_of_summing(params), INGOT_SLOT_GRADIENT));
+    params->replicas->summing = false;
+    return ig_exchange_finish(params->replicas->exchange);
+}
+
+static bool touches(const ig_launch *launch, ig_view range) {
+    for (int i = 0; i < IG_MAX_VIEWS; i++)
+        if (ig_views_overlap(launch->views[i], range))
+            return true;
+    return false;
+}
+
+ingot_status ig_pieces_record(ingot_params *params, const ig_launches *launches,
+                              ig_pieces *pieces) {
+    const ig_replicas *replicas = params->replicas;
+    if (!replicas)
+        return INGOT_OK;
+    IG_TRY(IG_RESERVE(pieces, replicas->buckets.count));
+    for (size_t turn = 0, first = 0; turn < replicas->buckets.count; turn++) {
+        ig_view gradients = view_of(params, bucket_at(replicas, turn), INGOT_SLOT_GRADIENT);
+        size_t end = launches->count;
+        while (turn + 1 < replicas->buckets.count && end > first &&
+               !touches(&launches->items[end - 1], gradients))
+            end--;
+        ig_program *piece = NULL;
+        if (end > first)
+            IG_TRY(ig_record_launches(
+                params->device, &(ig_launches){launches->items + first, end - first}, &piece));
+        pieces->items[pieces->count++] = piece;
+        first = end;
+    }
+    return INGOT_OK;
+}
+
+void ig_pieces_free(ingot_device *device, ig_pieces *pieces) {
+    for (size_t i = 0; i < pieces->count; i++)
+        ig_program_free(device, pieces->items[i]);
+    free(pieces->items);
+}
+
+ingot_status ig_pieces_submit(ingot_params *params, const ig_pieces *pieces) {
+    for (size_t turn = 0; turn < pieces->count; turn++) {
+        if (pieces->items[turn])
+            IG_TRY(ig_program_submit(params->device, pieces->items[turn]));
+        IG_TRY(exchange(params, turn, way_of_summing(params), INGOT_SLOT_GRADIENT));
+    }
+    params->replicas->summing = true;
+    return INGOT_OK;
+}

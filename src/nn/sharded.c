@@ -1,0 +1,74 @@
+// The optimizer's step on a sharded store: each rank updates its parts, and all then trade them.
+#include "nn/optimizer.h"
+
+#include "base/sizes.h"
+#include "ops/ops.h"
+
+static ig_rows as_row(ig_view view) {
+    return ig_as_rows(view, 1, (uint32_t)(view.bytes / sizeof(float)));
+}
+
+static ingot_status add_clearing(ig_launches *launches, ig_view view) {
+    return view.buffer ? IG_PUSH(launches, ig_scale_launch(as_row(view), (ig_rows){0}, 0))
+                       : INGOT_OK;
+}
+
+// Puts this rank's parts of a parameter into its whole copy.
+static ingot_status add_copies(ingot_params *params, const ig_param *param, ig_launches *launches) {
+    const ig_replicas *replicas = params->replicas;
+    ig_view copy = ig_param_view(params, param, INGOT_SLOT_VALUE);
+    for (size_t i = 0; copy.buffer && param->segment->split && i < replicas->buckets.count; i++) {
+        ig_range own =
+            ig_overlap(ig_own_part(replicas, &replicas->buckets.items[i]), param, 0, param->count);
+        if (own.count == 0)
+            continue;
+        ig_rows to = as_row(ig_subview(copy, own.first - param->first, own.count));
+        ig_rows from = as_row(ig_kept_view(params, own, INGOT_SLOT_VALUE));
+        IG_TRY(IG_PUSH(launches, ig_scale_launch(to, from, 1)));
+    }
+    return INGOT_OK;
+}
+
+ingot_status ig_sharded_add_launches(ingot_params *params, ig_launches *launches) {
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        IG_TRY(add_clearing(launches, ig_segment_view(params, segment, INGOT_SLOT_GRADIENT)));
+        if (segment->split)
+            IG_TRY(add_clearing(launches, ig_segment_view(params, segment, INGOT_SLOT_VALUE)));
+    }
+    for (size_t i = 0; i < params->params.count; i++)
+        IG_TRY(add_copies(params, params->params.items[i], launches));
+    return INGOT_OK;
+}
+
+// The whole copies hold each rank's parts among zeros, so their sum is the whole.
+static ingot_status sum_copies(ingot_params *params) {
+    const ig_replicas *replicas = params->replicas;
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        ig_view copies = ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_VALUE));
+        uint64_t count = segment->split ? copies.bytes / sizeof(float) : 0;
+        for (uint64_t at = 0; at < count; at += replicas->bucket_elements)
+            IG_TRY(ig_exchange_start(
+                replicas->exchange, IG_SUM,
+                ig_subview(copies, at, IG_MIN(count - at, replicas->bucket_elements))));
+    }
+    return INGOT_OK;
+}
+
+ingot_status ig_sharded_step(ingot_optimizer *optimizer) {
+    ingot_params *params = optimizer->params;
+    ig_exchange *exchange = params->replicas->exchange;
+    if (optimizer->squaring)
+        IG_TRY(ig_program_submit(params->device, optimizer->squaring));
+    // Every rank adds up the same squares in the same order, so all decide the step alike.
+    IG_TRY(ig_exchange_start(exchange, IG_SHARE_PARTS, ig_resolve(optimizer->sums)));
+    IG_TRY(ig_exchange_finish(exchange));
+    IG_TRY(ig_program_submit(params->device, optimizer->program));
+    if (params->compute != INGOT_F32)
+        IG_TRY(ig_replicas_exchange(params, IG_SHARE_PARTS, IG_SLOT_NARROW));
+    IG_TRY(params->replicas->split
+               ? sum_copies(params)
+               : ig_replicas_exchange(params, IG_SHARE_PARTS, INGOT_SLOT_VALUE));
+    return ig_exchange_finish(exchange);
+}

@@ -1,0 +1,203 @@
+"""Under mpirun, any number of ranks trains the model that one process does."""
+
+import json
+import os
+import shutil
+import signal
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from harness import DEVICES, INGOT, command, metrics, result, run, skip_under_wine, weights, write_lines
+
+# Seven examples of very different lengths, so each epoch ends in a step of one or two.
+TRAIN = "train --model model --data uneven.jsonl --lr 1e-2 --threads 1 --samples 0"
+SHORT = f"{TRAIN} --batch-size 5 --steps 6 --eval-data pairs.jsonl"
+# Over shared memory and the loopback alone. Open MPI leaks, and its ranks spin unless told not to.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "ASAN_OPTIONS": "detect_leaks=0",
+}
+
+
+@pytest.fixture(autouse=True)
+def _uneven(_samples):
+    lengths = [90, 4, 31, 60, 9, 17, 45]
+    text = "the quick brown fox jumps over the lazy dog. " * 4
+    write_lines("uneven.jsonl", [{"text": text[i : i + n]} for i, n in enumerate(lengths)])
+
+
+def launch(*ranks):
+    """Starts one rank for each command."""
+    skip_under_wine("there is no MPI")
+    if not shutil.which("mpirun"):
+        pytest.skip("there is no mpirun; install Open MPI")
+    if Path(INGOT).read_bytes()[:2] == b"#!":
+        pytest.skip("an emulated command cannot load this machine's MPI")
+    words = [word for rank in ranks for word in [":", "-n", "1", *rank]][1:]
+    return subprocess.Popen(
+        ["mpirun", "--oversubscribe", "--bind-to", "none", *words],
+        env=os.environ | OPEN_MPI,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+    )
+
+
+def finish(process, fails=False):
+    try:
+        out, said = process.communicate(timeout=120)
+    finally:
+        process.terminate()
+    assert (process.returncode != 0) == fails, out + said
+    return out, said
+
+
+def on_ranks(count, line):
+    return finish(launch(*[command(line)] * count))
+
+
+def errors(said):
+    return [line for line in said.splitlines() if line.startswith("error: ")]
+
+
+def assert_same_run(folder, alone="alone", tolerance=1e-4):
+    assert len(metrics(folder)) == len(metrics(alone))
+    for ours, theirs in zip(metrics(folder), metrics(alone)):
+        assert ours.keys() == theirs.keys()
+        for key in ours.keys() - {"tokens_per_second"}:
+            scale = theirs[key] if key == "grad_norm" else 1
+            assert ours[key] == pytest.approx(theirs[key], abs=tolerance * scale), (key, ours)
+
+
+def values(folder):
+    data = weights(folder)
+    data = data[8 + int.from_bytes(data[:8], "little") :]
+    return struct.unpack(f"<{len(data) // 4}f", data)
+
+
+@pytest.mark.parametrize(
+    ("flags", "counts"),
+    [
+        ("", [1, 2, 3]),
+        ("--micro-tokens 96 --shard-optimizer", [2, 3]),
+        ("--lora 2", [2]),
+        ("--lora 2 --shard-optimizer", [3]),
+    ],
+)
+def test_ranks_give_the_losses_of_one_process(flags, counts):
+    run(f"{SHORT} {flags} --out alone")
+    for count in counts:
+        out, said = on_ranks(count, f"{SHORT} {flags} --out {count} --json")
+        assert json.loads(out)["steps"] == 6
+        assert said.count("step 6/6") == 1
+        assert_same_run(str(count))
+        if "lora" not in flags:
+            assert values(str(count)) == pytest.approx(values("alone"), abs=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "f16"])
+def test_split_masters_train_as_whole_ones(precision):
+    # A sum of two has one order, and without clipping the norm's last bits play no part.
+    line = f"{SHORT} --precision {precision} --clip 0 --save-every 3 --samples 1"
+    on_ranks(2, f"{line} --out whole")
+    out, said = on_ranks(2, f"{line} --out split --shard-optimizer --json")
+    assert "warning" not in said
+    assert_same_run("split", "whole")
+    assert values("split") == pytest.approx(values("whole"), abs=1e-5)
+    assert json.loads(out)["peak_bytes"] == json.loads(out)["planned_bytes"]
+
+
+@pytest.mark.parametrize("gpu", [name for name in DEVICES if name != "cpu"][:1])
+def test_a_gpu_and_a_cpu_work_together(gpu):
+    line = f"{TRAIN} --batch-size 7 --steps 3 --precision f32 --shard-optimizer"
+    run(f"{line} --out alone")
+    finish(launch(*[command(f"{line} --out out --device {name}") for name in (gpu, "cpu")]))
+    assert_same_run("out")
+
+
+def rank_process(launcher, rank):
+    children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+    mark = f"OMPI_COMM_WORLD_RANK={rank}".encode()
+    return next(
+        int(pid)
+        for pid in children
+        if mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    )
+
+
+def stop_a_rank(count, line, how):
+    process = launch(*[command(line)] * count)
+    log = Path("out/metrics.jsonl")
+    before = log.read_text().count("\n") if log.exists() else 0
+    while process.poll() is None and not (log.exists() and len(log.read_bytes().split(b"\n")) > before + 5):
+        time.sleep(0.002)
+    os.kill(rank_process(process, count - 1), how)
+    return finish(process, fails=True)[1]
+
+
+def test_a_run_outlives_its_ranks_and_their_number():
+    line = f"{TRAIN} --batch-size 3 --steps 90 --lr 1e-3 --save-every 2"
+    run(f"{line} --out alone --save-every 0")
+    said = stop_a_rank(3, f"{line} --out out --shard-optimizer", signal.SIGKILL)
+    assert "rank 2" in said
+    said = stop_a_rank(2, f"{line} --out out --resume", signal.SIGTERM)
+    assert "resuming after step" in said
+    assert "damaged" not in said
+    assert len(errors(said)) == 1
+    assert "--resume continues it" in errors(said)[0]
+    _, said = on_ranks(3, f"{line} --out out --resume --shard-optimizer --save-every 0")
+    assert "ranks was 2 and is now 3" in said
+    assert_same_run("out")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("--lr 0.02", "rank 1: its lr is 0.02, and rank 0's is 0.01"),
+        ("--data pairs.jsonl", "rank 1: its data is not rank 0's"),
+        ("--model fresh/config.json --tokenizer model", "rank 1: its model is not rank 0's"),
+        ("--data missing.txt", "rank 1: cannot"),
+    ],
+)
+def test_a_rank_that_differs_or_fails_stops_all(change, words):
+    line = f"{SHORT} --out out"
+    _, said = finish(launch(command(line), command(f"{line} {change}")), fails=True)
+    assert len(errors(said)) == 1
+    assert words in errors(said)[0]
+    assert not Path("out").exists()
+
+
+def test_the_library_trains_on_a_communicator(monkeypatch):
+    monkeypatch.setenv("INGOT_TEST_DEVICES", "cpu")
+    program = Path(INGOT).parent / "tests/test_cluster"
+    if not program.exists():
+        pytest.skip("the C tests are not built")
+    _, said = finish(launch(*[[str(program)]] * 3))
+    assert "SKIPPED ]" not in said
+
+
+def test_without_mpi_only_a_launch_fails(monkeypatch):
+    monkeypatch.setenv("INGOT_MPI", "./no-such-library")
+    run(f"{SHORT} --out alone")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    assert "MPI is missing" in run(f"{SHORT} --out out", status=1).stderr
+
+
+def test_plan_shows_the_memory_of_each_rank():
+    line = "plan --model model --precision bf16"
+    alone, eight = result(line), result(f"{line} --ranks 8")
+    sharded = result(f"{line} --ranks 8 --shard-optimizer")
+    assert eight["ranks"] == 8
+    assert eight["activations_bytes"] < alone["activations_bytes"] / 4
+    assert eight["optimizer_bytes"] == alone["optimizer_bytes"]
+    assert sharded["optimizer_bytes"] < alone["optimizer_bytes"] / 5
+    assert sharded["weights_bytes"] < 0.7 * alone["weights_bytes"]

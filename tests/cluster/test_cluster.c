@@ -1,0 +1,202 @@
+// Plans in a cluster. tests/cli/test_cluster.py runs this under mpirun too; alone, it skips the
+// tests that need MPI.
+#include "cluster/cluster.h"
+#include "ingot/ingot.h"
+#include "support/devices.h"
+
+#include <math.h>
+
+// Sizes that leave the buckets and their parts uneven.
+enum { ROWS = 4, INPUTS = 37, HIDDEN = 53, WEIGHTS = HIDDEN * INPUTS, STEPS = 4 };
+
+static ingot_cluster *world;
+
+typedef struct network {
+    ingot_params *params;
+    ingot_optimizer *optimizer;
+    ingot_graph *graph;
+    ingot_tensor x, loss;
+    ingot_plan *plan;
+} network;
+
+static network network_new(ingot_precision precision, uint64_t seed) {
+    network n = {0};
+    assert_ok(ingot_params_new(test_device, &(ingot_params_desc){precision, seed}, &n.params));
+    ingot_optimizer_desc sgd = ingot_sgd(0.05F, 0.9F); // which, unlike Adam, shows a wrong scale
+    sgd.clip = 20;
+    assert_ok(ingot_optimizer_new(n.params, &sgd, &n.optimizer));
+    n.graph = ingot_graph_new(n.params);
+    n.x = ingot_input(n.graph, "x", INGOT_F32, INGOT_SHAPE(ROWS, INPUTS));
+    ingot_tensor hidden = ingot_dense(n.x, "in", &(ingot_dense_desc){HIDDEN});
+    ingot_tensor y =
+        ingot_dense(ingot_activate(hidden, INGOT_TANH), "out", &(ingot_dense_desc){INPUTS});
+    n.loss = ingot_mse(y, n.x, INGOT_REDUCE_MEAN);
+    return n;
+}
+
+static ingot_status compile(network *n, ingot_plan_desc desc) {
+    ingot_plan_free(n->plan);
+    desc.minimize = n->loss;
+    desc.optimizer = n->optimizer;
+    return ingot_compile(n->graph, &desc, &n->plan);
+}
+
+static void network_free(network *n) {
+    ingot_plan_free(n->plan);
+    ingot_graph_free(n->graph);
+    ingot_optimizer_free(n->optimizer);
+    ingot_params_free(n->params);
+}
+
+// Ranks take turns to have no pass, one, or two.
+static int passes_of(int rank, int step) {
+    return (rank + step) % 3;
+}
+
+static void write_pass(const network *n, int rank, int step, int pass) {
+    float x[ROWS * INPUTS];
+    for (int i = 0; i < ROWS * INPUTS; i++)
+        x[i] = sinf((float)(i * (1 + rank) + 7 * step + 3 * pass));
+    assert_ok(ingot_write(n->plan, n->x, x, sizeof x));
+}
+
+static void train_together(const network *n, int rank) {
+    for (int step = 0; step < STEPS; step++) {
+        int passes = passes_of(rank, step);
+        for (int pass = 0; pass < passes; pass++) {
+            write_pass(n, rank, step, pass);
+            assert_ok(pass + 1 < passes ? ingot_accumulate(n->plan) : ingot_submit(n->plan));
+        }
+        if (passes == 0)
+            assert_ok(ingot_optimizer_step(n->optimizer));
+    }
+}
+
+static void train_alone(const network *n, int ranks) {
+    for (int step = 0; step < STEPS; step++) {
+        for (int rank = 0; rank < ranks; rank++) {
+            for (int pass = 0; pass < passes_of(rank, step); pass++) {
+                write_pass(n, rank, step, pass);
+                assert_ok(ingot_accumulate(n->plan));
+            }
+        }
+        assert_ok(ingot_optimizer_step(n->optimizer));
+    }
+}
+
+static void assert_same(const network *n, const network *alone, const char *name, ingot_slot slot) {
+    size_t count = (size_t)ingot_shape_count(ingot_params_find(n->params, name)->shape);
+    float got[WEIGHTS], theirs[WEIGHTS];
+    double want[WEIGHTS];
+    assert_ok(ingot_params_read(n->params, name, slot, INGOT_F32, got, count));
+    assert_ok(ingot_params_read(alone->params, name, slot, INGOT_F32, theirs, count));
+    for (size_t i = 0; i < count; i++)
+        want[i] = theirs[i];
+    bool f32 = ingot_params_compute_dtype(n->params) == INGOT_F32;
+    assert_close(name, got, want, count, f32 ? 1e-5 : 4e-3);
+}
+
+static void check_training(ingot_cluster *cluster, ingot_precision precision, bool sharded) {
+    const ingot_cluster_info *info = ingot_cluster_get_info(cluster);
+    network alone = network_new(precision, 0);
+    assert_ok(compile(&alone, (ingot_plan_desc){0}));
+    train_alone(&alone, info->ranks);
+    network n = network_new(precision, (uint64_t)info->rank); // rank 0's weights must win
+    assert_ok(compile(&n, (ingot_plan_desc){.cluster = cluster, .shard_optimizer = sharded}));
+    train_together(&n, info->rank);
+    assert_same(&n, &alone, "in.bias", INGOT_SLOT_VALUE);
+    if (!sharded || info->rank == 0) {
+        assert_same(&n, &alone, "in.weight", INGOT_SLOT_VALUE);
+        assert_same(&n, &alone, "out.weight", INGOT_SLOT_MOMENT1);
+    } else {
+        float moments[HIDDEN];
+        assert_refused(
+            ingot_params_read(n.params, "in.bias", INGOT_SLOT_MOMENT1, INGOT_F32, moments, HIDDEN),
+            INGOT_ERROR_ARGUMENT, "only rank 0");
+    }
+    assert_ok(ingot_params_serve(n.params));
+    assert_refused(compile(&n, (ingot_plan_desc){.cluster = cluster, .shard_optimizer = !sharded}),
+                   INGOT_ERROR_ARGUMENT, "first plan decides");
+    network_free(&n);
+    network_free(&alone);
+}
+
+static void ranks_step_as_one_process_does(void **state) {
+    (void)state;
+    if (!world)
+        skip();
+    ingot_cluster *given;
+    assert_ok(ingot_cluster_open(&(ingot_cluster_desc){.communicator = &ig_mpi.world}, &given));
+    check_training(given, INGOT_PRECISION_F32, false);
+    check_training(given, INGOT_PRECISION_F32, true);
+    check_training(given, INGOT_PRECISION_BF16, false);
+    check_training(given, INGOT_PRECISION_BF16, true);
+    ingot_cluster_close(given);
+}
+
+static void ranks_with_other_parameters_are_refused(void **state) {
+    (void)state;
+    if (ingot_cluster_get_info(world)->ranks == 1)
+        skip();
+    network n = network_new(INGOT_PRECISION_F32, 0);
+    if (ingot_cluster_get_info(world)->rank == 1)
+        assert_ok(ingot_params_declare(n.params, "more", &(ingot_param_desc){INGOT_SHAPE(3)}));
+    assert_refused(compile(&n, (ingot_plan_desc){.cluster = world}), INGOT_ERROR_ARGUMENT,
+                   "rank 1: its trained parameters");
+    network_free(&n);
+}
+
+static void parts_cover_a_bucket_once(void **state) {
+    (void)state;
+    for (int ranks = 1; ranks < 10; ranks++) {
+        for (uint64_t count = 0; count < 3000; count += 64) {
+            uint64_t next = 0;
+            for (int rank = 0; rank < ranks; rank++) {
+                ig_portion part = ig_portion_of(count, rank, ranks);
+                assert_int_equal(part.first, next);
+                assert_true(part.count <= ig_portion_of(count, 0, ranks).count);
+                next += part.count;
+            }
+            assert_int_equal(next, count);
+        }
+    }
+}
+
+static void a_stand_in_plans_and_leaves_no_trace(void **state) {
+    (void)state;
+    ingot_cluster *four;
+    assert_ok(ingot_cluster_open(&(ingot_cluster_desc){.stand_in_ranks = 4}, &four));
+    network n = network_new(INGOT_PRECISION_BF16, 0);
+    assert_ok(compile(&n, (ingot_plan_desc){.dry_run = true}));
+    ingot_plan_memory whole = ingot_plan_get_memory(n.plan);
+    assert_ok(
+        compile(&n, (ingot_plan_desc){.cluster = four, .shard_optimizer = true, .dry_run = true}));
+    assert_true(ingot_plan_get_memory(n.plan).weights_bytes < whole.weights_bytes * 2 / 3);
+    assert_true(ingot_plan_get_memory(n.plan).optimizer_bytes < whole.optimizer_bytes / 2);
+    assert_refused(compile(&n, (ingot_plan_desc){.cluster = four}), INGOT_ERROR_ARGUMENT,
+                   "only dry runs");
+    assert_refused(compile(&n, (ingot_plan_desc){.shard_optimizer = true}), INGOT_ERROR_ARGUMENT,
+                   "needs a `cluster`");
+    ingot_cluster_close(four);
+    assert_ok(compile(&n, (ingot_plan_desc){0}));
+    assert_int_equal(ingot_plan_get_memory(n.plan).total_bytes, whole.total_bytes);
+    network_free(&n);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ranks_step_as_one_process_does),
+        cmocka_unit_test(ranks_with_other_parameters_are_refused),
+        cmocka_unit_test(parts_cover_a_bucket_once),
+        cmocka_unit_test(a_stand_in_plans_and_leaves_no_trace),
+    };
+    if (ingot_cluster_launched() && ingot_cluster_open(NULL, &world) != INGOT_OK) {
+        print_error("%s\n", ingot_error_message());
+        return 1;
+    }
+    int failures = run_on_devices(tests);
+    if (failures)
+        ingot_cluster_abort(world, 1);
+    ingot_cluster_close(world);
+    return failures;
+}
