@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-# The workload of `ingot bench tinylm`, which reads bytes.
+# The workload of `ingot bench tinylm`, with one more id: bytes, and the end of a text.
 CONFIG = {
     "model_type": "llama",
     "hidden_size": 128,
@@ -20,7 +20,7 @@ CONFIG = {
     "num_hidden_layers": 4,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
-    "vocab_size": 256,
+    "vocab_size": 257,
     "max_position_embeddings": 128,
     "tie_word_embeddings": True,
 }
