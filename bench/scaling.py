@@ -64,7 +64,9 @@ def main() -> None:
         for _ in range(options.rounds):
             one, many = (tokens_per_second(options, folder, n) for n in (1, options.ranks))
             gains.append(many / one)
-            print(f"1 rank {one:,.0f} tokens/s, {options.ranks} ranks {many:,.0f}: {gains[-1]:.2f}x")
+            print(
+                f"1 rank {one:,.0f} tokens/s, {options.ranks} ranks {many:,.0f}: {gains[-1]:.2f}x"
+            )
     print(f"median {statistics.median(gains):.2f}x")
 
 

@@ -10,7 +10,17 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import DEVICES, INGOT, command, metrics, result, run, skip_under_wine, weights, write_lines
+from harness import (
+    DEVICES,
+    INGOT,
+    command,
+    metrics,
+    result,
+    run,
+    skip_under_wine,
+    weights,
+    write_lines,
+)
 
 # Seven examples of very different lengths, so each epoch ends in a step of one or two.
 TRAIN = "train --model model --data uneven.jsonl --lr 1e-2 --threads 1 --samples 0"
@@ -70,8 +80,7 @@ def errors(said):
 
 
 def assert_same_run(folder, alone="alone", tolerance=1e-4):
-    assert len(metrics(folder)) == len(metrics(alone))
-    for ours, theirs in zip(metrics(folder), metrics(alone)):
+    for ours, theirs in zip(metrics(folder), metrics(alone), strict=True):
         assert ours.keys() == theirs.keys()
         for key in ours.keys() - {"tokens_per_second"}:
             scale = theirs[key] if key == "grad_norm" else 1
@@ -138,7 +147,9 @@ def stop_a_rank(count, line, how):
     process = launch(*[command(line)] * count)
     log = Path("out/metrics.jsonl")
     before = log.read_text().count("\n") if log.exists() else 0
-    while process.poll() is None and not (log.exists() and len(log.read_bytes().split(b"\n")) > before + 5):
+    while process.poll() is None and not (
+        log.exists() and len(log.read_bytes().split(b"\n")) > before + 5
+    ):
         time.sleep(0.002)
     os.kill(rank_process(process, count - 1), how)
     return finish(process, fails=True)[1]

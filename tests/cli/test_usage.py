@@ -41,7 +41,7 @@ def test_the_manual_names_every_flag():
 
 
 def test_plan_takes_all_of_trains_flags():
-    assert flags_in_help("plan") == flags_in_help("train") | {"--layout"}
+    assert flags_in_help("plan") == flags_in_help("train") | {"--layout", "--ranks"}
 
 
 @pytest.mark.parametrize(
