@@ -8,7 +8,7 @@
 typedef struct ig_exchange ig_exchange;
 
 // Collective. The cluster and the device must outlive it.
-ingot_status ig_exchange_new(ingot_cluster *cluster, ingot_device *device, ig_exchange **exchange);
+ingot_status ig_exchange_new(ingot_cluster *cluster, ingot_device *device, ig_exchange **made);
 void ig_exchange_free(ig_exchange *exchange);
 
 // Collective. It follows the work submitted so far; until the finish, no later work may touch

@@ -9,7 +9,7 @@
 typedef struct ig_nccl ig_nccl;
 
 // Collective. Gives NULL, on all ranks alike, unless each has NCCL and a cuda GPU to itself.
-ingot_status ig_nccl_new(ingot_cluster *cluster, ingot_device *device, ig_nccl **nccl);
+ingot_status ig_nccl_new(ingot_cluster *cluster, ingot_device *device, ig_nccl **made);
 void ig_nccl_free(ig_nccl *nccl);
 
 // As ig_exchange_start and ig_exchange_finish. Neither waits.

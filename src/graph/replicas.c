@@ -183,6 +183,8 @@ ingot_status ig_pieces_record(ingot_params *params, const ig_launches *launches,
         while (turn + 1 < replicas->buckets.count && end > first &&
                !touches(&launches->items[end - 1], gradients))
             end--;
+        ig_log(INGOT_LOG_DEBUG, "bucket %zu of %zu is summed after launch %zu of %zu", turn + 1,
+               replicas->buckets.count, end, launches->count);
         ig_program *piece = NULL;
         if (end > first)
             IG_TRY(ig_record_launches(

@@ -119,7 +119,7 @@ static ingot_status add_launches(ingot_optimizer *optimizer, const chunk_table *
                                  const size_t *ends, ig_view chunks, ig_launches *applying) {
     ingot_params *params = optimizer->params;
     ig_view sums = take_sums(optimizer, table);
-    for (size_t i = 0, first = 0; i < range_count(params); first = ends[i++]) {
+    for (size_t i = 0, first = 0; first < table->count; first = ends[i++]) {
         size_t count = ends[i] - first;
         ig_grid grid = {(uint32_t)count, CHUNK_ELEMENTS};
         for (size_t at = first; at < ends[i]; at++)

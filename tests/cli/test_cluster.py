@@ -14,6 +14,7 @@ from harness import (
     DEVICES,
     INGOT,
     command,
+    forget_the_end,
     metrics,
     result,
     run,
@@ -116,13 +117,18 @@ def test_ranks_give_the_losses_of_one_process(flags, counts):
 @pytest.mark.parametrize("precision", ["bf16", "f16"])
 def test_split_masters_train_as_whole_ones(precision):
     # A sum of two has one order, and without clipping the norm's last bits play no part.
-    line = f"{SHORT} --precision {precision} --clip 0 --save-every 3 --samples 1"
+    line = f"{SHORT} --precision {precision} --clip 0 --save-every 4 --samples 1"
     on_ranks(2, f"{line} --out whole")
     out, said = on_ranks(2, f"{line} --out split --shard-optimizer --json")
     assert "warning" not in said
     assert_same_run("split", "whole")
     assert values("split") == pytest.approx(values("whole"), abs=1e-5)
     assert json.loads(out)["peak_bytes"] == json.loads(out)["planned_bytes"]
+    unbroken = weights("split")
+    forget_the_end("split")
+    _, said = on_ranks(2, f"{line} --out split --shard-optimizer --resume")
+    assert "resuming after step 4" in said
+    assert weights("split") == unbroken
 
 
 @pytest.mark.parametrize("gpu", [name for name in DEVICES if name != "cpu"][:1])
