@@ -54,8 +54,9 @@ INGOT_API ingot_dtype ingot_tensor_dtype(ingot_tensor x);
 INGOT_API ingot_tensor ingot_named(ingot_tensor x, const char *name);
 
 // Computes `x` now, and copies all of it in its own type unless `data` is NULL and `bytes` 0. The
-// result stays on the device until the graph is freed, and later calls go on from it. `x` may
-// not depend on an input or an assignment, and no assignment runs.
+// result stays on the device until the graph is freed, and later calls go on from it. So a tensor
+// is computed once, and does not follow later changes to parameters or buffers; for those, use a
+// new graph. `x` may not depend on an input or an assignment, and no assignment runs.
 //
 // Each call plans and allocates anew, though from kernels that are compiled once. In a loop, use
 // ingot_compile.

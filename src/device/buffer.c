@@ -94,11 +94,12 @@ static ingot_status find_part(const ingot_buffer *buffer, uint64_t offset, const
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the buffer or `data` is NULL", function);
     *part = buffer->view;
     size_t size = ingot_dtype_size(part->dtype);
-    if (offset > part->bytes || bytes > part->bytes - offset || offset % size || bytes % size)
+    bool inside = offset <= part->bytes && bytes <= part->bytes - offset;
+    if (!inside || offset % size || bytes % size)
         return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "%s: %zu bytes from byte %" PRIu64 " are not whole elements of \"%s\", "
-                       "which is %s %s",
-                       function, bytes, offset, buffer->desc.name, ingot_dtype_name(part->dtype),
+                       "%s: %zu bytes from byte %" PRIu64 " %s of \"%s\", which is %s %s", function,
+                       bytes, offset, inside ? "are not whole elements" : "run past the end",
+                       buffer->desc.name, ingot_dtype_name(part->dtype),
                        ig_shape_text(buffer->desc.shape).text);
     part->offset = offset;
     part->bytes = bytes;

@@ -3,8 +3,23 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "formats/safetensors.h"
+#include "graph/params.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+// The count of random runs is no part of a state dict, so it goes in the file's metadata.
+static bool is_draws(const char *name) {
+    return strcmp(name, IG_DRAWS) == 0;
+}
+
+// PyTorch's batch norms keep this count, which only its cumulative average reads.
+static bool is_batch_count(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return strcmp(dot ? dot + 1 : name, "num_batches_tracked") == 0;
+}
 
 typedef struct saved_store {
     ingot_params *params;
@@ -26,18 +41,25 @@ ingot_status ingot_params_save(ingot_params *params, const char *path,
     if (convert && !ig_is_floating(desc->dtype))
         return ig_fail(INGOT_ERROR_ARGUMENT, "parameters convert only to f32, bf16 or f16");
     saved_store store = {params};
+    int32_t draws = 0;
     ingot_status status = INGOT_OK;
     const char *name;
     for (size_t i = 0; !status && (name = ingot_params_name(params, i)); i++) {
         const ingot_param_desc *param = ingot_params_find(params, name);
         ingot_dtype dtype = convert && ig_is_floating(param->dtype) ? desc->dtype : param->dtype;
-        status = IG_PUSH(&store.tensors, (ig_stored_tensor){name, dtype, param->shape});
+        status = is_draws(name)
+                     ? ingot_params_read(params, name, INGOT_SLOT_VALUE, INGOT_I32, &draws, 1)
+                     : IG_PUSH(&store.tensors, (ig_stored_tensor){name, dtype, param->shape});
     }
+    char count[16];
+    snprintf(count, sizeof count, "%" PRId32, draws);
+    const char *const metadata[] = {"format", "pt", draws ? IG_DRAWS : NULL, count, NULL};
     if (!status)
         status = ig_safetensors_write(path, &(ig_tensor_source){.tensors = store.tensors.items,
                                                                 .count = store.tensors.count,
                                                                 .fetch = read_value,
-                                                                .user = &store});
+                                                                .user = &store,
+                                                                .metadata = metadata});
     free(store.tensors.items);
     return status;
 }
@@ -47,7 +69,7 @@ static ingot_status check_match(const ingot_params *params, const ig_safetensors
     const ig_stored_tensor *tensor;
     const char *name;
     for (size_t i = 0; (name = ingot_params_name(params, i)); i++) {
-        if (desc->allow_missing && !ig_safetensors_find(file, name))
+        if (is_draws(name) || (desc->allow_missing && !ig_safetensors_find(file, name)))
             continue;
         const ingot_param_desc *param = ingot_params_find(params, name);
         IG_TRY(ig_safetensors_get(file, name, &param->shape, &tensor));
@@ -56,7 +78,7 @@ static ingot_status check_match(const ingot_params *params, const ig_safetensors
                            name, ingot_dtype_name(tensor->dtype), ingot_dtype_name(param->dtype));
     }
     for (size_t i = 0; !desc->allow_extra && (tensor = ig_safetensors_at(file, i)); i++)
-        if (!ingot_params_find(params, tensor->name))
+        if (!ingot_params_find(params, tensor->name) && !is_batch_count(tensor->name))
             return ig_fail(INGOT_ERROR_FORMAT,
                            "%s has a tensor \"%s\" that the store lacks; build the model before "
                            "loading, or set allow_extra",
@@ -71,12 +93,16 @@ static ingot_status load(ingot_params *params, ig_safetensors *file, const char 
         check_match(params, file, path, desc ? desc : &(ingot_params_load_desc){0});
     const ig_stored_tensor *tensor;
     for (size_t i = 0; !status && (tensor = ig_safetensors_at(file, i)); i++) {
-        if (!ingot_params_find(params, tensor->name))
+        if (!ingot_params_find(params, tensor->name) || is_draws(tensor->name))
             continue;
         status = ingot_params_write(params, tensor->name, INGOT_SLOT_VALUE, tensor->dtype,
                                     tensor->data, (size_t)ingot_shape_count(tensor->shape));
         ig_safetensors_release(file, tensor);
     }
+    const char *count = ig_safetensors_metadata(file, IG_DRAWS);
+    int32_t draws = count ? (int32_t)strtol(count, NULL, 10) : 0;
+    if (!status && ingot_params_find(params, IG_DRAWS))
+        status = ingot_params_write(params, IG_DRAWS, INGOT_SLOT_VALUE, INGOT_I32, &draws, 1);
     ig_safetensors_close(file);
     return status;
 }

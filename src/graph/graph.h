@@ -19,6 +19,7 @@ enum {
     IG_OP_OVERWRITES = 1 << 6, // it changes input 0, so it runs after that value's other readers
     IG_OP_CONSTANT = 1 << 7,   // no gradient flows through it
     IG_OP_ANY_SIZE = 1 << 8,   // a fusion may never hold its output, which only then has a limit
+    IG_OP_RIDES = 1 << 9,      // an effect, but only if what makes its last input runs anyway
 };
 
 // Fusion rules run in rounds over the whole graph, before and again after autodiff.

@@ -15,6 +15,8 @@ enum { IG_SLOT_NARROW = INGOT_SLOT_MOMENT2 + 1, IG_SLOT_COUNT };
 // What plans and debuggers call each.
 extern const char *const ig_slot_names[IG_SLOT_COUNT];
 #define IG_MASTERS "masters"
+// The state that counts the runs with random ops.
+#define IG_DRAWS "ingot.draws"
 
 // A parameter that is not joined to the one before starts at a multiple of this many elements.
 enum { IG_PARAM_ALIGNMENT = IG_ALIGNMENT / 2 };

@@ -50,6 +50,18 @@ static void visit_sources(ingot_graph *graph, ig_schedule *stack) {
     free(stack->items);
 }
 
+static void visit_riders(ingot_graph *graph) {
+    ig_schedule stack = {0};
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        ig_node *node = graph->nodes.items[i];
+        if (node->op->flags & IG_OP_RIDES &&
+            ig_get(node->in[node->in_count - 1])->node->visit == graph->visits &&
+            ig_note(graph, IG_PUSH(&stack, node)))
+            node->visit = graph->visits;
+    }
+    visit_sources(graph, &stack);
+}
+
 void ig_prune(ingot_graph *graph) {
     ig_schedule stack = {0};
     graph->visits++;
@@ -61,12 +73,13 @@ void ig_prune(ingot_graph *graph) {
     }
     for (size_t i = 0; i < graph->nodes.count; i++) {
         ig_node *node = graph->nodes.items[i];
-        if (node->op->flags & IG_OP_EFFECT)
+        if ((node->op->flags & (IG_OP_EFFECT | IG_OP_RIDES)) == IG_OP_EFFECT)
             node->visit = graph->visits;
         if (node->visit == graph->visits)
             ig_note(graph, IG_PUSH(&stack, node));
     }
     visit_sources(graph, &stack);
+    visit_riders(graph);
     for (size_t i = 0; i < graph->nodes.count; i++) {
         ig_node *node = graph->nodes.items[i];
         node->dead = node->visit != graph->visits;

@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 static ingot_tensor part_of(ingot_graph *graph, const char *layer, const char *part,
                             ingot_shape shape, ingot_init init, float scale) {
@@ -33,6 +35,16 @@ ingot_graph *ig_enter_layer(const char *kind, ingot_tensor x, const char *name) 
     return graph;
 }
 
+// Gives the layer's name to its result, or to the mistake that one of its ops met.
+static ingot_tensor leave_layer(ingot_graph *graph, ingot_tensor result, const char *name) {
+    if (graph->status == INGOT_ERROR_ARGUMENT) {
+        size_t length = strlen(graph->message);
+        snprintf(graph->message + length, sizeof graph->message - length, " (in layer \"%s\")",
+                 name);
+    }
+    return ingot_named(result, name);
+}
+
 ingot_tensor ingot_dense(ingot_tensor x, const char *name, const ingot_dense_desc *desc) {
     ingot_graph *graph = ig_enter_layer("dense", x, name);
     if (!graph)
@@ -43,7 +55,8 @@ ingot_tensor ingot_dense(ingot_tensor x, const char *name, const ingot_dense_des
     ingot_tensor weight =
         drawn_part(graph, name, "weight", INGOT_SHAPE(desc->outputs, inputs), inputs);
     ingot_tensor bias = bias_of(graph, name, "bias", desc->no_bias, desc->outputs, inputs);
-    return ingot_named(ingot_activate(ingot_linear(x, weight, bias), desc->activation), name);
+    return leave_layer(graph, ingot_activate(ingot_linear(x, weight, bias), desc->activation),
+                       name);
 }
 
 ingot_tensor ingot_embedding(ingot_tensor ids, const char *name, const ingot_embedding_desc *desc) {
@@ -54,7 +67,7 @@ ingot_tensor ingot_embedding(ingot_tensor ids, const char *name, const ingot_emb
         return ig_refuse(graph, "embedding", "\"%s\" needs positive `rows` and `width`", name);
     ingot_tensor table =
         part_of(graph, name, "weight", INGOT_SHAPE(desc->rows, desc->width), INGOT_INIT_NORMAL, 1);
-    return ingot_named(ingot_gather_rows(table, ids), name);
+    return leave_layer(graph, ingot_gather_rows(table, ids), name);
 }
 
 static ingot_tensor running_part(ingot_graph *graph, const char *layer, const char *part,
@@ -80,16 +93,16 @@ ingot_tensor ingot_norm(ingot_tensor x, const char *name, const ingot_norm_desc 
         INGOT_SHAPE(by_channel ? ingot_tensor_shape(x).dims[1] : ig_column_count(x));
     ingot_tensor gain = part_of(graph, name, "weight", shape, INGOT_INIT_CONSTANT, 1);
     if (how.kind == INGOT_NORM_RMS)
-        return ingot_named(ingot_rms_norm(x, gain, eps), name);
+        return leave_layer(graph, ingot_rms_norm(x, gain, eps), name);
     ingot_tensor bias = part_of(graph, name, "bias", shape, INGOT_INIT_CONSTANT, 0);
     if (how.kind == INGOT_NORM_LAYER)
-        return ingot_named(ingot_layer_norm(x, gain, bias, eps), name);
+        return leave_layer(graph, ingot_layer_norm(x, gain, bias, eps), name);
     if (how.kind == INGOT_NORM_GROUP)
-        return ingot_named(ingot_group_norm(x, how.groups, gain, bias, eps), name);
+        return leave_layer(graph, ingot_group_norm(x, how.groups, gain, bias, eps), name);
     ingot_running_statistics running = {.training = how.training, .momentum = 0.1F};
     running.mean = running_part(graph, name, "running_mean", shape, 0);
     running.variance = running_part(graph, name, "running_var", shape, 1);
-    return ingot_named(ingot_batch_norm(x, &running, gain, bias, eps), name);
+    return leave_layer(graph, ingot_batch_norm(x, &running, gain, bias, eps), name);
 }
 
 ingot_tensor ingot_conv(ingot_tensor x, const char *name, const ingot_conv_desc *desc) {
@@ -119,7 +132,7 @@ ingot_tensor ingot_conv(ingot_tensor x, const char *name, const ingot_conv_desc 
     ingot_tensor bias = bias_of(graph, name, "bias", desc->no_bias, desc->outputs, fan_in);
     x = (desc->transposed ? ingot_convolve_transposed : ingot_convolve)(x, weight, bias,
                                                                         &desc->window);
-    return ingot_named(ingot_activate(x, desc->activation), name);
+    return leave_layer(graph, ingot_activate(x, desc->activation), name);
 }
 
 ingot_tensor ingot_recurrent(ingot_tensor x, const char *name, const ingot_recurrent_desc *desc) {
@@ -146,5 +159,5 @@ ingot_tensor ingot_recurrent(ingot_tensor x, const char *name, const ingot_recur
         ig_layer_matmul(ingot_transpose(x, 0, 1), weight_ih,
                         &(ingot_matmul_desc){.transpose_b = true, .bias = bias_ih});
     x = ingot_recur(desc->cell, projected, weight_hh, bias_hh, desc->state);
-    return ingot_named(ingot_transpose(x, 0, 1), name);
+    return leave_layer(graph, ingot_transpose(x, 0, 1), name);
 }

@@ -148,10 +148,11 @@ static ingot_status add_launches(ingot_optimizer *optimizer, const chunk_table *
 
 static ingot_status refuse_late_params(const ingot_params *params, size_t covered) {
     for (size_t i = covered; i < params->params.count; i++)
-        if (params->params.items[i]->desc.role == INGOT_PARAM_TRAINED)
+        if (params->params.items[i]->desc.role == INGOT_PARAM_TRAINED &&
+            !params->params.items[i]->frozen)
             return ig_fail(INGOT_ERROR_ARGUMENT,
                            "parameter \"%s\" was declared after the optimizer started, and would "
-                           "not be trained; declare it earlier, or make a new optimizer",
+                           "not be trained; declare it earlier, freeze it, or make a new optimizer",
                            params->params.items[i]->name);
     return INGOT_OK;
 }
@@ -302,6 +303,7 @@ ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const 
                                   size_t count) {
     ingot_params *params = optimizer->params;
     IG_TRY(ig_optimizer_start(optimizer));
+    IG_TRY(refuse_late_params(params, optimizer->param_count));
     IG_TRY(ig_params_settle_gradients(params));
     if (!optimizer->settings_sent)
         IG_TRY(send_settings(optimizer));

@@ -197,7 +197,7 @@ static void lower_average(ig_node *node, ig_emitter *emitter) {
 
 static const ig_op average_op = {
     "running_average",
-    IG_OP_STORED | IG_OP_EFFECT | IG_OP_OVERWRITES | IG_OP_CONSTANT,
+    IG_OP_STORED | IG_OP_EFFECT | IG_OP_RIDES | IG_OP_OVERWRITES | IG_OP_CONSTANT,
     .place = place_average,
     .lower = lower_average,
 };

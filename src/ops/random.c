@@ -54,7 +54,7 @@ static const ig_op random_ops[] = {
 static ingot_tensor record(ingot_graph *graph, uint32_t kind, ingot_tensor x, ig_type result,
                            float rate) {
     ingot_tensor runs = ingot_param(
-        graph, "ingot.draws", &(ingot_param_desc){.dtype = INGOT_I32, .role = INGOT_PARAM_STATE});
+        graph, IG_DRAWS, &(ingot_param_desc){.dtype = INGOT_I32, .role = INGOT_PARAM_STATE});
     if (!ig_present(runs))
         return INGOT_NONE;
     ingot_tensor run = IG_RECORD(graph, &run_op, IG_IN(runs), IG_OUT({INGOT_I32}));

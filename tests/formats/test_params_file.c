@@ -72,6 +72,28 @@ static void a_mismatch_changes_nothing(void **state) {
     ingot_params_free(params);
 }
 
+static void bookkeeping_does_not_stand_in_the_way(void **state) {
+    (void)state;
+    ingot_param_desc counter = {.dtype = INGOT_I32, .role = INGOT_PARAM_STATE};
+    ingot_params *random = new_store(2), *plain = new_store(2);
+    int32_t draws = 41;
+    assert_ok(ingot_params_declare(random, "ingot.draws", &counter));
+    assert_ok(ingot_params_write(random, "ingot.draws", INGOT_SLOT_VALUE, INGOT_I32, &draws, 1));
+    assert_ok(ingot_params_save(random, "random", NULL));
+    assert_ok(ingot_params_load(plain, "random", NULL));
+
+    assert_ok(ingot_params_declare(plain, "norm.num_batches_tracked", &counter));
+    assert_ok(ingot_params_save(plain, "plain", NULL));
+    const char *const files[] = {"plain", "random"};
+    for (int i = 0; i < 2; i++) {
+        assert_ok(ingot_params_load(random, files[i], NULL));
+        assert_ok(ingot_params_read(random, "ingot.draws", INGOT_SLOT_VALUE, INGOT_I32, &draws, 1));
+        assert_int_equal(draws, i * 41);
+    }
+    ingot_params_free(random);
+    ingot_params_free(plain);
+}
+
 static void values_load_from_memory_at_any_alignment(void **state) {
     (void)state;
     save(NULL);
@@ -194,6 +216,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(values_come_back),
         scratch_test(a_mismatch_changes_nothing),
+        scratch_test(bookkeeping_does_not_stand_in_the_way),
         scratch_test(values_load_from_memory_at_any_alignment),
         scratch_test(a_reloaded_run_continues_bit_for_bit),
         scratch_test(another_optimizers_file_is_refused),

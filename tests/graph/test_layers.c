@@ -272,9 +272,9 @@ static void check_layer(void **state) {
 static void batch_norms_follow_the_unbiased_variance_only_while_training(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
+    // One graph, so that the second plan has a training norm that it does not need.
+    ingot_tensor x = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(2, 1), (float[]){1, 5});
     for (int training = 1; training >= 0; training--) {
-        ingot_graph *graph = ingot_graph_new(f.params);
-        ingot_tensor x = ingot_constant(graph, INGOT_F32, INGOT_SHAPE(2, 1), (float[]){1, 5});
         ingot_norm_desc desc = {INGOT_NORM_BATCH, .eps = 1.75f, .training = training};
         ingot_plan *plan = plan_for(ingot_norm(x, "n", &desc));
         assert_ok(ingot_submit(plan));
@@ -286,7 +286,6 @@ static void batch_norms_follow_the_unbiased_variance_only_while_training(void **
         free(mean);
         free(variance);
         ingot_plan_free(plan);
-        ingot_graph_free(graph);
     }
     fixture_free(f);
 }

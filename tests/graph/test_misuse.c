@@ -385,6 +385,9 @@ static void wrong_use_of_an_optimizer(void **state) {
     ingot_plan_desc late = {.minimize = trained(f.graph, "late", INGOT_SCALAR, 1),
                             .optimizer = optimizer};
     refused(ingot_compile(f.graph, &late, &plan), "\"late\" was declared after");
+    refused(ingot_optimizer_step(optimizer), "\"late\" was declared after");
+    assert_ok(ingot_params_freeze(f.params, "late", true));
+    assert_ok(ingot_optimizer_step(optimizer));
     fixture elsewhere = fixture_new(INGOT_PRECISION_F32);
     late.minimize = trained(elsewhere.graph, "w", INGOT_SCALAR, 1);
     refused(ingot_compile(elsewhere.graph, &late, &plan), "different stores");

@@ -140,13 +140,15 @@ static void devices_are_listed_and_opened_in_the_background(void **state) {
 
     ingot_device *device;
     outcome heard = {0};
-    assert_ok(ingot_device_open_later(&(ingot_device_desc){info->backend}, &device, note, &heard, &request));
+    assert_ok(ingot_device_open_later(&(ingot_device_desc){info->backend}, &device, note, &heard,
+                                      &request));
     ingot_request_free(request);
     assert_string_equal(heard.message, "done");
     assert_string_equal(ingot_device_get_info(device)->backend, info->backend);
     ingot_device_close(device);
 
-    assert_ok(ingot_device_open_later(&(ingot_device_desc){"cpu:9"}, &device, note, &heard, &request));
+    assert_ok(
+        ingot_device_open_later(&(ingot_device_desc){"cpu:9"}, &device, note, &heard, &request));
     assert_refused(ingot_request_wait(request, INFINITY), INGOT_ERROR_NOT_FOUND, "\"cpu:9\"");
     ingot_request_free(request);
     assert_true(heard.status == INGOT_ERROR_NOT_FOUND && strstr(heard.message, "cpu:9") && !device);
