@@ -66,6 +66,12 @@ outcome need_tokenizer(const session *run, const ingot_tokenizer **tokenizer) {
     return SUCCESS;
 }
 
+const char *system_prompt(const session *run) {
+    const char *text =
+        run->flags.system.given ? run->flags.system.text : ingot_model_describe(run->model)->system;
+    return text && *text ? text : NULL;
+}
+
 outcome find_max_length(const session *run, size_t *length) {
     int64_t limit = ingot_model_describe(run->model)->max_length;
     int64_t wanted = whole_or(run->flags.max_length, MIN(limit, USUAL_MAX_LENGTH));
@@ -97,7 +103,7 @@ outcome load_data(session *run) {
         .prompt_field = given->prompt_field.text,
         .completion_field = given->completion_field.text,
         .chat = given->chat.given,
-        .system = given->system.text,
+        .system = system_prompt(run),
         .conversation_field = given->conversation_field.text,
         .role_field = given->role_field.text,
         .content_field = given->content_field.text,
@@ -115,6 +121,9 @@ outcome load_data(session *run) {
                                       (uint64_t)given->seed.whole, &run->eval_data)));
     }
     describe_data("data", run->data, desc.max_length);
+    if (given->system.given && desc.system && !ingot_dataset_describe(run->data)->system)
+        note("warning: --system went unused: it is for chats that have no system prompt, and "
+             "--chat makes chats of prompts and completions");
     if (run->eval_data)
         describe_data("held out", run->eval_data, desc.max_length);
     return SUCCESS;

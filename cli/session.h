@@ -28,6 +28,8 @@ outcome open_host(session *run);
 outcome open_model(session *run, bool trainable);
 // The model's tokenizer, which it must have.
 outcome need_tokenizer(const session *run, const ingot_tokenizer **tokenizer);
+// That of --system, or else the one that the model was trained with. NULL if there is none.
+const char *system_prompt(const session *run);
 // The longest example that the flags and the model allow.
 outcome find_max_length(const session *run, size_t *length);
 // Reads --data, and holds out what the flags say.

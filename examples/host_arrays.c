@@ -23,7 +23,8 @@ int main(int argc, char **argv) {
     // One op: wrap the array, apply the op, and take the result.
     ingot_graph *g = ingot_graph_new_on(device);
     ingot_tensor x = ingot_constant(g, INGOT_F32, INGOT_SHAPE(1, 1, SAMPLES), noisy);
-    ingot_tensor y = ingot_average_pool(x, INGOT_SHAPE(WINDOW), &(ingot_window_desc){.stride = {1}});
+    ingot_tensor y =
+        ingot_average_pool(x, INGOT_SHAPE(WINDOW), &(ingot_window_desc){.stride = {1}});
     check(ingot_compute(g, y, smooth, sizeof smooth));
 
     // y is still on the device, and the next op goes on from there.

@@ -83,12 +83,14 @@ static outcome answer(session *run, conversation *talk, const char *message) {
 }
 
 static outcome converse(session *run, conversation *talk) {
-    if (run->flags.system.given)
-        TRY(remember(talk, "system", run->flags.system.text));
+    static const char help[] =
+        "Ctrl-C stops an answer, /reset starts over, and Ctrl-D or /exit leaves.";
+    if (system_prompt(run))
+        TRY(remember(talk, "system", system_prompt(run)));
     talk->lasting = talk->count;
     bool interactive = is_terminal(stdin);
     if (interactive)
-        note("Ctrl-C stops an answer, /reset starts over, and Ctrl-D or /exit leaves.");
+        note("%s", help);
     outcome result = SUCCESS;
     char *line = NULL;
     while (result == SUCCESS) {
@@ -100,6 +102,8 @@ static outcome converse(session *run, conversation *talk) {
             break;
         if (strcmp(line, "/reset") == 0)
             forget(talk, talk->lasting, talk->count);
+        else if (strcmp(line, "/help") == 0)
+            note("%s", help);
         else if (line[0])
             result = answer(run, talk, line);
     }

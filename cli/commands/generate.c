@@ -13,8 +13,8 @@ static outcome encode_prompt(const session *run, ingot_tokens *prompt) {
     const char *text = given->prompt.text;
     if (!given->chat.given)
         return check(ingot_tokenizer_encode(tokenizer, text, strlen(text), 0, prompt));
-    const ingot_message messages[] = {{"system", given->system.text}, {"user", text}};
-    size_t first = given->system.given ? 0 : 1;
+    const ingot_message messages[] = {{"system", system_prompt(run)}, {"user", text}};
+    size_t first = messages[0].content ? 0 : 1;
     return check(ingot_tokenizer_encode_chat(tokenizer, messages + first, 2 - first, prompt));
 }
 

@@ -34,11 +34,12 @@ static outcome print_result(const session *run, const watch *seen) {
               counted((uint64_t)last->step, "step").text, duration_text(seconds_running()).text,
               last->loss, number_text((uint64_t)speed).text, bytes_text(memory.peak_bytes).text);
         const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
-        print("Saved to %s, with a report.html. Try it:\n  ingot generate --model %s --prompt "
+        const char *held = ingot_model_describe(run->model)->quantization ? " --quantize nf4" : "";
+        print("Saved to %s, with a report.html. Try it:\n  ingot generate --model %s%s --prompt "
               "\"...\"",
-              out, quoted(out).text);
+              out, quoted(out).text, held);
         if (tokenizer && ingot_tokenizer_describe(tokenizer)->chat_template)
-            print("  ingot chat --model %s", quoted(out).text);
+            print("  ingot chat --model %s%s", quoted(out).text, held);
         return SUCCESS;
     }
     json_int_t planned = (json_int_t)ingot_trainer_memory(run->trainer).total_bytes;

@@ -5,7 +5,7 @@
 // What a shell can offer as a flag's value: words with bars between them, or NULL.
 static const char *choices_of(const flag *row) {
     if (row->kind == NAME && strcmp(row->value, "DEVICE") == 0)
-        return "auto|cpu|vulkan|cuda";
+        return "auto|cpu|vulkan|cuda|webgpu";
     return row->kind == CHOICE ? row->value : NULL;
 }
 

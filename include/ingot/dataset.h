@@ -69,6 +69,7 @@ typedef struct ingot_dataset_summary {
     size_t cut;           // examples that lost their end to `max_length`
     size_t dropped;       // records that were left with no target, and are in no other count
     uint64_t fingerprint; // of every id and label, in order
+    const char *system;   // the desc's system prompt, once a chat has been given it; else NULL
     INGOT_RESERVED;
 } ingot_dataset_summary;
 

@@ -25,7 +25,7 @@ typedef struct ingot_gguf_desc {
     ingot_gguf_type type;
     // Where to write a Modelfile for `ollama create`, in the same folder as the model. Optional.
     const char *modelfile;
-    const char *system; // the Modelfile's system prompt; optional
+    const char *system; // the Modelfile's system prompt; NULL is the model's own, and "" none
     bool overwrite;     // replace files that exist
     INGOT_RESERVED;
 } ingot_gguf_desc;

@@ -80,6 +80,8 @@ typedef struct ingot_model_info {
     ingot_quantization quantization;
     const int32_t *stop_ids; // the tokens that end a generation
     size_t stop_count;
+    // The system prompt that its training chats were given, which is saved with it; or NULL.
+    const char *system;
     INGOT_RESERVED;
 } ingot_model_info;
 

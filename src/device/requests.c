@@ -64,7 +64,8 @@ static ingot_status start(const ingot_request *job, ingot_request **started) {
 ingot_status ingot_device_list_later(ingot_device_list **list, ingot_done_fn done, void *user,
                                      ingot_request **request) {
     if (!list || !request)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_list_later: `list` or `request` is NULL");
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "ingot_device_list_later: `list` or `request` is NULL");
     *list = NULL;
     *request = NULL;
     return start(&(ingot_request){.list = list, .done = done, .user = user}, request);

@@ -146,6 +146,9 @@ static ingot_status read_config(ig_adapter *adapter) {
 }
 
 ingot_status ig_adapter_open(ig_folder *folder, ig_adapter *adapter) {
+    adapter->source = ig_format("%s", ig_folder_name(folder));
+    if (!adapter->source)
+        return INGOT_ERROR_MEMORY;
     char *path;
     IG_TRY(ig_folder_get(folder, IG_ADAPTER_CONFIG, &path));
     ingot_status status = ig_json_read(path, &adapter->json);
@@ -158,6 +161,7 @@ ingot_status ig_adapter_open(ig_folder *folder, ig_adapter *adapter) {
 void ig_adapter_free(ig_adapter *adapter) {
     json_decref(adapter->json);
     ig_weights_close(adapter->weights);
+    free(adapter->source);
 }
 
 const char *ig_adapter_base(const ig_adapter *adapter) {

@@ -20,6 +20,7 @@ typedef struct ig_adapter {
     float scale;
     json_t *json;        // its adapter_config.json
     ig_weights *weights; // NULL for a new one
+    char *source;        // the name of its folder; likewise
 } ig_adapter;
 
 // Free `adapter` even if these fail.

@@ -251,6 +251,27 @@ static void describe(ingot_model *model) {
     }
 }
 
+ingot_status ig_model_set_system(ingot_model *model, const char *text) {
+    char *copy = text ? ig_format("%s", text) : NULL;
+    if (text && !copy)
+        return INGOT_ERROR_MEMORY;
+    free(model->system);
+    model->info.system = model->system = copy;
+    return INGOT_OK;
+}
+
+// The hub is not asked for it, to save a request.
+static ingot_status read_system_prompt(ingot_model *model, ig_folder *folder) {
+    enum { MOST_BYTES = 1 << 20 };
+    char *path = NULL;
+    if (folder && !ig_folder_is_hub(folder))
+        IG_TRY(ig_folder_find(folder, IG_SYSTEM_FILE, &path));
+    ingot_status status = path ? ig_file_read(path, MOST_BYTES, &model->system, NULL) : INGOT_OK;
+    model->info.system = model->system;
+    free(path);
+    return status;
+}
+
 static ingot_status open_model(opening *o, ingot_device *device) {
     ingot_model *model = o->model;
     IG_TRY(open_source(o));
@@ -263,6 +284,7 @@ static ingot_status open_model(opening *o, ingot_device *device) {
     IG_TRY(load_tokenizer(o));
     IG_TRY(find_stop_ids(model));
     describe(model);
+    IG_TRY(read_system_prompt(model, o->adapter_folder ? o->adapter_folder : model->folder));
     int32_t ids = o->desc->tokenizer ? ingot_tokenizer_describe(model->tokenizer)->vocabulary : 0;
     if (model->info.fresh && ids > model->info.vocabulary)
         ig_log(
@@ -300,6 +322,7 @@ void ingot_model_close(ingot_model *model) {
     json_decref(model->generation_json);
     ingot_tokenizer_free(model->tokenizer);
     free(model->stop_ids.items);
+    free(model->system);
     ingot_params_free(model->params);
     ingot_params_free(model->outline);
     ig_weights_close(model->weights);

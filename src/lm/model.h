@@ -7,6 +7,7 @@
 
 #define IG_CONFIG_FILE "config.json"
 #define IG_GENERATION_FILE "generation_config.json"
+#define IG_SYSTEM_FILE "system_prompt.txt"
 #define IG_MODEL_STEM "model"
 
 typedef struct ig_cache_slot {
@@ -22,6 +23,7 @@ struct ingot_model {
     ingot_tokenizer *tokenizer;
     int64_t start_time; // that the chat template sees, in seconds since 1970
     IG_ARRAY(int32_t) stop_ids;
+    char *system; // what `info` points to
 
     ingot_params_desc store_desc;
     ingot_params *params;
@@ -43,6 +45,9 @@ struct ingot_model {
 
 // An empty store like the model's own, for planning. It costs no device memory.
 ingot_status ig_model_new_store(const ingot_model *model, ingot_params **params);
+
+// Copies `text`, which may be NULL.
+ingot_status ig_model_set_system(ingot_model *model, const char *text);
 
 // Downloads the weights and checks them against the configuration, unless that is done already.
 // It settles the stored type, which until then is what config.json says.

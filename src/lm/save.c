@@ -134,6 +134,16 @@ static ingot_status write_generation_config(const ingot_model *model, const char
     return write_changed(folder, IG_GENERATION_FILE, model->generation_json, changes);
 }
 
+static ingot_status write_system_prompt(const ingot_model *model, const char *folder) {
+    const char *text = model->info.system;
+    if (!text)
+        return INGOT_OK;
+    char *path = ig_path_join(folder, IG_SYSTEM_FILE);
+    ingot_status status = path ? ig_file_write(path, text, strlen(text)) : INGOT_ERROR_MEMORY;
+    free(path);
+    return status;
+}
+
 // Removes the files of another kind of save, which a loader would take for part of this one.
 static ingot_status remove_stale(const ingot_model *model, const char *folder, part what) {
     ig_names names = {0};
@@ -148,6 +158,7 @@ static ingot_status remove_stale(const ingot_model *model, const char *folder, p
                         !strcmp(name, IG_MODEL_STEM ".safetensors.index.json") ||
                         !strcmp(name, IG_CONFIG_FILE) || !strcmp(name, IG_GENERATION_FILE);
         bool stale = (what == PART_ADAPTER ? of_model : of_adapter) || ig_is_unfinished(name) ||
+                     (!model->info.system && !strcmp(name, IG_SYSTEM_FILE)) ||
                      (!model->tokenizer && !strcmp(name, "tokenizer.json"));
         if (!stale)
             continue;
@@ -219,6 +230,12 @@ ingot_status ig_model_check_destination(const ingot_model *model, const char *fo
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "%s holds the base model, which the adapter needs; choose another folder",
                        folder);
+    const char *adapter = model->network.adapter.source;
+    if (desc->merge && adapter && ig_path_same(folder, adapter))
+        return ig_fail(
+            INGOT_ERROR_ARGUMENT,
+            "%s holds the adapter, which merging there would delete; choose another folder",
+            folder);
     return INGOT_OK;
 }
 
@@ -240,6 +257,7 @@ ingot_status ingot_model_save(ingot_model *model, const char *folder, const ingo
         options.dtype = what == PART_ADAPTER ? INGOT_F32 : model->info.stored_dtype;
     IG_TRY(what == PART_ADAPTER ? write_adapter(model, folder, options.dtype)
                                 : write_model(model, folder, what, options.dtype));
+    IG_TRY(write_system_prompt(model, folder));
     IG_TRY(remove_stale(model, folder, what));
     return model->tokenizer ? ingot_tokenizer_save(model->tokenizer, folder) : INGOT_OK;
 }

@@ -204,6 +204,7 @@ static ingot_status set_up(ingot_trainer *trainer, const ingot_dataset *data) {
     IG_TRY(compile(trainer, &limit));
     if (trainer->settings.dry_run)
         return INGOT_OK;
+    IG_TRY(ig_model_set_system(trainer->model, ingot_dataset_describe(data)->system));
     if (trainer->out)
         IG_TRY(start_run(trainer, limit));
     if (trainer->model->network.config.dropout)

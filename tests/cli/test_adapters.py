@@ -23,6 +23,8 @@ def test_an_adapter_is_trained_applied_and_merged():
     assert adapted == loss("--model model --adapter adapter") < loss("--model model") - 0.05
     assert result("export --model adapter --out merged") == {"format": "hf", "dtype": "f32"}
     assert loss("--model merged") == pytest.approx(adapted, rel=1e-4)
+    assert "would delete" in refusal("export --model adapter --out ./adapter/ --overwrite")
+    assert loss("--model adapter") == adapted
 
 
 def test_an_adapter_has_the_settings_given():

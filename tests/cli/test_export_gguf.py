@@ -90,6 +90,20 @@ def test_the_modelfile_has_the_template_the_system_prompt_and_the_stops():
     assert '\nSYSTEM """Be brief."""\nPARAMETER stop """<|end|>"""\n' in text
 
 
+def test_the_system_prompt_of_training_stays_with_the_model():
+    train = "train --data pairs.jsonl --steps 1 --out mine --overwrite --model model"
+    run(f"{train} --lora 2 --chat --system Rhyme.")
+    run("export --model mine --out merged")
+    run("export --model merged --out out.gguf")
+    assert 'SYSTEM """Rhyme."""' in Path("out.Modelfile").read_text()
+    assert "system\nRhyme." in run("tokenize --model mine --data pairs.jsonl --chat").stdout
+    run("export --model mine --out out.gguf --overwrite --system", "")
+    assert "SYSTEM" not in Path("out.Modelfile").read_text()
+
+    assert "--system went unused" in run(f"{train} --system Rhyme.").stderr
+    assert not Path("mine/system_prompt.txt").exists()
+
+
 def test_the_ollama_line_can_be_pasted_whatever_the_name():
     said = run("export --model model --out", "a b/-my $1.5.gguf").stdout
     assert 'ollama create _my__1.5 -f "a b/-my \\$1.5.Modelfile"' in said

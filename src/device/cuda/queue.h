@@ -44,6 +44,7 @@ ingot_status ig_cuda_queue_write(ig_cuda_queue *queue, CUdeviceptr to, const cha
 ingot_status ig_cuda_queue_read(ig_cuda_queue *queue, CUdeviceptr from, char *data, uint64_t bytes);
 ingot_status ig_cuda_queue_mark(ig_cuda_queue *queue, ig_ticket *ticket);
 // Gives up `lock`, unless it is NULL, while it blocks.
-ingot_status ig_cuda_queue_wait(ig_cuda_queue *queue, ig_ticket ticket, double seconds, ig_mutex *lock);
+ingot_status ig_cuda_queue_wait(ig_cuda_queue *queue, ig_ticket ticket, double seconds,
+                                ig_mutex *lock);
 
 #endif

@@ -70,7 +70,9 @@ ingot_status ingot_model_export_gguf(ingot_model *model, const char *path,
     char *modelfile = NULL;
     if (options.modelfile) {
         IG_TRY(check_free(options.modelfile, options.overwrite));
-        IG_TRY(ig_modelfile_text(model, ig_path_name(path), options.system, &modelfile));
+        const char *system = options.system ? options.system : model->info.system;
+        IG_TRY(ig_modelfile_text(model, ig_path_name(path), system && *system ? system : NULL,
+                                 &modelfile));
     }
     ig_gguf_keys keys = {0};
     ingot_status status = write_weights(model, path, options.type, &keys);

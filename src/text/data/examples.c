@@ -123,13 +123,16 @@ ingot_status ig_examples_move(ig_examples *to, ig_examples *from) {
         IG_TRY(copy(to, from, example));
     }
     to->summary.dropped += from->summary.dropped;
+    if (from->summary.system)
+        to->summary.system = from->summary.system;
     ig_examples_undo(from, &(ig_examples){0});
     return INGOT_OK;
 }
 
 // The examples that stay get a new list, and their bytes stay where they are.
 ingot_status ig_examples_split(ig_examples *from, const bool *flags, ig_examples *to) {
-    ig_examples kept = {.summary.dropped = from->summary.dropped};
+    ig_examples kept = {
+        .summary = {.dropped = from->summary.dropped, .system = from->summary.system}};
     ingot_status status = INGOT_OK;
     for (size_t i = 0; i < from->summary.examples && !status; i++) {
         ig_example example;

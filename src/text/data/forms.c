@@ -54,9 +54,12 @@ static ingot_status add_system(json_t *messages, ig_slice system) {
 
 ingot_status ig_build_chat(ig_builder *builder, json_t *messages, const json_t *tools) {
     IG_TRY(start_example(builder));
-    if (json_array_size(messages) > 0) {
-        IG_TRY(
-            add_system(messages, ig_slice_of(builder->desc->system ? builder->desc->system : "")));
+    size_t count = json_array_size(messages);
+    if (count > 0) {
+        const char *system = builder->desc->system;
+        IG_TRY(add_system(messages, ig_slice_of(system ? system : "")));
+        if (json_array_size(messages) > count)
+            builder->examples->summary.system = system;
         IG_TRY(ig_chat_encode(&builder->encoder, messages, tools, false));
         builder->chatted = true;
     }
@@ -366,6 +369,10 @@ ingot_status ig_refuse_keys(const ingot_dataset_desc *desc, const json_t *record
         return ig_fail(INGOT_ERROR_FORMAT, "there is no field '%s' (the fields are: %s)",
                        named.keys[ig_field(record, named.keys[0]) && named.keys[1]],
                        ig_key_list(record).text);
+    if (ig_field(record, "role") && ig_field(record, "content"))
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "this is one message, not a chat; put each chat's in {\"messages\": [...]}, "
+                       "or name the field that tells chats apart with --conversation-field");
     return ig_fail(INGOT_ERROR_FORMAT,
                    "the fields (%s) are not 'text', 'prompt' and 'completion', 'messages', "
                    "'conversations', 'instruction' and 'output', or 'input_ids'; name yours with "

@@ -1,6 +1,6 @@
-// Include this after declaring `struct arguments`, to get `args` and GROUP. A uniform block would lay
-// the struct out in its own way, so the build reads its fields and defines UNPACK_ARGUMENTS to fill
-// them from plain words, which programs.c writes.
+// Include this after declaring `struct arguments`, to get `args` and GROUP. A uniform block would
+// lay the struct out in its own way, so the build reads its fields and defines UNPACK_ARGUMENTS to
+// fill them from plain words, which programs.c writes.
 
 layout(binding = 0) uniform passed {
     uvec4 passed_quads[16];

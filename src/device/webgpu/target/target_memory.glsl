@@ -26,9 +26,9 @@ DECLARE_BINDING(5) DECLARE_BINDING(6) DECLARE_BINDING(7) DECLARE_BINDING(8)
     TRY_BINDING(p, 2, action) TRY_BINDING(p, 3, action) TRY_BINDING(p, 4, action)                  \
     TRY_BINDING(p, 5, action) TRY_BINDING(p, 6, action) TRY_BINDING(p, 7, action)                  \
     TRY_BINDING(p, 8, action) if (p.y <= 1u) { action(1); }
-// clang-format on
+    // clang-format on
 
-uint own_index(uint index) {
+    uint own_index(uint index) {
     return index;
 }
 
