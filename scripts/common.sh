@@ -139,6 +139,8 @@ enter_test_environment() {
     if [[ $INGOT_TEST_DEVICES = *vulkan* ]]; then
         export ASAN_OPTIONS=${ASAN_OPTIONS:-quarantine_size_mb=16}
     fi
+    # What a driver keeps in its globals would seem leaked once it is unloaded.
+    export VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING=1
     export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
     export LSAN_OPTIONS=${LSAN_OPTIONS:-suppressions=$PWD/tests/support/leaks.supp:print_suppressions=0}
     unset INGOT_DEVICE

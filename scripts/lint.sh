@@ -56,7 +56,8 @@ clang_tidy() {
 
 # Every script, found by its first line or its name.
 shell_check() {
-    { sources '*.sh' && sources '*' | xargs grep -lIE -m1 '^#!.*\b(ba)?sh$'; } | sort -u |
+    local first_line_names_a_shell='FNR == 1 && /^#!.*[ \/](ba)?sh$/ { print FILENAME } { nextfile }'
+    { sources '*.sh' && sources '*' | xargs awk "$first_line_names_a_shell"; } | sort -u |
         xargs shellcheck --external-sources --source-path=scripts
 }
 

@@ -6,8 +6,8 @@
 
 typedef struct ig_callbacks ig_callbacks;
 
-// Starts the thread if `*callbacks` is NULL. One caller at a time.
-ingot_status ig_callbacks_add(ig_callbacks **callbacks, ingot_device *device, ingot_ticket ticket,
+// Starts the thread if `*started` is NULL. One caller at a time.
+ingot_status ig_callbacks_add(ig_callbacks **started, ingot_device *device, ingot_ticket ticket,
                               ingot_done_fn done, void *user);
 // Whether the caller is that thread. This and the next accept NULL.
 bool ig_callbacks_are_calling(const ig_callbacks *callbacks);

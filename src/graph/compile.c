@@ -57,12 +57,13 @@ static ingot_tensor in_copy(const compilation *c, int32_t id) {
     return (ingot_tensor){c->graph, c->graph->serial, id};
 }
 
-// Takes the title over. The plan has room for another port.
-static ingot_status push_port(compilation *c, ingot_tensor x, int32_t id, bool input, char *title) {
+// Takes the port's name over. The plan has room for another port.
+static ingot_status push_port(compilation *c, ingot_tensor x, ig_port port) {
     const ig_value *value = ig_get(x);
-    if (!title)
+    bool input = port.input;
+    if (!port.name)
         return INGOT_ERROR_MEMORY;
-    c->plan->ports.items[c->plan->ports.count++] = (ig_port){id, input, title, ig_type_of(x)};
+    c->plan->ports.items[c->plan->ports.count++] = port;
     // The store and the inputs can change before an output is read.
     if (!input && (value->node->op->flags & IG_OP_STORED || value->node->in_count == 0))
         x = c->toolkit->copy(x);
@@ -74,9 +75,9 @@ static ingot_status push_port(compilation *c, ingot_tensor x, int32_t id, bool i
 static ingot_status add_port(compilation *c, int32_t id, bool input) {
     const ig_value *value = ig_get(in_copy(c, id));
     IG_TRY(IG_RESERVE(&c->plan->ports, 1));
-    return push_port(c, in_copy(c, id), id, input,
-                     value->name ? ig_format("\"%s\"", value->name)
-                                 : ig_format("the result of %s", value->node->op->name));
+    char *title = value->name ? ig_format("\"%s\"", value->name)
+                              : ig_format("the result of %s", value->node->op->name);
+    return push_port(c, in_copy(c, id), (ig_port){id, input, title, ig_type_of(in_copy(c, id))});
 }
 
 static ingot_status add_ports(compilation *c) {
@@ -95,7 +96,7 @@ static ingot_status add_name(compilation *c, const char *text, ingot_tensor x) {
     if (!c->desc->debug)
         return INGOT_OK;
     IG_TRY(IG_RESERVE(&c->plan->ports, 1));
-    return push_port(c, x, IG_KEPT_BY_NAME, false, ig_format("%s", text));
+    return push_port(c, x, (ig_port){IG_KEPT_BY_NAME, false, ig_format("%s", text), ig_type_of(x)});
 }
 
 // Lists the named tensors that the plan computes. A debug plan keeps each as it keeps an output.

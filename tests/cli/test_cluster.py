@@ -139,6 +139,18 @@ def test_a_gpu_and_a_cpu_work_together(gpu):
     assert_same_run("out")
 
 
+@pytest.mark.parametrize("flags", ["", "--shard-optimizer"])
+@pytest.mark.parametrize(("count", "means"), [(1, "NCCL"), (2, "MPI")])
+def test_ranks_on_one_cuda_device(count, means, flags):
+    if "cuda" not in DEVICES:
+        pytest.skip("needs cuda, and NCCL")
+    line = f"{SHORT} {flags} --precision f32 --device cuda:0"
+    run(f"{line} --out alone")
+    _, said = on_ranks(count, f"{line} --out out --verbose")
+    assert f"gradients are summed by {means}" in said
+    assert_same_run("out")
+
+
 def rank_process(launcher, rank):
     children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
     mark = f"OMPI_COMM_WORLD_RANK={rank}".encode()

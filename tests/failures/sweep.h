@@ -26,8 +26,9 @@ typedef struct job {
     bool slow; // an allocation's place is then just a few frames, unless INGOT_TEST_THOROUGH is set
 } job;
 
-// Gives each run a newly opened device, and fails unless at least `least` places were found.
-void sweep(const char *device, failure kind, job work, int least);
+// Gives each run a newly opened device of that name, and fails unless at least `least` places were
+// found.
+void sweep(const char *name, failure kind, job work, int least);
 
 // For the injectors: whether this call, of that kind, is to fail.
 bool is_struck(failure kind);

@@ -51,10 +51,19 @@ struct ig_vk_queue {
     size_t unordered_count;
 };
 
-static ingot_status check(ig_vk_queue *queue, VkResult result) {
-    if (queue->failure == VK_SUCCESS)
-        queue->failure = result;
-    return ig_vk_check(queue->failure, "running work");
+// After a failure no wait waits, and callers free what earlier work uses. So that work ends here.
+static void give_up(const ig_vk_context *context, VkResult failure) {
+    ig_vk_queue *queue = context->queue;
+    if (queue->failure != VK_SUCCESS)
+        return;
+    queue->failure = failure;
+    context->vk->QueueWaitIdle(queue->handle);
+}
+
+static ingot_status check(const ig_vk_context *context, VkResult result) {
+    if (result != VK_SUCCESS)
+        give_up(context, result);
+    return ig_vk_check(context->queue->failure, "running work");
 }
 
 ingot_status ig_vk_queue_start(ig_vk_context *context, VkQueue handle) {
@@ -96,7 +105,7 @@ static ingot_status close_batch(ig_vk_context *context) {
     if (queue->deliveries.count)
         ig_vk_barrier(context, queue->open, VK_PIPELINE_STAGE_TRANSFER_BIT,
                       VK_PIPELINE_STAGE_HOST_BIT);
-    IG_TRY(check(queue, context->vk->EndCommandBuffer(queue->open)));
+    IG_TRY(check(context, context->vk->EndCommandBuffer(queue->open)));
     queue->batches[queue->batch_head++ % MAX_BATCHES] =
         (batch){queue->open, queue->submitted + 1, queue->ring_head};
     queue->open = VK_NULL_HANDLE;
@@ -106,7 +115,7 @@ static ingot_status close_batch(ig_vk_context *context) {
 // The open batch and then `commands`, if there is either.
 static ingot_status submit_one(ig_vk_context *context, VkCommandBuffer commands) {
     ig_vk_queue *queue = context->queue;
-    IG_TRY(check(queue, VK_SUCCESS));
+    IG_TRY(check(context, VK_SUCCESS));
     VkCommandBuffer both[2];
     uint32_t count = 0;
     if (queue->open) {
@@ -127,11 +136,7 @@ static ingot_status submit_one(ig_vk_context *context, VkCommandBuffer commands)
                          .pCommandBuffers = both,
                          .signalSemaphoreCount = 1,
                          .pSignalSemaphores = &queue->timeline};
-    VkResult result = context->vk->QueueSubmit(queue->handle, 1, &info, VK_NULL_HANDLE);
-    // Callers will take the queue for idle, and free what earlier work still uses.
-    if (result != VK_SUCCESS)
-        context->vk->QueueWaitIdle(queue->handle);
-    return check(queue, result);
+    return check(context, context->vk->QueueSubmit(queue->handle, 1, &info, VK_NULL_HANDLE));
 }
 
 ingot_status ig_vk_queue_submit(ig_vk_context *context, const VkCommandBuffer *commands,
@@ -173,7 +178,7 @@ static void retire(ig_vk_queue *queue, ig_ticket reached) {
 static ingot_status wait_for(ig_vk_context *context, ig_ticket ticket, double seconds,
                              ig_mutex *lock) {
     ig_vk_queue *queue = context->queue;
-    IG_TRY(check(queue, VK_SUCCESS));
+    IG_TRY(check(context, VK_SUCCESS));
     VkSemaphoreWaitInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, .semaphoreCount = 1,
                                 .pSemaphores = &queue->timeline, .pValues = &ticket};
     uint64_t nanoseconds = seconds < 1e9 ? (uint64_t)(fmax(seconds, 0) * 1e9) : UINT64_MAX;
@@ -184,7 +189,7 @@ static ingot_status wait_for(ig_vk_context *context, ig_ticket ticket, double se
         ig_lock(lock);
     if (result == VK_TIMEOUT)
         return INGOT_ERROR_TIMEOUT;
-    IG_TRY(check(queue, result));
+    IG_TRY(check(context, result));
     IG_TRY(ig_vk_check_validation());
     retire(queue, ticket);
     return INGOT_OK;
@@ -211,8 +216,8 @@ static ingot_status open_batch(ig_vk_context *context) {
     ig_vk_queue *queue = context->queue;
     if (queue->spare_count == 0) {
         ig_ticket reached = 0;
-        IG_TRY(check(queue, context->vk->GetSemaphoreCounterValue(context->device, queue->timeline,
-                                                                  &reached)));
+        IG_TRY(check(context, context->vk->GetSemaphoreCounterValue(context->device,
+                                                                    queue->timeline, &reached)));
         IG_TRY(ig_vk_wait(&context->base, reached, INFINITY));
     }
     if (queue->batch_head - queue->batch_tail == MAX_BATCHES)
@@ -228,7 +233,7 @@ static ingot_status open_batch(ig_vk_context *context) {
 // Readies the open batch for a transfer to or from `view`.
 static ingot_status begin_transfer(ig_vk_context *context, ig_view view) {
     ig_vk_queue *queue = context->queue;
-    IG_TRY(check(queue, VK_SUCCESS));
+    IG_TRY(check(context, VK_SUCCESS));
     if (!queue->open)
         IG_TRY(open_batch(context));
     bool wait = queue->unordered_count == MAX_UNORDERED;
@@ -309,7 +314,7 @@ ingot_status ig_vk_read(ingot_device *device, ig_view from, void *data) {
     for (uint64_t done = 0; status == INGOT_OK && done < from.bytes; done += PIECE_BYTES)
         status = transfer_piece(context, piece_at(from, done), NULL, (char *)data + done);
     // Earlier pieces must not arrive after the caller has given up on `data`.
-    if (status != INGOT_OK && context->queue->failure == VK_SUCCESS)
-        context->queue->failure = VK_ERROR_OUT_OF_HOST_MEMORY;
+    if (status != INGOT_OK)
+        give_up(context, VK_ERROR_OUT_OF_HOST_MEMORY);
     return status;
 }

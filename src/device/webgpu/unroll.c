@@ -217,7 +217,8 @@ static ingot_status expand_all(pass *p, const uint32_t *code, const uint32_t *en
             p->facts[at[2]] = (fact){at[2], true, at[3]};
     }
     const uint32_t *kept = code;
-    for (const uint32_t *at = code + HEADER_WORDS; kept < end;) {
+    const uint32_t *at = code + HEADER_WORDS;
+    do {
         while (at < end && opcode(at) != OP_LABEL)
             at = next(at);
         while (at < end && (opcode(at) == OP_LABEL || opcode(at) == OP_VARIABLE))
@@ -230,7 +231,7 @@ static ingot_status expand_all(pass *p, const uint32_t *code, const uint32_t *en
             at = next(at);
         IG_TRY(expand(p, first, at));
         kept = at;
-    }
+    } while (kept < end);
     p->result.items[HEADER_BOUND] = p->bound;
     return INGOT_OK;
 }

@@ -10,8 +10,8 @@ const uint PITCH = ACROSS + 1u; // spreads a column over the banks
 
 #define X (LANE % ACROSS)
 
-shared vec4 left[ROWS * PITCH];  // a slice of the held rows, or their weights
-shared vec4 right[STEP * PITCH]; // a slice of the streamed rows
+shared vec4 left[ROWS][PITCH];  // a slice of the held rows, or their weights
+shared vec4 right[STEP][PITCH]; // a slice of the streamed rows
 
 uvec2 ranges[DOWN];
 
@@ -37,7 +37,7 @@ vec4 hide_unseen(vec4 scores, uint i, uint first) {
 void stage_streamed(uint which, uint head, uint first, uint slice) {
     FOR(i, STEP / 16u) {
         uint row = streamed_row(first + own_row(i));
-        right[own_row(i) * PITCH + X] =
+        right[own_row(i)][X] =
             load_head(args.streamed[which], TYPE,
                       row * args.streamed_stride[which] + head * HEAD_SIZE, slice * SLICE + 4u * X);
     }
@@ -52,17 +52,16 @@ void multiply_rows(out vec4 sums[DOWN], uint which, uint head, uint first) {
         FOR(i, DOWN) {
             uint index =
                 held_row(own_row(i)) * args.held_stride[which] + tile.held_head * HEAD_SIZE;
-            left[own_row(i) * PITCH + X] =
-                load_head(args.held[which], TYPE, index, slice * SLICE + 4u * X);
+            left[own_row(i)][X] = load_head(args.held[which], TYPE, index, slice * SLICE + 4u * X);
         }
         stage_streamed(which, head, first, slice);
         barrier();
-        for (uint quad = 0u; quad < ACROSS; quad += ONE) {
+        FOR_LONG(quad, ACROSS) {
             vec4 b[4];
             FOR(j, 4u)
-                b[j] = right[(j * ACROSS + X) * PITCH + quad];
+                b[j] = right[j * ACROSS + X][quad];
             FOR(i, DOWN) {
-                vec4 a = left[own_row(i) * PITCH + quad];
+                vec4 a = left[own_row(i)][quad];
                 FOR(j, 4u)
                     FOR(c, 4u)
                         sums[i][j] = fma(a[c], b[j][c], sums[i][j]);
@@ -78,15 +77,15 @@ void add_weighted(inout vec4 sums[SLICES][DOWN], vec4 weights[DOWN], uint which,
         barrier();
         if (slice == 0u)
             FOR(i, DOWN)
-                left[own_row(i) * PITCH + X] = weights[i];
+                left[own_row(i)][X] = weights[i];
         stage_streamed(which, head, first, slice);
         barrier();
-        for (uint quad = 0u; quad < ACROSS; quad += ONE) {
+        FOR_LONG(quad, ACROSS) {
             vec4 b[4];
             FOR(j, 4u)
-                b[j] = right[(j * ACROSS + quad) * PITCH + X];
+                b[j] = right[j * ACROSS + quad][X];
             FOR(i, DOWN) {
-                vec4 a = left[own_row(i) * PITCH + quad];
+                vec4 a = left[own_row(i)][quad];
                 FOR(j, 4u)
                     sums[slice][i] = fma(vec4(a[j]), b[j], sums[slice][i]);
             }

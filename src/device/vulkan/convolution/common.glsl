@@ -45,7 +45,6 @@ struct arguments {
 const uint A_LINES = GRADIENT ? TILE_K : TILE_M, A_QUADS = (GRADIENT ? TILE_M : TILE_K) / QUAD;
 const uint B_LINES = GRADIENT ? TILE_K : TILE_N, B_QUADS = (GRADIENT ? TILE_N : TILE_K) / QUAD;
 const uint A_PITCH = A_QUADS + 1u, B_PITCH = B_QUADS + 1u;
-const uint B_START = A_LINES * A_PITCH, OPERAND_QUADS = B_START + B_LINES * B_PITCH;
 const uint A_TURNS = A_LINES * A_QUADS / LANES, B_TURNS = B_LINES * B_QUADS / LANES;
 // A lane of the gradient keeps to few places, since each step has to find them anew.
 const uint A_LANES = (GRADIENT ? LANES / A_LINES : 0u) >= 4u ? LANES / A_LINES : A_QUADS;
@@ -166,8 +165,9 @@ void fetch(tile t, uint depth) {
     FETCH(held_b, B_TURNS, WHOLE_OTHER, other_piece)
 }
 
-// Sums a whole tile with `multiply`, a statement that takes one step from `staged`.
-#define SUM_TILE(t, staged, multiply)                                                              \
+// Sums a whole tile with `multiply`, a statement that takes one step from STAGED_A(line, quad) and
+// STAGED_B(line, quad).
+#define SUM_TILE(t, multiply)                                                                      \
     if (PREFETCH)                                                                                  \
         fetch(t, t.first);                                                                         \
     NO_UNROLL                                                                                      \
@@ -177,12 +177,12 @@ void fetch(tile t, uint depth) {
         UNROLL                                                                                     \
         for (uint turn = 0u; turn < A_TURNS; turn++) {                                             \
             uvec2 at = turn_of(turn, A_QUADS, A_LANES);                                            \
-            staged[at.x * A_PITCH + at.y] = held_a[turn];                                          \
+            STAGED_A(at.x, at.y) = held_a[turn];                                                   \
         }                                                                                          \
         UNROLL                                                                                     \
         for (uint turn = 0u; turn < B_TURNS; turn++) {                                             \
             uvec2 at = turn_of(turn, B_QUADS, B_QUADS);                                            \
-            staged[B_START + at.x * B_PITCH + at.y] = held_b[turn];                                \
+            STAGED_B(at.x, at.y) = held_b[turn];                                                   \
         }                                                                                          \
         barrier();                                                                                 \
         if (PREFETCH)                                                                              \
@@ -217,7 +217,7 @@ void finish(tile t, uint start, uint column, vec4 sums) {
     if (start == OUTSIDE || column >= args.outputs)
         return;
     if (!GRADIENT && args.rectify != 0u)
-        sums = mix(sums, vec4(0.0), lessThan(sums, vec4(0.0)));
+        sums = mix(sums, vec4(0.0), less4(sums, vec4(0.0)));
     if (WHOLE_RESULT)
         store4(args.result, RESULT_TYPE, start + column, sums);
     else

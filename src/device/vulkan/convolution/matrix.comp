@@ -16,7 +16,10 @@ const uint DOWN = PART_M / MATRIX_M, ACROSS = PART_N / MATRIX_N;
 // At the end, the same memory holds one row of each subgroup's matrices at a time, in f32.
 const uint C_QUADS = PART_N / 4u, C_PITCH = C_QUADS + 2u, SUM_QUADS = PARTS * MATRIX_M * C_PITCH;
 
+const uint B_START = A_LINES * A_PITCH, OPERAND_QUADS = B_START + B_LINES * B_PITCH;
 shared uvec4 staged[OPERAND_QUADS > SUM_QUADS ? OPERAND_QUADS : SUM_QUADS];
+#define STAGED_A(line, quad) staged[(line)*A_PITCH + (quad)]
+#define STAGED_B(line, quad) staged[B_START + (line)*B_PITCH + (quad)]
 shared uint starts[TILE_M];
 
 #define matrix_of(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
@@ -83,6 +86,6 @@ void main() {
     UNROLL
     for (uint i = 0u; i < DOWN * ACROSS; i++)
         sums[i / ACROSS][i % ACROSS] = matrix_c(0.0);
-    SUM_TILE(t, staged, multiply(part))
+    SUM_TILE(t, multiply(part))
     write_part(t, part);
 }

@@ -6,12 +6,11 @@
 
 const uint LANES_M = TILE_M / PART_M, LANES_N = TILE_N / PART_N, FOURS = PART_N / 4u;
 
-shared uvec4 staged[OPERAND_QUADS];
-vec4 sums[PART_M][FOURS];
+shared uvec4 staged_a[A_LINES][A_PITCH], staged_b[B_LINES][B_PITCH];
+#define STAGED_A(line, quad) staged_a[line][quad]
+#define STAGED_B(line, quad) staged_b[line][quad]
 
-vec4 staged_at(uint index) {
-    return uintBitsToFloat(staged[index]);
-}
+vec4 sums[PART_M][FOURS];
 
 // A lane's rows and columns are spread over the tile, so that neighbours read neighbouring banks.
 uint row_of(uvec2 lane, uint i) {
@@ -27,12 +26,11 @@ void add_dots(uvec2 lane) {
             mat4 b;
             UNROLL
             for (uint n = 0u; n < 4u; n++)
-                b[n] =
-                    staged_at(B_START + (n * TILE_N / 4u + j * LANES_N + lane.y) * B_PITCH + quad);
+                b[n] = uintBitsToFloat(staged_b[n * TILE_N / 4u + j * LANES_N + lane.y][quad]);
             b = transpose(b);
             UNROLL
             for (uint i = 0u; i < PART_M; i++) {
-                vec4 a = staged_at(row_of(lane, i) * A_PITCH + quad);
+                vec4 a = uintBitsToFloat(staged_a[row_of(lane, i)][quad]);
                 UNROLL
                 for (uint k = 0u; k < 4u; k++)
                     sums[i][j] = fma(vec4(a[k]), b[k], sums[i][j]);
@@ -47,10 +45,10 @@ void add_outer_products(uvec2 lane) {
     for (uint k = 0u; k < TILE_K; k++) {
         UNROLL
         for (uint j = 0u; j < FOURS; j++) {
-            vec4 b = staged_at(B_START + k * B_PITCH + j * LANES_N + lane.y);
+            vec4 b = uintBitsToFloat(staged_b[k][j * LANES_N + lane.y]);
             UNROLL
             for (uint i = 0u; i < PART_M; i += 4u) {
-                vec4 a = staged_at(k * A_PITCH + row_of(lane, i) / 4u);
+                vec4 a = uintBitsToFloat(staged_a[k][row_of(lane, i) / 4u]);
                 UNROLL
                 for (uint m = 0u; m < 4u; m++)
                     sums[i + m][j] = fma(vec4(a[m]), b, sums[i + m][j]);
@@ -77,7 +75,7 @@ void main() {
         for (uint i = 0u; i < PART_M; i++)
             sums[i][j] = bias;
     }
-    SUM_TILE(t, staged, multiply(lane))
+    SUM_TILE(t, multiply(lane))
     UNROLL
     for (uint i = 0u; i < PART_M; i++) {
         uint start = result_row(t, row_of(lane, i));

@@ -9,10 +9,9 @@ const uint A_PITCH = TILE_M / 4u, B_PITCH = TILE_N / 4u;
 const uint A_BLOCKS = A_PITCH * TILE_K / 4u, B_BLOCKS = B_PITCH * TILE_K / 4u;
 const uint TURNS = (A_BLOCKS + B_BLOCKS + LANES - 1u) / LANES;
 const bool FULL_TURNS = (A_BLOCKS + B_BLOCKS) % LANES == 0u;
-const uint STAGE = TILE_K * (A_PITCH + B_PITCH);
 const uint LANES_M = TILE_M / PART_M, LANES_N = TILE_N / PART_N;
 
-shared vec4 staged[STAGES * STAGE]; // in each stage, A as [k, m] and then B as [k, n]
+shared vec4 staged_a[STAGES][TILE_K][A_PITCH], staged_b[STAGES][TILE_K][B_PITCH];
 mat4 held[TURNS];
 vec4 sums[PART_M][PART_N / 4u];
 
@@ -36,38 +35,38 @@ void fetch(tile t, uint k) {
     }
 }
 
-void stage_block(operand x, uint start, uint pitch, uint block, mat4 values) {
-    uvec2 at = place_of(x, pitch, block);
-    values = by_k(x, values);
-    UNROLL
-    for (uint i = 0u; i < 4u; i++)
-        staged[start + (4u * at.y + i) * pitch + at.x] = values[i];
-}
+#define STAGE_BLOCK(staged, side, pitch, block, values)                                            \
+    {                                                                                              \
+        uvec2 at = place_of(side, pitch, block);                                                   \
+        mat4 lines = by_k(side, values);                                                           \
+        UNROLL                                                                                     \
+        for (uint i = 0u; i < 4u; i++)                                                             \
+            staged[4u * at.y + i][at.x] = lines[i];                                                \
+    }
 
-void stage(tile t, uint start) {
+void fill(tile t, uint stage) {
     UNROLL
     for (uint turn = 0u; turn < TURNS; turn++) {
         uint block = turn * LANES + LANE;
         if (block < A_BLOCKS)
-            stage_block(operand_a(t), start, A_PITCH, block, held[turn]);
+            STAGE_BLOCK(staged_a[stage], operand_a(t), A_PITCH, block, held[turn])
         else if (FULL_TURNS || block < A_BLOCKS + B_BLOCKS)
-            stage_block(operand_b(t), start + TILE_K * A_PITCH, B_PITCH, block - A_BLOCKS,
-                        held[turn]);
+            STAGE_BLOCK(staged_b[stage], operand_b(t), B_PITCH, block - A_BLOCKS, held[turn])
     }
 }
 
 // A lane's rows and columns come in fours that are spread over the tile, so that neighbours read
 // neighbouring banks.
-void multiply(uint start, uvec2 lane) {
+void multiply(uint stage, uvec2 lane) {
     UNROLL
     for (uint k = 0u; k < TILE_K; k++) {
         vec4 b[PART_N / 4u];
         UNROLL
         for (uint j = 0u; j < PART_N / 4u; j++)
-            b[j] = staged[start + TILE_K * A_PITCH + k * B_PITCH + j * LANES_N + lane.y];
+            b[j] = staged_b[stage][k][j * LANES_N + lane.y];
         UNROLL
         for (uint i = 0u; i < PART_M / 4u; i++) {
-            vec4 a = staged[start + k * A_PITCH + i * LANES_M + lane.x];
+            vec4 a = staged_a[stage][k][i * LANES_M + lane.x];
             UNROLL
             for (uint row = 0u; row < 4u; row++) {
                 UNROLL
@@ -93,19 +92,19 @@ void main() {
 
     if (PREFETCH)
         fetch(t, t.first_k);
-    uint start = 0u;
+    uint stage = 0u;
     for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
         if (!PREFETCH)
             fetch(t, k);
-        stage(t, start);
+        fill(t, stage);
         barrier();
         if (PREFETCH)
             fetch(t, k + TILE_K < t.end_k ? k + TILE_K : k); // a branch is slower
-        multiply(start, lane);
+        multiply(stage, lane);
         if (STAGES == 1u)
             barrier();
         else
-            start = STAGE - start;
+            stage ^= 1u;
     }
 
     UNROLL

@@ -167,8 +167,8 @@ float reduce_group_(bool largest, float x) {
 #define vsqrt sqrt
 #define vexp exp
 #define vlog log
-#define vless lessThan
-#define vequal equal
+#define vless less4
+#define vequal equal4
 #define vselect(m, a, b) mix(b, a, m)
 #define vswap_pairs(v) (v).yxwz
 

@@ -16,6 +16,24 @@ layout(constant_id = 33) const bool EMULATED = false;
 
 #include "device/vulkan/shaders/convert.glsl"
 
+// Comparisons that are false for NaN. Where a driver may assume that there is none, the bits tell.
+bvec4 unless_nan(bvec4 holds, vec4 a, vec4 b) {
+#ifdef ASSUMES_NO_NAN
+    uvec4 larger = max(floatBitsToUint(a) & 0x7fffffffu, floatBitsToUint(b) & 0x7fffffffu);
+    return mix(holds, bvec4(false), greaterThan(larger, uvec4(0x7f800000u)));
+#else
+    return holds;
+#endif
+}
+
+bvec4 less4(vec4 a, vec4 b) {
+    return unless_nan(lessThan(a, b), a, b);
+}
+
+bvec4 equal4(vec4 a, vec4 b) {
+    return unless_nan(equal(a, b), a, b);
+}
+
 uint size_of(uint type) {
     return type == BF16 || type == F16 ? 2u : 4u;
 }

@@ -3,6 +3,7 @@
 // the pipeline, so the driver keeps one branch of each access.
 
 #define pointer uvec2
+#define ASSUMES_NO_NAN
 
 // pipelines.c sets these, and specialise.c drops the branches that they rule out: only what is left
 // may name a binding.
