@@ -94,12 +94,14 @@ static int count_failures(const sample *s, ingot_precision precision) {
     return failures;
 }
 
-// One precision for each size of a sweep, and on an emulated GPU for every case.
+// One precision for each size of a sweep, and on an emulated GPU for every case. There, WebGPU
+// keeps to f32, in which it is meant to compute.
 static unsigned precisions_for(const table_case *c) {
     unsigned all = precisions_of(&c->row);
     if (!is_thinned() && (!c->row.swept || getenv("INGOT_TEST_THOROUGH")))
         return all;
-    unsigned one = is_thinned() && c->row.swept ? INGOT_PRECISION_F32 : c->seed / 3 % 3;
+    bool wide = c->row.swept || strcmp(ingot_device_get_info(test_device)->backend, "webgpu") == 0;
+    unsigned one = is_thinned() && wide ? INGOT_PRECISION_F32 : c->seed / 3 % 3;
     while (!(all & 1U << one))
         one = (one + 1) % 3;
     return 1U << one;
