@@ -61,7 +61,7 @@ static void choose_features(const WGPUAdapterInfo *about, const WGPULimits *limi
         .max_buffer = limits->maxStorageBufferBindingSize,
         .heap_bytes = info->memory_bytes,
         // Nor does it tell this. Too many cost a small GPU less than too few cost a large one.
-        .cores = info->host_memory ? 0 : 96,
+        .cores = info->host_memory ? 0 : 128,
     };
     ig_vk_plain_features(&report, &(ig_vk_switches){0}, &context->features);
     info->max_buffer_bytes = context->features.max_buffer_bytes;
