@@ -71,10 +71,13 @@ KERNEL(collect_weights) {
         float before = args.accumulate != 0u ? load_one(args.y, n * size + weight) : 0.0f;
         float sum = 0.0f;
         uint part = 0u;
-        for (; part + 16u <= args.parts; part += 16u) {
+        for (; part + 4u < args.parts; part += 16u) { // a ragged end too has its loads overlap
             UNROLL
-            for (uint j = 0u; j < 16u; j++)
-                sum += load_one(args.x, from + (part + j) * size * args.filters);
+            for (uint j = 0u; j < 16u; j++) {
+                uint taken = min_uint(part + j, args.parts - 1u);
+                float term = load_one(args.x, from + taken * size * args.filters);
+                sum += taken == part + j ? term : 0.0f;
+            }
         }
         for (; part < args.parts; part++)
             sum += load_one(args.x, from + part * size * args.filters);

@@ -355,7 +355,7 @@ void ig_emit_convolution_adjoint(ig_emitter *emitter, const ig_convolution_call 
 }
 
 void ig_emit_weight_gradient(ig_emitter *emitter, const ig_convolution_call *call) {
-    enum { MOST_COLLECTED = 256 }; // parts that one lane sums by itself
+    enum { MOST_COLLECTED = 128 }; // parts that one lane sums by itself
     if (is_pointwise(&call->window)) {
         ig_product_call product = {.a = place_rows(call),
                                    .b = unfolded(emitter, call),
