@@ -41,7 +41,7 @@ END
 clang_tidy() {
     local file files=()
     for file in $(sources '*.c'); do
-        if [[ $file =~ cuda|vulkan|webgpu|windows ]] &&
+        if [[ $file =~ cuda|shaders|vulkan|webgpu|windows ]] &&
             ! grep -qF "/$file\"" "$BUILD/compile_commands.json"; then
             say "clang-tidy skips $file, which is not in this build"
         else

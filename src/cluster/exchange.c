@@ -4,7 +4,6 @@
 
 #include "base/memory.h"
 #include "cluster/nccl.h"
-#include "graph/block.h"
 
 #include <math.h>
 #include <stdlib.h>

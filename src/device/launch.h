@@ -24,6 +24,14 @@ typedef struct ig_view {
     uint32_t untouched; // elements in the range that a launch leaves alone, for profiles
 } ig_view;
 
+// `count` elements of a view, from its element `first` on.
+static inline ig_view ig_subview(ig_view view, uint64_t first, uint64_t count) {
+    size_t size = ingot_dtype_size(view.dtype);
+    return view.buffer
+               ? (ig_view){view.buffer, view.offset + first * size, count * size, view.dtype}
+               : view;
+}
+
 typedef enum ig_access {
     IG_READ = 1,
     IG_WRITE = 2,

@@ -31,14 +31,6 @@ typedef struct ig_block {
     bool backward;
 } ig_block;
 
-// `count` elements of a view, from its element `first` on.
-static inline ig_view ig_subview(ig_view view, uint64_t first, uint64_t count) {
-    size_t size = ingot_dtype_size(view.dtype);
-    return view.buffer
-               ? (ig_view){view.buffer, view.offset + first * size, count * size, view.dtype}
-               : view;
-}
-
 static inline ig_view ig_block_view(ig_block *block, ingot_dtype dtype, uint64_t first,
                                     uint64_t count) {
     return ig_subview((ig_view){.buffer = &block->stand_in, .dtype = dtype}, first, count);

@@ -1,13 +1,14 @@
 // What only the Vulkan back end has: choosing features and tiles for GPUs that are not here, and
 // the runtime under forced limits.
+#include "device/vulkan/switches.h"
 #include "support/devices.h"
 
 #include <stdio.h>
 
 #ifdef IG_HAVE_VULKAN
 #include "base/sizes.h"
-#include "device/vulkan/recipe.h"
-#include "device/vulkan/tiling.h"
+#include "device/shaders/recipe.h"
+#include "device/shaders/tiling.h"
 #include "views.h"
 
 #include <math.h>
@@ -16,8 +17,8 @@
 
 static const uint64_t gib = 1 << 30;
 
-static ig_vk_report gpu(uint32_t vendor, uint32_t min_subgroup, uint32_t max_subgroup) {
-    return (ig_vk_report){.vendor = vendor,
+static ig_sh_report gpu(uint32_t vendor, uint32_t min_subgroup, uint32_t max_subgroup) {
+    return (ig_sh_report){.vendor = vendor,
                           .discrete = true,
                           .vulkan12 = true,
                           .addresses = true,
@@ -40,19 +41,19 @@ static ig_vk_report gpu(uint32_t vendor, uint32_t min_subgroup, uint32_t max_sub
                           .built_bf16 = true};
 }
 
-static ig_vk_features features_of(ig_vk_report report, const char *text) {
-    ig_vk_switches switches;
-    ig_vk_features features;
+static ig_sh_features features_of(ig_sh_report report, const char *text) {
+    ig_sh_switches switches;
+    ig_sh_features features;
     assert_ok(ig_vk_parse_switches(text, &switches));
-    assert_ok(ig_vk_choose_features(&report, &switches, &features));
+    assert_ok(ig_sh_choose_features(&report, &switches, &features));
     return features;
 }
 
 static void a_full_device_gets_everything(void **state) {
     (void)state;
-    ig_vk_features features = features_of(gpu(IG_VK_VENDOR_NVIDIA, 32, 32), NULL);
-    assert_memory_equal(&features.matrix_f16, (&(ig_vk_matrix_shape){16, 16, 16}), 12);
-    assert_memory_equal(&features.matrix_bf16, (&(ig_vk_matrix_shape){16, 8, 16}), 12);
+    ig_sh_features features = features_of(gpu(IG_SH_VENDOR_NVIDIA, 32, 32), NULL);
+    assert_memory_equal(&features.matrix_f16, (&(ig_sh_matrix_shape){16, 16, 16}), 12);
+    assert_memory_equal(&features.matrix_bf16, (&(ig_sh_matrix_shape){16, 8, 16}), 12);
     assert_true(features.matrix_conversions && features.rounds_to_f16);
     assert_int_equal(features.subgroup_size, 32);
     assert_int_equal(features.max_lanes, 1024);
@@ -61,32 +62,32 @@ static void a_full_device_gets_everything(void **state) {
 
 static void slow_matrices_are_passed_over(void **state) {
     (void)state;
-    ig_vk_report amd = gpu(IG_VK_VENDOR_AMD, 32, 64);
+    ig_sh_report amd = gpu(IG_SH_VENDOR_AMD, 32, 64);
     assert_int_equal(features_of(amd, "").matrix_f16.m, 0);
     amd.fast_mixed_dot = true;
     assert_int_equal(features_of(amd, "").matrix_f16.m, 16);
     assert_false(features_of(amd, "").rounds_to_f16);
-    assert_int_equal(features_of(gpu(IG_VK_VENDOR_INTEL, 8, 32), "").matrix_f16.m, 0);
-    assert_int_equal(features_of(gpu(IG_VK_VENDOR_INTEL, 16, 32), "").matrix_f16.m, 16);
+    assert_int_equal(features_of(gpu(IG_SH_VENDOR_INTEL, 8, 32), "").matrix_f16.m, 0);
+    assert_int_equal(features_of(gpu(IG_SH_VENDOR_INTEL, 16, 32), "").matrix_f16.m, 16);
 }
 
 static void subgroups_are_pinned_or_not_used(void **state) {
     (void)state;
-    assert_int_equal(features_of(gpu(IG_VK_VENDOR_AMD, 64, 64), "").subgroup_size, 64);
-    assert_int_equal(features_of(gpu(IG_VK_VENDOR_INTEL, 8, 32), "").subgroup_size, 16);
-    ig_vk_features narrow = features_of(gpu(IG_VK_VENDOR_INTEL, 8, 32), "subgroup=8");
+    assert_int_equal(features_of(gpu(IG_SH_VENDOR_AMD, 64, 64), "").subgroup_size, 64);
+    assert_int_equal(features_of(gpu(IG_SH_VENDOR_INTEL, 8, 32), "").subgroup_size, 16);
+    ig_sh_features narrow = features_of(gpu(IG_SH_VENDOR_INTEL, 8, 32), "subgroup=8");
     assert_int_equal(narrow.subgroup_size, 8);
     assert_int_equal(narrow.max_lanes, 8 * 64);
-    ig_vk_features none = features_of(gpu(0, 0, 0), "");
+    ig_sh_features none = features_of(gpu(0, 0, 0), "");
     assert_int_equal(none.subgroup_size + none.matrix_f16.m + none.matrix_bf16.m, 0);
-    ig_vk_report report = gpu(IG_VK_VENDOR_NVIDIA, 32, 32);
-    assert_refused(ig_vk_choose_features(&report, &(ig_vk_switches){.subgroup = 16}, &none),
+    ig_sh_report report = gpu(IG_SH_VENDOR_NVIDIA, 32, 32);
+    assert_refused(ig_sh_choose_features(&report, &(ig_sh_switches){.subgroup = 16}, &none),
                    INGOT_ERROR_UNSUPPORTED, "from 32 to 128");
 }
 
 static void wider_subgroups_are_made_of_narrow_ones(void **state) {
     (void)state;
-    ig_vk_features joined = features_of(gpu(0, 8, 8), "subgroup=64");
+    ig_sh_features joined = features_of(gpu(0, 8, 8), "subgroup=64");
     assert_true(joined.subgroup_size == 64 && joined.joined == 8 && joined.max_lanes == 8 * 64);
     assert_int_equal(features_of(gpu(0, 32, 64), "subgroup=64").joined, 1);
     assert_int_equal(features_of(gpu(0, 0, 0), "subgroup=64").subgroup_size, 0);
@@ -94,25 +95,25 @@ static void wider_subgroups_are_made_of_narrow_ones(void **state) {
 
 static void profiles_stand_for_other_gpus(void **state) {
     (void)state;
-    ig_vk_report report = gpu(IG_VK_VENDOR_NVIDIA, 32, 32);
-    ig_vk_features intel = features_of(report, "profile=intel");
+    ig_sh_report report = gpu(IG_SH_VENDOR_NVIDIA, 32, 32);
+    ig_sh_features intel = features_of(report, "profile=intel");
     assert_true(intel.subgroup_size && !intel.matrix_f16.m && intel.sums_per_lane == 64);
-    ig_vk_features amd = features_of(report, "profile=amd");
+    ig_sh_features amd = features_of(report, "profile=amd");
     assert_true(amd.subgroup_size == 64 && amd.matrix_f16.m && !amd.matrix_bf16.m);
     assert_false(amd.matrix_conversions || amd.rounds_to_f16);
-    ig_vk_features apple = features_of(report, "profile=moltenvk");
+    ig_sh_features apple = features_of(report, "profile=moltenvk");
     assert_true(!apple.subgroup_size && !apple.matrix_f16.m && apple.shared_bytes == 32768);
-    ig_vk_features phone = features_of(report, "memory=99999999999,profile=phone,groups=5");
+    ig_sh_features phone = features_of(report, "memory=99999999999,profile=phone,groups=5");
     assert_true(phone.max_lanes == 128 && phone.shared_bytes == 16384 && phone.max_groups == 5);
     assert_true(phone.max_buffer_bytes == 1 << 27 && phone.memory_bytes == 16 * gib);
     assert_int_equal(features_of(report, "memory=1000000").max_buffer_bytes, 1000000);
-    assert_refused(ig_vk_parse_switches("profile=mali,validate", &(ig_vk_switches){0}),
+    assert_refused(ig_vk_parse_switches("profile=mali,validate", &(ig_sh_switches){0}),
                    INGOT_ERROR_ARGUMENT, "no profile \"mali\"; use intel");
 }
 
 static void a_buffer_keeps_to_the_least_of_the_limits(void **state) {
     (void)state;
-    ig_vk_report report = gpu(0, 32, 32);
+    ig_sh_report report = gpu(0, 32, 32);
     assert_int_equal(features_of(report, "").max_buffer_bytes, UINT32_MAX);
     report.max_buffer = 3 * gib;
     assert_int_equal(features_of(report, "").max_buffer_bytes, 3 * gib);
@@ -124,9 +125,9 @@ static void a_buffer_keeps_to_the_least_of_the_limits(void **state) {
 
 static void what_is_missing_is_named(void **state) {
     (void)state;
-    ig_vk_report report = gpu(IG_VK_VENDOR_NVIDIA, 32, 32);
+    ig_sh_report report = gpu(IG_SH_VENDOR_NVIDIA, 32, 32);
     report.built_bf16 = false;
-    ig_vk_features features = features_of(report, "");
+    ig_sh_features features = features_of(report, "");
     assert_true(features.matrix_f16.m && !features.matrix_bf16.m);
     assert_non_null(strstr(features.note, "unused in bf16"));
     report.built_f16 = false;
@@ -134,21 +135,21 @@ static void what_is_missing_is_named(void **state) {
     assert_false(features.matrix_f16.m || features.matrix_conversions);
     assert_non_null(strstr(features.note, "make setup"));
     report.addresses = false;
-    assert_refused(ig_vk_choose_features(&report, &(ig_vk_switches){0}, &features),
+    assert_refused(ig_sh_choose_features(&report, &(ig_sh_switches){0}, &features),
                    INGOT_ERROR_UNSUPPORTED, "buffer device addresses");
 }
 
 static void switches_lower_limits_and_mistakes_are_refused(void **state) {
     (void)state;
-    ig_vk_report report = gpu(IG_VK_VENDOR_NVIDIA, 32, 32);
-    ig_vk_features features = features_of(report, "groups=3,lanes=200,shared=16384,no-bf16,");
+    ig_sh_report report = gpu(IG_SH_VENDOR_NVIDIA, 32, 32);
+    ig_sh_features features = features_of(report, "groups=3,lanes=200,shared=16384,no-bf16,");
     assert_int_equal(features.max_groups, 3);
     assert_int_equal(features.max_lanes, 128);
     assert_int_equal(features.shared_bytes, 16384);
     assert_true(features.matrix_f16.m && !features.matrix_bf16.m);
     assert_int_equal(features_of(report, "no-matrix").matrix_f16.m, 0);
     assert_false(features_of(report, "no-matrix2").matrix_conversions);
-    ig_vk_switches switches;
+    ig_sh_switches switches;
     static const char *const bad_numbers[] = {"groups", "groups=", "groups=-1", "shared=64",
                                               "buffer=1e9"};
     for (size_t i = 0; i < IG_COUNT(bad_numbers); i++)
@@ -158,21 +159,21 @@ static void switches_lower_limits_and_mistakes_are_refused(void **state) {
                    "\"no-matri\" is unknown");
 }
 
-static void check_tiles(const ig_vk_features *features, ingot_dtype dtype, const uint32_t size[3]) {
+static void check_tiles(const ig_sh_features *features, ingot_dtype dtype, const uint32_t size[3]) {
     for (int turns = 0; turns < 4; turns++) {
         ig_launch launch = {IG_LAUNCH_MATMUL,
                             .matmul = {1, size[0], size[1], size[2], turns & 1, turns & 2}};
         for (int view = 0; view <= IG_MATMUL_C; view++)
             launch.views[view].dtype = dtype;
-        ig_vk_tiling tiling = ig_vk_choose_tiling(features, &launch);
-        ig_vk_matrix_shape shape = ig_vk_matrix_shape_for(features, dtype);
+        ig_sh_tiling tiling = ig_sh_choose_tiling(features, &launch);
+        ig_sh_matrix_shape shape = ig_sh_matrix_shape_for(features, dtype);
         assert_in_range(tiling.lanes, 1, features->max_lanes);
-        assert_in_range(ig_vk_tiling_shared_bytes(&tiling, shape), 0, features->shared_bytes);
+        assert_in_range(ig_sh_tiling_shared_bytes(&tiling, shape), 0, features->shared_bytes);
         assert_true((uint64_t)tiling.splits * size[0] * size[1] * 4 <= features->max_buffer_bytes ||
                     tiling.splits == 1);
         if (size[0] > 8)
-            assert_int_equal(tiling.method == IG_VK_KHR, shape.m != 0);
-        if (tiling.method == IG_VK_KHR)
+            assert_int_equal(tiling.method == IG_SH_KHR, shape.m != 0);
+        if (tiling.method == IG_SH_KHR)
             assert_false(tiling.part_m % shape.m || tiling.part_n % shape.n || tiling.k % shape.k);
     }
 }
@@ -181,15 +182,15 @@ static void every_device_gets_tiles_that_fit(void **state) {
     (void)state;
     static const uint32_t sizes[][3] = {{1, 2048, 2048}, {8, 50257, 768},   {9, 9, 9},
                                         {512, 576, 576}, {768, 768, 16384}, {16384, 3072, 768}};
-    static const ig_vk_matrix_shape shapes[] = {{8, 8, 8}, {8, 16, 16}, {16, 16, 16}, {32, 32, 16}};
+    static const ig_sh_matrix_shape shapes[] = {{8, 8, 8}, {8, 16, 16}, {16, 16, 16}, {32, 32, 16}};
     static const char *const limits[] = {"", "shared=32768",
                                          "lanes=128,shared=16384,buffer=1000000"};
     for (uint32_t subgroup = 8; subgroup <= 128; subgroup *= 2) {
         for (size_t i = 0; i < IG_COUNT(shapes) * IG_COUNT(limits); i++) {
-            ig_vk_report report = gpu(0, subgroup, subgroup);
-            report.shapes_f16 = (ig_vk_shapes){{shapes[i % IG_COUNT(shapes)]}, 1};
+            ig_sh_report report = gpu(0, subgroup, subgroup);
+            report.shapes_f16 = (ig_sh_shapes){{shapes[i % IG_COUNT(shapes)]}, 1};
             report.cores = 100;
-            ig_vk_features features = features_of(report, limits[i / IG_COUNT(shapes)]);
+            ig_sh_features features = features_of(report, limits[i / IG_COUNT(shapes)]);
             for (size_t j = 0; j < 2 * IG_COUNT(sizes); j++)
                 check_tiles(&features, j % 2 ? INGOT_F16 : INGOT_F32, sizes[j / 2]);
         }

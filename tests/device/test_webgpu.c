@@ -84,7 +84,7 @@ static void the_default_limits_hold_and_a_larger_tensor_is_refused(void **state)
     assert_refused(open_webgpu(&device), INGOT_ERROR_NOT_FOUND, "\"fastest\" is unknown");
     setenv("INGOT_WEBGPU", "default-limits", 1);
     assert_ok(open_webgpu(&device));
-    const ig_vk_features *features = &((ig_wg_context *)device)->features;
+    const ig_sh_features *features = &((ig_wg_context *)device)->features;
     assert_true(features->shared_bytes == 16384 && features->max_lanes == 256 &&
                 features->max_groups == 65535);
     assert_int_equal(ingot_device_get_info(device)->max_buffer_bytes, 128 << 20);

@@ -20,9 +20,10 @@ foreach(folder vulkan vk_video)
   endif()
 endforeach()
 
-add_library(ingot_vulkan OBJECT adapters.c backend.c capabilities.c context.c kernels.c loader.c
-                                memory.c pipelines.c programs.c queue.c recipe.c switches.c trial.c
-                                verdict.c)
+add_subdirectory(../shaders "${PROJECT_BINARY_DIR}/src/device/shaders")
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(ingot_vulkan OBJECT ${sources})
 add_library(ingot_vulkan_headers INTERFACE)
 target_include_directories(ingot_vulkan_headers SYSTEM INTERFACE "${own_headers}")
 target_link_libraries(ingot_vulkan PRIVATE ingot_vulkan_headers)
@@ -42,14 +43,7 @@ if(NOT INGOT_VULKAN_MATRIX_F16 OR NOT INGOT_VULKAN_MATRIX_BF16)
                   "takes them from conda-forge), then build in a fresh folder.")
 endif()
 
-include(kernels.cmake)
-include(matmul.cmake)
-include(convolution.cmake)
-include(attention.cmake OPTIONAL RESULT_VARIABLE attention)
-if(attention)
-  target_compile_definitions(ingot_vulkan PRIVATE IG_VK_ATTENTION)
-endif()
-ingot_vulkan_list_shaders()
+ingot_vulkan_compile_all()
 
 if(INGOT_TESTS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   enable_testing()

@@ -14,7 +14,7 @@ typedef struct survey {
     const ig_vk_api *vk;
     VkPhysicalDevice handle;
     ig_vk_adapter *adapter;
-    ig_vk_report report;
+    ig_sh_report report;
     uint32_t version;
     VkExtensionProperties *extensions;
     uint32_t extension_count;
@@ -46,7 +46,7 @@ static void survey_basics(survey *device) {
     device->vk->GetPhysicalDeviceProperties(device->handle, &properties);
     const VkPhysicalDeviceLimits *limits = &properties.limits;
     device->version = properties.apiVersion;
-    device->report = (ig_vk_report){
+    device->report = (ig_sh_report){
         .vendor = properties.vendorID,
         .discrete = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
         .software = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
@@ -65,7 +65,7 @@ static void survey_basics(survey *device) {
 }
 
 static void survey_core(survey *device) {
-    ig_vk_report *report = &device->report;
+    ig_sh_report *report = &device->report;
     ig_vk_adapter *adapter = device->adapter;
     VkPhysicalDeviceVulkan11Features features11 = {PHYSICAL(VULKAN_1_1_FEATURES)};
     VkPhysicalDeviceVulkan12Features features12 = {PHYSICAL(VULKAN_1_2_FEATURES), &features11};
@@ -132,7 +132,7 @@ static void survey_cores(survey *device) {
 
 #ifdef IG_VK_MATRIX_F16
 // Where shapes with operands of `type` belong; NULL if this build has no use for them.
-static ig_vk_shapes *shapes_of_type(survey *device, VkComponentTypeKHR type) {
+static ig_sh_shapes *shapes_of_type(survey *device, VkComponentTypeKHR type) {
 #ifdef IG_VK_MATRIX_BF16
     if (type == VK_COMPONENT_TYPE_BFLOAT16_KHR && device->report.offers_bf16) {
         VkPhysicalDeviceShaderBfloat16FeaturesKHR bf16 = {PHYSICAL(SHADER_BFLOAT16_FEATURES_KHR)};
@@ -158,12 +158,12 @@ static void survey_shapes(survey *device) {
     if (!features.cooperativeMatrix || !list || list(device->handle, &count, found) < 0)
         return;
     for (const VkCooperativeMatrixPropertiesKHR *one = found; one < found + count; one++) {
-        ig_vk_shapes *shapes = shapes_of_type(device, one->AType);
-        if (shapes && shapes->count < IG_VK_MAX_SHAPES && one->BType == one->AType &&
+        ig_sh_shapes *shapes = shapes_of_type(device, one->AType);
+        if (shapes && shapes->count < IG_SH_MAX_SHAPES && one->BType == one->AType &&
             one->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && one->ResultType == one->CType &&
             one->scope == VK_SCOPE_SUBGROUP_KHR && !one->saturatingAccumulation)
             shapes->items[shapes->count++] =
-                (ig_vk_matrix_shape){one->MSize, one->NSize, one->KSize};
+                (ig_sh_matrix_shape){one->MSize, one->NSize, one->KSize};
     }
 }
 #endif
@@ -181,7 +181,7 @@ static void survey_matrix2(survey *device) {
 #endif
 
 static void survey_matrices(survey *device) {
-    ig_vk_report *report = &device->report;
+    ig_sh_report *report = &device->report;
     report->offers_matrices = offers(device, "VK_KHR_cooperative_matrix") &&
                               device->adapter->has_float16 && device->adapter->has_memory_model;
     if (!report->offers_matrices)
@@ -248,13 +248,13 @@ static ingot_status survey_extended(survey *device) {
     return survey_queues(device);
 }
 
-static ingot_status describe(const ig_vk_switches *switches, ig_vk_adapter *adapter) {
+static ingot_status describe(const ig_sh_switches *switches, ig_vk_adapter *adapter) {
     survey device = {adapter->vk, adapter->handle, adapter};
     survey_basics(&device);
     ingot_status status = device.report.vulkan12 ? survey_extended(&device) : INGOT_OK;
     free(device.extensions);
     if (status == INGOT_OK)
-        status = ig_vk_choose_features(&device.report, switches, &adapter->features);
+        status = ig_sh_choose_features(&device.report, switches, &adapter->features);
     ingot_device_info *info = &adapter->info;
     if (status != INGOT_OK)
         return ig_fail_in(status, "%s", info->name);
@@ -269,7 +269,7 @@ static ingot_status describe(const ig_vk_switches *switches, ig_vk_adapter *adap
 }
 
 ingot_status ig_vk_describe_adopted(ig_vk_adapter *adapter, int queue_family) {
-    IG_TRY(describe(&(ig_vk_switches){.no_matrix = true, .no_subgroups = true}, adapter));
+    IG_TRY(describe(&(ig_sh_switches){.no_matrix = true, .no_subgroups = true}, adapter));
     VkQueueFamilyProperties families[16];
     uint32_t count = IG_COUNT(families);
     adapter->vk->GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, families);
@@ -303,7 +303,7 @@ static void insert(ig_vk_adapter *adapters, int *count, const ig_vk_adapter *ada
 
 ingot_status ig_vk_find_adapters(ig_vk_adapter adapters[IG_MAX_ADAPTERS], int *count) {
     *count = 0;
-    ig_vk_switches switches;
+    ig_sh_switches switches;
     const ig_vk_api *vk;
     IG_TRY(ig_vk_parse_switches(getenv("INGOT_VULKAN"), &switches));
     IG_TRY(ig_vk_load(&switches, &vk));

@@ -3,14 +3,14 @@
 #define IG_DEVICE_VULKAN_ADAPTERS_H
 
 #include "device/backend.h"
-#include "device/vulkan/capabilities.h"
+#include "device/shaders/capabilities.h"
 #include "device/vulkan/loader.h"
 
 typedef struct ig_vk_adapter {
     const ig_vk_api *vk;
     VkPhysicalDevice handle;
     ingot_device_info info;
-    ig_vk_features features;
+    ig_sh_features features;
     int rank; // higher is better
     uint8_t uuid[VK_UUID_SIZE];
 

@@ -14,8 +14,8 @@ static ingot_status list(ingot_device_info *infos, int *count) {
 }
 
 static void vet(ingot_device *device, const ingot_device_desc *desc) {
-    ig_vk_features *features = &((ig_vk_context *)device)->adapter.features;
-    ig_log(INGOT_LOG_DEBUG, "vulkan has %s", ig_vk_describe_features(features).text);
+    ig_sh_features *features = &((ig_vk_context *)device)->adapter.features;
+    ig_log(INGOT_LOG_DEBUG, "vulkan has %s", ig_sh_describe_features(features).text);
     ig_vk_vet_matrices(device, features, desc->recheck);
 }
 

@@ -34,7 +34,7 @@ static void ask_for(request *wanted, const char *extension, void *features) {
         ig_vk_chain(&wanted->info, features);
 }
 
-static void ask_for_matrices(request *wanted, const ig_vk_features *features) {
+static void ask_for_matrices(request *wanted, const ig_sh_features *features) {
     if (!features->matrix_f16.m && !features->matrix_bf16.m)
         return;
     wanted->core12.shaderFloat16 = wanted->core12.vulkanMemoryModel = true;
@@ -107,7 +107,7 @@ static ingot_status equip(ig_vk_context *context, VkQueue queue) {
                                     .queueFamilyIndex = context->adapter.queue_family};
     IG_TRY(ig_vk_check(vk->CreateCommandPool(context->device, &pool, NULL, &context->commands),
                        "making a command pool"));
-    VkPushConstantRange pushed = {VK_SHADER_STAGE_COMPUTE_BIT, 0, 8 + IG_VK_PUSHED_BYTES};
+    VkPushConstantRange pushed = {VK_SHADER_STAGE_COMPUTE_BIT, 0, 8 + IG_SH_PUSHED_BYTES};
     VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                          .pushConstantRangeCount = 1,
                                          .pPushConstantRanges = &pushed};

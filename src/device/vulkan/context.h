@@ -4,8 +4,8 @@
 #define IG_DEVICE_VULKAN_CONTEXT_H
 
 #include "base/memory.h"
+#include "device/shaders/recipe.h"
 #include "device/vulkan/adapters.h"
-#include "device/vulkan/recipe.h"
 
 typedef struct ig_vk_buffer {
     ig_buffer base;
@@ -16,7 +16,7 @@ typedef struct ig_vk_buffer {
 } ig_vk_buffer;
 
 typedef struct ig_vk_pipeline {
-    ig_vk_variant variant;
+    ig_sh_variant variant;
     VkPipeline handle; // null until compiled
 } ig_vk_pipeline;
 
@@ -85,7 +85,7 @@ ingot_status ig_vk_wait(ingot_device *device, ig_ticket ticket, double seconds);
 // ---- pipelines.c
 
 // The variant's place in context->pipelines, which it is given if it has none.
-ingot_status ig_vk_find_pipeline(ig_vk_context *context, const ig_vk_variant *variant,
+ingot_status ig_vk_find_pipeline(ig_vk_context *context, const ig_sh_variant *variant,
                                  size_t *index);
 // Compiles those that are new, on several threads. If any fails, all of them are forgotten.
 ingot_status ig_vk_compile_pipelines(ig_vk_context *context);

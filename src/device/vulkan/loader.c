@@ -91,7 +91,7 @@ static bool loader_offers(const ig_vk_api *api, const char *name) {
     return offered;
 }
 
-static ingot_status create_instance(const ig_vk_switches *switches, ig_vk_api *api) {
+static ingot_status create_instance(const ig_sh_switches *switches, ig_vk_api *api) {
     const char *extensions[3];
     VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "Ingot",
                                      .apiVersion = VK_API_VERSION_1_3};
@@ -164,7 +164,7 @@ ingot_status ig_vk_load_for(VkInstance instance, ig_vk_api *api) {
                : ig_fail(INGOT_ERROR_UNSUPPORTED, "the instance is older than Vulkan 1.2");
 }
 
-static ingot_status load(const ig_vk_switches *switches, ig_vk_api *api) {
+static ingot_status load(const ig_sh_switches *switches, ig_vk_api *api) {
     IG_TRY(open_loader(api));
     IG_TRY(create_instance(switches, api));
     if (!find_functions(api)) {
@@ -179,7 +179,7 @@ static ingot_status load(const ig_vk_switches *switches, ig_vk_api *api) {
     return switches->validate ? watch_validation(api) : INGOT_OK;
 }
 
-ingot_status ig_vk_load(const ig_vk_switches *switches, const ig_vk_api **api) {
+ingot_status ig_vk_load(const ig_sh_switches *switches, const ig_vk_api **api) {
     ig_lock(&load_lock);
     ingot_status status = loaded.instance ? INGOT_OK : load(switches, &loaded);
     if (status != INGOT_OK)

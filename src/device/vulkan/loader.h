@@ -41,7 +41,7 @@ typedef struct ig_vk_api {
 
 // The first call that succeeds makes the instance, with its switches. It is never destroyed:
 // drivers are slow to start, and some crash when torn down at exit.
-ingot_status ig_vk_load(const ig_vk_switches *switches, const ig_vk_api **api);
+ingot_status ig_vk_load(const ig_sh_switches *switches, const ig_vk_api **api);
 
 // The functions of a program's own instance.
 ingot_status ig_vk_load_for(VkInstance instance, ig_vk_api *api);

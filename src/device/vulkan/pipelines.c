@@ -18,14 +18,14 @@ static const struct {
     const char *name;
     const void *code;
     const size_t *bytes;
-} shaders[IG_VK_SHADER_COUNT] = {
+} shaders[IG_SHADER_COUNT] = {
 #define IG_VK_SHADER_ENTRY(name)                                                                   \
-    [IG_VK_SHADER_##name] = {#name, ig_vk_spirv_##name, &ig_vk_spirv_##name##_size},
+    [IG_SHADER_##name] = {#name, ig_vk_spirv_##name, &ig_vk_spirv_##name##_size},
 #include "shader_list.h"
 #undef IG_VK_SHADER_ENTRY
 };
 
-ingot_status ig_vk_find_pipeline(ig_vk_context *context, const ig_vk_variant *variant,
+ingot_status ig_vk_find_pipeline(ig_vk_context *context, const ig_sh_variant *variant,
                                  size_t *index) {
     for (*index = 0; *index < context->pipelines.count; ++*index)
         if (memcmp(&context->pipelines.items[*index].variant, variant, sizeof *variant) == 0)
@@ -39,12 +39,12 @@ ingot_status ig_vk_find_pipeline(ig_vk_context *context, const ig_vk_variant *va
 static VkResult specialise(const ig_vk_context *context, VkShaderModule module,
                            ig_vk_pipeline *pipeline) {
     enum {
-        ROUNDS_TO_F16 = IG_VK_MAX_CONSTANTS, // in shaders/convert.glsl
+        ROUNDS_TO_F16 = IG_SH_MAX_CONSTANTS, // in shaders/convert.glsl
         EMULATED,                            // in shaders/tensor.glsl
         JOINED,                              // in shaders/joined.glsl
         CONSTANTS
     };
-    const ig_vk_variant *variant = &pipeline->variant;
+    const ig_sh_variant *variant = &pipeline->variant;
     uint32_t values[CONSTANTS];
     memcpy(values, variant->constants, sizeof variant->constants);
     values[ROUNDS_TO_F16] = context->adapter.features.rounds_to_f16;
@@ -79,7 +79,7 @@ static uint32_t *append(uint32_t *to, const uint32_t *words, size_t count) {
 // Unless a shader says otherwise, a driver may assume that no number is NaN or infinite: NVIDIA's
 // turns `x < 0 ? 0 : x` into a maximum that drops NaN. Only a device that has the mode may be asked
 // for it, so it is put into the SPIR-V here, which spares a second build of every shader.
-static VkResult create_module(const ig_vk_context *context, ig_vk_shader shader,
+static VkResult create_module(const ig_vk_context *context, ig_shader shader,
                               VkShaderModule *module) {
     enum {
         HEADER_WORDS = 5,

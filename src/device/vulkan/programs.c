@@ -17,7 +17,7 @@ typedef struct step {
     uint32_t groups;
     double work;
     uint32_t argument_bytes;
-    uint32_t arguments[2 * IG_MAX_VIEWS + IG_VK_MAX_SCALARS];
+    uint32_t arguments[2 * IG_MAX_VIEWS + IG_SH_MAX_SCALARS];
 } step;
 
 // Command buffers that are submitted one by one, each with a bounded amount of work.
@@ -33,14 +33,14 @@ struct ig_program {
 // ---- From launches to steps
 
 bool ig_vk_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
-    ig_vk_recipe recipe;
-    if (!ig_vk_find_recipe(&((ig_vk_context *)device)->adapter.features, launch, &recipe))
+    ig_sh_recipe recipe;
+    if (!ig_sh_find_recipe(&((ig_vk_context *)device)->adapter.features, launch, &recipe))
         return false;
     *choice = recipe.choice;
     return true;
 }
 
-static void pack_arguments(const ig_vk_dispatch *dispatch, step *made) {
+static void pack_arguments(const ig_sh_dispatch *dispatch, step *made) {
     uint32_t *word = made->arguments;
     for (uint32_t i = 0; i < dispatch->tensor_count; i++) {
         const ig_view *view = &dispatch->tensors[i];
@@ -55,12 +55,12 @@ static void pack_arguments(const ig_vk_dispatch *dispatch, step *made) {
 // `barrier` is one that is still owed, since a launch may have no groups to carry it.
 static ingot_status add_launch(ig_vk_context *context, ig_program *program, const ig_launch *launch,
                                bool *barrier) {
-    ig_vk_recipe recipe;
-    IG_TRY(ig_vk_need_recipe(&context->adapter.features, launch, &recipe));
+    ig_sh_recipe recipe;
+    IG_TRY(ig_sh_need_recipe(&context->adapter.features, launch, &recipe));
     *barrier |= launch->barrier;
-    double work = ig_vk_work(launch);
+    double work = ig_sh_work(launch);
     for (uint32_t i = 0; i < recipe.count; i++) {
-        const ig_vk_dispatch *dispatch = &recipe.dispatches[i];
+        const ig_sh_dispatch *dispatch = &recipe.dispatches[i];
         *barrier |= dispatch->barrier;
         if (dispatch->groups == 0)
             continue;
@@ -79,7 +79,7 @@ static ingot_status add_launch(ig_vk_context *context, ig_program *program, cons
 }
 
 static uint64_t stored_bytes(const step *one) {
-    return one->argument_bytes > IG_VK_PUSHED_BYTES
+    return one->argument_bytes > IG_SH_PUSHED_BYTES
                ? ig_round_up(one->argument_bytes, STORED_ALIGNMENT)
                : 0;
 }
@@ -141,7 +141,7 @@ static void record_dispatch(recorder *tape, const step *one, uint32_t first, uin
     if (pipeline != tape->bound)
         vk->CmdBindPipeline(tape->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     tape->bound = pipeline;
-    uint32_t pushed[2 + IG_VK_PUSHED_BYTES / 4] = {first}; // as in shaders/arguments.glsl
+    uint32_t pushed[2 + IG_SH_PUSHED_BYTES / 4] = {first}; // as in shaders/arguments.glsl
     memcpy(pushed + 2, one->arguments, one->argument_bytes);
     vk->CmdPushConstants(tape->commands, context->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                          8 + (uint32_t)ig_round_up(one->argument_bytes, 8), pushed);
@@ -156,9 +156,9 @@ static void record_dispatch(recorder *tape, const step *one, uint32_t first, uin
 
 // In parts, if it has more groups than a dispatch may or more work than a submission should.
 static ingot_status record_step(recorder *tape, const step *one) {
-    const ig_vk_features *features = &tape->context->adapter.features;
+    const ig_sh_features *features = &tape->context->adapter.features;
     double max_work = (double)features->max_work;
-    uint32_t most = ig_vk_groups_at_once(features, one->groups, one->work);
+    uint32_t most = ig_sh_groups_at_once(features, one->groups, one->work);
     for (uint32_t first = 0, groups; first < one->groups; first += groups) {
         groups = IG_MIN(most, one->groups - first);
         double work = one->work * groups / one->groups;

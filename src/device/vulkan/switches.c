@@ -21,13 +21,13 @@ static const struct {
                          "work=2000000000"},
 };
 
-static ingot_status parse_items(const char *text, ig_vk_switches *switches);
+static ingot_status parse_items(const char *text, ig_sh_switches *switches);
 
 static bool is_word(const char *text, size_t length, const char *word) {
     return strlen(word) == length && strncmp(text, word, length) == 0;
 }
 
-static bool parse_flag(const char *text, size_t length, ig_vk_switches *switches) {
+static bool parse_flag(const char *text, size_t length, ig_sh_switches *switches) {
     const struct {
         const char *word;
         bool *flag;
@@ -46,7 +46,7 @@ static bool parse_flag(const char *text, size_t length, ig_vk_switches *switches
     return false;
 }
 
-static ingot_status parse_profile(const char *name, size_t length, ig_vk_switches *switches) {
+static ingot_status parse_profile(const char *name, size_t length, ig_sh_switches *switches) {
     for (size_t i = 0; i < IG_COUNT(profiles); i++)
         if (is_word(name, length, profiles[i].name))
             return parse_items(profiles[i].switches, switches);
@@ -55,7 +55,7 @@ static ingot_status parse_profile(const char *name, size_t length, ig_vk_switche
                    (int)length, name);
 }
 
-static ingot_status parse_item(const char *text, size_t length, ig_vk_switches *switches) {
+static ingot_status parse_item(const char *text, size_t length, ig_sh_switches *switches) {
     const struct {
         const char *word;
         uint64_t *value, least;
@@ -90,7 +90,7 @@ static ingot_status parse_item(const char *text, size_t length, ig_vk_switches *
         (int)length, text);
 }
 
-static ingot_status parse_items(const char *text, ig_vk_switches *switches) {
+static ingot_status parse_items(const char *text, ig_sh_switches *switches) {
     while (text && *text) {
         size_t length = strcspn(text, ",");
         IG_TRY(parse_item(text, length, switches));
@@ -99,7 +99,7 @@ static ingot_status parse_items(const char *text, ig_vk_switches *switches) {
     return INGOT_OK;
 }
 
-ingot_status ig_vk_parse_switches(const char *text, ig_vk_switches *switches) {
-    *switches = (ig_vk_switches){0};
+ingot_status ig_vk_parse_switches(const char *text, ig_sh_switches *switches) {
+    *switches = (ig_sh_switches){0};
     return parse_items(text, switches);
 }

@@ -37,8 +37,8 @@ ig_vk_finding ig_vk_judge(ig_vk_trial trial, bool emulated) {
 // ---- The cache
 
 // Another driver, another release of Ingot or other switches get another file. NULL on failure.
-static char *path_of(const ig_vk_features *features, const ingot_device_info *info) {
-    ig_vk_features_text description = ig_vk_describe_features(features);
+static char *path_of(const ig_sh_features *features, const ingot_device_info *info) {
+    ig_sh_features_text description = ig_sh_describe_features(features);
     const char *const parts[] = {INGOT_VERSION, info->name, info->driver, description.text};
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
@@ -83,7 +83,7 @@ static void keep(const char *path, verdict found) {
 // ---- Trying and acting
 
 // False if the trial could not be held, as when other programs have all the memory.
-static bool hold_trial(ingot_device *device, const ig_vk_features *features, verdict *found) {
+static bool hold_trial(ingot_device *device, const ig_sh_features *features, verdict *found) {
     const bool wanted[] = {
         [INGOT_BF16] = features->matrix_bf16.m, [INGOT_F16] = features->matrix_f16.m};
     ig_vk_trial trials[IG_VK_TRIED_TYPES];
@@ -126,7 +126,7 @@ static bool amend(verdict found, ingot_device_info *info) {
     return true;
 }
 
-void ig_vk_recall_verdict(const ig_vk_features *features, ingot_device_info *info) {
+void ig_vk_recall_verdict(const ig_sh_features *features, ingot_device_info *info) {
     char *path = info->matrix_bf16 || info->matrix_f16 ? path_of(features, info) : NULL;
     verdict found = {0};
     if (recall(path, &found))
@@ -134,7 +134,7 @@ void ig_vk_recall_verdict(const ig_vk_features *features, ingot_device_info *inf
     free(path);
 }
 
-void ig_vk_vet_matrices(ingot_device *device, ig_vk_features *features, bool anew) {
+void ig_vk_vet_matrices(ingot_device *device, ig_sh_features *features, bool anew) {
     if (!features->matrix_bf16.m && !features->matrix_f16.m)
         return;
     ingot_device_info *info = &device->info;
@@ -153,7 +153,7 @@ void ig_vk_vet_matrices(ingot_device *device, ig_vk_features *features, bool ane
     if (amend(found, info))
         ig_log(INGOT_LOG_WARNING, "%s: %s", info->name, info->note);
     if (found.bf16)
-        features->matrix_bf16 = (ig_vk_matrix_shape){0};
+        features->matrix_bf16 = (ig_sh_matrix_shape){0};
     if (found.f16)
-        features->matrix_f16 = (ig_vk_matrix_shape){0};
+        features->matrix_f16 = (ig_sh_matrix_shape){0};
 }

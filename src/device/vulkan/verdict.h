@@ -3,7 +3,7 @@
 #ifndef IG_DEVICE_VULKAN_VERDICT_H
 #define IG_DEVICE_VULKAN_VERDICT_H
 
-#include "device/vulkan/capabilities.h"
+#include "device/shaders/capabilities.h"
 #include "device/vulkan/trial.h"
 
 typedef enum ig_vk_finding {
@@ -17,10 +17,10 @@ typedef enum ig_vk_finding {
 ig_vk_finding ig_vk_judge(ig_vk_trial trial, bool emulated);
 
 // Takes from a listed device what an earlier trial found wanting, and says so in its note.
-void ig_vk_recall_verdict(const ig_vk_features *features, ingot_device_info *info);
+void ig_vk_recall_verdict(const ig_sh_features *features, ingot_device_info *info);
 
 // The same for an open device and its features, with a warning. It holds the trial first if there
 // has been none, or `anew`. Whatever goes wrong in that costs at most the matrix units.
-void ig_vk_vet_matrices(ingot_device *device, ig_vk_features *features, bool anew);
+void ig_vk_vet_matrices(ingot_device *device, ig_sh_features *features, bool anew);
 
 #endif

@@ -48,7 +48,7 @@ static const char *api_name(WGPUBackendType type) {
 static void choose_features(const WGPUAdapterInfo *about, const WGPULimits *limits,
                             ig_wg_context *context) {
     ingot_device_info *info = &context->base.info;
-    ig_vk_report report = {
+    ig_sh_report report = {
         .vendor = about->vendorID,
         .discrete = !info->host_memory,
         .software = info->software,
@@ -63,7 +63,7 @@ static void choose_features(const WGPUAdapterInfo *about, const WGPULimits *limi
         // Nor does it tell this. Too many cost a small GPU less than too few cost a large one.
         .cores = info->host_memory ? 0 : 128,
     };
-    ig_vk_plain_features(&report, &(ig_vk_switches){0}, &context->features);
+    ig_sh_plain_features(&report, &(ig_sh_switches){0}, &context->features);
     info->max_buffer_bytes = context->features.max_buffer_bytes;
     context->unrolls = !info->software;
     bool defaults_only = false;

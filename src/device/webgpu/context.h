@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "device/backend.h"
-#include "device/vulkan/recipe.h"
+#include "device/shaders/recipe.h"
 #include "device/webgpu/loader.h"
 
 enum {
@@ -14,7 +14,7 @@ enum {
 };
 
 // Not among the shaders that Vulkan has too.
-#define IG_WG_SHADER_COPY_HALVES IG_VK_SHADER_COUNT
+#define IG_WG_SHADER_COPY_HALVES IG_SHADER_COUNT
 
 typedef struct ig_wg_buffer {
     ig_buffer base;
@@ -23,7 +23,7 @@ typedef struct ig_wg_buffer {
 
 // All that makes one pipeline differ from another. target/target_memory.glsl says what these mean.
 typedef struct ig_wg_variant {
-    ig_vk_variant shared;
+    ig_sh_variant shared;
     uint32_t tensor_bindings[2];
     uint32_t bindings;
     uint32_t halves; // IG_READ, IG_WRITE or both, of its 16-bit tensors
@@ -40,7 +40,7 @@ typedef struct ig_wg_context {
     ingot_device base;
     WGPUAdapter adapter;
     WGPUDevice device;
-    ig_vk_features features;
+    ig_sh_features features;
     bool stores_words; // into a vector, without touching the rest of it
     bool unrolls;      // loops; an emulated device would take longer to compile than it gains
     int threads;       // for compiling

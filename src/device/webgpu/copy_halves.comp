@@ -1,7 +1,7 @@
 // Copies bits in units of two bytes, where WebGPU's own copies move only whole words.
 #version 450
 #extension GL_GOOGLE_include_directive : require
-#include "device/vulkan/shaders/tensor.glsl"
+#include "device/shaders/common/tensor.glsl"
 
 layout(local_size_x_id = 0) in;
 

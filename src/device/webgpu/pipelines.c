@@ -22,7 +22,7 @@ static const struct {
     const size_t *bytes;
 } shaders[] = {
 #define IG_WG_SHADER_ENTRY(name)                                                                   \
-    [IG_VK_SHADER_##name] = {#name, ig_wg_spirv_##name, &ig_wg_spirv_##name##_size},
+    [IG_SHADER_##name] = {#name, ig_wg_spirv_##name, &ig_wg_spirv_##name##_size},
 #include "webgpu_shader_list.h"
 #undef IG_WG_SHADER_ENTRY
     [IG_WG_SHADER_COPY_HALVES] = {"copy_halves", ig_wg_spirv_copy_halves,
@@ -56,7 +56,7 @@ static ingot_status specialise(const ig_wg_context *context, const ig_wg_variant
                                ig_spirv *code) {
     // The constant ids that follow a recipe's own.
     enum {
-        ROUNDS_TO_F16 = IG_VK_MAX_CONSTANTS,
+        ROUNDS_TO_F16 = IG_SH_MAX_CONSTANTS,
         EMULATED,
         FIRST_BINDINGS = 40,
         LAST_BINDINGS,
@@ -76,7 +76,7 @@ static ingot_status specialise(const ig_wg_context *context, const ig_wg_variant
         [HAS_HALVES] = variant->halves,
     };
     memcpy(constants, variant->shared.constants, sizeof variant->shared.constants);
-    ig_vk_shader shader = variant->shared.shader;
+    ig_shader shader = variant->shared.shader;
     ingot_status status = ig_spirv_specialise(shaders[shader].code, *shaders[shader].bytes / 4,
                                               constants, COUNT, code);
     if (status == INGOT_OK && context->unrolls)

@@ -14,7 +14,7 @@ typedef struct arguments {
     uint32_t words[IG_WG_ARGUMENT_BYTES / 4];
 } arguments;
 
-_Static_assert(1 + IG_MAX_VIEWS + IG_VK_MAX_SCALARS <= IG_WG_ARGUMENT_BYTES / 4, "they must fit");
+_Static_assert(1 + IG_MAX_VIEWS + IG_SH_MAX_SCALARS <= IG_WG_ARGUMENT_BYTES / 4, "they must fit");
 
 typedef struct step {
     size_t launch, pipeline;
@@ -36,8 +36,8 @@ struct ig_program {
 };
 
 bool ig_wg_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
-    ig_vk_recipe recipe;
-    if (!ig_vk_find_recipe(&((ig_wg_context *)device)->features, launch, &recipe))
+    ig_sh_recipe recipe;
+    if (!ig_sh_find_recipe(&((ig_wg_context *)device)->features, launch, &recipe))
         return false;
     *choice = recipe.choice;
     return true;
@@ -46,7 +46,7 @@ bool ig_wg_choose(ingot_device *device, const ig_launch *launch, ig_choice *choi
 // ---- From launches to steps
 
 // Gives each buffer a binding, in the order of the tensors.
-static ingot_status bind_tensors(const ig_vk_dispatch *dispatch, step *made, arguments *passed,
+static ingot_status bind_tensors(const ig_sh_dispatch *dispatch, step *made, arguments *passed,
                                  ig_wg_variant *variant) {
     for (uint32_t i = 0; i < dispatch->tensor_count; i++) {
         const ig_wg_buffer *buffer = (ig_wg_buffer *)dispatch->tensors[i].buffer;
@@ -72,7 +72,7 @@ static ingot_status bind_tensors(const ig_vk_dispatch *dispatch, step *made, arg
 }
 
 static ingot_status add_dispatch(ig_wg_context *context, ig_program *program,
-                                 const ig_vk_dispatch *dispatch, unsigned halves, double work) {
+                                 const ig_sh_dispatch *dispatch, unsigned halves, double work) {
     step made = {program->launch_count};
     arguments passed = {0};
     ig_wg_variant variant = {dispatch->variant, .halves = halves};
@@ -80,7 +80,7 @@ static ingot_status add_dispatch(ig_wg_context *context, ig_program *program,
     if (dispatch->groups == 0 || variant.bindings == 0)
         return INGOT_OK;
     IG_TRY(ig_wg_find_pipeline(context, &variant, &made.pipeline));
-    uint32_t most = ig_vk_groups_at_once(&context->features, dispatch->groups, work);
+    uint32_t most = ig_sh_groups_at_once(&context->features, dispatch->groups, work);
     for (uint32_t first = 0; first < dispatch->groups; first += made.groups) {
         made.groups = IG_MIN(most, dispatch->groups - first);
         double share = work * made.groups / dispatch->groups;
@@ -96,13 +96,13 @@ static ingot_status add_dispatch(ig_wg_context *context, ig_program *program,
 
 static ingot_status add_launch(ig_wg_context *context, ig_program *program,
                                const ig_launch *launch) {
-    ig_vk_recipe recipe;
-    IG_TRY(ig_vk_need_recipe(&context->features, launch, &recipe));
+    ig_sh_recipe recipe;
+    IG_TRY(ig_sh_need_recipe(&context->features, launch, &recipe));
     unsigned halves = 0;
     for (int i = 0; i < IG_MAX_VIEWS; i++)
         halves |= ingot_dtype_size(launch->views[i].dtype) == 2 ? ig_launch_access(launch, i) : 0;
     for (uint32_t i = 0; i < recipe.count; i++)
-        IG_TRY(add_dispatch(context, program, &recipe.dispatches[i], halves, ig_vk_work(launch)));
+        IG_TRY(add_dispatch(context, program, &recipe.dispatches[i], halves, ig_sh_work(launch)));
     program->launch_count++;
     return INGOT_OK;
 }
@@ -247,7 +247,7 @@ ingot_status ig_wg_record(ingot_device *device, ig_program *program, void *comma
 ingot_status ig_wg_copy_halves(ig_wg_context *context, ig_view to, ig_view from) {
     enum { LANES = 128 };
     uint32_t count = (uint32_t)(to.bytes / 2);
-    ig_vk_dispatch dispatch = {{IG_WG_SHADER_COPY_HALVES, .constants = {LANES}},
+    ig_sh_dispatch dispatch = {{IG_WG_SHADER_COPY_HALVES, .constants = {LANES}},
                                (uint32_t)ig_divide_up(count, LANES),
                                .tensor_count = 2,
                                .scalar_count = 1,

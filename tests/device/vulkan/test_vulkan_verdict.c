@@ -48,7 +48,7 @@ static void count_warnings(void *user, ingot_log_level level, const char *messag
 }
 
 // It counts as emulated, so that its speed is not judged.
-static const ig_vk_features offered = {
+static const ig_sh_features offered = {
     .matrix_bf16 = {16, 16, 16}, .matrix_f16 = {16, 16, 16}, .software = true, .note = ""};
 
 // Vets a device with this flaw, and gives what is then said of it.
@@ -60,7 +60,7 @@ static ingot_device_info vet(flaw how, bool anew) {
     device->backend = &flawed;
     driver_flaw = how;
     programs = warnings = 0;
-    ig_vk_features features = offered;
+    ig_sh_features features = offered;
     ig_vk_vet_matrices(device, &features, anew);
     ingot_device_info info = device->info;
     assert_int_equal(info.matrix_bf16, features.matrix_bf16.m != 0);

@@ -1,5 +1,5 @@
 // Include this after declaring `struct arguments`, to get `args` and GROUP. Define LARGE_ARGUMENTS
-// first if, and only if, the struct has more than 120 bytes (IG_VK_PUSHED_BYTES).
+// first if, and only if, the struct has more than 120 bytes (IG_SH_PUSHED_BYTES).
 
 #ifdef LARGE_ARGUMENTS
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer stored {

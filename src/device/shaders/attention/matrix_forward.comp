@@ -1,0 +1,96 @@
+// Attention's output on cooperative matrices.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_vote : require
+#include "device/shaders/common/matrix.glsl"
+
+#define HELD 1u
+#include "device/shaders/attention/matrix.glsl"
+
+// Finding a row's maximum takes lanes talking to each other, and the softmax needs only a number
+// near it. So the maxima stand until some score passes its row's by this many powers of two.
+const float SLACK = 2.0;
+
+sum_matrix outputs[DEPTH_TILES];
+sum_matrix maxima; // the same across each row
+sum_matrix sums;   // of the weights, still to be added across each row
+
+void raise_maxima(float scale) {
+    sum_matrix largest = scores[0];
+    float excess = 0.0;
+    FOR_ELEMENTS(i, largest) {
+        FOR(j, STEP_TILES - 1u)
+            largest[i] = max(largest[i], scores[j + 1u][i]);
+        excess = max(excess, largest[i] * scale - maxima[i]);
+    }
+    if (!subgroupAny(excess > SLACK))
+        return;
+    sum_matrix raised = across_rows(largest, false), factors;
+    FOR_ELEMENTS(i, raised) {
+        float maximum = max(maxima[i], raised[i] * scale);
+        factors[i] = exp2(maxima[i] - maximum);
+        maxima[i] = maximum;
+    }
+    sums *= factors;
+    FOR_LONG(j, DEPTH_TILES)
+        outputs[j] *= factors;
+}
+
+void attend(uint first) {
+    float scale = args.scale * LOG2_E;
+    FOR(j, STEP_TILES)
+        scores[j] = sum_matrix(0.0);
+    hide_unseen(first);
+    add_scores(scores, 0u);
+    raise_maxima(scale);
+    FOR(j, STEP_TILES) {
+        FOR_ELEMENTS(i, maxima)
+            scores[j][i] = exp2(fma(scores[j][i], scale, -maxima[i]));
+        sums += scores[j];
+    }
+    add_weighted(outputs, scores, 1u);
+}
+
+// Of a matrix that is the same across each row, gives the first M lanes a row's number each.
+float row_of_lane(sum_matrix values) {
+    coopMatStore(values, staged, TOP_ROW * RESULT_PITCH, RESULT_PITCH, BY_ROWS);
+    results_barrier();
+    uint bits = staged[(TOP_ROW + gl_SubgroupInvocationID % M) * RESULT_PITCH].x;
+    results_barrier();
+    return uintBitsToFloat(bits);
+}
+
+void finish() {
+    sums = across_rows(sums, true);
+    float maximum = row_of_lane(maxima), sum = row_of_lane(sums);
+    if (gl_SubgroupInvocationID < M)
+        store_log_sum(TOP_ROW + gl_SubgroupInvocationID, maximum, sum);
+    FOR_ELEMENTS(i, sums)
+        sums[i] = inverse_of(sums[i]);
+    FOR_LONG(j, DEPTH_TILES)
+        outputs[j] *= sums;
+    store_results(0u, outputs, 1.0);
+}
+
+void main() {
+    find_tile();
+    hold_tile();
+    maxima = sum_matrix(LOWEST);
+    sums = sum_matrix(0.0);
+    FOR(j, DEPTH_TILES)
+        outputs[j] = sum_matrix(0.0);
+
+    for (uint first = 0u; first < tile.end - tile.first; first += STEP) {
+        if (!PREFETCH)
+            fetch_step(tile.first_streamed_head, first);
+        barrier();
+        stage_step();
+        barrier();
+        if (PREFETCH && first + STEP < tile.end - tile.first)
+            fetch_step(tile.first_streamed_head, first + STEP);
+        if (sees_step(first))
+            attend(first);
+    }
+    barrier();
+    finish();
+}

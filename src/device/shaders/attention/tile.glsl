@@ -1,0 +1,86 @@
+// A group holds a tile of rows of one head, and streams past it the rows that their ranges cover.
+//
+//     pass       held      streamed   results
+//     forward    Q         K, V       OUT
+//     queries    Q, dOUT   K, V       dQ
+//     keys       K, V      Q, dOUT    dK, dV
+//
+// Scores are held[0] times streamed[0] transposed, and their weights' gradient likewise from [1].
+#include "device/shaders/attention/common.glsl"
+
+layout(constant_id = 4) const uint ROWS = 64u;
+layout(constant_id = 5) const bool HOLDS_KEYS = false;
+// A group of the keys' pass serves one query head, not all that share its key head, and leaves
+// f32 results for gather.comp to add up.
+layout(constant_id = 6) const bool PARTIAL = false;
+
+const uint RESULT_TYPE = PARTIAL ? F32 : TYPE;
+
+struct arguments {
+    pointer held[2], streamed[2], results[2];
+    pointer ranges;     // of the held rows
+    pointer statistics; // LOG_SUM going forward; what prepare.comp wrote going backward
+    uint held_stride[2], streamed_stride[2], result_stride[2];
+    uint queries;
+    uint part_rows, parts; // of the held tensors
+    uint heads;            // of the results
+    uint sharing;          // query heads to a key head
+    float scale;
+};
+#include "target_arguments.glsl"
+
+struct tile_place {
+    uint first_row, last_row;
+    uint head, held_head;
+    uint first_streamed_head, streamed_heads;
+    uint first, end; // the streamed rows
+} tile;
+
+// A strip is one head of one part of the batch. Causal tiles differ in length, so the longest go
+// first, to leave short ones for the end. They do so within a bundle of strips that fits the cache.
+const uint BUNDLE = 48u;
+
+void find_tile() {
+    uint tiles = (args.part_rows + ROWS - 1u) / ROWS;
+    uint first_strip = GROUP / (tiles * BUNDLE) * BUNDLE;
+    uint strips = min(BUNDLE, args.parts * args.heads - first_strip);
+    uint within = GROUP - first_strip * tiles;
+    uint strip = first_strip + within % strips, rank = within / strips;
+    uint part_start = strip / args.heads * args.part_rows;
+    tile.first_row = part_start + (HOLDS_KEYS ? rank : tiles - 1u - rank) * ROWS;
+    tile.last_row = min(tile.first_row + ROWS, part_start + args.part_rows) - 1u;
+
+    tile.head = strip % args.heads;
+    tile.held_head = PARTIAL ? tile.head / args.sharing : tile.head;
+    tile.streamed_heads = HOLDS_KEYS && !PARTIAL ? args.sharing : 1u;
+    tile.first_streamed_head =
+        HOLDS_KEYS ? tile.head * tile.streamed_heads : tile.head / args.sharing;
+    tile.first = load_range(args.ranges, tile.first_row).x;
+    tile.end = load_range(args.ranges, tile.last_row).y;
+}
+
+// Past the last row, a tile repeats it: that is finite, and is never stored.
+uint held_row(uint row) {
+    return min(tile.first_row + row, tile.last_row);
+}
+
+// Likewise, and such rows are outside every range.
+uint streamed_row(uint row) {
+    return min(row, tile.end - 1u);
+}
+
+vec2 load_statistics(uint head, uint query) {
+    return uintBitsToFloat(load_pair(args.statistics, own_index(head * args.queries + query)));
+}
+
+void store_log_sum(uint row, float maximum, float sum) {
+    if (tile.first_row + row <= tile.last_row)
+        store1(args.statistics, F32, tile.head * args.queries + tile.first_row + row,
+               log_sum_of(maximum, sum));
+}
+
+void store_result(uint which, uint row, uint column, vec4 v) {
+    uint index = (tile.first_row + row) * args.result_stride[which] + tile.head * HEAD_SIZE;
+    if (tile.first_row + row <= tile.last_row)
+        store_head(args.results[which], RESULT_TYPE, index, column, v);
+}

@@ -1,0 +1,212 @@
+// The language of one-source kernels (docs/kernels.md), in GLSL. A tensor's type and presence are
+// specialisation constants, so the driver keeps only the branches that a launch takes.
+
+#ifdef SUBGROUPS
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#endif
+#include "device/shaders/common/tensor.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const bool WHOLE_VECTORS = false;
+
+struct tensor {
+    pointer start;
+    uint type;
+    bool given;
+};
+
+#define reads tensor
+#define writes tensor
+#define updates tensor
+#define ARGS(name) struct name##_args
+#define KERNEL(name) void kernel_##name(name##_args args, uint GROUP)
+#define FUNCTION
+
+#define LANE gl_LocalInvocationID.x
+#define LANES gl_WorkGroupSize.x
+#define WIDTH 4u
+#define floats vec4
+#define mask bvec4
+
+// ---- Loops
+
+uint left_in_row_; // from the first column of this turn on
+
+bool enter_row_(uint column, uint count) {
+    left_in_row_ = count - column;
+    return column < count;
+}
+
+// Moves on by LANES vectors, which is `step.x` rows and `step.y` columns, without dividing.
+void step_in_tile_(inout uint row, inout uint column, uint across, uvec2 step) {
+    column += step.y;
+    bool wraps = column >= across;
+    row += step.x + (wraps ? 1u : 0u);
+    column -= wraps ? across : 0u;
+}
+
+#define FOR_EACH(i, count) for (uint i = LANE; i < (count); i += LANES)
+#define FOR_ROW(c, count) for (uint c = LANE * WIDTH; enter_row_(c, count); c += LANES * WIDTH)
+#define FOR_TILE(r, c, rows, count)                                                                \
+    for (uint pitch_ = (max(count, 1u) + WIDTH - 1u) / WIDTH * WIDTH, r = LANE * WIDTH / pitch_,   \
+              c = LANE * WIDTH - r * pitch_, down_ = LANES * WIDTH / pitch_;                       \
+         enter_row_(c, r < (rows) ? (count) : 0u);                                                 \
+         step_in_tile_(r, c, pitch_, uvec2(down_, LANES * WIDTH - down_ * pitch_)))
+
+// ---- Memory
+
+// A ragged row with a padded stride, as logits have, is still mostly whole vectors.
+bool is_whole_(tensor t, uint index) {
+    return left_in_row_ >= WIDTH && (t.start.x / size_of(t.type) + index) % WIDTH == 0u;
+}
+
+floats load(tensor t, uint index) {
+    if (WHOLE_VECTORS)
+        return load4(t.start, t.type, index);
+    if (is_whole_(t, index))
+        return load4(advance(t.start, index * size_of(t.type)), t.type, 0u);
+    return load_up_to4(t.start, t.type, index, left_in_row_);
+}
+
+void store(tensor t, uint index, floats v) {
+    if (WHOLE_VECTORS)
+        store4(t.start, t.type, index, v);
+    else if (is_whole_(t, index))
+        store4(advance(t.start, index * size_of(t.type)), t.type, 0u, v);
+    else
+        store_up_to4(t.start, t.type, index, left_in_row_, v);
+}
+
+floats in_row(floats v, float other) {
+    if (WHOLE_VECTORS)
+        return v;
+    return mix(floats(other), v, lessThan(uvec4(0u, 1u, 2u, 3u), uvec4(left_in_row_)));
+}
+
+float load_one(tensor t, uint index) {
+    return load1(t.start, t.type, index);
+}
+
+void store_one(tensor t, uint index, float x) {
+    store1(t.start, t.type, index, x);
+}
+
+int load_int(tensor t, uint index) {
+    return int(load_word(t.start, index));
+}
+
+void store_int(tensor t, uint index, int n) {
+    store_word(t.start, index, uint(n));
+}
+
+bool present(tensor t) {
+    return t.given;
+}
+
+// ---- Sums and maxima over a group
+
+shared float partial_[LANES];
+
+float combine_(bool largest, float a, float b) {
+    return largest ? max(a, b) : a + b;
+}
+
+#ifdef SUBGROUPS
+layout(constant_id = 4) const uint SUBGROUP_SIZE = 32u; // pinned, and at most LANES
+
+float reduce_subgroup_(bool largest, float x) {
+    return largest ? subgroupMax(x) : subgroupAdd(x);
+}
+
+float reduce_group_(bool largest, float x) {
+    const uint parts = LANES / SUBGROUP_SIZE;
+    x = reduce_subgroup_(largest, x);
+    if (parts == 1u)
+        return x;
+    if (subgroupElect())
+        partial_[gl_SubgroupID] = x;
+    barrier();
+    if (parts > 8u && parts <= SUBGROUP_SIZE) {
+        x = partial_[gl_SubgroupInvocationID % parts];
+        x = reduce_subgroup_(largest, largest || gl_SubgroupInvocationID < parts ? x : 0.0);
+    } else {
+        x = partial_[0];
+        UNROLL
+        for (uint i = 1u; i < parts; i++)
+            x = combine_(largest, x, partial_[i]);
+    }
+    barrier();
+    return x;
+}
+#else
+float reduce_group_(bool largest, float x) {
+    partial_[LANE] = x;
+    barrier();
+    UNROLL
+    for (uint reach = LANES / 2u; reach > 0u; reach /= 2u) {
+        if (LANE < reach)
+            partial_[LANE] = combine_(largest, partial_[LANE], partial_[LANE + reach]);
+        barrier();
+    }
+    x = partial_[0];
+    barrier();
+    return x;
+}
+#endif
+
+#define group_sum(x) reduce_group_(false, x)
+#define group_max(x) reduce_group_(true, x)
+
+// ---- Arithmetic
+
+#define splat(x) floats(x)
+#define iota() floats(0.0, 1.0, 2.0, 3.0)
+#define vmin min
+#define vmax max
+#define vabs abs
+#define vsqrt sqrt
+#define vexp exp
+#define vlog log
+#define vless less4
+#define vequal equal4
+#define vselect(m, a, b) mix(b, a, m)
+#define vswap_pairs(v) (v).yxwz
+
+#define sqrtf sqrt
+#define expf exp
+#define logf log
+#define fabsf abs
+#define floorf floor
+#define fminf min
+#define fmaxf max
+#define fmaf fma
+#define to_float float
+#define to_int int
+#define to_uint uint
+#define min_uint min
+#define max_uint max
+#define min_int min
+#define max_int max
+
+float sum_of(floats v) {
+    return (v.x + v.y) + (v.z + v.w);
+}
+
+float max_of(floats v) {
+    return max(max(v.x, v.y), max(v.z, v.w));
+}
+
+// Not a macro, or the compiler would make a literal of NaN, which WebGPU refuses.
+float float_from_bits(uint bits) {
+    return uintBitsToFloat(bits);
+}
+
+bool is_finite(float x) {
+    return (floatBitsToUint(x) & 0x7f800000u) != 0x7f800000u;
+}
+
+// Frees the names of tensor.glsl's types for kernels: an older glslang lets no variable have one.
+#define halves halves_
+#define words words_
+#define pairs pairs_
+#define quads quads_

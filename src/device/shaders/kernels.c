@@ -1,0 +1,67 @@
+// How a one-source kernel becomes a dispatch of its shader (common/prelude.glsl).
+#include "device/shaders/recipe.h"
+
+#include "base/sizes.h"
+
+#include <string.h>
+
+enum { WIDTH = 4 };
+
+enum {
+    LANES,
+    WHOLE_VECTORS,
+    TYPES,
+    PRESENT,
+    SUBGROUP_SIZE,
+};
+
+static const struct {
+    ig_shader plain, with_subgroups;
+} shaders[IG_KERNEL_COUNT] = {
+#include "kernel_shaders.h"
+};
+
+// A few turns a lane spread a group's fixed costs. Only very long rows take the largest groups:
+// few of those run at once, so a row that is read twice is still in the cache.
+static uint32_t lanes_for(const ig_sh_features *features, ig_grid grid) {
+    uint32_t span = grid.span;
+    uint32_t lanes = span <= 1024    ? 64
+                     : span <= 2048  ? 128
+                     : span < 4096   ? 256
+                     : span <= 16384 ? 512
+                                     : 1024;
+    while (grid.spread && lanes * WIDTH < span && lanes < 512)
+        lanes *= 2;
+    return IG_MIN(IG_MAX(lanes, features->subgroup_size), features->max_lanes);
+}
+
+void ig_sh_kernel_recipe(const ig_sh_features *features, const ig_launch *launch,
+                         ig_sh_recipe *recipe) {
+    const ig_kernel_call *call = &launch->kernel;
+    const ig_kernel_info *info = &ig_kernels[call->id];
+    ig_sh_dispatch *dispatch = &recipe->dispatches[recipe->count++];
+    dispatch->groups = call->grid.groups;
+    dispatch->tensor_count = info->tensor_count;
+    dispatch->scalar_count = info->scalar_count;
+    memcpy(dispatch->tensors, launch->views, sizeof launch->views);
+    memcpy(dispatch->scalars, call->scalars, sizeof call->scalars);
+
+    ig_sh_variant *variant = &dispatch->variant;
+    uint64_t sizes = call->grid.sizes;
+    for (uint32_t i = 0; i < info->tensor_count; i++) {
+        const ig_view *view = &launch->views[i];
+        if (!view->buffer)
+            continue;
+        sizes |= view->offset / ingot_dtype_size(view->dtype);
+        variant->constants[TYPES] |= (uint32_t)view->dtype << 2 * i;
+        variant->constants[PRESENT] |= 1U << i;
+    }
+    variant->constants[LANES] = lanes_for(features, call->grid);
+    variant->constants[WHOLE_VECTORS] = sizes % WIDTH == 0;
+    variant->shader = shaders[call->id].plain;
+    if (features->subgroup_size && shaders[call->id].with_subgroups != variant->shader) {
+        variant->shader = shaders[call->id].with_subgroups;
+        variant->subgroup_size = features->subgroup_size;
+        variant->constants[SUBGROUP_SIZE] = features->subgroup_size / features->joined;
+    }
+}

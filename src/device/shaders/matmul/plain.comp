@@ -1,0 +1,119 @@
+// A product in f32 arithmetic, from operands of any floating types. Each step brings TILE_K of both
+// into shared memory, and each lane sums PART_M by PART_N elements from there, while the next
+// step's blocks are on their way to its registers.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#include "device/shaders/matmul/blocks.glsl"
+
+const uint A_PITCH = TILE_M / 4u, B_PITCH = TILE_N / 4u;
+const uint A_BLOCKS = A_PITCH * TILE_K / 4u, B_BLOCKS = B_PITCH * TILE_K / 4u;
+const uint TURNS = (A_BLOCKS + B_BLOCKS + LANES - 1u) / LANES;
+const bool FULL_TURNS = (A_BLOCKS + B_BLOCKS) % LANES == 0u;
+const uint LANES_M = TILE_M / PART_M, LANES_N = TILE_N / PART_N;
+
+shared vec4 staged_a[STAGES][TILE_K][A_PITCH], staged_b[STAGES][TILE_K][B_PITCH];
+mat4 held[TURNS];
+vec4 sums[PART_M][PART_N / 4u];
+
+// Where a block lies in a step, as (outer, k) in fours. Neighbours read neighbouring memory.
+uvec2 place_of(operand x, uint pitch, uint block) {
+    const uint deep = TILE_K / 4u;
+    return x.k_is_inner ? uvec2(block / deep, block % deep) : uvec2(block % pitch, block / pitch);
+}
+
+void fetch(tile t, uint k) {
+    UNROLL
+    for (uint turn = 0u; turn < TURNS; turn++) {
+        uint block = turn * LANES + LANE;
+        if (block < A_BLOCKS) {
+            uvec2 at = 4u * place_of(operand_a(t), A_PITCH, block);
+            held[turn] = load_block(operand_a(t), t.row + at.x, k + at.y);
+        } else if (FULL_TURNS || block < A_BLOCKS + B_BLOCKS) {
+            uvec2 at = 4u * place_of(operand_b(t), B_PITCH, block - A_BLOCKS);
+            held[turn] = load_block(operand_b(t), t.column + at.x, k + at.y);
+        }
+    }
+}
+
+#define STAGE_BLOCK(staged, side, pitch, block, values)                                            \
+    {                                                                                              \
+        uvec2 at = place_of(side, pitch, block);                                                   \
+        mat4 lines = by_k(side, values);                                                           \
+        UNROLL                                                                                     \
+        for (uint i = 0u; i < 4u; i++)                                                             \
+            staged[4u * at.y + i][at.x] = lines[i];                                                \
+    }
+
+void fill(tile t, uint stage) {
+    UNROLL
+    for (uint turn = 0u; turn < TURNS; turn++) {
+        uint block = turn * LANES + LANE;
+        if (block < A_BLOCKS)
+            STAGE_BLOCK(staged_a[stage], operand_a(t), A_PITCH, block, held[turn])
+        else if (FULL_TURNS || block < A_BLOCKS + B_BLOCKS)
+            STAGE_BLOCK(staged_b[stage], operand_b(t), B_PITCH, block - A_BLOCKS, held[turn])
+    }
+}
+
+// A lane's rows and columns come in fours that are spread over the tile, so that neighbours read
+// neighbouring banks.
+void multiply(uint stage, uvec2 lane) {
+    UNROLL
+    for (uint k = 0u; k < TILE_K; k++) {
+        vec4 b[PART_N / 4u];
+        UNROLL
+        for (uint j = 0u; j < PART_N / 4u; j++)
+            b[j] = staged_b[stage][k][j * LANES_N + lane.y];
+        UNROLL
+        for (uint i = 0u; i < PART_M / 4u; i++) {
+            vec4 a = staged_a[stage][k][i * LANES_M + lane.x];
+            UNROLL
+            for (uint row = 0u; row < 4u; row++) {
+                UNROLL
+                for (uint j = 0u; j < PART_N / 4u; j++)
+                    sums[4u * i + row][j] = fma(vec4(a[row]), b[j], sums[4u * i + row][j]);
+            }
+        }
+    }
+}
+
+void main() {
+    if (is_needless())
+        return;
+    tile t = tile_of_group();
+    // Eight lanes across, so that a subgroup covers a squarish patch and reads less.
+    uvec2 lane = uvec2(LANE / 8u % LANES_M, LANE / (8u * LANES_M) * 8u + LANE % 8u);
+    UNROLL
+    for (uint i = 0u; i < PART_M; i++) {
+        UNROLL
+        for (uint j = 0u; j < PART_N / 4u; j++)
+            sums[i][j] = vec4(0.0);
+    }
+
+    if (PREFETCH)
+        fetch(t, t.first_k);
+    uint stage = 0u;
+    for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
+        if (!PREFETCH)
+            fetch(t, k);
+        fill(t, stage);
+        barrier();
+        if (PREFETCH)
+            fetch(t, k + TILE_K < t.end_k ? k + TILE_K : k); // a branch is slower
+        multiply(stage, lane);
+        if (STAGES == 1u)
+            barrier();
+        else
+            stage ^= 1u;
+    }
+
+    UNROLL
+    for (uint j = 0u; j < PART_N / 4u; j++) {
+        uint column = t.column + 4u * (j * LANES_N + lane.y);
+        vec4 bias = bias_at(column);
+        UNROLL
+        for (uint i = 0u; i < PART_M; i++)
+            finish(t.c_start, t.row + 4u * (i / 4u * LANES_M + lane.x) + i % 4u, column,
+                   sums[i][j] + bias);
+    }
+}

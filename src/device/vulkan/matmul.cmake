@@ -1,6 +1,0 @@
-target_sources(ingot_vulkan PRIVATE matmul.c tiling.c)
-foreach(kind plain thin sum)
-  ingot_vulkan_shader(matmul_${kind} shaders/matmul_${kind}.comp)
-endforeach()
-ingot_vulkan_shader(matmul_khr_f16 shaders/matmul_khr.comp NEEDS MATRIX_F16)
-ingot_vulkan_shader(matmul_khr_bf16 shaders/matmul_khr.comp NEEDS MATRIX_BF16)
