@@ -12,6 +12,7 @@ typedef struct command {
     const char *details; // optional
     const char *example; // what follows its name
     outcome (*run)(session *);
+    const char *(*choice)(size_t index); // of the operand, for completion; NULL past the last
 } command;
 
 extern const command bench_command, chat_command, demo_command, devices_command, eval_command,

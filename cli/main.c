@@ -71,6 +71,17 @@ static outcome find_command(const char *name, const command **found) {
     return misuse("there is no command \"%s\"; see `ingot --help`", name);
 }
 
+// Only `train` joins a cluster. Copies of `export` would write over each other's files.
+static outcome check_launch(const command *chosen) {
+    if (chosen->bit == TRAIN || !ingot_cluster_launched())
+        return SUCCESS;
+    if (chosen->bit == EXPORT)
+        return misuse("export is the work of one process; run it without mpirun or srun");
+    note("warning: only train shares its work among ranks, so each runs %s by itself%s",
+         chosen->name, chosen->bit == PLAN ? "; --ranks plans for several" : "");
+    return SUCCESS;
+}
+
 static outcome dispatch(int count, char **words, session *run) {
     if (count < 1) {
         write_overview(stderr);
@@ -96,6 +107,7 @@ static outcome dispatch(int count, char **words, session *run) {
         return SUCCESS;
     }
     show_log(run->flags.verbose.given);
+    TRY(check_launch(chosen));
     return chosen->run(run);
 }
 

@@ -17,6 +17,15 @@ static outcome run_family(session *run, const workload_family *family, size_t in
     return family->run(run, index);
 }
 
+static const char *workload_name(size_t index) {
+    const char *name;
+    for (size_t family = 0; family < COUNT(families); family++)
+        for (size_t i = 0; (name = families[family]->name(i)); i++)
+            if (index-- == 0)
+                return name;
+    return NULL;
+}
+
 static outcome bench(session *run) {
     const char *wanted = run->flags.operand;
     guess nearest = {wanted};
@@ -63,4 +72,5 @@ const command bench_command = {
         "  ops        each memory-bound op's share of the bandwidth of a copy",
     .example = "tinylm --profile",
     .run = bench,
+    .choice = workload_name,
 };

@@ -74,8 +74,9 @@ const command train_command = {
     .name = "train",
     .bit = TRAIN,
     .summary = "Fine-tune a language model, or train one from fresh weights",
-    .details = "The folder gets the model, its tokenizer, metrics.jsonl and report.html.\n"
-               "Ctrl-C saves a checkpoint and stops.",
+    .details =
+        "The folder gets the model, its tokenizer, metrics.jsonl and report.html.\n"
+        "Ctrl-C saves a checkpoint and stops. Under mpirun or srun, all ranks train one model.",
     .example = "--model openai-community/gpt2 --data shakespeare.txt --out bard",
     .run = train,
 };

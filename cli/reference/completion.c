@@ -34,6 +34,11 @@ static void write_quoted(const char *text, const char *special) {
     }
 }
 
+static void write_operands(const command *each) {
+    for (size_t i = 0; each->choice && each->choice(i); i++)
+        printf(" %s", each->choice(i));
+}
+
 static void write_bash_command(const command *each) {
     printf("    %s)\n        case $before in\n", each->name);
     for (const flag *row = flags; row < flags + flag_count; row++) {
@@ -50,6 +55,7 @@ static void write_bash_command(const command *each) {
         puts(";;");
     }
     fputs("        *) offer='", stdout);
+    write_operands(each);
     for (const flag *row = flags; row < flags + flag_count; row++)
         if (row->commands & each->bit)
             printf(" %s", row->name);
@@ -127,8 +133,11 @@ static void write_zsh(const command *const *commands, size_t count) {
         for (const flag *row = flags; row < flags + flag_count; row++)
             if (row->commands & commands[i]->bit)
                 write_zsh_flag(row);
-        if (commands[i]->operand)
-            printf(" \\\n        ':%s: '", commands[i]->operand);
+        if (commands[i]->operand) {
+            printf(" \\\n        ':%s:(", commands[i]->operand);
+            write_operands(commands[i]);
+            fputs(")'", stdout);
+        }
         puts(" ;;");
     }
     fputs("--generate) compadd ", stdout);
@@ -171,6 +180,11 @@ static void write_fish(const command *const *commands, size_t count) {
         for (const flag *row = flags; row < flags + flag_count; row++)
             if (row->commands & commands[i]->bit)
                 write_fish_flag(commands[i], row);
+        if (commands[i]->operand) {
+            printf("complete -c ingot -n '__ingot_runs %s' -a '", commands[i]->name);
+            write_operands(commands[i]);
+            puts("'");
+        }
     }
 }
 

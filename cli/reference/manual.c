@@ -95,6 +95,9 @@ void write_manual(const command *const *commands, size_t count) {
         {"HF_TOKEN", "The token for private and gated models."},
         {"HF_ENDPOINT", "Another hub to download from."},
         {"HF_HUB_OFFLINE", "If 1, only models that are already downloaded are used."},
+        {"INGOT_MPI, INGOT_NCCL",
+         "The paths of those libraries, if the system does not find them."},
+        {"TMPDIR", "Where the tokens of a large data set are kept during a run."},
         {"NO_COLOR", "If set, the output has no colour."},
     };
     static const char *const statuses[][2] = {

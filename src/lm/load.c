@@ -239,6 +239,9 @@ static ingot_status write_trained(ingot_model *model, const ig_weights *saved) {
 }
 
 ingot_status ig_model_load_trained(ingot_model *model, const char *folder) {
+    if (!ig_is_folder(folder)) // or it would be sought on the hub
+        return ig_fail(INGOT_ERROR_NOT_FOUND, "there is no folder %s here; every rank must see it",
+                       folder);
     ig_folder *files;
     IG_TRY(ig_folder_open(folder, NULL, &files));
     ig_weights *saved;

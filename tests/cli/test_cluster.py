@@ -221,6 +221,14 @@ def test_without_mpi_only_a_launch_fails(monkeypatch):
     assert "MPI is missing" in run(f"{SHORT} --out out", status=1).stderr
 
 
+def test_only_train_joins_a_cluster():
+    _, said = finish(launch(*[command("export --model model --out out")] * 2), fails=True)
+    assert "without mpirun" in errors(said)[0]
+    assert not Path("out").exists()
+    _, said = on_ranks(2, "plan --model model")
+    assert said.count("each runs plan by itself") == 2
+
+
 def test_plan_shows_the_memory_of_each_rank():
     line = "plan --model model --precision bf16"
     alone, eight = result(line), result(f"{line} --ranks 8")

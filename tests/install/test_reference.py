@@ -112,3 +112,4 @@ def test_a_shell_completes(prefix, flags, shell, tmp_path, monkeypatch):
     assert offers("ingot train --data t") == {"two words.txt", "tuned"}
     assert offers("ingot train --out t") == {"tuned"}
     assert offers("ingot train --steps t") == set()
+    assert offers("ingot bench smol") == {"smol135", "smol135s"}

@@ -52,6 +52,7 @@ static void untidy_files_give_the_same_examples(void **state) {
         {"a.csv", "\xef\xbb\xbfprompt,completion\n\xef\xbb\xbf\"prompt\",completion\n" ROWS(",")},
         {"a.jsonl", FIRST "{\"prompt\": \"x\", \"completion\": NaN}" SECOND},
         {"a.txt", "prompt\tcompletion\n" ROWS("\t")},
+        {"piped", "Title\r\n\r\nprompt;completion\r\n\r\n" ROWS(";")},
     };
     for (size_t i = 0; i < IG_COUNT(cases); i++) {
         const char *text = examples_of(cases[i][0], ig_slice_of(cases[i][1]));
@@ -61,6 +62,8 @@ static void untidy_files_give_the_same_examples(void **state) {
                         "«<s>\"No,\" I said</s>»\n«<s>\"open</s>»\n");
     assert_string_equal(examples_of("a.txt", BYTES("Text, too\n{a}, [b]\r\n")),
                         "«<s>Text, too\n{a}, [b]\n»\n");
+    assert_string_equal(examples_of("a.txt", BYTES("A\nprompt,completion\nB")),
+                        "«<s>A\nprompt,completion\nB»\n");
 }
 
 static void guesses_and_losses_are_told(void **state) {

@@ -162,13 +162,23 @@ static ingot_status refuse_header(ig_table *table, const ingot_dataset_desc *des
     return ig_fail_at(INGOT_ERROR_FORMAT, table->source, line);
 }
 
+// Whether the first row of `below` has as many cells as the header that was just parsed.
+static ingot_status is_as_wide(ig_table *table, ig_slice below, bool *wide) {
+    while (ig_slice_starts(below, ig_slice_of("\n")))
+        below = ig_slice_from(below, 1);
+    size_t names = table->row.ends.count;
+    IG_TRY(parse_row(&table->row, below));
+    *wide = table->row.ends.count == names;
+    return INGOT_OK;
+}
+
 static ingot_status find_header(ig_table *table, const ingot_dataset_desc *desc, bool surely,
                                 json_t *keys, bool *found) {
     ig_source *source = table->source;
     IG_TRY(ig_source_fill(source, HEADER_WINDOW));
     ig_slice window = ig_source_window(source), likely = ig_slice_of("");
     size_t likely_line = 1, likely_names = 0, start = 0;
-    for (size_t line = 1; line <= (surely ? MOST_ROWS_ABOVE : 1) && start < window.length; line++) {
+    for (size_t line = 1; line <= MOST_ROWS_ABOVE && start < window.length; line++) {
         size_t end = IG_MIN(ig_slice_find(window, start, ig_slice_of("\n")), window.length);
         ig_slice text = ig_slice_part(window, start, IG_MIN(end, start + HEADER_WINDOW));
         if (!surely && text.length == HEADER_WINDOW)
@@ -181,6 +191,11 @@ static ingot_status find_header(ig_table *table, const ingot_dataset_desc *desc,
         bool in_prose = names == 1 || (table->row.separator != '\t' && !desc->text_field);
         bool lone = known == 1 && (surely ? likely_names >= IG_MAX(names, (size_t)2) : in_prose);
         *found = known > 0 && !lone;
+        // In what may be prose, a header below a title needs two known names, and a row to match.
+        if (*found && !surely && line > 1) {
+            IG_TRY(is_as_wide(table, ig_slice_from(window, end), found));
+            *found &= known > 1;
+        }
         if (*found) {
             ig_source_skip(source, start);
             IG_TRY(check_header(table, keys));
