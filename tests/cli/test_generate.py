@@ -15,6 +15,7 @@ from harness import (
     refusal,
     result,
     run,
+    skip_under_wine,
     write_json,
     write_lines,
 )
@@ -81,6 +82,7 @@ def test_chat_forgets_the_oldest_turns(taught):
 
 
 def test_a_broken_character_at_a_terminal_does_not_end_a_chat(taught):
+    skip_under_wine("its console does not pass these bytes on")
     ours, theirs = pty.openpty()
     os.write(ours, b"sk\xc3\nsky:\n/exit\n")
     line = command(f"chat --model {taught} --temperature 0")
