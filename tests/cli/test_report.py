@@ -6,7 +6,16 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from harness import PAIRS, forget_the_end, metrics, refusal, result, run, write_lines
+from harness import (
+    PAIRS,
+    forget_the_end,
+    metrics,
+    refusal,
+    result,
+    run,
+    skip_under_wine,
+    write_lines,
+)
 
 RUN = "train --model model --data story.txt --max-length 24 --batch-size 4 --lr 1e-2 --out out"
 MARKUP = "</pre></title><script>alert(1)</script><img src=x onerror=\"a('b')\">&lt;"
@@ -94,6 +103,7 @@ def test_samples_keep_to_the_planned_memory():
 
 
 def test_users_text_stays_text_and_nothing_is_fetched():
+    skip_under_wine("a folder cannot have these names")
     model, out = "<b id='m'>\x1b", '<i class="o">&amp;\udcff'
     shutil.copytree("model", model)
     write_lines("bad.jsonl", [{"prompt": f"{MARKUP}\x07\x9bé", "completion": "<!--\r"}])
