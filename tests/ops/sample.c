@@ -256,14 +256,20 @@ bool result_matches(const sample *s, const float *got, double tolerance) {
     return true;
 }
 
+// In f32, since GCC 12 for Arm crashes on a maximum that widens.
+static float largest_size(const float *x, int64_t count) {
+    float largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(x[i]));
+    return largest;
+}
+
 // Rounding errors add up along a direction as the elements do: by their squares. So a probe is
 // judged against the norm of what it covers, or against the largest element if that is more. A
 // wild element cannot hide behind the bound that it raises, since the first probe covers them all.
 bool gradient_matches(const sample *s, int index, const float *got, double tolerance) {
     const sample_operand *o = &s->operands[index];
-    double largest = 0;
-    for (int64_t i = 0; i < o->array.count; i++)
-        largest = fmax(largest, fabs((double)got[i]));
+    double largest = largest_size(got, o->array.count);
     bool unit = s->row->extreme || has_no_gradient(o);
 
     // Backwards, since a single element says more about a fault than the whole does.
@@ -293,9 +299,7 @@ bool runs_agree(const sample *s, int index, const float *got, const float *other
                 double tolerance) {
     bool gradient = index >= 0;
     int64_t count = gradient ? s->operands[index].array.count : s->result.count;
-    double largest = 0;
-    for (int64_t i = 0; i < count; i++)
-        largest = fmax(largest, fabs((double)other[i]));
+    double largest = largest_size(other, count);
     if (gradient ? has_no_gradient(&s->operands[index]) : is_nothing(largest))
         largest = 1;
     double bound = tolerance * (largest + (gradient ? s->operands[index].spread : s->spread));
