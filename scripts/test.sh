@@ -35,7 +35,9 @@ part_small_gpu() {
     # The least of all, with grids and submissions cut into crumbs. Without subgroups, lavapipe may
     # as well make narrow vectors, which it compiles sooner.
     INGOT_VULKAN=$INGOT_VULKAN,profile=phone,groups=5,work=1 LP_NATIVE_VECTOR_WIDTH=128 \
-        run_ctest -R "^test_(queue|$PRIMITIVES)$" || status=1
+        run_ctest -R "^test_($PRIMITIVES)$" || status=1
+    # Its long grids would be a quarter of a million crumbs.
+    INGOT_VULKAN=$INGOT_VULKAN,profile=phone,work=200000 run_ctest -R '^test_queue$' || status=1
     for profile in intel amd moltenvk phone; do
         shard=$((++number))/8
         [ -z "${INGOT_TEST_THOROUGH:-}" ] || shard=1/1
