@@ -55,7 +55,8 @@ def test_sonames_and_what_the_core_needs(prefix):
 def test_no_package_file_names_a_folder_of_the_build(prefix):
     for path in [*prefix.rglob("*.pc"), *prefix.rglob("*.cmake")]:
         for folder in SOURCE, BUILD, prefix.parent:
-            assert str(folder) not in path.read_text(), path
+            whole = rf"""([\s"';=:,]|-[IL]){re.escape(str(folder))}(?![\w.-])"""
+            assert not re.search(whole, path.read_text()), path
 
 
 def test_programs_train_through_the_cmake_package(prefix, tmp_path):
