@@ -257,10 +257,10 @@ ingot_status ig_hub_read_etag(const ig_http_reply *reply, char etag[IG_HEADER_SI
     text += strncmp(text, "W/", 2) == 0 ? 2 : 0;
     text += text[0] == '"';
     size_t length = strspn(text, WORD_CHARACTERS);
-    if (length == 0 || text[0] == '.' || text[length - 1] == '.' ||
+    snprintf(etag, IG_HEADER_SIZE, "%.*s", (int)length, text);
+    if (length == 0 || !ig_path_stays_inside(etag) || text[0] == '.' || text[length - 1] == '.' ||
         (text[length] && strcmp(text + length, "\"") != 0))
         return ig_fail(INGOT_ERROR_IO, "the server gave it no usable ETag");
-    snprintf(etag, IG_HEADER_SIZE, "%.*s", (int)length, text);
     return INGOT_OK;
 }
 

@@ -285,6 +285,8 @@ static void names_cannot_leave_the_cache(void **state) {
     assert_true(ig_is_hub_name("gpt2") && ig_is_hub_name("Qwen/Qwen2.5-0.5B@v1.0"));
     assert_refused(fetch(FAKE_NAME, "../x.json"), INGOT_ERROR_ARGUMENT, "not a file inside");
     assert_int_equal(hub.requests, 0);
+    hub.etag = "nul"; // a device, on Windows
+    assert_refused(fetch(FAKE_NAME, "config.json"), INGOT_ERROR_IO, "no usable ETag");
     hub.etag = "x/../../escaped";
     assert_refused(fetch(FAKE_NAME, "config.json"), INGOT_ERROR_IO, "no usable ETag");
     assert_folder_holds(".", "");
