@@ -58,8 +58,8 @@ static bool same(float got, float want) {
 static void check_conversion(ig_view x, const float *values, size_t count, ingot_dtype dtype) {
     for (size_t first = 0; first < 2; first++) {
         ig_view y = view_new(dtype, count - first, NULL);
-        run_launch(
-            copy_launch((copy_args){.x = view_part(x, first, count - first), .y = y, .factor = 1}));
+        run_launch(copy_launch(
+            (copy_args){.x = ig_subview(x, first, count - first), .y = y, .factor = 1}));
         float *got = floats_of_view(y);
         for (size_t i = first; i < count; i++)
             require(same(got[i - first], rounded(values[i], dtype)) ||
@@ -151,7 +151,7 @@ static void check_layout(layout l, ingot_dtype x_type, ingot_dtype y_type) {
         }
     ig_view x = view_of_floats(x_type, x_count, x_values);
     run_launch(copy_launch((copy_args){
-        view_part(x, l.x_first, x_span), view_part(y, l.y_first, y_span), l.rows, l.columns,
+        ig_subview(x, l.x_first, x_span), ig_subview(y, l.y_first, y_span), l.rows, l.columns,
         l.tile_rows, l.tile_columns, l.x_stride, l.y_stride, .accumulate = 1, .factor = 2}));
     float *got = floats_of_view(y);
     for (size_t i = 0; i < y_count; i++)

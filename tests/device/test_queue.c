@@ -74,7 +74,7 @@ static void test_partial_writes_and_reads(void **state) {
     const size_t parts[][2] = {{0, 1},     {1, 1},    {3, 2},     {7, 129},
                                {128, 128}, {2999, 1}, {501, 2498}};
     for (size_t i = 0; i < IG_COUNT(parts); i++) {
-        ig_view part = view_part(all, parts[i][0], parts[i][1]);
+        ig_view part = ig_subview(all, parts[i][0], parts[i][1]);
         unsigned char *bytes = random_bytes(part.bytes, 100 + i);
         assert_ok(ig_device_write(test_device, part, bytes));
         memcpy(want + part.offset, bytes, part.bytes);
@@ -95,7 +95,7 @@ static void test_large_writes_and_reads(void **state) {
     ig_view all = view_new(INGOT_F16, count + 2, NULL);
     unsigned char *bytes = random_bytes(all.bytes, 2);
     assert_ok(ig_program_submit(test_device, busy));
-    assert_ok(ig_device_write(test_device, view_part(all, 1, count), bytes + 2));
+    assert_ok(ig_device_write(test_device, ig_subview(all, 1, count), bytes + 2));
     memset(bytes, 0, 2);
     memset(bytes + all.bytes - 2, 0, 2);
     assert_ok(ig_program_submit(test_device, busy));
@@ -123,7 +123,7 @@ static void check_order(size_t turns, size_t count) {
             values[i] = (float)(turn + 1);
         assert_ok(ig_device_write(test_device, x, values));
         assert_ok(ig_program_submit(test_device, program));
-        assert_ok(ig_device_read_later(test_device, view_part(sum, turn % count, 1), &sums[turn],
+        assert_ok(ig_device_read_later(test_device, ig_subview(sum, turn % count, 1), &sums[turn],
                                        &ticket));
     }
     assert_ok(ig_device_wait(test_device, ticket, INFINITY));
@@ -200,7 +200,7 @@ static void test_tickets_and_time_outs(void **state) {
     for (int turn = 1; turn <= 3; turn++) {
         float count = 0;
         assert_ok(ig_program_submit(test_device, busy));
-        assert_ok(ig_device_read_later(test_device, view_part(counts, 9, 1), &count, &ticket));
+        assert_ok(ig_device_read_later(test_device, ig_subview(counts, 9, 1), &count, &ticket));
         assert_true(ticket >= last);
         last = ticket;
         // A time-out loses nothing: the read still arrives.
@@ -246,11 +246,11 @@ static void test_grids_pass_the_limit_of_one_axis(void **state) {
     const uint32_t groups[] = {65535, 65536, 131077};
     for (size_t i = 0; i < IG_COUNT(groups); i++) {
         ig_view all = view_new(INGOT_F32, 4 * (size_t)groups[i] + 4096, NULL);
-        ig_view y = view_part(all, 0, 4 * (size_t)groups[i]);
+        ig_view y = ig_subview(all, 0, 4 * (size_t)groups[i]);
         run_launch(copy_launch(
             (copy_args){.y = y, .rows = groups[i], .columns = 4, .accumulate = 1, .factor = 1}));
         require_all(y, 1);
-        require_all(view_part(all, 4 * (size_t)groups[i], 4096), 0);
+        require_all(ig_subview(all, 4 * (size_t)groups[i], 4096), 0);
         view_free(all);
     }
 }

@@ -261,11 +261,11 @@ static void a_view_may_pass_two_gib(void **state) {
         ingot_device_get_memory(test_device).free_bytes < 4 * gib)
         skip();
     ig_view all = view_new(INGOT_F32, count, NULL);
-    assert_ok(ig_device_write(test_device, view_part(all, count - 2, 1), &(float){5}));
+    assert_ok(ig_device_write(test_device, ig_subview(all, count - 2, 1), &(float){5}));
     run_launch(copy_launch((copy_args){all, all, .factor = 2}));
     run_launch(
-        copy_launch((copy_args){.y = view_part(all, 0, count - 1), .accumulate = 1, .factor = 1}));
-    float *got = view_read(view_part(all, count - 3, 3));
+        copy_launch((copy_args){.y = ig_subview(all, 0, count - 1), .accumulate = 1, .factor = 1}));
+    float *got = view_read(ig_subview(all, count - 3, 3));
     assert_memory_equal(got, ((float[]){1, 11, 0}), 3 * sizeof *got);
     free(got);
     view_free(all);

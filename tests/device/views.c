@@ -16,11 +16,6 @@ void view_free(ig_view view) {
     ig_buffer_free(test_device, view.buffer);
 }
 
-ig_view view_part(ig_view view, size_t first, size_t count) {
-    size_t size = ingot_dtype_size(view.dtype);
-    return (ig_view){view.buffer, view.offset + first * size, count * size, view.dtype};
-}
-
 void *view_read(ig_view view) {
     void *data = malloc(view.bytes);
     require(data, "out of memory");

@@ -11,7 +11,6 @@
 // All of a new buffer of `count` elements, which holds `data` unless that is NULL.
 ig_view view_new(ingot_dtype dtype, size_t count, const void *data);
 void view_free(ig_view view);
-ig_view view_part(ig_view view, size_t first, size_t count);
 // Its bytes, for the caller to free.
 void *view_read(ig_view view);
 
