@@ -200,6 +200,10 @@ const row window_rows[] = {
     ROW(upsample, {X(2, 3, 4, 5)}, {.shape = DIMS(2, 3)}),
     ROW(upsample, {X(2, 3, 5)}, {.shape = DIMS(4)}, .margin = 3),
     ROW(upsample, {X(1, 1, 3, 2)}, {.shape = DIMS(1, 1)}),
+    LARGE(max_pool, {X(31, 34, 127, 127)}, {.shape = DIMS(2, 2)}, .forward = true),
+    LARGE(average_pool, {X(31, 34, 127, 127)}, {.shape = DIMS(2, 3)}),
+    LARGE(upsample, {X(31, 34, 67, 41)}, {.shape = DIMS(2, 3)}),
+    LARGE(convolve_transposed, {X(31, 2, 67, 61), W(2, 34, 2, 2)}, {.sliding = {{2, 2}}}),
 
     // Rounding to 16 bits would move results across a ReLU's kink.
     ROW(convolve_activate, {X(4, 2, 29, 23), W(3, 2, 2, 2), X(3)}, {.activation = INGOT_SILU},
