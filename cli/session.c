@@ -51,10 +51,10 @@ outcome open_model(session *run, bool trainable) {
         .lora = {.rank = given->lora.whole,
                  .alpha = (float)given->lora_alpha.real,
                  .targets = given->lora_targets.text},
-        .quantize = (ingot_quantization)given->quantize.whole,
+        .quantization = (ingot_quantization)given->quantize.whole,
         .precision = (ingot_precision)whole_or(given->precision, INGOT_PRECISION_AUTO),
         .seed = (uint64_t)given->seed.whole,
-        .hub = {.progress = show_download, .user = &run->download},
+        .hub = {.on_download = show_download, .user = &run->download},
     };
     return check(ingot_model_open(run->device, &desc, &run->model));
 }
@@ -68,12 +68,12 @@ outcome need_tokenizer(const session *run, const ingot_tokenizer **tokenizer) {
 
 const char *system_prompt(const session *run) {
     const char *text =
-        run->flags.system.given ? run->flags.system.text : ingot_model_describe(run->model)->system;
+        run->flags.system.given ? run->flags.system.text : ingot_model_get_info(run->model)->system;
     return text && *text ? text : NULL;
 }
 
 outcome find_max_length(const session *run, size_t *length) {
-    int64_t limit = ingot_model_describe(run->model)->max_length;
+    int64_t limit = ingot_model_get_info(run->model)->max_length;
     int64_t wanted = whole_or(run->flags.max_length, MIN(limit, USUAL_MAX_LENGTH));
     if (wanted > limit)
         return fail("--max-length %" PRId64 " is more than the model's %" PRId64 " positions",
@@ -83,7 +83,7 @@ outcome find_max_length(const session *run, size_t *length) {
 }
 
 static void describe_data(const char *label, const ingot_dataset *data, size_t max_length) {
-    const ingot_dataset_summary *summary = ingot_dataset_describe(data);
+    const ingot_dataset_info *summary = ingot_dataset_get_info(data);
     note("%-10s%s, %s (%.0f%% trained on), longest %s", label,
          counted(summary->examples, "example").text, counted(summary->tokens, "token").text,
          100.0 * (double)summary->targets / (double)summary->tokens,
@@ -97,7 +97,7 @@ outcome load_data(session *run) {
     const options *given = &run->flags;
     const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
     ingot_dataset_desc desc = {
-        .vocabulary = (int32_t)ingot_model_describe(run->model)->vocabulary,
+        .vocabulary = (int32_t)ingot_model_get_info(run->model)->vocabulary,
         .threads = (int)given->threads.whole,
         .text_field = given->text_field.text,
         .prompt_field = given->prompt_field.text,
@@ -121,7 +121,7 @@ outcome load_data(session *run) {
                                       (uint64_t)given->seed.whole, &run->eval_data)));
     }
     describe_data("data", run->data, desc.max_length);
-    if (given->system.given && desc.system && !ingot_dataset_describe(run->data)->system)
+    if (given->system.given && desc.system && !ingot_dataset_get_info(run->data)->system)
         note("warning: --system went unused: it is for chats that have no system prompt, and "
              "--chat makes chats of prompts and completions");
     if (run->eval_data)
@@ -148,13 +148,13 @@ void close_session(session *run) {
 void describe_device(const session *run) {
     const ingot_device_info *info = ingot_device_get_info(run->device);
     note("%-10s%s (%s), %s", "device", info->name, info->backend,
-         ingot_dtype_name(ingot_model_describe(run->model)->compute_dtype));
+         ingot_dtype_name(ingot_model_get_info(run->model)->compute_dtype));
     if (info->note[0])
         note("%-10s%s", "", info->note);
 }
 
 void describe_model(const session *run) {
-    const ingot_model_info *info = ingot_model_describe(run->model);
+    const ingot_model_info *info = ingot_model_get_info(run->model);
     char adapter[128] = "";
     if (info->lora_rank)
         snprintf(adapter, sizeof adapter, ", LoRA of rank %" PRId64, info->lora_rank);

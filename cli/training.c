@@ -81,7 +81,7 @@ static void warn_of_slips(const session *run, const ingot_trainer_desc *desc) {
     char beside[FILENAME_MAX];
     snprintf(beside, sizeof beside, "%.*smodel.safetensors", slash ? (int)(slash - source) + 1 : 0,
              source);
-    FILE *weights = ingot_model_describe(run->model)->fresh ? fopen(beside, "rb") : NULL;
+    FILE *weights = ingot_model_get_info(run->model)->fresh ? fopen(beside, "rb") : NULL;
     if (weights) {
         note("warning: a config.json alone starts from random weights; to use %s, name its folder",
              beside);
@@ -108,23 +108,23 @@ outcome prepare_trainer(session *run, bool dry_run) {
     desc.eval_data = run->eval_data;
     desc.dry_run = dry_run;
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
-    const ingot_trainer_desc *settled = ingot_trainer_settings(run->trainer);
+    const ingot_trainer_desc *settled = ingot_trainer_get_desc(run->trainer);
     warn_of_slips(run, settled);
     if (run->flags.data.given)
-        describe_settings(settled, ingot_dataset_describe(run->data)->examples, max_length);
+        describe_settings(settled, ingot_dataset_get_info(run->data)->examples, max_length);
     else
         note("%-10snone given; planning for full batches of %s of %s", "data",
              counted((uint64_t)settled->batch_size, "example").text,
              counted(max_length, "token").text);
     note("%-10s%s of a budget of %s, with --micro-tokens %" PRId64 " --recompute %s", "memory",
-         bytes_text(ingot_trainer_memory(run->trainer).total_bytes).text,
+         bytes_text(ingot_trainer_get_memory(run->trainer).total_bytes).text,
          bytes_text(settled->memory_bytes).text, settled->micro_tokens,
          settled->recompute ? "on" : "off");
     return SUCCESS;
 }
 
 outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest) {
-    uint32_t vocabulary = (uint32_t)ingot_model_describe(run->model)->vocabulary;
+    uint32_t vocabulary = (uint32_t)ingot_model_get_info(run->model)->vocabulary;
     TRY(check(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = longest}, &run->data)));
     int32_t *ids = calloc(longest, sizeof *ids);
     outcome result = ids ? SUCCESS : fail("out of memory");

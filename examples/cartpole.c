@@ -189,7 +189,7 @@ int main(int argc, char **argv) {
     ingot_device_list *list;
     check(ingot_device_list_new(&list));
     const ingot_device_info *info;
-    for (int i = 0; (info = ingot_device_list_get(list, i)); i++)
+    for (int i = 0; (info = ingot_device_list_entry(list, i)); i++)
         if (!info->software)
             time_one_action(params, info);
     printf("balanced %.1f of %d steps\n", life, STEPS);

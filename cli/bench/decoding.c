@@ -17,7 +17,7 @@ static outcome prepare(session *run, int64_t new_tokens) {
     TRY(open_device(run));
     ingot_model_desc model = {
         .config = llama1b_config,
-        .quantize = (ingot_quantization)given->quantize.whole,
+        .quantization = (ingot_quantization)given->quantize.whole,
         .precision = (ingot_precision)whole_or(given->precision, INGOT_PRECISION_AUTO),
     };
     TRY(check(ingot_model_open(run->device, &model, &run->model)));
@@ -32,7 +32,7 @@ static outcome time_round(session *run, const ingot_generate_desc *desc, uint64_
                           double *seconds) {
     int32_t prompt[PROMPT_TOKENS];
     for (size_t i = 0; i < PROMPT_TOKENS; i++)
-        prompt[i] = (int32_t)draw(random, (uint32_t)ingot_model_describe(run->model)->vocabulary);
+        prompt[i] = (int32_t)draw(random, (uint32_t)ingot_model_get_info(run->model)->vocabulary);
     ingot_generation result;
     TRY(check(ingot_generate(run->generator, prompt, PROMPT_TOKENS, desc, &result)));
     *seconds = result.decode_seconds / (double)(result.count - 1);
@@ -54,7 +54,7 @@ static outcome time_rounds(session *run, const ingot_generate_desc *desc, timing
     out->slowest = rounds[ROUNDS - 1];
     out->items_per_second = 1 / out->seconds;
     out->peak_bytes = ingot_device_get_memory(run->device).peak_bytes;
-    out->compute_dtype = ingot_model_describe(run->model)->compute_dtype;
+    out->compute_dtype = ingot_model_get_info(run->model)->compute_dtype;
     return SUCCESS;
 }
 

@@ -19,7 +19,7 @@ typedef struct workload {
     const char *config;
     int64_t batch_size, length;
     int64_t lora_rank;
-    ingot_quantization quantize;
+    ingot_quantization quantization;
     bool always_f32;
 } workload;
 
@@ -43,7 +43,7 @@ static const workload workloads[] = {
     {"llama1b", llama1b_config, 4, 2048},
     {"lora1b", llama1b_config, 4, 2048, .lora_rank = 16},
     {"qlora8b", LLAMA(4096, 14336, 32, 32, 8, 128256, false), 1, 2048, .lora_rank = 16,
-     .quantize = INGOT_QUANTIZE_NF4},
+     .quantization = INGOT_QUANTIZE_NF4},
     {"tinylm", LLAMA(128, 384, 4, 4, 2, 256, true), 16, 128, .always_f32 = true},
 };
 
@@ -55,12 +55,12 @@ static outcome prepare(session *run, const workload *chosen) {
     TRY(open_device(run));
     bool f32 = chosen->always_f32 || !strcmp(ingot_device_get_info(run->device)->backend, "cpu");
     ingot_precision usual = f32 ? INGOT_PRECISION_F32 : INGOT_PRECISION_AUTO;
-    ingot_model_desc model = {.config = chosen->config,
-                              .trainable = true,
-                              .lora = {.rank = chosen->lora_rank},
-                              .quantize =
-                                  (ingot_quantization)whole_or(given->quantize, chosen->quantize),
-                              .precision = (ingot_precision)whole_or(given->precision, usual)};
+    ingot_model_desc model = {
+        .config = chosen->config,
+        .trainable = true,
+        .lora = {.rank = chosen->lora_rank},
+        .quantization = (ingot_quantization)whole_or(given->quantize, chosen->quantization),
+        .precision = (ingot_precision)whole_or(given->precision, usual)};
     TRY(check(ingot_model_open(run->device, &model, &run->model)));
     describe_device(run);
     describe_model(run);
@@ -80,7 +80,7 @@ static outcome prepare(session *run, const workload *chosen) {
 
 // `times` and `speeds` have room for `most` steps.
 static outcome time_steps(session *run, size_t most, double *times, double *speeds, timings *out) {
-    const ingot_step_report *report = ingot_trainer_report(run->trainer);
+    const ingot_step_report *report = ingot_trainer_get_report(run->trainer);
     TRY(check(ingot_trainer_step(run->trainer)));
     out->first_step_seconds = seconds_running();
     while (seconds_running() - out->first_step_seconds < WARM_UP_SECONDS)
@@ -100,18 +100,20 @@ static outcome time_steps(session *run, size_t most, double *times, double *spee
     out->items_per_second = median(speeds, out->steps);
     out->peak_bytes = ingot_device_get_memory(run->device).peak_bytes;
     out->passes = report->passes;
-    out->compute_dtype = ingot_model_describe(run->model)->compute_dtype;
+    out->compute_dtype = ingot_model_get_info(run->model)->compute_dtype;
     return SUCCESS;
 }
 
 // A token attends within its own example, whose length this averages over the tokens.
-static double attention_share(const session *run) {
+static outcome attention_share(const session *run, double *share) {
+    const ingot_dataset_info *info = ingot_dataset_get_info(run->data);
     double squares = 0;
-    size_t length;
-    for (size_t i = 0; (length = ingot_dataset_example(run->data, i, NULL, NULL)); i++)
+    for (size_t i = 0, length; i < info->examples; i++) {
+        TRY(check(ingot_dataset_example(run->data, i, NULL, NULL, &length)));
         squares += (double)length * (double)length;
-    return squares / (double)ingot_dataset_describe(run->data)->tokens /
-           (double)ingot_dataset_describe(run->data)->longest;
+    }
+    *share = squares / (double)info->tokens / (double)info->longest;
+    return SUCCESS;
 }
 
 static outcome measure(session *run, timings *times, profile *kernels) {
@@ -123,9 +125,11 @@ static outcome measure(session *run, timings *times, profile *kernels) {
     if (result != SUCCESS || !run->flags.profile.given)
         return result;
     // With mixed lengths, perhaps only one of the batches gives the largest plan its inputs.
-    while (run->flags.min_length.given && ingot_trainer_report(run->trainer)->step < BATCHES)
+    while (run->flags.min_length.given && ingot_trainer_get_report(run->trainer)->step < BATCHES)
         TRY(check(ingot_trainer_step(run->trainer)));
-    TRY(measure_profile(ingot_trainer_plan(run->trainer, 0), attention_share(run), kernels));
+    double share;
+    TRY(attention_share(run, &share));
+    TRY(measure_profile(ingot_trainer_plan(run->trainer, 0), share, kernels));
     close_model(run); // it may have taken all the memory
     return measure_ceilings(run->device, times->compute_dtype, &kernels->best);
 }

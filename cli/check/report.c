@@ -112,7 +112,7 @@ static outcome check_all(report *r, const ingot_device_list *list) {
     if (r->run->flags.device.given)
         return check_named(r, r->run->flags.device.text);
     const ingot_device_info *info;
-    for (int i = 0; (info = ingot_device_list_get(list, i)); i++)
+    for (int i = 0; (info = ingot_device_list_entry(list, i)); i++)
         if (!info->software)
             TRY(check_named(r, number_text((uint64_t)i).text));
     return SUCCESS;

@@ -118,11 +118,11 @@ static outcome chat(session *run) {
     conversation talk = {.sampling = sampling_from_flags(&run->flags, USUAL_MAX_TOKENS)};
     talk.sampling.answer = true;
     TRY(need_tokenizer(run, &talk.tokenizer));
-    if (!ingot_tokenizer_describe(talk.tokenizer)->chat_template)
+    if (!ingot_tokenizer_get_info(talk.tokenizer)->chat_template)
         return fail("%s has no chat template; name one with --chat-template, or use generate",
                     run->flags.model.text);
     talk.max_length = MIN(whole_or(run->flags.max_length, USUAL_MAX_LENGTH),
-                          ingot_model_describe(run->model)->max_length);
+                          ingot_model_get_info(run->model)->max_length);
     ingot_generator_desc room = {.max_length = talk.max_length};
     TRY(check(ingot_generator_new(run->model, &room, &run->generator)));
     outcome result = converse(run, &talk);

@@ -56,7 +56,7 @@ static outcome prepare(session *run) {
     desc.seed = model.seed;
     TRY(make_examples(run, MIN(desc.steps * BATCH_SIZE, MOST_EXAMPLES)));
     note("%-10s%s, made up on the spot", "data",
-         counted(ingot_dataset_describe(run->data)->examples, "date").text);
+         counted(ingot_dataset_get_info(run->data)->examples, "date").text);
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
     ingot_generator_desc room = {.max_length = MAX_LENGTH};
     return check(ingot_generator_new(run->model, &room, &run->generator));
@@ -80,7 +80,7 @@ static outcome ask(session *run, const date_example *example, bool shown, bool *
     phrase text = prompt_of(example);
     ingot_tokens prompt;
     TRY(check(ingot_tokenizer_encode(ingot_model_tokenizer(run->model), text.text,
-                                     strlen(text.text), 0, &prompt)));
+                                     strlen(text.text), NULL, &prompt)));
     ingot_generate_desc greedy = {.max_tokens = (int64_t)strlen(example->iso) + 1};
     ingot_generation answer;
     ingot_status status =

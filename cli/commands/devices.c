@@ -10,7 +10,7 @@ static const char *matrix_types(const ingot_device_info *info) {
 static json_t *list_json(const ingot_device_list *list) {
     json_t *all = json_array();
     const ingot_device_info *info;
-    for (int i = 0; (info = ingot_device_list_get(list, i)); i++) {
+    for (int i = 0; (info = ingot_device_list_entry(list, i)); i++) {
         // clang-format off
         json_array_append_new(all, json_pack("{si ss ss sI sb sb sb sb ss ss}",
             "index", info->index,
@@ -31,7 +31,7 @@ static json_t *list_json(const ingot_device_list *list) {
 static void print_list(const ingot_device_list *list) {
     print("%-6s %-8s %10s  %-13s %s", "index", "backend", "memory", "matrix units", "name");
     const ingot_device_info *info;
-    for (int i = 0; (info = ingot_device_list_get(list, i)); i++) {
+    for (int i = 0; (info = ingot_device_list_entry(list, i)); i++) {
         print("%-6d %-8s %10s  %-13s %s", info->index, info->backend,
               bytes_text(info->memory_bytes).text, matrix_types(info), info->name);
         print("%42s%s%s", "", info->driver, info->software ? "; software, used only if named" : "");

@@ -25,15 +25,15 @@ static phrase ollama_name(const char *path) {
 static const char *saved_type(const session *run) {
     return run->flags.dtype.given
                ? run->flags.dtype.text
-               : ingot_dtype_name(ingot_model_describe(run->model)->stored_dtype);
+               : ingot_dtype_name(ingot_model_get_info(run->model)->stored_dtype);
 }
 
 static outcome export_folder(const session *run) {
     const options *given = &run->flags;
-    ingot_save_desc desc = {.convert = given->dtype.given,
-                            .dtype = (ingot_dtype)given->dtype.whole,
-                            .merge = true,
-                            .overwrite = given->overwrite.given};
+    ingot_model_save_desc desc = {.convert = given->dtype.given,
+                                  .dtype = (ingot_dtype)given->dtype.whole,
+                                  .merge = true,
+                                  .overwrite = given->overwrite.given};
     TRY(check(ingot_model_save(run->model, given->out.text, &desc)));
     if (given->json.given)
         return print_json(json_pack("{ss ss}", "format", "hf", "dtype", saved_type(run)));

@@ -12,7 +12,7 @@ static outcome encode_prompt(const session *run, ingot_tokens *prompt) {
     TRY(need_tokenizer(run, &tokenizer));
     const char *text = given->prompt.text;
     if (!given->chat.given)
-        return check(ingot_tokenizer_encode(tokenizer, text, strlen(text), 0, prompt));
+        return check(ingot_tokenizer_encode(tokenizer, text, strlen(text), NULL, prompt));
     const ingot_message messages[] = {{"system", system_prompt(run)}, {"user", text}};
     size_t first = messages[0].content ? 0 : 1;
     return check(ingot_tokenizer_encode_chat(tokenizer, messages + first, 2 - first, prompt));
@@ -45,7 +45,7 @@ static outcome continue_prompt(session *run, const ingot_tokens *prompt) {
     const options *given = &run->flags;
     ingot_generate_desc desc = sampling_from_flags(given, USUAL_MAX_TOKENS);
     desc.answer = given->chat.given;
-    int64_t limit = ingot_model_describe(run->model)->max_length;
+    int64_t limit = ingot_model_get_info(run->model)->max_length;
     if ((int64_t)prompt->count >= limit)
         return fail("the prompt has %s, which leaves no room in the model's %s",
                     counted(prompt->count, "token").text,

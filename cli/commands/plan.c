@@ -39,7 +39,7 @@ static void print_layout(const ingot_plan *plan, size_t number) {
 }
 
 static outcome print_plan(const session *run, ingot_plan_memory memory) {
-    const ingot_trainer_desc *settings = ingot_trainer_settings(run->trainer);
+    const ingot_trainer_desc *settings = ingot_trainer_get_desc(run->trainer);
     if (run->flags.json.given) {
         // clang-format off
         return print_json(json_pack("{sI sI sI sI sI sI sb sI sb si so*}",
@@ -74,14 +74,14 @@ static outcome plan(session *run) {
     if (run->flags.ranks.given)
         TRY(check(ingot_cluster_open(&stand_in, &run->cluster)));
     TRY(prepare_trainer(run, true));
-    ingot_plan_memory memory = ingot_trainer_memory(run->trainer);
+    ingot_plan_memory memory = ingot_trainer_get_memory(run->trainer);
     TRY(print_plan(run, memory));
-    uint64_t budget = ingot_trainer_settings(run->trainer)->memory_bytes;
+    uint64_t budget = ingot_trainer_get_desc(run->trainer)->memory_bytes;
     if (memory.total_bytes <= budget)
         return SUCCESS;
     // Planning for another machine is no failure; missing a budget that was asked for is.
     bool asked = run->flags.memory.given;
-    const ingot_model_info *model = ingot_model_describe(run->model);
+    const ingot_model_info *model = ingot_model_get_info(run->model);
     const char *other = !model->lora_rank     ? ", or --lora 16"
                         : model->quantization ? ""
                                               : ", or --quantize nf4";

@@ -17,7 +17,7 @@ static void print_numbers(const char *before, const int32_t *numbers, size_t cou
 
 // Nothing comes before an example's first token, so it cannot be predicted whatever its label.
 static bool is_trained(const example *shown, size_t position) {
-    return position > 0 && shown->labels[position] != INGOT_NO_LABEL;
+    return position > 0 && shown->labels[position] != INGOT_IGNORE_LABEL;
 }
 
 // Without a decoder, it shows the ids.
@@ -57,13 +57,11 @@ static outcome print_marked(ingot_decoder *decoder, const example *shown, size_t
 // The JSON is written as it goes, since a data set may be far larger than jansson could hold.
 static outcome print_examples(const session *run, ingot_decoder *decoder, example *shown) {
     bool json = run->flags.json.given;
-    int64_t count = (int64_t)ingot_dataset_describe(run->data)->examples;
+    int64_t count = (int64_t)ingot_dataset_get_info(run->data)->examples;
     count = MIN(count, whole_or(run->flags.limit, count));
     fputs(json ? "[" : "", stdout);
     for (size_t i = 0; i < (size_t)count; i++) {
-        shown->length = ingot_dataset_example(run->data, i, shown->ids, shown->labels);
-        if (shown->length == 0)
-            return check(INGOT_ERROR_IO);
+        TRY(check(ingot_dataset_example(run->data, i, shown->ids, shown->labels, &shown->length)));
         if (json) {
             print_numbers(i ? ",\n{\"input_ids\": [" : "{\"input_ids\": [", shown->ids,
                           shown->length);
@@ -85,7 +83,7 @@ static outcome tokenize(session *run) {
     ingot_decoder *decoder = NULL;
     if (tokenizer)
         TRY(check(ingot_decoder_new(tokenizer, NULL, &decoder)));
-    size_t longest = ingot_dataset_describe(run->data)->longest;
+    size_t longest = ingot_dataset_get_info(run->data)->longest;
     int32_t *room = calloc(2 * longest, sizeof *room);
     outcome result = room ? print_examples(run, decoder, &(example){room, room + longest})
                           : fail("out of memory");

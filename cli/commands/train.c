@@ -21,7 +21,7 @@ static bool on_step(void *user, const ingot_step_report *report) {
 }
 
 static outcome print_result(const session *run, const watch *seen) {
-    const ingot_step_report *last = ingot_trainer_report(run->trainer);
+    const ingot_step_report *last = ingot_trainer_get_report(run->trainer);
     ingot_device_memory memory = ingot_device_get_memory(run->device);
     const training_meter *pace = &seen->meter;
     double speed = pace->seconds > 0 ? pace->tokens / pace->seconds : 0;
@@ -34,15 +34,15 @@ static outcome print_result(const session *run, const watch *seen) {
               counted((uint64_t)last->step, "step").text, duration_text(seconds_running()).text,
               last->loss, number_text((uint64_t)speed).text, bytes_text(memory.peak_bytes).text);
         const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
-        const char *held = ingot_model_describe(run->model)->quantization ? " --quantize nf4" : "";
+        const char *held = ingot_model_get_info(run->model)->quantization ? " --quantize nf4" : "";
         print("Saved to %s, with a report.html. Try it:\n  ingot generate --model %s%s --prompt "
               "\"...\"",
               out, quoted(out).text, held);
-        if (tokenizer && ingot_tokenizer_describe(tokenizer)->chat_template)
+        if (tokenizer && ingot_tokenizer_get_info(tokenizer)->chat_template)
             print("  ingot chat --model %s%s", quoted(out).text, held);
         return SUCCESS;
     }
-    json_int_t planned = (json_int_t)ingot_trainer_memory(run->trainer).total_bytes;
+    json_int_t planned = (json_int_t)ingot_trainer_get_memory(run->trainer).total_bytes;
     json_int_t late = (json_int_t)(seen->last_allocations - seen->first_allocations);
     // clang-format off
     return print_json(json_pack("{sI so so sI sf sI sI sI sf ss}",

@@ -2,11 +2,18 @@
 //
 // Conventions of the whole API:
 // - A function that can fail returns an ingot_status. It then leaves its out parameters empty and
-//   its reason in ingot_error_message(). The library never exits, aborts or prints.
+//   its reason in ingot_error_message(). The library never prints, and only ingot_cluster_abort
+//   ends the process.
 // - A `_desc` struct holds options. Fill it with designated initialisers; later releases add
-//   fields whose zero keeps today's behaviour. A NULL desc stands for one of all zeros.
+//   fields whose zero keeps today's behaviour. A NULL desc stands for one of all zeros, unless the
+//   call's comment says otherwise.
 // - Strings and descs are copied: nothing has to outlive a call unless its comment says so.
-// - Every `_free` and `_close` accepts NULL.
+// - `_new` makes an object and `_free` ends it; `_open` and `_close` do so for one that stands for
+//   hardware, files or other processes. Both endings accept NULL.
+// - `ingot_X_get_Y` gives facts about an X. `ingot_X_Y` gives a part of it: another object, or the
+//   one at an index.
+// - A `_later` call returns at once, with a ticket or a request to wait for.
+// - A callback takes its `user` pointer first.
 #ifndef INGOT_CORE_H
 #define INGOT_CORE_H
 
@@ -30,7 +37,7 @@
 #define INGOT_API
 #endif
 
-// Ends each public struct, so that it can gain fields without changing size. Leave it zero.
+// Ends each struct that may gain fields, so that its size stays the same. Leave it zero.
 #define INGOT_RESERVED uint64_t reserved[8]
 
 #define INGOT_VERSION "0.1.0"
@@ -68,6 +75,9 @@ typedef enum ingot_dtype {
 INGOT_API size_t ingot_dtype_size(ingot_dtype dtype);
 // "f32", "bf16", "f16" or "i32".
 INGOT_API const char *ingot_dtype_name(ingot_dtype dtype);
+
+// The label of a row or token that no loss counts.
+#define INGOT_IGNORE_LABEL (-100)
 
 #define INGOT_MAX_RANK 6
 

@@ -9,9 +9,6 @@
 
 INGOT_BEGIN_DECLS
 
-// The label of a token that is not trained on.
-#define INGOT_NO_LABEL (-100)
-
 typedef struct ingot_dataset ingot_dataset;
 
 typedef struct ingot_dataset_desc {
@@ -53,7 +50,8 @@ INGOT_API ingot_status ingot_dataset_add_text(ingot_dataset *dataset, const char
 // Trains on the assistant's turns.
 INGOT_API ingot_status ingot_dataset_add_chat(ingot_dataset *dataset, const ingot_message *messages,
                                               size_t count);
-// `labels` line up with `ids`, as in transformers; NULL trains on every id.
+// `labels` line up with `ids`, as in transformers, and INGOT_IGNORE_LABEL leaves a token untrained.
+// NULL trains on every id.
 INGOT_API ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
                                              const int32_t *labels, size_t count);
 
@@ -61,7 +59,7 @@ INGOT_API ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32
 INGOT_API ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64_t seed,
                                            ingot_dataset **held_out);
 
-typedef struct ingot_dataset_summary {
+typedef struct ingot_dataset_info {
     size_t examples;
     size_t longest; // in tokens
     uint64_t tokens;
@@ -71,16 +69,15 @@ typedef struct ingot_dataset_summary {
     uint64_t fingerprint; // of every id and label, in order
     const char *system;   // the desc's system prompt, once a chat has been given it; else NULL
     INGOT_RESERVED;
-} ingot_dataset_summary;
+} ingot_dataset_info;
 
 // Owned by the data set, and kept up to date.
-INGOT_API const ingot_dataset_summary *ingot_dataset_describe(const ingot_dataset *dataset);
+INGOT_API const ingot_dataset_info *ingot_dataset_get_info(const ingot_dataset *dataset);
 
-// Gives the length of example `index`, or 0 past the last, and copies its ids and labels, which
-// line up, to those of the two arrays that are not NULL. It also gives 0, and sets the error
-// message, if the disk fails to give the example back.
-INGOT_API size_t ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
-                                       int32_t *labels);
+// Copies the ids and labels of example `index`, which line up, to arrays with room for the info's
+// `longest`, and gives their number. Each of the three may be NULL.
+INGOT_API ingot_status ingot_dataset_example(const ingot_dataset *dataset, size_t index,
+                                             int32_t *ids, int32_t *labels, size_t *length);
 
 INGOT_END_DECLS
 

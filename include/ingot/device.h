@@ -35,7 +35,8 @@ typedef struct ingot_device_list ingot_device_list;
 INGOT_API ingot_status ingot_device_list_new(ingot_device_list **list);
 INGOT_API void ingot_device_list_free(ingot_device_list *list);
 // The device at `index`, owned by the list; NULL past the last.
-INGOT_API const ingot_device_info *ingot_device_list_get(const ingot_device_list *list, int index);
+INGOT_API const ingot_device_info *ingot_device_list_entry(const ingot_device_list *list,
+                                                           int index);
 // For each back end that offers no device, "name: the reason and the remedy"; NULL past the last.
 INGOT_API const char *ingot_device_list_problem(const ingot_device_list *list, int index);
 
@@ -70,7 +71,7 @@ typedef void (*ingot_done_fn)(void *user, ingot_status status);
 // Listing or opening that goes on in the background.
 typedef struct ingot_request ingot_request;
 
-// As the two calls above that these are named for, but they return at once. `*list` or `*device`
+// As ingot_device_list_new and ingot_device_open, but they return at once. `*list` or `*device`
 // must stay valid, and is set and the caller's once the request has ended. `done` is optional.
 INGOT_API ingot_status ingot_device_list_later(ingot_device_list **list, ingot_done_fn done,
                                                void *user, ingot_request **request);

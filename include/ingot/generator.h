@@ -24,7 +24,7 @@ INGOT_API ingot_status ingot_generator_new(ingot_model *model, const ingot_gener
                                            ingot_generator **generator);
 INGOT_API void ingot_generator_free(ingot_generator *generator);
 // Its plans, for their memory and launches, owned by it; NULL past the last, which takes one token.
-INGOT_API ingot_plan *ingot_generator_plan(const ingot_generator *generator, size_t index);
+INGOT_API ingot_plan *ingot_generator_plan(ingot_generator *generator, size_t index);
 
 // Hears of each new token but a stop token, with the text that it completes, which may be empty.
 // Text still held back at the end comes with an id of -1. Returns false to stop.

@@ -19,10 +19,12 @@ typedef struct ingot_download {
     INGOT_RESERVED;
 } ingot_download;
 
+// Hears, on the fetching thread, how far a file has come. Returns false to cancel; what has arrived
+// is kept for the next try.
+typedef bool (*ingot_download_fn)(void *user, const ingot_download *download);
+
 typedef struct ingot_hub_desc {
-    // Called on the fetching thread as a file downloads. Return false to cancel; what has arrived
-    // is kept for the next try.
-    bool (*progress)(void *user, const ingot_download *download);
+    ingot_download_fn on_download; // optional
     void *user;
     bool offline; // use only the cache, whatever HF_HUB_OFFLINE says
     INGOT_RESERVED;

@@ -118,7 +118,7 @@ INGOT_API ingot_tensor ingot_transformer(ingot_tensor x, const char *name,
 
 // Any function of one tensor, which may itself hold branches.
 typedef struct ingot_branch {
-    ingot_tensor (*apply)(ingot_tensor x, void *user);
+    ingot_tensor (*apply)(void *user, ingot_tensor x);
     void *user;
 } ingot_branch;
 

@@ -52,7 +52,7 @@ typedef struct ingot_model_desc {
     ingot_lora_desc lora; // a new adapter, which alone is trained; not with `adapter`
     // Applied while loading, a tensor at a time. Only an adapter can then be trained. What is saved
     // or exported has the weights as they were, which are read from the model's files again.
-    ingot_quantization quantize;
+    ingot_quantization quantization;
 
     ingot_precision precision; // AUTO avoids f16 for a family that overflows it
     uint64_t seed;             // of fresh weights and new adapters
@@ -86,7 +86,7 @@ typedef struct ingot_model_info {
 } ingot_model_info;
 
 // Each is owned by the model.
-INGOT_API const ingot_model_info *ingot_model_describe(const ingot_model *model);
+INGOT_API const ingot_model_info *ingot_model_get_info(const ingot_model *model);
 // NULL if the model's folder has none.
 INGOT_API const ingot_tokenizer *ingot_model_tokenizer(const ingot_model *model);
 
@@ -95,18 +95,18 @@ INGOT_API const ingot_tokenizer *ingot_model_tokenizer(const ingot_model *model)
 // weight is there as ingot_quantize_nf4 packs its [out, in].
 INGOT_API ingot_status ingot_model_load(ingot_model *model, ingot_params **params);
 
-typedef struct ingot_save_desc {
+typedef struct ingot_model_save_desc {
     bool convert;      // write `dtype`, not the base model's type (f32 for an adapter)
     ingot_dtype dtype; // a floating one
     bool merge;        // write the whole model with its adapter added in, not a PEFT folder
     bool overwrite;    // replace a model that the folder already holds
     INGOT_RESERVED;
-} ingot_save_desc;
+} ingot_model_save_desc;
 
 // Writes a folder that transformers loads, or PEFT if there is an adapter, with the tokenizer's
 // files. Makes the folder if need be, and refuses one that is not empty unless told to overwrite.
 INGOT_API ingot_status ingot_model_save(ingot_model *model, const char *folder,
-                                        const ingot_save_desc *desc);
+                                        const ingot_model_save_desc *desc);
 
 INGOT_END_DECLS
 

@@ -273,8 +273,6 @@ INGOT_API ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_ten
 
 // Losses.
 
-#define INGOT_IGNORE_LABEL (-100)
-
 typedef enum ingot_reduction {
     INGOT_REDUCE_MEAN = 0, // over the elements, or the labels that count; 0 if there are none
     INGOT_REDUCE_SUM,

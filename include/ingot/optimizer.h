@@ -14,11 +14,11 @@ INGOT_BEGIN_DECLS
 
 typedef struct ingot_optimizer ingot_optimizer;
 
-typedef enum ingot_method {
+typedef enum ingot_optimizer_method {
     INGOT_ADAMW = 0,
     INGOT_ADAM, // adds the decay to the gradient
     INGOT_SGD,  // does that too; beta1 is its momentum, and it has no second moment
-} ingot_method;
+} ingot_optimizer_method;
 
 // Zero is a real value in every field, so start from one of the functions below.
 typedef struct ingot_optimizer_desc {
@@ -27,7 +27,7 @@ typedef struct ingot_optimizer_desc {
     float weight_decay;
     bool decay_vectors; // also decay parameters of one dimension: biases and gains
     float clip;         // the largest global gradient norm; 0 turns clipping off
-    ingot_method method;
+    ingot_optimizer_method method;
     INGOT_RESERVED;
 } ingot_optimizer_desc;
 
@@ -45,15 +45,14 @@ INGOT_API ingot_status ingot_optimizer_new(ingot_params *params, const ingot_opt
 INGOT_API void ingot_optimizer_free(ingot_optimizer *optimizer);
 
 INGOT_API ingot_params *ingot_optimizer_params(const ingot_optimizer *optimizer);
-// Today's settings, owned by the optimizer.
+// The settings in force, owned by the optimizer.
 INGOT_API const ingot_optimizer_desc *ingot_optimizer_get_desc(const ingot_optimizer *optimizer);
 
 // The rate of the steps submitted from now on.
 INGOT_API ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, float rate);
-
-// All of their settings, but the method must stay the same.
-INGOT_API ingot_status ingot_optimizer_set(ingot_optimizer *optimizer,
-                                           const ingot_optimizer_desc *desc);
+// All the settings of those steps. The method must stay the same.
+INGOT_API ingot_status ingot_optimizer_set_desc(ingot_optimizer *optimizer,
+                                                const ingot_optimizer_desc *desc);
 // Makes a group of the parameters that `names` selects, as for ingot_params_freeze. Its rate is the
 // optimizer's times `rate_factor`, and all of it decays by `weight_decay`. The latest call wins.
 INGOT_API ingot_status ingot_optimizer_set_group(ingot_optimizer *optimizer, const char *names,

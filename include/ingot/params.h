@@ -88,17 +88,17 @@ INGOT_API ingot_status ingot_params_write(ingot_params *params, const char *name
 INGOT_API ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slot slot,
                                          ingot_dtype dtype, void *data, size_t count);
 
-// Of a sharded slot, a write keeps this rank's part, so every rank makes it. Only rank 0 can read
-// one, as saving does, and the other ranks must wait in this call meanwhile to hand it their parts.
-// They return once rank 0 calls it too. It does nothing for a store that is not sharded.
-INGOT_API ingot_status ingot_params_serve(ingot_params *params);
-
-// The same as reading and writing, from or to a buffer of the parameter's shape, without leaving
+// The same from or to a buffer of the parameter's shape, without leaving
 // the device.
 INGOT_API ingot_status ingot_params_write_from(ingot_params *params, const char *name,
                                                ingot_slot slot, const ingot_buffer *buffer);
 INGOT_API ingot_status ingot_params_read_into(ingot_params *params, const char *name,
                                               ingot_slot slot, ingot_buffer *buffer);
+
+// Of a sharded slot, a write keeps this rank's part, so every rank makes it. Only rank 0 can read
+// one, as saving does, and the other ranks must wait in this call meanwhile to hand it their parts.
+// They return once rank 0 calls it too. It does nothing for a store that is not sharded.
+INGOT_API ingot_status ingot_params_serve(ingot_params *params);
 
 // Moves each parameter of `to` by `share` of the way to its namesake in `from`, which is on the
 // same device: 1 copies, and less keeps a moving average. State of type i32 stays as it is. It

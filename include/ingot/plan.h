@@ -61,7 +61,8 @@ INGOT_API ingot_status ingot_accumulate(ingot_plan *plan);
 // Waits for the runs submitted so far, and reports once the first fault that they met: an id out of
 // range, an eigenproblem with no answer, or what `debug` looks for. The plan stays usable.
 INGOT_API ingot_status ingot_plan_wait(ingot_plan *plan);
-// Does that, and copies a whole output, in the tensor's own type.
+// Does that, and copies a whole output of the last run, in the tensor's own type. Before the first
+// run, that is an error.
 INGOT_API ingot_status ingot_read(ingot_plan *plan, ingot_tensor output, void *data, size_t bytes);
 // Copies it without waiting or looking for faults; later runs do not disturb it. `data` holds the
 // output once ingot_device_wait_for succeeds on the ticket, and must stay valid until then.

@@ -1,6 +1,6 @@
 // Text to token ids and back, with the ids that transformers gives, and chat templates.
 //
-// A tokenizer never changes once loaded, so any number of threads may share one. A decoder belongs
+// A tokenizer never changes once open, so any number of threads may share one. A decoder belongs
 // to one thread at a time. All text is UTF-8.
 #ifndef INGOT_TOKENIZER_H
 #define INGOT_TOKENIZER_H
@@ -13,7 +13,7 @@ typedef struct ingot_tokenizer ingot_tokenizer;
 
 typedef struct ingot_tokenizer_desc {
     const char *chat_template; // the path of a Jinja file to use in place of the model's own
-    // The time that the template sees, in seconds since 1970; 0 is that of loading. Llama 3.2's
+    // The time that the template sees, in seconds since 1970; 0 is that of opening. Llama 3.2's
     // writes the date into every chat, so a resumed run passes the time of its first start.
     int64_t now;
     ingot_hub_desc hub;
@@ -23,9 +23,9 @@ typedef struct ingot_tokenizer_desc {
 // `path` is a tokenizer.json, or the folder or hub name that holds one; the files beside it name
 // the start and end tokens and the chat template. INGOT_ERROR_NOT_FOUND if there is none. A NULL
 // path gives the byte tokenizer: ids 0 to 255 are bytes and 256 is the end token.
-INGOT_API ingot_status ingot_tokenizer_load(const char *path, const ingot_tokenizer_desc *desc,
+INGOT_API ingot_status ingot_tokenizer_open(const char *path, const ingot_tokenizer_desc *desc,
                                             ingot_tokenizer **tokenizer);
-INGOT_API void ingot_tokenizer_free(ingot_tokenizer *tokenizer);
+INGOT_API void ingot_tokenizer_close(ingot_tokenizer *tokenizer);
 
 // Writes the files from which transformers loads the same tokenizer into `folder`, which exists.
 INGOT_API ingot_status ingot_tokenizer_save(const ingot_tokenizer *tokenizer, const char *folder);
@@ -41,7 +41,7 @@ typedef struct ingot_tokenizer_info {
 } ingot_tokenizer_info;
 
 // Owned by the tokenizer.
-INGOT_API const ingot_tokenizer_info *ingot_tokenizer_describe(const ingot_tokenizer *tokenizer);
+INGOT_API const ingot_tokenizer_info *ingot_tokenizer_get_info(const ingot_tokenizer *tokenizer);
 
 // Ids that the library allocated.
 typedef struct ingot_tokens {
@@ -52,14 +52,16 @@ typedef struct ingot_tokens {
 // Frees the ids and leaves `tokens` empty.
 INGOT_API void ingot_tokens_free(ingot_tokens *tokens);
 
-// Flags. With neither, the ids are those of `tokenizer(text)` in transformers.
-enum {
-    INGOT_ENCODE_BARE = 1,    // add no start or end token, as with add_special_tokens=False
-    INGOT_ENCODE_LITERAL = 2, // a control token spelled out in the text stays text
-};
+// With neither, the ids are those of `tokenizer(text)` in transformers.
+typedef struct ingot_encode_desc {
+    bool bare;    // add no start or end token, as with add_special_tokens=False
+    bool literal; // a control token spelled out in the text stays text
+    INGOT_RESERVED;
+} ingot_encode_desc;
 
 INGOT_API ingot_status ingot_tokenizer_encode(const ingot_tokenizer *tokenizer, const char *text,
-                                              size_t bytes, unsigned flags, ingot_tokens *tokens);
+                                              size_t bytes, const ingot_encode_desc *desc,
+                                              ingot_tokens *tokens);
 
 typedef struct ingot_message {
     const char *role; // "system", "user" or "assistant"

@@ -56,7 +56,7 @@ typedef struct ingot_trainer_desc {
     bool overwrite;     // replace the work that `out` already holds
     bool resume;        // continue from the checkpoint in `out`, or from the start if it has none
     int64_t save_every; // steps between checkpoints; AUTO is every ten minutes, 0 is none
-    bool convert;       // save the trained model in `dtype`, as in ingot_save_desc
+    bool convert;       // save the trained model in `dtype`, as in ingot_model_save_desc
     ingot_dtype dtype;
     int64_t samples; // prompts from the data that the trained model continues in report.html
 
@@ -87,9 +87,9 @@ INGOT_API void ingot_trainer_free(ingot_trainer *trainer);
 
 // The settings in force, with `steps`, `epochs`, `warmup`, `micro_tokens`, `recompute` and
 // `memory_bytes` worked out. Owned by the trainer.
-INGOT_API const ingot_trainer_desc *ingot_trainer_settings(const ingot_trainer *trainer);
+INGOT_API const ingot_trainer_desc *ingot_trainer_get_desc(const ingot_trainer *trainer);
 // The device memory of the whole run.
-INGOT_API ingot_plan_memory ingot_trainer_memory(const ingot_trainer *trainer);
+INGOT_API ingot_plan_memory ingot_trainer_get_memory(const ingot_trainer *trainer);
 // Its plans, owned by the trainer; NULL past the last. The first is the training plan for a full
 // pass, with the optimizer's step. Profiling it changes the weights. They are all freed once
 // ingot_trainer_run has saved the model, so that their memory can serve generation.
@@ -115,7 +115,7 @@ typedef struct ingot_step_report {
 
 // The last step that was taken, by this trainer or by the run that it resumed. The run is over
 // when `step` equals `steps`. Owned by the trainer, and kept up to date.
-INGOT_API const ingot_step_report *ingot_trainer_report(const ingot_trainer *trainer);
+INGOT_API const ingot_step_report *ingot_trainer_get_report(const ingot_trainer *trainer);
 
 // Takes the next step and waits for it; then evaluates, and writes metrics and a checkpoint, as
 // they fall due. INGOT_ERROR_NUMERIC if many steps in a row were skipped.

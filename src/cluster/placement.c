@@ -27,7 +27,7 @@ static const ingot_device_info *deal(const ingot_device_list *list, const char *
                                      ingot_cluster_info *info) {
     const ingot_device_info *best = NULL, *device;
     int peers = 0;
-    for (int i = 0; (device = ingot_device_list_get(list, i)) != NULL; i++) {
+    for (int i = 0; (device = ingot_device_list_entry(list, i)) != NULL; i++) {
         best = !best && selects(name, device) ? device : best;
         peers += best && is_peer(best, device);
     }
@@ -35,7 +35,7 @@ static const ingot_device_info *deal(const ingot_device_list *list, const char *
         return NULL;
     int turn = info->local_rank % peers;
     info->device_ranks = (info->local_ranks - turn + peers - 1) / peers;
-    for (int i = best->index; (device = ingot_device_list_get(list, i)) != NULL; i++)
+    for (int i = best->index; (device = ingot_device_list_entry(list, i)) != NULL; i++)
         if (is_peer(best, device) && turn-- == 0)
             break;
     return device;

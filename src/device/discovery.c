@@ -96,7 +96,7 @@ void ingot_device_list_free(ingot_device_list *list) {
     free(list);
 }
 
-const ingot_device_info *ingot_device_list_get(const ingot_device_list *list, int index) {
+const ingot_device_info *ingot_device_list_entry(const ingot_device_list *list, int index) {
     return list && index >= 0 && index < list->count ? &list->entries[index].info : NULL;
 }
 

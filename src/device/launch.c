@@ -129,11 +129,6 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
     }
 }
 
-static bool overlap(const ig_view *a, const ig_view *b) {
-    return a->buffer == b->buffer && a->offset < b->offset + b->bytes &&
-           b->offset < a->offset + a->bytes;
-}
-
 static bool same_lattice(const ig_sweep *a, const ig_sweep *b) {
     return a->result_length == b->result_length && a->result_step == b->result_step;
 }
@@ -156,8 +151,8 @@ bool ig_launch_depends(const ig_launch *later, const ig_launch *earlier) {
     for (int i = 0; i < IG_MAX_VIEWS; i++) {
         unsigned access = ig_launch_access(later, i);
         for (int j = 0; access && j < IG_MAX_VIEWS; j++)
-            if (overlap(&later->views[i], &earlier->views[j]) && (i != shared || j != shared) &&
-                (access | ig_launch_access(earlier, j)) & IG_WRITE)
+            if (ig_views_overlap(later->views[i], earlier->views[j]) &&
+                (i != shared || j != shared) && (access | ig_launch_access(earlier, j)) & IG_WRITE)
                 return true;
     }
     return false;

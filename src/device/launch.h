@@ -32,6 +32,10 @@ static inline ig_view ig_subview(ig_view view, uint64_t first, uint64_t count) {
                : view;
 }
 
+static inline bool ig_views_overlap(ig_view a, ig_view b) {
+    return a.buffer == b.buffer && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+}
+
 typedef enum ig_access {
     IG_READ = 1,
     IG_WRITE = 2,

@@ -37,7 +37,7 @@ static void pause_for(double seconds) {
 static ingot_status report(const ig_download_job *job, uint64_t done, bool finished) {
     ingot_download download = {
         .file = job->name, .done_bytes = done, .total_bytes = job->bytes, .finished = finished};
-    if (job->desc->progress && !job->desc->progress(job->desc->user, &download))
+    if (job->desc->on_download && !job->desc->on_download(job->desc->user, &download))
         return ig_fail(INGOT_ERROR_CANCELLED, "it was cancelled");
     return INGOT_OK;
 }

@@ -29,7 +29,7 @@ typedef struct contents {
 
 static ingot_status list_contents(ingot_optimizer *optimizer, contents *c) {
     static const char *const METHODS[] = {"adamw", "adam", "sgd"};
-    ingot_method method = ingot_optimizer_get_desc(optimizer)->method;
+    ingot_optimizer_method method = ingot_optimizer_get_desc(optimizer)->method;
     *c = (contents){optimizer, ingot_optimizer_params(optimizer), METHODS[method]};
     size_t parts = method == INGOT_SGD ? MOMENT2 : PARTS;
     const char *name;

@@ -36,10 +36,6 @@ static inline ig_view ig_block_view(ig_block *block, ingot_dtype dtype, uint64_t
     return ig_subview((ig_view){.buffer = &block->stand_in, .dtype = dtype}, first, count);
 }
 
-static inline bool ig_views_overlap(ig_view a, ig_view b) {
-    return a.buffer == b.buffer && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
-}
-
 static inline ig_block *ig_block_of(ig_view view) {
     return (ig_block *)view.buffer;
 }

@@ -42,8 +42,12 @@ static ingot_status find_port(const ingot_plan *plan, ingot_tensor x, bool input
                        function);
     for (size_t i = 0; i < plan->ports.count; i++) {
         *found = &plan->ports.items[i];
-        if ((*found)->id == x.id && (*found)->input == input)
-            return INGOT_OK;
+        if ((*found)->id != x.id || (*found)->input != input)
+            continue;
+        if (!input && !plan->has_run)
+            return ig_fail(INGOT_ERROR_ARGUMENT, "%s: %s has no value yet; call ingot_submit first",
+                           function, (*found)->name);
+        return INGOT_OK;
     }
     return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the tensor is not %s", function,
                    input ? "an input of this plan; only ingot_input makes those"
@@ -83,6 +87,7 @@ ingot_status ingot_write(ingot_plan *plan, ingot_tensor input, const void *data,
 
 ingot_status ig_plan_next_pass(ingot_plan *plan, ig_program **program) {
     ingot_params *params = plan->params;
+    plan->has_run = true;
     *program = plan->program;
     if (params->stale_gradients && plan->first_program && plan->first_choice == params->choices) {
         *program = plan->first_program;

@@ -29,6 +29,7 @@ struct ingot_plan {
     unsigned first_choice;          // the store's `choices` that it was made for
     ig_pieces pieces, first_pieces; // the same two, for a step's last pass in a cluster
     bool trains, debug;
+    bool has_run; // or has been recorded into a program's commands
     size_t pass_launches;
     ig_arena kept, scratch;
     IG_ARRAY(ig_port) ports;

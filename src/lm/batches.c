@@ -20,7 +20,7 @@ enum {
 
 ingot_status ig_batches_init(ig_batches *batches, const ingot_dataset *data, size_t batch_size,
                              bool shuffle, uint64_t seed) {
-    size_t examples = ingot_dataset_describe(data)->examples;
+    size_t examples = ingot_dataset_get_info(data)->examples;
     *batches = (ig_batches){
         .data = data,
         .batch_size = IG_MIN(batch_size, examples),
@@ -60,7 +60,7 @@ void ig_batches_free(ig_batches *batches) {
 }
 
 int64_t ig_batches_per_epoch(const ig_batches *batches) {
-    return (int64_t)ig_divide_up(ingot_dataset_describe(batches->data)->examples,
+    return (int64_t)ig_divide_up(ingot_dataset_get_info(batches->data)->examples,
                                  batches->batch_size);
 }
 
@@ -98,7 +98,7 @@ static ingot_status balance(ig_batches *batches, batch *dealt) {
 }
 
 static ingot_status deal(ig_batches *batches, int64_t step, batch *dealt) {
-    size_t examples = ingot_dataset_describe(batches->data)->examples;
+    size_t examples = ingot_dataset_get_info(batches->data)->examples;
     int64_t per_epoch = ig_batches_per_epoch(batches);
     if (batches->shuffle && batches->epoch != step / per_epoch) {
         batches->epoch = step / per_epoch;
@@ -213,7 +213,7 @@ ingot_status ig_buckets_choose(ig_batches *batches, size_t limit, ig_buckets *bu
     sizes passes = {0};
     ingot_status status = rehearse(batches, limit, &passes);
     if (!status)
-        status = choose(&passes, ingot_dataset_describe(batches->data)->longest, buckets);
+        status = choose(&passes, ingot_dataset_get_info(batches->data)->longest, buckets);
     free(passes.items);
     return status;
 }

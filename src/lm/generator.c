@@ -151,7 +151,7 @@ void ingot_generator_free(ingot_generator *generator) {
     free(generator);
 }
 
-ingot_plan *ingot_generator_plan(const ingot_generator *generator, size_t index) {
+ingot_plan *ingot_generator_plan(ingot_generator *generator, size_t index) {
     return generator && index < generator->bucket_count ? generator->buckets[index].plan : NULL;
 }
 
@@ -191,7 +191,7 @@ static ingot_status submit(ingot_generator *generator, const bucket *b, size_t c
 // The token that an empty prompt stands for, or -1.
 static int32_t start_token(const ingot_model *model) {
     if (model->tokenizer) {
-        const ingot_tokenizer_info *tokens = ingot_tokenizer_describe(model->tokenizer);
+        const ingot_tokenizer_info *tokens = ingot_tokenizer_get_info(model->tokenizer);
         if (tokens->start >= 0 || tokens->end >= 0)
             return tokens->start >= 0 ? tokens->start : tokens->end;
     }

@@ -18,7 +18,7 @@ enum {
 
 ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
                                const char *what) {
-    const ingot_dataset_summary *summary = ingot_dataset_describe(data);
+    const ingot_dataset_info *summary = ingot_dataset_get_info(data);
     if (!summary->examples)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s has no example with a token to predict", what);
     if (summary->longest > (size_t)model->info.max_length)
@@ -32,8 +32,8 @@ ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *da
     int32_t *labels = ids + summary->longest;
     ingot_status status = INGOT_OK;
     for (size_t example = 0; !status && example < summary->examples; example++) {
-        size_t length = ingot_dataset_example(data, example, ids, labels);
-        status = length ? INGOT_OK : INGOT_ERROR_IO;
+        size_t length;
+        status = ingot_dataset_example(data, example, ids, labels, &length);
         for (size_t i = 0; !status && i < length; i++)
             if (IG_MAX(ids[i], labels[i]) >= model->info.vocabulary)
                 status = ig_fail(INGOT_ERROR_ARGUMENT,
@@ -54,7 +54,7 @@ static size_t useful_tokens(const ingot_model *model) {
 
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
                                        ingot_cluster *cluster, ig_batches *batches) {
-    const ingot_dataset_summary *summary = ingot_dataset_describe(data);
+    const ingot_dataset_info *summary = ingot_dataset_get_info(data);
     size_t typical = ig_divide_up(summary->tokens, summary->examples);
     // Ranks must agree on the batches, whatever their devices.
     size_t tokens = cluster ? (size_t)ingot_cluster_get_info(cluster)->ranks * USEFUL_GPU_TOKENS
@@ -86,7 +86,7 @@ ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry
     if (!desc->evaluation)
         return INGOT_OK;
     runner.batches = desc->evaluation;
-    runner.limit = IG_MAX(runner.limit, ingot_dataset_describe(desc->evaluation->data)->longest);
+    runner.limit = IG_MAX(runner.limit, ingot_dataset_get_info(desc->evaluation->data)->longest);
     runner.optimizer = NULL;
     runner.recompute = false;
     runner.lender = job->training;
@@ -215,7 +215,7 @@ static ingot_status refuse(const ig_job_desc *desc, size_t longest, ig_fit fit,
 
 static ingot_status settle(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
     const ig_batches *batches = desc->training ? desc->training : desc->evaluation;
-    size_t longest = ingot_dataset_describe(batches->data)->longest;
+    size_t longest = ingot_dataset_get_info(batches->data)->longest;
     if (fit->limit && fit->limit < longest)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "a pass of %zu tokens cannot hold the longest example, of %zu; raise "
@@ -272,7 +272,7 @@ ingot_status ig_job_fit(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
 ingot_status ig_job_evaluate(ig_job *job, ingot_progress_fn on_progress, void *user,
                              ingot_evaluation *result) {
     const ig_batches *batches = job->evaluation_batches;
-    size_t examples = ingot_dataset_describe(batches->data)->examples;
+    size_t examples = ingot_dataset_get_info(batches->data)->examples;
     double sum = 0;
     size_t targets = 0;
     for (int64_t step = 0; step < batches->steps; step++) {

@@ -129,9 +129,9 @@ static ingot_status open_adapter(opening *o) {
 }
 
 static ingot_status choose_quantization(const ingot_model_desc *desc, ig_network *network) {
-    if ((unsigned)desc->quantize > INGOT_QUANTIZE_NF4)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_quantization", desc->quantize);
-    network->quantized = desc->quantize == INGOT_QUANTIZE_NF4;
+    if ((unsigned)desc->quantization > INGOT_QUANTIZE_NF4)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_quantization", desc->quantization);
+    network->quantized = desc->quantization == INGOT_QUANTIZE_NF4;
     if (network->quantized && desc->trainable && !network->adapter.rank)
         return ig_fail(
             INGOT_ERROR_ARGUMENT,
@@ -146,7 +146,7 @@ static ingot_status load_tokenizer_in(ig_folder *folder, const ingot_tokenizer_d
     IG_TRY(ig_folder_find(folder, "tokenizer.json", &path));
     bool found = path != NULL;
     free(path);
-    return found ? ingot_tokenizer_load(ig_folder_name(folder), desc, &model->tokenizer) : INGOT_OK;
+    return found ? ingot_tokenizer_open(ig_folder_name(folder), desc, &model->tokenizer) : INGOT_OK;
 }
 
 // An adapter's folder comes first, since it holds the chat template that it was trained with.
@@ -159,13 +159,13 @@ static ingot_status load_tokenizer(opening *o) {
         .hub = o->desc->hub,
     };
     if (o->desc->tokenizer)
-        return ingot_tokenizer_load(o->desc->tokenizer, &desc, &model->tokenizer);
+        return ingot_tokenizer_open(o->desc->tokenizer, &desc, &model->tokenizer);
     if (o->adapter_folder)
         IG_TRY(load_tokenizer_in(o->adapter_folder, &desc, model));
     if (model->tokenizer)
         return INGOT_OK;
     return model->folder ? load_tokenizer_in(model->folder, &desc, model)
-                         : ingot_tokenizer_load(NULL, &desc, &model->tokenizer);
+                         : ingot_tokenizer_open(NULL, &desc, &model->tokenizer);
 }
 
 static ingot_status add_stop_id(ingot_model *model, int64_t id) {
@@ -198,7 +198,7 @@ static ingot_status adopt_token(ingot_model *model, const char *key, int32_t id)
 static ingot_status find_stop_ids(ingot_model *model) {
     ingot_tokenizer_info tokens = {.start = -1, .end = -1, .end_of_turn = -1};
     if (model->tokenizer)
-        tokens = *ingot_tokenizer_describe(model->tokenizer);
+        tokens = *ingot_tokenizer_get_info(model->tokenizer);
     if (!model->folder) {
         IG_TRY(adopt_token(model, "bos_token_id", tokens.start));
         IG_TRY(adopt_token(model, "eos_token_id", tokens.end));
@@ -285,7 +285,7 @@ static ingot_status open_model(opening *o, ingot_device *device) {
     IG_TRY(find_stop_ids(model));
     describe(model);
     IG_TRY(read_system_prompt(model, o->adapter_folder ? o->adapter_folder : model->folder));
-    int32_t ids = o->desc->tokenizer ? ingot_tokenizer_describe(model->tokenizer)->vocabulary : 0;
+    int32_t ids = o->desc->tokenizer ? ingot_tokenizer_get_info(model->tokenizer)->vocabulary : 0;
     if (model->info.fresh && ids > model->info.vocabulary)
         ig_log(
             INGOT_LOG_WARNING,
@@ -320,7 +320,7 @@ void ingot_model_close(ingot_model *model) {
     ig_adapter_free(&model->network.adapter);
     json_decref(model->json);
     json_decref(model->generation_json);
-    ingot_tokenizer_free(model->tokenizer);
+    ingot_tokenizer_close(model->tokenizer);
     free(model->stop_ids.items);
     free(model->system);
     ingot_params_free(model->params);
@@ -331,7 +331,7 @@ void ingot_model_close(ingot_model *model) {
     free(model);
 }
 
-const ingot_model_info *ingot_model_describe(const ingot_model *model) {
+const ingot_model_info *ingot_model_get_info(const ingot_model *model) {
     return model ? &model->info : NULL;
 }
 

@@ -73,7 +73,7 @@ ingot_status ig_model_load_trained(ingot_model *model, const char *folder);
 
 // Refuses a `folder` that cannot take the model, whatever it holds.
 ingot_status ig_model_check_destination(const ingot_model *model, const char *folder,
-                                        const ingot_save_desc *desc);
+                                        const ingot_model_save_desc *desc);
 // Whether `folder` exists and holds anything but the name `except` and what a killed writer left.
 ingot_status ig_folder_holds_work(const char *folder, const char *except, bool *holds);
 

@@ -22,7 +22,7 @@ static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack(
         "{so sI so sb sI sI ss sf sf sf sI ss sO* sO* so}", "data",
-        pack_hash(ingot_dataset_describe(data)->fingerprint), "batch_size",
+        pack_hash(ingot_dataset_get_info(data)->fingerprint), "batch_size",
         (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
         "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",
         (json_int_t)settings->warmup, "schedule", ig_schedule_name(settings->schedule), "lr",
@@ -164,7 +164,7 @@ json_t *ig_record_of_rank(const ingot_model *model, const ingot_dataset *data,
     const ingot_dataset *held_out = settings->eval_data;
     json_t *record = json_pack(
         "{ss so sI sI sb sb}", "ingot", ingot_version(), "eval_data",
-        pack_hash(held_out ? ingot_dataset_describe(held_out)->fingerprint : 0), "eval_every",
+        pack_hash(held_out ? ingot_dataset_get_info(held_out)->fingerprint : 0), "eval_every",
         (json_int_t)settings->eval_every, "save_every", (json_int_t)settings->save_every, "out",
         settings->out != NULL, "shard_optimizer", settings->shard_optimizer);
     json_t *shared = pack_settings(model, data, settings);

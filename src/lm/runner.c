@@ -25,7 +25,7 @@ struct ig_runner {
 };
 
 static ingot_status compile(const ig_runner_desc *desc, const ingot_plan *lender, bucket *b) {
-    size_t longest = ingot_dataset_describe(desc->batches->data)->longest;
+    size_t longest = ingot_dataset_get_info(desc->batches->data)->longest;
     ig_pass_form form = {(int64_t)IG_MIN(longest, b->rows), desc->recompute};
     b->tensors = ig_decoder_loss(desc->network, desc->params, (int64_t)b->rows, form);
     ingot_plan_desc plan = {.share_scratch = lender, .dry_run = desc->dry_run};

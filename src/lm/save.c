@@ -217,7 +217,7 @@ ingot_status ig_folder_holds_work(const char *folder, const char *except, bool *
 }
 
 ingot_status ig_model_check_destination(const ingot_model *model, const char *folder,
-                                        const ingot_save_desc *desc) {
+                                        const ingot_model_save_desc *desc) {
     if (!*folder)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the output folder has an empty name");
     if (desc->convert && !ig_is_floating(desc->dtype))
@@ -239,10 +239,11 @@ ingot_status ig_model_check_destination(const ingot_model *model, const char *fo
     return INGOT_OK;
 }
 
-ingot_status ingot_model_save(ingot_model *model, const char *folder, const ingot_save_desc *desc) {
+ingot_status ingot_model_save(ingot_model *model, const char *folder,
+                              const ingot_model_save_desc *desc) {
     if (!model || !folder)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_model_save needs a model and a folder");
-    ingot_save_desc options = desc ? *desc : (ingot_save_desc){0};
+    ingot_model_save_desc options = desc ? *desc : (ingot_model_save_desc){0};
     IG_TRY(ig_model_check_destination(model, folder, &options));
     bool holds_work;
     IG_TRY(ig_folder_holds_work(folder, "", &holds_work));

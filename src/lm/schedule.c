@@ -16,7 +16,7 @@ enum {
 #define MOST_COUNT INT32_MAX
 
 ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model) {
-    const ingot_model_info *info = ingot_model_describe(model);
+    const ingot_model_info *info = ingot_model_get_info(model);
     return (ingot_trainer_desc){
         .batch_size = 16,
         .steps = INGOT_AUTO,

@@ -38,8 +38,8 @@ struct ingot_trainer {
     double report_time;
 };
 
-static ingot_save_desc save_options(const ingot_trainer_desc *settings) {
-    return (ingot_save_desc){
+static ingot_model_save_desc save_options(const ingot_trainer_desc *settings) {
+    return (ingot_model_save_desc){
         .convert = settings->convert, .dtype = settings->dtype, .overwrite = true};
 }
 
@@ -83,7 +83,7 @@ static ingot_status open_folder(ingot_trainer *trainer) {
         return INGOT_ERROR_MEMORY;
     if (settings->dry_run || ingot_cluster_get_info(settings->cluster)->rank != 0)
         return INGOT_OK;
-    ingot_save_desc options = save_options(settings);
+    ingot_model_save_desc options = save_options(settings);
     IG_TRY(ig_model_check_destination(trainer->model, trainer->out, &options));
     return ig_run_folder_open(trainer->out, settings->overwrite, settings->resume,
                               &trainer->folder);
@@ -204,7 +204,7 @@ static ingot_status set_up(ingot_trainer *trainer, const ingot_dataset *data) {
     IG_TRY(compile(trainer, &limit));
     if (trainer->settings.dry_run)
         return INGOT_OK;
-    IG_TRY(ig_model_set_system(trainer->model, ingot_dataset_describe(data)->system));
+    IG_TRY(ig_model_set_system(trainer->model, ingot_dataset_get_info(data)->system));
     if (trainer->out)
         IG_TRY(start_run(trainer, limit));
     if (trainer->model->network.config.dropout)
@@ -254,11 +254,11 @@ void ingot_trainer_free(ingot_trainer *trainer) {
     free(trainer);
 }
 
-const ingot_trainer_desc *ingot_trainer_settings(const ingot_trainer *trainer) {
+const ingot_trainer_desc *ingot_trainer_get_desc(const ingot_trainer *trainer) {
     return trainer ? &trainer->settings : NULL;
 }
 
-ingot_plan_memory ingot_trainer_memory(const ingot_trainer *trainer) {
+ingot_plan_memory ingot_trainer_get_memory(const ingot_trainer *trainer) {
     return trainer ? trainer->memory : (ingot_plan_memory){0};
 }
 
@@ -266,7 +266,7 @@ ingot_plan *ingot_trainer_plan(ingot_trainer *trainer, size_t index) {
     return trainer ? ig_job_plan(&trainer->job, index) : NULL;
 }
 
-const ingot_step_report *ingot_trainer_report(const ingot_trainer *trainer) {
+const ingot_step_report *ingot_trainer_get_report(const ingot_trainer *trainer) {
     return trainer ? &trainer->progress.report : NULL;
 }
 
@@ -431,7 +431,7 @@ static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, vo
 
 // If the model cannot be saved as asked, a checkpoint may still keep the run's work.
 static ingot_status save_model(ingot_trainer *trainer) {
-    ingot_save_desc options = save_options(&trainer->settings);
+    ingot_model_save_desc options = save_options(&trainer->settings);
     ingot_status status =
         trainer->folder ? ingot_model_save(trainer->model, trainer->out, &options) : INGOT_OK;
     status = ig_ranks_attend(trainer->settings.cluster, trainer->model->params, status);

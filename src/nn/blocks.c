@@ -86,7 +86,7 @@ ingot_tensor ingot_transformer(ingot_tensor x, const char *name,
 static ingot_tensor apply(const char *kind, ingot_tensor x, ingot_branch branch) {
     if (!IG_ENTER(kind, 1, x))
         return INGOT_NONE;
-    ingot_tensor y = branch.apply ? branch.apply(x, branch.user) : INGOT_NONE;
+    ingot_tensor y = branch.apply ? branch.apply(branch.user, x) : INGOT_NONE;
     return ig_present(y) ? y : ig_refuse(x.graph, kind, "a branch is NULL, or gave no tensor");
 }
 

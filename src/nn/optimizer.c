@@ -36,7 +36,7 @@ static ingot_status check_desc(const ingot_optimizer_desc *desc) {
                        "least 0 and below 1",
                        desc->beta1, desc->beta2);
     if ((unsigned)desc->method > INGOT_SGD)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_method", desc->method);
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_optimizer_method", desc->method);
     if (desc->method != INGOT_SGD && !(desc->eps > 0 && isfinite(desc->eps)))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the optimizer's eps is %g, but must be positive; "
@@ -102,9 +102,10 @@ ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, float rate) {
     return INGOT_OK;
 }
 
-ingot_status ingot_optimizer_set(ingot_optimizer *optimizer, const ingot_optimizer_desc *desc) {
+ingot_status ingot_optimizer_set_desc(ingot_optimizer *optimizer,
+                                      const ingot_optimizer_desc *desc) {
     if (!optimizer || !desc)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set: an argument is NULL");
+        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_desc: an argument is NULL");
     IG_TRY(check_desc(desc));
     if (desc->method != optimizer->desc.method)
         return ig_fail(INGOT_ERROR_ARGUMENT,

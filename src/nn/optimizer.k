@@ -38,7 +38,7 @@
 #define CHUNK_PARAM 2u
 #define CHUNK_WORDS 3u
 
-// An ingot_method.
+// An ingot_optimizer_method.
 #define METHOD_ADAMW 0u
 
 ARGS(gradient_squares) {

@@ -134,6 +134,7 @@ ingot_status ingot_plan_record(ingot_plan *plan, void *commands) {
         IG_TRY(ig_optimizer_prepare(plan->optimizer, NULL, 0));
     IG_TRY(ig_device_mark(device, &(ig_ticket){0}));
     IG_TRY(ig_program_record(device, plan->program, commands));
+    plan->has_run = true;
     return plan->optimizer ? ig_program_record(device, plan->optimizer->program, commands)
                            : INGOT_OK;
 }

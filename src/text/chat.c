@@ -185,7 +185,7 @@ ingot_status ig_chat_encode(ig_encoder *encoder, const json_t *messages, const j
     ig_string text = {0};
     ingot_status status = ig_chat_render(encoder->tokenizer, messages, tools, prompting, &text);
     if (!status) // bare, since the template writes the start token if there is to be one
-        status = ig_encode(encoder, ig_string_slice(&text), INGOT_ENCODE_BARE);
+        status = ig_encode(encoder, ig_string_slice(&text), IG_ENCODE_BARE);
     ig_string_free(&text);
     return status;
 }

@@ -115,13 +115,13 @@ ingot_status ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, i
         size_t first = place->row, last = first + place->example.length - 1;
         IG_TRY(ig_examples_read(packer->examples, &place->example, ids + first, labels + first));
         for (size_t row = first; row <= last; row++) {
-            labels[row] = row < last ? labels[row + 1] : INGOT_NO_LABEL;
+            labels[row] = row < last ? labels[row + 1] : INGOT_IGNORE_LABEL;
             positions[row] = (int32_t)(row - first);
         }
     }
     for (size_t row = packer->passes[pass].tokens; row < rows; row++) {
         ids[row] = 0;
-        labels[row] = INGOT_NO_LABEL;
+        labels[row] = INGOT_IGNORE_LABEL;
         positions[row] = 0;
     }
     return INGOT_OK;

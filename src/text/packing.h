@@ -32,8 +32,8 @@ ingot_status ig_packer_pack(ig_packer *packer, const ingot_dataset *dataset, con
                             size_t count, ig_packed_step *step);
 
 // Writes a pass of the last packed step as `rows` rows, at least its `tokens`. A row's label is
-// the next token of its example, or INGOT_NO_LABEL. Positions restart at 0 with each example, so 0
-// marks a boundary. Each padding row is a sequence of its own, with id 0 and no label.
+// the next token of its example, or INGOT_IGNORE_LABEL. Positions restart at 0 with each example,
+// so 0 marks a boundary. Each padding row is a sequence of its own, with id 0 and no label.
 ingot_status ig_packer_fill(const ig_packer *packer, size_t pass, size_t rows, int32_t *ids,
                             int32_t *labels, int32_t *positions);
 

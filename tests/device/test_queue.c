@@ -333,7 +333,7 @@ static void test_devices_are_found_by_index_back_end_and_name(void **state) {
     ingot_device_list *list;
     assert_ok(ingot_device_list_new(&list));
     int adapter = 0;
-    for (int i = 0; !listed && (info = ingot_device_list_get(list, i)); i++) {
+    for (int i = 0; !listed && (info = ingot_device_list_entry(list, i)); i++) {
         assert_int_equal(info->index, i);
         if (!strcmp(info->backend, own->backend) && !strcmp(info->name, own->name))
             listed = info;
@@ -342,8 +342,8 @@ static void test_devices_are_found_by_index_back_end_and_name(void **state) {
     }
     require(listed, "%s is not in the list", own->name);
     assert_true(listed->name[0] && listed->driver[0] && listed->memory_bytes > 0);
-    assert_false(ingot_device_list_get(list, 0)->software);
-    assert_null(ingot_device_list_get(list, -1));
+    assert_false(ingot_device_list_entry(list, 0)->software);
+    assert_null(ingot_device_list_entry(list, -1));
 
     char name[sizeof listed->name];
     snprintf(name, sizeof name, "%d", listed->index);

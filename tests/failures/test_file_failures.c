@@ -33,7 +33,7 @@ static ingot_status add(const ingot_tokenizer *tokenizer, const char *path, cons
     ingot_dataset_desc desc = {.threads = 1, .system = "s", .conversation_field = id};
     ingot_status status = ingot_dataset_new(tokenizer, &desc, &data);
     THEN(ingot_dataset_add_file(data, path));
-    result = status ? 0 : ig_hash(result, &ingot_dataset_describe(data)->fingerprint, 8);
+    result = status ? 0 : ig_hash(result, &ingot_dataset_get_info(data)->fingerprint, 8);
     ingot_dataset_free(data);
     return status;
 }
@@ -42,12 +42,12 @@ static ingot_status read_data(ingot_device *device) {
     (void)device;
     ingot_tokenizer *tokenizer = NULL;
     result = 0;
-    ingot_status status = ingot_tokenizer_load(
+    ingot_status status = ingot_tokenizer_open(
         "owner/model", &(ingot_tokenizer_desc){.hub.offline = true}, &tokenizer);
     THEN(add(tokenizer, "records", NULL));
     THEN(add(tokenizer, "table", NULL));
     THEN(add(tokenizer, "tickets.csv.gz", "id"));
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     return status;
 }
 

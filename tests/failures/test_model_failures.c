@@ -27,16 +27,16 @@ static ingot_status tokenize(ingot_device *device) {
     (void)device;
     ingot_tokenizer *tokenizer = NULL;
     ingot_dataset *data = NULL, *held_out = NULL;
-    ingot_status status = ingot_tokenizer_load("base", NULL, &tokenizer);
+    ingot_status status = ingot_tokenizer_open("base", NULL, &tokenizer);
     THEN(ingot_dataset_new(tokenizer, &(ingot_dataset_desc){.threads = 1}, &data));
     THEN(ingot_dataset_add_file(data, "chats.jsonl"));
     THEN(ingot_dataset_add_file(data, "pairs.csv"));
     THEN(ingot_dataset_add_file(data, "story.txt"));
     THEN(ingot_dataset_split(data, 0.3, 0, &held_out));
-    result = status ? 0 : ingot_dataset_describe(data)->fingerprint;
+    result = status ? 0 : ingot_dataset_get_info(data)->fingerprint;
     ingot_dataset_free(held_out);
     ingot_dataset_free(data);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     return status;
 }
 
@@ -64,7 +64,7 @@ static ingot_status train(ingot_device *device) {
     THEN(ingot_trainer_new(model, data, &settings, &trainer));
     THEN(ingot_trainer_run(trainer, on_step, NULL));
     if (status == INGOT_OK)
-        on_step(NULL, ingot_trainer_report(trainer));
+        on_step(NULL, ingot_trainer_get_report(trainer));
     ingot_trainer_free(trainer);
     ingot_dataset_free(data);
     ingot_model_close(model);
@@ -80,7 +80,8 @@ static ingot_status generate_and_export(ingot_device *device) {
     THEN(ingot_generate(generator, (int32_t[]){1}, 1,
                         &(ingot_generate_desc){2, .temperature = 1, .top_k = 5}, &made));
     result = status ? 0 : (uint64_t)made.ids[0];
-    THEN(ingot_model_save(model, "merged", &(ingot_save_desc){.merge = true, .overwrite = true}));
+    THEN(ingot_model_save(model, "merged",
+                          &(ingot_model_save_desc){.merge = true, .overwrite = true}));
     THEN(ingot_model_export_gguf(model, "out.gguf",
                                  &(ingot_gguf_desc){.modelfile = "Modelfile", .overwrite = true}));
     ingot_generator_free(generator);
@@ -106,7 +107,7 @@ static ingot_status save_base(ingot_device *device) {
 }
 
 static void put_files(void) {
-    ingot_tokenizer_free(letter_tokenizer(TEMPLATE));
+    ingot_tokenizer_close(letter_tokenizer(TEMPLATE));
     assert_ok(on_cpu(save_base));
     put_file("chats.jsonl", CHATS);
     put_file("pairs.csv", "prompt,completion\n\"a, b\",c\n");

@@ -200,7 +200,7 @@ static void a_cancelled_download_resumes_later(void **state) {
     (void)state;
     hub.breaks_after = 300000;
     ingot_download last;
-    ingot_hub_desc desc = {.progress = cancel_once_begun, .user = &last};
+    ingot_hub_desc desc = {.on_download = cancel_once_begun, .user = &last};
     assert_refused(ingot_hub_fetch(FAKE_NAME, FAKE_LARGE, &desc, path, sizeof path),
                    INGOT_ERROR_CANCELLED, "cancelled");
     uint64_t kept;
@@ -231,7 +231,7 @@ static void a_killed_download_resumes_later(void **state) {
     hub.breaks_after = 300000;
     pid_t child = fork();
     if (child == 0)
-        _exit(ingot_hub_fetch(FAKE_NAME, FAKE_LARGE, &(ingot_hub_desc){.progress = die_midway},
+        _exit(ingot_hub_fetch(FAKE_NAME, FAKE_LARGE, &(ingot_hub_desc){.on_download = die_midway},
                               path, sizeof path));
     int end;
     assert_true(waitpid(child, &end, 0) == child && WIFSIGNALED(end));

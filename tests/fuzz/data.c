@@ -56,7 +56,7 @@ static const ingot_tokenizer *chatting_tokenizer(void) {
     if (!tokenizer) {
         put_bytes("chat.jinja", ig_slice_of("{{ tools | tojson }}{% for m in messages %}"
                                             "{{ m | tojson }}{{ eos_token }}{% endfor %}"));
-        insist(!ingot_tokenizer_load(NULL, &(ingot_tokenizer_desc){"chat.jinja"}, &tokenizer));
+        insist(!ingot_tokenizer_open(NULL, &(ingot_tokenizer_desc){"chat.jinja"}, &tokenizer));
     }
     return tokenizer;
 }
@@ -80,13 +80,14 @@ static bool load(const char *const paths[2], ig_slice input) {
     insist(taken || strstr(ingot_error_message(), path));
     int32_t ids[LONGEST], labels[LONGEST];
     uint64_t targets = 0;
-    for (size_t i = 0, length; (length = ingot_dataset_example(dataset, i, ids, labels)); i++) {
+    for (size_t i = 0, length; i < ingot_dataset_get_info(dataset)->examples; i++) {
+        insist(!ingot_dataset_example(dataset, i, ids, labels, &length));
         for (size_t at = 0; at < length; at++) {
             insist(ids[at] >= 0 && ids[at] < VOCABULARY && labels[at] < VOCABULARY);
-            targets += at > 0 && labels[at] != INGOT_NO_LABEL;
+            targets += at > 0 && labels[at] != INGOT_IGNORE_LABEL;
         }
     }
-    insist(targets == ingot_dataset_describe(dataset)->targets && taken == (targets > 0));
+    insist(targets == ingot_dataset_get_info(dataset)->targets && taken == (targets > 0));
     ingot_dataset_free(dataset);
     return taken;
 }

@@ -19,7 +19,7 @@ static bool opens(const char *adapter) {
     ingot_model_desc desc = {.source = "model", .adapter = adapter, .hub.offline = true};
     if (!accepted(ingot_model_open(fuzz_device(), &desc, &model)))
         return false;
-    const ingot_model_info *info = ingot_model_describe(model);
+    const ingot_model_info *info = ingot_model_get_info(model);
     insist(info->parameters > 0 && info->trained_parameters <= info->parameters);
     for (size_t i = 0; i < info->stop_count; i++)
         insist(info->stop_ids[i] >= 0 && info->stop_ids[i] < info->vocabulary);

@@ -36,14 +36,15 @@ static bool run_tokenizer(ig_slice input) {
     put_bytes("tokenizer_config.json", input.length > 0 ? input : ig_slice_of("{}"));
     ingot_tokenizer *tokenizer;
     ingot_tokens tokens;
-    bool taken = accepted(ingot_tokenizer_load("tokenizer.json", NULL, &tokenizer));
-    if (taken && accepted(ingot_tokenizer_encode(tokenizer, text.data, text.length, text.length % 4,
-                                                 &tokens)))
+    bool taken = accepted(ingot_tokenizer_open("tokenizer.json", NULL, &tokenizer));
+    if (taken && accepted(ingot_tokenizer_encode(
+                     tokenizer, text.data, text.length,
+                     &(ingot_encode_desc){text.length & 1, text.length & 2}, &tokens)))
         check_tokens(tokenizer, &tokens);
     const ingot_message message = {"user", text.data};
     if (taken && accepted(ingot_tokenizer_encode_chat(tokenizer, &message, 1, &tokens)))
         check_tokens(tokenizer, &tokens);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     ig_string_free(&text);
     return taken;
 }
@@ -88,7 +89,7 @@ static ingot_tokenizer *load_merging_tokenizer(void) {
     put_bytes("merging/tokenizer.json", ig_string_slice(&file));
     ig_string_free(&file);
     ingot_tokenizer *tokenizer;
-    insist(!ingot_tokenizer_load("merging", NULL, &tokenizer));
+    insist(!ingot_tokenizer_open("merging", NULL, &tokenizer));
     return tokenizer;
 }
 
@@ -104,7 +105,8 @@ static bool run_encoding(ig_slice input) {
         insist(!ig_string_append(&text, input));
     ingot_tokens tokens;
     bool taken = accepted(
-        ingot_tokenizer_encode(tokenizer, text.data, text.length, text.length % 4, &tokens));
+        ingot_tokenizer_encode(tokenizer, text.data, text.length,
+                               &(ingot_encode_desc){text.length & 1, text.length & 2}, &tokens));
     insist(taken == is_utf8(ig_string_slice(&text)));
     decode(tokenizer, &tokens, &decoded);
     insist(!taken || ig_slice_equal(ig_string_slice(&text), ig_string_slice(&decoded)));

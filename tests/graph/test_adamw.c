@@ -203,7 +203,7 @@ static void groups_partial_steps_and_new_settings_match_the_reference(void **sta
         step_and_check(t, 2 + step, 1, 0);
     }
     t->desc = (ingot_optimizer_desc){0.02f, 0.5f, 0.75f, 0.01f, 0.1f, .clip = 1};
-    assert_ok(ingot_optimizer_set(t->optimizer, &t->desc));
+    assert_ok(ingot_optimizer_set_desc(t->optimizer, &t->desc));
     step_and_check(t, 6, 1, 0);
     trial_free(t);
 }

@@ -76,15 +76,15 @@ static ingot_tensor transformer(ingot_tensor x) {
         x, "l", &(ingot_transformer_desc){.attention = heads, .mlp = {19, INGOT_GELU}});
 }
 
-static ingot_tensor square_dense(ingot_tensor x, void *name) {
+static ingot_tensor square_dense(void *name, ingot_tensor x) {
     return ingot_dense(x, name, &(ingot_dense_desc){13, INGOT_TANH});
 }
 
-static ingot_tensor skip_around(ingot_tensor x, void *branch) {
+static ingot_tensor skip_around(void *branch, ingot_tensor x) {
     return ingot_residual(x, *(const ingot_branch *)branch);
 }
 
-static ingot_tensor mean_of_two(ingot_tensor x, void *branches) {
+static ingot_tensor mean_of_two(void *branches, ingot_tensor x) {
     return ingot_parallel(x, branches, 2, INGOT_JOIN_MEAN, 0);
 }
 

@@ -302,6 +302,8 @@ static void wrong_use_of_a_plan(void **state) {
     refused(ingot_write(plan, x, NULL, 24), "NULL");
     refused(ingot_write(plan, hidden, data, 24), "not an input");
     refused(ingot_write(plan, F(2, 3), data, 24), "not an input");
+    refused(ingot_read(plan, y, data, 12), "\"total\" has no value yet; call ingot_submit");
+    assert_ok(ingot_submit(plan));
     refused(ingot_read(plan, y, data, 24), "\"total\" is f32 [3], which is 12 bytes, not 24");
     refused(ingot_read(plan, hidden, data, 24), "not an output");
     refused(ingot_read(plan, INGOT_NONE, data, 12), "not of this plan");

@@ -133,7 +133,7 @@ static void devices_are_listed_and_opened_in_the_background(void **state) {
         ig_thread_yield();
     assert_ok(ingot_request_wait(request, 0));
     ingot_request_free(request);
-    const ingot_device_info *best = ingot_device_list_get(list, 0);
+    const ingot_device_info *best = ingot_device_list_entry(list, 0);
     assert_int_equal(ingot_gpu_available(), strcmp(best->backend, "cpu") != 0);
     assert_true(best->max_buffer_bytes > 0 && best->max_buffer_bytes <= best->memory_bytes);
     ingot_device_list_free(list);

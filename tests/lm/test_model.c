@@ -95,7 +95,7 @@ static void counts_the_parameters_of_real_models_without_allocating(void **state
     uint64_t allocations = ingot_device_get_memory(test_device).allocations;
     for (size_t i = 0; i < COUNT(cases); i++) {
         ingot_model *model = open_trainable(cases[i].config);
-        assert_int_equal(ingot_model_describe(model)->parameters, cases[i].parameters);
+        assert_int_equal(ingot_model_get_info(model)->parameters, cases[i].parameters);
         ingot_model_close(model);
     }
     assert_int_equal(ingot_device_get_memory(test_device).allocations, allocations);
@@ -113,7 +113,7 @@ static void a_trained_tied_head_survives_saving(void **state) {
     assert_int_equal(hash_weights(loaded), hash_weights(model));
     assert_near(loss_of(loaded, data), loss_of(model, data), 1e-6);
     assert_true(loss_of(loaded, data) < before - 0.1);
-    assert_int_equal(ingot_model_describe(loaded)->stop_ids[0], TINY_END);
+    assert_int_equal(ingot_model_get_info(loaded)->stop_ids[0], TINY_END);
     ingot_model_close(loaded);
     ingot_model_close(model);
     ingot_dataset_free(data);
@@ -159,7 +159,7 @@ static void reads_every_way_that_checkpoints_name_tensors(void **state) {
     };
     ingot_model *fresh = open_trainable(TINY_GPT2(""));
     for (size_t i = 0; i < COUNT(edits); i++) {
-        assert_ok(ingot_model_save(fresh, "model", &(ingot_save_desc){.overwrite = true}));
+        assert_ok(ingot_model_save(fresh, "model", &(ingot_model_save_desc){.overwrite = true}));
         edit_weights("model/model.safetensors", edits[i]);
         ingot_model *model = open_model((ingot_model_desc){.source = "model"});
         assert_int_equal(hash_weights(model), hash_weights(fresh));
@@ -200,8 +200,8 @@ static void names_a_missing_extra_or_mismatched_tensor(void **state) {
 static void weights_that_are_not_trained_keep_their_stored_type(void **state) {
     (void)state;
     ingot_model *fresh = open_trainable(TINY_LLAMA(LIVELY));
-    assert_ok(
-        ingot_model_save(fresh, "half", &(ingot_save_desc){.convert = true, .dtype = INGOT_BF16}));
+    assert_ok(ingot_model_save(fresh, "half",
+                               &(ingot_model_save_desc){.convert = true, .dtype = INGOT_BF16}));
     put_file("half/config.json", TINY_LLAMA("")); // which says nothing of the type
     ingot_dataset *data = mixed_data();
     for (int trainable = 0; trainable < 2; trainable++) {
@@ -213,7 +213,7 @@ static void weights_that_are_not_trained_keep_their_stored_type(void **state) {
         const ingot_param_desc *head = ingot_params_find(params, "lm_head.weight");
         assert_int_equal(head->dtype, trainable ? INGOT_F32 : INGOT_BF16);
         assert_int_equal(head->role, trainable ? INGOT_PARAM_TRAINED : INGOT_PARAM_FROZEN);
-        assert_int_equal(ingot_model_describe(model)->stored_dtype, INGOT_BF16);
+        assert_int_equal(ingot_model_get_info(model)->stored_dtype, INGOT_BF16);
         ingot_model_close(model);
     }
     ingot_dataset_free(data);
@@ -229,7 +229,7 @@ static void saving_spares_other_work_and_leaves_nothing_stale(void **state) {
     assert_refused(ingot_model_save(model, "out", NULL), INGOT_ERROR_ARGUMENT, "not empty");
     assert_refused(ingot_model_save(model, "out/notes.txt", NULL), INGOT_ERROR_ARGUMENT,
                    "is a file");
-    assert_ok(ingot_model_save(model, "out", &(ingot_save_desc){.overwrite = true}));
+    assert_ok(ingot_model_save(model, "out", &(ingot_model_save_desc){.overwrite = true}));
     assert_file_holds("out/notes.txt", "mine");
     assert_false(ig_path_exists("out/model-00001-of-00002.safetensors"));
     assert_false(ig_path_exists("out/adapter_config.json"));
@@ -239,7 +239,7 @@ static void saving_spares_other_work_and_leaves_nothing_stale(void **state) {
     float gain[24] = {1e5f};
     assert_ok(
         ingot_params_write(params, "model.norm.weight", INGOT_SLOT_VALUE, INGOT_F32, gain, 24));
-    ingot_save_desc as_f16 = {.convert = true, .dtype = INGOT_F16, .overwrite = true};
+    ingot_model_save_desc as_f16 = {.convert = true, .dtype = INGOT_F16, .overwrite = true};
     assert_refused(ingot_model_save(model, "out", &as_f16), INGOT_ERROR_NUMERIC, "overflows f16");
     assert_ok(try_open((ingot_model_desc){.source = "out"}));
     ingot_model_close(model);
@@ -255,10 +255,10 @@ static void check_adapter_round_trip(const char *config, const ingot_dataset *da
     double loss = loss_of(model, data);
     assert_true(loss < base_loss - 0.1);
 
-    assert_refused(ingot_model_save(model, "base", &(ingot_save_desc){.overwrite = true}),
+    assert_refused(ingot_model_save(model, "base", &(ingot_model_save_desc){.overwrite = true}),
                    INGOT_ERROR_ARGUMENT, "holds the base model");
     assert_ok(ingot_model_save(model, "adapter", NULL));
-    assert_ok(ingot_model_save(model, "merged", &(ingot_save_desc){.merge = true}));
+    assert_ok(ingot_model_save(model, "merged", &(ingot_model_save_desc){.merge = true}));
     ingot_model_close(model);
     assert_near(loss_in("adapter", data), loss, 1e-6);
     assert_near(loss_in("merged", data), loss, 1e-5);
@@ -281,7 +281,7 @@ static void an_adapter_on_fresh_weights_keeps_them(void **state) {
     (void)state;
     ingot_model *model = open_model((ingot_model_desc){
         .config = TINY_LLAMA(""), .lora = {.rank = 2, .targets = "v_proj"}, .seed = 5});
-    assert_int_equal(ingot_model_describe(model)->trained_parameters, 2 * 2 * (24 + 12));
+    assert_int_equal(ingot_model_get_info(model)->trained_parameters, 2 * 2 * (24 + 12));
     assert_ok(ingot_model_save(model, "adapter", NULL));
     ingot_model *loaded = open_model((ingot_model_desc){.source = "adapter"});
     assert_int_equal(hash_weights(loaded), hash_weights(model));

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NF4 .quantize = INGOT_QUANTIZE_NF4
+#define NF4 .quantization = INGOT_QUANTIZE_NF4
 #define BIASED "\"attention_bias\": true, \"mlp_bias\": true,"
 #define BF16 "\"dtype\": \"bfloat16\","
 
 static void save_fresh(const char *config, const char *folder) {
     ingot_model *model = open_model((ingot_model_desc){.config = config});
-    assert_ok(ingot_model_save(model, folder, &(ingot_save_desc){.overwrite = true}));
+    assert_ok(ingot_model_save(model, folder, &(ingot_model_save_desc){.overwrite = true}));
     ingot_model_close(model);
 }
 
@@ -86,10 +86,10 @@ static void it_trains_and_generates_as_its_expanded_weights_do(void **state) {
                                  .trainable = true,
                                  .lora = {.rank = 2, .targets = cases[i].targets}};
         ingot_model *plain = open_model(desc);
-        desc.quantize = INGOT_QUANTIZE_NF4;
+        desc.quantization = INGOT_QUANTIZE_NF4;
         ingot_model *quantized = open_model(desc);
-        assert_int_equal(ingot_model_describe(quantized)->parameters,
-                         ingot_model_describe(plain)->parameters);
+        assert_int_equal(ingot_model_get_info(quantized)->parameters,
+                         ingot_model_get_info(plain)->parameters);
         double before = loss_of(quantized, data);
         assert_true(before != loss_of(plain, data));
         assert_near(before, loss_of(plain, data), 0.03);
@@ -115,8 +115,8 @@ static void it_trains_and_generates_as_its_expanded_weights_do(void **state) {
 static void an_adapter_is_merged_into_the_unquantized_base(void **state) {
     (void)state;
     static const char *const configs[] = {TINY_LLAMA(LIVELY BF16), TINY_GPT2(LIVELY)};
-    const ingot_save_desc apart = {.overwrite = true};
-    const ingot_save_desc merged = {true, INGOT_F32, .merge = true, .overwrite = true};
+    const ingot_model_save_desc apart = {.overwrite = true};
+    const ingot_model_save_desc merged = {true, INGOT_F32, .merge = true, .overwrite = true};
     ingot_dataset *data = mixed_data();
     for (size_t i = 0; i < COUNT(configs); i++) {
         save_fresh(configs[i], "base");
@@ -157,7 +157,7 @@ static bool stop_at_three(void *user, const ingot_step_report *report) {
 static ingot_status run(ingot_quantization quantize, const char *out, ingot_step_fn on_step,
                         double *loss) {
     ingot_model *model = open_model((ingot_model_desc){
-        .config = TINY_LLAMA(LIVELY), .trainable = true, .lora = {2}, .quantize = quantize});
+        .config = TINY_LLAMA(LIVELY), .trainable = true, .lora = {2}, .quantization = quantize});
     ingot_dataset *data = mixed_data();
     ingot_trainer_desc settings = quick_settings(model, 5);
     settings.out = out;
@@ -212,13 +212,13 @@ static void llama_3_8b_is_planned_in_7_5_gib(void **state) {
                            .lora = {16},
                            NF4,
                            .precision = INGOT_PRECISION_BF16});
-    assert_int_equal(ingot_model_describe(model)->parameters, 8030261248 + 41943040);
+    assert_int_equal(ingot_model_get_info(model)->parameters, 8030261248 + 41943040);
     ingot_dataset *data = random_data((size_t[]){2048}, 1);
     ingot_trainer_desc settings = quick_settings(model, 1);
     settings.memory_bytes = UINT64_C(15) << 29;
     settings.dry_run = true;
     ingot_trainer *trainer = new_trainer(model, data, settings);
-    assert_in_range(ingot_trainer_memory(trainer).total_bytes, UINT64_C(6) << 30,
+    assert_in_range(ingot_trainer_get_memory(trainer).total_bytes, UINT64_C(6) << 30,
                     settings.memory_bytes);
     ingot_trainer_free(trainer);
     ingot_dataset_free(data);
@@ -230,7 +230,7 @@ static void mistakes_are_named(void **state) {
     ingot_model *model;
     ingot_model_desc desc = {.config = TINY_LLAMA(""), .trainable = true, NF4};
     assert_refused(ingot_model_open(test_device, &desc, &model), INGOT_ERROR_ARGUMENT, "--lora");
-    desc.quantize = (ingot_quantization)7;
+    desc.quantization = (ingot_quantization)7;
     assert_refused(ingot_model_open(test_device, &desc, &model), INGOT_ERROR_ARGUMENT, "7 is not");
 }
 

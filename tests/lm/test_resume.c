@@ -46,7 +46,7 @@ static ingot_status execute(run *r) {
     ingot_trainer *trainer;
     ingot_status status = ingot_trainer_new(model, r->data, &r->settings, &trainer);
     if (!status) {
-        const ingot_step_report *report = ingot_trainer_report(trainer);
+        const ingot_step_report *report = ingot_trainer_get_report(trainer);
         r->first_step = report->step + 1;
         while (r->killed && report->step < r->stop_at)
             assert_ok(ingot_trainer_step(trainer));
@@ -292,7 +292,7 @@ static void a_finished_trainer_has_written_its_report_and_freed_its_plans(void *
     desc.out = "out";
     desc.samples = 1;
     ingot_trainer *trainer = new_trainer(model, data, desc);
-    uint64_t planned = ingot_trainer_memory(trainer).total_bytes;
+    uint64_t planned = ingot_trainer_get_memory(trainer).total_bytes;
     uint64_t held = ingot_device_get_memory(test_device).allocated_bytes;
     assert_ok(ingot_trainer_run(trainer, NULL, NULL));
     char *page = read_text("out/report.html");
@@ -301,7 +301,7 @@ static void a_finished_trainer_has_written_its_report_and_freed_its_plans(void *
     assert_null(ingot_trainer_plan(trainer, 0));
     assert_true(ingot_device_get_memory(test_device).allocated_bytes < held);
 
-    assert_int_equal(ingot_trainer_memory(trainer).total_bytes, planned);
+    assert_int_equal(ingot_trainer_get_memory(trainer).total_bytes, planned);
     assert_refused(ingot_trainer_step(trainer), INGOT_ERROR_ARGUMENT, "all of its 2 steps");
     assert_ok(ingot_trainer_run(trainer, NULL, NULL));
     assert_ok(ingot_trainer_checkpoint(trainer));

@@ -47,7 +47,7 @@ static void one_pass_or_four_give_the_same_step(void **state) {
         int32_t ids[61], labels[61];
         for (size_t i = 0; i < 61; i++) {
             ids[i] = (int32_t)((i * i + 31 * example) % TINY_VOCABULARY);
-            labels[i] = i + targets[example] >= 61 ? ids[i] : INGOT_NO_LABEL;
+            labels[i] = i + targets[example] >= 61 ? ids[i] : INGOT_IGNORE_LABEL;
         }
         assert_ok(ingot_dataset_add_ids(data, ids, labels, 61));
     }
@@ -61,8 +61,8 @@ static void one_pass_or_four_give_the_same_step(void **state) {
     assert_ok(ingot_trainer_step(in_one));
     assert_ok(ingot_trainer_step(in_four));
 
-    const ingot_step_report *one = ingot_trainer_report(in_one),
-                            *four = ingot_trainer_report(in_four);
+    const ingot_step_report *one = ingot_trainer_get_report(in_one),
+                            *four = ingot_trainer_get_report(in_four);
     assert_int_equal(one->passes, 1);
     assert_int_equal(four->passes, 4);
     assert_int_equal(four->tokens, 4 * 61);
@@ -172,7 +172,7 @@ static void settings_resolve_as_documented(void **state) {
         desc.epochs = cases[i].epochs;
         desc.dry_run = true;
         ingot_trainer *trainer = new_trainer(model, data, desc);
-        const ingot_trainer_desc *settings = ingot_trainer_settings(trainer);
+        const ingot_trainer_desc *settings = ingot_trainer_get_desc(trainer);
         assert_int_equal(settings->steps, cases[i].want_steps);
         assert_int_equal(settings->epochs, cases[i].want_epochs);
         assert_int_equal(settings->warmup, cases[i].want_warmup);
@@ -197,7 +197,7 @@ static void schedules_warm_up_and_each_epoch_sees_every_token(void **state) {
         desc.schedule = (ingot_schedule)schedule;
         desc.warmup = 2;
         ingot_trainer *trainer = new_trainer(model, data, desc);
-        const ingot_step_report *report = ingot_trainer_report(trainer);
+        const ingot_step_report *report = ingot_trainer_get_report(trainer);
         int64_t tokens = 0;
         for (int step = 0; step < 6; step++) {
             assert_ok(ingot_trainer_step(trainer));
@@ -205,7 +205,7 @@ static void schedules_warm_up_and_each_epoch_sees_every_token(void **state) {
             tokens += report->tokens;
         }
         assert_near(report->epoch, 2, 0);
-        assert_int_equal(tokens, 2 * ingot_dataset_describe(data)->tokens);
+        assert_int_equal(tokens, 2 * ingot_dataset_get_info(data)->tokens);
         assert_refused(ingot_trainer_step(trainer), INGOT_ERROR_ARGUMENT, "all of its 6 steps");
         ingot_trainer_free(trainer);
     }
@@ -222,7 +222,7 @@ static void check_planned_bytes(ingot_model_desc model_desc) {
     desc.eval_every = 2;
     desc.dry_run = true;
     ingot_trainer *trainer = new_trainer(model, data, desc);
-    uint64_t planned = ingot_trainer_memory(trainer).total_bytes;
+    uint64_t planned = ingot_trainer_get_memory(trainer).total_bytes;
     assert_non_null(ingot_trainer_plan(trainer, 2)); // several buckets
     ingot_trainer_free(trainer);
     assert_int_equal(ingot_device_get_memory(test_device).allocations, start.allocations);
@@ -230,12 +230,12 @@ static void check_planned_bytes(ingot_model_desc model_desc) {
     desc.dry_run = false;
     trainer = new_trainer(model, data, desc);
     ingot_device_memory ready = ingot_device_get_memory(test_device);
-    assert_int_equal(ingot_trainer_memory(trainer).total_bytes, planned);
+    assert_int_equal(ingot_trainer_get_memory(trainer).total_bytes, planned);
     assert_int_equal(ready.allocated_bytes - start.allocated_bytes, planned);
     assert_ok(ingot_trainer_run(trainer, NULL, NULL));
     assert_int_equal(ingot_device_get_memory(test_device).allocations, ready.allocations);
-    assert_true(ingot_trainer_report(trainer)->evaluated);
-    assert_near(ingot_trainer_report(trainer)->eval_loss, loss_of(model, held_out), 1e-3);
+    assert_true(ingot_trainer_get_report(trainer)->evaluated);
+    assert_near(ingot_trainer_get_report(trainer)->eval_loss, loss_of(model, held_out), 1e-3);
 
     ingot_trainer_free(trainer);
     ingot_model_close(model);
@@ -259,8 +259,8 @@ static ingot_plan_memory plan_passes(ingot_model *model, const ingot_dataset *da
     desc.micro_tokens = micro_tokens;
     desc.dry_run = true;
     ingot_trainer *trainer = new_trainer(model, data, desc);
-    assert_int_equal(ingot_trainer_settings(trainer)->micro_tokens, picked);
-    ingot_plan_memory memory = ingot_trainer_memory(trainer);
+    assert_int_equal(ingot_trainer_get_desc(trainer)->micro_tokens, picked);
+    ingot_plan_memory memory = ingot_trainer_get_memory(trainer);
     ingot_trainer_free(trainer);
     return memory;
 }
@@ -290,8 +290,8 @@ static void the_pass_shrinks_to_fit_or_the_refusal_says_what_would(void **state)
 
     desc.micro_tokens = INGOT_AUTO;
     ingot_trainer *trainer = new_trainer(model, data, desc);
-    assert_int_equal(ingot_trainer_settings(trainer)->micro_tokens, 512);
-    assert_true(ingot_trainer_memory(trainer).total_bytes <= desc.memory_bytes);
+    assert_int_equal(ingot_trainer_get_desc(trainer)->micro_tokens, 512);
+    assert_true(ingot_trainer_get_memory(trainer).total_bytes <= desc.memory_bytes);
     ingot_trainer_free(trainer);
     ingot_model_close(model);
     ingot_dataset_free(data);
@@ -311,9 +311,9 @@ static void layers_are_recomputed_only_when_nothing_else_fits(void **state) {
     ingot_trainer *keeping = new_trainer(plain, data, desc);
     desc.memory_bytes -= least.activations_bytes / 2;
     ingot_trainer *recomputing = new_trainer(frugal, data, desc);
-    assert_int_equal(ingot_trainer_settings(keeping)->recompute, 0);
-    assert_int_equal(ingot_trainer_settings(recomputing)->recompute, 1);
-    assert_true(ingot_trainer_memory(recomputing).total_bytes <= desc.memory_bytes);
+    assert_int_equal(ingot_trainer_get_desc(keeping)->recompute, 0);
+    assert_int_equal(ingot_trainer_get_desc(recomputing)->recompute, 1);
+    assert_true(ingot_trainer_get_memory(recomputing).total_bytes <= desc.memory_bytes);
 
     assert_ok(ingot_trainer_step(keeping));
     assert_ok(ingot_trainer_step(recomputing));
@@ -334,7 +334,7 @@ static void a_dry_run_needs_no_weights_or_data(void **state) {
     desc.dry_run = true;
     desc.out = "out";
     ingot_trainer *trainer = new_trainer(model, NULL, desc);
-    assert_near((double)ingot_trainer_memory(trainer).optimizer_bytes, 8 * 124439808.0, 0.01);
+    assert_near((double)ingot_trainer_get_memory(trainer).optimizer_bytes, 8 * 124439808.0, 0.01);
     ingot_trainer_free(trainer);
     ingot_model_close(model);
     assert_folder_holds(".", "big");
@@ -388,7 +388,7 @@ static void a_step_that_is_not_finite_is_skipped_and_many_stop_the_run(void **st
     ingot_trainer_desc desc = quick_settings(model, 50);
     desc.out = "out";
     ingot_trainer *trainer = new_trainer(model, data, desc);
-    const ingot_step_report *report = ingot_trainer_report(trainer);
+    const ingot_step_report *report = ingot_trainer_get_report(trainer);
     uint64_t start = hash_weights(model);
     set_final_gain(model, NAN);
     assert_ok(ingot_trainer_step(trainer));

@@ -65,7 +65,7 @@ ingot_trainer *new_trainer(ingot_model *model, const ingot_dataset *data, ingot_
 ingot_step_report train(ingot_model *model, const ingot_dataset *data, ingot_trainer_desc desc) {
     ingot_trainer *trainer = new_trainer(model, data, desc);
     assert_ok(ingot_trainer_run(trainer, NULL, NULL));
-    ingot_step_report report = *ingot_trainer_report(trainer);
+    ingot_step_report report = *ingot_trainer_get_report(trainer);
     ingot_trainer_free(trainer);
     return report;
 }
@@ -73,7 +73,7 @@ ingot_step_report train(ingot_model *model, const ingot_dataset *data, ingot_tra
 double loss_of(ingot_model *model, const ingot_dataset *data) {
     ingot_evaluation result;
     assert_ok(ingot_evaluate(model, data, NULL, &result));
-    assert_int_equal(result.targets, ingot_dataset_describe(data)->targets);
+    assert_int_equal(result.targets, ingot_dataset_get_info(data)->targets);
     return result.loss;
 }
 

@@ -200,16 +200,16 @@ static value op_transformer_layer(const value *x, const options *with) {
 static const operand_names branches_names = {NULL, AFFINE(".left"), AFFINE(".right"),
                                              AFFINE(".out")};
 
-static ingot_tensor squashed(ingot_tensor x, void *name) {
+static ingot_tensor squashed(void *name, ingot_tensor x) {
     ingot_shape shape = ingot_tensor_shape(x);
     return ingot_dense(x, name, &(ingot_dense_desc){shape.dims[shape.rank - 1], INGOT_TANH});
 }
 
-static ingot_tensor skipped(ingot_tensor x, void *name) {
+static ingot_tensor skipped(void *name, ingot_tensor x) {
     return ingot_residual(x, (ingot_branch){squashed, name});
 }
 
-static ingot_tensor forked(ingot_tensor x, void *join) {
+static ingot_tensor forked(void *join, ingot_tensor x) {
     ingot_branch both[] = {{squashed, LAYER_NAME ".left"}, {skipped, LAYER_NAME ".right"}};
     ingot_tensor joined = ingot_parallel(x, both, 2, *(const ingot_join *)join, -1);
     ingot_shape shape = ingot_tensor_shape(x);

@@ -38,8 +38,8 @@ static void write_header(ingot_trainer *trainer, ingot_params *params) {
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(params));
     bool bf16 = ingot_params_compute_dtype(params) == INGOT_BF16;
     json_t *header =
-        json_pack("{sf sb so so}", "loss", ingot_trainer_report(trainer)->loss, "has_matrix_units",
-                  bf16 ? device->matrix_bf16 : device->matrix_f16, "launches",
+        json_pack("{sf sb so so}", "loss", ingot_trainer_get_report(trainer)->loss,
+                  "has_matrix_units", bf16 ? device->matrix_bf16 : device->matrix_f16, "launches",
                   describe_launches(ingot_trainer_plan(trainer, 0)), "names", names);
     json_dumpf(header, stdout, 0);
     putchar('\n');
@@ -80,14 +80,14 @@ int main(int argc, char **argv) {
     check(ingot_dataset_add_file(data, argv[4]));
 
     ingot_trainer_desc settings = ingot_trainer_defaults(model);
-    settings.batch_size = (int64_t)ingot_dataset_describe(data)->examples;
+    settings.batch_size = (int64_t)ingot_dataset_get_info(data)->examples;
     settings.steps = MOST_TRIES;
     settings.rate = settings.clip = 0;
     ingot_trainer *trainer;
     check(ingot_trainer_new(model, data, &settings, &trainer));
     do
         check(ingot_trainer_step(trainer));
-    while (ingot_trainer_report(trainer)->skipped);
+    while (ingot_trainer_get_report(trainer)->skipped);
 
     ingot_params *params;
     check(ingot_model_load(model, &params));

@@ -35,8 +35,15 @@ ingot_tokenizer *letter_tokenizer(const char *template) {
     if (template)
         put_file("model/chat_template.jinja", template);
     ingot_tokenizer *tokenizer;
-    assert_ok(ingot_tokenizer_load("model", NULL, &tokenizer));
+    assert_ok(ingot_tokenizer_open("model", NULL, &tokenizer));
     return tokenizer;
+}
+
+size_t example_at(const ingot_dataset *dataset, size_t index, int32_t *ids, int32_t *labels) {
+    size_t length = 0;
+    if (index < ingot_dataset_get_info(dataset)->examples)
+        assert_ok(ingot_dataset_example(dataset, index, ids, labels, &length));
+    return length;
 }
 
 const char *examples_text(const ingot_tokenizer *tokenizer, const ingot_dataset *dataset) {
@@ -45,14 +52,14 @@ const char *examples_text(const ingot_tokenizer *tokenizer, const ingot_dataset 
     size_t used = 0, count;
     ingot_decoder *decoder;
     assert_ok(ingot_decoder_new(tokenizer, NULL, &decoder));
-    assert_true(ingot_dataset_describe(dataset)->longest <= LONGEST);
+    assert_true(ingot_dataset_get_info(dataset)->longest <= LONGEST);
     int32_t ids[LONGEST], labels[LONGEST];
     text[0] = '\0';
-    for (size_t index = 0; (count = ingot_dataset_example(dataset, index, ids, labels)); index++) {
+    for (size_t index = 0; (count = example_at(dataset, index, ids, labels)); index++) {
         for (size_t i = 0; i < count; i++) {
-            bool trained = labels[i] != INGOT_NO_LABEL, last = i + 1 == count;
-            bool opens = trained && (i == 0 || labels[i - 1] == INGOT_NO_LABEL);
-            bool closes = trained && (last || labels[i + 1] == INGOT_NO_LABEL);
+            bool trained = labels[i] != INGOT_IGNORE_LABEL, last = i + 1 == count;
+            bool opens = trained && (i == 0 || labels[i - 1] == INGOT_IGNORE_LABEL);
+            bool closes = trained && (last || labels[i + 1] == INGOT_IGNORE_LABEL);
             const char *piece;
             assert_true(!trained || labels[i] == ids[i]);
             assert_ok(ingot_decoder_push(decoder, &ids[i], 1, last, &piece, NULL));

@@ -26,7 +26,6 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 HERE = Path(__file__).parent
-BARE, LITERAL = 1, 2
 FILES = ["tokenizer.json", "tokenizer_config.json"]
 CONTROLS = ["<unk>", "<s>", "</s>", "<|turn|>", "<|done|>"]
 SAMPLE = (
@@ -166,10 +165,10 @@ def test_ids_and_text(name, check, tmp_path):
     texts += [prose(rng, rng.randrange(12), ODDITIES * 2 + ADDED * 2) for _ in range(1200)]
     cases = [{"load": str(folder)}]
     for text in texts:
-        flags = rng.randrange(4)
-        library.encode_special_tokens = bool(flags & LITERAL)
-        ids = library.encode(text, add_special_tokens=not flags & BARE).ids
-        case = {"encode": text, "flags": flags, "ids": ids}
+        bare, literal = rng.choices([False, True], k=2)
+        library.encode_special_tokens = literal
+        ids = library.encode(text, add_special_tokens=not bare).ids
+        case = {"encode": text, "bare": bare, "literal": literal, "ids": ids}
         if library.token_to_id("ﬁne") not in ids:  # the library decodes it in its normalized form
             case["text"] = library.decode(ids, skip_special_tokens=False)
         cases.append(case)

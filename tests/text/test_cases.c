@@ -4,6 +4,7 @@
 #include "ingot/dataset.h"
 #include "support/check.h"
 #include "text/chat.h"
+#include "text/fixtures.h"
 #include "text/jinja/jinja.h"
 
 #include <stdlib.h>
@@ -70,23 +71,24 @@ static bool check_template(const json_t *test) {
 }
 
 static bool check_load(const json_t *test) {
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     ingot_tokenizer_desc desc = {.chat_template = string_of(test, "chat_template"),
                                  .now = json_integer_value(json_object_get(test, "now"))};
-    assert_ok(ingot_tokenizer_load(string_of(test, "load"), &desc, &tokenizer));
+    assert_ok(ingot_tokenizer_open(string_of(test, "load"), &desc, &tokenizer));
     if (string_of(test, "save"))
         assert_ok(ingot_tokenizer_save(tokenizer, string_of(test, "save")));
-    const ingot_tokenizer_info *info = ingot_tokenizer_describe(tokenizer);
+    const ingot_tokenizer_info *info = ingot_tokenizer_get_info(tokenizer);
     const json_t *ends = json_object_get(test, "ends");
     return !ends || same_ids((int32_t[]){info->end, info->end_of_turn}, 2, ends);
 }
 
 static bool check_encode(const json_t *test) {
     ig_slice text = ig_json_member(test, "encode");
-    unsigned flags = (unsigned)json_integer_value(json_object_get(test, "flags"));
+    ingot_encode_desc desc = {.bare = json_is_true(json_object_get(test, "bare")),
+                              .literal = json_is_true(json_object_get(test, "literal"))};
     ingot_tokens tokens;
     ingot_decoder *decoder;
-    assert_ok(ingot_tokenizer_encode(tokenizer, text.data, text.length, flags, &tokens));
+    assert_ok(ingot_tokenizer_encode(tokenizer, text.data, text.length, &desc, &tokens));
     assert_ok(ingot_decoder_new(tokenizer, NULL, &decoder));
     assert_ok(
         ingot_decoder_push(decoder, tokens.ids, tokens.count, true, &text.data, &text.length));
@@ -123,7 +125,7 @@ static bool check_file(const json_t *test) {
     bool right = true;
     for (size_t i = 0; right && i <= json_array_size(ids); i++) {
         int32_t got_ids[LENGTH], got_labels[LENGTH];
-        size_t count = ingot_dataset_example(dataset, i, got_ids, got_labels);
+        size_t count = example_at(dataset, i, got_ids, got_labels);
         right = same_ids(got_ids, count, json_array_get(ids, i)) &&
                 same_ids(got_labels, count, json_array_get(labels ? labels : ids, i));
         if (!right)
@@ -159,7 +161,7 @@ static void every_case_gives_its_result(void **state) {
         failures++;
     }
     json_decref(file);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     assert_true(count > 0);
     assert_int_equal(failures, 0);
 }

@@ -22,7 +22,7 @@ static const char *chats_of(const char *template, ingot_dataset_desc desc, const
     const char *text = ingot_dataset_add_file(dataset, path) ? ingot_error_message()
                                                              : examples_text(tokenizer, dataset);
     ingot_dataset_free(dataset);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     return text;
 }
 
@@ -85,7 +85,7 @@ static void a_template_without_an_end_token_is_trained_to_its_own_ending(void **
 static void training_and_generation_see_the_same_ids_and_one_start_token(void **state) {
     (void)state;
     ingot_tokenizer *tokenizer = letter_tokenizer(TURNS);
-    assert_int_equal(ingot_tokenizer_describe(tokenizer)->end_of_turn, 259);
+    assert_int_equal(ingot_tokenizer_get_info(tokenizer)->end_of_turn, 259);
     const ingot_message chat[] = {{"user", "a"}, {"assistant", "b"}};
     ingot_tokens prompt;
     ingot_dataset *dataset;
@@ -93,13 +93,13 @@ static void training_and_generation_see_the_same_ids_and_one_start_token(void **
     assert_ok(ingot_dataset_new(tokenizer, NULL, &dataset));
     assert_ok(ingot_dataset_add_chat(dataset, chat, 2));
     int32_t ids[64], labels[64];
-    assert_int_equal(ingot_dataset_example(dataset, 0, ids, labels), prompt.count + 3);
+    assert_int_equal(example_at(dataset, 0, ids, labels), prompt.count + 3);
     assert_memory_equal(ids, prompt.ids, prompt.count * sizeof *ids);
     assert_true(ids[0] == 256 && ids[1] == 258);
-    assert_true(labels[prompt.count - 1] == INGOT_NO_LABEL && labels[prompt.count] == 'b');
+    assert_true(labels[prompt.count - 1] == INGOT_IGNORE_LABEL && labels[prompt.count] == 'b');
     ingot_tokens_free(&prompt);
     ingot_dataset_free(dataset);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static void control_tokens_and_template_syntax_in_a_message_stay_text(void **state) {
@@ -120,7 +120,7 @@ static void control_tokens_and_template_syntax_in_a_message_stay_text(void **sta
     ingot_tokens_free(&tokens);
     assert_refused(ingot_tokenizer_encode_chat(tokenizer, &(ingot_message){"</s>", ""}, 1, &tokens),
                    INGOT_ERROR_ARGUMENT, "message 1: the role '</s>'");
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static void every_form_of_a_chat_gives_the_same_example(void **state) {
@@ -199,17 +199,17 @@ static void a_chat_that_cannot_be_rendered_says_why(void **state) {
     }
     ingot_tokenizer *tokenizer;
     ingot_tokenizer_desc desc = {.chat_template = "model/chat_template.jinja"};
-    assert_refused(ingot_tokenizer_load(NULL, &desc, &tokenizer), INGOT_ERROR_UNSUPPORTED,
+    assert_refused(ingot_tokenizer_open(NULL, &desc, &tokenizer), INGOT_ERROR_UNSUPPORTED,
                    "chat_template.jinja");
 }
 
 static void a_given_template_and_time_replace_the_defaults(void **state) {
     (void)state;
-    ingot_tokenizer_free(letter_tokenizer(TURNS));
+    ingot_tokenizer_close(letter_tokenizer(TURNS));
     put_file("other.jinja", "{{ strftime_now('%Y') }}");
     ingot_tokenizer *tokenizer;
     ingot_tokens tokens;
-    assert_ok(ingot_tokenizer_load(
+    assert_ok(ingot_tokenizer_open(
         "model", &(ingot_tokenizer_desc){"other.jinja", .now = 1000000000}, &tokenizer));
     assert_ok(ingot_tokenizer_encode_chat(tokenizer, &(ingot_message){"user", ""}, 1, &tokens));
     assert_int_equal(tokens.count, 4);
@@ -217,7 +217,7 @@ static void a_given_template_and_time_replace_the_defaults(void **state) {
     assert_ok(ingot_tokenizer_save(tokenizer, "model"));
     assert_file_holds("model/chat_template.jinja", "{{ strftime_now('%Y') }}");
     ingot_tokens_free(&tokens);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static int read_templates(void **state) {

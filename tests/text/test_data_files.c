@@ -20,7 +20,7 @@ static const char *read_back(const char *path, ingot_dataset_desc desc) {
     const char *text = ingot_dataset_add_file(dataset, path) ? ingot_error_message()
                                                              : examples_text(tokenizer, dataset);
     ingot_dataset_free(dataset);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     return text;
 }
 
@@ -186,7 +186,7 @@ static uint64_t fingerprint_of(const ingot_tokenizer *tokenizer, const char *pat
     ingot_dataset *dataset;
     assert_ok(ingot_dataset_new(tokenizer, &(ingot_dataset_desc){.threads = threads}, &dataset));
     assert_ok(ingot_dataset_add_file(dataset, path));
-    uint64_t fingerprint = ingot_dataset_describe(dataset)->fingerprint;
+    uint64_t fingerprint = ingot_dataset_get_info(dataset)->fingerprint;
     ingot_dataset_free(dataset);
     return fingerprint;
 }
@@ -216,10 +216,10 @@ static void long_files_do_not_depend_on_blocks_or_threads(void **state) {
     const char *paths[] = {"a.jsonl", "a.csv", "a.csv.gz", "little.csv", "big.jsonl"};
     for (size_t i = 0; i < IG_COUNT(paths); i++)
         require(fingerprint_of(tokenizer, paths[i], 1 + (int)i % 3) ==
-                    ingot_dataset_describe(dataset)->fingerprint,
+                    ingot_dataset_get_info(dataset)->fingerprint,
                 "%s gave other examples", paths[i]);
 
-    ingot_dataset_summary before = *ingot_dataset_describe(dataset);
+    ingot_dataset_info before = *ingot_dataset_get_info(dataset);
     assert_ok(ig_string_append(&json, ig_slice_of("{}\n{")));
     put_file("a.jsonl", json.data);
     assert_refused(ingot_dataset_add_file(dataset, "a.jsonl"), INGOT_ERROR_FORMAT,
@@ -229,12 +229,12 @@ static void long_files_do_not_depend_on_blocks_or_threads(void **state) {
     assert_ok(ig_file_read("a.csv.gz", INT32_MAX, &packed, &bytes));
     assert_ok(ig_file_write("a.csv.gz", packed, bytes - 5));
     assert_refused(ingot_dataset_add_file(dataset, "a.csv.gz"), INGOT_ERROR_FORMAT, "cut-off gzip");
-    assert_memory_equal(&before, ingot_dataset_describe(dataset), sizeof before);
+    assert_memory_equal(&before, ingot_dataset_get_info(dataset), sizeof before);
     free(packed);
     ig_string_free(&json);
     ig_string_free(&table);
     ingot_dataset_free(dataset);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 // The tokenizer puts a space before a text, and merges across the likeliest places to cut one.
@@ -253,21 +253,21 @@ static void plain_text_has_the_ids_of_tokenizing_it_whole(void **state) {
     ingot_tokenizer *tokenizer;
     ingot_dataset *dataset;
     ingot_tokens whole;
-    assert_ok(ingot_tokenizer_load(".", NULL, &tokenizer));
-    assert_ok(ingot_tokenizer_encode(tokenizer, text.data, text.length, 0, &whole));
+    assert_ok(ingot_tokenizer_open(".", NULL, &tokenizer));
+    assert_ok(ingot_tokenizer_encode(tokenizer, text.data, text.length, NULL, &whole));
     assert_ok(ingot_dataset_new(tokenizer, &(ingot_dataset_desc){LENGTH, .threads = 1}, &dataset));
     assert_ok(ingot_dataset_add_file(dataset, "a.txt"));
-    assert_int_equal(ingot_dataset_describe(dataset)->tokens, whole.count);
+    assert_int_equal(ingot_dataset_get_info(dataset)->tokens, whole.count);
     int32_t ids[LENGTH];
     for (size_t at = 0; at < whole.count; at += LENGTH) {
-        size_t count = ingot_dataset_example(dataset, at / LENGTH, ids, NULL);
+        size_t count = example_at(dataset, at / LENGTH, ids, NULL);
         assert_int_equal(count, IG_MIN(whole.count - at, (size_t)LENGTH));
         assert_memory_equal(ids, whole.ids + at, count * sizeof *ids);
     }
     ingot_tokens_free(&whole);
     ig_string_free(&text);
     ingot_dataset_free(dataset);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 int main(void) {

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NO INGOT_NO_LABEL
+#define NO INGOT_IGNORE_LABEL
 #define assert_ids(got, ...)                                                                       \
     assert_memory_equal(got, ((int32_t[]){__VA_ARGS__}), sizeof((int32_t[]){__VA_ARGS__}))
 
@@ -24,7 +24,7 @@ static void examples_are_cut_dropped_and_counted(void **state) {
     assert_ok(ingot_dataset_add_text(dataset, "a", ""));
     assert_ok(ingot_dataset_add_ids(dataset, (int32_t[]){'a'}, NULL, 1));
     assert_string_equal(examples_text(tokenizer, dataset), "«<s>ab</s>»\n<s>ab«cd»\n<s>a«</s>»\n");
-    const ingot_dataset_summary *summary = ingot_dataset_describe(dataset);
+    const ingot_dataset_info *summary = ingot_dataset_get_info(dataset);
     assert_true(summary->examples == 3 && summary->longest == 5 && summary->tokens == 12);
     assert_true(summary->targets == 6 && summary->cut == 1 && summary->dropped == 2);
 
@@ -33,7 +33,7 @@ static void examples_are_cut_dropped_and_counted(void **state) {
                    "raise --max-length");
     assert_int_equal(summary->dropped, 2);
     ingot_dataset_free(dataset);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static void ids_and_labels_of_every_width_come_back(void **state) {
@@ -46,7 +46,7 @@ static void ids_and_labels_of_every_width_come_back(void **state) {
         int32_t given[9] = {0, top, 1, 2, 3, 4, 5, 6, 7};
         int32_t wanted[9] = {NO, top, NO, 2, 3, NO, NO, NO, i % 2 ? 0 : 7};
         assert_ok(ingot_dataset_add_ids(dataset, given, wanted, 9));
-        assert_int_equal(ingot_dataset_example(dataset, i, ids, labels), 9);
+        assert_int_equal(example_at(dataset, i, ids, labels), 9);
         assert_memory_equal(ids, given, sizeof ids);
         assert_memory_equal(labels, wanted, sizeof labels);
     }
@@ -69,7 +69,8 @@ static void wrong_calls_are_refused(void **state) {
                    "between 0 and 1");
     assert_refused(ingot_dataset_split(dataset, 0.5, 0, &other), INGOT_ERROR_ARGUMENT,
                    "at least 2");
-    assert_int_equal(ingot_dataset_example(dataset, 0, NULL, NULL), 0);
+    assert_refused(ingot_dataset_example(dataset, 0, NULL, NULL, NULL), INGOT_ERROR_ARGUMENT,
+                   "no example 0 in a data set of 0");
     ingot_dataset_free(dataset);
 }
 
@@ -97,7 +98,7 @@ static void the_fingerprint_follows_ids_labels_and_order(void **state) {
         assert_ok(
             ingot_dataset_add_ids(dataset, examples[i][0], i == 3 ? (int32_t[]){NO, 2} : NULL, 2));
         assert_ok(ingot_dataset_add_ids(dataset, examples[i][1], NULL, 2));
-        seen[i] = ingot_dataset_describe(dataset)->fingerprint;
+        seen[i] = ingot_dataset_get_info(dataset)->fingerprint;
         for (size_t j = 0; j < i; j++)
             assert_true(seen[j] != seen[i]);
         ingot_dataset_free(dataset);
@@ -116,14 +117,13 @@ static void a_held_out_share_is_taken_from_the_rest(void **state) {
     for (size_t round = 0; round < IG_COUNT(shares); round++) {
         ingot_dataset *sets[2] = {numbered(lengths, 10)};
         assert_ok(ingot_dataset_split(sets[0], fractions[round], 7, &sets[1]));
-        assert_int_equal(ingot_dataset_describe(sets[1])->examples, shares[round]);
+        assert_int_equal(ingot_dataset_get_info(sets[1])->examples, shares[round]);
         assert_int_equal(
-            ingot_dataset_describe(sets[0])->tokens + ingot_dataset_describe(sets[1])->tokens, 65);
+            ingot_dataset_get_info(sets[0])->tokens + ingot_dataset_get_info(sets[1])->tokens, 65);
         unsigned found = 0;
         for (int side = 0; side < 2; side++) {
             int32_t ids[64];
-            for (size_t i = 0, length; (length = ingot_dataset_example(sets[side], i, ids, NULL));
-                 i++) {
+            for (size_t i = 0, length; (length = example_at(sets[side], i, ids, NULL)); i++) {
                 assert_int_equal(length, ids[length - 1] + 2);
                 found += 1U << ids[0];
             }
@@ -213,7 +213,8 @@ static size_t draw_example(size_t index, int32_t *ids, int32_t *labels) {
     size_t length = WIDE - index % 9;
     for (size_t i = 0; i < length; i++) {
         ids[i] = (int32_t)((index * 7919 + i * 104729) % (index % 5 ? INT32_MAX : 60000));
-        labels[i] = index % 3 && i % 7 == 2 ? INGOT_NO_LABEL : ids[i] / (index % 3 == 2 ? 2 : 1);
+        labels[i] =
+            index % 3 && i % 7 == 2 ? INGOT_IGNORE_LABEL : ids[i] / (index % 3 == 2 ? 2 : 1);
     }
     ids[0] = labels[0] = (int32_t)index;
     return length;
@@ -221,10 +222,10 @@ static size_t draw_example(size_t index, int32_t *ids, int32_t *labels) {
 
 static void assert_drawn(const ingot_dataset *dataset) {
     static int32_t got[2][WIDE], want[2][WIDE];
-    for (size_t i = 0; i < ingot_dataset_describe(dataset)->examples; i++) {
-        size_t length = ingot_dataset_example(dataset, i, got[0], i % 2 ? got[1] : NULL);
+    for (size_t i = 0; i < ingot_dataset_get_info(dataset)->examples; i++) {
+        size_t length = example_at(dataset, i, got[0], i % 2 ? got[1] : NULL);
         if (i % 2 == 0)
-            assert_int_equal(ingot_dataset_example(dataset, i, NULL, got[1]), length);
+            assert_int_equal(example_at(dataset, i, NULL, got[1]), length);
         assert_int_equal(draw_example((size_t)got[0][0], want[0], want[1]), length);
         require(!memcmp(got[0], want[0], length * 4) && !memcmp(got[1], want[1], length * 4),
                 "example %zu came back changed", i);
@@ -233,7 +234,7 @@ static void assert_drawn(const ingot_dataset *dataset) {
 
 static ingot_status add_drawn(ingot_dataset *dataset, size_t until) {
     static int32_t ids[WIDE], labels[WIDE];
-    for (size_t i = ingot_dataset_describe(dataset)->examples; i < until; i++)
+    for (size_t i = ingot_dataset_get_info(dataset)->examples; i < until; i++)
         IG_TRY(ingot_dataset_add_ids(dataset, ids, labels, draw_example(i, ids, labels)));
     return INGOT_OK;
 }
@@ -254,7 +255,7 @@ static void examples_beyond_memory_go_to_a_nameless_file(void **state) {
     const ig_spool *bytes = &ig_dataset_examples(dataset)->bytes;
     assert_true(bytes->filed > 0 && bytes->tail.count <= IG_SPOOL_BYTES);
     assert_ok(ingot_dataset_split(dataset, 0.1, 1, &held_out));
-    assert_int_equal(ingot_dataset_describe(dataset)->examples, EXAMPLES * 9 / 10);
+    assert_int_equal(ingot_dataset_get_info(dataset)->examples, EXAMPLES * 9 / 10);
     assert_drawn(dataset);
     assert_drawn(held_out);
     ingot_dataset_free(dataset);

@@ -24,15 +24,16 @@
 static ingot_tokenizer *load(const char *stages, const char *model) {
     ingot_tokenizer *tokenizer;
     put_tokenizer("tokenizer.json", stages, model);
-    assert_ok(ingot_tokenizer_load("tokenizer.json", NULL, &tokenizer));
+    assert_ok(ingot_tokenizer_open("tokenizer.json", NULL, &tokenizer));
     return tokenizer;
 }
 
 // Valid until the next call.
-static const char *ids_of(const ingot_tokenizer *tokenizer, const char *text, unsigned flags) {
+static const char *ids_of(const ingot_tokenizer *tokenizer, const char *text,
+                          const ingot_encode_desc *desc) {
     static char list[256];
     ingot_tokens tokens;
-    assert_ok(ingot_tokenizer_encode(tokenizer, text, strlen(text), flags, &tokens));
+    assert_ok(ingot_tokenizer_encode(tokenizer, text, strlen(text), desc, &tokens));
     list[0] = '\0';
     for (size_t i = 0; i < IG_MIN(tokens.count, (size_t)20); i++)
         snprintf(list + strlen(list), 12, i ? " %d" : "%d", tokens.ids[i]);
@@ -46,19 +47,19 @@ static void both_forms_of_merges_give_the_same_ids(void **state) {
                             "'merges': [['b', 'c'], ['a', 'b'], ['a', 'a']], " LETTERS};
     for (size_t i = 0; i < IG_COUNT(models); i++) {
         ingot_tokenizer *tokenizer = load("", models[i]);
-        assert_string_equal(ids_of(tokenizer, "abc", 0), "0 4");     // the lowest rank first
-        assert_string_equal(ids_of(tokenizer, "aaaaa", 0), "6 6 0"); // and then the leftmost
-        assert_string_equal(ids_of(tokenizer, "a?b", 0), "3");       // without an unknown token
-        ingot_tokenizer_free(tokenizer);
+        assert_string_equal(ids_of(tokenizer, "abc", NULL), "0 4");     // the lowest rank first
+        assert_string_equal(ids_of(tokenizer, "aaaaa", NULL), "6 6 0"); // and then the leftmost
+        assert_string_equal(ids_of(tokenizer, "a?b", NULL), "3");       // without an unknown token
+        ingot_tokenizer_close(tokenizer);
     }
 }
 
 static void a_word_that_is_a_token_can_skip_the_merges(void **state) {
     (void)state;
     ingot_tokenizer *tokenizer = load("", LETTERS ", 'merges': ['b c'], 'ignore_merges': true");
-    assert_string_equal(ids_of(tokenizer, "abc", 0), "5");
-    assert_string_equal(ids_of(tokenizer, "abcabc", 0), "0 4 0 4");
-    ingot_tokenizer_free(tokenizer);
+    assert_string_equal(ids_of(tokenizer, "abc", NULL), "5");
+    assert_string_equal(ids_of(tokenizer, "abcabc", NULL), "0 4 0 4");
+    ingot_tokenizer_close(tokenizer);
 }
 
 // Each pair of letters has a lower rank than the one before, so the last letter of the word decides
@@ -84,7 +85,7 @@ static void a_long_word_merges_as_a_whole(void **state) {
     for (size_t letters = COUNT - 3; letters <= COUNT; letters++) {
         ingot_tokens tokens;
         size_t odd = letters % 2;
-        assert_ok(ingot_tokenizer_encode(tokenizer, word.data, 3 * letters, 0, &tokens));
+        assert_ok(ingot_tokenizer_encode(tokenizer, word.data, 3 * letters, NULL, &tokens));
         assert_int_equal(tokens.count, letters / 2 + odd);
         for (size_t i = odd; i < tokens.count; i++)
             assert_int_equal(tokens.ids[i], COUNT + 2 * i - odd);
@@ -92,7 +93,7 @@ static void a_long_word_merges_as_a_whole(void **state) {
     }
     ig_string_free(&model);
     ig_string_free(&word);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static void the_mongolian_vowel_separator_is_not_a_space(void **state) {
@@ -106,25 +107,26 @@ static void the_mongolian_vowel_separator_is_not_a_space(void **state) {
             patterns[i]);
         ingot_tokenizer *tokenizer =
             load(stages, "'vocab': {'\u180e': 0, '\u2003': 1}, 'merges': []");
-        assert_string_equal(ids_of(tokenizer, "\u2003\u180e", 0), "0");
-        ingot_tokenizer_free(tokenizer);
+        assert_string_equal(ids_of(tokenizer, "\u2003\u180e", NULL), "0");
+        ingot_tokenizer_close(tokenizer);
     }
 }
 
 static void pieces_fall_back_on_bytes(void **state) {
     (void)state;
     ingot_tokenizer *tokenizer = load(PIECE_STAGES, PIECES);
-    assert_string_equal(ids_of(tokenizer, "a é", 0), "6 4 2 3");
-    assert_string_equal(ids_of(tokenizer, "a你好a", 0), "6 0 5");
-    assert_string_equal(ids_of(tokenizer, "<s>a", 0), "1 5");
+    assert_string_equal(ids_of(tokenizer, "a é", NULL), "6 4 2 3");
+    assert_string_equal(ids_of(tokenizer, "a你好a", NULL), "6 0 5");
+    assert_string_equal(ids_of(tokenizer, "<s>a", NULL), "1 5");
     // Nor may merges put a control token together again.
-    assert_string_equal(ids_of(tokenizer, "<s>a", INGOT_ENCODE_LITERAL), "4 10 9 5");
+    assert_string_equal(ids_of(tokenizer, "<s>a", &(ingot_encode_desc){.literal = true}),
+                        "4 10 9 5");
     ingot_tokens tokens;
-    assert_ok(ingot_tokenizer_encode(tokenizer, "a\0", 2, 0, &tokens));
+    assert_ok(ingot_tokenizer_encode(tokenizer, "a\0", 2, NULL, &tokens));
     assert_int_equal(tokens.count, 2);
     assert_int_equal(tokens.ids[1], 11); // a key that jansson refuses
     ingot_tokens_free(&tokens);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static void assert_pushed(ingot_decoder *decoder, int32_t id, bool last, const char *want) {
@@ -156,7 +158,7 @@ static void decoding_never_splits_a_character(void **state) {
     assert_pushed(decoder, 6, false, " a");
     assert_pushed(decoder, 1, false, "<s>");
     ingot_decoder_free(decoder);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static void bytes_need_no_files_and_save_as_themselves(void **state) {
@@ -165,30 +167,30 @@ static void bytes_need_no_files_and_save_as_themselves(void **state) {
     put_file("out/special_tokens_map.json", "{\"eos_token\": \"a\"}");
     for (int round = 0; round < 2; round++) {
         ingot_tokenizer *tokenizer;
-        assert_ok(ingot_tokenizer_load(round ? "out" : NULL, NULL, &tokenizer));
-        const ingot_tokenizer_info *info = ingot_tokenizer_describe(tokenizer);
+        assert_ok(ingot_tokenizer_open(round ? "out" : NULL, NULL, &tokenizer));
+        const ingot_tokenizer_info *info = ingot_tokenizer_get_info(tokenizer);
         assert_true(info->vocabulary == 257 && info->end == 256 && info->start == -1);
         assert_null(info->chat_template);
-        assert_string_equal(ids_of(tokenizer, "a é\n<|endoftext|>", 0), "97 32 195 169 10 256");
+        assert_string_equal(ids_of(tokenizer, "a é\n<|endoftext|>", NULL), "97 32 195 169 10 256");
         assert_ok(ingot_tokenizer_save(tokenizer, "out"));
-        ingot_tokenizer_free(tokenizer);
+        ingot_tokenizer_close(tokenizer);
     }
     assert_folder_holds("out", "tokenizer.json tokenizer_config.json");
 }
 
 static void assert_end_is(int32_t id) {
     ingot_tokenizer *tokenizer;
-    assert_ok(ingot_tokenizer_load("model", NULL, &tokenizer));
-    assert_int_equal(ingot_tokenizer_describe(tokenizer)->end, id);
-    ingot_tokenizer_free(tokenizer);
+    assert_ok(ingot_tokenizer_open("model", NULL, &tokenizer));
+    assert_int_equal(ingot_tokenizer_get_info(tokenizer)->end, id);
+    ingot_tokenizer_close(tokenizer);
 }
 
 static void the_files_beside_it_name_the_end_token(void **state) {
     (void)state;
     ingot_tokenizer *tokenizer = letter_tokenizer(NULL);
-    assert_string_equal(ids_of(tokenizer, "a", 0), "256 97");
-    assert_string_equal(ids_of(tokenizer, "a", INGOT_ENCODE_BARE), "97");
-    ingot_tokenizer_free(tokenizer);
+    assert_string_equal(ids_of(tokenizer, "a", NULL), "256 97");
+    assert_string_equal(ids_of(tokenizer, "a", &(ingot_encode_desc){.bare = true}), "97");
+    ingot_tokenizer_close(tokenizer);
     put_file("model/tokenizer_config.json", "{}");
     assert_end_is(257);
     put_file("model/config.json", "{\"eos_token_id\": [258, 257]}");
@@ -232,24 +234,24 @@ static void what_would_be_wrong_is_refused_by_name(void **state) {
     ingot_tokenizer *tokenizer;
     for (size_t i = 0; i < IG_COUNT(cases); i++) {
         put_tokenizer("tokenizer.json", cases[i].stages, cases[i].model);
-        assert_refused(ingot_tokenizer_load(".", NULL, &tokenizer), cases[i].status,
+        assert_refused(ingot_tokenizer_open(".", NULL, &tokenizer), cases[i].status,
                        cases[i].words);
         assert_null(tokenizer);
     }
     put_file("tokenizer.json", "{\"model\": {\n\"vocab\": {\"a");
-    assert_refused(ingot_tokenizer_load(".", NULL, &tokenizer), bad, "cut off at line 2");
+    assert_refused(ingot_tokenizer_open(".", NULL, &tokenizer), bad, "cut off at line 2");
     assert_ok(ig_remove("tokenizer.json"));
-    assert_refused(ingot_tokenizer_load(".", NULL, &tokenizer), INGOT_ERROR_NOT_FOUND,
+    assert_refused(ingot_tokenizer_open(".", NULL, &tokenizer), INGOT_ERROR_NOT_FOUND,
                    "tokenizer.json");
 
     ingot_tokens tokens;
     tokenizer = load(SPLIT("(a+)+b"), PLAIN);
-    assert_refused(ingot_tokenizer_encode(tokenizer, "a\xff", 2, 0, &tokens), INGOT_ERROR_ARGUMENT,
-                   "not UTF-8 from byte 1");
+    assert_refused(ingot_tokenizer_encode(tokenizer, "a\xff", 2, NULL, &tokens),
+                   INGOT_ERROR_ARGUMENT, "not UTF-8 from byte 1");
     const char *runaway = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaacb";
-    assert_refused(ingot_tokenizer_encode(tokenizer, runaway, strlen(runaway), 0, &tokens), no,
+    assert_refused(ingot_tokenizer_encode(tokenizer, runaway, strlen(runaway), NULL, &tokens), no,
                    "limit");
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 // The first pattern backs out of each run of spaces once. The second takes thousands of steps at
@@ -261,14 +263,14 @@ static void a_patterns_work_is_in_line_with_the_text(void **state) {
     ingot_tokenizer *tokenizer = load(SPLIT("\\\\s*[\\\\r\\\\n]+|\\\\s+(?!\\\\S)|."), PLAIN);
     memset(text, ' ', sizeof text - 1);
     text[sizeof text - 1] = 'a';
-    assert_ok(ingot_tokenizer_encode(tokenizer, text, sizeof text, 0, &tokens));
+    assert_ok(ingot_tokenizer_encode(tokenizer, text, sizeof text, NULL, &tokens));
     ingot_tokens_free(&tokens);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
     tokenizer = load(SPLIT("(a|.){1,15}b|."), PLAIN);
     memset(text, 'a', sizeof text);
-    assert_refused(ingot_tokenizer_encode(tokenizer, text, sizeof text / 10, 0, &tokens),
+    assert_refused(ingot_tokenizer_encode(tokenizer, text, sizeof text / 10, NULL, &tokens),
                    INGOT_ERROR_UNSUPPORTED, "limit");
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 typedef struct round_trip {
@@ -289,7 +291,8 @@ static void encode_and_decode(void *context, size_t index, int thread) {
     ingot_decoder *decoder = NULL;
     const char *back;
     trip->right[index] =
-        !ingot_tokenizer_encode(trip->tokenizer, text, strlen(text), index % 4, &tokens) &&
+        !ingot_tokenizer_encode(trip->tokenizer, text, strlen(text),
+                                &(ingot_encode_desc){index & 1, index & 2}, &tokens) &&
         !ingot_decoder_new(trip->tokenizer, NULL, &decoder) &&
         !ingot_decoder_push(decoder, tokens.ids, tokens.count, true, &back, NULL) &&
         !strcmp(back, text);
@@ -307,7 +310,7 @@ static void threads_share_a_tokenizer(void **state) {
     for (size_t i = 0; i < IG_COUNT(trip.right); i++)
         require(trip.right[i], "the text of seed %zu came back changed", i);
     ig_pool_free(pool);
-    ingot_tokenizer_free(tokenizer);
+    ingot_tokenizer_close(tokenizer);
 }
 
 int main(void) {

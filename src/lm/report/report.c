@@ -209,7 +209,7 @@ static void write_model(ig_html *page, const ig_report *report) {
 }
 
 static void write_data(ig_html *page, const ig_report *report) {
-    const ingot_dataset_summary *data = ingot_dataset_describe(report->data);
+    const ingot_dataset_info *data = ingot_dataset_get_info(report->data);
     const ingot_dataset *held_out = report->settings->eval_data;
     ig_html_markup(page, "<div class=card><h3>Data</h3><dl>\n");
     write_fact(page, "Examples", ig_count_text(data->examples).text);
@@ -220,7 +220,7 @@ static void write_data(ig_html *page, const ig_report *report) {
     write_fact(page, "Cut", ig_count_text(data->cut).text);
     write_fact(page, "Dropped", ig_count_text(data->dropped).text);
     write_fact(page, "Held out",
-               ig_count_text(held_out ? ingot_dataset_describe(held_out)->examples : 0).text);
+               ig_count_text(held_out ? ingot_dataset_get_info(held_out)->examples : 0).text);
     ig_html_markup(page, "</dl></div>\n");
 }
 

@@ -43,12 +43,11 @@ static size_t length_that_fits(const ingot_model *model, uint64_t bytes) {
 
 // The answer is the first span that is trained on. Plain text is all one, so its start is the
 // prompt.
-static pick split(sampling *s, size_t example) {
-    size_t length = ingot_dataset_example(s->data, example, s->ids, s->labels);
+static pick split(const sampling *s, size_t example, size_t length) {
     pick p = {.example = example, .start = 1};
-    while (p.start < length && s->labels[p.start] == INGOT_NO_LABEL)
+    while (p.start < length && s->labels[p.start] == INGOT_IGNORE_LABEL)
         p.start++;
-    for (p.end = p.start; p.end < length && s->labels[p.end] != INGOT_NO_LABEL;)
+    for (p.end = p.start; p.end < length && s->labels[p.end] != INGOT_IGNORE_LABEL;)
         p.end++;
     p.is_text = p.start == 1;
     if (p.is_text)
@@ -69,18 +68,21 @@ static bool is_new(const sampling *s, const pick *p) {
 }
 
 // From evenly spaced places, since files are often sorted by topic.
-static void choose(sampling *s, size_t wanted) {
-    size_t examples = ingot_dataset_describe(s->data)->examples;
+static ingot_status choose(sampling *s, size_t wanted) {
+    size_t examples = ingot_dataset_get_info(s->data)->examples;
     for (size_t i = 0; i < wanted; i++) {
         size_t first = (size_t)((uint64_t)i * examples / wanted);
         for (size_t offset = 0; offset < IG_MIN(examples, MOST_TRIES); offset++) {
-            pick p = split(s, (first + offset) % examples);
+            size_t example = (first + offset) % examples, length;
+            IG_TRY(ingot_dataset_example(s->data, example, s->ids, s->labels, &length));
+            pick p = split(s, example, length);
             if (p.new_tokens && is_new(s, &p)) {
                 s->picks[s->count++] = p;
                 break;
             }
         }
     }
+    return INGOT_OK;
 }
 
 // Control tokens are shown, since a wrong template is the commonest cause of a bad answer.
@@ -99,7 +101,7 @@ static ingot_status decode(const sampling *s, const int32_t *ids, size_t count, 
 
 static ingot_status answer(sampling *s, ingot_generator *generator, const pick *p,
                            ig_report_sample *out) {
-    ingot_dataset_example(s->data, p->example, s->ids, NULL);
+    IG_TRY(ingot_dataset_example(s->data, p->example, s->ids, NULL, NULL));
     out->temperature = p->is_text ? TEXT_TEMPERATURE : 0;
     ingot_generate_desc desc = {
         .max_tokens = (int64_t)p->new_tokens, .temperature = out->temperature, .seed = p->hash};
@@ -135,7 +137,7 @@ ingot_status ig_samples_generate(ingot_model *model, const ingot_dataset *data, 
                                  uint64_t bytes, ig_report_samples *samples) {
     if (!model->tokenizer)
         return INGOT_OK;
-    size_t longest = ingot_dataset_describe(data)->longest;
+    size_t longest = ingot_dataset_get_info(data)->longest;
     sampling s = {.model = model,
                   .data = data,
                   .max_length = length_that_fits(model, bytes),
@@ -143,8 +145,9 @@ ingot_status ig_samples_generate(ingot_model *model, const ingot_dataset *data, 
     if (!s.ids)
         return INGOT_ERROR_MEMORY;
     s.labels = s.ids + longest;
-    choose(&s, IG_MIN(count, IG_MOST_SAMPLES));
-    ingot_status status = s.count ? answer_all(&s, samples) : INGOT_OK;
+    ingot_status status = choose(&s, IG_MIN(count, IG_MOST_SAMPLES));
+    if (!status && s.count)
+        status = answer_all(&s, samples);
     free(s.ids);
     return status;
 }

@@ -172,18 +172,24 @@ ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64
     return status;
 }
 
-const ingot_dataset_summary *ingot_dataset_describe(const ingot_dataset *dataset) {
+const ingot_dataset_info *ingot_dataset_get_info(const ingot_dataset *dataset) {
     return dataset ? &dataset->examples.summary : NULL;
 }
 
-size_t ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
-                             int32_t *labels) {
+ingot_status ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
+                                   int32_t *labels, size_t *length) {
+    if (length)
+        *length = 0;
+    size_t count = dataset ? dataset->examples.summary.examples : 0;
+    if (index >= count)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "there is no example %zu in a data set of %zu", index,
+                       count);
     ig_example example;
-    if (!dataset || index >= dataset->examples.summary.examples ||
-        ig_examples_at(&dataset->examples, index, &example) ||
-        ig_examples_read(&dataset->examples, &example, ids, labels))
-        return 0;
-    return example.length;
+    IG_TRY(ig_examples_at(&dataset->examples, index, &example));
+    IG_TRY(ig_examples_read(&dataset->examples, &example, ids, labels));
+    if (length)
+        *length = example.length;
+    return INGOT_OK;
 }
 
 const ig_examples *ig_dataset_examples(const ingot_dataset *dataset) {

@@ -36,7 +36,7 @@ static uint32_t get(const uint8_t *bytes, size_t index, size_t width) {
 static ingot_status check_id(const char *what, int32_t id, int32_t vocabulary) {
     if (id < 0)
         return ig_fail(INGOT_ERROR_FORMAT, "the %s %d is negative; only a label may be, as %d",
-                       what, id, INGOT_NO_LABEL);
+                       what, id, INGOT_IGNORE_LABEL);
     if (vocabulary > 0 && id >= vocabulary)
         return ig_fail(INGOT_ERROR_FORMAT,
                        "the %s %d is outside the model's vocabulary of %d; use the tokenizer that "
@@ -52,8 +52,8 @@ static ingot_status survey(ig_example *example, int32_t vocabulary, const int32_
     for (size_t i = 0; i < example->length; i++) {
         IG_TRY(check_id("token id", ids[i], vocabulary));
         largest = IG_MAX(largest, (uint32_t)ids[i]);
-        example->targets += i > 0 && labels[i] != INGOT_NO_LABEL;
-        if (labels[i] == INGOT_NO_LABEL) {
+        example->targets += i > 0 && labels[i] != INGOT_IGNORE_LABEL;
+        if (labels[i] == INGOT_IGNORE_LABEL) {
             example->label_form = IG_MAX(example->label_form, (uint8_t)LABELS_MASKED);
         } else if (labels[i] != ids[i]) {
             IG_TRY(check_id("label", labels[i], vocabulary));
@@ -70,7 +70,7 @@ static ingot_status survey(ig_example *example, int32_t vocabulary, const int32_
 // Lists an example whose bytes are stored already.
 static ingot_status enlist(ig_examples *examples, const ig_example *example) {
     IG_TRY(ig_spool_append(&examples->list, example, sizeof *example));
-    ingot_dataset_summary *summary = &examples->summary;
+    ingot_dataset_info *summary = &examples->summary;
     summary->examples++;
     summary->longest = IG_MAX(summary->longest, (size_t)example->length);
     summary->tokens += example->length;
@@ -98,9 +98,9 @@ ingot_status ig_examples_add(ig_examples *examples, const ingot_dataset_desc *de
     memset(bytes, 0, size);
     for (size_t i = 0; i < length; i++) {
         put(bytes, i, example.width, (uint32_t)ids[i]);
-        if (example.label_form == LABELS_MASKED && labels[i] != INGOT_NO_LABEL)
+        if (example.label_form == LABELS_MASKED && labels[i] != INGOT_IGNORE_LABEL)
             rest[i / 8] |= (uint8_t)(1 << i % 8);
-        else if (example.label_form == LABELS_GIVEN && labels[i] != INGOT_NO_LABEL)
+        else if (example.label_form == LABELS_GIVEN && labels[i] != INGOT_IGNORE_LABEL)
             put(rest, i, example.width, (uint32_t)labels[i] + 1);
     }
     example.hash = ig_hash((uint64_t)length << 8 | example.label_form, bytes, size);
@@ -184,7 +184,7 @@ static ingot_status apply_mask(const ig_spool *spool, uint64_t offset, int32_t *
         IG_TRY(ig_spool_read(spool, offset + done / 8, bits, ig_divide_up(count, 8)));
         for (size_t i = 0; i < count; i++)
             if (!(bits[i / 8] >> i % 8 & 1))
-                labels[done + i] = INGOT_NO_LABEL;
+                labels[done + i] = INGOT_IGNORE_LABEL;
     }
     return INGOT_OK;
 }
@@ -200,7 +200,7 @@ ingot_status ig_examples_read(const ig_examples *examples, const ig_example *exa
     if (example->label_form == LABELS_GIVEN) {
         IG_TRY(read_numbers(spool, example, rest, labels));
         for (size_t i = 0; i < example->length; i++)
-            labels[i] = labels[i] ? (int32_t)((uint32_t)labels[i] - 1) : INGOT_NO_LABEL;
+            labels[i] = labels[i] ? (int32_t)((uint32_t)labels[i] - 1) : INGOT_IGNORE_LABEL;
         return INGOT_OK;
     }
     if (ids)

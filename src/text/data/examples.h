@@ -20,7 +20,7 @@ typedef struct ig_example {
 typedef struct ig_examples {
     ig_spool list; // of ig_example
     ig_spool bytes;
-    ingot_dataset_summary summary;
+    ingot_dataset_info summary;
 } ig_examples;
 
 // Checks the ids and labels against `desc`, cuts them to its length, and appends them unless no

@@ -66,7 +66,7 @@ ingot_status ig_build_chat(ig_builder *builder, json_t *messages, const json_t *
     const ig_encoded *out = &builder->encoder.out;
     for (size_t i = 0; i < out->ids.count; i++) {
         bool trained = i < out->marks.count && out->marks.items[i] & IG_MARK_TRAINED;
-        IG_TRY(IG_PUSH(&builder->labels, trained ? out->ids.items[i] : INGOT_NO_LABEL));
+        IG_TRY(IG_PUSH(&builder->labels, trained ? out->ids.items[i] : INGOT_IGNORE_LABEL));
     }
     return finish_example(builder);
 }
@@ -97,14 +97,15 @@ ingot_status ig_build_text(ig_builder *builder, ig_slice prompt, ig_slice comple
                                                 "with; set 'eos_token' in tokenizer_config.json");
     IG_TRY(ig_encoder_append(encoder, &tokenizer->prefix));
     if (prompt.data)
-        IG_TRY(ig_encode(encoder, prompt, INGOT_ENCODE_BARE));
+        IG_TRY(ig_encode(encoder, prompt, IG_ENCODE_BARE));
     size_t given = prompt.data ? encoder->out.ids.count : 0;
-    IG_TRY(ig_encode(encoder, completion, INGOT_ENCODE_BARE));
+    IG_TRY(ig_encode(encoder, completion, IG_ENCODE_BARE));
     IG_TRY(ig_encoder_append(encoder, suffix));
     if (suffix->count == 0 || suffix->items[suffix->count - 1] != tokenizer->info.end)
         IG_TRY(IG_PUSH(&encoder->out.ids, tokenizer->info.end));
     for (size_t i = 0; i < encoder->out.ids.count; i++)
-        IG_TRY(IG_PUSH(&builder->labels, i < given ? INGOT_NO_LABEL : encoder->out.ids.items[i]));
+        IG_TRY(
+            IG_PUSH(&builder->labels, i < given ? INGOT_IGNORE_LABEL : encoder->out.ids.items[i]));
     return finish_example(builder);
 }
 

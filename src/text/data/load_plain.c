@@ -47,7 +47,7 @@ static bool is_likely_cut(ig_slice text, size_t at) {
 }
 
 static ingot_status check_cut(ig_encoder *encoder, ig_slice text, size_t at, bool *safe) {
-    const unsigned flags = INGOT_ENCODE_BARE | IG_ENCODE_CONTINUES;
+    const unsigned flags = IG_ENCODE_BARE | IG_ENCODE_CONTINUES;
     size_t start = at - CONTEXT, end = at + CONTEXT;
     while (ig_utf8_is_tail(text.data[start]))
         start++;
@@ -125,7 +125,7 @@ static ingot_status run_round(plain *state, size_t *jobs) {
             break;
         job *work = &state->jobs[*jobs];
         work->text = ig_slice_part(rest, 0, IG_MIN(cut, rest.length));
-        work->flags = INGOT_ENCODE_BARE | (state->begun ? IG_ENCODE_CONTINUES : 0);
+        work->flags = IG_ENCODE_BARE | (state->begun ? IG_ENCODE_CONTINUES : 0);
         state->begun = true;
         rest = ig_slice_from(rest, work->text.length);
     }

@@ -130,7 +130,7 @@ static ingot_status gather_conversations(reading *state) {
 }
 
 static ingot_status load(reading *state) {
-    const ingot_dataset_summary *now = &state->loader->examples->summary, before = *now;
+    const ingot_dataset_info *now = &state->loader->examples->summary, before = *now;
     if (state->loader->desc->conversation_field)
         IG_TRY(gather_conversations(state));
     for (bool ended = false; !ended;)

@@ -40,7 +40,7 @@ static ingot_status encode_around(ig_encoder *encoder, ig_slice text, bool norma
 }
 
 ingot_status ig_encode(ig_encoder *encoder, ig_slice text, unsigned flags) {
-    bool literal = flags & INGOT_ENCODE_LITERAL, bare = flags & INGOT_ENCODE_BARE;
+    bool literal = flags & IG_ENCODE_LITERAL, bare = flags & IG_ENCODE_BARE;
     encoder->split.take_word = take_word;
     encoder->split.context = encoder;
     encoder->bpe.guarded = literal || text.marks;
@@ -89,13 +89,14 @@ ingot_status ig_check_utf8(ig_slice text) {
 }
 
 ingot_status ingot_tokenizer_encode(const ingot_tokenizer *tokenizer, const char *text,
-                                    size_t bytes, unsigned flags, ingot_tokens *tokens) {
+                                    size_t bytes, const ingot_encode_desc *desc,
+                                    ingot_tokens *tokens) {
     if (tokens)
         *tokens = (ingot_tokens){0};
     if (!tokenizer || !tokens || (!text && bytes > 0))
         return ig_fail(INGOT_ERROR_ARGUMENT, "encoding needs a tokenizer, text and tokens");
-    if (flags & ~(unsigned)(INGOT_ENCODE_BARE | INGOT_ENCODE_LITERAL))
-        return ig_fail(INGOT_ERROR_ARGUMENT, "%#x holds an unknown flag for encoding", flags);
+    unsigned flags =
+        (desc && desc->bare ? IG_ENCODE_BARE : 0) | (desc && desc->literal ? IG_ENCODE_LITERAL : 0);
     ig_slice slice = {text ? text : "", bytes};
     IG_TRY(ig_check_utf8(slice));
     ig_encoder encoder = {tokenizer};

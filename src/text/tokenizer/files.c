@@ -213,7 +213,7 @@ static ingot_status load(ingot_tokenizer *tokenizer, const char *path,
     return status ? ig_fail_in(status, "%s", desc->chat_template) : INGOT_OK;
 }
 
-ingot_status ingot_tokenizer_load(const char *path, const ingot_tokenizer_desc *desc,
+ingot_status ingot_tokenizer_open(const char *path, const ingot_tokenizer_desc *desc,
                                   ingot_tokenizer **tokenizer) {
     if (!tokenizer)
         return ig_fail(INGOT_ERROR_ARGUMENT, "a tokenizer needs a place to go");
@@ -222,13 +222,13 @@ ingot_status ingot_tokenizer_load(const char *path, const ingot_tokenizer_desc *
         return INGOT_ERROR_MEMORY;
     ingot_status status = load(*tokenizer, path, desc ? desc : &(ingot_tokenizer_desc){0});
     if (status) {
-        ingot_tokenizer_free(*tokenizer);
+        ingot_tokenizer_close(*tokenizer);
         *tokenizer = NULL;
     }
     return status;
 }
 
-void ingot_tokenizer_free(ingot_tokenizer *tokenizer) {
+void ingot_tokenizer_close(ingot_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
     ig_added_free(&tokenizer->added);
@@ -245,7 +245,7 @@ void ingot_tokenizer_free(ingot_tokenizer *tokenizer) {
     free(tokenizer);
 }
 
-const ingot_tokenizer_info *ingot_tokenizer_describe(const ingot_tokenizer *tokenizer) {
+const ingot_tokenizer_info *ingot_tokenizer_get_info(const ingot_tokenizer *tokenizer) {
     return tokenizer ? &tokenizer->info : NULL;
 }
 

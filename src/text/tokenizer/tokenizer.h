@@ -55,7 +55,9 @@ typedef struct ig_encoder {
 } ig_encoder;
 
 enum {
-    IG_ENCODE_CONTINUES = 256 // beside the public flags: the text was cut from a longer one
+    IG_ENCODE_BARE = 1, // these two as in ingot_encode_desc
+    IG_ENCODE_LITERAL = 2,
+    IG_ENCODE_CONTINUES = 4, // the text was cut from a longer one
 };
 
 // Appends the tokens of valid UTF-8 to `out`. Text with marks must be encoded bare.

@@ -39,7 +39,7 @@ int main(void) {
     ingot_trainer *trainer;
     check(ingot_trainer_new(model, data, &settings, &trainer));
     check(ingot_trainer_run(trainer, NULL, NULL));
-    printf("loss %.3f\n", ingot_trainer_report(trainer)->loss);
+    printf("loss %.3f\n", ingot_trainer_get_report(trainer)->loss);
 
     ingot_trainer_free(trainer);
     ingot_dataset_free(data);
