@@ -144,7 +144,7 @@ static ingot_status run_passes(compilation *c) {
         ig_unfuse(c->graph);
     if (ig_present(c->desc->minimize)) {
         if (fuse)
-            ig_fuse(c->graph, IG_ROUND_LEFTOVER);
+            ig_fuse(c->graph, IG_ROUND_ALGEBRA);
         differentiate(c);
     }
     IG_TRY(collect_names(c));

@@ -27,6 +27,7 @@ typedef enum ig_round {
     IG_ROUND_TYPES,    // casts and permutations disappear, so that later rounds see through them
     IG_ROUND_PATTERNS, // several ops become one
     IG_ROUND_LEFTOVER, // what must not stand in the way of those
+    IG_ROUND_ALGEBRA,  // what no rule took is rearranged, where that is less arithmetic
     IG_ROUND_FINAL,    // what autodiff could not work through; runs only after it
     IG_ROUND_COUNT,
 } ig_round;

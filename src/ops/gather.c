@@ -87,7 +87,7 @@ static const ig_op gather_op = {
     .lower = lower_gather,
 };
 
-static ingot_tensor record_gather(ingot_tensor table, ingot_tensor ids) {
+ingot_tensor ig_gather(ingot_tensor table, ingot_tensor ids) {
     if (!IG_ENTER(gather_op.name, 2, table, ids))
         return INGOT_NONE;
     // How a weight is stored does not set the type of what follows.
@@ -95,6 +95,15 @@ static ingot_tensor record_gather(ingot_tensor table, ingot_tensor ids) {
                       ingot_tensor_shape(ids)};
     result.shape.dims[result.shape.rank++] = ig_column_count(table);
     return IG_RECORD(NULL, &gather_op, IG_IN(table, ids), IG_OUT(result));
+}
+
+const ig_node *ig_movable_gather(ingot_tensor x) {
+    const ig_node *gather = ig_sole_source(x, &gather_op);
+    return gather && ingot_tensor_dtype(x) == INGOT_F32 &&
+                   ingot_tensor_dtype(gather->in[0]) == INGOT_F32 &&
+                   !ig_get(gather->in[0])->mutable && !ig_get(gather->in[1])->mutable
+               ? gather
+               : NULL;
 }
 
 ingot_tensor ingot_gather_rows(ingot_tensor table, ingot_tensor ids) {
@@ -109,9 +118,9 @@ ingot_tensor ingot_gather_rows(ingot_tensor table, ingot_tensor ids) {
                          "the table is %s and the ids %s; the table must have 2 "
                          "axes, and the ids fewer than %d",
                          ig_shape_text(shape).text, ig_shape_text(places).text, INGOT_MAX_RANK);
-    return record_gather(table, ig_checked_ids(ids, shape.dims[0], false,
-                                               "gather_rows reads a table of %" PRId64 " rows",
-                                               shape.dims[0]));
+    return ig_gather(table, ig_checked_ids(ids, shape.dims[0], false,
+                                           "gather_rows reads a table of %" PRId64 " rows",
+                                           shape.dims[0]));
 }
 
 // As gather.k has them.

@@ -205,6 +205,10 @@ int64_t ig_gate_count(ingot_cell cell);
 
 // gather.c
 
+// ingot_gather_rows, of ids that have been checked.
+ingot_tensor ig_gather(ingot_tensor table, ingot_tensor ids);
+// The f32 gather of (table, ids) that makes `x`, if x's one reader may go ahead of it; else NULL.
+const ig_node *ig_movable_gather(ingot_tensor x);
 // to[i] = table[ids[i]]; a row of `missing` where there is no such row.
 void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids, float missing);
 

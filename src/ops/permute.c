@@ -87,6 +87,16 @@ static void merge_permutations(ig_node *node) {
     ig_replace(node->out[0], ingot_permute(first->in[0], both));
 }
 
+// Rows that are gathered only to be reordered are gathered in that order.
+static void permute_ids(ig_node *node) {
+    const ig_node *gather = ig_movable_gather(node->in[0]);
+    ingot_axes order = *(const ingot_axes *)node->attributes;
+    order.count--;
+    if (gather && order.axes[order.count] == order.count &&
+        ingot_tensor_dtype(node->out[0]) == INGOT_F32)
+        ig_replace(node->out[0], ig_gather(gather->in[0], ingot_permute(gather->in[1], order)));
+}
+
 // The permutation that makes `x`, if its operand can stand in for it; else NULL.
 static const ig_node *permutation_of(ingot_tensor x) {
     const ig_node *permute = ig_made_by(x, &ig_permute_op);
@@ -184,6 +194,7 @@ const ig_op ig_permute_op = {
     IG_OP_ANY_TYPE,
     .gradient = permute_gradient,
     .fuse[IG_ROUND_TYPES] = merge_permutations,
+    .fuse[IG_ROUND_PATTERNS] = permute_ids,
     .lower = lower_permute,
 };
 

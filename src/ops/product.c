@@ -197,6 +197,7 @@ const ig_op ig_product_op = {
     .gradient = product_gradient,
     .fuse[IG_ROUND_TYPES] = ig_defer_weight,
     .fuse[IG_ROUND_PATTERNS] = ig_merge_siblings,
+    .fuse[IG_ROUND_ALGEBRA] = ig_multiply_table,
     .claim = claim_addends,
     .lower = lower_product,
 };

@@ -19,5 +19,6 @@ void ig_join_siblings(const ig_node *node);
 // The rules of ig_product_op.
 void ig_defer_weight(ig_node *node);
 void ig_merge_siblings(ig_node *node);
+void ig_multiply_table(ig_node *node);
 
 #endif

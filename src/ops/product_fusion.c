@@ -1,5 +1,5 @@
-// What a product takes in: an activation, another product to add, an NF4 weight's codes, and its
-// siblings, which are the linear layers that read the same input.
+// What a product takes in: an activation, another product to add, an NF4 weight's codes, a small
+// table, and its siblings, which are the linear layers that read the same input.
 #include "ops/product.h"
 
 enum { MOST_SIBLINGS = 16 };
@@ -49,6 +49,23 @@ void ig_defer_weight(ig_node *node) {
     ingot_tensor in[] = {node->in[A], weight, node->in[BIAS]};
     ig_type result = ig_type_of(node->out[0]);
     ig_replace(node->out[0], ig_output(ig_record_product(in, ADDENDS, *sizes_of(node), result), 0));
+}
+
+// Many rows from a small table, as the embeddings of characters are, repeat each other. So the
+// table is multiplied, and the rows are gathered from the result.
+void ig_multiply_table(ig_node *node) {
+    enum { REPEATS_TO_REPAY = 4 };
+    ig_product sizes = *sizes_of(node);
+    const ig_node *gather = ig_movable_gather(node->in[A]);
+    if (!gather || node->in_count > ADDENDS || sizes.batch != 1 || sizes.transpose_a ||
+        (sizes.activation && ig_get(node->out[1])->uses > 0) ||
+        ig_row_count(gather->in[0]) > sizes.m / REPEATS_TO_REPAY)
+        return;
+    sizes.m = ig_row_count(gather->in[0]);
+    ingot_tensor in[] = {gather->in[0], node->in[B], node->in[BIAS]};
+    ig_type table = {INGOT_F32, INGOT_SHAPE(sizes.m, sizes.n)};
+    ig_replace(node->out[0], ig_gather(ig_output(ig_record_product(in, ADDENDS, sizes, table), 0),
+                                       gather->in[1]));
 }
 
 // Siblings.

@@ -157,6 +157,24 @@ static void a_transformer_has_the_same_gradients_unfused_and_while_profiled(void
     fixture_free(f);
 }
 
+static void a_small_table_is_multiplied_before_its_rows_are_gathered(void **state) {
+    (void)state;
+    for (int64_t table_rows = 16; table_rows <= 32; table_rows += 16) {
+        fixture f = fixture_new(INGOT_PRECISION_F32);
+        ingot_tensor ids = ingot_input(f.graph, "ids", INGOT_I32, INGOT_SHAPE(4, 16));
+        ingot_tensor x = ingot_embedding(ids, "e", &(ingot_embedding_desc){table_rows, 8});
+        ingot_tensor y = project(ingot_transpose(x, 0, 1), "l", INGOT_IDENTITY);
+        ingot_plan *plan;
+        assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){&y, 1, .dry_run = true}, &plan));
+        double flops = 0;
+        for (size_t i = 0; ingot_plan_launch(plan, i); i++)
+            flops += ingot_plan_launch(plan, i)->flops;
+        assert_int_equal(flops, 2 * (table_rows == 16 ? 16 : 4 * 16) * 8 * 128);
+        ingot_plan_free(plan);
+        fixture_free(f);
+    }
+}
+
 static void images_stay_channels_last_and_their_activations_vanish(void **state) {
     (void)state;
     for (int rank = 1; rank <= 2; rank++) {
@@ -189,6 +207,7 @@ int main(void) {
         cmocka_unit_test(a_product_takes_in_its_bias_and_activation),
         cmocka_unit_test(a_gated_layer_is_one_product_and_one_kernel),
         cmocka_unit_test(adapters_are_written_where_their_layers_product_adds_to_them),
+        cmocka_unit_test(a_small_table_is_multiplied_before_its_rows_are_gathered),
         cmocka_unit_test(images_stay_channels_last_and_their_activations_vanish),
         cmocka_unit_test(views_move_nothing),
         cmocka_unit_test(a_transformer_step_has_only_the_launches_it_needs),

@@ -151,6 +151,21 @@ static value op_tied_loss(const value *x, const options *with) {
     return APPLY(op_head_loss, with, hidden, x[0], no_value, x[3]);
 }
 
+// Operands: a table, ids, a weight and a bias. The rows change places first, as for a recurrence.
+static value op_embedded_dense(const value *x, const options *with) {
+    value rows = APPLY(op_transpose, with, op_gather_rows(x, NULL));
+    return APPLY(op_dense, with, rows, x[2], x[3]);
+}
+
+// The table is also the layer's weight, and the rows have another use.
+static value op_embedded_twice(const value *x, const options *with) {
+    (void)with;
+    value rows = op_gather_rows(x, NULL);
+    return APPLY(
+        op_concat, &last_axis, rows, APPLY(op_linear, NULL, rows, x[0]),
+        APPLY(op_linear, NULL, op_gather_rows((value[MAX_OPERANDS]){x[0], x[2]}, NULL), x[0]));
+}
+
 // clang-format off
 #define PATTERN(op, roundings, ...) \
     {#op " " #__VA_ARGS__, op_##op, __VA_ARGS__, .depth = (roundings), .pattern = true}
@@ -216,6 +231,13 @@ const row pattern_rows[] = {
     PATTERN(projected_attention, 3, {X(2, 5, 8), W(16, 8), W(8, 8), W(8, 8)}, {.heads = 2}),
     PATTERN(joint_attention, 3, {X(7, 13), W(45, 13), X(45)}, {.heads = 3, .causal = true}),
     PATTERN(joint_attention, 3, {X(2, 17, 16), W(192, 16), X(192)}, {.heads = 1, .causal = true}),
+
+    PATTERN(embedded_dense, 2, {X(7, 13), IDS(7, 5, 9), W(19, 13), X(19)}, {.axes = AXES(0, 1)}),
+    PATTERN(embedded_dense, 2, {X(5, 16), IDS(5, 3, 67), W(32, 16)},
+            {.axes = AXES(0, 1), .activation = INGOT_GELU_TANH}),
+    PATTERN(embedded_dense, 2, {X(7, 13), IDS(7, 2, 3), W(19, 13), X(19)}, {.axes = AXES(0, 1)}),
+    PATTERN(embedded_dense, 2, {X(3, 13), IDS(3, 5, 9), W(19, 9), X(19)}, {.axes = AXES(1, 2)}),
+    PATTERN(embedded_twice, 2, {W(5, 13), IDS(5, 23), IDS(5, 23)}),
 
     PATTERN(head_loss, 1, {X(0, 5), W(7, 5), NONE, IDS(7, 0)}),
     PATTERN(head_loss, 1, {X(1, 5), W(7, 5), NONE, IDS(7, 1)}),
