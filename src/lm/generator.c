@@ -40,7 +40,7 @@ struct ingot_generator {
     size_t cached;     // how many of them the cache holds
     uint64_t revision; // of the weights that filled it
     float *logits;
-    ig_candidate *candidates;
+    float *scratch; // the sampler's
     IG_ARRAY(char) text;
 };
 
@@ -95,8 +95,8 @@ static ingot_status set_up(ingot_generator *generator) {
     size_t vocabulary = (size_t)generator->model->info.vocabulary;
     generator->tokens = ig_allocate(generator->max_length, sizeof(int32_t));
     generator->logits = ig_allocate(vocabulary, sizeof(float));
-    generator->candidates = ig_allocate(vocabulary, sizeof(ig_candidate));
-    if (!generator->tokens || !generator->logits || !generator->candidates)
+    generator->scratch = ig_allocate(vocabulary, 2 * sizeof(float));
+    if (!generator->tokens || !generator->logits || !generator->scratch)
         return INGOT_ERROR_MEMORY;
     IG_TRY(take_cache(generator));
     ingot_device *device = ingot_params_device(generator->model->params);
@@ -146,7 +146,7 @@ void ingot_generator_free(ingot_generator *generator) {
         generator->model->caches.items[generator->cache.number].in_use = false;
     free(generator->tokens);
     free(generator->logits);
-    free(generator->candidates);
+    free(generator->scratch);
     free(generator->text.items);
     free(generator);
 }
@@ -284,7 +284,7 @@ static ingot_status pick_next(stream *s, size_t length, bool another) {
     const bucket *b = s->last;
     if (!s->device_picks) {
         IG_TRY(ingot_read(b->plan, b->logits, generator->logits, vocabulary * sizeof(float)));
-        return ig_sample(generator->logits, vocabulary, s->desc, &s->random, generator->candidates,
+        return ig_sample(generator->logits, vocabulary, s->desc, &s->random, generator->scratch,
                          id);
     }
     ingot_tensor pick = s->desc->temperature == 0 ? b->likeliest : b->drawn;

@@ -8,7 +8,8 @@
 
 // A GPU gives a token's logits in about the time that calling expf on each would take. So the loops
 // over all of them have no calls or branches, and keep this many results apart, for vectors.
-enum { LANES = 16 };
+enum { LANES = 32 };
+enum { BLOCK = 1024 }; // weights that are summed in f32
 
 ingot_status ig_sampler_check(const ingot_generate_desc *desc) {
     if (!(desc->temperature >= 0 && isfinite(desc->temperature)))
@@ -21,125 +22,131 @@ ingot_status ig_sampler_check(const ingot_generate_desc *desc) {
     return INGOT_OK;
 }
 
-static double total_weight(const ig_candidate *candidates, size_t count) {
-    double sums[LANES] = {0}, sum = 0;
+// NaN if any number is.
+static float highest_of(const float *numbers, size_t count) {
+    float highest[LANES], result = -INFINITY;
+    int faults = 0;
+    size_t ragged = count % LANES;
+    for (size_t lane = 0; lane < LANES; lane++)
+        highest[lane] = lane < ragged ? numbers[lane] : -INFINITY;
+    for (size_t i = ragged; i < count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++)
+            highest[lane] = IG_MAX(numbers[i + lane], highest[lane]);
+    for (size_t lane = 0; lane < LANES; lane++)
+        result = IG_MAX(highest[lane], result);
+    for (size_t i = 0; i < count; i++)
+        faults |= isnan(numbers[i]) != 0;
+    return faults ? NAN : result;
+}
+
+// Top-k and top-p both keep the likeliest tokens, and nothing is sorted to find them. A cut stands
+// for those ahead of it: the heavier ones, and of equal weight those with a lower id.
+typedef struct cut {
+    float weight;
+    size_t id;
+} cut;
+
+static float weight_from(const float *weights, size_t count, float least) {
+    float sums[LANES] = {0}, sum = 0;
     size_t ragged = count % LANES;
     for (size_t i = ragged; i < count; i += LANES)
         for (size_t lane = 0; lane < LANES; lane++)
-            sums[lane] += candidates[i + lane].weight;
+            sums[lane] += weights[i + lane] >= least ? weights[i + lane] : 0;
     for (size_t i = 0; i < ragged; i++)
-        sum += candidates[i].weight;
+        sum += weights[i] >= least ? weights[i] : 0;
     for (size_t lane = 0; lane < LANES; lane++)
         sum += sums[lane];
     return sum;
 }
 
-static void exchange(ig_candidate *a, ig_candidate *b) {
-    ig_candidate first = *a;
-    *a = *b;
-    *b = first;
+// Of the BLOCK tokens from `first` on.
+static double block_ahead(const float *weights, size_t count, size_t first, cut at) {
+    size_t end = IG_MIN(first + BLOCK, count), middle = IG_MIN(IG_MAX(at.id, first), end);
+    return (double)weight_from(weights + first, middle - first, at.weight) +
+           weight_from(weights + middle, end - middle, nextafterf(at.weight, INFINITY));
 }
 
-// Puts the middle candidate in its place, with the likelier ones before it, and gives that place.
-// Of equal weights, the lower id counts as likelier.
-static size_t partition(ig_candidate *candidates, size_t count) {
-    exchange(&candidates[count / 2], &candidates[count - 1]);
-    ig_candidate pivot = candidates[count - 1];
-    size_t place = 0;
-    for (size_t i = 0; i + 1 < count; i++) {
-        ig_candidate next = candidates[i];
-        exchange(&candidates[i], &candidates[place]);
-        place +=
-            (next.weight > pivot.weight) | ((next.weight == pivot.weight) & (next.id < pivot.id));
-    }
-    exchange(&candidates[place], &candidates[count - 1]);
-    return place;
+static double weight_ahead(const float *weights, size_t count, cut at) {
+    double sum = 0;
+    for (size_t first = 0; first < count; first += BLOCK)
+        sum += block_ahead(weights, count, first, at);
+    return sum;
 }
 
-// Moves the likeliest candidates to the front, in any order, until there are `most` of them or
-// their weights reach `enough`, and gives their number.
-static size_t take_likeliest(ig_candidate *candidates, size_t count, size_t most, double enough) {
-    size_t taken = 0;
-    while (taken < count && taken < most && enough > 0) {
-        size_t place = taken + partition(candidates + taken, count - taken);
-        double weight = total_weight(candidates + taken, place - taken);
-        if (place >= most || weight >= enough) {
-            count = place;
-        } else {
-            enough -= weight + candidates[place].weight;
-            taken = place + 1;
-        }
-    }
-    return taken;
-}
-
-// Moves those of at least this weight to the front, and gives their number.
-static size_t keep_from(ig_candidate *candidates, size_t count, float least) {
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++) {
-        ig_candidate candidate = candidates[i];
-        candidates[kept] = candidate;
-        kept += candidate.weight >= least;
-    }
-    return kept;
-}
-
-// A weight that `parts` candidates reach: the least of the largest in so many parts.
-static float reached_by(const ig_candidate *candidates, size_t count, size_t parts) {
-    float least = INFINITY;
-    for (size_t part = 0, size = count / parts; part < parts; part++) {
-        float largest = 0;
-        for (size_t i = part * size; i < (part + 1) * size; i++)
-            largest = IG_MAX(candidates[i].weight, largest);
-        least = IG_MIN(largest, least);
-    }
-    return least;
-}
-
-static int32_t pick(const ig_candidate *candidates, size_t count, ig_random *random) {
-    enum { STRIDE = 1024 };
-    double left = ig_random_uniform(random) * total_weight(candidates, count);
-    size_t i = 0;
-    for (double sum; i + STRIDE < count && left >= (sum = total_weight(candidates + i, STRIDE));
-         i += STRIDE)
+// The token ahead of the cut at which their weights, in the order of their ids, pass `left`. What
+// rounding leaves over goes to the heaviest of a block.
+static size_t pick(const float *weights, size_t count, cut at, double left) {
+    size_t block = 0;
+    for (size_t first = 0; first < count; first += BLOCK) {
+        double sum = block_ahead(weights, count, first, at);
+        block = sum > 0 ? first : block;
+        if (left < sum)
+            break;
         left -= sum;
-    for (; i + 1 < count && left >= candidates[i].weight; i++)
-        left -= candidates[i].weight;
-    return candidates[i].id;
+    }
+    size_t heaviest = block;
+    for (size_t id = block; id < IG_MIN(block + BLOCK, count); id++) {
+        if (weights[id] < at.weight || (weights[id] == at.weight && id >= at.id))
+            continue;
+        if (left < weights[id])
+            return id;
+        left -= weights[id];
+        heaviest = weights[id] > weights[heaviest] ? id : heaviest;
+    }
+    return heaviest;
 }
 
-static int32_t draw(ig_candidate *candidates, size_t count, const ingot_generate_desc *desc,
-                    ig_random *random) {
-    size_t top_k = (size_t)desc->top_k;
-    if (top_k && top_k < count) {
-        count = keep_from(candidates, count, reached_by(candidates, count, top_k));
-        count = take_likeliest(candidates, count, top_k, INFINITY);
-    }
-    if (desc->top_p > 0 && desc->top_p < 1) {
-        // All that are lighter than this fit in the share that is left out.
-        double total = total_weight(candidates, count);
-        count =
-            keep_from(candidates, count, (float)((1 - desc->top_p) * total / (double)count / 2));
-        count = take_likeliest(candidates, count, count, desc->top_p * total);
-    }
-    return pick(candidates, count, random);
+static size_t count_from(const float *weights, size_t count, float least) {
+    int32_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += weights[i] >= least;
+    return (size_t)found;
 }
 
-// NaN if any logit is.
-static float highest_of(const float *logits, size_t count) {
-    float highest[LANES], result = -INFINITY;
-    int faults[LANES] = {0};
-    for (size_t lane = 0; lane < LANES; lane++)
-        highest[lane] = -INFINITY;
-    for (size_t i = 0; i < count; i += LANES) {
-        for (size_t lane = 0, lanes = IG_MIN(count - i, (size_t)LANES); lane < lanes; lane++) {
-            highest[lane] = IG_MAX(logits[i + lane], highest[lane]);
-            faults[lane] |= isnan(logits[i + lane]) != 0;
+// The cut that has `k` of the tokens ahead of it, where there are more.
+static cut cut_after(const float *weights, size_t count, size_t k, float *heavy) {
+    // The heaviest of each of k parts reach `least`, and if the parts are long, few others do.
+    size_t size = count / k;
+    float least = size < LANES ? 0 : INFINITY;
+    for (size_t part = 0; part < k && least > 0; part++) {
+        float highest = highest_of(weights + part * size, size);
+        least = IG_MIN(highest, least);
+    }
+    size_t kept = 0;
+    for (size_t id = 0; id < count; id++) {
+        heavy[kept] = weights[id];
+        kept += weights[id] >= least;
+    }
+    // Positive floats are in the order of their bits, which gives the k-th weight a bit at a time.
+    cut at = {0};
+    for (uint32_t known = 0, bit = 1U << 29; bit; bit >>= 1) {
+        float trial;
+        memcpy(&trial, &(uint32_t){known | bit}, sizeof trial);
+        if (count_from(heavy, kept, trial) >= k) {
+            known |= bit;
+            at.weight = trial;
         }
     }
-    for (size_t lane = 0; lane < LANES && !isnan(result); lane++)
-        result = faults[lane] ? NAN : IG_MAX(highest[lane], result);
-    return result;
+    size_t equals = k - count_from(heavy, kept, nextafterf(at.weight, INFINITY));
+    for (; equals > 0; at.id++)
+        equals -= weights[at.id] == at.weight;
+    return at;
+}
+
+// A token is within top-p if those ahead of it fall short of that share. A draw that is not rules
+// out all that are behind it too, so the next is among the others. That takes 1 + ln(1 / p) draws.
+static size_t draw(const float *weights, size_t count, const ingot_generate_desc *desc,
+                   ig_random *random, float *scratch) {
+    size_t top_k = (size_t)desc->top_k;
+    cut at = top_k && top_k < count ? cut_after(weights, count, top_k, scratch) : (cut){0, count};
+    double total = weight_ahead(weights, count, at);
+    double enough = fmax(desc->top_p * total, 1); // the likeliest weighs 1
+    do {
+        at.id = pick(weights, count, at, ig_random_uniform(random) * total);
+        at.weight = weights[at.id];
+    } while (desc->top_p > 0 && desc->top_p < 1 &&
+             (total = weight_ahead(weights, count, at)) >= enough);
+    return at.id;
 }
 
 // 2^-x within 3e-6 of itself, for x from 0 on. Past 100 it stays at 2^-100, which no draw reaches.
@@ -169,7 +176,7 @@ ingot_status ig_check_logits(const float *logits, size_t count) {
 }
 
 ingot_status ig_sample(const float *logits, size_t count, const ingot_generate_desc *desc,
-                       ig_random *random, ig_candidate *scratch, int32_t *id) {
+                       ig_random *random, float *scratch, int32_t *id) {
     float highest = highest_of(logits, count);
     IG_TRY(check_highest(highest));
     if (desc->temperature == 0) {
@@ -178,8 +185,8 @@ ingot_status ig_sample(const float *logits, size_t count, const ingot_generate_d
         return INGOT_OK;
     }
     float halvings = (float)fmin(1 / (log(2) * desc->temperature), 1e30); // for one of logit
-    for (int32_t i = 0; i < (int32_t)count; i++)
-        scratch[i] = (ig_candidate){falling_power((highest - logits[i]) * halvings), i};
-    *id = draw(scratch, count, desc, random);
+    for (size_t i = 0; i < count; i++)
+        scratch[i] = falling_power((highest - logits[i]) * halvings);
+    *id = (int32_t)draw(scratch, count, desc, random, scratch + count);
     return INGOT_OK;
 }

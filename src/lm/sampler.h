@@ -5,18 +5,13 @@
 #include "base/random.h"
 #include "ingot/generator.h"
 
-typedef struct ig_candidate {
-    float weight;
-    int32_t id;
-} ig_candidate;
-
 ingot_status ig_sampler_check(const ingot_generate_desc *desc);
 
 // Fails if a logit is NaN or none is finite.
 ingot_status ig_check_logits(const float *logits, size_t count);
 
-// `scratch` holds `count` candidates. It checks the logits too.
+// `scratch` holds twice `count` floats. It checks the logits too.
 ingot_status ig_sample(const float *logits, size_t count, const ingot_generate_desc *desc,
-                       ig_random *random, ig_candidate *scratch, int32_t *id);
+                       ig_random *random, float *scratch, int32_t *id);
 
 #endif

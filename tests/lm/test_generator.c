@@ -187,7 +187,7 @@ static void draws_follow_temperature_then_top_k_then_top_p(void **state) {
         {{.temperature = 1, .top_p = 1e-9}, {0, 0, 0, 1, 0}},
     };
     float logits[IDS] = {logf(2), 0, -INFINITY, logf(4), logf(3)};
-    ig_candidate scratch[IDS];
+    float scratch[2 * IDS];
     ig_random random = {1};
     int32_t id;
     for (size_t c = 0; c < COUNT(cases); c++) {
@@ -268,7 +268,7 @@ static void a_large_vocabulary_is_drawn_from_alike(void **state) {
         {{.temperature = 1e-300}, {1, 0, 0, 0}},
     };
     static float logits[IDS];
-    static ig_candidate scratch[IDS];
+    static float scratch[2 * IDS];
     for (int i = 0; i < IDS; i++)
         logits[i] = logf(0.125F / (IDS - 3));
     for (int i = 0; i < 3; i++)
@@ -289,6 +289,42 @@ static void a_large_vocabulary_is_drawn_from_alike(void **state) {
     }
 }
 
+// Logits of a few values, so that both cuts fall among equals, where the lower ids count as
+// likelier.
+static void the_cuts_are_those_of_a_sort(void **state) {
+    (void)state;
+    enum { IDS = 2100, LEVELS = 7, KEPT = 9, DRAWS = 400 };
+    static float logits[IDS], scratch[2 * IDS];
+    ig_random random = {2};
+    for (int round = 0; round < 12; round++) {
+        for (int i = 0; i < IDS; i++)
+            logits[i] = i % 2 ? -INFINITY : -5;
+        for (int i = 0; i < 2 * KEPT; i++)
+            logits[ig_random_next(&random) % IDS] =
+                -0.1F * (float)(ig_random_next(&random) % LEVELS);
+        int ranks[IDS] = {0}, drawn[KEPT] = {0};
+        double total = 0, kept = 0;
+        for (int i = 0; i < IDS; i++) {
+            for (int other = 0; other < IDS; other++)
+                ranks[i] += logits[other] > logits[i] || (logits[other] == logits[i] && other < i);
+            total += exp(logits[i]); // those past 1,500 weigh nothing
+            kept += ranks[i] < KEPT ? exp(logits[i]) : 0;
+        }
+        const ingot_generate_desc ways[] = {
+            {.temperature = 1, .top_k = KEPT},
+            {.temperature = 1, .top_p = (kept - 0.1) / total},
+            {.temperature = 1, .top_k = 1500, .top_p = (kept - 0.1) / total}};
+        for (int i = 0; i < DRAWS; i++) {
+            int32_t id;
+            assert_ok(ig_sample(logits, IDS, &ways[round % 3], &random, scratch, &id));
+            assert_in_range(ranks[id], 0, KEPT - 1);
+            drawn[ranks[id]]++;
+        }
+        for (int rank = 0; rank < KEPT; rank++)
+            assert_in_range(drawn[rank], DRAWS / KEPT / 3, 2 * DRAWS / KEPT);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_cache_gives_what_a_whole_pass_gives),
@@ -298,6 +334,7 @@ int main(void) {
         cmocka_unit_test(generated_tokens_follow_the_models_probabilities),
         cmocka_unit_test(logits_that_are_not_finite_are_an_error),
         cmocka_unit_test(a_large_vocabulary_is_drawn_from_alike),
+        cmocka_unit_test(the_cuts_are_those_of_a_sort),
     };
     return run_on_devices(tests);
 }
