@@ -237,20 +237,6 @@ ingot_status ig_file_write(const char *path, const void *data, size_t bytes) {
     return ig_writer_finish(writer, ig_writer_write(writer, data, bytes));
 }
 
-ingot_status ig_file_copy(const char *from, const char *to) {
-    ig_reader *reader;
-    IG_TRY(ig_reader_open(from, &reader));
-    ig_writer *writer;
-    ingot_status status = ig_writer_open(to, &writer);
-    for (size_t got = BUFFER_BYTES; !status && got == BUFFER_BYTES;) {
-        status = ig_reader_read(reader, writer->buffer, BUFFER_BYTES, &got);
-        if (!status)
-            status = write_through(writer, writer->buffer, got);
-    }
-    ig_reader_close(reader);
-    return ig_writer_finish(writer, status);
-}
-
 struct ig_file_lock {
     ig_os_file file;
 };

@@ -30,7 +30,6 @@ bool ig_is_folder(const char *path);
 bool ig_is_file(const char *path); // a regular file, not a pipe or a device
 // Whether both exist and are one file or folder.
 bool ig_path_same(const char *a, const char *b);
-ingot_status ig_file_size(const char *path, uint64_t *bytes);
 
 // Folders.
 
@@ -96,9 +95,8 @@ ingot_status ig_writer_finish(ig_writer *writer, ingot_status status);
 // Whether `name` is such a hidden file, as a killed program leaves behind.
 bool ig_is_unfinished(const char *name);
 
-// Both are atomic and durable.
+// Atomic and durable.
 ingot_status ig_file_write(const char *path, const void *data, size_t bytes);
-ingot_status ig_file_copy(const char *from, const char *to);
 
 typedef struct ig_file_lock ig_file_lock;
 

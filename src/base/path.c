@@ -125,15 +125,6 @@ bool ig_path_same(const char *a, const char *b) {
            first.volume == second.volume && first.number == second.number;
 }
 
-ingot_status ig_file_size(const char *path, uint64_t *bytes) {
-    ig_os_entry entry;
-    *bytes = 0;
-    if (!ig_os_describe(path, true, &entry))
-        return ig_fail_file("find", path);
-    *bytes = entry.bytes;
-    return INGOT_OK;
-}
-
 static ingot_status create_one_folder(const char *path) {
     if (ig_os_make_folder(path))
         return INGOT_OK;

@@ -16,12 +16,7 @@ static inline uint64_t ig_round_up(uint64_t value, uint64_t step) {
     return ig_divide_up(value, step) * step;
 }
 
-// Each gives false if the result does not fit.
-static inline bool ig_checked_add(uint64_t a, uint64_t b, uint64_t *sum) {
-    *sum = a + b;
-    return *sum >= a;
-}
-
+// False if the result does not fit.
 static inline bool ig_checked_multiply(uint64_t a, uint64_t b, uint64_t *product) {
     *product = a * b;
     return a == 0 || *product / a == b;

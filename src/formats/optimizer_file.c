@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "formats/json.h"
 #include "formats/json_scan.h"
-#include "formats/safetensors.h"
+#include "formats/state_tensors.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -23,8 +23,7 @@ typedef struct contents {
     ingot_optimizer *optimizer;
     ingot_params *params;
     const char *method;
-    IG_ARRAY(ig_stored_tensor) tensors; // each parameter's parts in turn
-    ig_names names;
+    ig_state_tensors tensors; // each parameter's parts in turn
 } contents;
 
 static ingot_status list_contents(ingot_optimizer *optimizer, contents *c) {
@@ -35,27 +34,12 @@ static ingot_status list_contents(ingot_optimizer *optimizer, contents *c) {
     const char *name;
     for (size_t i = 0; (name = ingot_params_name(c->params, i)); i++) {
         const ingot_param_desc *param = ingot_params_find(c->params, name);
-        for (size_t part = 0; param->role == INGOT_PARAM_TRAINED && part < parts; part++) {
-            IG_TRY(IG_RESERVE(&c->names, 1));
-            ig_stored_tensor tensor = {ig_format("%s/%s", PART_NAMES[part], name), INGOT_I32};
-            if (!tensor.name)
-                return INGOT_ERROR_MEMORY;
-            c->names.items[c->names.count++] = (char *)tensor.name;
-            if (part != STEPS)
-                tensor = (ig_stored_tensor){tensor.name, INGOT_F32, param->shape};
-            IG_TRY(IG_PUSH(&c->tensors, tensor));
-        }
+        for (size_t part = 0; param->role == INGOT_PARAM_TRAINED && part < parts; part++)
+            IG_TRY(ig_state_tensors_add(&c->tensors, PART_NAMES[part], name,
+                                        part == STEPS ? INGOT_I32 : INGOT_F32,
+                                        part == STEPS ? INGOT_SCALAR : param->shape));
     }
     return INGOT_OK;
-}
-
-static void free_contents(contents *c) {
-    free(c->tensors.items);
-    ig_names_free(&c->names);
-}
-
-static const char *parameter_of(const ig_stored_tensor *tensor) {
-    return strchr(tensor->name, '/') + 1;
 }
 
 static bool is_part(const ig_stored_tensor *tensor, int part) {
@@ -70,10 +54,10 @@ static ingot_status fetch(void *user, size_t index, void *data) {
     const contents *c = user;
     const ig_stored_tensor *tensor = &c->tensors.items[index];
     if (!is_part(tensor, STEPS))
-        return ingot_params_read(c->params, parameter_of(tensor), slot_of(tensor), INGOT_F32, data,
-                                 (size_t)ingot_shape_count(tensor->shape));
+        return ingot_params_read(c->params, ig_parameter_of(tensor), slot_of(tensor), INGOT_F32,
+                                 data, (size_t)ingot_shape_count(tensor->shape));
     int64_t steps;
-    IG_TRY(ingot_optimizer_get_steps(c->optimizer, parameter_of(tensor), &steps));
+    IG_TRY(ingot_optimizer_get_steps(c->optimizer, ig_parameter_of(tensor), &steps));
     memcpy(data, &(int32_t){(int32_t)steps}, sizeof(int32_t));
     return INGOT_OK;
 }
@@ -105,7 +89,7 @@ ingot_status ingot_optimizer_save(ingot_optimizer *optimizer, const char *path) 
         status = ig_safetensors_write(
             path, &(ig_tensor_source){c.tensors.items, c.tensors.count, fetch, &c, metadata});
     free(text);
-    free_contents(&c);
+    ig_state_tensors_free(&c.tensors);
     return status;
 }
 
@@ -167,7 +151,7 @@ static ingot_status check_tensors(const ig_safetensors *file, const char *path, 
 static ingot_status restore_tensors(const ig_safetensors *file, const contents *c) {
     const ig_stored_tensor *tensor;
     for (size_t i = 0; (tensor = ig_safetensors_at(file, i)); i++) {
-        const char *name = parameter_of(tensor);
+        const char *name = ig_parameter_of(tensor);
         IG_TRY(is_part(tensor, STEPS)
                    ? ingot_optimizer_set_steps(c->optimizer, name, steps_in(tensor))
                    : ingot_params_write(c->params, name, slot_of(tensor), INGOT_F32, tensor->data,
@@ -193,7 +177,7 @@ ingot_status ingot_optimizer_load(ingot_optimizer *optimizer, const char *path) 
         status = ingot_optimizer_set_state(optimizer, &state);
     if (!status)
         status = restore_tensors(file, &c);
-    free_contents(&c);
+    ig_state_tensors_free(&c.tensors);
     ig_safetensors_close(file);
     return status;
 }

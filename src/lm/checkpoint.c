@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/sizes.h"
 #include "formats/json.h"
-#include "formats/safetensors.h"
+#include "formats/state_tensors.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -24,40 +24,26 @@ static const struct {
 // The tensors of a store's checkpoint, each parameter's slots in turn.
 typedef struct contents {
     ingot_params *params;
-    IG_ARRAY(ig_stored_tensor) tensors;
-    ig_names names;
+    ig_state_tensors tensors;
 } contents;
 
 static ingot_status list_contents(contents *c) {
     const char *name;
     for (size_t i = 0; (name = ingot_params_name(c->params, i)) != NULL; i++) {
         const ingot_param_desc *desc = ingot_params_find(c->params, name);
-        for (size_t s = 0; desc->role == INGOT_PARAM_TRAINED && s < IG_COUNT(slots); s++) {
-            IG_TRY(IG_RESERVE(&c->names, 1));
-            char *stored = ig_format("%s/%s", slots[s].prefix, name);
-            if (!stored)
-                return INGOT_ERROR_MEMORY;
-            c->names.items[c->names.count++] = stored;
-            IG_TRY(IG_PUSH(&c->tensors, (ig_stored_tensor){stored, INGOT_F32, desc->shape}));
-        }
+        for (size_t s = 0; desc->role == INGOT_PARAM_TRAINED && s < IG_COUNT(slots); s++)
+            IG_TRY(
+                ig_state_tensors_add(&c->tensors, slots[s].prefix, name, INGOT_F32, desc->shape));
     }
     return INGOT_OK;
-}
-
-static void free_contents(contents *c) {
-    free(c->tensors.items);
-    ig_names_free(&c->names);
-}
-
-static const char *parameter_of(const ig_stored_tensor *tensor) {
-    return strchr(tensor->name, '/') + 1;
 }
 
 static ingot_status fetch(void *user, size_t index, void *data) {
     const contents *c = user;
     const ig_stored_tensor *tensor = &c->tensors.items[index];
-    return ingot_params_read(c->params, parameter_of(tensor), slots[index % IG_COUNT(slots)].slot,
-                             INGOT_F32, data, (size_t)ingot_shape_count(tensor->shape));
+    return ingot_params_read(c->params, ig_parameter_of(tensor),
+                             slots[index % IG_COUNT(slots)].slot, INGOT_F32, data,
+                             (size_t)ingot_shape_count(tensor->shape));
 }
 
 // JSON has no NaN.
@@ -96,7 +82,7 @@ ingot_status ig_checkpoint_write(const char *path, ingot_params *params, ingot_o
     if (!status)
         status = ig_safetensors_write(
             path, &(ig_tensor_source){c.tensors.items, c.tensors.count, fetch, &c, metadata});
-    free_contents(&c);
+    ig_state_tensors_free(&c.tensors);
     free(text);
     return status;
 }
@@ -151,8 +137,8 @@ static ingot_status restore_tensors(const ig_safetensors *file, const contents *
     }
     for (size_t i = 0; i < c->tensors.count; i++) {
         stored = ig_safetensors_find(file, c->tensors.items[i].name);
-        IG_TRY(ingot_params_write(c->params, parameter_of(stored), slots[i % IG_COUNT(slots)].slot,
-                                  INGOT_F32, stored->data,
+        IG_TRY(ingot_params_write(c->params, ig_parameter_of(stored),
+                                  slots[i % IG_COUNT(slots)].slot, INGOT_F32, stored->data,
                                   (size_t)ingot_shape_count(stored->shape)));
         ig_safetensors_release(file, stored);
     }
@@ -177,7 +163,7 @@ ingot_status ig_checkpoint_read(const char *path, ingot_params *params, ingot_op
         status = restore_tensors(file, &c);
     if (!status)
         status = ingot_optimizer_set_state(optimizer, &state);
-    free_contents(&c);
+    ig_state_tensors_free(&c.tensors);
     json_decref(json);
     ig_safetensors_close(file);
     if (status)
@@ -203,7 +189,7 @@ static ingot_status share_tensor(ingot_cluster *cluster, const ig_safetensors *f
     if (!status)
         status = ingot_cluster_broadcast(cluster, values, count * sizeof *values);
     if (!status && !file)
-        status = ingot_params_write(c->params, parameter_of(tensor),
+        status = ingot_params_write(c->params, ig_parameter_of(tensor),
                                     slots[index % IG_COUNT(slots)].slot, INGOT_F32, values, count);
     free(values);
     return status;
@@ -224,7 +210,7 @@ ingot_status ig_checkpoint_share(ingot_cluster *cluster, const char *path, ingot
     ingot_status status = list_contents(&c);
     for (size_t i = 0; !status && i < c.tensors.count; i++)
         status = share_tensor(cluster, file, &c, i);
-    free_contents(&c);
+    ig_state_tensors_free(&c.tensors);
     ig_safetensors_close(file);
     return status;
 }

@@ -182,7 +182,6 @@ void ig_lower_view(ig_node *node, ig_emitter *emitter);
 
 // permute.c
 
-extern const ig_op ig_permute_op;
 // A fusion rule for an op of one operand that treats all elements alike: it runs ahead of a
 // permutation, which can then cancel with the next.
 void ig_pass_permutation(ig_node *node);

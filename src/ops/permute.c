@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+static const ig_op permute_op;
+
 // The result's axes from the innermost out, merged where they are neighbours in x too.
 typedef struct walk {
     int count;
@@ -76,7 +78,7 @@ static void permute_gradient(ig_node *node, const ig_flow *flow) {
 }
 
 static void merge_permutations(ig_node *node) {
-    const ig_node *first = ig_made_by(node->in[0], &ig_permute_op);
+    const ig_node *first = ig_made_by(node->in[0], &permute_op);
     if (!first || ingot_tensor_dtype(first->in[0]) != ingot_tensor_dtype(node->out[0]) ||
         ingot_tensor_dtype(first->in[0]) != ingot_tensor_dtype(node->in[0]) ||
         ig_get(node->out[0])->output || ig_get(first->in[0])->mutable)
@@ -99,7 +101,7 @@ static void permute_ids(ig_node *node) {
 
 // The permutation that makes `x`, if its operand can stand in for it; else NULL.
 static const ig_node *permutation_of(ingot_tensor x) {
-    const ig_node *permute = ig_made_by(x, &ig_permute_op);
+    const ig_node *permute = ig_made_by(x, &permute_op);
     return permute && ingot_tensor_dtype(permute->in[0]) == ingot_tensor_dtype(x) &&
                    !ig_get(permute->in[0])->mutable
                ? permute
@@ -189,7 +191,7 @@ ingot_tensor ig_channels_first(ingot_tensor images) {
     return ingot_permute(images, channels_first_order(ingot_tensor_shape(images).rank));
 }
 
-const ig_op ig_permute_op = {
+static const ig_op permute_op = {
     "permute",
     IG_OP_ANY_TYPE,
     .gradient = permute_gradient,
@@ -215,7 +217,7 @@ ingot_tensor ingot_permute(ingot_tensor x, ingot_axes order) {
                          ig_shape_text(shape).text);
     if (ig_count(x) == 0 || walk_of(shape, &order).count <= 1) // no element moves
         return ingot_reshape(x, result.shape);
-    return IG_RECORD(NULL, &ig_permute_op, IG_IN(x), IG_OUT(result), IG_ATTRIBUTES(order));
+    return IG_RECORD(NULL, &permute_op, IG_IN(x), IG_OUT(result), IG_ATTRIBUTES(order));
 }
 
 ingot_tensor ingot_transpose(ingot_tensor x, int axis1, int axis2) {

@@ -172,9 +172,8 @@ static void pieces_of_any_size_arrive_in_order(void **state) {
     for (size_t i = 0; i < IG_COUNT(pieces); total += pieces[i++])
         assert_ok(ig_writer_write(writer, bytes + total, pieces[i]));
     assert_ok(ig_writer_finish(writer, INGOT_OK));
-    assert_ok(ig_file_copy("file", "copy"));
     ig_mapping mapping;
-    assert_ok(ig_file_map("copy", &mapping));
+    assert_ok(ig_file_map("file", &mapping));
     assert_int_equal(mapping.bytes, total);
     ig_mapping_release(&mapping, 5000, total - 5000);
     assert_memory_equal(mapping.data, bytes, total);

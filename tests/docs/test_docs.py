@@ -7,6 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+# An op to add as an exercise, a prefix, and two names of the build's.
+NOT_IN_THE_API = {"ingot_softsign", "ingot_private_", "ingot_static", "ingot_shader"}
 
 
 def text_of(*patterns):
@@ -31,8 +33,9 @@ def test_the_reference_has_a_row_for_every_op_and_layer():
     assert not public_ops() - names_in(" ".join(first_cells))
 
 
-def test_the_reference_names_nothing_that_is_gone():
-    assert not names_in(text_of("docs/ops.md")) - names_in(text_of("include/ingot/*.h"))
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_page_names_what_is_gone(page):
+    assert not names_in(page.read_text()) - names_in(text_of("include/ingot/*.h")) - NOT_IN_THE_API
 
 
 def test_every_op_and_layer_is_in_the_op_table():

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -191,6 +192,12 @@ static void broken_connections_resume(void **state) {
     assert_int_equal(hub.large_bytes, FAKE_LARGE_BYTES);
 }
 
+static uint64_t partial_bytes(void) {
+    struct stat file;
+    assert_int_equal(stat(PARTIAL, &file), 0);
+    return (uint64_t)file.st_size;
+}
+
 static bool cancel_once_begun(void *user, const ingot_download *download) {
     *(ingot_download *)user = *download;
     return download->done_bytes == 0;
@@ -203,8 +210,7 @@ static void a_cancelled_download_resumes_later(void **state) {
     ingot_hub_desc desc = {.on_download = cancel_once_begun, .user = &last};
     assert_refused(ingot_hub_fetch(FAKE_NAME, FAKE_LARGE, &desc, path, sizeof path),
                    INGOT_ERROR_CANCELLED, "cancelled");
-    uint64_t kept;
-    assert_ok(ig_file_size(PARTIAL, &kept));
+    uint64_t kept = partial_bytes();
     assert_true(kept > 0 && kept == last.done_bytes && last.total_bytes == FAKE_LARGE_BYTES);
     hub.large_bytes = 0;
     assert_large_arrives();
@@ -212,8 +218,7 @@ static void a_cancelled_download_resumes_later(void **state) {
 }
 
 static void assert_large_resumes(void) {
-    uint64_t kept;
-    assert_ok(ig_file_size(PARTIAL, &kept));
+    uint64_t kept = partial_bytes();
     assert_in_range(kept, 1, FAKE_LARGE_BYTES - 1);
     assert_folder_holds(CACHE, "blobs");
     hub.large_bytes = 0;

@@ -328,7 +328,10 @@ static void a_checkpoint_of_version_1_still_resumes(void **state) {
                                         "checkpoints/step-0000000002.safetensors", "metrics.jsonl"};
     for (size_t i = 0; i < COUNT(files); i++) {
         char *from = ig_path_join(fixture, files[i]), *to = ig_path_join("out", files[i]);
-        assert_ok(ig_file_copy(from, to));
+        ig_mapping file;
+        assert_ok(ig_file_map(from, &file));
+        assert_ok(ig_file_write(to, file.data, file.bytes));
+        ig_file_unmap(&file);
         free(from);
         free(to);
     }
