@@ -1,131 +1,21 @@
-#include "ingot/trainer.h"
+// Running a trainer: steps, evaluations, checkpoints and the end of a run.
+#include "lm/trainer.h"
 
-#include "base/sizes.h"
 #include "base/system.h"
-#include "lm/job.h"
 #include "lm/ranks.h"
-#include "lm/record.h"
-#include "lm/run_folder.h"
 #include "lm/schedule.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-enum {
-    MOST_FAILURES_IN_A_ROW = 10,
-    CHECKPOINT_SECONDS = 600,
-    REPORT_SECONDS = 30,
-    // What a dry run without data plans for.
-    STAND_IN_LENGTH = 2048,
-    MOST_STAND_IN_EXAMPLES = 1024,
-};
+enum { MOST_FAILURES_IN_A_ROW = 10, CHECKPOINT_SECONDS = 600, REPORT_SECONDS = 30 };
 
-struct ingot_trainer {
-    ingot_model *model;
-    ingot_trainer_desc settings;
-    char *out;
-    ingot_dataset *stand_in; // for a dry run without data
-    ig_batches training, evaluation;
-    ig_job job;
-    ingot_plan_memory memory;
-    ig_run_folder *folder; // NULL if nothing is written, and on every rank but the first
-    bool finished;         // its model is saved
-    ig_progress progress;
-    int64_t updates;         // steps that changed the weights
-    double checkpoint_time;  // of the last one, or of the start
-    int64_t checkpoint_step; // 0 if there is none
-    double report_time;
-};
-
-static ingot_model_save_desc save_options(const ingot_trainer_desc *settings) {
+ingot_model_save_desc ig_trainer_save_options(const ingot_trainer_desc *settings) {
     return (ingot_model_save_desc){
         .convert = settings->convert, .dtype = settings->dtype, .overwrite = true};
 }
 
-static ingot_status make_stand_in(ingot_trainer *trainer) {
-    size_t length = (size_t)IG_MIN(trainer->model->info.max_length, STAND_IN_LENGTH);
-    if (trainer->settings.micro_tokens > 1)
-        length = IG_MIN(length, (size_t)trainer->settings.micro_tokens);
-    IG_TRY(
-        ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = length}, &trainer->stand_in));
-    static const int32_t ids[STAND_IN_LENGTH];
-    for (int64_t i = 0; i < IG_MIN(trainer->settings.batch_size, MOST_STAND_IN_EXAMPLES); i++)
-        IG_TRY(ingot_dataset_add_ids(trainer->stand_in, ids, NULL, length));
-    return INGOT_OK;
-}
-
-static ingot_status prepare_batches(ingot_trainer *trainer, const ingot_dataset *data) {
-    ingot_trainer_desc *settings = &trainer->settings;
-    if (!data) {
-        IG_TRY(make_stand_in(trainer));
-        data = trainer->stand_in;
-    }
-    IG_TRY(ig_job_check_data(trainer->model, data, "the data"));
-    IG_TRY(ig_batches_init(&trainer->training, data, (size_t)settings->batch_size,
-                           settings->shuffle, settings->seed));
-    IG_TRY(ig_batches_share(&trainer->training, settings->cluster));
-    IG_TRY(ig_schedule_resolve(settings, ig_batches_per_epoch(&trainer->training)));
-    trainer->training.steps = trainer->progress.report.steps = settings->steps;
-    if (!settings->eval_data)
-        return INGOT_OK;
-    IG_TRY(ig_job_check_data(trainer->model, settings->eval_data, "the held-out data"));
-    return ig_job_evaluation_batches(trainer->model, settings->eval_data, settings->cluster,
-                                     &trainer->evaluation);
-}
-
-static ingot_status open_folder(ingot_trainer *trainer) {
-    ingot_trainer_desc *settings = &trainer->settings;
-    if (!settings->out)
-        return INGOT_OK;
-    settings->out = trainer->out = ig_format("%s", settings->out);
-    if (!trainer->out)
-        return INGOT_ERROR_MEMORY;
-    if (settings->dry_run || ingot_cluster_get_info(settings->cluster)->rank != 0)
-        return INGOT_OK;
-    ingot_model_save_desc options = save_options(settings);
-    IG_TRY(ig_model_check_destination(trainer->model, trainer->out, &options));
-    return ig_run_folder_open(trainer->out, settings->overwrite, settings->resume,
-                              &trainer->folder);
-}
-
-// Gives the limit that the passes are packed to.
-static ingot_status compile(ingot_trainer *trainer, size_t *limit) {
-    ingot_trainer_desc *settings = &trainer->settings;
-    ig_job_desc work = {
-        .model = trainer->model,
-        .training = &trainer->training,
-        .optimizer = ingot_adamw((float)settings->rate),
-        .shard_optimizer = settings->shard_optimizer,
-        .evaluation = settings->eval_data ? &trainer->evaluation : NULL,
-    };
-    work.optimizer.weight_decay = (float)settings->weight_decay;
-    work.optimizer.clip = (float)settings->clip;
-    const json_t *earlier = ig_run_folder_earlier(trainer->folder);
-    size_t before[] = {ig_record_pass_limit(earlier), ig_record_recomputes(earlier)};
-    IG_TRY(ingot_cluster_broadcast(settings->cluster, before, sizeof before));
-    if (settings->recompute == INGOT_AUTO && before[1])
-        settings->recompute = 1;
-    ig_fit fit = {
-        .limit = settings->micro_tokens == INGOT_AUTO ? 0 : (size_t)settings->micro_tokens,
-        .hint = before[0],
-        .budget = settings->memory_bytes,
-        .recompute = settings->recompute,
-    };
-    IG_TRY(ingot_cluster_agree(settings->cluster, ig_job_fit(&work, settings->dry_run, &fit)));
-    if (!settings->dry_run)
-        IG_TRY(ig_ranks_compare(trainer->model, trainer->training.data, settings));
-    IG_TRY(ig_job_compile(&work, &fit, settings->dry_run, &trainer->job));
-    settings->micro_tokens = (int64_t)ig_runner_capacity(trainer->job.training);
-    settings->recompute = fit.recompute;
-    settings->memory_bytes = fit.budget;
-    trainer->memory = ig_job_memory(&trainer->job);
-    *limit = fit.limit;
-    return INGOT_OK;
-}
-
-// Fills in what follows from the step's number.
-static void place_report(ingot_trainer *trainer) {
+void ig_trainer_place_report(ingot_trainer *trainer) {
     ingot_step_report *report = &trainer->progress.report;
     report->epoch = (double)report->step / (double)ig_batches_per_epoch(&trainer->training);
     report->rate = report->step ? ig_schedule_rate(&trainer->settings, report->step) : 0;
@@ -142,116 +32,9 @@ static ingot_status write_report(ingot_trainer *trainer, ig_report report) {
     return ig_run_folder_report(trainer->folder, report);
 }
 
-// No run is lost for the sake of its report.
-static void refresh_report(ingot_trainer *trainer, ig_report report) {
+void ig_trainer_refresh_report(ingot_trainer *trainer, ig_report report) {
     if (write_report(trainer, report))
         ig_log(INGOT_LOG_WARNING, "the report is out of date: %s", ingot_error_message());
-}
-
-static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
-    ingot_model *model = trainer->model;
-    json_t *record = ig_record_new(model, trainer->training.data, &trainer->settings, limit,
-                                   ig_job_plan(&trainer->job, 0));
-    if (!record)
-        return ig_fail_memory();
-    ingot_status status = ig_run_folder_start(trainer->folder, record, model->params,
-                                              trainer->job.optimizer, &trainer->progress);
-    json_decref(record);
-    IG_TRY(status);
-    place_report(trainer);
-    trainer->finished = ig_run_folder_is_finished(trainer->folder);
-    if (trainer->finished) {
-        ig_log(INGOT_LOG_WARNING, "the run in %s is finished already, so no step is left to take",
-               trainer->out);
-        return INGOT_OK;
-    }
-    if (trainer->progress.report.step)
-        ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld",
-               (long long)trainer->progress.report.step, (long long)trainer->settings.steps);
-    refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
-    return INGOT_OK;
-}
-
-// Brings every rank to where the run in the folder stands.
-static ingot_status start_run(ingot_trainer *trainer, size_t limit) {
-    ingot_cluster *cluster = trainer->settings.cluster;
-    ingot_model *model = trainer->model;
-    model->revision++;
-    IG_TRY(ingot_cluster_agree(cluster, trainer->folder ? start_folder(trainer, limit) : INGOT_OK));
-    IG_TRY(ingot_cluster_broadcast(cluster, &trainer->progress, sizeof trainer->progress));
-    IG_TRY(ig_ranks_decide(cluster, false, &trainer->finished));
-    if (trainer->finished) {
-        ingot_status status =
-            ingot_cluster_agree(cluster, ig_model_load_trained(model, trainer->out));
-        return status ? ig_fail_in(status, "the model that the finished run saved") : INGOT_OK;
-    }
-    trainer->checkpoint_step = trainer->progress.report.step;
-    if (!trainer->checkpoint_step)
-        return INGOT_OK;
-    return ig_checkpoint_share(cluster, ig_run_folder_restored(trainer->folder), model->params,
-                               trainer->job.optimizer);
-}
-
-static ingot_status prepare(ingot_trainer *trainer, const ingot_dataset *data) {
-    IG_TRY(ig_schedule_check(&trainer->settings));
-    IG_TRY(prepare_batches(trainer, data));
-    return open_folder(trainer);
-}
-
-static ingot_status set_up(ingot_trainer *trainer, const ingot_dataset *data) {
-    IG_TRY(ingot_cluster_agree(trainer->settings.cluster, prepare(trainer, data)));
-    size_t limit;
-    IG_TRY(compile(trainer, &limit));
-    if (trainer->settings.dry_run)
-        return INGOT_OK;
-    IG_TRY(ig_model_set_system(trainer->model, ingot_dataset_get_info(data)->system));
-    if (trainer->out)
-        IG_TRY(start_run(trainer, limit));
-    if (trainer->model->network.config.dropout)
-        ig_log(INGOT_LOG_WARNING, "the model's dropout (%s) is ignored: training uses none",
-               trainer->model->network.config.dropout);
-    trainer->checkpoint_time = ig_seconds();
-    return INGOT_OK;
-}
-
-ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset *data,
-                               const ingot_trainer_desc *desc, ingot_trainer **trainer) {
-    if (trainer)
-        *trainer = NULL;
-    ingot_trainer_desc settings = desc ? *desc : ingot_trainer_defaults(model);
-    if (!model || !trainer || (!data && !settings.dry_run))
-        return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_trainer_new needs a model, data and a result");
-    if (!model->network.trainable)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "the model must be opened as trainable to be trained");
-    if (model->has_trainer && !settings.dry_run)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "the model has a trainer already; free that first");
-
-    ingot_trainer *t = ig_allocate(1, sizeof *t);
-    if (!t)
-        return INGOT_ERROR_MEMORY;
-    t->model = model;
-    t->settings = settings;
-    model->has_trainer |= !settings.dry_run;
-    ingot_status status = set_up(t, data);
-    if (status)
-        ingot_trainer_free(t);
-    else
-        *trainer = t;
-    return status;
-}
-
-void ingot_trainer_free(ingot_trainer *trainer) {
-    if (!trainer)
-        return;
-    if (!trainer->settings.dry_run)
-        trainer->model->has_trainer = false;
-    ig_run_folder_close(trainer->folder);
-    ig_job_free(&trainer->job);
-    ig_batches_free(&trainer->training);
-    ig_batches_free(&trainer->evaluation);
-    ingot_dataset_free(trainer->stand_in);
-    free(trainer->out);
-    free(trainer);
 }
 
 const ingot_trainer_desc *ingot_trainer_get_desc(const ingot_trainer *trainer) {
@@ -330,7 +113,7 @@ static ingot_status update(ingot_trainer *trainer) {
         .seconds = ig_seconds() - start,
         .skipped_steps = state.skipped_steps,
     };
-    place_report(trainer);
+    ig_trainer_place_report(trainer);
     trainer->updates = state.steps;
     // In f16, overflow is how the loss scale finds its level.
     bool scale_was_too_large = isfinite(result.loss) && state.loss_scale > 1;
@@ -393,7 +176,7 @@ ingot_status ingot_trainer_step(ingot_trainer *trainer) {
                                  !before.step && before.evaluated ? &before.eval_loss : NULL));
     IG_TRY(check_divergence(trainer));
     if (trainer->folder && ig_seconds() - trainer->report_time >= REPORT_SECONDS)
-        refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
+        ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
     bool due = checkpoint_is_due(trainer);
     IG_TRY(ig_ranks_decide(trainer->settings.cluster, false, &due));
     return due ? ingot_trainer_checkpoint(trainer) : INGOT_OK;
@@ -431,7 +214,7 @@ static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, vo
 
 // If the model cannot be saved as asked, a checkpoint may still keep the run's work.
 static ingot_status save_model(ingot_trainer *trainer) {
-    ingot_model_save_desc options = save_options(&trainer->settings);
+    ingot_model_save_desc options = ig_trainer_save_options(&trainer->settings);
     ingot_status status =
         trainer->folder ? ingot_model_save(trainer->model, trainer->out, &options) : INGOT_OK;
     status = ig_ranks_attend(trainer->settings.cluster, trainer->model->params, status);
@@ -472,7 +255,8 @@ static void add_samples(ingot_trainer *trainer) {
                             &samples))
         ig_log(INGOT_LOG_WARNING, "the report has no samples: %s", ingot_error_message());
     else if (samples.count)
-        refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED, .samples = &samples});
+        ig_trainer_refresh_report(trainer,
+                                  (ig_report){.state = IG_RUN_FINISHED, .samples = &samples});
     ig_samples_free(&samples);
 }
 
@@ -487,7 +271,7 @@ ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, vo
         return give_up(trainer, status);
     // The samples take a while, so they come only once the run is safely over.
     if (trainer->folder) {
-        refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
+        ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
         status = ig_run_folder_finish(trainer->folder, &trainer->progress.report);
     }
     IG_TRY(ingot_cluster_agree(trainer->settings.cluster, status));
