@@ -307,8 +307,8 @@ static void the_cuts_are_those_of_a_sort(void **state) {
         for (int i = 0; i < IDS; i++) {
             for (int other = 0; other < IDS; other++)
                 ranks[i] += logits[other] > logits[i] || (logits[other] == logits[i] && other < i);
-            total += exp(logits[i]); // those past 1,500 weigh nothing
-            kept += ranks[i] < KEPT ? exp(logits[i]) : 0;
+            total += exp((double)logits[i]); // those past 1,500 weigh nothing
+            kept += ranks[i] < KEPT ? exp((double)logits[i]) : 0;
         }
         const ingot_generate_desc ways[] = {
             {.temperature = 1, .top_k = KEPT},
