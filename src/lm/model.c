@@ -77,9 +77,10 @@ static ingot_status note_unfinished_run(ig_folder *folder, bool has_model) {
 static ingot_status open_folder(opening *o) {
     ingot_model *model = o->model;
     IG_TRY(ig_folder_open(o->desc->source, &o->desc->hub, &model->folder));
-    bool is_adapter;
+    bool is_adapter, unfinished;
     IG_TRY(holds_adapter(model->folder, &is_adapter));
-    if (ig_run_is_unfinished(o->desc->source))
+    IG_TRY(ig_run_is_unfinished(o->desc->source, &unfinished));
+    if (unfinished)
         IG_TRY(note_unfinished_run(model->folder, is_adapter));
     if (is_adapter)
         IG_TRY(move_to_base(o));
@@ -152,7 +153,7 @@ static ingot_status load_tokenizer_in(ig_folder *folder, const ingot_tokenizer_d
 // An adapter's folder comes first, since it holds the chat template that it was trained with.
 static ingot_status load_tokenizer(opening *o) {
     ingot_model *model = o->model;
-    model->start_time = ig_run_start_time(o->desc->resume_from);
+    IG_TRY(ig_run_start_time(o->desc->resume_from, &model->start_time));
     ingot_tokenizer_desc desc = {
         .chat_template = o->desc->chat_template,
         .now = model->start_time,

@@ -159,28 +159,34 @@ void ig_run_folder_close(ig_run_folder *folder) {
     free(folder);
 }
 
-// NULL if there is none. One that cannot be read is reported when the run's folder is opened.
-static json_t *peek_record(const char *path) {
-    char *file = path ? ig_path_join(path, RECORD) : NULL;
-    json_t *record = NULL;
-    if (file && ig_is_file(file))
-        (void)ig_json_read(file, &record);
+// NULL if there is none. One that is damaged is reported when the run's folder is opened.
+static ingot_status peek_record(const char *path, json_t **record) {
+    *record = NULL;
+    if (!path)
+        return INGOT_OK;
+    char *file = ig_path_join(path, RECORD);
+    ingot_status status = !file              ? INGOT_ERROR_MEMORY
+                          : ig_is_file(file) ? ig_json_read(file, record)
+                                             : INGOT_OK;
     free(file);
-    return record;
+    return status == INGOT_ERROR_MEMORY ? status : INGOT_OK;
 }
 
-int64_t ig_run_start_time(const char *path) {
-    json_t *record = peek_record(path);
+ingot_status ig_run_start_time(const char *path, int64_t *seconds) {
+    json_t *record;
+    IG_TRY(peek_record(path, &record));
     json_int_t started = json_integer_value(json_object_get(record, "started"));
     json_decref(record);
-    return started > 0 ? started : (int64_t)time(NULL);
+    *seconds = started > 0 ? started : (int64_t)time(NULL);
+    return INGOT_OK;
 }
 
-bool ig_run_is_unfinished(const char *path) {
-    json_t *record = peek_record(path);
-    bool unfinished = record && !json_object_get(record, FINISHED);
+ingot_status ig_run_is_unfinished(const char *path, bool *unfinished) {
+    json_t *record;
+    IG_TRY(peek_record(path, &record));
+    *unfinished = record && !json_object_get(record, FINISHED);
     json_decref(record);
-    return unfinished;
+    return INGOT_OK;
 }
 
 bool ig_run_folder_is_finished(const ig_run_folder *folder) {

@@ -15,10 +15,10 @@ ingot_status ig_run_folder_open(const char *path, bool overwrite, bool resume,
 void ig_run_folder_close(ig_run_folder *folder);
 
 // When the run in `path` started, in seconds since 1970; now, if it holds none or is NULL.
-int64_t ig_run_start_time(const char *path);
+ingot_status ig_run_start_time(const char *path, int64_t *seconds);
 
 // Whether `path` holds a run that has not saved its model.
-bool ig_run_is_unfinished(const char *path);
+ingot_status ig_run_is_unfinished(const char *path, bool *unfinished);
 
 // The record of the run that is being resumed, or NULL.
 json_t *ig_run_folder_earlier(const ig_run_folder *folder);

@@ -107,7 +107,8 @@ static bool run_record(ig_slice input) {
     insist(!ig_folder_create("run/checkpoints"));
     put_bytes("run/checkpoints/run.json", input);
     ig_run_folder *folder;
-    insist(ig_run_start_time("run") > 0);
+    int64_t started = 0;
+    insist(ig_run_start_time("run", &started) == INGOT_OK && started > 0);
     if (!accepted(ig_run_folder_open("run", false, true, &folder)))
         return false;
     ig_string text = {0};
