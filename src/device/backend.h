@@ -27,6 +27,7 @@ enum { IG_MAX_ADAPTERS = 16 };
 
 struct ig_backend {
     const char *name;
+    bool one_lane; // in each group of a kernel
 
     // Describes up to IG_MAX_ADAPTERS usable devices in zeroed `infos`, best first, all but their
     // `index` and `backend`. With none, it fails with the reason and the remedy.

@@ -76,6 +76,10 @@ uint64_t ig_device_max_buffer_bytes(const ingot_device *device) {
     return device->info.max_buffer_bytes / IG_ALIGNMENT * IG_ALIGNMENT;
 }
 
+bool ig_device_has_one_lane(const ingot_device *device) {
+    return device->backend->one_lane;
+}
+
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
     *choice = (ig_choice){0};
     if (launch->kind == IG_LAUNCH_KERNEL) {

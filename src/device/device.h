@@ -15,10 +15,12 @@ typedef struct ig_choice {
     const char *source;
     bool matrix_units;
     uint64_t workspace_bytes;
-    uint32_t parts; // of a convolution's gradient
+    uint32_t parts;     // of a convolution's gradient
+    bool filters_first; // each part is [groups * outputs, taps * inputs], not the transpose
 } ig_choice;
 
 uint64_t ig_device_max_buffer_bytes(const ingot_device *device);
+bool ig_device_has_one_lane(const ingot_device *device);
 // False if the device declines the launch, which never happens to a one-source kernel.
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice);
 

@@ -223,6 +223,9 @@ typedef enum ig_launch_kind {
     IG_LAUNCH_ATTENTION_BACKWARD,
     IG_LAUNCH_CONVOLUTION,
     IG_LAUNCH_CONVOLUTION_GRADIENT,
+    // A whole layer's adjoint at once, for a vendor's library. It has the layer's own sizes and
+    // weights, but IG_CONVOLUTION_IMAGE holds the places, and IG_CONVOLUTION_RESULT the image.
+    IG_LAUNCH_CONVOLUTION_ADJOINT,
 } ig_launch_kind;
 
 typedef struct ig_launch {
@@ -241,7 +244,7 @@ typedef struct ig_launch {
 } ig_launch;
 
 static inline bool ig_is_convolution(const ig_launch *launch) {
-    return launch->kind == IG_LAUNCH_CONVOLUTION || launch->kind == IG_LAUNCH_CONVOLUTION_GRADIENT;
+    return launch->kind >= IG_LAUNCH_CONVOLUTION;
 }
 
 // IG_READ, IG_WRITE or both for a view of the launch; 0 if it is absent.

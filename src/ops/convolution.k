@@ -12,12 +12,13 @@ ARGS(arrange_weights) {
 
 #define COLLECT_TILE 256u
 
-// y [filters, inputs, taps] takes the sum of x [parts, taps, inputs, filters] over its parts.
+// y [filters, inputs, taps] takes the sum of x over its parts. In a part, the filters lie
+// `filter_step` apart, and each one's [taps, inputs] `weight_step`.
 // A group takes 8 neighbouring weights of 32 filters, so that both sides touch few cache lines.
 ARGS(collect_weights) {
     reads x;
     updates y;
-    uint parts, taps, inputs, filters, accumulate;
+    uint parts, taps, inputs, filters, filter_step, weight_step, accumulate;
 };
 
 #define DEPTHWISE_RUN 4u // neighbouring places that share each load of a weight
@@ -67,7 +68,8 @@ KERNEL(collect_weights) {
         uint n = first_filter + i / 64u * 8u + i % 8u;
         if (weight >= size || n >= args.filters)
             continue;
-        uint from = (weight % args.taps * args.inputs + weight / args.taps) * args.filters + n;
+        uint from = (weight % args.taps * args.inputs + weight / args.taps) * args.weight_step +
+                    n * args.filter_step;
         float before = args.accumulate != 0u ? load_one(args.y, n * size + weight) : 0.0f;
         float sum = 0.0f;
         uint part = 0u;

@@ -125,6 +125,10 @@ static ig_view arrange(ig_emitter *emitter, const ig_convolution_call *call, con
                        bool depthwise, bool coarse) {
     const ig_convolution *c = &p->launch.convolution;
     uint32_t taps = taps_of(&call->window), filter = inputs_of(call) * taps;
+    if (!p->adjoint && !depthwise && !coarse && (taps == 1 || c->inputs == 1) &&
+        call->weight.dtype == p->launch.views[IG_CONVOLUTION_IMAGE].dtype &&
+        call->weight.offset % 16 == 0)
+        return call->weight; // they already lie so
     uint32_t rows = depthwise ? 1 : c->groups * c->outputs;
     uint32_t channels = depthwise ? c->groups : c->inputs;
     ig_grid grid = {channels ? rows * c->y.taps * c->x.taps : 0, 4 * channels};
@@ -183,6 +187,15 @@ static bool emit_pieces(ig_emitter *emitter, const ig_convolution_call *call, pi
     return true;
 }
 
+static bool emit_whole_adjoint(ig_emitter *emitter, const ig_convolution_call *call) {
+    piece whole = forward_piece(emitter, call);
+    whole.launch.kind = IG_LAUNCH_CONVOLUTION_ADJOINT;
+    whole.launch.views[IG_CONVOLUTION_IMAGE] = call->places;
+    whole.launch.views[IG_CONVOLUTION_WEIGHT].dtype = call->places.dtype;
+    whole.launch.views[IG_CONVOLUTION_RESULT] = call->images;
+    return !is_depthwise(&whole.launch.convolution) && emit_pieces(emitter, call, &whole, 1);
+}
+
 static bool emit_phases(ig_emitter *emitter, const ig_convolution_call *call) {
     const ig_window *w = &call->window;
     uint32_t down = IG_MIN(w->stride[0], w->image[0]), across = IG_MIN(w->stride[1], w->image[1]);
@@ -225,7 +238,8 @@ static ig_rows depthwise_parts(ig_emitter *emitter, const ig_convolution_call *c
 }
 
 // No rows if the device declines.
-static ig_rows direct_parts(ig_emitter *emitter, const ig_convolution_call *call) {
+static ig_rows direct_parts(ig_emitter *emitter, const ig_convolution_call *call,
+                            bool *filters_first) {
     ig_launch launch = forward_piece(emitter, call).launch;
     if (is_depthwise(&launch.convolution))
         return depthwise_parts(emitter, call, &launch.convolution);
@@ -237,6 +251,7 @@ static ig_rows direct_parts(ig_emitter *emitter, const ig_convolution_call *call
         return (ig_rows){0};
     ig_rows parts = new_parts(emitter, call, choice.parts);
     launch.views[IG_CONVOLUTION_PARTS] = parts.view;
+    *filters_first = choice.filters_first;
     ig_emit(emitter, launch);
     return parts;
 }
@@ -350,7 +365,8 @@ void ig_emit_convolution(ig_emitter *emitter, const ig_convolution_call *call) {
 }
 
 void ig_emit_convolution_adjoint(ig_emitter *emitter, const ig_convolution_call *call) {
-    if (wants_products(emitter, call) || !emit_phases(emitter, call))
+    if (wants_products(emitter, call) ||
+        !(emit_whole_adjoint(emitter, call) || emit_phases(emitter, call)))
         adjoint_by_products(emitter, call);
 }
 
@@ -365,7 +381,9 @@ void ig_emit_weight_gradient(ig_emitter *emitter, const ig_convolution_call *cal
         emit_product(emitter, product);
         return;
     }
-    ig_rows parts = wants_products(emitter, call) ? (ig_rows){0} : direct_parts(emitter, call);
+    bool filters_first = false;
+    ig_rows parts =
+        wants_products(emitter, call) ? (ig_rows){0} : direct_parts(emitter, call, &filters_first);
     if (parts.rows == 0)
         parts = parts_by_products(emitter, call);
     if (parts.rows > MOST_COLLECTED) {
@@ -373,13 +391,15 @@ void ig_emit_weight_gradient(ig_emitter *emitter, const ig_convolution_call *cal
         ig_emit_column_sums(emitter, total, parts);
         parts = total;
     }
-    uint64_t across = ig_divide_up((uint64_t)taps_of(&call->window) * inputs_of(call), 8);
+    uint32_t size = taps_of(&call->window) * inputs_of(call);
+    uint64_t across = ig_divide_up(size, 8);
     ig_grid grid = {(uint32_t)(across * ig_divide_up(call->filters, COLLECT_TILE / 8)),
                     (parts.rows > 4 ? 8 : 4) * COLLECT_TILE};
     ig_launch launch =
         IG_KERNEL(collect_weights, grid, .x = parts.view, .y = call->weight, .parts = parts.rows,
                   .taps = taps_of(&call->window), .inputs = inputs_of(call),
-                  .filters = call->filters, .accumulate = call->adds);
+                  .filters = call->filters, .filter_step = filters_first ? size : 1,
+                  .weight_step = filters_first ? 1 : call->filters, .accumulate = call->adds);
     launch.kernel.overwrites = !call->adds;
     ig_emit(emitter, launch);
 }

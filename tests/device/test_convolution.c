@@ -15,7 +15,7 @@
 typedef struct layer {
     int64_t batch, channels, height, width, filters, size[2];
     ingot_window_desc window;
-    bool transposed, rectify;
+    bool transposed, rectify, unbiased;
 } layer;
 
 typedef struct mode {
@@ -88,8 +88,8 @@ static void run(problem *p, const mode *how) {
     ingot_tensor in[TENSORS], out[TENSORS];
     for (int i = 0; i < TENSORS; i++)
         in[i] = ingot_input(graph, NULL, INGOT_F32, p->shapes[i]);
-    out[Y] = (p->layer.transposed ? ingot_convolve_transposed
-                                  : ingot_convolve)(in[X], in[WEIGHT], in[BIAS], &p->layer.window);
+    out[Y] = (p->layer.transposed ? ingot_convolve_transposed : ingot_convolve)(
+        in[X], in[WEIGHT], p->layer.unbiased ? INGOT_NONE : in[BIAS], &p->layer.window);
     out[Y] = ingot_activate(out[Y], p->layer.rectify ? INGOT_RELU : INGOT_IDENTITY);
     ingot_gradients(out[Y], in[Y], in, Y, out);
     ingot_plan *plan;
@@ -142,6 +142,8 @@ static void compute_reference(problem *p) {
         int64_t channel = i / area % p->shapes[Y].dims[1];
         if (l->rectify && p->got[Y][i] == 0)
             p->given[Y][i] = 0;
+        if (l->unbiased)
+            continue;
         p->want[Y][i] = p->given[BIAS][channel];
         p->want[BIAS][channel] += p->given[Y][i];
     }
@@ -286,6 +288,21 @@ static void large_sizes(void **state) {
     check_in((layer){17, 64, 127, 126, 64, {2, 2}, {.groups = 64}}, modes);
 }
 
+// On cuda, most passes of these go to cuDNN.
+static void layers_of_billions_of_operations(void **state) {
+    (void)state;
+    if (!test_device_is_gpu())
+        skip();
+    const layer layers[] = {
+        {5, 64, 33, 35, 128, {3, 3}, {PADDED}, .unbiased = true},
+        {7, 72, 41, 38, 136, {5, 3}, {{2, 1}, {2, 0}, {1, 2}}, true, .unbiased = true},
+        {5, 128, 33, 35, 256, {3, 3}, {PADDED, .groups = 4}, .rectify = true},
+    };
+    for (size_t i = 0; i < IG_COUNT(layers); i++)
+        for (size_t m = i % 2; m < IG_COUNT(modes); m += i == 0 ? 1 : 2)
+            check_in(layers[i], &modes[m]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_around_tile_edges),
@@ -298,6 +315,7 @@ int main(void) {
         cmocka_unit_test(same_bits_on_every_run),
         cmocka_unit_test(the_primitive_runs_on_the_units_promised),
         cmocka_unit_test(large_sizes),
+        cmocka_unit_test(layers_of_billions_of_operations),
     };
     return run_on_devices(tests);
 }

@@ -142,7 +142,7 @@ static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *cho
     ig_cpu_step step = {.launch = *launch};
     workers->set->plan(&step, (size_t)ig_pool_threads(workers->pool));
     *choice = step.choice;
-    return true;
+    return launch->kind != IG_LAUNCH_CONVOLUTION_ADJOINT;
 }
 
 static ingot_status program_new(ingot_device *device, const ig_launch *launches, size_t count,
@@ -187,6 +187,7 @@ static ingot_status wait_for(ingot_device *device, ig_ticket ticket, double seco
 
 const ig_backend ig_cpu_backend = {
     .name = "cpu",
+    .one_lane = true,
     .list = list,
     .open = open_device,
     .close = close_device,

@@ -85,6 +85,7 @@ static bool enter_quietly(const ingot_device *device) {
 static void close_gpu(ingot_device *device) {
     ig_cuda_gpu *gpu = (ig_cuda_gpu *)device;
     bool entered = enter_quietly(device);
+    ig_cuda_cudnn_close(gpu->cudnn);
     if (gpu->blas)
         ig_cuda.cublasLtDestroy(gpu->blas);
     for (size_t i = 0; i < gpu->modules.count; i++)
@@ -210,12 +211,11 @@ static ingot_status read_view(ingot_device *device, ig_view from, void *data) {
 
 static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
     ig_cuda_gpu *gpu = (ig_cuda_gpu *)device;
-    if (ig_is_convolution(launch))
-        return ig_cuda_choose_convolution(gpu, launch, choice);
-    if (launch->kind != IG_LAUNCH_MATMUL)
+    if (launch->kind != IG_LAUNCH_MATMUL && !ig_is_convolution(launch))
         return ig_cuda_choose_attention(gpu, launch, choice);
     bool entered = enter_quietly(device);
-    bool accepted = ig_cuda_choose_matmul(gpu, launch, choice);
+    bool accepted = ig_is_convolution(launch) ? ig_cuda_choose_convolution(gpu, launch, choice)
+                                              : ig_cuda_choose_matmul(gpu, launch, choice);
     if (entered)
         leave(INGOT_OK);
     return accepted;

@@ -39,8 +39,11 @@ static uint32_t shared_bytes(const tiling *t) {
     return IG_CUDA_CONVOLUTION_STAGES * (2 + t->across) * IG_CUDA_TILE_BYTES;
 }
 
-bool ig_cuda_choose_convolution(const ig_cuda_gpu *gpu, const ig_launch *launch,
-                                ig_choice *choice) {
+bool ig_cuda_choose_convolution(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice) {
+    if (ig_cuda_choose_cudnn(gpu, launch, choice))
+        return true;
+    if (launch->kind == IG_LAUNCH_CONVOLUTION_ADJOINT)
+        return false;
     tiling t = tiling_of(gpu, launch);
     *choice = (ig_choice){t.gradient ? "convolution_gradient" : "convolution",
                           "src/device/cuda/kernels/convolution.cu", t.matrix_units,
@@ -94,6 +97,11 @@ static ig_cuda_convolution arguments_of(const ig_launch *launch, const tiling *t
 }
 
 ingot_status ig_cuda_issue_convolution(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
+    if (ig_cuda_choose_cudnn(gpu, launch, &(ig_choice){0}))
+        return ig_cuda_issue_cudnn(gpu, stream, launch);
+    if (launch->kind == IG_LAUNCH_CONVOLUTION_ADJOINT)
+        return ig_fail(INGOT_ERROR_DEVICE,
+                       "cuDNN no longer takes this case; INGOT_CUDNN=off does without it");
     tiling t = tiling_of(gpu, launch);
     ingot_dtype dtype = launch->views[IG_CONVOLUTION_IMAGE].dtype;
     char name[64];

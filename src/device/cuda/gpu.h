@@ -21,6 +21,8 @@ enum {
     IG_CUDA_BRANCHES = 4 // launches that may run side by side
 };
 
+typedef struct ig_cuda_cudnn ig_cuda_cudnn;
+
 typedef struct ig_cuda_gpu {
     ingot_device base;
     CUdevice device;
@@ -38,6 +40,8 @@ typedef struct ig_cuda_gpu {
     IG_ARRAY(ig_cuda_module) modules;
     cublasLtHandle_t blas;
     IG_ARRAY(struct ig_cuda_algorithm) algorithms;
+    bool sought_cudnn;    // at the first launch that it could take
+    ig_cuda_cudnn *cudnn; // or NULL
 } ig_cuda_gpu;
 
 static inline CUdeviceptr ig_cuda_address(ig_view view) {
@@ -83,8 +87,14 @@ bool ig_cuda_choose_attention(const ig_cuda_gpu *gpu, const ig_launch *launch, i
 ingot_status ig_cuda_issue_attention(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
 // convolution.c
-bool ig_cuda_choose_convolution(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
+bool ig_cuda_choose_convolution(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
 ingot_status ig_cuda_issue_convolution(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
+// cudnn.c
+bool ig_cuda_choose_cudnn(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
+// Of the launch that it has just chosen.
+ingot_status ig_cuda_issue_cudnn(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+void ig_cuda_cudnn_close(ig_cuda_cudnn *dnn);
 
 // program.c
 ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,

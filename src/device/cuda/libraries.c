@@ -64,9 +64,7 @@ static ingot_status load_driver(void) {
 }
 
 static ingot_status load_blas(void) {
-    static const char *const places[] = {BLAS_FILE, IG_CUDA_TOOLKIT "/lib64/" BLAS_FILE,
-                                         IG_CUDA_TOOLKIT "/lib/" BLAS_FILE,
-                                         "/usr/local/cuda/lib64/" BLAS_FILE, NULL};
+    static const char *const places[] = {IG_CUDA_PLACES(BLAS_FILE), NULL};
     const char *named[] = {getenv("INGOT_CUBLASLT"), NULL};
     void *library = ig_library_open(named[0] && *named[0] ? named : places);
     if (!library)

@@ -41,6 +41,11 @@ typedef struct ig_cuda_functions {
     IG_CUDA_BLAS_FUNCTIONS(IG_CUDA_POINTER)
 } ig_cuda_functions;
 
+// Where a library of the toolkit is sought.
+#define IG_CUDA_PLACES(file)                                                                       \
+    file, IG_CUDA_TOOLKIT "/lib64/" file, IG_CUDA_TOOLKIT "/lib/" file,                            \
+        "/usr/local/cuda/lib64/" file
+
 // Each half is filled once, by the first success of its loader.
 extern ig_cuda_functions ig_cuda;
 

@@ -15,7 +15,8 @@ bool ig_sh_find_recipe(const ig_sh_features *features, const ig_launch *launch,
     if (launch->kind == IG_LAUNCH_MATMUL)
         return ig_sh_matmul_recipe(features, launch, recipe);
     if (ig_is_convolution(launch))
-        return ig_sh_convolution_recipe(features, launch, recipe);
+        return launch->kind != IG_LAUNCH_CONVOLUTION_ADJOINT &&
+               ig_sh_convolution_recipe(features, launch, recipe);
     return ig_sh_attention_recipe(features, launch, recipe);
 }
 

@@ -1,7 +1,7 @@
 # The cuda back end's host code, over a mock driver, so that it is tested without a GPU.
 
 # Asked for by path, it then answers to the driver's name.
-add_library(mock_cuda SHARED mock_driver.c)
+add_library(mock_cuda SHARED mock_driver.c mock_cudnn.c)
 set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY mock)
 

@@ -14,12 +14,14 @@ typedef struct mock_state {
     int init_result, module_result, wait_result;
     int gpus, majors[2];
     int calls_until_failure; // counts down, and the call that reaches 0 fails
+    size_t cudnn_workspace;  // that it asks for; with 0, it declines
 
     // Read by the test.
     int handles;  // made and not yet destroyed
     int contexts; // pushed and not yet popped
     int waits;
     char last_kernel[64];
+    char cudnn_calls[1024]; // a line for each pass
 } mock_state;
 
 #endif

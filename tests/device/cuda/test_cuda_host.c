@@ -8,6 +8,8 @@
 #include "base/system.h"
 #include "device/device.h"
 #include "device/kernel_args.h"
+#include "ingot/ops.h"
+#include "ingot/plan.h"
 #include "ops/copy.k"
 
 #include <cuda.h>
@@ -210,12 +212,84 @@ static ingot_status live_a_life(void) {
     return status;
 }
 
-static void any_call_may_fail_without_a_leak(void **state) {
+// Compiles the three passes of a layer, and leaves in the mock those that went to cuDNN.
+static ingot_status convolve(int64_t batch, ingot_precision precision) {
+    ingot_device *device;
+    ingot_params *params;
+    IG_TRY(open_cuda(&device));
+    assert_ok(ingot_params_new(device, &(ingot_params_desc){precision}, &params));
+    ingot_graph *graph = ingot_graph_new(params);
+    ingot_tensor out[3],
+        in[] = {ingot_input(graph, "x", INGOT_F32, INGOT_SHAPE(batch, 128, 16, 18)),
+                ingot_input(graph, "w", INGOT_F32, INGOT_SHAPE(256, 128, 3, 5))};
+    out[2] = ingot_convolve(in[0], in[1], INGOT_NONE, &(ingot_window_desc){{2, 1}, {1, 2}});
+    ingot_gradients(out[2], out[2], in, 2, out);
+    ingot_plan *plan;
+    mock->cudnn_calls[0] = 0;
+    ingot_status status = ingot_compile(graph, &(ingot_plan_desc){out, 3}, &plan);
+    ingot_plan_free(plan);
+    ingot_graph_free(graph);
+    ingot_params_free(params);
+    close_clean(device);
+    return status;
+}
+
+static ingot_status convolve_much(void) {
+    return convolve(12, INGOT_PRECISION_F32);
+}
+
+static void large_convolutions_go_to_cudnn(void **state) {
     (void)state;
+    static const char *const passes[] = {
+        "Forward(12x128x16x18, 256x128x3x5, padding 1 2 stride 2 1) = 12x256x8x18\n",
+        "BackwardData(256x128x3x5, 12x256x8x18, padding 1 2 stride 2 1) = 12x128x16x18\n",
+        "BackwardFilter(12x128x16x18, 12x256x8x18, padding 1 2 stride 2 1) = 256x128x3x5\n",
+    };
+    setenv("INGOT_CUDNN", MOCK_LIBRARY, 1);
+    mock->cudnn_workspace = 1000;
+    assert_ok(convolve_much());
+    for (int i = 0; i < 3; i++)
+        require(strstr(mock->cudnn_calls, passes[i]), "cuDNN got:\n%s", mock->cudnn_calls);
+    // It would round the weight's gradient to 16 bits.
+    assert_ok(convolve(12, INGOT_PRECISION_BF16));
+    assert_true(strstr(mock->cudnn_calls, passes[1]) && !strstr(mock->cudnn_calls, passes[2]));
+    assert_ok(convolve(1, INGOT_PRECISION_F32));
+    assert_string_equal(mock->cudnn_calls, "");
+}
+
+static void count_warnings(void *user, ingot_log_level level, const char *message) {
+    *(int *)user += level == INGOT_LOG_WARNING && strstr(message, "without cuDNN");
+}
+
+static void our_kernels_stand_in_for_cudnn(void **state) {
+    (void)state;
+    static const struct {
+        const char *library;
+        size_t workspace;
+        int warnings;
+    } cases[] = {{"off", 1000, 0},
+                 {MOCK_LIBRARY ".absent", 1000, 1},
+                 {"libm.so.6", 1000, 1},
+                 {MOCK_LIBRARY, 0, 0},
+                 {MOCK_LIBRARY, 1 << 30, 0}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        int warnings = 0;
+        setenv("INGOT_CUDNN", cases[i].library, 1);
+        mock->cudnn_workspace = cases[i].workspace;
+        ingot_log_set(count_warnings, &warnings);
+        assert_ok(convolve_much());
+        ingot_log_set(NULL, NULL);
+        assert_string_equal(mock->cudnn_calls, "");
+        assert_int_equal(warnings, cases[i].warnings);
+    }
+    mock->cudnn_workspace = 1000;
+}
+
+static void fail_each_call_of(ingot_status (*life)(void)) {
     int failures = 0;
     for (int call = 1;; call++) {
         mock->calls_until_failure = call;
-        ingot_status status = live_a_life();
+        ingot_status status = life();
         assert_int_equal(mock->handles, 0);
         if (mock->calls_until_failure > 0) {
             assert_int_equal(status, INGOT_OK);
@@ -225,6 +299,12 @@ static void any_call_may_fail_without_a_leak(void **state) {
     }
     mock->calls_until_failure = 0;
     assert_true(failures > 30);
+}
+
+static void any_call_may_fail_without_a_leak(void **state) {
+    (void)state;
+    fail_each_call_of(live_a_life);
+    fail_each_call_of(convolve_much);
 }
 
 int main(void) {
@@ -239,6 +319,8 @@ int main(void) {
         cmocka_unit_test(small_transfers_do_not_wait),
         cmocka_unit_test(a_failed_wait_abandons_its_reads),
         cmocka_unit_test(alignment_picks_the_variant),
+        cmocka_unit_test(large_convolutions_go_to_cudnn),
+        cmocka_unit_test(our_kernels_stand_in_for_cudnn),
         cmocka_unit_test(any_call_may_fail_without_a_leak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -48,5 +48,7 @@ void ig_cpu_plan(ig_cpu_step *step, size_t threads) {
     case IG_LAUNCH_CONVOLUTION_GRADIENT:
         ig_plan_convolution(step, threads);
         break;
+    case IG_LAUNCH_CONVOLUTION_ADJOINT: // declined
+        break;
     }
 }
