@@ -117,6 +117,7 @@ void ig_sh_plain_features(const ig_sh_report *report, const ig_sh_switches *swit
 ingot_status ig_sh_choose_features(const ig_sh_report *report, const ig_sh_switches *switches,
                                    ig_sh_features *features) {
     ig_sh_plain_features(report, switches, features);
+    features->knows_cores = report->cores || switches->cores;
     if (missing_need(report))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "its driver lacks %s; update the driver",
                        missing_need(report));

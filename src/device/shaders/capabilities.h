@@ -33,6 +33,7 @@ typedef struct ig_sh_features {
     // Of NVIDIA's second extension, the conversions and reductions, which Mesa has too.
     bool matrix_conversions;
     uint32_t cores; // multiprocessors or compute units; a guess where the driver does not say
+    bool knows_cores;
     uint32_t sums_per_lane; // f32 sums that a lane keeps in registers beside its operands
     bool rounds_to_f16;     // packHalf2x16 is known to round to nearest even
     bool software;          // emulated on the CPU: small shaders compile sooner and run no slower

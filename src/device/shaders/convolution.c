@@ -83,6 +83,12 @@ static uint32_t tile_count(const ig_launch *launch, const tiling *t) {
     return (uint32_t)(c->groups * ig_divide_up(rows, t->m) * ig_divide_up(c->outputs, t->n));
 }
 
+// Where the cores are only guessed, the rounding up is taken at its average.
+static double busiest_share(const ig_sh_features *features, double tiles) {
+    double share = tiles / features->cores;
+    return features->knows_cores ? ceil(share) : fmax(share + 0.5, 1);
+}
+
 // The busiest core decides. Parts can fill the cores with a gradient's tiles, however few. Its
 // lanes are 0 if none fits.
 static tiling quickest(const ig_sh_features *features, const ig_launch *launch,
@@ -98,7 +104,7 @@ static tiling quickest(const ig_sh_features *features, const ig_launch *launch,
         double depth = (double)ig_round_up(ig_convolution_patch(&launch->convolution), t.k);
         double load = is_gradient(launch)
                           ? tiles * options[i].gradient
-                          : (ceil(tiles / features->cores) + 0.3) * depth * options[i].forward;
+                          : (busiest_share(features, tiles) + 0.3) * depth * options[i].forward;
         double time = load * t.m * t.n;
         if (time < least && fits(features, shape, &t)) {
             least = time;
@@ -146,7 +152,7 @@ static constants choose_constants(const ig_sh_features *features, const ig_launc
     fixed.whole_other = is_whole(views[IG_CONVOLUTION_WEIGHT],
                                  fixed.gradient ? c->outputs : ig_convolution_patch(c), quad);
     fixed.whole_result = is_whole(views[IG_CONVOLUTION_RESULT], c->outputs, 4);
-    fixed.prefetch = true;
+    fixed.prefetch = fixed.gradient || ig_convolution_patch(c) > fixed.tiling.k;
     return fixed;
 }
 

@@ -142,13 +142,28 @@ float reduce_group_(bool largest, float x) {
 float reduce_group_(bool largest, float x) {
     partial_[LANE] = x;
     barrier();
-    UNROLL
-    for (uint reach = LANES / 2u; reach > 0u; reach /= 2u) {
-        if (LANE < reach)
-            partial_[LANE] = combine_(largest, partial_[LANE], partial_[LANE + reach]);
+    const uint runs = LANES / 16u; // two rounds of several terms need fewer barriers than a tree
+    if (LANE < runs) {
+        UNROLL
+        for (uint i = 1u; i < 16u; i++)
+            x = combine_(largest, x, partial_[i * runs + LANE]);
+        partial_[LANE] = x;
+    }
+    barrier();
+    const uint few = runs > 8u ? 8u : runs;
+    if (runs > few) {
+        if (LANE < few) {
+            UNROLL
+            for (uint i = few; i < runs; i += few)
+                x = combine_(largest, x, partial_[i + LANE]);
+            partial_[LANE] = x;
+        }
         barrier();
     }
     x = partial_[0];
+    UNROLL
+    for (uint i = 1u; i < few; i++)
+        x = combine_(largest, x, partial_[i]);
     barrier();
     return x;
 }

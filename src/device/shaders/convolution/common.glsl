@@ -148,16 +148,25 @@ uvec4 other_piece(tile t, uint depth, uint turn, uint e) {
                        : single_if(args.other, index, inside, e);
 }
 
-#define FETCH(held, turns, whole, piece)                                                           \
-    UNROLL                                                                                         \
-    for (uint turn = 0u; turn < turns; turn++)                                                     \
-        held[turn] = whole ? piece(t, depth, turn, 0u) : uvec4(0u);                                \
-    NO_UNROLL                                                                                      \
-    for (uint e = 0u; e < (whole ? 0u : QUAD); e++) {                                              \
+// Unrolled, the loads of a quad's elements are in flight together. With eight to a quad, or on an
+// emulated device, that is too much code.
+const uint UNROLLED = QUAD == 4u && !EMULATED ? QUAD : 0u;
+
+#define FETCH_ELEMENTS(held, turns, piece, count)                                                  \
+    for (uint e = 0u; e < (count); e++) {                                                          \
         UNROLL                                                                                     \
         for (uint turn = 0u; turn < turns; turn++)                                                 \
             held[turn] |= piece(t, depth, turn, e);                                                \
     }
+
+#define FETCH(held, turns, whole, piece)                                                           \
+    UNROLL                                                                                         \
+    for (uint turn = 0u; turn < turns; turn++)                                                     \
+        held[turn] = whole ? piece(t, depth, turn, 0u) : uvec4(0u);                                \
+    UNROLL                                                                                         \
+    FETCH_ELEMENTS(held, turns, piece, whole ? 0u : UNROLLED)                                      \
+    NO_UNROLL                                                                                      \
+    FETCH_ELEMENTS(held, turns, piece, whole ? 0u : QUAD - UNROLLED)
 
 // Brings one step to the lanes' registers; past the end, zeros.
 void fetch(tile t, uint depth) {
