@@ -3,8 +3,6 @@
 #include "base/sizes.h"
 #include "graph/debug.h"
 
-#include <string.h>
-
 static uint32_t stride_of(const ig_value *value) {
     while (value->parent && value->parent_rows)
         value = value->parent;
@@ -97,8 +95,8 @@ ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dty
     return emitter->debug ? ig_fence(emitter, view) : view;
 }
 
-bool ig_on_cpu(const ig_emitter *emitter) {
-    return strcmp(ingot_device_get_info(emitter->graph->params->device)->backend, "cpu") == 0;
+bool ig_has_one_lane(const ig_emitter *emitter) {
+    return ig_device_has_one_lane(emitter->graph->params->device);
 }
 
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch) {

@@ -58,7 +58,7 @@ static inline ig_view ig_scratch(ig_emitter *emitter, ingot_dtype dtype, uint64_
 }
 
 // For the few ops whose best launches differ between one lane a group and many.
-bool ig_on_cpu(const ig_emitter *emitter);
+bool ig_has_one_lane(const ig_emitter *emitter);
 
 // Adds a launch, with any workspace that the device wants. False if the device declines it.
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch);

@@ -248,3 +248,28 @@ ig_node *ig_plain_sum_of(ingot_tensor x) {
 ig_node *ig_sole_plain_product_of(ingot_tensor x) {
     return if_plain(ig_sole_source(x, &binary_ops[BINARY_MUL]));
 }
+
+// Whether `small` is broadcast along just those axes of `shape` that make up the middle one.
+static bool lacks_middle(ingot_shape small, ingot_shape shape, uint64_t outer, uint64_t size) {
+    uint64_t before = 1;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        uint64_t after = before * (uint64_t)shape.dims[axis];
+        bool inside = before >= outer && after <= outer * size;
+        bool outside = after <= outer || before >= outer * size;
+        if (after > before && !(size_on(small, shape.rank, axis) == 1 ? inside : outside))
+            return false;
+        before = after;
+    }
+    return true;
+}
+
+const ig_node *ig_scaling_of(ingot_tensor x, uint32_t outer, uint32_t size) {
+    for (size_t i = 0; i < x.graph->nodes.count && size > 1; i++) {
+        const ig_node *node = x.graph->nodes.items[i];
+        if (node->op == &binary_ops[BINARY_MUL] && !node->dead && ig_same(node->in[0], x) &&
+            ig_shape_equal(ingot_tensor_shape(node->out[0]), ingot_tensor_shape(x)) &&
+            lacks_middle(ingot_tensor_shape(node->in[1]), ingot_tensor_shape(x), outer, size))
+            return node;
+    }
+    return NULL;
+}

@@ -38,13 +38,18 @@ static uint32_t tile_elements(ig_rows rows) {
     return count < (1 << 17) ? 256 : count < (1 << 22) ? 1024 : 4096;
 }
 
-ig_tiles ig_tile_rows(ig_rows rows, uint32_t strides) {
+ig_tiles ig_tile_strips(ig_rows rows, uint32_t most_columns, uint32_t strides) {
     uint32_t elements = tile_elements(rows);
-    uint32_t height = IG_MAX(elements / IG_MAX(rows.columns, 1U), 1U);
-    ig_tiles tiles = make_tiles(rows.rows, rows.columns, height, elements, rows.stride);
+    uint32_t height = IG_MAX(elements / IG_MAX(IG_MIN(rows.columns, most_columns), 1U), 1U);
+    ig_tiles tiles =
+        make_tiles(rows.rows, rows.columns, height, IG_MIN(elements, most_columns), rows.stride);
     tiles.grid.span *= tiles.tile_rows;
     tiles.grid.sizes |= strides;
     return tiles;
+}
+
+ig_tiles ig_tile_rows(ig_rows rows, uint32_t strides) {
+    return ig_tile_strips(rows, UINT32_MAX, strides);
 }
 
 ig_tiles ig_tile(const ig_rows *operands, int count) {

@@ -15,7 +15,10 @@ void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids,
     }
     if (table.rows > to.rows)
         table.view.untouched += (table.rows - to.rows) * table.columns;
-    ig_tiles tiles = ig_tile_rows(to, table.stride);
+    enum { STRIP = 256 };
+    bool repeats = to.rows > table.rows && !ig_has_one_lane(emitter);
+    ig_tiles tiles =
+        repeats ? ig_tile_strips(to, STRIP, table.stride) : ig_tile_rows(to, table.stride);
     ig_launch launch = IG_TILED_KERNEL(
         gather_rows, tiles, .table = table.view, .ids = ids, .y = to.view, .table_rows = table.rows,
         .table_stride = table.stride, .y_stride = to.stride, .missing = missing);
@@ -46,6 +49,7 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
     ig_emit(emitter, IG_KERNEL(sum_run_blocks, grid, .dy = runs, .sorted = sorted, .blocks = sums,
                                .columns = dy.columns, .dy_stride = dy.stride));
     grid.groups = dy.rows;
+    grid.spread = dy.columns > IG_WIDE_ROW;
     table.view.untouched = (table.rows - IG_MIN(table.rows, dy.rows)) * table.columns;
     ig_emit(emitter, IG_KERNEL(add_runs, grid, .dy = dy.view, .sorted = sorted, .blocks = sums,
                                .table = table.view, .count = dy.rows, .columns = dy.columns,
@@ -129,7 +133,8 @@ typedef struct picking {
 } picking;
 
 #define PICKING_KERNEL(name, how, elements, ...)                                                   \
-    IG_KERNEL(name, ((ig_grid){(uint32_t)ig_divide_up(elements, PICK_SPAN), PICK_SPAN}),           \
+    IG_KERNEL(name,                                                                                \
+              ((ig_grid){(uint32_t)ig_divide_up(elements, PICK_SPAN), PICK_SPAN, .spread = true}), \
               .count = (elements), .size = (how)->size, .picks = (how)->picks,                     \
               .inner = (how)->inner, __VA_ARGS__)
 

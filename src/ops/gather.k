@@ -1,4 +1,5 @@
-// y[i] = table[ids[i]], or `missing` where the table has no such row.
+// y[i] = table[ids[i]], or `missing` where the table has no such row. Neighbouring groups take the
+// same columns, so that a row which is wanted again is still in the cache.
 ARGS(gather_rows) {
     reads table, ids;
     writes y;
@@ -7,7 +8,8 @@ ARGS(gather_rows) {
     float missing;
 };
 
-#define PICK_SPAN 1024u
+#define PICK_SPAN 4096u
+#define PICKED_TOGETHER 4u // loads that do not wait for each other
 #define LINE_SPAN 64u
 
 // `indices` [outer, picks, inner] run along the middle axis of x [outer, size, inner]. It gives the
@@ -67,7 +69,11 @@ ARGS(add_runs) {
 #include "device/kernel_math.h"
 
 KERNEL(gather_rows) {
-    TILE_OF_GROUP(row, column, height, width);
+    uint down = (args.rows + args.tile_rows - 1u) / args.tile_rows;
+    uint row = GROUP % down * args.tile_rows;
+    uint column = GROUP / down * args.tile_columns;
+    uint height = min_uint(args.tile_rows, args.rows - row);
+    uint width = min_uint(args.tile_columns, args.columns - column);
     FOR_TILE(r, c, height, width) {
         uint id = to_uint(load_int(args.ids, row + r));
         bool known = id < args.table_rows;
@@ -78,16 +84,30 @@ KERNEL(gather_rows) {
 
 KERNEL(pick) {
     uint start = GROUP * PICK_SPAN;
-    FOR_EACH(i, min_uint(PICK_SPAN, args.count - start)) {
-        uint index = to_uint(load_int(args.indices, start + i));
-        uint outer = (start + i) / (args.inner * args.picks);
-        uint element = (outer * args.size + index) * args.inner + (start + i) % args.inner;
-        bool known = index < args.size;
+    uint count = min_uint(PICK_SPAN, args.count - start);
+    uint apart = (count + PICKED_TOGETHER - 1u) / PICKED_TOGETHER;
+    FOR_EACH(i, apart) {
+        int elements[PICKED_TOGETHER];
+        float picked[PICKED_TOGETHER];
+        UNROLL
+        for (uint k = 0u; k < PICKED_TOGETHER; k++) {
+            uint at = start + min_uint(i + k * apart, count - 1u);
+            uint index = to_uint(load_int(args.indices, at));
+            uint element = (at / (args.inner * args.picks) * args.size + index) * args.inner;
+            elements[k] = index < args.size ? to_int(element + at % args.inner) : -1;
+        }
         if (present(args.x)) {
-            float y = load_one(args.x, known ? element : 0u);
-            store_one(args.y, start + i, known ? y : KERNEL_NAN);
-        } else {
-            store_int(args.elements, start + i, known ? to_int(element) : -1);
+            UNROLL
+            for (uint k = 0u; k < PICKED_TOGETHER; k++)
+                picked[k] = load_one(args.x, to_uint(max_int(elements[k], 0)));
+        }
+        UNROLL
+        for (uint k = 0u; k < PICKED_TOGETHER; k++) {
+            uint at = i + k * apart;
+            if (at < count && present(args.x))
+                store_one(args.y, start + at, elements[k] < 0 ? KERNEL_NAN : picked[k]);
+            else if (at < count)
+                store_int(args.elements, start + at, elements[k]);
         }
     }
 }

@@ -30,7 +30,7 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     uint32_t columns = ig_column_count(node->in[BACK_X]);
     // More rows a group make fewer shares to sum, once there are groups enough to fill a GPU.
     bool wide = columns > IG_WIDE_ROW;
-    uint32_t group_rows = IG_MIN(IG_MAX(rows / (wide ? 256 : 1024), 4U), wide ? 128U : 32U);
+    uint32_t group_rows = IG_MIN(IG_MAX(rows / (wide ? 256 : 1024), 4U), wide ? 128U : 64U);
     ig_grid grid = {(uint32_t)ig_divide_up(rows, group_rows), columns, columns, .spread = wide};
     ig_rows d_gain = ig_rows_if_used(node->out[D_GAIN]);
     ig_rows d_bias = ig_rows_if_used(node->out[D_BIAS]);

@@ -69,6 +69,8 @@ ig_tiles ig_tile(const ig_rows *operands, int count);
 #define IG_TILE(...) ig_tile(IG_LIST_(ig_rows, __VA_ARGS__))
 // Tiles that keep the rows apart. `strides` are those of the other operands, ORed together.
 ig_tiles ig_tile_rows(ig_rows rows, uint32_t strides);
+// The same, but no wider than `most_columns`.
+ig_tiles ig_tile_strips(ig_rows rows, uint32_t most_columns, uint32_t strides);
 // Nearly square ones, for a kernel that reads across what it writes.
 ig_tiles ig_tile_squares(uint32_t rows, uint32_t columns);
 // Tiles of a given height, for a kernel that walks down columns.
@@ -96,6 +98,8 @@ ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b);
 ig_node *ig_plain_sum_of(ingot_tensor x);
 // Likewise the node that multiplies two, if `x` has one use.
 ig_node *ig_sole_plain_product_of(ingot_tensor x);
+// A node that multiplies x, as [outer, size, inner], by an [outer, 1, inner]; or NULL.
+const ig_node *ig_scaling_of(ingot_tensor x, uint32_t outer, uint32_t size);
 ingot_tensor ig_broadcast(ingot_tensor x, ingot_shape shape);
 
 // functions.c
@@ -131,10 +135,10 @@ void ig_emit_column_sums(ig_emitter *emitter, ig_rows to, ig_rows from);
 
 // pairs.c
 
-// ig_sum_middle of a * b, which have one shape, in one pass; absent if no kernel suits. It is for
-// after autodiff.
-ingot_tensor ig_sum_of_products(ingot_tensor a, ingot_tensor b, uint32_t outer, uint32_t size,
-                                ig_type result);
+// What `sum`, an ig_sum_middle of a * b of one shape, gives, in one pass; absent if no kernel
+// suits. It is for after autodiff.
+ingot_tensor ig_sum_of_products(const ig_node *sum, ingot_tensor a, ingot_tensor b, uint32_t outer,
+                                uint32_t size);
 
 // product.c
 

@@ -8,7 +8,8 @@
 
 #include <math.h>
 
-enum { A, B, D_SUMS };
+enum { A, B, SCALES, D_SUMS = SCALES };
+enum { SUMS, SCALED };
 
 typedef struct pairing {
     uint32_t function, rows, columns;
@@ -45,13 +46,19 @@ static void pair_gradient(ig_node *node, const ig_flow *flow) {
     flow->in[B] = ig_output(backward, B);
 }
 
+static ig_view scaled_of(const ig_node *node) {
+    return node->out_count > SCALED ? ig_rows_of(node->out[SCALED]).view : (ig_view){0};
+}
+
 static void lower_pairs(ig_node *node, ig_emitter *emitter) {
     const pairing *p = node->attributes;
     ig_view a = ig_dense(emitter, node->in[A]);
     ig_view b = ig_dense(emitter, node->in[B]);
-    ig_emit(emitter, IG_KERNEL(pair_sums, span_grid(p), .a = a, .b = b,
-                               .sums = ig_rows_of(node->out[0]).view, .columns = p->columns,
-                               .function = p->function, .delta = p->delta, .factor = p->factor));
+    ig_view scales = ig_dense(emitter, node->in[SCALES]);
+    ig_emit(emitter, IG_KERNEL(pair_sums, span_grid(p), .a = a, .b = b, .scales = scales,
+                               .sums = ig_rows_of(node->out[SUMS]).view, .scaled = scaled_of(node),
+                               .columns = p->columns, .function = p->function, .delta = p->delta,
+                               .factor = p->factor));
 }
 
 #define PAIR_OP(name)                                                                              \
@@ -64,14 +71,26 @@ static const ig_op pair_ops[] = {
     [PAIR_BINARY_CROSS_ENTROPY] = PAIR_OP("binary_cross_entropy"),
 };
 
-static ingot_tensor sum_rows_of_pairs(ingot_tensor a, ingot_tensor b, pairing p, ig_type result) {
+// The new node also takes over from `scaling`, if that is not NULL.
+static ingot_tensor record_sums(const ig_op *op, ingot_tensor a, ingot_tensor b,
+                                const ig_node *scaling, pairing p, ig_type sums) {
+    if (!scaling)
+        return IG_RECORD(NULL, op, IG_IN(a, b, INGOT_NONE), IG_OUT(sums), IG_ATTRIBUTES(p));
+    const ig_node *both = ig_record(NULL, &(ig_node_desc){op, IG_IN(a, b, scaling->in[1]),
+                                                          IG_OUT(sums, ig_type_of(scaling->out[0])),
+                                                          IG_ATTRIBUTES(p)});
+    ig_replace(scaling->out[0], ig_output(both, SCALED));
+    return ig_output(both, SUMS);
+}
+
+static ingot_tensor sum_rows_of_pairs(ingot_tensor a, ingot_tensor b, const ig_node *scaling,
+                                      pairing p, ig_type result) {
+    const ig_op *op = &pair_ops[p.function];
     ig_type partial = {INGOT_F32, INGOT_SHAPE(p.rows, spans_in_row(&p))};
     if (spans_in_row(&p) == 1 && result.dtype == INGOT_F32)
-        return IG_RECORD(NULL, &pair_ops[p.function], IG_IN(a, b), IG_OUT(result),
-                         IG_ATTRIBUTES(p));
-    return ig_sum_middle(
-        IG_RECORD(NULL, &pair_ops[p.function], IG_IN(a, b), IG_OUT(partial), IG_ATTRIBUTES(p)),
-        p.rows, spans_in_row(&p), result);
+        return record_sums(op, a, b, scaling, p, result);
+    return ig_sum_middle(record_sums(op, a, b, scaling, p, partial), p.rows, spans_in_row(&p),
+                         result);
 }
 
 static uint32_t tile_height(const pairing *p) {
@@ -82,28 +101,42 @@ static void lower_columns(ig_node *node, ig_emitter *emitter) {
     const pairing *p = node->attributes;
     ig_view a = ig_dense(emitter, node->in[A]);
     ig_view b = ig_dense(emitter, node->in[B]);
+    ig_view scales = ig_dense(emitter, node->in[SCALES]);
     ig_tiles tiles = ig_tile_columns(p->rows, p->columns, tile_height(p), 0);
     tiles.grid.spread = true;
-    ig_emit(emitter, IG_TILED_KERNEL(column_products, tiles, .a = a, .b = b,
-                                     .sums = ig_rows_of(node->out[0]).view));
+    ig_emit(emitter,
+            IG_TILED_KERNEL(column_products, tiles, .a = a, .b = b, .scales = scales,
+                            .sums = ig_rows_of(node->out[SUMS]).view, .scaled = scaled_of(node)));
 }
 
 static const ig_op columns_op = {"dot", .lower = lower_columns};
 
-ingot_tensor ig_sum_of_products(ingot_tensor a, ingot_tensor b, uint32_t outer, uint32_t size,
-                                ig_type result) {
+// The other half of a broadcast product's gradient, if one pass over `a` can serve it too.
+static const ig_node *scaling_beside(const ig_node *sum, ingot_tensor a, ingot_tensor b,
+                                     uint32_t outer, uint32_t size) {
+    const ig_node *scaling = ig_scaling_of(a, outer, size);
+    bool joins = scaling && scaling->region == sum->region && sum->region <= 0 &&
+                 !ig_get(b)->mutable && !ig_get(scaling->in[1])->mutable &&
+                 !ig_needs(scaling->in[1], sum) && !ig_needs(b, scaling);
+    return joins ? scaling : NULL;
+}
+
+ingot_tensor ig_sum_of_products(const ig_node *sum, ingot_tensor a, ingot_tensor b, uint32_t outer,
+                                uint32_t size) {
+    ig_type result = ig_type_of(sum->out[0]);
     if (ig_count(a) == 0)
         return INGOT_NONE;
     uint32_t inner = ig_count(a) / outer / size;
-    if (inner == 1)
-        return sum_rows_of_pairs(a, b, (pairing){PAIR_PRODUCT, outer, size, .factor = 1}, result);
-    if (outer > 1)
+    if (inner > 1 && outer > 1)
         return INGOT_NONE;
+    const ig_node *scaling = scaling_beside(sum, a, b, outer, size);
+    if (inner == 1)
+        return sum_rows_of_pairs(a, b, scaling, (pairing){PAIR_PRODUCT, outer, size, .factor = 1},
+                                 result);
     pairing p = {PAIR_PRODUCT, size, inner};
     uint32_t count = (uint32_t)ig_divide_up(size, tile_height(&p));
     ingot_tensor partial =
-        IG_RECORD(NULL, &columns_op, IG_IN(a, b), IG_OUT({INGOT_F32, INGOT_SHAPE(count, inner)}),
-                  IG_ATTRIBUTES(p));
+        record_sums(&columns_op, a, b, scaling, p, (ig_type){INGOT_F32, INGOT_SHAPE(count, inner)});
     return ig_sum_middle(partial, 1, count, result);
 }
 
@@ -114,7 +147,7 @@ ingot_tensor ingot_dot(ingot_tensor a, ingot_tensor b) {
     if (!ig_shape_equal(ingot_tensor_shape(a), ingot_tensor_shape(b)))
         return ig_refuse(a.graph, "dot", "%s and %s differ in shape", ig_type_text(a).text,
                          ig_type_text(b).text);
-    return sum_rows_of_pairs(a, b, (pairing){PAIR_PRODUCT, 1, ig_count(a), .factor = 1},
+    return sum_rows_of_pairs(a, b, NULL, (pairing){PAIR_PRODUCT, 1, ig_count(a), .factor = 1},
                              (ig_type){INGOT_F32});
 }
 
@@ -132,7 +165,7 @@ static ingot_tensor loss(uint32_t function, ingot_tensor x, ingot_tensor target,
     if (!(delta > 0 && isfinite(delta)))
         return ig_refuse(x.graph, op, "delta must be positive, not %g", delta);
     double divisor = reduction == INGOT_REDUCE_MEAN ? IG_MAX(ig_count(x), 1U) : 1;
-    return sum_rows_of_pairs(x, target,
+    return sum_rows_of_pairs(x, target, NULL,
                              (pairing){function, 1, ig_count(x), delta, (float)(1 / divisor)},
                              (ig_type){INGOT_F32});
 }

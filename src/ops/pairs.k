@@ -8,9 +8,10 @@
 #define PAIR_SPAN 4096u
 
 // a and b are dense. A group sums factor * f(a, b) over PAIR_SPAN columns of one row.
+// `scaled`, if it is there, takes `a` times the row's element of `scales`.
 ARGS(pair_sums) {
-    reads a, b;
-    writes sums;
+    reads a, b, scales;
+    writes sums, scaled;
     uint columns, function;
     float delta, factor;
 };
@@ -24,9 +25,10 @@ ARGS(pair_sums_backward) {
 };
 
 // A group sums a * b down the columns of one tile, into a row of `sums` for each `tile_rows` rows.
+// `scaled`, if it is there, takes `a` times the column's element of `scales`.
 ARGS(column_products) {
-    reads a, b;
-    writes sums;
+    reads a, b, scales;
+    writes sums, scaled;
     uint rows, columns, tile_rows, tile_columns;
 };
 
@@ -66,10 +68,13 @@ FUNCTION floats pair_slope(uint function, floats a, floats b, float delta) {
 
 KERNEL(pair_sums) {
     SPAN_OF_GROUP(start, width);
+    float scale = present(args.scaled) ? load_one(args.scales, GROUP / across) : 0.0f;
     floats sums = splat(0.0f);
     FOR_ROW(c, width) {
         floats a = load(args.a, start + c);
         sums += in_row(pair_value(args.function, a, load(args.b, start + c), args.delta), 0.0f);
+        if (present(args.scaled))
+            store(args.scaled, start + c, a * scale);
     }
     float sum = group_sum(sum_of(sums));
     if (LANE == 0u)
@@ -97,9 +102,14 @@ KERNEL(column_products) {
     TILE_OF_GROUP(row, column, height, width);
     FOR_ROW(c, width) {
         floats sum = splat(0.0f);
-        for (uint r = row; r < row + height; r++)
-            sum += load(args.a, r * args.columns + column + c) *
-                   load(args.b, r * args.columns + column + c);
+        floats scale = present(args.scaled) ? load(args.scales, column + c) : splat(0.0f);
+        for (uint r = row; r < row + height; r++) {
+            uint at = r * args.columns + column + c;
+            floats a = load(args.a, at);
+            sum += a * load(args.b, at);
+            if (present(args.scaled))
+                store(args.scaled, at, a * scale);
+        }
         store(args.sums, row / args.tile_rows * args.columns + column + c, sum);
     }
 }

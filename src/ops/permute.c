@@ -37,7 +37,7 @@ static bool is_transposition(const walk *w) {
 }
 
 static ig_launch transposition(const walk *w, ig_view x, ig_view y) {
-    enum { TURNS = 512 };
+    enum { TURNS = 1024 };
     uint32_t rows = w->size[1], columns = w->size[0];
     uint32_t shift = columns > 4 ? 3 : columns > 2 ? 2 : 1, tile_rows = TURNS >> shift;
     ig_grid grid = {(uint32_t)(w->size[2] * ig_divide_up(rows, tile_rows) *

@@ -66,8 +66,8 @@ static ig_tiles state_tiles(const unrolled *u) {
 static uint32_t part_count(const ig_emitter *emitter, const ig_product *sizes) {
     enum { FILLING_RESULTS = 1 << 19, LEAST_DEPTH = 128, MOST_PARTS = 16, ALIGNED = 32 };
     uint32_t parts = 1;
-    while (!ig_on_cpu(emitter) && parts < MOST_PARTS && sizes->k % (2 * parts * ALIGNED) == 0 &&
-           sizes->k / (2 * parts) >= LEAST_DEPTH &&
+    while (!ig_has_one_lane(emitter) && parts < MOST_PARTS &&
+           sizes->k % (2 * parts * ALIGNED) == 0 && sizes->k / (2 * parts) >= LEAST_DEPTH &&
            (uint64_t)sizes->m * sizes->n * 2 * parts <= FILLING_RESULTS)
         parts *= 2;
     return parts;

@@ -32,21 +32,29 @@ uint32_t ig_rows_to_fold(ig_rows rows) {
     return fold;
 }
 
+// Taller tiles leave fewer partial sums, once there are lanes enough to fill a GPU.
+static uint32_t tile_height(const ig_emitter *emitter, ig_rows from) {
+    uint64_t count = ig_has_one_lane(emitter) ? 0 : (uint64_t)from.rows * from.columns;
+    return count >= 1 << 26 ? 128 : count >= 1 << 25 ? 64 : 32;
+}
+
 // `from` is `blocks` blocks of equally many rows, and `to` has a row for each.
 static void sum_blocks(ig_emitter *emitter, ig_rows to, ig_rows from, uint32_t blocks, int sign) {
-    enum { TILE_ROWS = 32, LAST_ROWS = 32, STRIP_ROWS = 2048 };
+    enum { LAST_ROWS = 32, STRIP_ROWS = 4096 };
     for (bool last = false; !last;) {
         uint32_t rows = from.rows / blocks;
         last = rows <= LAST_ROWS;
         // A CPU has no lanes to spread over the rows.
-        if (!last && rows <= STRIP_ROWS && blocks == 1 && sign == 0 && !ig_on_cpu(emitter)) {
+        if (!last && rows <= STRIP_ROWS && blocks == 1 && sign == 0 && !ig_has_one_lane(emitter)) {
             sum_strips(emitter, to, from);
             return;
         }
         uint32_t columns = from.columns, fold = blocks == 1 ? ig_rows_to_fold(from) : 1;
         if (fold > 1)
             from = ig_as_rows(from.view, rows /= fold, fold * columns);
-        ig_tiles tiles = ig_tile_columns(rows, from.columns, last ? rows : TILE_ROWS, from.stride);
+        ig_tiles tiles = ig_tile_columns(rows, from.columns,
+                                         last ? rows : tile_height(emitter, from), from.stride);
+        tiles.grid.spread = true;
         tiles.grid.groups *= blocks;
         tiles.grid.sizes |= from.stride;
         uint32_t count = blocks * (uint32_t)ig_divide_up(rows, tiles.tile_rows);
@@ -62,14 +70,16 @@ static void sum_each_row(ig_emitter *emitter, ig_rows to, ig_rows from, int sign
     enum {
         SPAN = 2048 // short enough that the rounding errors of one lane stay small
     };
+    // With rows enough to fill a GPU, its lanes take a few more turns and spare a launch.
+    uint32_t span = ig_has_one_lane(emitter) || from.rows < 1024 ? SPAN : 4 * SPAN;
     for (bool last = false; !last;) {
-        uint32_t across = (uint32_t)ig_divide_up(from.columns, SPAN);
+        uint32_t across = (uint32_t)ig_divide_up(from.columns, span);
         last = across == 1;
         ig_grid grid = {from.rows * across, IG_MIN(from.columns, (uint32_t)SPAN),
                         from.columns | from.stride};
         ig_view sums = partial_sums(emitter, to, last, grid.groups);
         ig_emit(emitter, IG_KERNEL(sum_rows, grid, .x = from.view, .y = sums,
-                                   .columns = from.columns, .span = SPAN, .x_stride = from.stride,
+                                   .columns = from.columns, .span = span, .x_stride = from.stride,
                                    .accumulate = last && to.adds, .sign = sign));
         from = ig_as_rows(sums, from.rows, across);
     }
@@ -116,8 +126,8 @@ static void fuse_sum(ig_node *node) {
     const extent *over = node->attributes;
     const ig_node *mul = ig_sole_plain_product_of(node->in[0]);
     if (mul)
-        ig_replace(node->out[0], ig_sum_of_products(mul->in[0], mul->in[1], over->outer, over->size,
-                                                    ig_type_of(node->out[0])));
+        ig_replace(node->out[0],
+                   ig_sum_of_products(node, mul->in[0], mul->in[1], over->outer, over->size));
     ingot_tensor sums = ig_sums_from_activation(node->in[0]);
     if (ig_present(sums) && over->outer == 1 && over->size == ig_row_count(node->in[0]) &&
         ig_shape_equal(ingot_tensor_shape(sums), ingot_tensor_shape(node->out[0])) &&

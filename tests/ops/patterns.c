@@ -166,6 +166,19 @@ static value op_embedded_twice(const value *x, const options *with) {
         APPLY(op_linear, NULL, op_gather_rows((value[MAX_OPERANDS]){x[0], x[2]}, NULL), x[0]));
 }
 
+// One tensor is scaled, and is also multiplied with another and summed. Operands: those two, and
+// the scales, which are the sums themselves if they are absent.
+static value op_scaled_and_summed(const value *x, const options *with) {
+    value sums = APPLY(op_named("sum"), with, APPLY(op_mul, NULL, x[0], x[1]));
+    return APPLY(op_add, NULL, APPLY(op_mul, NULL, x[0], x[2].shape.rank ? x[2] : sums), sums);
+}
+
+// The sum needs the scaled tensor.
+static value op_scaled_then_summed(const value *x, const options *with) {
+    value scaled = APPLY(op_mul, NULL, x[0], x[1]);
+    return APPLY(op_named("sum"), with, APPLY(op_mul, NULL, x[0], scaled));
+}
+
 // clang-format off
 #define PATTERN(op, roundings, ...) \
     {#op " " #__VA_ARGS__, op_##op, __VA_ARGS__, .depth = (roundings), .pattern = true}
@@ -206,6 +219,15 @@ const row pattern_rows[] = {
             {.activation = INGOT_GELU}),
     PATTERN(gated_mlp, 3, {X(5, 16), W(64, 16), W(64, 16), W(16, 64), X(64)},
             {.activation = INGOT_SILU}),
+
+    PATTERN(mul, 0, {X(41, 1031), X(1031)}),
+    PATTERN(mul, 0, {X(2, 3, 5, 8), X(2, 3, 1, 1)}, .margin = 8),
+    PATTERN(scaled_and_summed, 2, {X(9, 9), X(9, 9), X(9)}, {.axes = KEPT(0)}),
+    PATTERN(scaled_and_summed, 2, {X(9, 9), X(9, 9), X(9)}, {.axes = KEPT(1)}),
+    PATTERN(scaled_and_summed, 2, {X(9, 9), X(9, 9), X(9, 1)}, {.axes = KEPT(0)}),
+    PATTERN(scaled_and_summed, 2, {X(3, 3, 3), X(3, 3, 3), X(3, 1, 1)}, {.axes = KEPT(2)}),
+    PATTERN(scaled_and_summed, 2, {X(5, 9), X(5, 9)}, {.axes = KEPT(1)}),
+    PATTERN(scaled_then_summed, 2, {X(5, 9), X(9)}, {.axes = AXES(0)}),
 
     PATTERN(product_sum, 1, {X(7, 13), X(7, 3), W(5, 13), W(5, 3), X(5)}),
     PATTERN(product_sum, 1, {X(1, 8), X(1, 0), W(16, 8), W(16, 0)}),

@@ -253,5 +253,6 @@ const row shape_rows[] = {
     LARGE(transpose, {X(4099, 4111)}, {.axes = AXES(0, 1)}),
     LARGE(permute, {X(257, 251, 263)}, {.axes = AXES(2, 1, 0)}),
     LARGE(gather, {X(4099, 4111), IDS(4111, 4099, 17)}, {.axis = 1}),
+    LARGE(gather, {X(4099, 1031), IDS(1031, 4099, 4111)}, {.axis = 1}),
     END_OF_ROWS,
 };
