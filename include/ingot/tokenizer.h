@@ -66,6 +66,7 @@ INGOT_API ingot_status ingot_tokenizer_encode(const ingot_tokenizer *tokenizer, 
 typedef struct ingot_message {
     const char *role; // "system", "user" or "assistant"
     const char *content;
+    INGOT_RESERVED;
 } ingot_message;
 
 // The ids of a chat as the template renders it, ending where the assistant's answer begins.
