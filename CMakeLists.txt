@@ -4,6 +4,17 @@ file(STRINGS include/ingot/core.h version REGEX "^#define INGOT_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(ingot VERSION ${version} LANGUAGES C
         DESCRIPTION "Trains and runs neural networks on any GPU")
+math(EXPR number "${PROJECT_VERSION_MAJOR} * 10000 + ${PROJECT_VERSION_MINOR} * 100 + ${PROJECT_VERSION_PATCH}")
+file(STRINGS include/ingot/core.h agrees REGEX "^#define INGOT_VERSION_NUMBER ${number}$")
+if(NOT agrees)
+  message(FATAL_ERROR "INGOT_VERSION_NUMBER in include/ingot/core.h must be ${number}")
+endif()
+
+# Where `make setup` puts current tools, since a distribution's are often too old.
+set(INGOT_TOOLS "$ENV{HOME}/.cache/ingot")
+if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(INGOT_TOOLS "$ENV{XDG_CACHE_HOME}/ingot")
+endif()
 
 # Within another project, only the libraries that it links are built.
 option(INGOT_VULKAN "Build the Vulkan back end if glslang is found" ON)

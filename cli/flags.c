@@ -48,7 +48,7 @@ const flag flags[] = {
     {"--content-field", AT(content_field), NAME, "KEY", READS_DATA,
      "the column of the message (default: content)", .needs = "--conversation-field"},
     {"--assistant-role", AT(assistant_role), NAME, "NAME", READS_DATA,
-     "the speaker to train on (default: assistant)", .needs = "--conversation-field"},
+     "the speaker to train on (default: assistant)"},
     {"--limit", AT(limit), WHOLE, "N", TOKENIZE, "show only the first N examples", .least = 1},
 
     {.help = "Generation"},

@@ -103,7 +103,7 @@ static void on_log(void *verbose, ingot_log_level level, const char *message) {
 void show_log(bool verbose) {
     static bool shows_debug;
     shows_debug = verbose;
-    ingot_log_set(on_log, &shows_debug);
+    ingot_logger_set(on_log, &shows_debug);
 }
 
 outcome print_json(json_t *value) {

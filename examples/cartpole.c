@@ -1,7 +1,5 @@
 // A policy learns to balance a pole on a cart, by REINFORCE, inside the program's own simulation.
 // Then it times one action on each device. It links only ingot::core.
-//
-//     cartpole [--device NAME] [--rounds 200]
 #include "support.h"
 
 #include <math.h>
@@ -183,7 +181,7 @@ static void time_one_action(ingot_params *learned, const ingot_device_info *info
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    check_flags(argc, argv, "cartpole [--device NAME] [--rounds 200]");
     ingot_params *params = open_store(argv);
     double life = train(params, number_flag(argv, "--rounds", 200));
     ingot_device_list *list;

@@ -1,7 +1,5 @@
 // An LSTM learns a text file byte by byte, and then writes some text of its own. It samples on the
 // device: the state and the last byte stay there, so each byte takes one submission.
-//
-//     char_lstm --text FILE [--device NAME] [--steps 2000] [--hidden 256]
 #include "support.h"
 
 #include <stdio.h>
@@ -88,7 +86,7 @@ static void write_sample(ingot_params *params, int hidden, int length) {
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    check_flags(argc, argv, "char_lstm --text FILE [--device NAME] [--steps 2000] [--hidden 256]");
     const char *path = text_flag(argv, "--text", NULL);
     FILE *file = path ? fopen(path, "rb") : NULL;
     if (!file)

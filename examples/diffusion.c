@@ -3,9 +3,6 @@
 //
 // At an angle from 0 to 90 degrees, a picture is cos(angle) clean + sin(angle) noise. The network
 // predicts how that changes with the angle (Salimans and Ho, 2022), and drawing turns it back to 0.
-//
-//     diffusion [--device NAME] [--steps 3000] [--batch 64] [--width 32] [--rows 6] [--turns 50]
-//               [--data FOLDER] [--pictures 60000] [--out diffusion.png]
 #include "fashion.h"
 #include "png.h"
 #include "support.h"
@@ -170,7 +167,9 @@ static void generate(ingot_params *params, int width, pictures made, int turns) 
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    check_flags(argc, argv,
+                "diffusion [--device NAME] [--steps 3000] [--batch 64] [--width 32] [--rows 6] "
+                "[--turns 50] [--data FOLDER] [--pictures 60000] [--out diffusion.png]");
     int width = number_flag(argv, "--width", 32);
     int rows = number_flag(argv, "--rows", 6);
     pictures set = read_fashion(argv, "train");

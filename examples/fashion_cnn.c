@@ -1,8 +1,5 @@
 // Trains a small convolutional network on Fashion-MNIST and saves it, then loads it into a new
 // store and measures its accuracy on the test set.
-//
-//     fashion_cnn [--device NAME] [--epochs 4] [--data FOLDER] [--pictures 60000]
-//                 [--out fashion.safetensors]
 #include "fashion.h"
 #include "support.h"
 
@@ -84,7 +81,9 @@ static double accuracy_of(ingot_params *params, const char *path, pictures set) 
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    check_flags(argc, argv,
+                "fashion_cnn [--device NAME] [--epochs 4] [--data FOLDER] [--pictures 60000] "
+                "[--out fashion.safetensors]");
     const char *path = text_flag(argv, "--out", "fashion.safetensors");
     pictures training = read_fashion(argv, "train");
     pictures test = read_fashion(argv, "t10k");

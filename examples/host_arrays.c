@@ -1,6 +1,4 @@
 // Ops on plain arrays, with no plan to compile: smooths a noisy wave with a moving average.
-//
-//     host_arrays [--device NAME]
 #include "support.h"
 
 #include <math.h>
@@ -13,7 +11,7 @@ static float wave(int sample) {
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    check_flags(argc, argv, "host_arrays [--device NAME]");
     ingot_device *device;
     check(ingot_device_open(&(ingot_device_desc){text_flag(argv, "--device", NULL)}, &device));
     static float noisy[SAMPLES], smooth[SMOOTHED];

@@ -1,7 +1,5 @@
 // The principal components of Fashion-MNIST: the eigenvectors of its pixels' covariance. It draws
 // the 40 with the most variance, and ends with the share of all variance that they explain.
-//
-//     pca [--device NAME] [--data FOLDER] [--pictures 60000] [--out pca.png]
 #include "fashion.h"
 #include "png.h"
 #include "support.h"
@@ -27,7 +25,8 @@ static ingot_tensor pictures_of(ingot_tensor vectors) {
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    check_flags(argc, argv,
+                "pca [--device NAME] [--data FOLDER] [--pictures 60000] [--out pca.png]");
     pictures set = read_fashion(argv, "train");
     ingot_params *params = open_store(argv);
     ingot_graph *graph = ingot_graph_new(params);

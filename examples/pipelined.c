@@ -1,8 +1,6 @@
 // Inference that keeps the device busy: while one batch runs, the host prepares the next and takes
 // the last one's results. Tickets say when those are in. The model needs no training: it gives each
 // of Fashion-MNIST's test pictures the kind of the most similar training picture.
-//
-//     pipelined [--device NAME] [--data FOLDER] [--pictures 60000]
 #include "fashion.h"
 #include "support.h"
 
@@ -74,7 +72,7 @@ static void run(const classifier *model, pictures set, int depth, const char *na
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
+    check_flags(argc, argv, "pipelined [--device NAME] [--data FOLDER] [--pictures 60000]");
     pictures known = read_fashion(argv, "train");
     pictures test = read_fashion(argv, "t10k");
     if (test.count < BATCH)

@@ -6,6 +6,15 @@
 #include <string.h>
 #include <time.h>
 
+void check_flags(int argc, char **argv, const char *usage) {
+    for (int i = 1; i < argc; i += 2) {
+        char word[64];
+        snprintf(word, sizeof word, "%s ", argv[i]);
+        if (strncmp(word, "--", 2) != 0 || !strstr(usage, word))
+            die("usage: %s", usage);
+    }
+}
+
 const char *text_flag(char **argv, const char *flag, const char *otherwise) {
     for (int i = 1; argv[i]; i++) {
         if (strcmp(argv[i], flag) != 0)

@@ -4,6 +4,8 @@
 
 #include "ingot/ingot.h"
 
+// Exits, printing `usage`, unless that names every flag on the command line.
+void check_flags(int argc, char **argv, const char *usage);
 // The value after `flag` on the command line, or else `otherwise`.
 const char *text_flag(char **argv, const char *flag, const char *otherwise);
 // The same for a positive number.

@@ -94,7 +94,7 @@ static outcome check_named(report *r, const char *name) {
     put(r, "\ndevice    ", name);
     fflush(stdout);
     ingot_device *device;
-    ingot_log_set(keep_message, r);
+    ingot_logger_set(keep_message, r);
     ingot_status status =
         ingot_device_open(&(ingot_device_desc){.name = name, .recheck = true}, &device);
     if (status != INGOT_OK) {

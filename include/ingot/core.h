@@ -2,16 +2,21 @@
 //
 // Conventions of the whole API:
 // - A function that can fail returns an ingot_status. It then leaves its out parameters empty and
-//   its reason in ingot_error_message(). The library never prints, and only ingot_cluster_abort
-//   ends the process.
+//   its reason in ingot_error_message(). That goes for a NULL where an object is needed, too.
+//   The library never prints, and of its own code only ingot_cluster_abort ends the process.
 // - A `_desc` struct holds options. Fill it with designated initialisers; later releases add
 //   fields whose zero keeps today's behaviour. A NULL desc stands for one of all zeros, unless the
-//   call's comment says otherwise.
-// - Strings and descs are copied: nothing has to outlive a call unless its comment says so.
+//   call's comment says otherwise. Later releases may also add values at the end of an enum.
+// - Strings and descs are copied, with the arrays that they point to: nothing has to outlive a
+//   call unless its comment says so.
 // - `_new` makes an object and `_free` ends it; `_open` and `_close` do so for one that stands for
 //   hardware, files or other processes. Both endings accept NULL.
 // - `ingot_X_get_Y` gives facts about an X. `ingot_X_Y` gives a part of it: another object, or the
-//   one at an index.
+//   one at an index. Either is borrowed, and stays where it is for as long as the X lasts. The
+//   calls of a training loop, and a tensor's shape and type, have shorter names.
+// - A call that copies elements as they are takes their size in `bytes`; one that converts them
+//   takes their `count`.
+// - An object belongs to one thread at a time, unless its header says otherwise.
 // - A `_later` call returns at once, with a ticket or a request to wait for.
 // - A callback takes its `user` pointer first.
 #ifndef INGOT_CORE_H
@@ -37,10 +42,13 @@
 #define INGOT_API
 #endif
 
-// Ends each struct that may gain fields, so that its size stays the same. Leave it zero.
-#define INGOT_RESERVED uint64_t reserved[8]
+// Ends each struct that may gain fields, so that its size stays the same. A call refuses a desc
+// in which it is not zero.
+#define INGOT_RESERVED uint64_t reserved[16]
 
 #define INGOT_VERSION "0.1.0"
+// The same for #if: major * 10000 + minor * 100 + patch.
+#define INGOT_VERSION_NUMBER 100
 
 INGOT_BEGIN_DECLS
 
@@ -111,8 +119,8 @@ typedef enum ingot_log_level {
 typedef void (*ingot_log_fn)(void *user, ingot_log_level level, const char *message);
 
 // Sends the library's messages to `log`, which any thread may call; NULL, the default, drops them.
-// Set it before other threads use the library.
-INGOT_API void ingot_log_set(ingot_log_fn log, void *user);
+// Set it before other threads use the library. `log` must not call the library.
+INGOT_API void ingot_logger_set(ingot_log_fn log, void *user);
 
 INGOT_END_DECLS
 

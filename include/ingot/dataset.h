@@ -30,7 +30,7 @@ typedef struct ingot_dataset_desc {
     const char *conversation_field;
     const char *role_field;
     const char *content_field;
-    const char *assistant_role;
+    const char *assistant_role; // also names the assistant in files of whole conversations
     INGOT_RESERVED;
 } ingot_dataset_desc;
 

@@ -4,6 +4,7 @@
 // are fetched and loaded by whatever needs them first, so mistakes show before a long download.
 //
 // A model, with its trainer and generators, belongs to one thread at a time, and must outlive them.
+// It holds its device.
 #ifndef INGOT_MODEL_H
 #define INGOT_MODEL_H
 
@@ -57,7 +58,8 @@ typedef struct ingot_model_desc {
     ingot_precision precision; // AUTO avoids f16 for a family that overflows it
     uint64_t seed;             // of fresh weights and new adapters
 
-    // For downloads, which may come at any time until the model is closed.
+    // For downloads, which may come at any time until the model is closed. Its `user` must last so
+    // long.
     ingot_hub_desc hub;
     INGOT_RESERVED;
 } ingot_model_desc;

@@ -2,8 +2,8 @@
 // something. A negative axis counts from the end.
 //
 // Types follow torch.autocast: products and attention compute in, and give, the store's precision;
-// exp, log, pow, softplus, softmax, sums, norms, losses and rows gathered from a parameter give
-// f32; other ops give the wider of their operands' types.
+// exp, log, pow, softplus, softmax, sums, norms but batch norm, losses and rows gathered from a
+// parameter give f32; other ops give the wider of their operands' types.
 #ifndef INGOT_OPS_H
 #define INGOT_OPS_H
 
@@ -180,14 +180,14 @@ INGOT_API ingot_tensor ingot_rms_norm(ingot_tensor x, ingot_tensor gain, float e
 INGOT_API ingot_tensor ingot_group_norm(ingot_tensor x, int64_t groups, ingot_tensor gain,
                                         ingot_tensor bias, float eps);
 
-typedef struct ingot_running_statistics {
+typedef struct ingot_batch_norm_desc {
     ingot_tensor mean, variance; // state parameters [channels]; optional when training
     bool training;               // norm by the batch's own statistics, and update these
     float momentum;              // the batch's share in an update; PyTorch's default is 0.1
     INGOT_RESERVED;
-} ingot_running_statistics;
+} ingot_batch_norm_desc;
 
-INGOT_API ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_running_statistics *running,
+INGOT_API ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_batch_norm_desc *desc,
                                         ingot_tensor gain, ingot_tensor bias, float eps);
 
 // Recurrence.

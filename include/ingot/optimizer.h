@@ -37,8 +37,8 @@ INGOT_API ingot_optimizer_desc ingot_adam(float rate);
 // No decay and no clipping.
 INGOT_API ingot_optimizer_desc ingot_sgd(float rate, float momentum);
 
-// A store has one optimizer at a time. It covers the parameters declared by the time that it is
-// first compiled into a plan or stepped, and allocates nothing until then.
+// `desc` is required. A store has one optimizer at a time. It covers the parameters declared by the
+// time that it is first compiled into a plan or stepped, and allocates nothing until then.
 INGOT_API ingot_status ingot_optimizer_new(ingot_params *params, const ingot_optimizer_desc *desc,
                                            ingot_optimizer **optimizer);
 // Gives up the caller's hold. The optimizer lives on until its plans are freed.

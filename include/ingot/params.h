@@ -102,7 +102,8 @@ INGOT_API ingot_status ingot_params_serve(ingot_params *params);
 
 // Moves each parameter of `to` by `share` of the way to its namesake in `from`, which is on the
 // same device: 1 copies, and less keeps a moving average. State of type i32 stays as it is. It
-// returns at once, and compiles only when the two stores first meet.
+// returns at once, and compiles only when the two stores first meet. It uses both, so no other
+// thread may meanwhile.
 INGOT_API ingot_status ingot_params_blend(ingot_params *to, ingot_params *from, float share);
 
 // Stops or resumes the training of the trained parameters that `names` selects: one parameter, a

@@ -22,7 +22,7 @@ const char *ingot_error_message(void) {
     return message;
 }
 
-void ingot_log_set(ingot_log_fn log, void *user) {
+void ingot_logger_set(ingot_log_fn log, void *user) {
     logger = (ig_logger){log, user};
 }
 

@@ -36,3 +36,13 @@ void ig_log(ingot_log_level level, const char *format, ...) {
     va_end(arguments);
     logger->log(logger->user, level, text);
 }
+
+ingot_status ig_check_reserved(const void *desc, size_t offset, size_t bytes, const char *name) {
+    for (size_t i = 0; desc && i < bytes; i++)
+        if (((const char *)desc)[offset + i])
+            return ig_fail(INGOT_ERROR_ARGUMENT,
+                           "an %s sets a field that Ingot " INGOT_VERSION " does not have; start "
+                           "it from zeros, or use the release that the program was built with",
+                           name);
+    return INGOT_OK;
+}

@@ -36,6 +36,11 @@ void ig_error_prefix(const char *format, ...) IG_PRINTF(1, 2);
             return tried_;                                                                         \
     } while (0)
 
+// Refuses a desc, which may be NULL, whose `reserved` words are not zero.
+#define IG_CHECK_RESERVED(type, desc)                                                              \
+    ig_check_reserved(desc, offsetof(type, reserved), sizeof(desc)->reserved, #type)
+ingot_status ig_check_reserved(const void *desc, size_t offset, size_t bytes, const char *name);
+
 void ig_log(ingot_log_level level, const char *format, ...) IG_PRINTF(2, 3);
 
 typedef struct ig_logger {

@@ -77,6 +77,7 @@ ingot_status ingot_cluster_open(const ingot_cluster_desc *desc, ingot_cluster **
     if (!opened)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_cluster_open: `cluster` is NULL");
     *opened = NULL;
+    IG_TRY(IG_CHECK_RESERVED(ingot_cluster_desc, desc));
     ingot_cluster_desc options = desc ? *desc : (ingot_cluster_desc){0};
     if (options.stand_in_ranks < 0 || options.stand_in_ranks > MOST_RANKS)
         return ig_fail(INGOT_ERROR_ARGUMENT, "a cluster has from 1 to %d ranks", MOST_RANKS);

@@ -40,6 +40,8 @@ static ingot_status make(ingot_device *device, const ingot_buffer_desc *desc,
         *made = NULL;
     if (!device || !desc || !made)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: an argument is NULL", function);
+    IG_TRY(IG_CHECK_RESERVED(ingot_buffer_desc, desc));
+    IG_TRY(IG_CHECK_RESERVED(ingot_buffer_handles, handles));
     ingot_buffer *buffer = ig_allocate(1, sizeof *buffer);
     if (!buffer)
         return INGOT_ERROR_MEMORY;

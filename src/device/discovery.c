@@ -196,7 +196,8 @@ static ingot_status open_entry(const entry *found, const ingot_device_desc *desc
     return INGOT_OK;
 }
 
-static ingot_status check_threads(const ingot_device_desc *desc) {
+static ingot_status check_desc(const ingot_device_desc *desc) {
+    IG_TRY(IG_CHECK_RESERVED(ingot_device_desc, desc));
     if (desc->threads < 0 || desc->threads > 4096)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%d threads: give 1 to 4096, or 0 for one a core",
                        desc->threads);
@@ -208,7 +209,7 @@ ingot_status ingot_device_open(const ingot_device_desc *desc, ingot_device **dev
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_open: `device` is NULL");
     *device = NULL;
     ingot_device_desc options = desc ? *desc : (ingot_device_desc){0};
-    IG_TRY(check_threads(&options));
+    IG_TRY(check_desc(&options));
     const char *name = options.name ? options.name : getenv("INGOT_DEVICE");
     ingot_device_list *list = ig_allocate(1, sizeof *list);
     if (!list)
@@ -227,7 +228,8 @@ ingot_status ingot_device_adopt(const ingot_device_desc *desc, const ingot_devic
         *device = NULL;
     if (!desc || !desc->name || !handles || !device)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_device_adopt: an argument or the name is NULL");
-    IG_TRY(check_threads(desc));
+    IG_TRY(IG_CHECK_RESERVED(ingot_device_handles, handles));
+    IG_TRY(check_desc(desc));
     int which = named_backend(desc->name, &(int){0});
     if (which >= 0 && !backends[which].backend)
         return ig_fail(INGOT_ERROR_NOT_FOUND, "%s is not in this build; %s", desc->name,

@@ -372,6 +372,7 @@ ingot_status ingot_hub_fetch(const char *name, const char *file, const ingot_hub
                              char *path, size_t size) {
     if (!name || !file || !path || size == 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_hub_fetch needs a name, a file and a path");
+    IG_TRY(IG_CHECK_RESERVED(ingot_hub_desc, desc));
     path[0] = '\0';
     ig_hub_repository *repository;
     IG_TRY(ig_hub_open(name, desc, &repository));

@@ -37,6 +37,7 @@ ingot_status ingot_params_save(ingot_params *params, const char *path,
                                const ingot_params_save_desc *desc) {
     if (!params || !path)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_save needs a store and a path");
+    IG_TRY(IG_CHECK_RESERVED(ingot_params_save_desc, desc));
     bool convert = desc && desc->convert;
     if (convert && !ig_is_floating(desc->dtype))
         return ig_fail(INGOT_ERROR_ARGUMENT, "parameters convert only to f32, bf16 or f16");
@@ -111,6 +112,7 @@ ingot_status ingot_params_load(ingot_params *params, const char *path,
                                const ingot_params_load_desc *desc) {
     if (!params || !path)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_load needs a store and a path");
+    IG_TRY(IG_CHECK_RESERVED(ingot_params_load_desc, desc));
     ig_safetensors *file;
     IG_TRY(ig_safetensors_open(path, &file));
     return load(params, file, path, desc);
@@ -120,6 +122,7 @@ ingot_status ingot_params_load_memory(ingot_params *params, const void *data, si
                                       const ingot_params_load_desc *desc) {
     if (!params || !data)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_load_memory needs a store and data");
+    IG_TRY(IG_CHECK_RESERVED(ingot_params_load_desc, desc));
     ig_safetensors *file;
     IG_TRY(ig_safetensors_open_memory(data, bytes, &file));
     return load(params, file, IG_SAFETENSORS_IN_MEMORY, desc);

@@ -28,6 +28,7 @@ ingot_status ingot_params_new(ingot_device *device, const ingot_params_desc *des
         *made = NULL;
     if (!device || !made)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_new: `device` or `params` is NULL");
+    IG_TRY(IG_CHECK_RESERVED(ingot_params_desc, desc));
     ingot_params_desc options = desc ? *desc : (ingot_params_desc){0};
     if ((unsigned)options.precision > INGOT_PRECISION_AUTO)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_params_new: %d is not an ingot_precision",
@@ -121,6 +122,7 @@ const ingot_param_desc *ingot_params_find(const ingot_params *params, const char
 }
 
 static ingot_status check_desc(const ingot_param_desc *desc) {
+    IG_TRY(IG_CHECK_RESERVED(ingot_param_desc, desc));
     int64_t count = ingot_shape_count(desc->shape);
     if (count < 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s is not a shape", ig_shape_text(desc->shape).text);

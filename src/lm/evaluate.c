@@ -28,6 +28,7 @@ ingot_status ingot_evaluate(ingot_model *model, const ingot_dataset *data,
         *result = (ingot_evaluation){0};
     if (!model || !data || !result)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_evaluate needs a model, data and a result");
+    IG_TRY(IG_CHECK_RESERVED(ingot_evaluate_desc, desc));
     ingot_evaluate_desc options = desc ? *desc : (ingot_evaluate_desc){0};
     if (options.micro_tokens == INGOT_AUTO)
         options.micro_tokens = 0;

@@ -119,6 +119,7 @@ ingot_status ingot_generator_new(ingot_model *model, const ingot_generator_desc 
         *generator = NULL;
     if (!model || !generator)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_generator_new needs a model and a result");
+    IG_TRY(IG_CHECK_RESERVED(ingot_generator_desc, desc));
     int64_t length = desc && desc->max_length ? desc->max_length : DEFAULT_LENGTH;
     if (length < 2)
         return ig_fail(INGOT_ERROR_ARGUMENT,
@@ -358,6 +359,7 @@ ingot_status ingot_generate(ingot_generator *generator, const int32_t *prompt, s
         *result = (ingot_generation){0};
     if (!generator || (count && !prompt))
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_generate needs a generator and a prompt");
+    IG_TRY(IG_CHECK_RESERVED(ingot_generate_desc, desc));
     ingot_generate_desc options = desc ? *desc : (ingot_generate_desc){0};
     IG_TRY(ig_sampler_check(&options));
     ingot_decoder_desc decoding = {.skip_control = true, .continues = count && !options.answer};

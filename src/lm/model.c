@@ -302,6 +302,9 @@ ingot_status ingot_model_open(ingot_device *device, const ingot_model_desc *desc
     if (!device || !desc || !model)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "ingot_model_open needs a device, a desc and a result");
+    IG_TRY(IG_CHECK_RESERVED(ingot_model_desc, desc));
+    IG_TRY(IG_CHECK_RESERVED(ingot_lora_desc, &desc->lora));
+    IG_TRY(IG_CHECK_RESERVED(ingot_hub_desc, &desc->hub));
     opening o = {.desc = desc, .model = ig_allocate(1, sizeof(ingot_model))};
     if (!o.model)
         return INGOT_ERROR_MEMORY;

@@ -243,6 +243,7 @@ ingot_status ingot_model_save(ingot_model *model, const char *folder,
                               const ingot_model_save_desc *desc) {
     if (!model || !folder)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_model_save needs a model and a folder");
+    IG_TRY(IG_CHECK_RESERVED(ingot_model_save_desc, desc));
     ingot_model_save_desc options = desc ? *desc : (ingot_model_save_desc){0};
     IG_TRY(ig_model_check_destination(model, folder, &options));
     bool holds_work;

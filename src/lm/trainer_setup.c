@@ -166,6 +166,7 @@ ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset *data,
     ingot_trainer_desc settings = desc ? *desc : ingot_trainer_defaults(model);
     if (!model || !trainer || (!data && !settings.dry_run))
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_trainer_new needs a model, data and a result");
+    IG_TRY(IG_CHECK_RESERVED(ingot_trainer_desc, desc));
     if (!model->network.trainable)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the model must be opened as trainable to be trained");
     if (model->has_trainer && !settings.dry_run)

@@ -26,6 +26,8 @@ ingot_tensor ingot_dense_stack(ingot_tensor x, const char *name, const int64_t *
 ingot_tensor ingot_mlp(ingot_tensor x, const char *name, const ingot_mlp_desc *desc) {
     if (!ig_enter_layer("mlp", x, name))
         return INGOT_NONE;
+    if (!ig_note(x.graph, IG_CHECK_RESERVED(ingot_mlp_desc, desc)))
+        return INGOT_NONE;
     if (!desc || desc->hidden <= 0)
         return ig_refuse(x.graph, "mlp", "\"%s\" needs a positive `hidden` size", name);
     ingot_tensor hidden =
@@ -41,6 +43,8 @@ ingot_tensor ingot_mlp(ingot_tensor x, const char *name, const ingot_mlp_desc *d
 
 ingot_tensor ingot_multi_head(ingot_tensor x, const char *name, const ingot_multi_head_desc *desc) {
     if (!ig_enter_layer("multi_head", x, name))
+        return INGOT_NONE;
+    if (!ig_note(x.graph, IG_CHECK_RESERVED(ingot_multi_head_desc, desc)))
         return INGOT_NONE;
     int64_t heads = desc ? desc->attention.heads : 0;
     if (heads <= 0 || (desc->head_size == 0 && ig_column_count(x) % heads))
@@ -73,6 +77,8 @@ ingot_tensor ingot_transformer(ingot_tensor x, const char *name,
                                const ingot_transformer_desc *desc) {
     ingot_graph *graph = ig_enter_layer("transformer", x, name);
     if (!graph)
+        return INGOT_NONE;
+    if (!ig_note(graph, IG_CHECK_RESERVED(ingot_transformer_desc, desc)))
         return INGOT_NONE;
     ingot_transformer_desc how = desc ? *desc : (ingot_transformer_desc){0};
     ingot_tensor branch = ingot_norm(x, ig_part_name(graph, name, "input_layernorm"), &how.norm);

@@ -27,6 +27,7 @@ static ingot_status check_amount(const char *name, float value) {
 }
 
 static ingot_status check_desc(const ingot_optimizer_desc *desc) {
+    IG_TRY(IG_CHECK_RESERVED(ingot_optimizer_desc, desc));
     IG_TRY(check_amount("rate", desc->rate));
     IG_TRY(check_amount("weight_decay", desc->weight_decay));
     IG_TRY(check_amount("clip", desc->clip));

@@ -359,6 +359,7 @@ ingot_status ingot_optimizer_set_state(ingot_optimizer *optimizer,
                                        const ingot_optimizer_state *state) {
     if (!optimizer || !state)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_state: an argument is NULL");
+    IG_TRY(IG_CHECK_RESERVED(ingot_optimizer_state, state));
     ingot_params *params = optimizer->params;
     ig_view scale = ig_params_loss_scale(params);
     if (!is_count(state->steps) || !is_count(state->skipped_steps) ||

@@ -221,6 +221,8 @@ ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
     if (!graph || !ig_check_floating(op, "q", q) || !ig_check_floating(op, "k", k) ||
         !ig_check_floating(op, "v", v) || !check_shapes(q, k, v, how.heads))
         return INGOT_NONE;
+    if (!ig_note(graph, IG_CHECK_RESERVED(ingot_attention_desc, desc)))
+        return INGOT_NONE;
     ingot_shape shape = ingot_tensor_shape(q);
     uint32_t head_size = ig_column_count(q) / (uint32_t)how.heads;
     ig_attention sizes = {

@@ -215,7 +215,7 @@ static void move_toward(ingot_tensor running, ingot_tensor observed, averaging h
 
 // Takes the statistics from `running` if `n` has no width, and otherwise updates any that it has.
 static ingot_tensor norm(ingot_tensor x, ingot_dtype result, norming n,
-                         const ingot_running_statistics *running, ingot_tensor gain,
+                         const ingot_batch_norm_desc *running, ingot_tensor gain,
                          ingot_tensor bias) {
     x = ig_channels_last(x);
     ingot_tensor mean = running->mean, variance = running->variance;
@@ -257,19 +257,20 @@ ingot_tensor ingot_group_norm(ingot_tensor x, int64_t groups, ingot_tensor gain,
                          ig_shape_text(shape).text);
     norming n = {(uint32_t)shape.dims[0], ig_axes_size(shape, 2, shape.rank),
                  (uint32_t)shape.dims[1], (uint32_t)IG_MAX(shape.dims[1] / groups, 1), .eps = eps};
-    return norm(x, INGOT_F32, n, &(ingot_running_statistics){0}, gain, bias);
+    return norm(x, INGOT_F32, n, &(ingot_batch_norm_desc){0}, gain, bias);
 }
 
-ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_running_statistics *running,
-                              ingot_tensor gain, ingot_tensor bias, float eps) {
+ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_batch_norm_desc *desc, ingot_tensor gain,
+                              ingot_tensor bias, float eps) {
     const char *op = "batch_norm";
-    ingot_running_statistics how =
-        running ? *running : (ingot_running_statistics){.training = true};
+    ingot_batch_norm_desc how = desc ? *desc : (ingot_batch_norm_desc){.training = true};
     ingot_shape shape = ingot_tensor_shape(x);
     if (!check_operands(op, x, gain, bias, eps) ||
         !IG_ENTER(op, how.training ? 1 : 3, x, how.mean, how.variance) ||
         !ig_check_vector(op, "the running mean", how.mean, shape.dims[1]) ||
         !ig_check_vector(op, "the running variance", how.variance, shape.dims[1]))
+        return INGOT_NONE;
+    if (!ig_note(x.graph, IG_CHECK_RESERVED(ingot_batch_norm_desc, desc)))
         return INGOT_NONE;
     uint32_t samples = (uint32_t)shape.dims[0] * ig_axes_size(shape, 2, shape.rank);
     if (how.training && (samples < 2 || !(how.momentum >= 0 && how.momentum <= 1)))

@@ -155,7 +155,7 @@ static void lower_quantize(ig_node *node, ig_emitter *emitter) {
 static const ig_op quantize_op = {"quantize_nf4", IG_OP_CONSTANT, .lower = lower_quantize};
 
 static bool check_block_size(ingot_graph *graph, const char *op, const ingot_nf4_desc *desc) {
-    if (desc && desc->block_size < 0)
+    if (ig_note(graph, IG_CHECK_RESERVED(ingot_nf4_desc, desc)) && desc && desc->block_size < 0)
         ig_refuse(graph, op, "the block size is %" PRId64 "; it must be positive, or 0 for %d",
                   desc->block_size, USUAL_BLOCK);
     return graph->status == INGOT_OK;

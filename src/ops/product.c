@@ -222,6 +222,8 @@ static ingot_tensor multiply(const char *op, ingot_tensor a, ingot_tensor b,
     if (!graph || !ig_check_floating(op, "the first operand", a) ||
         !ig_check_floating(op, "the second operand", b))
         return INGOT_NONE;
+    if (!ig_note(a.graph, IG_CHECK_RESERVED(ingot_matmul_desc, desc)))
+        return INGOT_NONE;
     ingot_shape left = ingot_tensor_shape(a);
     ingot_shape right = ingot_tensor_shape(b);
     bool ta = desc->transpose_a;

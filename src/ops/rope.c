@@ -132,6 +132,8 @@ ingot_tensor ingot_rope(ingot_tensor x, ingot_tensor positions, const ingot_rope
     ingot_graph *graph = IG_ENTER("rope", 2, x, positions);
     if (!graph || !ig_check_floating("rope", "x", x))
         return INGOT_NONE;
+    if (!ig_note(graph, IG_CHECK_RESERVED(ingot_rope_desc, desc)))
+        return INGOT_NONE;
     ingot_shape shape = ingot_tensor_shape(x);
     int64_t head_size = desc ? desc->head_size : 0;
     if (shape.rank < 2 || head_size <= 0 || head_size % 2 || head_size > IG_MAX_ELEMENTS ||

@@ -162,6 +162,8 @@ static const char *fit_axis(ig_window *w, int axis, int64_t length, int64_t size
 
 bool ig_make_window(const char *op, ingot_tensor x, ingot_shape size, const ingot_window_desc *desc,
                     bool transposed, ig_window *window) {
+    if (!ig_note(x.graph, IG_CHECK_RESERVED(ingot_window_desc, desc)))
+        return false;
     ingot_shape shape = ingot_tensor_shape(x);
     *window = (ig_window){
         (uint32_t)shape.dims[0], (uint32_t)shape.dims[1], 1, {1}, {1}, {1}, {1}, {0}, {1}};

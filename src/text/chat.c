@@ -38,6 +38,7 @@ const char *ig_chat_role(ig_slice name) {
 }
 
 static ingot_status append_message(json_t *list, ingot_message message) {
+    IG_TRY(IG_CHECK_RESERVED(ingot_message, &message));
     if (!message.role || !message.content)
         return ig_fail(INGOT_ERROR_ARGUMENT, "it needs a role and content");
     const char *role = ig_chat_role(ig_slice_of(message.role));

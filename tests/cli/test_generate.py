@@ -164,3 +164,11 @@ def test_one_message_a_row():
         " --content-field said --assistant-role agent"
     )
     assert "user\nhelp<|end|><|turn|>assistant\n[[sure<|end|>]]" in done.stdout
+
+
+def test_the_assistant_may_have_another_name_in_whole_conversations():
+    Path("odd.jsonl").write_text(
+        '{"messages": [{"role": "user", "content": "hi"}, {"role": "wizard", "content": "ho"}]}'
+    )
+    done = run("tokenize --model model --data odd.jsonl --assistant-role wizard")
+    assert "assistant\n[[ho<|end|>]]" in done.stdout

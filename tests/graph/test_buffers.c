@@ -132,9 +132,9 @@ static void an_op_runs_on_plain_arrays_and_compiles_once(void **state) {
         assert_ok(ingot_compute(g, ingot_sum(x, INGOT_AXES(1)), got, sizeof got));
         assert_true(got[0] == 3 && got[1] == 3 + (float)round);
         ingot_graph_free(g);
-        ingot_log_set(count_compilations, &compilations);
+        ingot_logger_set(count_compilations, &compilations);
     }
-    ingot_log_set(NULL, NULL);
+    ingot_logger_set(NULL, NULL);
     assert_int_equal(compilations, 0);
 }
 

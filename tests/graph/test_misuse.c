@@ -109,6 +109,23 @@ static void wrong_operands_of_products_and_losses(void **state) {
     mistake(gradients, "i32 [2]", F(1), INGOT_NONE, (ingot_tensor[]){IDS(2)}, 1, &gradient);
 }
 
+static void fields_of_a_later_release_are_refused(void **state) {
+    (void)state;
+    ingot_device *device;
+    ingot_params *params;
+    assert_refused(ingot_device_open(&(ingot_device_desc){.reserved = {1}}, &device),
+                   INGOT_ERROR_ARGUMENT, "an ingot_device_desc sets a field");
+    assert_refused(ingot_params_new(test_device, &(ingot_params_desc){.reserved[15] = 1}, &params),
+                   INGOT_ERROR_ARGUMENT, "an ingot_params_desc sets a field");
+    assert_ok(ingot_params_new(test_device, NULL, &params));
+    ingot_graph *graph = ingot_graph_new(params);
+    ingot_conv(ingot_input(graph, "x", INGOT_F32, INGOT_SHAPE(1, 2, 3)), "conv",
+               &(ingot_conv_desc){4, INGOT_SHAPE(1), .window.reserved = {1}});
+    assert_refused(ingot_graph_status(graph), INGOT_ERROR_ARGUMENT, "an ingot_window_desc sets");
+    ingot_graph_free(graph);
+    ingot_params_free(params);
+}
+
 static ingot_tensor cache(void) {
     ingot_param_desc desc = {INGOT_SHAPE(4, 3), .role = INGOT_PARAM_STATE};
     return ingot_param(f.graph, "cache", &desc);
@@ -405,6 +422,7 @@ int main(void) {
         misuse_test(wrong_axes_and_options),
         misuse_test(wrong_operands_of_products_and_losses),
         misuse_test(wrong_shapes_and_rows),
+        misuse_test(fields_of_a_later_release_are_refused),
         misuse_test(wrong_constants_of_functions),
         misuse_test(wrong_windows_norms_and_cells),
         misuse_test(wrong_layers),

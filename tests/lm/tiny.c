@@ -123,7 +123,7 @@ static void collect(void *user, ingot_log_level level, const char *message) {
 
 void listen_for_warnings(void) {
     warnings[0] = 0;
-    ingot_log_set(collect, NULL);
+    ingot_logger_set(collect, NULL);
 }
 
 bool was_warned(const char *words) {

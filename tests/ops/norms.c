@@ -66,7 +66,7 @@ static value op_batch_norm(const value *x, const options *with) {
     bool training = with->training || !x[3].count;
     if (!is_recorded(x[0]))
         return norm_channels(x, 0, with->eps, !training);
-    ingot_running_statistics running = {x[3].tensor, x[4].tensor, training, with->factor};
+    ingot_batch_norm_desc running = {x[3].tensor, x[4].tensor, training, with->factor};
     return recorded(ingot_batch_norm(x[0].tensor, &running, x[1].tensor, x[2].tensor, with->eps));
 }
 

@@ -84,6 +84,6 @@ const char *last_warning(void) {
     static char copy[IG_MESSAGE_SIZE];
     memcpy(copy, warning, sizeof copy);
     warning[0] = '\0';
-    ingot_log_set(keep_warning, NULL);
+    ingot_logger_set(keep_warning, NULL);
     return copy;
 }

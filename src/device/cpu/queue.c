@@ -176,6 +176,8 @@ void ig_cpu_queue_write(ig_cpu_queue *queue, void *to, const void *from, size_t 
     command copy = {.to = to, .from = from, .bytes = bytes};
     if (is_idle(queue) || bytes > LARGEST_STAGED) {
         ig_cpu_queue_drain(queue);
+        // The ring starts over, so that small writes keep to its first pages.
+        queue->staged = ig_round_up(queue->staged, STAGING_BYTES);
         carry_out(queue, &copy);
         return;
     }

@@ -1,7 +1,5 @@
-# `make setup` puts current tools in this folder, since a distribution's are often too old.
-set(own_tools "$ENV{HOME}/.cache/ingot/vulkan/bin")
 find_program(INGOT_GLSLANG NAMES glslang glslangValidator NAMES_PER_DIR
-             HINTS "${own_tools}" "$ENV{VULKAN_SDK}/bin")
+             HINTS "${INGOT_TOOLS}/vulkan/bin" "$ENV{VULKAN_SDK}/bin")
 get_filename_component(glslang_folder "${INGOT_GLSLANG}" DIRECTORY)
 find_path(INGOT_VULKAN_HEADERS vulkan/vulkan_core.h HINTS "${glslang_folder}/../include")
 if(NOT INGOT_GLSLANG OR NOT INGOT_VULKAN_HEADERS)

@@ -1,9 +1,12 @@
 #include "device/webgpu/loader.h"
 
+#include "base/file.h"
+#include "base/sizes.h"
 #include "base/system.h"
 #include "base/thread.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define REMEDY                                                                                     \
@@ -29,15 +32,25 @@ static ingot_status check_version(void *library) {
     return INGOT_OK;
 }
 
+// As the system seeks it, and then where `make setup` puts it for this user.
+static void *open_usual(void) {
+    static const char *const names[] = {"libwgpu_native.so", "libwgpu_native.dylib",
+                                        "wgpu_native.dll", NULL};
+    static const char *const cached[] = {"ingot/webgpu/lib/libwgpu_native.so",
+                                         "ingot/webgpu/lib/libwgpu_native.dylib"};
+    void *library = ig_library_open(names);
+    for (size_t i = 0; !library && i < IG_COUNT(cached); i++) {
+        char *path;
+        if (ig_cache_path(cached[i], &path) == INGOT_OK)
+            library = ig_library_open((const char *[]){path, NULL});
+        free(path);
+    }
+    return library;
+}
+
 static ingot_status load(ig_wg_api *api) {
     const char *given[] = {ig_environment("INGOT_WEBGPU_LIBRARY"), NULL};
-    static const char *const usual[] = {"libwgpu_native.so",
-                                        "libwgpu_native.dylib",
-                                        "wgpu_native.dll",
-                                        (IG_WEBGPU_FOLDER "/libwgpu_native.so"),
-                                        (IG_WEBGPU_FOLDER "/libwgpu_native.dylib"),
-                                        NULL};
-    void *library = ig_library_open(given[0] ? given : usual);
+    void *library = given[0] ? ig_library_open(given) : open_usual();
     if (!library)
         return ig_fail(INGOT_ERROR_NOT_FOUND, "%s was not found; " REMEDY,
                        given[0] ? given[0] : "wgpu-native");

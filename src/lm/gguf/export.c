@@ -63,6 +63,7 @@ ingot_status ingot_model_export_gguf(ingot_model *model, const char *path,
     if (!model || !path || (unsigned)options.type > INGOT_GGUF_Q4_0)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "ingot_model_export_gguf needs a model, a path and a known type");
+    IG_TRY(IG_CHECK_RESERVED(ingot_gguf_desc, desc));
     if (!model->tokenizer)
         return ig_fail(INGOT_ERROR_NOT_FOUND,
                        "a GGUF file holds a tokenizer, and the model has none; give --tokenizer");

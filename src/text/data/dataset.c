@@ -58,6 +58,7 @@ ingot_status ingot_dataset_new(const ingot_tokenizer *tokenizer, const ingot_dat
     if (!dataset)
         return ig_fail(INGOT_ERROR_ARGUMENT, "a data set needs a place to go");
     *dataset = NULL;
+    IG_TRY(IG_CHECK_RESERVED(ingot_dataset_desc, desc));
     ingot_dataset *made = ig_allocate(1, sizeof *made);
     if (!made)
         return INGOT_ERROR_MEMORY;

@@ -119,6 +119,7 @@ ingot_status ingot_decoder_new(const ingot_tokenizer *tokenizer, const ingot_dec
         *decoder = NULL;
     if (!tokenizer || !decoder)
         return ig_fail(INGOT_ERROR_ARGUMENT, "a decoder needs a tokenizer and a place to go");
+    IG_TRY(IG_CHECK_RESERVED(ingot_decoder_desc, desc));
     ingot_decoder made = {tokenizer, desc ? *desc : (ingot_decoder_desc){0}};
     *decoder = ig_duplicate(&made, sizeof made);
     return *decoder ? INGOT_OK : INGOT_ERROR_MEMORY;

@@ -95,6 +95,7 @@ ingot_status ingot_tokenizer_encode(const ingot_tokenizer *tokenizer, const char
         *tokens = (ingot_tokens){0};
     if (!tokenizer || !tokens || (!text && bytes > 0))
         return ig_fail(INGOT_ERROR_ARGUMENT, "encoding needs a tokenizer, text and tokens");
+    IG_TRY(IG_CHECK_RESERVED(ingot_encode_desc, desc));
     unsigned flags =
         (desc && desc->bare ? IG_ENCODE_BARE : 0) | (desc && desc->literal ? IG_ENCODE_LITERAL : 0);
     ig_slice slice = {text ? text : "", bytes};

@@ -217,6 +217,8 @@ ingot_status ingot_tokenizer_open(const char *path, const ingot_tokenizer_desc *
                                   ingot_tokenizer **tokenizer) {
     if (!tokenizer)
         return ig_fail(INGOT_ERROR_ARGUMENT, "a tokenizer needs a place to go");
+    *tokenizer = NULL;
+    IG_TRY(IG_CHECK_RESERVED(ingot_tokenizer_desc, desc));
     *tokenizer = ig_allocate(1, sizeof **tokenizer);
     if (!*tokenizer)
         return INGOT_ERROR_MEMORY;

@@ -276,9 +276,9 @@ static void our_kernels_stand_in_for_cudnn(void **state) {
         int warnings = 0;
         setenv("INGOT_CUDNN", cases[i].library, 1);
         mock->cudnn_workspace = cases[i].workspace;
-        ingot_log_set(count_warnings, &warnings);
+        ingot_logger_set(count_warnings, &warnings);
         assert_ok(convolve_much());
-        ingot_log_set(NULL, NULL);
+        ingot_logger_set(NULL, NULL);
         assert_string_equal(mock->cudnn_calls, "");
         assert_int_equal(warnings, cases[i].warnings);
     }

@@ -196,7 +196,7 @@ static void the_machines_own_matrix_units_are_right(void **state) {
 
 int main(void) {
     ingot_gpu_available(); // so that drivers find their own caches before the tests move ours
-    ingot_log_set(count_warnings, NULL);
+    ingot_logger_set(count_warnings, NULL);
     const struct CMUnitTest tests[] = {
         cache_test(wrong_results_cost_that_type_aloud_until_tried_anew),
         cache_test(a_listing_heeds_the_verdict_on_its_own_driver),
