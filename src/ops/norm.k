@@ -56,14 +56,6 @@ KERNEL(norm) {
     }
 }
 
-#define NORM_ROWS 2u // that share each visit to the gain and its gradient
-
-// Takes in one vector of a row: n is x normed.
-#define NORMED_AT(dy, n, row, c)                                                                   \
-    dy = load(args.dy, (row)*args.columns + (c));                                                  \
-    n = (load(args.x, (row)*args.columns + (c)) - load_one(args.statistics, (row)*2u)) *           \
-        load_one(args.statistics, (row)*2u + 1u)
-
 #define STORE_BOTH(at, value)                                                                      \
     if (present(args.dx))                                                                          \
         store(args.dx, at, value);                                                                 \
@@ -76,7 +68,7 @@ KERNEL(norm) {
     if (present(args.d_bias))                                                                      \
     store(args.d_bias, GROUP *args.columns + (c), biases)
 
-// With g = dy * gain: dx = inverse * (g - mean(g) - n * mean(g * n)).
+// With n the normed row and g = dy * gain: dx = inverse * (g - mean(g) - n * mean(g * n)).
 KERNEL(norm_backward) {
     uint first = GROUP * args.group_rows;
     uint end = min_uint(first + args.group_rows, args.rows);
@@ -95,9 +87,11 @@ KERNEL(norm_backward) {
             gain = load(args.gain, c);
         }
         for (uint row = first; row < end; row++) {
+            float mean = load_one(args.statistics, row * 2u);
             float inverse = load_one(args.statistics, row * 2u + 1u);
             FOR_ROW(c, args.columns) {
-                NORMED_AT(dy, n, row, c);
+                dy = load(args.dy, row * args.columns + c);
+                n = (load(args.x, row * args.columns + c) - mean) * inverse;
                 d_sum = load(addend, row * args.columns + c);
             }
             d_gain += dy * n;
@@ -117,60 +111,36 @@ KERNEL(norm_backward) {
         }
         return;
     }
-    for (uint row = first; row < end; row += NORM_ROWS) {
-        floats g_sums[NORM_ROWS];
-        floats gn_sums[NORM_ROWS];
-        UNROLL
-        for (uint i = 0u; i < NORM_ROWS; i++) {
-            g_sums[i] = splat(0.0f);
-            gn_sums[i] = splat(0.0f);
-        }
+    // Otherwise a row is read twice. Taking several at once would push them out of the cache.
+    for (uint row = first; row < end; row++) {
+        uint start = row * args.columns;
+        float mean = load_one(args.statistics, row * 2u);
+        float inverse = load_one(args.statistics, row * 2u + 1u);
+        floats g_sums = splat(0.0f);
+        floats gn_sums = splat(0.0f);
         FOR_ROW(c, args.columns) {
             floats gain = present(args.gain) ? load(args.gain, c) : splat(1.0f);
-            UNROLL
-            for (uint i = 0u; i < NORM_ROWS; i++) {
-                floats dy, n;
-                NORMED_AT(dy, n, min_uint(row + i, end - 1u), c);
-                g_sums[i] += dy * gain;
-                gn_sums[i] += dy * gain * n;
-            }
+            floats g = load(args.dy, start + c) * gain;
+            g_sums += g;
+            gn_sums += g * ((load(args.x, start + c) - mean) * inverse);
         }
-        float g_mean[NORM_ROWS];
-        float gn_mean[NORM_ROWS];
-        UNROLL
-        for (uint i = 0u; i < NORM_ROWS; i++) {
-            g_mean[i] = args.centre != 0u ? group_sum(sum_of(g_sums[i])) * share : 0.0f;
-            gn_mean[i] = group_sum(sum_of(gn_sums[i])) * share;
-        }
+        float g_mean = args.centre != 0u ? group_sum(sum_of(g_sums)) * share : 0.0f;
+        float gn_mean = group_sum(sum_of(gn_sums)) * share;
         FOR_ROW(c, args.columns) {
             uint own = GROUP * args.columns + c;
             floats gain = present(args.gain) ? load(args.gain, c) : splat(1.0f);
+            floats dy = load(args.dy, start + c);
+            floats n = (load(args.x, start + c) - mean) * inverse;
+            floats d_sum = load(addend, start + c);
             floats d_gain =
                 row > first && present(args.d_gain) ? load(args.d_gain, own) : splat(0.0f);
             floats d_bias =
                 row > first && present(args.d_bias) ? load(args.d_bias, own) : splat(0.0f);
-            floats dx[NORM_ROWS];
-            UNROLL
-            for (uint i = 0u; i < NORM_ROWS; i++) {
-                uint taken = min_uint(row + i, end - 1u);
-                floats dy, n;
-                NORMED_AT(dy, n, taken, c);
-                floats d_sum = load(addend, taken * args.columns + c);
-                dx[i] = (dy * gain - g_mean[i] - n * gn_mean[i]) *
-                        load_one(args.statistics, taken * 2u + 1u);
-                if (adds)
-                    dx[i] += d_sum;
-                if (row + i < end) {
-                    d_gain += dy * n;
-                    d_bias += dy;
-                }
-            }
-            UNROLL
-            for (uint i = 0u; i < NORM_ROWS; i++)
-                if (row + i < end) {
-                    STORE_BOTH((row + i) * args.columns + c, dx[i]);
-                }
-            STORE_SHARES(c, d_gain, d_bias);
+            floats dx = (dy * gain - g_mean - n * gn_mean) * inverse;
+            if (adds)
+                dx += d_sum;
+            STORE_BOTH(start + c, dx);
+            STORE_SHARES(c, d_gain + dy * n, d_bias + dy);
         }
     }
 }
