@@ -43,6 +43,7 @@ typedef struct problem {
     double *want[TENSORS];
     char kernel[64]; // the first that multiplies
     bool matrix_units;
+    int cudnn_passes;
 } problem;
 
 static void make_problem(problem *p, layer l, const mode *how) {
@@ -106,6 +107,8 @@ static void run(problem *p, const mode *how) {
             snprintf(p->kernel, sizeof p->kernel, "%s", launch->kernel);
         p->matrix_units = launch->matrix_units;
     }
+    for (size_t i = 0; (launch = ingot_plan_launch(plan, i)); i++)
+        p->cudnn_passes += strstr(launch->kernel, "cudnn") != NULL;
     ingot_plan_free(plan);
     ingot_graph_free(graph);
     ingot_params_free(params);
@@ -157,7 +160,8 @@ static void compute_reference(problem *p) {
         p->want[Y][i] = fmax(p->want[Y][i], 0);
 }
 
-static void check_in(layer l, const mode *how) {
+// Gives the number of passes that cuDNN ran.
+static int check_in(layer l, const mode *how) {
     static const char *const names[] = {"dx", "d_weight", "d_bias", "y"};
     problem p;
     make_problem(&p, l, how);
@@ -173,6 +177,7 @@ static void check_in(layer l, const mode *how) {
                      i == X || i == Y ? how->of_images : how->of_sums);
     }
     free_problem(&p);
+    return p.cudnn_passes;
 }
 
 // Only a real GPU has TF32. An emulated one compiles so slowly that cases take turns at the modes.
@@ -288,19 +293,33 @@ static void large_sizes(void **state) {
     check_in((layer){17, 64, 127, 126, 64, {2, 2}, {.groups = 64}}, modes);
 }
 
-// On cuda, most passes of these go to cuDNN.
-static void layers_of_billions_of_operations(void **state) {
+// Of over 1.5 billion operations each. Where INGOT_CUDNN names the library, it must take its share.
+static void layers_for_cudnn(void **state) {
     (void)state;
-    if (!test_device_is_gpu())
-        skip();
-    const layer layers[] = {
-        {5, 64, 33, 35, 128, {3, 3}, {PADDED}, .unbiased = true},
-        {7, 72, 41, 38, 136, {5, 3}, {{2, 1}, {2, 0}, {1, 2}}, true, .unbiased = true},
-        {5, 128, 33, 35, 256, {3, 3}, {PADDED, .groups = 4}, .rectify = true},
+    static const struct {
+        layer layer;
+        int in_f32, in_16_bits; // passes that are cuDNN's
+    } cases[] = {
+        {{10, 64, 33, 35, 128, {3, 3}, {PADDED}, .unbiased = true}, 3, 2},
+        {{8, 72, 41, 38, 136, {5, 3}, {{2, 1}, {2, 0}, {1, 2}}, true, .unbiased = true}, 3, 2},
+        {{10, 128, 33, 35, 256, {3, 3}, {PADDED, .groups = 4}, .rectify = true}, 1, 1},
     };
-    for (size_t i = 0; i < IG_COUNT(layers); i++)
-        for (size_t m = i % 2; m < IG_COUNT(modes); m += i == 0 ? 1 : 2)
-            check_in(layers[i], &modes[m]);
+    if (strcmp(ingot_device_get_info(test_device)->backend, "cuda") != 0)
+        skip();
+    const char *library = getenv("INGOT_CUDNN");
+    bool named = library && *library && strcmp(library, "off") != 0;
+    int all = 0;
+    for (size_t i = 0; i < IG_COUNT(cases); i++) {
+        for (size_t m = i % 2; m < IG_COUNT(modes); m += i == 0 ? 1 : 2) {
+            int passes = check_in(cases[i].layer, &modes[m]);
+            bool wide = modes[m].store.precision == INGOT_PRECISION_F32;
+            require(!named || passes == (wide ? cases[i].in_f32 : cases[i].in_16_bits),
+                    "cuDNN ran %d passes of layer %zu in %s", passes, i, modes[m].name);
+            all += passes;
+        }
+    }
+    if (all == 0)
+        skip(); // it is not installed, and our own kernels were right
 }
 
 int main(void) {
@@ -315,7 +334,7 @@ int main(void) {
         cmocka_unit_test(same_bits_on_every_run),
         cmocka_unit_test(the_primitive_runs_on_the_units_promised),
         cmocka_unit_test(large_sizes),
-        cmocka_unit_test(layers_of_billions_of_operations),
+        cmocka_unit_test(layers_for_cudnn),
     };
     return run_on_devices(tests);
 }

@@ -77,3 +77,14 @@ bool runs_on_device(const row *r) {
 unsigned precisions_of(const row *r) {
     return r->only ? r->only : ONLY_F32 | ONLY_BF16 | ONLY_F16;
 }
+
+bool is_in_shard(size_t number) {
+    const char *text = getenv("INGOT_TEST_SHARD");
+    if (!text)
+        return true;
+    char *rest;
+    unsigned long part = strtoul(text, &rest, 10);
+    unsigned long parts = *rest == '/' ? strtoul(rest + 1, NULL, 10) : 0;
+    require(part >= 1 && part <= parts, "INGOT_TEST_SHARD is %s, not like 2/4", text);
+    return number % parts == part - 1;
+}

@@ -21,4 +21,9 @@ bool runs_on_device(const row *r);
 // A mask of ONLY_F32 and the like.
 unsigned precisions_of(const row *r);
 
+// INGOT_TEST_SHARD=2/4 takes every fourth number, from the second on. So many neighbouring cases
+// should have one number, since they share kernels.
+enum { NEIGHBOURS = 12 };
+bool is_in_shard(size_t number);
+
 #endif

@@ -124,18 +124,6 @@ static void check_case(void **state) {
             ingot_device_get_info(test_device)->backend, table_seed, t->source->name);
 }
 
-// INGOT_TEST_SHARD=2/4 runs the second of four parts.
-static bool is_in_shard(size_t number) {
-    const char *text = getenv("INGOT_TEST_SHARD");
-    if (!text)
-        return true;
-    char *rest;
-    unsigned long part = strtoul(text, &rest, 10);
-    unsigned long parts = *rest == '/' ? strtoul(rest + 1, NULL, 10) : 0;
-    require(part >= 1 && part <= parts, "INGOT_TEST_SHARD is %s, not like 2/4", text);
-    return number % parts == part - 1;
-}
-
 int main(void) {
     const char *seed = getenv("INGOT_TEST_SEED");
     table_seed = seed ? strtoull(seed, NULL, 10) : 0;
@@ -146,9 +134,11 @@ int main(void) {
     struct CMUnitTest *units = allocate(case_count, sizeof *units);
     size_t count = 0;
     size_t large = 0;
+    const char *from = getenv("INGOT_TEST_FROM");
+    size_t first = from ? strtoul(from, NULL, 10) : 0;
     for (size_t i = 0; i < case_count; i++) {
-        // Neighbours stay together, to share kernels. The large rows are dealt out evenly.
-        if (!is_in_shard(cases[i].row.large ? large++ : i / 12))
+        // The large rows are dealt out evenly.
+        if (!is_in_shard(cases[i].row.large ? large++ : i / NEIGHBOURS) || i < first)
             continue;
         tests[count].source = &cases[i];
         units[count] =

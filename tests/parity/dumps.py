@@ -6,6 +6,7 @@ import json
 import math
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -31,11 +32,20 @@ def read_record(line: bytes, stream: io.BytesIO) -> SimpleNamespace:
     return record
 
 
+def dump(device: str, topic: str, shard: str) -> bytes:
+    environment = os.environ | {"INGOT_TEST_SHARD": shard}
+    done = subprocess.run([PROGRAM, device, topic], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return done.stdout
+
+
 @functools.cache
 def records(device: str, topic: str) -> list[SimpleNamespace]:
-    done = subprocess.run([PROGRAM, device, topic], capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr.decode(errors="replace")
-    stream = io.BytesIO(done.stdout)
+    """A driver takes minutes over the ops' shaders, so spare cores share them out."""
+    parts = min(max((os.cpu_count() or 1) // 2, 1), 8) if topic == "ops" else 1
+    with ThreadPoolExecutor(parts) as pool:
+        shards = [f"{part + 1}/{parts}" for part in range(parts)]
+        stream = io.BytesIO(b"".join(pool.map(functools.partial(dump, device, topic), shards)))
     return [read_record(line, stream) for line in iter(stream.readline, b"")]
 
 

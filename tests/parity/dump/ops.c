@@ -90,7 +90,8 @@ void dump_ops(void) {
     table_case *cases = table_cases(0, &count);
     for (size_t i = 0; i < count; i++) {
         const row *r = &cases[i].row;
-        if (runs_on_device(r) && !r->large && precisions_of(r) & ONLY_F32 && !r->repeats)
+        if (runs_on_device(r) && !r->large && precisions_of(r) & ONLY_F32 && !r->repeats &&
+            is_in_shard(i / NEIGHBOURS))
             dump_case(&cases[i]);
     }
     free(cases);
