@@ -27,6 +27,8 @@ option(INGOT_INSTALL "Add the rules that install Ingot" ${PROJECT_IS_TOP_LEVEL})
 option(INGOT_TESTS "Build the tests and benchmarks" OFF)
 option(INGOT_WERROR "Treat warnings as errors" OFF)
 set(INGOT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(INGOT_EMBED_FROM "" CACHE PATH "A finished build of these sources, whose GPU kernels this one takes")
+mark_as_advanced(INGOT_EMBED_FROM)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
