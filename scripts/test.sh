@@ -48,10 +48,11 @@ part_small_gpu() {
     return $status
 }
 
-# Under the default limits, its shaders are those that Metal would get.
+# Under the default limits, its shaders are those that Metal would get. They use no subgroups, so
+# lavapipe makes narrow vectors here too.
 part_webgpu() {
     has_webgpu || return 0
-    INGOT_TEST_DEVICES=webgpu INGOT_WEBGPU=default-limits \
+    INGOT_TEST_DEVICES=webgpu INGOT_WEBGPU=default-limits LP_NATIVE_VECTOR_WIDTH=128 \
         run_ctest -R "^test_(queue|prelude|ops_[0-9]+|layers|buffers|interop|webgpu)$"
 }
 
