@@ -186,9 +186,10 @@ def test_every_gradient_is_within_twice_autocasts_error(case, device, precision)
     )
     assert header["loss"] == pytest.approx(loss, rel=1e-3)
     assert not {key: ratio for key, ratio in ratios.items() if not ratio <= 2}
-    if case.full:
+    all_on_units = case.full and not device.startswith("webgpu")  # which has none
+    if all_on_units:
         assert not plain
-    if case.full or header["has_matrix_units"]:
+    if all_on_units or header["has_matrix_units"]:
         assert on_units
 
 
