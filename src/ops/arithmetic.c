@@ -126,6 +126,8 @@ static void fuse_add(ig_node *node) {
         ig_keep_channels_last(node);
 }
 
+static void fuse_twin(ig_node *node);
+
 #define FUSED_OP(name, rule)                                                                       \
     name, IG_OP_ANY_TYPE, .gradient = binary_gradient, .lower = lower_binary,                      \
                           .fuse[IG_ROUND_TYPES] = (rule)
@@ -135,7 +137,8 @@ static void fuse_add(ig_node *node) {
 static const ig_op binary_ops[] = {
     [BINARY_ADD] = {FUSED_OP("add", fuse_add)},
     [BINARY_SUB] = {BINARY_OP("sub")},
-    [BINARY_MUL] = {BINARY_OP("mul"), .fuse[IG_ROUND_PATTERNS] = ig_fuse_gate},
+    [BINARY_MUL] = {BINARY_OP("mul"), .fuse[IG_ROUND_PATTERNS] = ig_fuse_gate,
+                    .fuse[IG_ROUND_FINAL] = fuse_twin},
     [BINARY_DIV] = {BINARY_OP("div")},
     [BINARY_FIRST] = {BINARY_OP("broadcast")},
     [BINARY_MINIMUM] = {BINARY_OP("minimum")},
@@ -247,6 +250,41 @@ ig_node *ig_plain_sum_of(ingot_tensor x) {
 
 ig_node *ig_sole_plain_product_of(ingot_tensor x) {
     return if_plain(ig_sole_source(x, &binary_ops[BINARY_MUL]));
+}
+
+static void lower_twins(ig_node *node, ig_emitter *emitter) {
+    ig_view x = ig_dense(emitter, node->in[0]);
+    ig_view a = ig_dense(emitter, node->in[1]);
+    ig_view b = ig_dense(emitter, node->in[2]);
+    ig_rows ya = ig_rows_of(node->out[0]);
+    ig_tiles tiles = IG_TILE(ya);
+    ig_emit(emitter, IG_TILED_KERNEL(mul_twice, tiles, .x = x, .a = a, .b = b, .ya = ya.view,
+                                     .yb = ig_rows_of(node->out[1]).view));
+}
+
+static const ig_op twins_op = {"mul", .lower = lower_twins};
+
+static bool may_have_twin(ig_node *node) {
+    return node->op == &binary_ops[BINARY_MUL] && !node->dead && node->region <= 0 &&
+           if_plain(node) && !ig_get(node->in[0])->mutable && !ig_get(node->in[1])->mutable;
+}
+
+// Two products of one tensor, such as the halves of a product's gradient, read it just once.
+static void fuse_twin(ig_node *node) {
+    const ingot_graph *graph = node->graph;
+    for (size_t i = node->number + 1; i < graph->nodes.count && may_have_twin(node); i++) {
+        ig_node *twin = graph->nodes.items[i];
+        if (!may_have_twin(twin) || twin->region != node->region ||
+            !ig_same(twin->in[0], node->in[0]) || ig_needs(twin->in[1], node) ||
+            ig_needs(node->in[1], twin))
+            continue;
+        const ig_node *both = ig_record(
+            NULL, &(ig_node_desc){&twins_op, IG_IN(node->in[0], node->in[1], twin->in[1]),
+                                  IG_OUT(ig_type_of(node->out[0]), ig_type_of(twin->out[0]))});
+        ig_replace(node->out[0], ig_output(both, 0));
+        ig_replace(twin->out[0], ig_output(both, 1));
+        return;
+    }
 }
 
 // Whether `small` is broadcast along just those axes of `shape` that make up the middle one.

@@ -27,6 +27,13 @@ ARGS(binary) {
     uint b0, b1, b2, b3, b4;
 };
 
+// ya = x * a and yb = x * b, all dense and alike in shape.
+ARGS(mul_twice) {
+    reads x, a, b;
+    writes ya, yb;
+    uint rows, columns, tile_rows, tile_columns;
+};
+
 #ifdef KERNEL
 #include "device/kernel_math.h"
 
@@ -83,6 +90,18 @@ KERNEL(binary) {
                 y = chosen_from(args.op, y, b);
         }
         store(args.y, (row + r) * args.columns + column + c, y);
+    }
+}
+
+KERNEL(mul_twice) {
+    TILE_OF_GROUP(row, column, height, width);
+    FOR_TILE(r, c, height, width) {
+        uint at = (row + r) * args.columns + column + c;
+        floats x = load(args.x, at);
+        floats a = load(args.a, at);
+        floats b = load(args.b, at);
+        store(args.ya, at, x * a);
+        store(args.yb, at, x * b);
     }
 }
 #endif

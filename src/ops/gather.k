@@ -8,28 +8,8 @@ ARGS(gather_rows) {
     float missing;
 };
 
-#define PICK_SPAN 4096u
-#define PICKED_TOGETHER 4u // loads that do not wait for each other
-#define LINE_SPAN 64u
-
-// `indices` [outer, picks, inner] run along the middle axis of x [outer, size, inner]. It gives the
-// elements that they pick, NaN for one out of range; or without x, their places in it, or -1.
-ARGS(pick) {
-    reads x, indices;
-    writes y, elements;
-    uint count, size, picks, inner;
-};
-
-// Its gradient. A lane walks one line along the middle axis, so no two add to one element.
-ARGS(add_picks) {
-    reads dy, indices;
-    updates dx;
-    uint lines, size, picks, inner;
-};
-
-    // A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and
-    // fixes the order of the sum.
-
+// A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and
+// fixes the order of the sum.
 #define SORT_BLOCK 512u
 #define SORT_SPAN 64u // ids a group
 
@@ -58,11 +38,13 @@ ARGS(sum_run_blocks) {
     uint columns, dy_stride;
 };
 
-// A group for each sorted row; the first of each id adds them all to the table's row.
+// A group takes a tile of the sorted rows. For each id that starts there, it adds all of that id's
+// rows to the table's.
 ARGS(add_runs) {
     reads dy, sorted, blocks;
     updates table;
-    uint count, columns, dy_stride, table_rows;
+    uint rows, columns, tile_rows, tile_columns;
+    uint dy_stride, table_rows;
 };
 
 #ifdef KERNEL
@@ -79,51 +61,6 @@ KERNEL(gather_rows) {
         bool known = id < args.table_rows;
         floats y = load(args.table, (known ? id * args.table_stride : 0u) + column + c);
         store(args.y, (row + r) * args.y_stride + column + c, known ? y : splat(args.missing));
-    }
-}
-
-KERNEL(pick) {
-    uint start = GROUP * PICK_SPAN;
-    uint count = min_uint(PICK_SPAN, args.count - start);
-    uint apart = (count + PICKED_TOGETHER - 1u) / PICKED_TOGETHER;
-    FOR_EACH(i, apart) {
-        int elements[PICKED_TOGETHER];
-        float picked[PICKED_TOGETHER];
-        UNROLL
-        for (uint k = 0u; k < PICKED_TOGETHER; k++) {
-            uint at = start + min_uint(i + k * apart, count - 1u);
-            uint index = to_uint(load_int(args.indices, at));
-            uint element = (at / (args.inner * args.picks) * args.size + index) * args.inner;
-            elements[k] = index < args.size ? to_int(element + at % args.inner) : -1;
-        }
-        if (present(args.x)) {
-            UNROLL
-            for (uint k = 0u; k < PICKED_TOGETHER; k++)
-                picked[k] = load_one(args.x, to_uint(max_int(elements[k], 0)));
-        }
-        UNROLL
-        for (uint k = 0u; k < PICKED_TOGETHER; k++) {
-            uint at = i + k * apart;
-            if (at < count && present(args.x))
-                store_one(args.y, start + at, elements[k] < 0 ? KERNEL_NAN : picked[k]);
-            else if (at < count)
-                store_int(args.elements, start + at, elements[k]);
-        }
-    }
-}
-
-KERNEL(add_picks) {
-    uint start = GROUP * LINE_SPAN;
-    FOR_EACH(i, min_uint(LINE_SPAN, args.lines - start)) {
-        uint outer = (start + i) / args.inner;
-        uint column = (start + i) % args.inner;
-        for (uint row = outer * args.picks; row < (outer + 1u) * args.picks; row++) {
-            uint index = to_uint(load_int(args.indices, row * args.inner + column));
-            float dy = load_one(args.dy, row * args.inner + column);
-            uint to = (outer * args.size + index) * args.inner + column;
-            if (index < args.size)
-                store_one(args.dx, to, load_one(args.dx, to) + dy);
-        }
     }
 }
 
@@ -200,34 +137,54 @@ KERNEL(sum_run_blocks) {
     }
 }
 
-KERNEL(add_runs) {
-    int id = SORTED_ID(GROUP);
-    if (to_uint(id) >= args.table_rows || (GROUP > 0u && SORTED_ID(GROUP - 1u) == id))
-        return;
-    uint end = GROUP + 1u;
-    while (end + RUN_BLOCK <= args.count && SORTED_ID(end + RUN_BLOCK - 1u) == id)
-        end += RUN_BLOCK;
-    while (end < args.count && SORTED_ID(end) == id)
-        end++;
-    // The run is some single rows, then whole blocks, then single rows again.
-    uint first_block = (GROUP + RUN_BLOCK - 1u) / RUN_BLOCK;
-    uint blocks = max_uint(end / RUN_BLOCK, first_block) - first_block;
-    uint singles_end = end - blocks * RUN_BLOCK;
-    FOR_ROW(c, args.columns) {
-        floats sum = splat(0.0f);
-        for (uint i = GROUP; i < singles_end; i += 4u) {
-            UNROLL
-            for (uint k = 0u; k < 4u; k++) {
-                uint place = min_uint(i + k, singles_end - 1u);
-                place += place < first_block * RUN_BLOCK ? 0u : blocks * RUN_BLOCK;
-                floats dy = load(args.dy, SORTED_ROW(place) * args.dy_stride + c);
-                sum += i + k < singles_end ? dy : splat(0.0f);
-            }
+// The first place from `place` on that holds another id.
+FUNCTION uint end_of_run(tensor sorted, uint count, uint place, int id) {
+    while (place + RUN_BLOCK <= count && load_int(sorted, (place + RUN_BLOCK - 1u) * 2u) == id)
+        place += RUN_BLOCK;
+    for (uint same = TOGETHER; same == TOGETHER; place += same) {
+        same = 0u;
+        UNROLL
+        for (uint k = 0u; k < TOGETHER; k++) {
+            int other = load_int(sorted, min_uint(place + k, count - 1u) * 2u);
+            same += (place + k < count ? 1u : 0u) & (other == id ? 1u : 0u);
         }
-        for (uint block = first_block; block < first_block + blocks; block++)
-            sum += load(args.blocks, block * args.columns + c);
-        uint to = to_uint(id) * args.columns + c;
-        store(args.table, to, load(args.table, to) + sum);
+    }
+    return place;
+}
+
+#define ROWS_TOGETHER 4u
+
+KERNEL(add_runs) {
+    TILE_OF_GROUP(row, column, height, width);
+    uint end = row;
+    if (row > 0u && SORTED_ID(row - 1u) == SORTED_ID(row)) {
+        if (SORTED_ID(row + height - 1u) == SORTED_ID(row))
+            return;
+        end = end_of_run(args.sorted, args.rows, row, SORTED_ID(row));
+    }
+    for (uint first = end; first < row + height; first = end) {
+        int id = SORTED_ID(first);
+        end = end_of_run(args.sorted, args.rows, first + 1u, id);
+        // The run is some single rows, then whole blocks, then single rows again.
+        uint first_block = (first + RUN_BLOCK - 1u) / RUN_BLOCK;
+        uint blocks = max_uint(end / RUN_BLOCK, first_block) - first_block;
+        uint singles_end = end - blocks * RUN_BLOCK;
+        FOR_ROW(c, to_uint(id) < args.table_rows ? width : 0u) {
+            floats sum = splat(0.0f);
+            for (uint i = first; i < singles_end; i += ROWS_TOGETHER) {
+                UNROLL
+                for (uint k = 0u; k < ROWS_TOGETHER; k++) {
+                    uint place = min_uint(i + k, singles_end - 1u);
+                    place += place < first_block * RUN_BLOCK ? 0u : blocks * RUN_BLOCK;
+                    floats dy = load(args.dy, SORTED_ROW(place) * args.dy_stride + column + c);
+                    sum += i + k < singles_end ? dy : splat(0.0f);
+                }
+            }
+            for (uint block = first_block; block < first_block + blocks; block++)
+                sum += load(args.blocks, block * args.columns + column + c);
+            uint to = to_uint(id) * args.columns + column + c;
+            store(args.table, to, load(args.table, to) + sum);
+        }
     }
 }
 #endif

@@ -214,6 +214,8 @@ ingot_tensor ig_gather(ingot_tensor table, ingot_tensor ids);
 const ig_node *ig_movable_gather(ingot_tensor x);
 // to[i] = table[ids[i]]; a row of `missing` where there is no such row.
 void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids, float missing);
+// table[ids[i]] += dy[i], in a fixed order, where there is such a row.
+void ig_emit_add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids);
 
 // attention_unfused.c
 

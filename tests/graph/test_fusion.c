@@ -175,18 +175,18 @@ static void a_small_table_is_multiplied_before_its_rows_are_gathered(void **stat
     }
 }
 
-static void both_gradients_of_a_broadcast_product_take_one_pass(void **state) {
+static void both_gradients_of_a_product_take_one_pass(void **state) {
     (void)state;
-    const ingot_shape shapes[] = {INGOT_SHAPE(128), INGOT_SHAPE(64, 1)};
-    for (int i = 0; i < 2; i++) {
+    const ingot_shape shapes[] = {INGOT_SHAPE(128), INGOT_SHAPE(64, 1), INGOT_SHAPE(64, 128)};
+    for (int i = 0; i < 3; i++) {
         fixture f = fixture_new(INGOT_PRECISION_F32);
         ingot_tensor x[] = {rows(f, INGOT_F32), ingot_input(f.graph, "w", INGOT_F32, shapes[i])};
         ingot_tensor gradients[2];
         ingot_gradients(ingot_mul(x[0], x[1]), rows(f, INGOT_F32), x, 2, gradients);
         ingot_plan *plan;
         assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){gradients, 2, .dry_run = true}, &plan));
-        assert_int_equal(count_launches(plan, "dot"), 1);
-        assert_int_equal(count_launches(plan, "mul"), 0);
+        assert_int_equal(count_launches(plan, "dot"), i < 2);
+        assert_int_equal(count_launches(plan, "mul"), i == 2);
         ingot_plan_free(plan);
         fixture_free(f);
     }
@@ -225,7 +225,7 @@ int main(void) {
         cmocka_unit_test(a_gated_layer_is_one_product_and_one_kernel),
         cmocka_unit_test(adapters_are_written_where_their_layers_product_adds_to_them),
         cmocka_unit_test(a_small_table_is_multiplied_before_its_rows_are_gathered),
-        cmocka_unit_test(both_gradients_of_a_broadcast_product_take_one_pass),
+        cmocka_unit_test(both_gradients_of_a_product_take_one_pass),
         cmocka_unit_test(images_stay_channels_last_and_their_activations_vanish),
         cmocka_unit_test(views_move_nothing),
         cmocka_unit_test(a_transformer_step_has_only_the_launches_it_needs),

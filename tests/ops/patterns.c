@@ -220,6 +220,7 @@ const row pattern_rows[] = {
     PATTERN(gated_mlp, 3, {X(5, 16), W(64, 16), W(64, 16), W(16, 64), X(64)},
             {.activation = INGOT_SILU}),
 
+    PATTERN(mul, 0, {X(3, 37), X(3, 37)}, .margin = 3),
     PATTERN(mul, 0, {X(41, 1031), X(1031)}),
     PATTERN(mul, 0, {X(2, 3, 5, 8), X(2, 3, 1, 1)}, .margin = 8),
     PATTERN(scaled_and_summed, 2, {X(9, 9), X(9, 9), X(9)}, {.axes = KEPT(0)}),

@@ -220,6 +220,7 @@ const row shape_rows[] = {
     ROW(gather, {X(3, 17), IDS(3, 41, 17)}),
     ROW(gather, {X(2, 7, 3), IDS(7, 2, 65, 3)}, {.axis = 1}),
     ROW(gather, {X(131, 5), IDS(5, 131, 67)}, {.axis = 1}),
+    ROW(gather, {X(3, 4099), IDS(4099, 3, 2053)}, {.axis = 1}, .only = ONLY_F32),
     ROW(gather, {X(2, 5, 3), IDS(5, 2, 7, 3)}, {.axis = 1}, .margin = 3),
 
     ROW(gather_rows, {X(5, 3), IDS(5, 0)}),

@@ -39,6 +39,10 @@ constexpr uint WIDTH = IG_CUDA_WIDTH;
                              turn_ += LANES)
 #define FOR_EACH(i, count) for (uint end_ = (count), i = LANE; i < end_; i += LANES)
 
+#define GROUP_ARRAY(type, name, count) static __shared__ type name[count]
+#define group_barrier __syncthreads
+#define group_raise(element, n) atomicMax(&(element), n)
+
 #define load(t, i) load_vector<WHOLE_>(t, i, left_)
 #define store(t, i, v) store_vector<WHOLE_>(t, i, v, left_)
 #define in_row(v, other) fill_past<WHOLE_>(v, other, left_)

@@ -1,6 +1,7 @@
 // The language of one-source kernels (docs/kernels.md), in GLSL. A tensor's type and presence are
 // specialisation constants, so the driver keeps only the branches that a launch takes.
 
+#extension GL_KHR_memory_scope_semantics : require
 #ifdef SUBGROUPS
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #endif
@@ -103,7 +104,11 @@ bool present(tensor t) {
     return t.given;
 }
 
-// ---- Sums and maxima over a group
+// ---- What a group's lanes share
+
+#define GROUP_ARRAY(type, name, count) shared type name[count]
+#define group_barrier barrier
+#define group_raise(element, n) atomicMax(element, n, gl_ScopeWorkgroup, 0, 0)
 
 shared float partial_[LANES];
 
