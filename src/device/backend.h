@@ -27,7 +27,6 @@ enum { IG_MAX_ADAPTERS = 16 };
 
 struct ig_backend {
     const char *name;
-    bool one_lane; // in each group of a kernel
 
     // Describes up to IG_MAX_ADAPTERS usable devices in zeroed `infos`, best first, all but their
     // `index` and `backend`. With none, it fails with the reason and the remedy.
@@ -65,6 +64,8 @@ struct ig_backend {
     // Between such views, of one size, that do not overlap. Does not wait.
     ingot_status (*copy)(ingot_device *device, ig_view to, ig_view from);
 
+    // See ig_device_widest_turn. Absent where a group is one lane.
+    uint32_t (*widest_turn)(const ingot_device *device);
     // Whether, and how, it would run a primitive. The views tell types, presence and alignment, but
     // their buffers are stand-ins and the workspace is absent. Allocates no device memory, and
     // gives the same answer for the same question, which program_new then keeps to.

@@ -30,17 +30,19 @@ typedef struct loss_job {
 
 static void order_rows(loss_job *job, uint32_t rows, bool compact) {
     ig_emitter *emitter = job->emitter;
-    uint32_t blocks = (uint32_t)ig_divide_up(rows, TARGET_BLOCK);
+    enum { LONG_BLOCK = 32768 }; // so that one launch mostly gives the total
+    uint32_t block = compact ? TARGET_BLOCK : LONG_BLOCK;
+    uint32_t blocks = (uint32_t)ig_divide_up(rows, block);
     ig_view counts = ig_scratch(emitter, INGOT_I32, blocks);
     job->total = blocks == 1 && !compact ? counts : ig_scratch(emitter, INGOT_I32, 1);
     if (compact) {
         job->sources = ig_scratch(emitter, INGOT_I32, rows);
         job->places = ig_scratch(emitter, INGOT_I32, rows);
     }
-    ig_grid grid = {blocks, 4 * TARGET_BLOCK};
-    ig_emit(emitter,
-            IG_KERNEL(count_targets, grid, .labels = job->labels, .counts = counts, .rows = rows));
-    grid.groups = compact ? blocks : blocks > 1;
+    ig_grid grid = {blocks, IG_MIN(block, rows), .spread = true};
+    ig_emit(emitter, IG_KERNEL(count_targets, grid, .labels = job->labels, .counts = counts,
+                               .rows = rows, .block = block));
+    grid = (ig_grid){compact ? blocks : blocks > 1, 4 * TARGET_BLOCK};
     ig_emit(emitter, IG_KERNEL(order_targets, grid, .labels = job->labels, .counts = counts,
                                .total = job->total, .sources = job->sources, .places = job->places,
                                .rows = rows, .blocks = blocks));
@@ -48,6 +50,8 @@ static void order_rows(loss_job *job, uint32_t rows, bool compact) {
 
 static void emit_rows(const loss_job *job, uint32_t first, ig_rows logits, ig_rows d_logits) {
     ig_grid grid = {logits.rows, logits.columns, logits.columns | logits.stride | d_logits.stride};
+    if (!d_logits.view.buffer && logits.columns <= 4 * IG_WIDE_ROW) // read once: see IG_WIDE_ROW
+        grid.span = IG_MIN(grid.span, (uint32_t)IG_WIDE_ROW);
     ig_emit(job->emitter,
             IG_KERNEL(cross_entropy, grid, .logits = logits.view, .labels = job->labels,
                       .sources = job->sources, .total = job->total, .upstream = job->upstream,

@@ -1,16 +1,16 @@
 #define SKIPPED_LABEL (-100)
 #define TARGET_BLOCK 128u
 
-// How many of each TARGET_BLOCK labels count.
+// How many of each `block` labels count.
 ARGS(count_targets) {
     reads labels;
     writes counts;
-    uint rows;
+    uint rows, block;
 };
 
 // Writes the `total` of the counts. With `sources`, it also moves the rows that count to the front,
-// in order, a group for each block: sources[place] is a place's row, places[row] a row's place, and
-// both are -1 for a row that does not count.
+// in order, a group for each TARGET_BLOCK: sources[place] is a place's row, places[row] a row's
+// place, and both are -1 for a row that does not count.
 ARGS(order_targets) {
     reads labels, counts;
     writes total, sources, places;
@@ -29,10 +29,16 @@ ARGS(cross_entropy) {
 #include "device/kernel_math.h"
 
 KERNEL(count_targets) {
-    uint start = GROUP * TARGET_BLOCK;
+    uint start = GROUP * args.block;
+    uint size = min_uint(args.block, args.rows - start);
+    uint apart = (size + 7u) / 8u; // eight loads are in flight at once
     int count = 0;
-    FOR_EACH(i, min_uint(TARGET_BLOCK, args.rows - start)) {
-        count += load_int(args.labels, start + i) != SKIPPED_LABEL ? 1 : 0;
+    FOR_EACH(i, apart) {
+        UNROLL
+        for (uint k = 0u; k < 8u; k++) {
+            int label = load_int(args.labels, start + min_uint(i + k * apart, size - 1u));
+            count += (i + k * apart < size ? 1 : 0) & (label != SKIPPED_LABEL ? 1 : 0);
+        }
     }
     float sum = group_sum(to_float(count));
     if (LANE == 0u)

@@ -26,14 +26,16 @@ void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids,
 }
 
 static ig_view sort_ids(ig_emitter *emitter, ig_view ids, uint32_t count) {
-    ig_view blocks = ig_scratch(emitter, INGOT_I32, count);
-    ig_view places = ig_scratch(emitter, INGOT_I32, count);
+    ig_view blocks = ig_scratch(emitter, INGOT_I32, (uint64_t)count * 2);
+    ig_grid grid = {(uint32_t)ig_divide_up(count, SORT_BLOCK), 4 * IG_MIN(count, SORT_BLOCK),
+                    .spread = true};
+    ig_emit(emitter, IG_KERNEL(sort_id_blocks, grid, .ids = ids, .blocks = blocks, .count = count));
+    if (grid.groups == 1)
+        return blocks;
     ig_view sorted = ig_scratch(emitter, INGOT_I32, (uint64_t)count * 2);
-    ig_grid grid = {(uint32_t)ig_divide_up(count, SORT_SPAN), 8 * SORT_SPAN};
-    ig_emit(emitter, IG_KERNEL(sort_id_blocks, grid, .ids = ids, .blocks = blocks, .places = places,
-                               .count = count));
-    ig_emit(emitter, IG_KERNEL(merge_id_blocks, grid, .ids = ids, .blocks = blocks,
-                               .places = places, .sorted = sorted, .count = count));
+    grid = (ig_grid){(uint32_t)ig_divide_up(count, SORT_SPAN), 8 * SORT_SPAN, .spread = true};
+    ig_emit(emitter,
+            IG_KERNEL(merge_id_blocks, grid, .blocks = blocks, .sorted = sorted, .count = count));
     return sorted;
 }
 
@@ -48,8 +50,8 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
     sums.untouched = blocks * dy.columns;
     ig_emit(emitter, IG_KERNEL(sum_run_blocks, grid, .dy = runs, .sorted = sorted, .blocks = sums,
                                .columns = dy.columns, .dy_stride = dy.stride));
-    // Tiles about as tall as a run leave few groups with nothing to do.
-    uint32_t height = IG_MIN(IG_MAX(dy.rows / IG_MAX(table.rows, 1U), 1U), RUN_BLOCK);
+    // Where runs are long, taller tiles leave fewer groups with nothing to do.
+    uint32_t height = IG_MIN(IG_MAX(dy.rows / IG_MAX(table.rows, 1U), 1U), 4U);
     ig_tiles tiles = ig_tile_columns(dy.rows, dy.columns, height, dy.stride);
     tiles.grid.sizes = grid.sizes;
     table.view.untouched = (table.rows - IG_MIN(table.rows, dy.rows)) * table.columns;

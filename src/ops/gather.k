@@ -10,20 +10,20 @@ ARGS(gather_rows) {
 
 // A gather's gradient adds rows that share an id. Sorting them first needs no atomics, and
 // fixes the order of the sum.
-#define SORT_BLOCK 512u
-#define SORT_SPAN 64u // ids a group
+#define SORT_BLOCK 1024u
+#define SORT_SPAN 128u // ids that a group merges
 
-// Sorts each block of ids into `blocks`, by counting. `places` takes each id's place in its block.
+// A group sorts a block of ids, as unsigned numbers. `blocks` takes (id, index) pairs, in the order
+// of a stable sort.
 ARGS(sort_id_blocks) {
     reads ids;
-    writes blocks, places;
+    writes blocks;
     uint count;
 };
 
-// Adds the ids of the other blocks that come first. `sorted` takes (id, index) pairs, in the order
-// of a stable sort.
+// Moves each pair past those of the other blocks that come before it.
 ARGS(merge_id_blocks) {
-    reads ids, blocks, places;
+    reads blocks;
     writes sorted;
     uint count;
 };
@@ -66,35 +66,52 @@ KERNEL(gather_rows) {
 
 #define TOGETHER 8u // loads that do not wait for each other
 
+GROUP_ARRAY(uint, block_ids, SORT_BLOCK);
+GROUP_ARRAY(uint, block_indices, SORT_BLOCK);
+
+// A bitonic network, over a power of two. What pads the block sorts last.
 KERNEL(sort_id_blocks) {
-    uint start = GROUP * SORT_SPAN;
-    uint first = start / SORT_BLOCK * SORT_BLOCK;
-    uint size = min_uint(SORT_BLOCK, args.count - first);
-    FOR_EACH(i, min_uint(SORT_SPAN, args.count - start)) {
-        int id = load_int(args.ids, start + i);
-        int own = to_int(start + i - first);
-        int place = 0;
-        for (uint j = 0u; j < size; j += TOGETHER) {
-            UNROLL
-            for (uint k = 0u; k < TOGETHER; k++) {
-                uint at = j + k;
-                int other = load_int(args.ids, first + min_uint(at, size - 1u));
-                place +=
-                    (at < size ? 1 : 0) &
-                    ((other < id ? 1 : 0) | ((other == id ? 1 : 0) & (to_int(at) < own ? 1 : 0)));
+    uint first = GROUP * SORT_BLOCK;
+    uint count = min_uint(SORT_BLOCK, args.count - first);
+    uint size = 1u;
+    while (size < count)
+        size *= 2u;
+    FOR_EACH(i, size) {
+        block_ids[i] = i < count ? to_uint(load_int(args.ids, first + i)) : 0xffffffffu;
+        block_indices[i] = first + i;
+    }
+    group_barrier();
+    for (uint run = 2u; run <= size; run *= 2u) {
+        for (uint apart = run / 2u; apart > 0u; apart /= 2u) {
+            FOR_EACH(pair, size / 2u) {
+                uint i = 2u * pair - (pair & (apart - 1u));
+                uint j = i + apart;
+                uint id = block_ids[i], other_id = block_ids[j];
+                uint index = block_indices[i], other_index = block_indices[j];
+                bool later = id > other_id || (id == other_id && index > other_index);
+                bool stays = later != ((i & run) == 0u);
+                block_ids[stays ? i : j] = id;
+                block_ids[stays ? j : i] = other_id;
+                block_indices[stays ? i : j] = index;
+                block_indices[stays ? j : i] = other_index;
             }
+            group_barrier();
         }
-        store_int(args.places, start + i, place);
-        store_int(args.blocks, first + to_uint(place), id);
+    }
+    FOR_EACH(i, count) {
+        store_int(args.blocks, (first + i) * 2u, to_int(block_ids[i]));
+        store_int(args.blocks, (first + i) * 2u + 1u, to_int(block_indices[i]));
     }
 }
 
+// Neighbouring lanes hold neighbouring ids, so their searches read the same places.
 KERNEL(merge_id_blocks) {
     uint start = GROUP * SORT_SPAN;
     uint own = start / SORT_BLOCK * SORT_BLOCK;
     FOR_EACH(i, min_uint(SORT_SPAN, args.count - start)) {
-        int id = load_int(args.ids, start + i);
-        uint place = to_uint(load_int(args.places, start + i));
+        uint id = to_uint(load_int(args.blocks, (start + i) * 2u));
+        int index = load_int(args.blocks, (start + i) * 2u + 1u);
+        uint place = start + i - own;
         for (uint first = 0u; first < args.count; first += TOGETHER * SORT_BLOCK) {
             uint found[TOGETHER]; // so far, in each of the blocks that are searched side by side
             UNROLL
@@ -105,7 +122,7 @@ KERNEL(merge_id_blocks) {
                 for (uint k = 0u; k < TOGETHER; k++) {
                     uint block = first + k * SORT_BLOCK;
                     uint at = block + found[k] + reach - 1u;
-                    int other = load_int(args.blocks, min_uint(at, args.count - 1u));
+                    uint other = to_uint(load_int(args.blocks, min_uint(at, args.count - 1u) * 2u));
                     uint inside = (at < min_uint(block + SORT_BLOCK, args.count) ? 1u : 0u) &
                                   (block != own ? 1u : 0u);
                     uint before = (other < id ? 1u : 0u) |
@@ -117,8 +134,8 @@ KERNEL(merge_id_blocks) {
             for (uint k = 0u; k < TOGETHER; k++)
                 place += found[k];
         }
-        store_int(args.sorted, place * 2u, id);
-        store_int(args.sorted, place * 2u + 1u, to_int(start + i));
+        store_int(args.sorted, place * 2u, to_int(id));
+        store_int(args.sorted, place * 2u + 1u, index);
     }
 }
 
@@ -152,7 +169,7 @@ FUNCTION uint end_of_run(tensor sorted, uint count, uint place, int id) {
     return place;
 }
 
-#define ROWS_TOGETHER 4u
+#define ROWS_TOGETHER 8u
 
 KERNEL(add_runs) {
     TILE_OF_GROUP(row, column, height, width);

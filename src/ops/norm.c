@@ -4,6 +4,7 @@
 #include "device/kernel_args.h"
 
 #include "ops/norm.k"
+#include "ops/norm_wide.k"
 
 #include <math.h>
 
@@ -39,14 +40,18 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     ig_view x = ig_dense(emitter, node->in[BACK_X]);
     ig_view dy = ig_dense(emitter, node->in[BACK_DY]);
     ig_view d_sum = ig_dense(emitter, node->in[BACK_D_SUM]);
-    ig_emit(emitter, IG_KERNEL(norm_backward, grid, .x = x,
-                               .statistics = ig_rows_of(node->in[BACK_STATISTICS]).view,
-                               .gain = ig_rows_of(node->in[BACK_GAIN]).view, .dy = dy,
-                               .d_sum = d_sum, .dx = ig_rows_if_used(node->out[DX]).view,
-                               .dx_again = ig_rows_if_used(node->out[DX_AGAIN]).view,
-                               .d_gain = gain_shares.view, .d_bias = bias_shares.view, .rows = rows,
-                               .columns = columns, .group_rows = group_rows,
-                               .centre = ((const settings *)node->attributes)->centre));
+#define BACKWARD_KERNEL(name, grid, ...)                                                           \
+    IG_KERNEL(name, grid, .x = x, .statistics = ig_rows_of(node->in[BACK_STATISTICS]).view,        \
+              .gain = ig_rows_of(node->in[BACK_GAIN]).view, .dy = dy, .d_sum = d_sum,              \
+              .dx = ig_rows_if_used(node->out[DX]).view,                                           \
+              .dx_again = ig_rows_if_used(node->out[DX_AGAIN]).view, .d_gain = gain_shares.view,   \
+              .d_bias = bias_shares.view, .rows = rows, .columns = columns,                        \
+              .centre = ((const settings *)node->attributes)->centre, __VA_ARGS__)
+    ig_grid halved = {grid.groups, columns / 2, columns / 2, .spread = true};
+    if (wide && columns % 2 == 0 && halved.span <= ig_widest_turn(emitter))
+        ig_emit(emitter, BACKWARD_KERNEL(wide_norm_backward, halved, .groups = grid.groups));
+    else
+        ig_emit(emitter, BACKWARD_KERNEL(norm_backward, grid, .group_rows = group_rows));
     ig_emit_column_sums(emitter, d_gain, gain_shares);
     ig_emit_column_sums(emitter, d_bias, bias_shares);
 }

@@ -54,7 +54,8 @@ ingot_tensor ig_loss_seed(ingot_tensor loss);
 extern const ig_op ig_cast_op;
 ingot_tensor ig_copy(ingot_tensor x);
 
-// The groups that take longer rows than this outgrow a GPU's caches, unless they are spread.
+// The groups that take longer rows than this outgrow a GPU's caches, unless they are spread. One
+// that reads its row only once is better off with the lanes of this span.
 enum { IG_WIDE_ROW = 2048 };
 
 // Cuts rows into tiles of a size that suits a group, for kernels that use TILE_OF_GROUP.

@@ -132,7 +132,7 @@ ingot_tensor ingot_min(ingot_tensor x, ingot_axes axes) {
 static uint32_t scan_spans(ig_emitter *emitter, uint32_t rows, uint32_t size, ig_view *x,
                            ig_view *indices) {
     uint32_t spans = (uint32_t)ig_divide_up(size, ARGMAX_SPAN);
-    ig_grid grid = {rows * spans, IG_MIN(size, ARGMAX_SPAN), size};
+    ig_grid grid = {rows * spans, IG_MIN(size, (uint32_t)IG_WIDE_ROW), size};
     ig_view best = spans > 1 ? ig_scratch(emitter, INGOT_F32, grid.groups) : (ig_view){0};
     if (spans > 1)
         *indices = ig_scratch(emitter, INGOT_I32, grid.groups);

@@ -72,11 +72,14 @@ static void sum_each_row(ig_emitter *emitter, ig_rows to, ig_rows from, int sign
     };
     // With rows enough to fill a GPU, its lanes take a few more turns and spare a launch.
     uint32_t span = ig_has_one_lane(emitter) || from.rows < 1024 ? SPAN : 4 * SPAN;
+    // So do the lanes of a large group, if there is little to sum.
+    bool at_once = !ig_has_one_lane(emitter) && from.rows == 1 && from.columns <= 8 * SPAN;
+    span = at_once ? 8 * SPAN : span;
     for (bool last = false; !last;) {
         uint32_t across = (uint32_t)ig_divide_up(from.columns, span);
         last = across == 1;
-        ig_grid grid = {from.rows * across, IG_MIN(from.columns, (uint32_t)SPAN),
-                        from.columns | from.stride};
+        ig_grid grid = {from.rows * across, IG_MIN(from.columns, at_once ? span : SPAN),
+                        from.columns | from.stride, .spread = at_once};
         ig_view sums = partial_sums(emitter, to, last, grid.groups);
         ig_emit(emitter, IG_KERNEL(sum_rows, grid, .x = from.view, .y = sums,
                                    .columns = from.columns, .span = span, .x_stride = from.stride,

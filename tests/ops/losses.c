@@ -93,6 +93,7 @@ const row loss_rows[] = {
     ROW(cross_entropy, {X(5, 7), SKIPPING(1, 7, 5)}),
     ROW(cross_entropy, {X(5, 7), SKIPPING(1, 7, 5)}, {.reduction = INGOT_REDUCE_SUM}),
     ROW(cross_entropy, {X(1031, 10), SKIPPING(0.1, 10, 1031)}),
+    ROW(cross_entropy, {X(32771, 2), SKIPPING(0.1, 2, 32771)}, .only = ONLY_F32),
     ROW(cross_entropy, {BETWEEN(-8, 8, 3, 1024), IDS(1024, 3)}),
     ROW(cross_entropy, {BETWEEN(-8, 8, 2, 50257), INTEGERS(50256, 3)}),
     ROW(cross_entropy, {X(5, 13), IDS(13, 5)}, .margin = 3),

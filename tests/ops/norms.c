@@ -97,6 +97,7 @@ const row norm_rows[] = {
     ROW(norm, {X(33, 576), GAIN(576)}, {.rms = true}),
     ROW(norm, {X(257, 31), GAIN(31)}, {.rms = true}),
     ROW(norm, {X(3, 4096), GAIN(4096)}, {.rms = true}),
+    ROW(norm, {X(7, 2054)}, {.rms = true}, .thorough = true),
     ROW(norm, {X(5, 13), GAIN(13)}, {.rms = true}, .margin = 3),
     ROW(norm, {BETWEEN(0, 0, 3, 16), GAIN(16)}, {.rms = true, .eps = 0.01f}),
     // The squares overflow f16.

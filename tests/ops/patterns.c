@@ -191,6 +191,7 @@ const row pattern_rows[] = {
     PATTERN(add_norm, 1, {X(5, 13), X(5, 13), GAIN(13)}, {.rms = true}, .margin = 3),
     PATTERN(residual_norm, 1, {X(2, 3, 17), X(2, 3, 17)}),
     PATTERN(residual_norm, 1, {X(67, 64), X(67, 64), GAIN(64), X(64)}),
+    PATTERN(residual_norm, 1, {X(11, 2080), X(11, 2080), GAIN(2080), X(2080)}),
     PATTERN(residual_norm, 1, {X(3, 1031), X(3, 1031), GAIN(1031)}, {.rms = true}),
 
     PATTERN(dense, 1, {X(0, 13), W(5, 13), X(5)}, {.activation = INGOT_RELU}),

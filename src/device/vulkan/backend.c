@@ -19,6 +19,10 @@ static void vet(ingot_device *device, const ingot_device_desc *desc) {
     ig_vk_vet_matrices(device, features, desc->recheck);
 }
 
+static uint32_t widest_turn(const ingot_device *device) {
+    return ig_sh_widest_turn(&((const ig_vk_context *)device)->adapter.features);
+}
+
 const ig_backend ig_vulkan_backend = {
     .name = "vulkan",
     .list = list,
@@ -36,6 +40,7 @@ const ig_backend ig_vulkan_backend = {
     .write = ig_vk_write,
     .read = ig_vk_read,
     .copy = ig_vk_copy,
+    .widest_turn = widest_turn,
     .choose = ig_vk_choose,
     .program_new = ig_vk_program_new,
     .program_free = ig_vk_program_free,

@@ -11,6 +11,10 @@ static ingot_device_handles handles(ingot_device *device) {
                                   ig_wg_queue_handle(context)};
 }
 
+static uint32_t widest_turn(const ingot_device *device) {
+    return ig_sh_widest_turn(&((const ig_wg_context *)device)->features);
+}
+
 const ig_backend ig_webgpu_backend = {
     .name = "webgpu",
     .list = ig_wg_list,
@@ -26,6 +30,7 @@ const ig_backend ig_webgpu_backend = {
     .write = ig_wg_write,
     .read = ig_wg_read,
     .copy = ig_wg_copy,
+    .widest_turn = widest_turn,
     .choose = ig_wg_choose,
     .program_new = ig_wg_program_new,
     .program_free = ig_wg_program_free,
