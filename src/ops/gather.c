@@ -54,6 +54,7 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
     uint32_t height = IG_MIN(IG_MAX(dy.rows / IG_MAX(table.rows, 1U), 1U), 4U);
     ig_tiles tiles = ig_tile_columns(dy.rows, dy.columns, height, dy.stride);
     tiles.grid.sizes = grid.sizes;
+    tiles.grid.spread = true;
     table.view.untouched = (table.rows - IG_MIN(table.rows, dy.rows)) * table.columns;
     ig_emit(emitter,
             IG_TILED_KERNEL(add_runs, tiles, .dy = dy.view, .sorted = sorted, .blocks = sums,

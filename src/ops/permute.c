@@ -37,12 +37,12 @@ static bool is_transposition(const walk *w) {
 }
 
 static ig_launch transposition(const walk *w, ig_view x, ig_view y) {
-    enum { TURNS = 1024 };
     uint32_t rows = w->size[1], columns = w->size[0];
-    uint32_t shift = columns > 4 ? 3 : columns > 2 ? 2 : 1, tile_rows = TURNS >> shift;
+    uint32_t turns = columns < TRANSPOSE_COLUMNS ? 1024 : 512;
+    uint32_t shift = columns > 4 ? 3 : columns > 2 ? 2 : 1, tile_rows = turns >> shift;
     ig_grid grid = {(uint32_t)(w->size[2] * ig_divide_up(rows, tile_rows) *
                                ig_divide_up(columns, TRANSPOSE_COLUMNS)),
-                    4 * (IG_MIN(rows, tile_rows) << shift)};
+                    4096 / turns * (IG_MIN(rows, tile_rows) << shift)};
     return IG_KERNEL(transpose_matrices, grid, .x = x, .y = y, .rows = rows, .columns = columns,
                      .tile_rows = tile_rows, .shift = shift);
 }

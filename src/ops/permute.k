@@ -10,7 +10,7 @@ ARGS(permute) {
     uint stride0, stride1, stride2, stride3, stride4, stride5;
 };
 
-#define TRANSPOSE_COLUMNS 32u
+#define TRANSPOSE_COLUMNS 64u
 
 // The usual case, without a division for each element: y is matrices of `rows` by `columns`, and x
 // holds each transposed. A group takes `tile_rows` by TRANSPOSE_COLUMNS, with 2^shift lanes across.
@@ -54,6 +54,19 @@ KERNEL(permute) {
     }
 }
 
+// Moves `count` elements with their loads in flight together, if so many are left.
+#define MOVE_TOGETHER(count)                                                                       \
+    if (c + 8u * ((count)-1u) < end) {                                                             \
+        float held[count];                                                                         \
+        UNROLL                                                                                     \
+        for (uint j = 0u; j < (count); j++)                                                        \
+            held[j] = load_one(args.x, from + (c + 8u * j) * args.rows);                           \
+        UNROLL                                                                                     \
+        for (uint j = 0u; j < (count); j++)                                                        \
+            store_one(args.y, to + c + 8u * j, held[j]);                                           \
+        c += 8u * (count);                                                                         \
+    }
+
 // Neighbouring lanes cover a few rows of a few columns, so that both sides touch few cache lines.
 KERNEL(transpose_matrices) {
     uint across = (args.columns + TRANSPOSE_COLUMNS - 1u) / TRANSPOSE_COLUMNS;
@@ -66,16 +79,8 @@ KERNEL(transpose_matrices) {
         uint from = start + row + (i >> args.shift);
         uint to = start + (row + (i >> args.shift)) * args.columns;
         uint c = column + (i & ((1u << args.shift) - 1u));
-        if (c + 24u < end) {
-            float four[4];
-            UNROLL
-            for (uint j = 0u; j < 4u; j++)
-                four[j] = load_one(args.x, from + (c + 8u * j) * args.rows);
-            UNROLL
-            for (uint j = 0u; j < 4u; j++)
-                store_one(args.y, to + c + 8u * j, four[j]);
-            continue;
-        }
+        MOVE_TOGETHER(8u)
+        MOVE_TOGETHER(4u)
         for (; c < end; c += 8u)
             store_one(args.y, to + c, load_one(args.x, from + c * args.rows));
     }

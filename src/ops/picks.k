@@ -41,7 +41,12 @@ KERNEL(pick) {
             uint at = start + min_uint(i + k * apart, count - 1u);
             uint index = to_uint(load_int(args.indices, at));
             uint element = (at / (args.inner * args.picks) * args.size + index) * args.inner;
-            elements[k] = index < args.size ? to_int(element + at % args.inner) : -1;
+            elements[k] = index < args.size ? to_int(element) : -1;
+        }
+        if (args.inner > 1u) { // it costs another division
+            UNROLL
+            for (uint k = 0u; k < PICKED_TOGETHER; k++)
+                elements[k] += elements[k] < 0 ? 0 : to_int((start + i + k * apart) % args.inner);
         }
         if (present(args.x)) {
             UNROLL

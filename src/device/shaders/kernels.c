@@ -25,11 +25,11 @@ static const struct {
 // few of those run at once, so a row that is read twice is still in the cache.
 static uint32_t lanes_for(const ig_sh_features *features, ig_grid grid) {
     uint32_t span = grid.span;
-    uint32_t lanes = span <= 1024    ? 64
-                     : span <= 2048  ? 128
-                     : span < 4096   ? 256
-                     : span <= 16384 ? 512
-                                     : 1024;
+    uint32_t lanes = span <= 1024   ? 64
+                     : span <= 2048 ? 128
+                     : span < 4096  ? 256
+                     : span < 16384 ? 512
+                                    : 1024;
     while (grid.spread && lanes * WIDTH < span && lanes < MOST_SPREAD_LANES)
         lanes *= 2;
     return IG_MIN(IG_MAX(lanes, features->subgroup_size), features->max_lanes);
