@@ -64,8 +64,8 @@ struct ig_backend {
     // Between such views, of one size, that do not overlap. Does not wait.
     ingot_status (*copy)(ingot_device *device, ig_view to, ig_view from);
 
-    // See ig_device_widest_turn. Absent where a group is one lane.
-    uint32_t (*widest_turn)(const ingot_device *device);
+    // See ig_device_takes_one_turn. Absent where a group is one lane.
+    bool (*takes_one_turn)(const ingot_device *device, ig_grid grid);
     // Whether, and how, it would run a primitive. The views tell types, presence and alignment, but
     // their buffers are stand-ins and the workspace is absent. Allocates no device memory, and
     // gives the same answer for the same question, which program_new then keeps to.

@@ -76,8 +76,12 @@ uint64_t ig_device_max_buffer_bytes(const ingot_device *device) {
     return device->info.max_buffer_bytes / IG_ALIGNMENT * IG_ALIGNMENT;
 }
 
-uint32_t ig_device_widest_turn(const ingot_device *device) {
-    return device->backend->widest_turn ? device->backend->widest_turn(device) : 0;
+bool ig_device_has_one_lane(const ingot_device *device) {
+    return !device->backend->takes_one_turn;
+}
+
+bool ig_device_takes_one_turn(const ingot_device *device, ig_grid grid) {
+    return !ig_device_has_one_lane(device) && device->backend->takes_one_turn(device, grid);
 }
 
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {

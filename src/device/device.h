@@ -20,8 +20,9 @@ typedef struct ig_choice {
 } ig_choice;
 
 uint64_t ig_device_max_buffer_bytes(const ingot_device *device);
-// Up to this span, a spread group's FOR_ROW takes one turn. 0 where a group is one lane.
-uint32_t ig_device_widest_turn(const ingot_device *device);
+bool ig_device_has_one_lane(const ingot_device *device);
+// Whether each group is sure to have a lane for every vector of the grid's span.
+bool ig_device_takes_one_turn(const ingot_device *device, ig_grid grid);
 // False if the device declines the launch, which never happens to a one-source kernel.
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice);
 

@@ -95,8 +95,12 @@ ig_view ig_new_memory(ig_emitter *emitter, ig_lifetime lifetime, ingot_dtype dty
     return emitter->debug ? ig_fence(emitter, view) : view;
 }
 
-uint32_t ig_widest_turn(const ig_emitter *emitter) {
-    return ig_device_widest_turn(emitter->graph->params->device);
+bool ig_has_one_lane(const ig_emitter *emitter) {
+    return ig_device_has_one_lane(emitter->graph->params->device);
+}
+
+bool ig_takes_one_turn(const ig_emitter *emitter, ig_grid grid) {
+    return ig_device_takes_one_turn(emitter->graph->params->device, grid);
 }
 
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch) {

@@ -57,11 +57,9 @@ static inline ig_view ig_scratch(ig_emitter *emitter, ingot_dtype dtype, uint64_
     return ig_new_memory(emitter, IG_SCRATCH, dtype, count);
 }
 
-// For the few ops whose best launches depend on a group's lanes: see ig_device_widest_turn.
-uint32_t ig_widest_turn(const ig_emitter *emitter);
-static inline bool ig_has_one_lane(const ig_emitter *emitter) {
-    return ig_widest_turn(emitter) == 0;
-}
+// For the few ops whose best launches depend on a group's lanes: see device.h.
+bool ig_has_one_lane(const ig_emitter *emitter);
+bool ig_takes_one_turn(const ig_emitter *emitter, ig_grid grid);
 
 // Adds a launch, with any workspace that the device wants. False if the device declines it.
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch);

@@ -4,7 +4,7 @@
 #include "device/kernel_args.h"
 
 #include "ops/norm.k"
-#include "ops/norm_wide.k"
+#include "ops/norm_halves.k"
 
 #include <math.h>
 
@@ -29,10 +29,16 @@ static ig_rows shares_of(ig_emitter *emitter, ig_rows total, uint32_t groups) {
 static void lower_backward(ig_node *node, ig_emitter *emitter) {
     uint32_t rows = ig_row_count(node->in[BACK_X]);
     uint32_t columns = ig_column_count(node->in[BACK_X]);
-    // More rows a group make fewer shares to sum, once there are groups enough to fill a GPU.
     bool wide = columns > IG_WIDE_ROW;
-    uint32_t group_rows = IG_MIN(IG_MAX(rows / (wide ? 256 : 1024), 4U), wide ? 128U : 64U);
-    ig_grid grid = {(uint32_t)ig_divide_up(rows, group_rows), columns, columns, .spread = wide};
+    ig_grid whole = {0, columns, columns, .spread = wide};
+    ig_grid half = {0, columns / 2, columns / 2, .spread = true};
+    bool halves =
+        columns % 2 == 0 && !ig_takes_one_turn(emitter, whole) && ig_takes_one_turn(emitter, half);
+    // More rows a group make fewer shares to sum, once there are groups enough to fill a GPU.
+    uint32_t enough = wide ? 256 : halves && columns > IG_WIDE_ROW / 2 ? 512 : 1024;
+    uint32_t group_rows = IG_MIN(IG_MAX(rows / enough, 4U), wide ? 128U : 64U);
+    ig_grid grid = halves ? half : whole;
+    grid.groups = (uint32_t)ig_divide_up(rows, group_rows);
     ig_rows d_gain = ig_rows_if_used(node->out[D_GAIN]);
     ig_rows d_bias = ig_rows_if_used(node->out[D_BIAS]);
     ig_rows gain_shares = shares_of(emitter, d_gain, grid.groups);
@@ -40,18 +46,15 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     ig_view x = ig_dense(emitter, node->in[BACK_X]);
     ig_view dy = ig_dense(emitter, node->in[BACK_DY]);
     ig_view d_sum = ig_dense(emitter, node->in[BACK_D_SUM]);
-#define BACKWARD_KERNEL(name, grid, ...)                                                           \
+#define BACKWARD_KERNEL(name, ...)                                                                 \
     IG_KERNEL(name, grid, .x = x, .statistics = ig_rows_of(node->in[BACK_STATISTICS]).view,        \
               .gain = ig_rows_of(node->in[BACK_GAIN]).view, .dy = dy, .d_sum = d_sum,              \
               .dx = ig_rows_if_used(node->out[DX]).view,                                           \
               .dx_again = ig_rows_if_used(node->out[DX_AGAIN]).view, .d_gain = gain_shares.view,   \
               .d_bias = bias_shares.view, .rows = rows, .columns = columns,                        \
               .centre = ((const settings *)node->attributes)->centre, __VA_ARGS__)
-    ig_grid halved = {grid.groups, columns / 2, columns / 2, .spread = true};
-    if (wide && columns % 2 == 0 && halved.span <= ig_widest_turn(emitter))
-        ig_emit(emitter, BACKWARD_KERNEL(wide_norm_backward, halved, .groups = grid.groups));
-    else
-        ig_emit(emitter, BACKWARD_KERNEL(norm_backward, grid, .group_rows = group_rows));
+    ig_emit(emitter, halves ? BACKWARD_KERNEL(norm_backward_halves, .groups = grid.groups)
+                            : BACKWARD_KERNEL(norm_backward, .group_rows = group_rows));
     ig_emit_column_sums(emitter, d_gain, gain_shares);
     ig_emit_column_sums(emitter, d_bias, bias_shares);
 }

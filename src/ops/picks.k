@@ -83,8 +83,8 @@ KERNEL(add_picks) {
 #define PLACE_BITS 12u // for the picks that a group holds at once
 
 GROUP_ARRAY(float, line_sums, SHARED_SPAN);
-GROUP_ARRAY(uint, line_claims,
-            CLAIMS); // the first tells the last round in which a pick had to wait
+// Elements share these. The first instead tells the last round in which a pick had to wait.
+GROUP_ARRAY(uint, line_claims, CLAIMS);
 
 // Picks of one element must add in order. So in each round those that wait claim their elements,
 // and the earliest wins. A later round's claim is higher, so none needs clearing.
@@ -104,6 +104,7 @@ KERNEL(share_picks) {
     uint turn = 0u;
     for (uint start = 0u; start < args.picks; start += PICKED_TOGETHER * LANES) {
         uint element[PICKED_TOGETHER]; // `width` or more, once there is nothing to add
+        uint slot[PICKED_TOGETHER];
         float dy[PICKED_TOGETHER];
         UNROLL
         for (uint k = 0u; k < PICKED_TOGETHER; k++) {
@@ -111,6 +112,7 @@ KERNEL(share_picks) {
             uint at = from + min_uint(pick, args.picks - 1u);
             uint index = to_uint(load_int(args.indices, at));
             element[k] = pick < args.picks ? index - first : width;
+            slot[k] = max_uint(element[k] % CLAIMS, 1u);
             dy[k] = load_one(args.dy, at);
         }
         do {
@@ -119,13 +121,12 @@ KERNEL(share_picks) {
             UNROLL
             for (uint k = 0u; k < PICKED_TOGETHER; k++)
                 if (element[k] < width)
-                    group_raise(line_claims[max_uint(element[k] % CLAIMS, 1u)], claim - k * LANES);
+                    group_raise(line_claims[slot[k]], claim - k * LANES);
             group_barrier();
             bool waits = false;
             UNROLL
             for (uint k = 0u; k < PICKED_TOGETHER; k++) {
-                if (element[k] < width &&
-                    line_claims[max_uint(element[k] % CLAIMS, 1u)] == claim - k * LANES) {
+                if (element[k] < width && line_claims[slot[k]] == claim - k * LANES) {
                     line_sums[element[k]] += dy[k];
                     element[k] = width;
                 }

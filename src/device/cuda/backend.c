@@ -249,12 +249,6 @@ static ingot_status wait_for(ingot_device *device, ig_ticket ticket, double seco
     return INSIDE(device, ig_cuda_queue_wait(queue_of(device), ticket, seconds, &device->lock));
 }
 
-// A block can have 256 threads, however many registers they use.
-static uint32_t widest_turn(const ingot_device *device) {
-    (void)device;
-    return 256 * IG_CUDA_WIDTH;
-}
-
 const ig_backend ig_cuda_backend = {
     .name = "cuda",
     .list = list,
@@ -268,7 +262,7 @@ const ig_backend ig_cuda_backend = {
     .write = write_view,
     .read = read_view,
     .copy = copy_view,
-    .widest_turn = widest_turn,
+    .takes_one_turn = ig_cuda_takes_one_turn,
     .choose = choose,
     .program_new = program_new,
     .program_free = program_free,

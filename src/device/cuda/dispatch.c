@@ -38,13 +38,19 @@ ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_disp
                    dispatch->threads, 1, 1, dispatch->shared_bytes, stream, arguments, NULL);
 }
 
+enum { USUAL_LANES = 256 }; // a block can have so many, whatever registers they use
+
+bool ig_cuda_takes_one_turn(const ingot_device *device, ig_grid grid) {
+    (void)device;
+    return grid.span <= USUAL_LANES * IG_CUDA_WIDTH;
+}
+
 // A lane a vector, up to a block that still shares its processor with many others. Rows as long as
 // a vocabulary go two to a processor, so that few are in flight and a second pass finds them
 // cached.
 static uint32_t lanes_for(ig_grid grid, int registers) {
     enum {
         WARP = 32,
-        USUAL_LANES = 256,
         MOST_LANES = 1024,
         LONG_ROW = 32768,
         // A processor's registers come in four banks, and a lane takes them eight at a time.

@@ -70,6 +70,7 @@ typedef struct ig_cuda_dispatch {
 } ig_cuda_dispatch;
 
 ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_dispatch *dispatch);
+bool ig_cuda_takes_one_turn(const ingot_device *device, ig_grid grid);
 ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
 // matmul.c

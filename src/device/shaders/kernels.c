@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { WIDTH = 4, MOST_SPREAD_LANES = 512 };
+enum { WIDTH = 4 };
 
 enum {
     LANES,
@@ -30,13 +30,13 @@ static uint32_t lanes_for(const ig_sh_features *features, ig_grid grid) {
                      : span < 4096  ? 256
                      : span < 16384 ? 512
                                     : 1024;
-    while (grid.spread && lanes * WIDTH < span && lanes < MOST_SPREAD_LANES)
+    while (grid.spread && lanes * WIDTH < span && lanes < 512)
         lanes *= 2;
     return IG_MIN(IG_MAX(lanes, features->subgroup_size), features->max_lanes);
 }
 
-uint32_t ig_sh_widest_turn(const ig_sh_features *features) {
-    return WIDTH * IG_MIN(features->max_lanes, (uint32_t)MOST_SPREAD_LANES);
+bool ig_sh_takes_one_turn(const ig_sh_features *features, ig_grid grid) {
+    return grid.span <= lanes_for(features, grid) * WIDTH;
 }
 
 void ig_sh_kernel_recipe(const ig_sh_features *features, const ig_launch *launch,

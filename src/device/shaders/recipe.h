@@ -47,7 +47,7 @@ typedef struct ig_sh_recipe {
 
 // Each fills a zeroed recipe, or declines the launch. They may not look inside a view's buffer, and
 // `choice` may not depend on views[IG_WORKSPACE], which is absent when planning.
-uint32_t ig_sh_widest_turn(const ig_sh_features *features);
+bool ig_sh_takes_one_turn(const ig_sh_features *features, ig_grid grid);
 void ig_sh_kernel_recipe(const ig_sh_features *features, const ig_launch *launch,
                          ig_sh_recipe *recipe);
 bool ig_sh_matmul_recipe(const ig_sh_features *features, const ig_launch *launch,

@@ -19,8 +19,8 @@ static void vet(ingot_device *device, const ingot_device_desc *desc) {
     ig_vk_vet_matrices(device, features, desc->recheck);
 }
 
-static uint32_t widest_turn(const ingot_device *device) {
-    return ig_sh_widest_turn(&((const ig_vk_context *)device)->adapter.features);
+static bool takes_one_turn(const ingot_device *device, ig_grid grid) {
+    return ig_sh_takes_one_turn(&((const ig_vk_context *)device)->adapter.features, grid);
 }
 
 const ig_backend ig_vulkan_backend = {
@@ -40,7 +40,7 @@ const ig_backend ig_vulkan_backend = {
     .write = ig_vk_write,
     .read = ig_vk_read,
     .copy = ig_vk_copy,
-    .widest_turn = widest_turn,
+    .takes_one_turn = takes_one_turn,
     .choose = ig_vk_choose,
     .program_new = ig_vk_program_new,
     .program_free = ig_vk_program_free,

@@ -11,8 +11,8 @@ static ingot_device_handles handles(ingot_device *device) {
                                   ig_wg_queue_handle(context)};
 }
 
-static uint32_t widest_turn(const ingot_device *device) {
-    return ig_sh_widest_turn(&((const ig_wg_context *)device)->features);
+static bool takes_one_turn(const ingot_device *device, ig_grid grid) {
+    return ig_sh_takes_one_turn(&((const ig_wg_context *)device)->features, grid);
 }
 
 const ig_backend ig_webgpu_backend = {
@@ -30,7 +30,7 @@ const ig_backend ig_webgpu_backend = {
     .write = ig_wg_write,
     .read = ig_wg_read,
     .copy = ig_wg_copy,
-    .widest_turn = widest_turn,
+    .takes_one_turn = takes_one_turn,
     .choose = ig_wg_choose,
     .program_new = ig_wg_program_new,
     .program_free = ig_wg_program_free,

@@ -2,7 +2,7 @@
 // registers, so a group has half the lanes, and a core has room for a second that loads while the
 // first sums. Group g takes rows g, g + groups and so on. It has its own file for its own limit on
 // registers.
-ARGS(wide_norm_backward) {
+ARGS(norm_backward_halves) {
     reads x, statistics, gain, dy, d_sum;
     writes dx, dx_again, d_gain, d_bias;
     uint rows, columns, groups, centre;
@@ -13,7 +13,7 @@ ARGS(wide_norm_backward) {
     UNROLL                                                                                         \
     for (uint k = 0u; k < 2u; k++)
 
-KERNEL(wide_norm_backward) {
+KERNEL(norm_backward_halves) {
     float share = 1.0f / to_float(args.columns);
     uint part = args.columns / 2u;
     floats d_gain[2], d_bias[2], g[2], n[2];
