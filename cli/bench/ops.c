@@ -11,7 +11,7 @@
 
 enum { RUNS = 5 };
 
-static const double BUSY_SECONDS = 0.04;
+static const double BUSY_SECONDS = 0.04, MOST_BUSY_SECONDS = 0.6;
 
 typedef struct survey {
     session *run;
@@ -26,6 +26,7 @@ typedef struct pass {
     double bytes;
     size_t skipped; // launches at the plan's start, which are another pass's
     bool unlisted;
+    double idle_seconds; // while its ids were drawn
 } pass;
 
 static double bytes_of(ingot_tensor x) {
@@ -41,9 +42,9 @@ static size_t count_launches(const ingot_plan *plan) {
 }
 
 // The first run touches the memory. A GPU's clocks sink if it idles for most of the time.
-static outcome warm_up(ingot_device *device, ingot_plan *plan) {
-    double end =
-        seconds_running() + (ingot_device_get_info(device)->host_memory ? 0 : BUSY_SECONDS);
+static outcome warm_up(ingot_device *device, ingot_plan *plan, double idle_seconds) {
+    double busy = fmin(BUSY_SECONDS + idle_seconds, MOST_BUSY_SECONDS);
+    double end = seconds_running() + (ingot_device_get_info(device)->host_memory ? 0 : busy);
     do {
         TRY(check(ingot_submit(plan)));
         TRY(check(ingot_device_wait(device)));
@@ -54,7 +55,7 @@ static outcome warm_up(ingot_device *device, ingot_plan *plan) {
 static outcome time_pass(ingot_device *device, ingot_plan *plan, const pass *which,
                          double *seconds) {
     double times[RUNS] = {0};
-    TRY(warm_up(device, plan));
+    TRY(warm_up(device, plan, which->idle_seconds));
     for (size_t run = 0; run < RUNS; run++) {
         TRY(check(ingot_plan_profile(plan)));
         for (size_t i = which->skipped; ingot_plan_launch(plan, i); i++)
@@ -98,13 +99,15 @@ static outcome report_pass(const survey *all, ingot_plan *plan, const pass *whic
 
 // `launches` takes the plan's count.
 static outcome run_pass(const survey *all, const operands *from, const ingot_tensor *outputs,
-                        size_t count, const pass *which, size_t *launches) {
+                        size_t count, pass *which, size_t *launches) {
     ingot_plan *plan;
     TRY(check(ingot_compile(from->graph,
                             &(ingot_plan_desc){.outputs = outputs, .output_count = count}, &plan)));
     *launches = count_launches(plan);
+    double start = seconds_running();
     outcome result =
         from->ids.graph ? write_random(plan, from->ids, from->id_bound, &(uint64_t){0}) : SUCCESS;
+    which->idle_seconds = seconds_running() - start;
     if (result == SUCCESS && !which->unlisted)
         result = report_pass(all, plan, which);
     ingot_plan_free(plan);

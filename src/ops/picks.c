@@ -21,7 +21,7 @@ typedef struct picking {
 
 static void lower_picks_backward(ig_node *node, ig_emitter *emitter) {
     // Where lanes that each walk a line, or groups that each read one, finish sooner than a sort.
-    enum { FEW_PICKS = 64, MANY_LINES = 128, MOST_PICKS = 16384, MOST_SPANS = 32 };
+    enum { FEW_PICKS = 64, MANY_LINES = 128, MOST_PICKS = 16384, MOST_SPANS = 16 };
     const picking *how = node->attributes;
     uint32_t count = ig_count(node->in[0]);
     uint32_t lines = count / IG_MAX(how->picks, 1U);
@@ -32,9 +32,9 @@ static void lower_picks_backward(ig_node *node, ig_emitter *emitter) {
     bool crowded = lines < MANY_LINES && how->picks / 4 > how->size; // so many would have to wait
     if (how->inner == 1 && how->picks > FEW_PICKS && how->picks <= MOST_PICKS && !crowded &&
         spans <= MOST_SPANS && !ig_has_one_lane(emitter)) {
-        ig_launch launch =
-            IG_KERNEL(share_picks, ((ig_grid){lines * spans, 1024}), .dy = dy, .indices = indices,
-                      .dx = dx.view, .size = how->size, .picks = how->picks, .accumulate = dx.adds);
+        ig_launch launch = IG_KERNEL(share_picks, ((ig_grid){lines * spans, SHARED_SPAN / 2}),
+                                     .dy = dy, .indices = indices, .dx = dx.view, .size = how->size,
+                                     .picks = how->picks, .accumulate = dx.adds);
         launch.kernel.overwrites = !dx.adds;
         ig_emit(emitter, launch);
         return;

@@ -17,7 +17,7 @@ ARGS(add_picks) {
     uint lines, size, picks, inner;
 };
 
-#define SHARED_SPAN 2048u
+#define SHARED_SPAN 4096u
 
 // The same for many picks and an `inner` of 1. A group makes SHARED_SPAN elements of a line.
 ARGS(share_picks) {
@@ -79,41 +79,36 @@ KERNEL(add_picks) {
     }
 }
 
-#define CLAIMS 1024u
+#define HELD_SUMS (GROUP_ROOM / 3u * 2u)
+#define CLAIMS (GROUP_ROOM / 3u)
 #define PLACE_BITS 12u // for the picks that a group holds at once
 
-GROUP_ARRAY(float, line_sums, SHARED_SPAN);
+GROUP_ARRAY(float, line_sums, HELD_SUMS);
 // Elements share these. The first instead tells the last round in which a pick had to wait.
 GROUP_ARRAY(uint, line_claims, CLAIMS);
 
-// Picks of one element must add in order. So in each round those that wait claim their elements,
-// and the earliest wins. A later round's claim is higher, so none needs clearing.
-KERNEL(share_picks) {
-    uint across = (args.size + SHARED_SPAN - 1u) / SHARED_SPAN;
-    uint first = GROUP % across * SHARED_SPAN;
-    uint width = min_uint(SHARED_SPAN, args.size - first);
-    uint from = GROUP / across * args.picks;
-    uint to = GROUP / across * args.size + first;
-    FOR_EACH(i, width) {
-        line_sums[i] = args.accumulate != 0u ? load_one(args.dx, to + i) : 0.0f;
-    }
+// Adds a line's picks of the `width` elements from `first` on to line_sums. Picks of one element
+// must add in order, so in each round those that wait claim their elements, and the earliest wins.
+// A later round's claim is higher, so none needs clearing.
+FUNCTION void add_in_rounds(tensor gradients, tensor indices, uint from, uint picks, uint first,
+                            uint width) {
     FOR_EACH(i, CLAIMS) {
         line_claims[i] = 0u;
     }
     group_barrier();
     uint turn = 0u;
-    for (uint start = 0u; start < args.picks; start += PICKED_TOGETHER * LANES) {
+    for (uint start = 0u; start < picks; start += PICKED_TOGETHER * LANES) {
         uint element[PICKED_TOGETHER]; // `width` or more, once there is nothing to add
         uint slot[PICKED_TOGETHER];
         float dy[PICKED_TOGETHER];
         UNROLL
         for (uint k = 0u; k < PICKED_TOGETHER; k++) {
             uint pick = start + k * LANES + LANE;
-            uint at = from + min_uint(pick, args.picks - 1u);
-            uint index = to_uint(load_int(args.indices, at));
-            element[k] = pick < args.picks ? index - first : width;
+            uint at = from + min_uint(pick, picks - 1u);
+            uint index = to_uint(load_int(indices, at));
+            element[k] = pick < picks ? index - first : width;
             slot[k] = max_uint(element[k] % CLAIMS, 1u);
-            dy[k] = load_one(args.dy, at);
+            dy[k] = load_one(gradients, at);
         }
         do {
             turn++;
@@ -137,8 +132,23 @@ KERNEL(share_picks) {
             group_barrier();
         } while (line_claims[0] == turn);
     }
-    FOR_EACH(i, width) {
-        store_one(args.dx, to + i, line_sums[i]);
+    group_barrier();
+}
+
+KERNEL(share_picks) {
+    uint across = (args.size + SHARED_SPAN - 1u) / SHARED_SPAN;
+    uint line = GROUP / across;
+    uint end = min_uint((GROUP % across + 1u) * SHARED_SPAN, args.size);
+    for (uint first = GROUP % across * SHARED_SPAN; first < end; first += HELD_SUMS) {
+        uint width = min_uint(HELD_SUMS, end - first);
+        uint to = line * args.size + first;
+        FOR_EACH(i, width) {
+            line_sums[i] = args.accumulate != 0u ? load_one(args.dx, to + i) : 0.0f;
+        }
+        add_in_rounds(args.dy, args.indices, line * args.picks, args.picks, first, width);
+        FOR_EACH(i, width) {
+            store_one(args.dx, to + i, line_sums[i]);
+        }
     }
 }
 #endif

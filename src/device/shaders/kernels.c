@@ -13,6 +13,7 @@ enum {
     TYPES,
     PRESENT,
     SUBGROUP_SIZE,
+    GROUP_ROOM,
 };
 
 static const struct {
@@ -62,6 +63,7 @@ void ig_sh_kernel_recipe(const ig_sh_features *features, const ig_launch *launch
     }
     variant->constants[LANES] = lanes_for(features, call->grid);
     variant->constants[WHOLE_VECTORS] = sizes % WIDTH == 0;
+    variant->constants[GROUP_ROOM] = features->shared_bytes >= 32 << 10 ? 6144 : 3072;
     variant->shader = shaders[call->id].plain;
     if (features->subgroup_size && shaders[call->id].with_subgroups != variant->shader) {
         variant->shader = shaders[call->id].with_subgroups;

@@ -39,6 +39,7 @@ typedef ig_cpu_tensor tensor, reads, writes, updates;
 #define group_sum(x) (x)
 #define group_max(x) (x)
 
+#define GROUP_ROOM 3072U
 #define GROUP_ARRAY(type, name, count) static _Thread_local type name[count]
 #define group_barrier() ((void)0)
 #define group_raise(element, n) ((element) = max_uint(element, n))

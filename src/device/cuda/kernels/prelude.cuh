@@ -39,6 +39,7 @@ constexpr uint WIDTH = IG_CUDA_WIDTH;
                              turn_ += LANES)
 #define FOR_EACH(i, count) for (uint end_ = (count), i = LANE; i < end_; i += LANES)
 
+#define GROUP_ROOM 6144u
 #define GROUP_ARRAY(type, name, count) static __shared__ type name[count]
 #define group_barrier __syncthreads
 #define group_raise(element, n) atomicMax(&(element), n)

@@ -106,6 +106,8 @@ bool present(tensor t) {
 
 // ---- What a group's lanes share
 
+layout(constant_id = 5) const uint GROUP_ROOM = 3072u;
+
 #define GROUP_ARRAY(type, name, count) shared type name[count]
 #define group_barrier barrier
 #define group_raise(element, n) atomicMax(element, n, gl_ScopeWorkgroup, 0, 0)
