@@ -32,9 +32,9 @@ static void lower_picks_backward(ig_node *node, ig_emitter *emitter) {
     bool crowded = lines < MANY_LINES && how->picks / 4 > how->size; // so many would have to wait
     if (how->inner == 1 && how->picks > FEW_PICKS && how->picks <= MOST_PICKS && !crowded &&
         spans <= MOST_SPANS && !ig_has_one_lane(emitter)) {
-        ig_launch launch = IG_KERNEL(share_picks, ((ig_grid){lines * spans, SHARED_SPAN / 2}),
-                                     .dy = dy, .indices = indices, .dx = dx.view, .size = how->size,
-                                     .picks = how->picks, .accumulate = dx.adds);
+        ig_grid grid = {lines * spans, SHARED_SPAN - 1}; // 256 lanes, with which it ran fastest
+        ig_launch launch = IG_KERNEL(share_picks, grid, .dy = dy, .indices = indices, .dx = dx.view,
+                                     .size = how->size, .picks = how->picks, .accumulate = dx.adds);
         launch.kernel.overwrites = !dx.adds;
         ig_emit(emitter, launch);
         return;
