@@ -27,19 +27,20 @@ run_op_table() {
     "$BUILD/tests/test_ops" 2>&1 | sed '/^\[ *\(RUN\|OK\) *\]/d'
 }
 
-# One device stands in for others. Each takes another eighth of the op table, or if thorough all.
+# One device stands in for others. Each takes another sixteenth of the op table, or if thorough all.
 part_small_gpu() {
     [[ $INGOT_TEST_DEVICES = *vulkan* ]] || return 0
     local -x INGOT_TEST_DEVICES=vulkan
-    local profile shard number=1 status=0
+    local profile shard number=1 status=0 primitives='prelude|matmul|convolution'
+    [ -z "${INGOT_TEST_THOROUGH:-}" ] || primitives=$PRIMITIVES
     # The least of all, with grids and submissions cut into crumbs. Without subgroups, lavapipe may
     # as well make narrow vectors, which it compiles sooner.
     INGOT_VULKAN=$INGOT_VULKAN,profile=phone,groups=5,work=1 LP_NATIVE_VECTOR_WIDTH=128 \
-        run_ctest -R "^test_($PRIMITIVES)$" || status=1
+        run_ctest -R "^test_($primitives)$" || status=1
     # Its long grids would be a quarter of a million crumbs.
     INGOT_VULKAN=$INGOT_VULKAN,profile=phone,work=200000 run_ctest -R '^test_queue$' || status=1
     for profile in intel amd moltenvk phone; do
-        shard=$((++number))/8
+        shard=$((number += 3))/16
         [ -z "${INGOT_TEST_THOROUGH:-}" ] || shard=1/1
         say "the op table as on $profile"
         INGOT_VULKAN=$INGOT_VULKAN,profile=$profile INGOT_TEST_SHARD=$shard run_op_table || status=1

@@ -25,8 +25,9 @@ function(ingot_cpu_set name)
   target_compile_definitions(ingot_cpu PRIVATE IG_HAVE_${name})
 endfunction()
 
-# Turns FOR_EACH loops into vectors, which makes sorting an embedding's ids several times faster.
-set_source_files_properties(simd/kernels_f32.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+if(INGOT_SANITIZE) # these two are then slow to compile
+  set_source_files_properties(simd/kernels_any.c simd/kernels_f32.c PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 
 ingot_cpu_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
