@@ -271,8 +271,10 @@ static bool may_have_twin(ig_node *node) {
 
 // Two products of one tensor, such as the halves of a product's gradient, read it just once.
 static void fuse_twin(ig_node *node) {
+    if (!may_have_twin(node))
+        return;
     const ingot_graph *graph = node->graph;
-    for (size_t i = node->number + 1; i < graph->nodes.count && may_have_twin(node); i++) {
+    for (size_t i = node->number + 1; i < graph->nodes.count; i++) {
         ig_node *twin = graph->nodes.items[i];
         if (!may_have_twin(twin) || twin->region != node->region ||
             !ig_same(twin->in[0], node->in[0]) || ig_needs(twin->in[1], node) ||

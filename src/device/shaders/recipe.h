@@ -45,9 +45,11 @@ typedef struct ig_sh_recipe {
     ig_sh_dispatch dispatches[IG_SH_MAX_DISPATCHES];
 } ig_sh_recipe;
 
+// See ig_device_takes_one_turn.
+bool ig_sh_takes_one_turn(const ig_sh_features *features, ig_grid grid);
+
 // Each fills a zeroed recipe, or declines the launch. They may not look inside a view's buffer, and
 // `choice` may not depend on views[IG_WORKSPACE], which is absent when planning.
-bool ig_sh_takes_one_turn(const ig_sh_features *features, ig_grid grid);
 void ig_sh_kernel_recipe(const ig_sh_features *features, const ig_launch *launch,
                          ig_sh_recipe *recipe);
 bool ig_sh_matmul_recipe(const ig_sh_features *features, const ig_launch *launch,

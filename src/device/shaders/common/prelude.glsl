@@ -112,6 +112,8 @@ layout(constant_id = 5) const uint GROUP_ROOM = 3072u;
 #define group_barrier barrier
 #define group_raise(element, n) atomicMax(element, n, gl_ScopeWorkgroup, 0, 0)
 
+// ---- Sums and maxima over a group
+
 shared float partial_[LANES];
 
 float combine_(bool largest, float a, float b) {
