@@ -55,7 +55,7 @@ typedef struct ig_grid {
     uint32_t groups; // may be 0, and may pass a device's limit for one axis
     // Elements in the longest FOR_ROW or FOR_TILE of a group, or four times the turns of its
     // longest FOR_EACH. The lane count follows from this and `spread` alone, so results repeat bit
-    // for bit.
+    // for bit. No kernel's values rest on it, so an op may claim more or less for other lanes.
     uint32_t span;
     // The bitwise OR of every row length, stride and offset that goes into an index of load() or
     // store(). If WIDTH divides it, and each view starts at a multiple of WIDTH elements, then

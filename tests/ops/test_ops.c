@@ -107,14 +107,25 @@ static unsigned precisions_for(const table_case *c) {
     return 1U << one;
 }
 
+// INGOT_TEST_BITS=32 or 16 keeps the precisions of that width.
+static unsigned precisions_asked(void) {
+    const char *bits = getenv("INGOT_TEST_BITS");
+    if (!bits)
+        return ONLY_F32 | ONLY_BF16 | ONLY_F16;
+    require(!strcmp(bits, "32") || !strcmp(bits, "16"), "INGOT_TEST_BITS is %s, not 32 or 16",
+            bits);
+    return !strcmp(bits, "32") ? ONLY_F32 : ONLY_BF16 | ONLY_F16;
+}
+
 static void check_case(void **state) {
     test *t = *state;
     const row *r = &t->source->row;
-    if (!runs_on_device(r))
+    unsigned precisions = precisions_for(t->source) & precisions_asked();
+    if (!runs_on_device(r) || !precisions)
         skip();
     int failures = 0;
     for (ingot_precision p = INGOT_PRECISION_F32; p <= INGOT_PRECISION_F16; p++)
-        if (precisions_for(t->source) & 1U << p)
+        if (precisions & 1U << p)
             failures += count_failures(sample_for(t, p), p);
     if (r->large || r->swept)
         drop_samples(t);
