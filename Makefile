@@ -26,9 +26,14 @@ all: setup
 demo: all
 	$(BUILD)/ingot demo
 
+# Under sudo the caller still builds, since the tools are theirs and so must the build folder stay.
+CALLER := $(shell [ "$$(id -u)" = 0 ] && [ ! -O . ] && echo "$$SUDO_USER")
+
 # CMake itself reads DESTDIR. The system finds new libraries in its own folders only once told.
-install: all
+install: $(if $(CALLER),,all)
+	$(if $(CALLER),sudo -H -u "$(CALLER)" $(MAKE) BUILD="$(BUILD)" CMAKE_FLAGS="$(CMAKE_FLAGS)" JOBS=$(JOBS))
 	cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+	$(if $(CALLER),@chown "$(CALLER)" "$(BUILD)/install_manifest.txt")
 	@if [ -z "$(DESTDIR)" ] && [ -w /etc/ld.so.cache ]; then ldconfig; fi
 
 package: all
