@@ -23,7 +23,7 @@ typedef struct probe {
 static ingot_status compile_probe(ingot_params *params, const probe *job, ingot_plan **plan) {
     ingot_param_desc operand = {
         .shape = INGOT_SHAPE(job->rows, job->product ? job->rows : COLUMNS),
-        .dtype = job->product ? ingot_params_compute_dtype(params) : INGOT_F32,
+        .dtype = job->product ? ingot_params_get_compute_dtype(params) : INGOT_F32,
         .role = INGOT_PARAM_FROZEN,
         .init = INGOT_INIT_UNIFORM,
         .scale = 1,

@@ -96,8 +96,11 @@ static void describe_data(const char *label, const ingot_dataset *data, size_t m
 outcome load_data(session *run) {
     const options *given = &run->flags;
     const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
+    size_t max_length;
+    TRY(find_max_length(run, &max_length));
     ingot_dataset_desc desc = {
-        .vocabulary = (int32_t)ingot_model_get_info(run->model)->vocabulary,
+        .max_length = (int64_t)max_length,
+        .vocabulary = ingot_model_get_info(run->model)->vocabulary,
         .threads = (int)given->threads.whole,
         .text_field = given->text_field.text,
         .prompt_field = given->prompt_field.text,
@@ -109,7 +112,6 @@ outcome load_data(session *run) {
         .content_field = given->content_field.text,
         .assistant_role = given->assistant_role.text,
     };
-    TRY(find_max_length(run, &desc.max_length));
     TRY(check(ingot_dataset_new(tokenizer, &desc, &run->data)));
     for (size_t i = 0; i < given->data_count; i++)
         TRY(check(ingot_dataset_add_file(run->data, given->data_files[i])));
@@ -120,12 +122,12 @@ outcome load_data(session *run) {
         TRY(check(ingot_dataset_split(run->data, given->eval_fraction.real,
                                       (uint64_t)given->seed.whole, &run->eval_data)));
     }
-    describe_data("data", run->data, desc.max_length);
+    describe_data("data", run->data, max_length);
     if (given->system.given && desc.system && !ingot_dataset_get_info(run->data)->system)
         note("warning: --system went unused: it is for chats that have no system prompt, and "
              "--chat makes chats of prompts and completions");
     if (run->eval_data)
-        describe_data("held out", run->eval_data, desc.max_length);
+        describe_data("held out", run->eval_data, max_length);
     return SUCCESS;
 }
 

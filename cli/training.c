@@ -125,7 +125,8 @@ outcome prepare_trainer(session *run, bool dry_run) {
 
 outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest) {
     uint32_t vocabulary = (uint32_t)ingot_model_get_info(run->model)->vocabulary;
-    TRY(check(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = longest}, &run->data)));
+    TRY(check(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = (int64_t)longest},
+                                &run->data)));
     int32_t *ids = calloc(longest, sizeof *ids);
     outcome result = ids ? SUCCESS : fail("out of memory");
     uint64_t state = 0;

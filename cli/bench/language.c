@@ -109,7 +109,7 @@ static outcome attention_share(const session *run, double *share) {
     const ingot_dataset_info *info = ingot_dataset_get_info(run->data);
     double squares = 0;
     for (size_t i = 0, length; i < info->examples; i++) {
-        TRY(check(ingot_dataset_example(run->data, i, NULL, NULL, &length)));
+        TRY(check(ingot_dataset_read(run->data, i, NULL, NULL, &length)));
         squares += (double)length * (double)length;
     }
     *share = squares / (double)info->tokens / (double)info->longest;

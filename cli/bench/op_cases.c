@@ -117,9 +117,8 @@ static ingot_tensor on_images(operands *from, ingot_tensor x, int which) {
                                                                          NULL);
     ingot_tensor gain = vector(from, SIZE_STEP);
     ingot_tensor bias = vector(from, SIZE_STEP);
-    return which == GROUP_NORM
-               ? ingot_group_norm(x, 8, gain, bias, EPS)
-               : ingot_batch_norm(x, &(ingot_batch_norm_desc){.training = true}, gain, bias, EPS);
+    return which == GROUP_NORM ? ingot_group_norm(x, 8, gain, bias, EPS)
+                               : ingot_batch_norm(x, gain, bias, EPS, NULL);
 }
 
 // Channels come last in memory, as they do between two convolutions. The ends are flat because

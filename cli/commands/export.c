@@ -5,10 +5,13 @@
 
 static const char gguf_ending[] = ".gguf";
 
-// The length of `path` without ".gguf".
+// The length of `path` without ".gguf", in any letter case.
 static int stem_length(const char *path) {
     const char *dot = strrchr(path, '.');
-    return (int)(dot && strcmp(dot, gguf_ending) == 0 ? (size_t)(dot - path) : strlen(path));
+    bool ends_so = dot != NULL;
+    for (size_t i = 0; ends_so && i < sizeof gguf_ending; i++)
+        ends_so = tolower((unsigned char)dot[i]) == gguf_ending[i];
+    return (int)(ends_so ? (size_t)(dot - path) : strlen(path));
 }
 
 // The file's name, in the characters that Ollama takes in a model's.
@@ -53,10 +56,10 @@ static outcome export_gguf(const session *run) {
         .overwrite = given->overwrite.given,
     };
     TRY(check(ingot_model_export_gguf(run->model, out, &desc)));
-    const char *type =
-        given->dtype.given
-            ? given->dtype.text
-            : ingot_dtype_name((ingot_dtype)(ingot_gguf_auto_type(run->model) - INGOT_GGUF_F32));
+    const char *type = given->dtype.given
+                           ? given->dtype.text
+                           : ingot_dtype_name((ingot_dtype)(ingot_model_get_gguf_type(run->model) -
+                                                            INGOT_GGUF_F32));
     phrase name = ollama_name(out);
     (given->json.given ? note : print)("Saved to %s, in %s. To run it in Ollama:\n"
                                        "  ollama create %s -f %s\n  ollama run %s",

@@ -26,7 +26,7 @@ static outcome print_result(const session *run, const ingot_generation *result) 
     if (!run->flags.json.given) {
         putchar('\n');
         note("%s, %.1f tokens/s%s", counted(result->count, "token").text, speed,
-             result->finish == INGOT_FINISH_NO_ROOM ? "; the model has no more positions" : "");
+             result->finish == INGOT_FINISH_MAX_LENGTH ? "; the model has no more positions" : "");
         return SUCCESS;
     }
     json_t *ids = json_array();

@@ -61,7 +61,7 @@ static outcome print_examples(const session *run, ingot_decoder *decoder, exampl
     count = MIN(count, whole_or(run->flags.limit, count));
     fputs(json ? "[" : "", stdout);
     for (size_t i = 0; i < (size_t)count; i++) {
-        TRY(check(ingot_dataset_example(run->data, i, shown->ids, shown->labels, &shown->length)));
+        TRY(check(ingot_dataset_read(run->data, i, shown->ids, shown->labels, &shown->length)));
         if (json) {
             print_numbers(i ? ",\n{\"input_ids\": [" : "{\"input_ids\": [", shown->ids,
                           shown->length);

@@ -30,12 +30,17 @@ static outcome print_result(const session *run, const watch *seen) {
         note("warning: skipped %s whose gradients were not finite",
              counted((uint64_t)last->skipped_steps, "step").text);
     if (!run->flags.json.given) {
-        print("Trained %s in %s: loss %.4f, %s tokens/s, %s at the peak.",
-              counted((uint64_t)last->step, "step").text, duration_text(seconds_running()).text,
-              last->loss, number_text((uint64_t)speed).text, bytes_text(memory.peak_bytes).text);
+        phrase steps = counted((uint64_t)last->step, "step");
+        if (pace->steps)
+            print("Trained %s in %s: loss %.4f, %s tokens/s, %s at the peak.", steps.text,
+                  duration_text(seconds_running()).text, last->loss,
+                  number_text((uint64_t)speed).text, bytes_text(memory.peak_bytes).text);
+        else
+            print("The run had taken its %s already: loss %.4f.", steps.text, last->loss);
         const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
         const char *held = ingot_model_get_info(run->model)->quantization ? " --quantize nf4" : "";
-        print("Saved to %s, with a report.html. Try it:\n  ingot generate --model %s%s --prompt "
+        print("The model is in %s, with a report.html. Try it:\n  ingot generate --model %s%s "
+              "--prompt "
               "\"...\"",
               out, quoted(out).text, held);
         if (tokenizer && ingot_tokenizer_get_info(tokenizer)->chat_template)

@@ -3,6 +3,7 @@
 // Conventions of the whole API:
 // - A function that can fail returns an ingot_status. It then leaves its out parameters empty and
 //   its reason in ingot_error_message(). That goes for a NULL where an object is needed, too.
+//   Messages about language models name a desc's field by the command's flag for it.
 //   The library never prints, and of its own code only ingot_cluster_abort ends the process.
 // - A `_desc` struct holds options. Fill it with designated initialisers; later releases add
 //   fields whose zero keeps today's behaviour. A NULL desc stands for one of all zeros, unless the
@@ -12,8 +13,9 @@
 // - `_new` makes an object and `_free` ends it; `_open` and `_close` do so for one that stands for
 //   hardware, files or other processes. Both endings accept NULL.
 // - `ingot_X_get_Y` gives facts about an X. `ingot_X_Y` gives a part of it: another object, or the
-//   one at an index. Either is borrowed, and stays where it is for as long as the X lasts. The
-//   calls of a training loop, and a tensor's shape and type, have shorter names.
+//   one at an index. A pointer from either is borrowed, and lasts as long as the X does unless its
+//   comment says otherwise. The calls of a training loop, and a tensor's shape and type, have
+//   shorter names.
 // - A call that copies elements as they are takes their size in `bytes`; one that converts them
 //   takes their `count`.
 // - An object belongs to one thread at a time, unless its header says otherwise.

@@ -13,8 +13,8 @@ typedef struct ingot_dataset ingot_dataset;
 
 typedef struct ingot_dataset_desc {
     // A longer record loses its end, and plain text is cut into pieces this long. 0 is 2,048.
-    size_t max_length;
-    int32_t vocabulary; // the model's, which every id must be below; 0 checks nothing
+    int64_t max_length;
+    int64_t vocabulary; // the model's, which every id must be below; 0 checks nothing
     int threads;        // that tokenize a file; 0 is one a core
 
     // Keys or columns to read in place of "text", "prompt" and "completion".
@@ -76,8 +76,8 @@ INGOT_API const ingot_dataset_info *ingot_dataset_get_info(const ingot_dataset *
 
 // Copies the ids and labels of example `index`, which line up, to arrays with room for the info's
 // `longest`, and gives their number. Each of the three may be NULL.
-INGOT_API ingot_status ingot_dataset_example(const ingot_dataset *dataset, size_t index,
-                                             int32_t *ids, int32_t *labels, size_t *length);
+INGOT_API ingot_status ingot_dataset_read(const ingot_dataset *dataset, size_t index, int32_t *ids,
+                                          int32_t *labels, size_t *length);
 
 INGOT_END_DECLS
 

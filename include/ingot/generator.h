@@ -19,7 +19,7 @@ typedef struct ingot_generator_desc {
 } ingot_generator_desc;
 
 // Loads the weights, compiles its plans and allocates the cache, which then stays in the model's
-// store to serve later generators.
+// store, as transient state, to serve later generators.
 INGOT_API ingot_status ingot_generator_new(ingot_model *model, const ingot_generator_desc *desc,
                                            ingot_generator **generator);
 INGOT_API void ingot_generator_free(ingot_generator *generator);
@@ -46,8 +46,8 @@ typedef struct ingot_generate_desc {
 typedef enum ingot_finish {
     INGOT_FINISH_STOP_TOKEN = 0,
     INGOT_FINISH_MAX_TOKENS,
-    INGOT_FINISH_NO_ROOM,  // the generator's `max_length` was reached
-    INGOT_FINISH_CALLBACK, // `on_token` returned false
+    INGOT_FINISH_MAX_LENGTH, // the generator's `max_length` was reached
+    INGOT_FINISH_CANCELLED,  // `on_token` returned false
 } ingot_finish;
 
 // What it points to is owned by the generator, until its next call.

@@ -8,7 +8,7 @@ INGOT_BEGIN_DECLS
 
 // How matrices are stored. Gains and biases are always f32.
 typedef enum ingot_gguf_type {
-    INGOT_GGUF_AUTO = 0, // see ingot_gguf_auto_type
+    INGOT_GGUF_AUTO = 0, // see ingot_model_get_gguf_type
     INGOT_GGUF_F32,
     INGOT_GGUF_BF16,
     INGOT_GGUF_F16,
@@ -19,7 +19,7 @@ typedef enum ingot_gguf_type {
 
 // What AUTO stands for: the model's own type. But bf16 would round away much of an adapter, so a
 // bf16 model that has one gets f16, unless its family overflows that.
-INGOT_API ingot_gguf_type ingot_gguf_auto_type(const ingot_model *model);
+INGOT_API ingot_gguf_type ingot_model_get_gguf_type(const ingot_model *model);
 
 typedef struct ingot_gguf_desc {
     ingot_gguf_type type;

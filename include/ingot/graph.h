@@ -28,7 +28,7 @@ INGOT_API ingot_graph *ingot_graph_new(ingot_params *params);
 INGOT_API ingot_graph *ingot_graph_new_on(ingot_device *device);
 INGOT_API void ingot_graph_free(ingot_graph *graph);
 // The graph's first mistake, if any, without compiling.
-INGOT_API ingot_status ingot_graph_status(const ingot_graph *graph);
+INGOT_API ingot_status ingot_graph_get_status(const ingot_graph *graph);
 
 // A value that ingot_write supplies. It is zero until then, and keeps its value between runs.
 INGOT_API ingot_tensor ingot_input(ingot_graph *graph, const char *name, ingot_dtype dtype,

@@ -74,7 +74,7 @@ typedef struct ingot_model_info {
     int64_t layers, width, vocabulary;
     int64_t max_length;         // the most positions that it has
     int64_t parameters;         // numbers in all its weights, a tied head counted once
-    int64_t trained_parameters; // those that a trainer would change
+    int64_t trained_parameters; // those that a trainer would change if none were frozen
     int64_t lora_rank;          // 0 without an adapter
     bool fresh;                 // its weights are drawn, not loaded
     ingot_dtype stored_dtype;   // of its files; until they are opened, as config.json says
@@ -107,6 +107,7 @@ typedef struct ingot_model_save_desc {
 
 // Writes a folder that transformers loads, or PEFT if there is an adapter, with the tokenizer's
 // files. Makes the folder if need be, and refuses one that is not empty unless told to overwrite.
+// With an adapter it always refuses the base model's own folder.
 INGOT_API ingot_status ingot_model_save(ingot_model *model, const char *folder,
                                         const ingot_model_save_desc *desc);
 

@@ -183,12 +183,13 @@ INGOT_API ingot_tensor ingot_group_norm(ingot_tensor x, int64_t groups, ingot_te
 typedef struct ingot_batch_norm_desc {
     ingot_tensor mean, variance; // state parameters [channels]; optional when training
     bool training;               // norm by the batch's own statistics, and update these
-    float momentum;              // the batch's share in an update; PyTorch's default is 0.1
+    float momentum;              // the batch's share in an update, so 0 is none; PyTorch has 0.1
     INGOT_RESERVED;
 } ingot_batch_norm_desc;
 
-INGOT_API ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_batch_norm_desc *desc,
-                                        ingot_tensor gain, ingot_tensor bias, float eps);
+// A NULL desc stands for training without running statistics.
+INGOT_API ingot_tensor ingot_batch_norm(ingot_tensor x, ingot_tensor gain, ingot_tensor bias,
+                                        float eps, const ingot_batch_norm_desc *desc);
 
 // Recurrence.
 

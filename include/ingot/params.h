@@ -41,7 +41,7 @@ INGOT_API void ingot_params_free(ingot_params *params);
 
 INGOT_API ingot_device *ingot_params_device(const ingot_params *params);
 // The type that products compute in, with AUTO decided.
-INGOT_API ingot_dtype ingot_params_compute_dtype(const ingot_params *params);
+INGOT_API ingot_dtype ingot_params_get_compute_dtype(const ingot_params *params);
 
 typedef enum ingot_param_role {
     INGOT_PARAM_TRAINED = 0, // f32, with a gradient
@@ -61,6 +61,7 @@ typedef struct ingot_param_desc {
     ingot_param_role role;
     ingot_init init; // what it holds unless it is set
     float scale;
+    bool transient; // state that is no part of the model, as a cache: not saved, loaded or blended
     INGOT_RESERVED;
 } ingot_param_desc;
 
@@ -106,10 +107,10 @@ INGOT_API ingot_status ingot_params_serve(ingot_params *params);
 // thread may meanwhile.
 INGOT_API ingot_status ingot_params_blend(ingot_params *to, ingot_params *from, float share);
 
-// Stops or resumes the training of the trained parameters that `names` selects: one parameter, a
-// layer ("blocks.3" selects "blocks.3.mlp.weight", but not "blocks.30"), or with "" all. An
-// optimizer leaves them alone at once. A plan computes the gradients of just those that were not
-// frozen when it was compiled.
+// Stops or resumes the training of the trained parameters that `names` selects. It is no list, but
+// one parameter, one layer ("blocks.3" selects "blocks.3.mlp.weight", but not "blocks.30"), or with
+// "" all. An optimizer leaves them alone at once. A plan computes the gradients of just those that
+// were not frozen when it was compiled, so compile again to resume one, or it will only decay.
 INGOT_API ingot_status ingot_params_freeze(ingot_params *params, const char *names, bool frozen);
 
 // Sets every gradient to zero, as an optimizer's step does when it ends.

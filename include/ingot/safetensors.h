@@ -13,7 +13,8 @@ typedef struct ingot_params_save_desc {
     INGOT_RESERVED;
 } ingot_params_save_desc;
 
-// Writes every parameter's value. A file at `path` is replaced only once the new one is whole.
+// Writes the value of every parameter that is not transient. A file at `path` is replaced only once
+// the new one is whole.
 INGOT_API ingot_status ingot_params_save(ingot_params *params, const char *path,
                                          const ingot_params_save_desc *desc);
 

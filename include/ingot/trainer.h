@@ -79,6 +79,9 @@ INGOT_API ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model);
 // nothing is allocated later. `data` must outlive the trainer, unchanged. A NULL desc stands for
 // the defaults. A model has one trainer at a time, dry runs apart.
 //
+// To train only some layers, first call ingot_params_freeze on the model's store. A run does not
+// record that, so freeze the same ones before resuming it.
+//
 // A dry run may have NULL `data`: it then plans for full batches of the longest examples that the
 // model takes, up to 2,048 tokens.
 INGOT_API ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset *data,
@@ -113,12 +116,13 @@ typedef struct ingot_step_report {
     INGOT_RESERVED;
 } ingot_step_report;
 
-// The last step that was taken, by this trainer or by the run that it resumed. The run is over
+// The last step that was taken, by this trainer or by the run that it resumed. None is left
 // when `step` equals `steps`. Owned by the trainer, and kept up to date.
 INGOT_API const ingot_step_report *ingot_trainer_get_report(const ingot_trainer *trainer);
 
 // Takes the next step and waits for it; then evaluates, and writes metrics and a checkpoint, as
-// they fall due. INGOT_ERROR_NUMERIC if many steps in a row were skipped.
+// they fall due. INGOT_ERROR_NUMERIC if many steps in a row were skipped. It never saves the
+// model: end a loop of these with ingot_trainer_run, which does.
 INGOT_API ingot_status ingot_trainer_step(ingot_trainer *trainer);
 
 // Hears of each step, and with `eval_data` of step 0 too. Returns false to cancel.
@@ -136,7 +140,7 @@ INGOT_API ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer);
 typedef bool (*ingot_progress_fn)(void *user, uint64_t done, uint64_t total);
 
 typedef struct ingot_evaluate_desc {
-    int64_t micro_tokens;          // the most tokens in one pass; 0 picks
+    int64_t micro_tokens;          // the most tokens in one pass; 0 or AUTO picks
     uint64_t memory_bytes;         // 0 is nine tenths of what is free
     ingot_progress_fn on_progress; // optional
     void *user;

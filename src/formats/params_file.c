@@ -21,6 +21,12 @@ static bool is_batch_count(const char *name) {
     return strcmp(dot ? dot + 1 : name, "num_batches_tracked") == 0;
 }
 
+// Whether a file's tensor of this name is the value of a parameter.
+static bool is_stored(const ingot_params *params, const char *name) {
+    const ingot_param_desc *param = ingot_params_find(params, name);
+    return param && !param->transient && !is_draws(name);
+}
+
 typedef struct saved_store {
     ingot_params *params;
     IG_ARRAY(ig_stored_tensor) tensors;
@@ -41,6 +47,8 @@ ingot_status ingot_params_save(ingot_params *params, const char *path,
     bool convert = desc && desc->convert;
     if (convert && !ig_is_floating(desc->dtype))
         return ig_fail(INGOT_ERROR_ARGUMENT, "parameters convert only to f32, bf16 or f16");
+    if (desc && !convert && desc->dtype)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a dtype to save in needs `convert` to be set");
     saved_store store = {params};
     int32_t draws = 0;
     ingot_status status = INGOT_OK;
@@ -48,9 +56,10 @@ ingot_status ingot_params_save(ingot_params *params, const char *path,
     for (size_t i = 0; !status && (name = ingot_params_name(params, i)); i++) {
         const ingot_param_desc *param = ingot_params_find(params, name);
         ingot_dtype dtype = convert && ig_is_floating(param->dtype) ? desc->dtype : param->dtype;
-        status = is_draws(name)
-                     ? ingot_params_read(params, name, INGOT_SLOT_VALUE, INGOT_I32, &draws, 1)
-                     : IG_PUSH(&store.tensors, (ig_stored_tensor){name, dtype, param->shape});
+        if (is_draws(name))
+            status = ingot_params_read(params, name, INGOT_SLOT_VALUE, INGOT_I32, &draws, 1);
+        else if (is_stored(params, name))
+            status = IG_PUSH(&store.tensors, (ig_stored_tensor){name, dtype, param->shape});
     }
     char count[16];
     snprintf(count, sizeof count, "%" PRId32, draws);
@@ -70,7 +79,7 @@ static ingot_status check_match(const ingot_params *params, const ig_safetensors
     const ig_stored_tensor *tensor;
     const char *name;
     for (size_t i = 0; (name = ingot_params_name(params, i)); i++) {
-        if (is_draws(name) || (desc->allow_missing && !ig_safetensors_find(file, name)))
+        if (!is_stored(params, name) || (desc->allow_missing && !ig_safetensors_find(file, name)))
             continue;
         const ingot_param_desc *param = ingot_params_find(params, name);
         IG_TRY(ig_safetensors_get(file, name, &param->shape, &tensor));
@@ -94,7 +103,7 @@ static ingot_status load(ingot_params *params, ig_safetensors *file, const char 
         check_match(params, file, path, desc ? desc : &(ingot_params_load_desc){0});
     const ig_stored_tensor *tensor;
     for (size_t i = 0; !status && (tensor = ig_safetensors_at(file, i)); i++) {
-        if (!ingot_params_find(params, tensor->name) || is_draws(tensor->name))
+        if (!is_stored(params, tensor->name))
             continue;
         status = ingot_params_write(params, tensor->name, INGOT_SLOT_VALUE, tensor->dtype,
                                     tensor->data, (size_t)ingot_shape_count(tensor->shape));

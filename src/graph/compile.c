@@ -67,7 +67,7 @@ static ingot_status push_port(compilation *c, ingot_tensor x, ig_port port) {
     // The store and the inputs can change before an output is read.
     if (!input && (value->node->op->flags & IG_OP_STORED || value->node->in_count == 0))
         x = c->toolkit->copy(x);
-    IG_TRY(ingot_graph_status(c->graph));
+    IG_TRY(ingot_graph_get_status(c->graph));
     ig_get(x)->output |= !input;
     return IG_PUSH(&c->ported, x);
 }
@@ -91,7 +91,7 @@ static ingot_status add_ports(compilation *c) {
 }
 
 static ingot_status add_name(compilation *c, const char *text, ingot_tensor x) {
-    IG_TRY(ingot_graph_status(c->graph));
+    IG_TRY(ingot_graph_get_status(c->graph));
     IG_TRY(IG_PUSH(&c->names, (name){text, x}));
     if (!c->desc->debug)
         return INGOT_OK;
@@ -160,7 +160,7 @@ static ingot_status run_passes(compilation *c) {
         (ig_emitter){.graph = c->graph, .plain = !fuse, .debug = debug, .faults = &c->plan->faults};
     ig_lower(&c->emitter, &schedule);
     free(schedule.items);
-    return ingot_graph_status(c->graph);
+    return ingot_graph_get_status(c->graph);
 }
 
 static ingot_status plan_memory(compilation *c, ingot_slot slot) {
@@ -224,7 +224,7 @@ static ingot_status hold_buffers(ingot_plan *plan, const ingot_graph *graph) {
 static ingot_status compile(compilation *c, ingot_slot slot) {
     IG_TRY(ig_params_lay_out(c->source->params));
     c->graph = ig_graph_copy(c->source);
-    IG_TRY(ingot_graph_status(c->graph));
+    IG_TRY(ingot_graph_get_status(c->graph));
     IG_TRY(add_ports(c));
     IG_TRY(run_passes(c));
     IG_TRY(hold_buffers(c->plan, c->source));

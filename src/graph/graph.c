@@ -56,7 +56,7 @@ void ingot_graph_free(ingot_graph *graph) {
     free(graph);
 }
 
-ingot_status ingot_graph_status(const ingot_graph *graph) {
+ingot_status ingot_graph_get_status(const ingot_graph *graph) {
     if (!graph)
         return ig_fail(INGOT_ERROR_MEMORY, "the graph is NULL, as when host memory runs out");
     return graph->status ? ig_fail(graph->status, "%s", graph->message) : INGOT_OK;

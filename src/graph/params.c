@@ -85,7 +85,7 @@ ingot_device *ingot_params_device(const ingot_params *params) {
     return params ? params->device : NULL;
 }
 
-ingot_dtype ingot_params_compute_dtype(const ingot_params *params) {
+ingot_dtype ingot_params_get_compute_dtype(const ingot_params *params) {
     return params ? params->compute : INGOT_F32;
 }
 
@@ -137,6 +137,8 @@ static ingot_status check_desc(const ingot_param_desc *desc) {
                        "a trained parameter is f32, not %s; the store's precision sets the type "
                        "that products compute in",
                        ingot_dtype_name(desc->dtype));
+    if (desc->transient && desc->role != INGOT_PARAM_STATE)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "only state can be transient");
     if (!ig_is_floating(desc->dtype) && desc->init != INGOT_INIT_CONSTANT)
         return ig_fail(INGOT_ERROR_ARGUMENT, "an i32 parameter can only start as a constant");
     return INGOT_OK;

@@ -89,11 +89,12 @@ ingot_status ingot_params_read_into(ingot_params *params, const char *name, ingo
                 1 / scale);
 }
 
-// Gives NULL for a counter, which is not blended.
+// Gives NULL for a counter or a cache, which is not blended.
 static ingot_status find_source(const ingot_params *from, const ig_param *param,
                                 ig_param **source) {
     *source = NULL;
-    if (!ig_is_floating(param->desc.dtype) && param->desc.role == INGOT_PARAM_STATE)
+    bool counter = !ig_is_floating(param->desc.dtype) && param->desc.role == INGOT_PARAM_STATE;
+    if (counter || param->desc.transient)
         return INGOT_OK;
     IG_TRY(ig_params_get(from, param->name, source));
     IG_TRY(check_whole(param, INGOT_SLOT_VALUE));

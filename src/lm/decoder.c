@@ -133,6 +133,7 @@ static ingot_tensor remember(const builder *b, ingot_tensor x, const char *what)
         .shape = INGOT_SHAPE(cache->capacity, width_of(x)),
         .dtype = b->compute_dtype,
         .role = INGOT_PARAM_STATE,
+        .transient = true,
     };
     return ingot_assign_rows(ingot_param(b->graph, name.text, &desc), b->inputs->cache_rows,
                              ingot_cast(x, b->compute_dtype));
@@ -249,7 +250,7 @@ ig_loss_graph ig_decoder_loss(const ig_network *network, ingot_params *params, i
 
     ig_decoder_inputs inputs = {.ids = pass.ids, .positions = pass.positions, .form = form};
     ingot_tensor logits =
-        ig_decoder_logits(network, pass.graph, ingot_params_compute_dtype(params), &inputs);
+        ig_decoder_logits(network, pass.graph, ingot_params_get_compute_dtype(params), &inputs);
     ingot_tensor sum = ingot_cross_entropy(logits, pass.labels, INGOT_REDUCE_SUM);
     pass.loss = ingot_named(ingot_div(sum, pass.divisor), "loss");
     return pass;
@@ -257,7 +258,7 @@ ig_loss_graph ig_decoder_loss(const ig_network *network, ingot_params *params, i
 
 ingot_status ig_decoder_declare(const ig_network *network, ingot_params *params) {
     ingot_graph *graph = ig_decoder_loss(network, params, 2, (ig_pass_form){0}).graph;
-    ingot_status status = ingot_graph_status(graph);
+    ingot_status status = ingot_graph_get_status(graph);
     ingot_graph_free(graph);
     return status;
 }

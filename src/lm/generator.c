@@ -342,11 +342,11 @@ static ingot_status continue_prompt(stream *s, size_t length) {
             return emit(s, -1);
         IG_TRY(emit(s, id));
         if (!s->wanted)
-            result->finish = INGOT_FINISH_CALLBACK;
+            result->finish = INGOT_FINISH_CANCELLED;
         else if ((int64_t)result->count == desc->max_tokens)
             result->finish = INGOT_FINISH_MAX_TOKENS;
         else if (length == generator->max_length)
-            result->finish = INGOT_FINISH_NO_ROOM;
+            result->finish = INGOT_FINISH_MAX_LENGTH;
         else
             continue;
         return emit(s, -1);

@@ -33,7 +33,7 @@ ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *da
     ingot_status status = INGOT_OK;
     for (size_t example = 0; !status && example < summary->examples; example++) {
         size_t length;
-        status = ingot_dataset_example(data, example, ids, labels, &length);
+        status = ingot_dataset_read(data, example, ids, labels, &length);
         for (size_t i = 0; !status && i < length; i++)
             if (IG_MAX(ids[i], labels[i]) >= model->info.vocabulary)
                 status = ig_fail(INGOT_ERROR_ARGUMENT,

@@ -238,7 +238,7 @@ static void describe(ingot_model *model) {
         .lora_rank = model->network.adapter.rank,
         .fresh = !model->folder,
         .stored_dtype = config->dtype,
-        .compute_dtype = ingot_params_compute_dtype(model->params),
+        .compute_dtype = ingot_params_get_compute_dtype(model->params),
         .quantization = model->network.quantized ? INGOT_QUANTIZE_NF4 : INGOT_QUANTIZE_NONE,
         .stop_ids = model->stop_ids.items,
         .stop_count = model->stop_ids.count,

@@ -222,10 +222,12 @@ ingot_status ig_model_check_destination(const ingot_model *model, const char *fo
         return ig_fail(INGOT_ERROR_ARGUMENT, "the output folder has an empty name");
     if (desc->convert && !ig_is_floating(desc->dtype))
         return ig_fail(INGOT_ERROR_ARGUMENT, "weights are saved as f32, f16 or bf16");
+    if (!desc->convert && desc->dtype)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a dtype to save in needs `convert` to be set");
     if (ig_path_exists(folder) && !ig_is_folder(folder))
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s is a file, and the output must be a folder",
                        folder);
-    if (model->info.lora_rank && !desc->merge && model->folder &&
+    if (model->info.lora_rank && model->folder &&
         ig_path_same(folder, ig_folder_name(model->folder)))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "%s holds the base model, which the adapter needs; choose another folder",

@@ -16,8 +16,8 @@ static ingot_status make_stand_in(ingot_trainer *trainer) {
     size_t length = (size_t)IG_MIN(trainer->model->info.max_length, STAND_IN_LENGTH);
     if (trainer->settings.micro_tokens > 1)
         length = IG_MIN(length, (size_t)trainer->settings.micro_tokens);
-    IG_TRY(
-        ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = length}, &trainer->stand_in));
+    IG_TRY(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = (int64_t)length},
+                             &trainer->stand_in));
     static const int32_t ids[STAND_IN_LENGTH];
     for (int64_t i = 0; i < IG_MIN(trainer->settings.batch_size, MOST_STAND_IN_EXAMPLES); i++)
         IG_TRY(ingot_dataset_add_ids(trainer->stand_in, ids, NULL, length));
@@ -106,7 +106,8 @@ static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
     ig_trainer_place_report(trainer);
     trainer->finished = ig_run_folder_is_finished(trainer->folder);
     if (trainer->finished) {
-        ig_log(INGOT_LOG_WARNING, "the run in %s is finished already, so no step is left to take",
+        ig_log(INGOT_LOG_WARNING,
+               "the run in %s is finished already, so its model stays as it was saved",
                trainer->out);
         return INGOT_OK;
     }

@@ -51,7 +51,7 @@ static ingot_status choose_nodes(evaluation *e, ingot_tensor x) {
         else if (node->op->flags & IG_OP_EFFECT)
             node->op = &skipped_op;
     }
-    return ingot_graph_status(e->copy);
+    return ingot_graph_get_status(e->copy);
 }
 
 static ingot_status hold(const evaluation *e, ingot_tensor output) {
@@ -69,9 +69,9 @@ static ingot_status hold(const evaluation *e, ingot_tensor output) {
 }
 
 static ingot_status run(evaluation *e, int32_t id) {
-    IG_TRY(ingot_graph_status(e->copy));
+    IG_TRY(ingot_graph_get_status(e->copy));
     read_held_results(e);
-    IG_TRY(ingot_graph_status(e->copy));
+    IG_TRY(ingot_graph_get_status(e->copy));
     ingot_tensor x = {e->copy, e->copy->serial, id};
     IG_TRY(IG_PUSH(&e->outputs, x));
     IG_TRY(choose_nodes(e, x));
@@ -86,7 +86,7 @@ static ingot_status run(evaluation *e, int32_t id) {
 
 static ingot_status evaluate(ingot_graph *graph, ingot_tensor x, const char *function,
                              ingot_buffer **result) {
-    IG_TRY(ingot_graph_status(graph));
+    IG_TRY(ingot_graph_get_status(graph));
     if (x.graph != graph || x.serial != graph->serial || x.id < 0 ||
         (size_t)x.id >= graph->values.count)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the tensor is not of this graph", function);

@@ -108,7 +108,7 @@ ingot_tensor ingot_norm(ingot_tensor x, const char *name, const ingot_norm_desc 
     ingot_batch_norm_desc running = {.training = how.training, .momentum = 0.1F};
     running.mean = running_part(graph, name, "running_mean", shape, 0);
     running.variance = running_part(graph, name, "running_var", shape, 1);
-    return leave_layer(graph, ingot_batch_norm(x, &running, gain, bias, eps), name);
+    return leave_layer(graph, ingot_batch_norm(x, gain, bias, eps, &running), name);
 }
 
 ingot_tensor ingot_conv(ingot_tensor x, const char *name, const ingot_conv_desc *desc) {

@@ -67,7 +67,7 @@ ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingo
     if (!made)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `plan` is NULL");
     *made = NULL;
-    IG_TRY(ingot_graph_status(graph));
+    IG_TRY(ingot_graph_get_status(graph));
     IG_TRY(IG_CHECK_RESERVED(ingot_plan_desc, desc));
     ingot_plan_desc options = desc ? *desc : (ingot_plan_desc){0};
     if ((options.cluster && !options.optimizer) || (options.shard_optimizer && !options.cluster))

@@ -260,8 +260,8 @@ ingot_tensor ingot_group_norm(ingot_tensor x, int64_t groups, ingot_tensor gain,
     return norm(x, INGOT_F32, n, &(ingot_batch_norm_desc){0}, gain, bias);
 }
 
-ingot_tensor ingot_batch_norm(ingot_tensor x, const ingot_batch_norm_desc *desc, ingot_tensor gain,
-                              ingot_tensor bias, float eps) {
+ingot_tensor ingot_batch_norm(ingot_tensor x, ingot_tensor gain, ingot_tensor bias, float eps,
+                              const ingot_batch_norm_desc *desc) {
     const char *op = "batch_norm";
     ingot_batch_norm_desc how = desc ? *desc : (ingot_batch_norm_desc){.training = true};
     ingot_shape shape = ingot_tensor_shape(x);

@@ -123,3 +123,7 @@ def test_an_earlier_file_is_not_overwritten_unasked():
     assert Path("out.gguf").read_text() == "mine"
     run(f"{EXPORT} --overwrite")
     assert read_gguf("out.gguf")
+
+
+def test_the_ending_picks_the_format_in_any_letter_case():
+    assert result("export --model model --out OUT.GGUF")["modelfile"] == "OUT.Modelfile"

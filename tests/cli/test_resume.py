@@ -89,3 +89,9 @@ def test_a_changed_adapter_is_refused_by_name():
 def test_resuming_nothing_starts_afresh():
     run(f"{TRAIN} --out out --resume")
     assert len(metrics("out")) == 60
+
+
+def test_resuming_a_finished_run_says_that_it_trained_nothing():
+    line = f"{TRAIN} --steps 2 --out out --resume"
+    assert "Trained 2 steps" in run(line).stdout
+    assert "had taken its 2 steps already" in run(line).stdout

@@ -92,7 +92,7 @@ static void assert_same(const network *n, const network *alone, const char *name
     assert_ok(ingot_params_read(alone->params, name, slot, INGOT_F32, theirs, count));
     for (size_t i = 0; i < count; i++)
         want[i] = theirs[i];
-    bool f32 = ingot_params_compute_dtype(n->params) == INGOT_F32;
+    bool f32 = ingot_params_get_compute_dtype(n->params) == INGOT_F32;
     assert_close(name, got, want, count, f32 ? 1e-5 : 4e-3);
 }
 

@@ -48,6 +48,8 @@ static void values_come_back(void **state) {
     assert_ok(ingot_params_load(params, "f", NULL));
     assert_ok(ingot_params_read(params, "weight", INGOT_SLOT_VALUE, INGOT_F32, read, 6));
     assert_true(read[0] == 1.5F && read[2] == 0x1.9ap-4F);
+    assert_refused(ingot_params_save(params, "f", &(ingot_params_save_desc){.dtype = INGOT_BF16}),
+                   INGOT_ERROR_ARGUMENT, "`convert`");
     assert_int_equal(count_of(params), 7);
     ingot_params_free(params);
 }
@@ -70,6 +72,28 @@ static void a_mismatch_changes_nothing(void **state) {
     assert_ok(ingot_params_load(params, "f", &desc));
     assert_int_equal(count_of(params), 7);
     ingot_params_free(params);
+}
+
+static void transient_state_is_neither_saved_nor_loaded(void **state) {
+    (void)state;
+    ingot_params *cached = new_store(2), *plain = new_store(2);
+    ingot_param_desc cache = {.transient = true, .scale = 5};
+    assert_refused(ingot_params_declare(cached, "cache", &cache), INGOT_ERROR_ARGUMENT,
+                   "only state");
+    cache.role = INGOT_PARAM_STATE;
+    assert_ok(ingot_params_declare(cached, "cache", &cache));
+    assert_ok(ingot_params_save(cached, "f", NULL));
+    assert_ok(ingot_params_load(plain, "f", NULL));
+    assert_ok(ingot_params_load(cached, "f", NULL));
+
+    assert_ok(ingot_params_declare(plain, "cache", &(ingot_param_desc){.scale = 9}));
+    assert_ok(ingot_params_save(plain, "f", NULL));
+    assert_ok(ingot_params_load(cached, "f", NULL));
+    float kept;
+    assert_ok(ingot_params_read(cached, "cache", INGOT_SLOT_VALUE, INGOT_F32, &kept, 1));
+    assert_true(kept == 5);
+    ingot_params_free(cached);
+    ingot_params_free(plain);
 }
 
 static void bookkeeping_does_not_stand_in_the_way(void **state) {
@@ -216,6 +240,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(values_come_back),
         scratch_test(a_mismatch_changes_nothing),
+        scratch_test(transient_state_is_neither_saved_nor_loaded),
         scratch_test(bookkeeping_does_not_stand_in_the_way),
         scratch_test(values_load_from_memory_at_any_alignment),
         scratch_test(a_reloaded_run_continues_bit_for_bit),

@@ -81,7 +81,7 @@ static bool load(const char *const paths[2], ig_slice input) {
     int32_t ids[LONGEST], labels[LONGEST];
     uint64_t targets = 0;
     for (size_t i = 0, length; i < ingot_dataset_get_info(dataset)->examples; i++) {
-        insist(!ingot_dataset_example(dataset, i, ids, labels, &length));
+        insist(!ingot_dataset_read(dataset, i, ids, labels, &length));
         for (size_t at = 0; at < length; at++) {
             insist(ids[at] >= 0 && ids[at] < VOCABULARY && labels[at] < VOCABULARY);
             targets += at > 0 && labels[at] != INGOT_IGNORE_LABEL;

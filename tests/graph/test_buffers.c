@@ -110,7 +110,7 @@ static void a_buffer_or_store_of_another_device_is_refused(void **state) {
                    INGOT_ERROR_ARGUMENT, "\"far\" is on another device");
     assert_refused(ingot_params_blend(f.params, params, 1), INGOT_ERROR_ARGUMENT, "on one device");
     ingot_from_buffer(f.graph, buffer);
-    assert_refused(ingot_graph_status(f.graph), INGOT_ERROR_ARGUMENT, "from_buffer: \"far\"");
+    assert_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_ARGUMENT, "from_buffer: \"far\"");
     ingot_buffer_free(buffer);
     ingot_params_free(params);
     fixture_free(f);
@@ -272,6 +272,8 @@ static void one_store_is_copied_or_blended_into_another(void **state) {
                                    &(ingot_param_desc){INGOT_SHAPE(1, 1), .scale = 8}));
     assert_refused(ingot_params_blend(target.params, source.params, 2), INGOT_ERROR_ARGUMENT,
                    "is 2");
+    ingot_param_desc cache = {.role = INGOT_PARAM_STATE, .transient = true}; // needs no namesake
+    assert_ok(ingot_params_declare(target.params, "cache", &cache));
 
     assert_ok(ingot_params_blend(target.params, source.params, 1));
     float *copied = read_slot(target.params, "long", INGOT_SLOT_VALUE);

@@ -280,7 +280,7 @@ static void wrong_operands_are_refused(void **state) {
         ingot_tensor vectors = ingot_input(f.graph, "x", wrong[i].dtype, wrong[i].shape);
         ingot_symmetric_eigen(vectors, &vectors);
         assert_null(vectors.graph);
-        assert_refused(ingot_graph_status(f.graph), INGOT_ERROR_ARGUMENT, wrong[i].words);
+        assert_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_ARGUMENT, wrong[i].words);
         fixture_free(f);
     }
 }
@@ -292,10 +292,10 @@ static void its_gradient_is_refused_unless_stopped(void **state) {
     ingot_tensor gradient;
     ingot_tensor stopped = ingot_symmetric_eigen(ingot_stop_gradient(x), NULL);
     ingot_gradients(ingot_sum(ingot_mul(x, stopped), INGOT_ALL_AXES), INGOT_NONE, &x, 1, &gradient);
-    assert_ok(ingot_graph_status(f.graph));
+    assert_ok(ingot_graph_get_status(f.graph));
     ingot_gradients(ingot_sum(ingot_symmetric_eigen(x, NULL), INGOT_ALL_AXES), INGOT_NONE, &x, 1,
                     &gradient);
-    assert_refused(ingot_graph_status(f.graph), INGOT_ERROR_UNSUPPORTED,
+    assert_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_UNSUPPORTED,
                    "symmetric_eigen has no gradient");
     fixture_free(f);
 }

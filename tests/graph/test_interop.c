@@ -149,7 +149,7 @@ static void a_tensor_is_stored_in_a_buffer_after_its_readers(void **state) {
         assert_refused(ingot_plan_record(plan, &plan), INGOT_ERROR_UNSUPPORTED, "cpu takes no");
     ingot_plan_free(plan);
     ingot_to_buffer(old, buffer);
-    assert_refused(ingot_graph_status(g), INGOT_ERROR_ARGUMENT,
+    assert_refused(ingot_graph_get_status(g), INGOT_ERROR_ARGUMENT,
                    "to_buffer: the value is f32 [1, 2]");
     ingot_graph_free(g);
     ingot_buffer_free(buffer);

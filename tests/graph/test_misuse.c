@@ -38,7 +38,7 @@ static void check_mistake(const char *op, const char *words, int line) {
     check_refused(ingot_compile(f.graph, &(ingot_plan_desc){&later, 1}, &plan),
                   INGOT_ERROR_ARGUMENT, words, __FILE__, line);
     assert_null(plan);
-    check_refused(ingot_graph_status(f.graph), INGOT_ERROR_ARGUMENT, op, __FILE__, line);
+    check_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_ARGUMENT, op, __FILE__, line);
     ingot_graph_free(f.graph);
     f.graph = ingot_graph_new(f.params);
 }
@@ -121,7 +121,8 @@ static void fields_of_a_later_release_are_refused(void **state) {
     ingot_graph *graph = ingot_graph_new(params);
     ingot_conv(ingot_input(graph, "x", INGOT_F32, INGOT_SHAPE(1, 2, 3)), "conv",
                &(ingot_conv_desc){4, INGOT_SHAPE(1), .window.reserved = {1}});
-    assert_refused(ingot_graph_status(graph), INGOT_ERROR_ARGUMENT, "an ingot_window_desc sets");
+    assert_refused(ingot_graph_get_status(graph), INGOT_ERROR_ARGUMENT,
+                   "an ingot_window_desc sets");
     ingot_graph_free(graph);
     ingot_params_free(params);
 }
@@ -187,7 +188,7 @@ static void wrong_windows_norms_and_cells(void **state) {
     mistake(average_pool, "[2, 2]", F(1, 3, 9), INGOT_SHAPE(2, 2), NULL);
     mistake(upsample, "[0]", F(1, 3, 9), INGOT_SHAPE(0));
     mistake(group_norm, "2 groups", F(2, 3), 2, INGOT_NONE, INGOT_NONE, 1);
-    mistake(batch_norm, "[1, 3]", F(1, 3), NULL, INGOT_NONE, INGOT_NONE, 1);
+    mistake(batch_norm, "[1, 3]", F(1, 3), INGOT_NONE, INGOT_NONE, 1, NULL);
     mistake(recur, "9 is not", (ingot_cell)9, F(2, 1, 4), F(4, 1), INGOT_NONE, NULL);
     mistake(recur, "[1, 1], not f32 [2, 1]", INGOT_CELL_LSTM, F(2, 1, 4), F(4, 1), INGOT_NONE,
             &(ingot_cell_state){F(2, 1)});
@@ -375,7 +376,7 @@ static void wrong_use_of_a_store(void **state) {
     refused(ingot_params_read(f.params, "frozen", INGOT_SLOT_GRADIENT, INGOT_F32, data, 2),
             "not trained");
     ingot_param(f.graph, "missing", NULL);
-    assert_refused(ingot_graph_status(f.graph), INGOT_ERROR_NOT_FOUND, "\"missing\"");
+    assert_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_NOT_FOUND, "\"missing\"");
     ingot_params *params;
     refused(ingot_params_new(test_device, &(ingot_params_desc){(ingot_precision)9}, &params), "9");
 }

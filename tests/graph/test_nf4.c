@@ -371,7 +371,7 @@ static void an_output_head_may_be_packed(void **state) {
 }
 
 static void check_mistake(fixture *f, const char *words) {
-    assert_refused(ingot_graph_status(f->graph), INGOT_ERROR_ARGUMENT, words);
+    assert_refused(ingot_graph_get_status(f->graph), INGOT_ERROR_ARGUMENT, words);
     ingot_graph_free(f->graph);
     f->graph = ingot_graph_new(f->params);
 }

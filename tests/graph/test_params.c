@@ -31,7 +31,7 @@ static void declaring_costs_no_device_memory(void **state) {
     fixture f = fixture_new(INGOT_PRECISION_BF16);
     uint64_t before = ingot_device_get_memory(test_device).allocations;
     model_new(f.graph, 16);
-    assert_ok(ingot_graph_status(f.graph));
+    assert_ok(ingot_graph_get_status(f.graph));
     assert_int_equal(ingot_device_get_memory(test_device).allocations, before);
     fixture_free(f);
 }
@@ -233,7 +233,7 @@ static void layers_start_as_pytorchs_do_and_share_by_name(void **state) {
     ingot_dense(x, "dense", &(ingot_dense_desc){.outputs = 100});
     ingot_dense(x, "bare", &(ingot_dense_desc){.outputs = 2, .no_bias = true});
     ingot_norm(x, "rms", &(ingot_norm_desc){INGOT_NORM_RMS});
-    assert_ok(ingot_graph_status(f.graph));
+    assert_ok(ingot_graph_get_status(f.graph));
 
     check_layer_parameter(f, "table.weight", INGOT_SHAPE(300, 64), -6, 6);
     check_layer_parameter(f, "dense.weight", INGOT_SHAPE(100, 64), -0.125f, 0.125f);
@@ -251,7 +251,7 @@ static void automatic_precision_follows_the_matrix_units(void **state) {
     const ingot_device_info *info = ingot_device_get_info(test_device);
     fixture f = fixture_new(INGOT_PRECISION_AUTO);
     ingot_dtype want = info->matrix_bf16 ? INGOT_BF16 : info->matrix_f16 ? INGOT_F16 : INGOT_F32;
-    assert_int_equal(ingot_params_compute_dtype(f.params), info->software ? INGOT_F32 : want);
+    assert_int_equal(ingot_params_get_compute_dtype(f.params), info->software ? INGOT_F32 : want);
     fixture_free(f);
 }
 

@@ -100,7 +100,7 @@ static void types_follow_autocast(void **state) {
         {ingot_reshape(ids, INGOT_SHAPE(2, 2)), INGOT_I32},
         {gradient, INGOT_F32},
     };
-    assert_ok(ingot_graph_status(f.graph));
+    assert_ok(ingot_graph_get_status(f.graph));
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++)
         require(ingot_tensor_dtype(cases[i].tensor) == cases[i].dtype, "case %zu gives %s", i,
                 ingot_dtype_name(ingot_tensor_dtype(cases[i].tensor)));

@@ -143,7 +143,7 @@ static void streams_until_told_to_stop_or_out_of_room(void **state) {
         .temperature = 1, .ignore_stops = true, .on_token = hear, .user = &all};
     ingot_generation result;
     assert_ok(ingot_generate(generator, NULL, 0, &desc, &result));
-    assert_int_equal(result.finish, INGOT_FINISH_NO_ROOM);
+    assert_int_equal(result.finish, INGOT_FINISH_MAX_LENGTH);
     assert_int_equal(result.count, 39);
     assert_int_equal(all.tokens, 39);
     assert_int_equal(all.bytes, result.text_bytes);
@@ -158,7 +158,7 @@ static void streams_until_told_to_stop_or_out_of_room(void **state) {
     assert_memory_not_equal(other.text, all.text, sizeof all.text);
     desc.user = &few;
     assert_ok(ingot_generate(generator, NULL, 0, &desc, &result));
-    assert_int_equal(result.finish, INGOT_FINISH_CALLBACK);
+    assert_int_equal(result.finish, INGOT_FINISH_CANCELLED);
     assert_int_equal(result.count, 3);
 
     int32_t ids[40] = {TINY_VOCABULARY};

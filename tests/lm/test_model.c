@@ -241,7 +241,22 @@ static void saving_spares_other_work_and_leaves_nothing_stale(void **state) {
         ingot_params_write(params, "model.norm.weight", INGOT_SLOT_VALUE, INGOT_F32, gain, 24));
     ingot_model_save_desc as_f16 = {.convert = true, .dtype = INGOT_F16, .overwrite = true};
     assert_refused(ingot_model_save(model, "out", &as_f16), INGOT_ERROR_NUMERIC, "overflows f16");
+    as_f16.convert = false;
+    assert_refused(ingot_model_save(model, "out", &as_f16), INGOT_ERROR_ARGUMENT, "`convert`");
     assert_ok(try_open((ingot_model_desc){.source = "out"}));
+    ingot_model_close(model);
+}
+
+static void a_generator_leaves_the_weights_loadable(void **state) {
+    (void)state;
+    save_fresh(TINY_LLAMA(""), "base");
+    ingot_model *model = open_model((ingot_model_desc){.source = "base"});
+    ingot_generator *generator;
+    assert_ok(ingot_generator_new(model, NULL, &generator));
+    ingot_params *params;
+    assert_ok(ingot_model_load(model, &params));
+    assert_ok(ingot_params_load(params, "base/model.safetensors", NULL));
+    ingot_generator_free(generator);
     ingot_model_close(model);
 }
 
@@ -257,6 +272,9 @@ static void check_adapter_round_trip(const char *config, const ingot_dataset *da
 
     assert_refused(ingot_model_save(model, "base", &(ingot_model_save_desc){.overwrite = true}),
                    INGOT_ERROR_ARGUMENT, "holds the base model");
+    ingot_model_save_desc over_base = {.merge = true, .overwrite = true};
+    assert_refused(ingot_model_save(model, "base", &over_base), INGOT_ERROR_ARGUMENT,
+                   "holds the base model");
     assert_ok(ingot_model_save(model, "adapter", NULL));
     assert_ok(ingot_model_save(model, "merged", &(ingot_model_save_desc){.merge = true}));
     ingot_model_close(model);
@@ -325,6 +343,7 @@ int main(void) {
         scratch_test(an_adapter_is_saved_apart_or_merged),
         scratch_test(an_adapter_on_fresh_weights_keeps_them),
         scratch_test(refuses_adapters_by_name),
+        scratch_test(a_generator_leaves_the_weights_loadable),
     };
     return run_on_cpu(tests);
 }

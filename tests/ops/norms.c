@@ -67,7 +67,7 @@ static value op_batch_norm(const value *x, const options *with) {
     if (!is_recorded(x[0]))
         return norm_channels(x, 0, with->eps, !training);
     ingot_batch_norm_desc running = {x[3].tensor, x[4].tensor, training, with->factor};
-    return recorded(ingot_batch_norm(x[0].tensor, &running, x[1].tensor, x[2].tensor, with->eps));
+    return recorded(ingot_batch_norm(x[0].tensor, x[1].tensor, x[2].tensor, with->eps, &running));
 }
 
 const row norm_rows[] = {

@@ -61,7 +61,7 @@ static source source_of(const run *r, int index) {
 
 static ingot_tensor declare_operand(const run *r, int index) {
     const sample_operand *o = &r->sample->operands[index];
-    ingot_param_desc desc = {o->array.shape, ingot_params_compute_dtype(r->params)};
+    ingot_param_desc desc = {o->array.shape, ingot_params_get_compute_dtype(r->params)};
     switch (source_of(r, index)) {
     case FROM_INPUT:
         if (!o->real)

@@ -81,8 +81,8 @@ static void check_spoiled(const table_case *c, int index, int how) {
     x[index].tensor.id += how == FORGED ? 1000 : 0;
     ingot_tensor y = c->row.op(x, &c->row.with).tensor;
 
-    ingot_status status = ingot_graph_status(graph);
-    status = status ? status : ingot_graph_status(other);
+    ingot_status status = ingot_graph_get_status(graph);
+    status = status ? status : ingot_graph_get_status(other);
     if (status != INGOT_OK)
         check_refusal(c->name, status, how);
     else if (how == FORGED || (how == OTHER_DEVICE && index > 0))

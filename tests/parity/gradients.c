@@ -36,7 +36,7 @@ static void write_header(ingot_trainer *trainer, ingot_params *params) {
     for (size_t i = 0; ingot_params_name(params, i); i++)
         json_array_append_new(names, json_string(ingot_params_name(params, i)));
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(params));
-    bool bf16 = ingot_params_compute_dtype(params) == INGOT_BF16;
+    bool bf16 = ingot_params_get_compute_dtype(params) == INGOT_BF16;
     json_t *header =
         json_pack("{sf sb so so}", "loss", ingot_trainer_get_report(trainer)->loss,
                   "has_matrix_units", bf16 ? device->matrix_bf16 : device->matrix_f16, "launches",

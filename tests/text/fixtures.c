@@ -42,7 +42,7 @@ ingot_tokenizer *letter_tokenizer(const char *template) {
 size_t example_at(const ingot_dataset *dataset, size_t index, int32_t *ids, int32_t *labels) {
     size_t length = 0;
     if (index < ingot_dataset_get_info(dataset)->examples)
-        assert_ok(ingot_dataset_example(dataset, index, ids, labels, &length));
+        assert_ok(ingot_dataset_read(dataset, index, ids, labels, &length));
     return length;
 }
 

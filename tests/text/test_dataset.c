@@ -69,7 +69,7 @@ static void wrong_calls_are_refused(void **state) {
                    "between 0 and 1");
     assert_refused(ingot_dataset_split(dataset, 0.5, 0, &other), INGOT_ERROR_ARGUMENT,
                    "at least 2");
-    assert_refused(ingot_dataset_example(dataset, 0, NULL, NULL, NULL), INGOT_ERROR_ARGUMENT,
+    assert_refused(ingot_dataset_read(dataset, 0, NULL, NULL, NULL), INGOT_ERROR_ARGUMENT,
                    "no example 0 in a data set of 0");
     ingot_dataset_free(dataset);
 }

@@ -32,7 +32,7 @@ static ingot_status sweep(const char *folder, const char *name) {
     return status;
 }
 
-ingot_gguf_type ingot_gguf_auto_type(const ingot_model *model) {
+ingot_gguf_type ingot_model_get_gguf_type(const ingot_model *model) {
     if (!model)
         return INGOT_GGUF_AUTO;
     if (model->info.stored_dtype != INGOT_BF16)
@@ -47,7 +47,7 @@ static ingot_status write_weights(ingot_model *model, const char *path, ingot_gg
     IG_TRY(ig_gguf_describe_network(&model->network.config, keys, &architecture));
     IG_TRY(ig_gguf_describe_tokenizer(model, keys));
     IG_TRY(ingot_model_load(model, NULL));
-    type = type == INGOT_GGUF_AUTO ? ingot_gguf_auto_type(model) : type;
+    type = type == INGOT_GGUF_AUTO ? ingot_model_get_gguf_type(model) : type;
     ig_gguf_describe_type(keys, type);
     char *folder = ig_path_folder(path);
     ingot_status status = folder ? ig_folder_create(folder) : INGOT_ERROR_MEMORY;

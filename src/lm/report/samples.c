@@ -74,7 +74,7 @@ static ingot_status choose(sampling *s, size_t wanted) {
         size_t first = (size_t)((uint64_t)i * examples / wanted);
         for (size_t offset = 0; offset < IG_MIN(examples, MOST_TRIES); offset++) {
             size_t example = (first + offset) % examples, length;
-            IG_TRY(ingot_dataset_example(s->data, example, s->ids, s->labels, &length));
+            IG_TRY(ingot_dataset_read(s->data, example, s->ids, s->labels, &length));
             pick p = split(s, example, length);
             if (p.new_tokens && is_new(s, &p)) {
                 s->picks[s->count++] = p;
@@ -101,7 +101,7 @@ static ingot_status decode(const sampling *s, const int32_t *ids, size_t count, 
 
 static ingot_status answer(sampling *s, ingot_generator *generator, const pick *p,
                            ig_report_sample *out) {
-    IG_TRY(ingot_dataset_example(s->data, p->example, s->ids, NULL, NULL));
+    IG_TRY(ingot_dataset_read(s->data, p->example, s->ids, NULL, NULL));
     out->temperature = p->is_text ? TEXT_TEMPERATURE : 0;
     ingot_generate_desc desc = {
         .max_tokens = (int64_t)p->new_tokens, .temperature = out->temperature, .seed = p->hash};

@@ -38,8 +38,8 @@ static ingot_status copy_texts(ingot_dataset *dataset) {
 
 static ingot_status check_desc(const ingot_dataset_desc *desc) {
     if (desc->max_length < 2 || desc->max_length > INT32_MAX)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "the longest example must be 2 to %d tokens, not %zu",
-                       INT32_MAX, desc->max_length);
+        return ig_fail(INGOT_ERROR_ARGUMENT, "the longest example must be 2 to %d tokens, not %lld",
+                       INT32_MAX, (long long)desc->max_length);
     if (desc->vocabulary < 0 || desc->threads < 0)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "a data set's vocabulary and threads cannot be negative");
@@ -177,8 +177,8 @@ const ingot_dataset_info *ingot_dataset_get_info(const ingot_dataset *dataset) {
     return dataset ? &dataset->examples.summary : NULL;
 }
 
-ingot_status ingot_dataset_example(const ingot_dataset *dataset, size_t index, int32_t *ids,
-                                   int32_t *labels, size_t *length) {
+ingot_status ingot_dataset_read(const ingot_dataset *dataset, size_t index, int32_t *ids,
+                                int32_t *labels, size_t *length) {
     if (length)
         *length = 0;
     size_t count = dataset ? dataset->examples.summary.examples : 0;

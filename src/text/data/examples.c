@@ -33,20 +33,21 @@ static uint32_t get(const uint8_t *bytes, size_t index, size_t width) {
     return value;
 }
 
-static ingot_status check_id(const char *what, int32_t id, int32_t vocabulary) {
+static ingot_status check_id(const char *what, int32_t id, int64_t vocabulary) {
     if (id < 0)
         return ig_fail(INGOT_ERROR_FORMAT, "the %s %d is negative; only a label may be, as %d",
                        what, id, INGOT_IGNORE_LABEL);
     if (vocabulary > 0 && id >= vocabulary)
-        return ig_fail(INGOT_ERROR_FORMAT,
-                       "the %s %d is outside the model's vocabulary of %d; use the tokenizer that "
-                       "belongs to the model",
-                       what, id, vocabulary);
+        return ig_fail(
+            INGOT_ERROR_FORMAT,
+            "the %s %d is outside the model's vocabulary of %lld; use the tokenizer that "
+            "belongs to the model",
+            what, id, (long long)vocabulary);
     return INGOT_OK;
 }
 
 // Finds the targets, the width and the form of the labels.
-static ingot_status survey(ig_example *example, int32_t vocabulary, const int32_t *ids,
+static ingot_status survey(ig_example *example, int64_t vocabulary, const int32_t *ids,
                            const int32_t *labels) {
     uint32_t largest = 0;
     for (size_t i = 0; i < example->length; i++) {
@@ -84,8 +85,8 @@ ingot_status ig_examples_add(ig_examples *examples, const ingot_dataset_desc *de
                              const int32_t *ids, const int32_t *labels, size_t count) {
     labels = labels ? labels : ids;
     ig_example example = {.offset = ig_spool_size(&examples->bytes),
-                          .length = (uint32_t)IG_MIN(count, desc->max_length),
-                          .cut = count > desc->max_length};
+                          .length = (uint32_t)IG_MIN(count, (size_t)desc->max_length),
+                          .cut = count > (size_t)desc->max_length};
     IG_TRY(survey(&example, desc->vocabulary, ids, labels));
     if (example.targets == 0) {
         examples->summary.dropped++;

@@ -54,7 +54,7 @@ static ingot_status check_gain(const ig_loader *loader, size_t added, size_t dro
         INGOT_ERROR_FORMAT,
         "%s: nothing is left to train on: of its %zu example%s, none has a target in its "
         "first %zu tokens; raise --max-length, or check that the answers are not empty",
-        path, dropped, dropped == 1 ? "" : "s", loader->desc->max_length);
+        path, dropped, dropped == 1 ? "" : "s", (size_t)loader->desc->max_length);
 }
 
 static ingot_status start_threads(ig_loader *loader, size_t *threads) {

@@ -112,7 +112,7 @@ static ingot_params *fresh_layer(const sample *s, uint64_t seed) {
                 recorded(ingot_input(graph, "x", o->real ? INGOT_F32 : INGOT_I32, o->array.shape));
     }
     sample_apply(s, x);
-    assert_ok(ingot_graph_status(graph));
+    assert_ok(ingot_graph_get_status(graph));
     ingot_graph_free(graph);
     return params;
 }
