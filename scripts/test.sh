@@ -43,7 +43,10 @@ part_small_gpu() {
         shard=$((number += 3))/16
         [ -z "${INGOT_TEST_THOROUGH:-}" ] || shard=1/1
         say "the op table as on $profile"
-        INGOT_VULKAN=$INGOT_VULKAN,profile=$profile INGOT_TEST_SHARD=$shard run_op_table || status=1
+        (
+            [[ $profile != moltenvk && $profile != phone ]] || export LP_NATIVE_VECTOR_WIDTH=128
+            INGOT_VULKAN=$INGOT_VULKAN,profile=$profile INGOT_TEST_SHARD=$shard run_op_table
+        ) || status=1
     done
     "$(python_with_pytest)" -m pytest -q tests/cli/profiles.py || status=1
     return $status
