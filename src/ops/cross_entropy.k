@@ -1,5 +1,7 @@
 #define SKIPPED_LABEL (-100)
 #define TARGET_BLOCK 128u
+// A longer row is summed in runs of this many, since small terms would vanish beside a large sum.
+#define CLASS_RUN 262144u
 
 // How many of each `block` labels count.
 ARGS(count_targets) {
@@ -97,11 +99,17 @@ KERNEL(cross_entropy) {
     // the sum and add to it, one is always exp(0).
     floats highest = splat(KERNEL_LOWEST);
     floats sums = splat(0.0f);
-    FOR_ROW(c, args.classes) {
-        floats x = in_row(load(args.logits, row + c), -KERNEL_INFINITY);
-        floats e = vexp(-vabs(x - highest));
-        sums = vselect(vless(highest, x), sums * e + 1.0f, sums + e);
-        highest = vmax(highest, x);
+    for (uint start = 0u; start < args.classes; start += CLASS_RUN) {
+        uint count = min_uint(CLASS_RUN, args.classes - start);
+        floats earlier = highest;
+        floats run = splat(0.0f);
+        FOR_ROW(c, count) {
+            floats x = in_row(load(args.logits, row + start + c), -KERNEL_INFINITY);
+            floats e = vexp(-vabs(x - highest));
+            run = vselect(vless(highest, x), run * e + 1.0f, run + e);
+            highest = vmax(highest, x);
+        }
+        sums = start == 0u ? run : sums * vexp(earlier - highest) + run;
     }
     float top = group_max(max_of(highest));
     float sum = group_sum(sum_of(sums * vexp(highest - top)));

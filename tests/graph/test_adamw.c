@@ -16,29 +16,36 @@ static const struct {
 
 enum {
     TENSORS = sizeof tensors / sizeof tensors[0],
-    ELEMENTS = 1 + 5 * 13 + 37 + 257 * 263 + 3,
+    LARGE = 4, // which of them
 };
 
 typedef struct trial {
     fixture f;
     ingot_optimizer *optimizer;
     ingot_optimizer_desc desc;
+    int64_t elements;
     // The reference.
     int steps;
     struct {
+        int64_t first, count; // among the elements
         int updates;
         bool left_out, grouped;
         double rate_factor, decay; // of its group
     } tensor[TENSORS];
-    double weight[ELEMENTS], gradient[ELEMENTS], moment1[ELEMENTS], moment2[ELEMENTS];
+    double *weight, *gradient, *moment1, *moment2;
 } trial;
 
-static trial *trial_new(ingot_precision precision, ingot_optimizer_desc desc) {
+static trial *sized_trial_new(ingot_precision precision, ingot_optimizer_desc desc,
+                              ingot_shape large) {
     trial *t = allocate(1, sizeof *t);
     t->f = fixture_new(precision);
     t->desc = desc;
     for (int i = 0; i < TENSORS; i++) {
-        trained(t->f.graph, tensors[i].name, tensors[i].shape, 0.1f);
+        ingot_shape shape = i == LARGE ? large : tensors[i].shape;
+        trained(t->f.graph, tensors[i].name, shape, 0.1f);
+        t->tensor[i].first = t->elements;
+        t->tensor[i].count = ingot_shape_count(shape);
+        t->elements += t->tensor[i].count;
         if (i == 1)
             ingot_param(
                 t->f.graph, "frozen",
@@ -47,11 +54,19 @@ static trial *trial_new(ingot_precision precision, ingot_optimizer_desc desc) {
     assert_ok(ingot_optimizer_new(t->f.params, &desc, &t->optimizer));
     size_t count;
     float *weights = read_all(t->f.params, INGOT_SLOT_VALUE, &count);
-    assert_int_equal(count, ELEMENTS);
+    assert_int_equal(count, t->elements);
+    t->weight = allocate(t->elements, sizeof(double));
+    t->gradient = allocate(t->elements, sizeof(double));
+    t->moment1 = allocate(t->elements, sizeof(double));
+    t->moment2 = allocate(t->elements, sizeof(double));
     for (size_t i = 0; i < count; i++)
         t->weight[i] = weights[i];
     free(weights);
     return t;
+}
+
+static trial *trial_new(ingot_precision precision, ingot_optimizer_desc desc) {
+    return sized_trial_new(precision, desc, tensors[LARGE].shape);
 }
 
 static void trial_free(trial *t) {
@@ -60,6 +75,10 @@ static void trial_free(trial *t) {
     free(frozen);
     ingot_optimizer_free(t->optimizer);
     fixture_free(t->f);
+    free(t->weight);
+    free(t->gradient);
+    free(t->moment1);
+    free(t->moment2);
     free(t);
 }
 
@@ -70,7 +89,7 @@ static ingot_optimizer_state state_of(ingot_optimizer *optimizer) {
 }
 
 // Element `i`, which is of tensor `n`.
-static void reference_update(trial *t, int n, int i, double g) {
+static void reference_update(trial *t, int n, int64_t i, double g) {
     const ingot_optimizer_desc *d = &t->desc;
     double rate = d->rate;
     double decay = tensors[n].shape.rank > 1 || d->decay_vectors ? d->weight_decay : 0;
@@ -94,18 +113,18 @@ static void reference_update(trial *t, int n, int i, double g) {
     t->weight[i] -= rate * mean / (sqrt(square) + d->eps);
 }
 
-static int tensor_at(int64_t element) {
+static int tensor_at(const trial *t, int64_t element) {
     int n = 0;
-    while (element >= ingot_shape_count(tensors[n].shape))
-        element -= ingot_shape_count(tensors[n++].shape);
+    while (element >= t->tensor[n].first + t->tensor[n].count)
+        n++;
     return n;
 }
 
 // Gives the gradient's norm.
 static double reference_step(trial *t, const float *gradient) {
     double squares = 0;
-    for (int i = 0; i < ELEMENTS; i++) {
-        bool left_out = t->tensor[tensor_at(i)].left_out;
+    for (int64_t i = 0; i < t->elements; i++) {
+        bool left_out = t->tensor[tensor_at(t, i)].left_out;
         squares += left_out ? 0 : (double)gradient[i] * gradient[i];
         t->gradient[i] = left_out ? gradient[i] : 0;
     }
@@ -116,9 +135,9 @@ static double reference_step(trial *t, const float *gradient) {
     t->steps++;
     for (int n = 0; n < TENSORS; n++)
         t->tensor[n].updates += !t->tensor[n].left_out;
-    for (int i = 0; i < ELEMENTS; i++)
-        if (!t->tensor[tensor_at(i)].left_out)
-            reference_update(t, tensor_at(i), i, gradient[i] * clipping);
+    for (int64_t i = 0; i < t->elements; i++)
+        if (!t->tensor[tensor_at(t, i)].left_out)
+            reference_update(t, tensor_at(t, i), i, gradient[i] * clipping);
     return norm;
 }
 
@@ -141,13 +160,13 @@ static void check_slot(trial *t, const char *what, ingot_slot slot, const double
 
 // `flaw` is added to the gradient's last element.
 static void step_and_check(trial *t, uint64_t seed, float size, float flaw) {
-    float *gradient = random_floats(seed, ELEMENTS);
-    for (int i = 0; i < ELEMENTS; i++)
+    float *gradient = random_floats(seed, t->elements);
+    for (int64_t i = 0; i < t->elements; i++)
         gradient[i] *= size;
-    gradient[ELEMENTS - 1] += flaw;
-    for (int64_t n = 0, at = 0; n < TENSORS; at += ingot_shape_count(tensors[n++].shape))
+    gradient[t->elements - 1] += flaw;
+    for (int n = 0; n < TENSORS; n++)
         assert_ok(ingot_params_write(t->f.params, tensors[n].name, INGOT_SLOT_GRADIENT, INGOT_F32,
-                                     gradient + at, ingot_shape_count(tensors[n].shape)));
+                                     gradient + t->tensor[n].first, t->tensor[n].count));
     device_step(t);
     double norm = reference_step(t, gradient);
     free(gradient);
@@ -184,6 +203,21 @@ static void steps_match_the_reference(void **state) {
             t->desc.rate = step == 1 ? 0 : 0.005f * (float)(step + 1);
             assert_ok(ingot_optimizer_set_rate(t->optimizer, t->desc.rate));
         }
+        trial_free(t);
+    }
+}
+
+static void steps_over_2_to_the_24_elements_match_the_reference(void **state) {
+    (void)state;
+    if (!test_device_takes_large())
+        skip();
+    for (ingot_optimizer_method method = INGOT_ADAMW; method <= INGOT_SGD; method++) {
+        ingot_optimizer_desc desc = {0.01f, 0.9f,         0.95f,           1e-3f,
+                                     0.5f,  .clip = 1000, .method = method};
+        trial *t = sized_trial_new((ingot_precision)method, desc, INGOT_SHAPE(4099, 4111));
+        step_and_check(t, 1, 1, 0); // with a norm of 2,370
+        step_and_check(t, 2, 1, NAN);
+        step_and_check(t, 3, 0.1f, 0);
         trial_free(t);
     }
 }
@@ -381,6 +415,7 @@ static void a_repeated_or_continued_run_gives_the_same_bits(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_match_the_reference),
+        cmocka_unit_test(steps_over_2_to_the_24_elements_match_the_reference),
         cmocka_unit_test(groups_partial_steps_and_new_settings_match_the_reference),
         cmocka_unit_test(a_step_that_is_not_finite_changes_nothing),
         cmocka_unit_test(a_late_step_is_corrected_for_its_number),

@@ -258,14 +258,15 @@ static float product_with(fixture f, const char *name) {
 
 static void one_store_is_copied_or_blended_into_another(void **state) {
     (void)state;
-    enum { LONG = 4099 };
+    const int64_t length = test_device_takes_large() ? (1 << 24) + 4099 : 4099;
     fixture target = fixture_new(INGOT_PRECISION_BF16);
     fixture source = fixture_new(INGOT_PRECISION_F32);
     assert_ok(ingot_params_declare(target.params, "w", &(ingot_param_desc){INGOT_SHAPE(1, 1)}));
-    assert_ok(ingot_params_declare(target.params, "long", &(ingot_param_desc){INGOT_SHAPE(LONG)}));
+    assert_ok(
+        ingot_params_declare(target.params, "long", &(ingot_param_desc){INGOT_SHAPE(length)}));
     assert_ok(
         ingot_params_write(target.params, "w", INGOT_SLOT_VALUE, INGOT_F32, &(float){NAN}, 1));
-    trained(source.graph, "long", INGOT_SHAPE(LONG), 1);
+    trained(source.graph, "long", INGOT_SHAPE(length), 1);
     assert_refused(ingot_params_blend(target.params, source.params, 1), INGOT_ERROR_NOT_FOUND,
                    "\"w\"");
     assert_ok(ingot_params_declare(source.params, "w",
@@ -278,7 +279,7 @@ static void one_store_is_copied_or_blended_into_another(void **state) {
     assert_ok(ingot_params_blend(target.params, source.params, 1));
     float *copied = read_slot(target.params, "long", INGOT_SLOT_VALUE);
     float *original = read_slot(source.params, "long", INGOT_SLOT_VALUE);
-    assert_memory_equal(copied, original, LONG * sizeof *copied);
+    assert_memory_equal(copied, original, length * sizeof *copied);
     assert_true(product_with(target, "w") == 8);
 
     ingot_buffer *zero = buffer_of(INGOT_F32, INGOT_SHAPE(1, 1), NULL);
@@ -286,6 +287,9 @@ static void one_store_is_copied_or_blended_into_another(void **state) {
     assert_ok(ingot_params_blend(target.params, source.params, 0.25f));
     assert_ok(ingot_params_blend(target.params, source.params, 0.5f));
     assert_true(product_with(target, "w") == 3);
+    float *blended = read_slot(target.params, "long", INGOT_SLOT_VALUE);
+    assert_near("a blend of equals", blended, original, length, 1e-6);
+    free(blended);
     assert_ok(ingot_params_write_from(target.params, "w", INGOT_SLOT_VALUE, zero));
     assert_true(product_with(target, "w") == 0);
     ingot_buffer_free(zero);

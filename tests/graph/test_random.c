@@ -5,6 +5,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+// The end of this many lies past 2^24, where a float cannot count, if the device is quick enough.
+static int many_draws(void) {
+    return DRAWS + (test_device_takes_large() ? 1 << 24 : DRAWS);
+}
+
 // From the plan's next run.
 static float *draw(ingot_plan *plan, ingot_tensor x) {
     assert_ok(ingot_submit(plan));
@@ -69,14 +74,13 @@ static void a_seed_gives_the_same_draws_on_every_device(void **state) {
 }
 
 // An element's draw depends on its index alone, so every size gives the start of one series.
-static void draws_of_any_number_are_one_series(void **state) {
-    (void)state;
-    const int64_t longest = test_device_is_gpu() ? (1 << 24) + DRAWS : 2 * DRAWS;
+static void check_series(bool normal) {
+    const int64_t longest = many_draws();
     const int64_t sizes[] = {longest, 0, 1, 3, 1023, 1024, 1025, 4099};
     float *series = NULL;
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         fixture f = fixture_new(INGOT_PRECISION_F32);
-        ingot_tensor x = ingot_normal(f.graph, INGOT_SHAPE(sizes[i]));
+        ingot_tensor x = (normal ? ingot_normal : ingot_uniform)(f.graph, INGOT_SHAPE(sizes[i]));
         ingot_plan *plan = plan_for(x);
         float *drawn = draw(plan, x);
         if (series) {
@@ -88,34 +92,43 @@ static void draws_of_any_number_are_one_series(void **state) {
         ingot_plan_free(plan);
         fixture_free(f);
     }
-    assert_normal(series + longest - DRAWS, 1);
+    for (int64_t i = 0; i < longest && !normal; i++)
+        series[i] = 2 * series[i] - 1;
+    (normal ? assert_normal : assert_uniform)(series + longest - DRAWS, 1);
     assert_unrelated(series, series + longest - DRAWS, DRAWS);
     free(series);
 }
 
+static void draws_of_any_number_are_one_series(void **state) {
+    (void)state;
+    check_series(true);
+    check_series(false);
+}
+
 // Within five standard errors.
-static void check_share(int count, double share) {
-    require(fabs(count - DRAWS * share) <= 5 * sqrt(DRAWS * share * (1 - share)),
-            "%d of %d are not a share of %g", count, DRAWS, share);
+static void check_share(int count, int draws, double share) {
+    require(fabs(count - draws * share) <= 5 * sqrt(draws * share * (1 - share)),
+            "%d of %d are not a share of %g", count, draws, share);
 }
 
 static void classes_come_as_often_as_their_softmax_says(void **state) {
     (void)state;
     const float shares[] = {0.5f, 0, 0.01f, 0.29f, 0.2f};
+    const int draws = many_draws();
     float logits[5];
     for (int i = 0; i < 5; i++)
         logits[i] = logf(shares[i]) + 100;
     fixture f = fixture_new(INGOT_PRECISION_F32);
-    ingot_tensor zeros = ingot_input(f.graph, "zeros", INGOT_F32, INGOT_SHAPE(DRAWS, 1));
+    ingot_tensor zeros = ingot_input(f.graph, "zeros", INGOT_F32, INGOT_SHAPE(draws, 1));
     ingot_tensor classes = ingot_categorical(
         ingot_add(zeros, ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(5), logits)));
     ingot_plan *plan = plan_for(classes);
     float *drawn = draw(plan, classes);
     for (int number = 0; number < 5; number++) {
         int count = 0;
-        for (int i = 0; i < DRAWS; i++)
+        for (int i = 0; i < draws; i++)
             count += drawn[i] == (float)number;
-        check_share(count, shares[number]);
+        check_share(count, draws, shares[number]);
     }
     free(drawn);
     ingot_plan_free(plan);
@@ -123,9 +136,9 @@ static void classes_come_as_often_as_their_softmax_says(void **state) {
 }
 
 // With weights of 1, the gradient of sum(dropout(w)^2 / 2) is the square of the result.
-static void check_dropout(float rate, bool recompute) {
+static void check_dropout(int draws, float rate, bool recompute) {
     fixture f = fixture_new(INGOT_PRECISION_F32);
-    ingot_tensor w = ingot_param(f.graph, "w", &(ingot_param_desc){INGOT_SHAPE(DRAWS), .scale = 1});
+    ingot_tensor w = ingot_param(f.graph, "w", &(ingot_param_desc){INGOT_SHAPE(draws), .scale = 1});
     if (recompute)
         ingot_recompute_begin(f.graph);
     ingot_tensor y = ingot_dropout(w, rate);
@@ -139,13 +152,13 @@ static void check_dropout(float rate, bool recompute) {
         float *result = draw(plan, y);
         float *gradient = read_slot(f.params, "w", INGOT_SLOT_GRADIENT);
         int dropped = 0;
-        for (int i = 0; i < DRAWS; i++) {
+        for (int i = 0; i < draws; i++) {
             dropped += result[i] == 0;
             assert_true(result[i] == 0 || fabsf(result[i] * (1 - rate) - 1) < 1e-6f);
             result[i] *= result[i];
         }
-        check_share(dropped, rate);
-        assert_near("the gradient", gradient, result, DRAWS, 1e-6);
+        check_share(dropped, draws, rate);
+        assert_near("the gradient", gradient, result, draws, 1e-6);
         free(result);
         free(gradient);
     }
@@ -155,10 +168,10 @@ static void check_dropout(float rate, bool recompute) {
 
 static void dropout_keeps_the_mean_and_its_gradient_has_the_same_mask(void **state) {
     (void)state;
-    check_dropout(0, false);
-    check_dropout(0.1f, false);
-    check_dropout(1, false);
-    check_dropout(0.6f, true);
+    check_dropout(DRAWS, 0, false);
+    check_dropout(many_draws(), 0.1f, false);
+    check_dropout(DRAWS, 1, false);
+    check_dropout(DRAWS, 0.6f, true);
 }
 
 int main(void) {

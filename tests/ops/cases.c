@@ -67,8 +67,7 @@ bool is_thinned(void) {
 
 bool runs_on_device(const row *r) {
     if (r->large)
-        return test_device_is_gpu() ||
-               (getenv("INGOT_TEST_THOROUGH") && !ingot_device_get_info(test_device)->software);
+        return test_device_takes_large();
     if (!is_thinned())
         return true;
     return !r->thorough && (r->swept_size <= 1 || r->swept_size == 65);

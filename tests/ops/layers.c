@@ -232,6 +232,9 @@ static value op_branches(const value *x, const options *with) {
 // clang-format off
 #define LAYER(op, ...) \
     {#op " " #__VA_ARGS__, op_##op, __VA_ARGS__, .names = op##_names, .measured = true}
+#define LARGE_LAYER(op, roundings, ...) \
+    {#op " " #__VA_ARGS__ ", .large = true", op_##op, __VA_ARGS__, .names = op##_names, \
+     .depth = (roundings), .only = ONLY_F32, .large = true}
 // clang-format on
 
 #define DENSE(outputs, inputs) W(outputs, inputs), X(outputs)
@@ -308,5 +311,36 @@ const row layer_rows[] = {
           {.join = INGOT_JOIN_SUM}),
     LAYER(branches, {X(2, 3, 13), DENSE(13, 13), DENSE(13, 13), DENSE(13, 13)},
           {.join = INGOT_JOIN_MEAN}),
+
+    // In each, the widest activation has over 2^24 elements.
+    LARGE_LAYER(dense_layer, 1, {X(4099, 5), DENSE(4111, 5)}, {.activation = INGOT_GELU_TANH}),
+    LARGE_LAYER(dense_stack, 2, {X(4099, 3), DENSE(4111, 3), DENSE(2, 4111)},
+                {.activation = INGOT_TANH}),
+    LARGE_LAYER(embedding_layer, 0, {X(1009, 263), IDS(1009, 257, 251)}),
+    LARGE_LAYER(conv_layer, 1, {X(31, 2, 16001), W(34, 2, 3), X(34)}, {.activation = INGOT_SILU}),
+    LARGE_LAYER(conv_layer, 0, {X(31, 1, 128, 128), W(34, 1, 2, 2), X(34)}),
+    LARGE_LAYER(conv_layer, 0, {X(31, 2, 67, 61), W(2, 34, 2, 2), X(34)},
+                {.transposed = true, .sliding = {{2, 2}}}),
+    LARGE_LAYER(norm_layer, 0, {X(257, 251, 263), NORM(263)}),
+    LARGE_LAYER(norm_layer, 0, {X(257, 251, 263), GAIN(263)}, {.norm = INGOT_NORM_RMS}),
+    LARGE_LAYER(norm_layer, 0, {X(31, 34, 127, 127), NORM(34)},
+                {.norm = INGOT_NORM_GROUP, .groups = 17}),
+    LARGE_LAYER(norm_layer, 0, {X(31, 34, 127, 127), NORM(34), STATE(34), STATE(34)},
+                {.norm = INGOT_NORM_BATCH, .training = true}),
+    LARGE_LAYER(recurrent_layer, 2, {X(421277, 2, 3), CELL(20, 3, 5)}),
+    LARGE_LAYER(recurrent_layer, 2, {X(561701, 2, 3), W(15, 3), W(15, 5)},
+                {.cell = INGOT_CELL_GRU}),
+    LARGE_LAYER(recurrent_layer, 2, {X(1685099, 2, 3), W(5, 3), W(5, 5)},
+                {.cell = INGOT_CELL_TANH}),
+    LARGE_LAYER(mlp_layer, 3, {X(4099, 3), BARE(4111, 3), BARE(4111, 3), BARE(3, 4111)},
+                {.activation = INGOT_SILU}),
+    LARGE_LAYER(multi_head_layer, 4,
+                {X(21943, 3, 3), BARE(256, 3), BARE(64, 3), BARE(64, 3), BARE(3, 256), FROM(0, 3)},
+                {.heads = 4, .causal = true}),
+    LARGE_LAYER(transformer_layer, 8,
+                {X(21943, 3, 5), GAIN(5), NONE, GAIN(5), NONE, BARE(257, 5), BARE(257, 5),
+                 BARE(5, 257), BARE(256, 5), BARE(64, 5), BARE(64, 5), BARE(5, 256), FROM(0, 3)},
+                {.norm = INGOT_NORM_RMS, .heads = 4, .causal = true, .activation = INGOT_SILU}),
+    LARGE_LAYER(branches, 4, {X(2808497, 3), DENSE(3, 3), DENSE(3, 3), DENSE(3, 6)}),
     END_OF_ROWS,
 };

@@ -96,6 +96,8 @@ const row loss_rows[] = {
     ROW(cross_entropy, {X(32771, 2), SKIPPING(0.1, 2, 32771)}, .only = ONLY_F32),
     ROW(cross_entropy, {BETWEEN(-8, 8, 3, 1024), IDS(1024, 3)}),
     ROW(cross_entropy, {BETWEEN(-8, 8, 2, 50257), INTEGERS(50256, 3)}),
+    // Just over one run of classes.
+    ROW(cross_entropy, {BETWEEN(-8, 8, 2, 262147), INTEGERS(262146, 3)}, .thorough = true),
     ROW(cross_entropy, {X(5, 13), IDS(13, 5)}, .margin = 3),
     ROW(cross_entropy, {BETWEEN(-120, -100, 5, 37), IDS(37, 5)}),
     ROW(one_cross_entropy, {REALS(1000, -1000, 996, 0, 89), INTEGERS(1)}),
@@ -118,8 +120,12 @@ const row loss_rows[] = {
     ROW(mse, {X(ANY), X(ANY)}),
     ROW(huber, {X(ANY), X(ANY)}, {.factor = 0.7f}),
     ROW(binary_cross_entropy, {X(ANY), BETWEEN(0, 1, ANY)}),
+    // Sums, since the bounds take a gradient as small as such a mean's for zero.
     LARGE(mse, {X(MANY), X(MANY)}, {.reduction = INGOT_REDUCE_SUM}),
-    LARGE(huber, {X(MANY), X(MANY)}, {.factor = 0.7f}, .forward = true),
-    LARGE(binary_cross_entropy, {X(MANY), BETWEEN(0, 1, MANY)}, .forward = true),
+    LARGE(huber, {X(MANY), X(MANY)}, {.factor = 0.7f, .reduction = INGOT_REDUCE_SUM}),
+    LARGE(binary_cross_entropy, {X(MANY), BETWEEN(0, 1, MANY)}, {.reduction = INGOT_REDUCE_SUM}),
+    LARGE(cross_entropy, {X(3370199, 5), SKIPPING(0.2, 5, 3370199)},
+          {.reduction = INGOT_REDUCE_SUM}),
+    LARGE(one_cross_entropy, {X(MANY), INTEGERS(MANY - 2)}),
     END_OF_ROWS,
 };

@@ -127,7 +127,7 @@ const row norm_rows[] = {
     ROW(batch_norm, {X(5, 3, ANY), GAIN(3), X(3)}, {.eps = 0.1f}, .filled = true),
     ROW(batch_norm, {X(5, ANY), GAIN(ANY), X(ANY)}, {.eps = 0.1f}, .filled = true),
 
-    LARGE(norm, {X(4099, 4111), GAIN(4111)}),
+    LARGE(norm, {X(4099, 4111), GAIN(4111), X(4111)}),
     LARGE(group_norm, {X(31, 34, 127, 127)}, {.groups = 17, .eps = 1e-5f}),
     LARGE(batch_norm, {X(31, 34, 127, 127)}, {.eps = 1e-5f}),
     END_OF_ROWS,

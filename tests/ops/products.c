@@ -99,5 +99,8 @@ const row product_rows[] = {
     ROW(linear, {X(ANY, 5), W(3, 5), X(3)}),
     ROW(linear, {X(3, 5), W(ANY, 5), X(ANY)}),
     LARGE(matmul, {X(1031, 127, 3), X(1031, 3, 131)}),
+    LARGE(linear, {X(1053197, 16), W(17, 16), X(17)}),
+    LARGE(linear, {X(3, 4111), W(4099, 4111), X(4099)}),
+    LARGE(gram, {X(4111, 3)}, {.transpose_b = true}),
     END_OF_ROWS,
 };

@@ -119,5 +119,9 @@ const row recurrence_rows[] = {
     ROW(recur_and_state, {X(2, ANY, 20), W(20, 5), X(20), X(ANY, 5), X(ANY, 5)}, .measured = true),
     ROW(recur, {X(2, ANY, 9), W(9, 3), X(9)}, {.cell = INGOT_CELL_GRU}, .measured = true),
     LARGE(recur, {X(2, 421277, 20), W(20, 5), X(20)}, .measured = true),
+    LARGE(recur_and_state, {X(2, 561701, 15), W(15, 5), X(15), X(561701, 5)},
+          {.cell = INGOT_CELL_GRU}, .measured = true),
+    LARGE(last_state, {X(2, 1685099, 5), W(5, 5), X(5)}, {.cell = INGOT_CELL_TANH},
+          .measured = true),
     END_OF_ROWS,
 };

@@ -41,12 +41,18 @@ static void locate(ingot_shape shape, ingot_axes axes, int64_t index, int64_t pl
 static value reduce(value x, ingot_axes axes, reduction how) {
     value y = new_value(reduced_shape(x.shape, axes));
     value winners = new_value(y.shape);
+    value lost =
+        new_value(y.shape); // by rounding, which finite differences of a long sum would see
     for (int64_t i = 0; i < x.count; i++) {
         int64_t places[2] = {0};
         locate(x.shape, axes, i, places);
         double *result = &y.data[places[0]];
         if (how == SUM || how == MEAN) {
-            *result += how == SUM ? x.data[i] : x.data[i] * y.count / x.count;
+            double term = how == SUM ? x.data[i] : x.data[i] * y.count / x.count;
+            term += lost.data[places[0]];
+            double sum = *result + term;
+            lost.data[places[0]] = term - (sum - *result);
+            *result = sum;
         } else if (places[1] == 0 || (how == MIN ? x.data[i] < *result : x.data[i] > *result)) {
             *result = x.data[i];
             winners.data[places[0]] = places[1];
@@ -192,12 +198,14 @@ const row reduction_rows[] = {
     ROW(softmax, {X(3, ANY)}, {.factor = 1}),
     ROW(log_softmax, {X(3, ANY)}, {.axis = 1, .factor = 2}),
 
-    LARGE(sum, {GAIN(MANY)}, {.axes = ALL}, .forward = true),
+    LARGE(sum, {GAIN(MANY)}, {.axes = ALL}),
+    LARGE(dot, {GAIN(MANY), GAIN(MANY)}),
     LARGE(mean, {GAIN(4099, 4111)}, {.axes = AXES(0)}),
-    LARGE(max, {X(3370199, 5)}, {.axes = AXES(1)}, .forward = true),
-    LARGE(min, {X(MANY)}, {.axes = ALL}, .forward = true),
+    LARGE(max, {DISTINCT(3370199, 5)}, {.axes = AXES(1)}),
+    LARGE(min, {BETWEEN(0, 1e7, MANY)}, {.axes = ALL}), // the least two are far apart
     LARGE(argmax, {X(3, 5617001)}, {.axes = AXES(1)}, .forward = true),
     LARGE(long_softmax, {X(MANY)}, {.factor = 1}),
     LARGE(log_softmax, {X(70001, 241)}, {.axis = 1, .factor = 1}),
+    LARGE(softmax, {X(241, 70001)}, {.factor = 0.7f}),
     END_OF_ROWS,
 };

@@ -36,7 +36,7 @@ static double draw(const operand *spec, value x, int64_t i, ig_random *random, b
         return draw_real(random, -bound, bound, narrow);
     }
     case FILL_DISTINCT:
-        return (double)(i * 97 % 251 - 150) / 64;
+        return (double)(i * 97 % 251 - 150) / 64 + spec->low;
     case FILL_LISTED_REALS:
         return rounded(spec->list[i], narrow);
     case FILL_LISTED_INTEGERS:

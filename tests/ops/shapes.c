@@ -255,5 +255,11 @@ const row shape_rows[] = {
     LARGE(permute, {X(257, 251, 263)}, {.axes = AXES(2, 1, 0)}),
     LARGE(gather, {X(4099, 4111), IDS(4111, 4099, 17)}, {.axis = 1}),
     LARGE(gather, {X(4099, 1031), IDS(1031, 4099, 4111)}, {.axis = 1}),
+    LARGE(reshape, {X(4099, 4111)}, {.shape = DIMS(4111, 4099)}, .margin = 3),
+    LARGE(split, {X(4099, 4111)}, {.axis = 1, .start = 7, .size = 4093}),
+    LARGE(overlap, {X(4099, 4129)}, {.axis = 1, .start = 7, .size = 4111}),
+    LARGE(repeat, {X(4099, 1031)}, {.axis = 1}),
+    LARGE(gather_rows, {X(70001, 241), IDS(70001, 70001)}),
+    LARGE(assign_rows, {STATE(70003, 241), FROM(1, 70001), X(70001, 241)}, .forward = true),
     END_OF_ROWS,
 };

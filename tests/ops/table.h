@@ -55,7 +55,7 @@ typedef enum fill {
     FILL_REALS,    // uniform from `low` to `high`
     FILL_WEIGHT,   // such that a product with it keeps the size of its input
     FILL_STATE,    // as FILL_REALS, in a state parameter
-    FILL_DISTINCT, // no two of any 251 in a row are equal, in any type
+    FILL_DISTINCT, // no two of any 251 in a row are equal, in any type; all moved up by `low`
     FILL_LISTED_REALS,
     // The rest are i32.
     FILL_IDS,       // below `high`; the share `low` of them is INGOT_IGNORE_LABEL
@@ -138,6 +138,9 @@ enum {
 #define GAIN(...) BETWEEN(0.5, 1.5, __VA_ARGS__)
 #define W(...) {FILL_WEIGHT, DIMS(__VA_ARGS__)}
 #define DISTINCT(...) {FILL_DISTINCT, DIMS(__VA_ARGS__)}
+// Among millions of random numbers, a finite difference would step over a kink or a tie at a few.
+// These lie halfway between DISTINCT's, and so are never near those or zero. For f32 alone.
+#define APART(...) {FILL_DISTINCT, DIMS(__VA_ARGS__), 0x1p-7}
 #define STATE(...) {FILL_STATE, DIMS(__VA_ARGS__), 0.25, 1.75}
 #define REALS(...) LIST(FILL_LISTED_REALS, __VA_ARGS__)
 #define IDS(bound, ...) {FILL_IDS, DIMS(__VA_ARGS__), 0, bound}

@@ -200,9 +200,10 @@ const row window_rows[] = {
     ROW(upsample, {X(2, 3, 4, 5)}, {.shape = DIMS(2, 3)}),
     ROW(upsample, {X(2, 3, 5)}, {.shape = DIMS(4)}, .margin = 3),
     ROW(upsample, {X(1, 1, 3, 2)}, {.shape = DIMS(1, 1)}),
-    LARGE(max_pool, {X(31, 34, 127, 127)}, {.shape = DIMS(2, 2)}, .forward = true),
+    LARGE(max_pool, {DISTINCT(31, 34, 127, 127)}, {.shape = DIMS(2, 2)}),
     LARGE(average_pool, {X(31, 34, 127, 127)}, {.shape = DIMS(2, 3)}),
     LARGE(upsample, {X(31, 34, 67, 41)}, {.shape = DIMS(2, 3)}),
+    LARGE(convolve, {X(31, 34, 127, 127), W(2, 34, 2, 2), X(2)}),
     LARGE(convolve_transposed, {X(31, 2, 67, 61), W(2, 34, 2, 2)}, {.sliding = {{2, 2}}}),
 
     // Rounding to 16 bits would move results across a ReLU's kink.
@@ -226,5 +227,15 @@ const row window_rows[] = {
     ROW(residual_block, {X(3, 4, 5), W(4, 4, 3), NONE, GAIN(4), X(4), X(4, 1)},
         {.activation = INGOT_RELU, .eps = 1e-5f, .shape = DIMS(2), .sliding = {.padding = {1}}},
         .pattern = true, .depth = 4, .only = ONLY_F32),
+    // The products are multiples of 2^-12, so these biases keep every sum off the kink.
+    LARGE(convolve_activate,
+          {DISTINCT(31, 2, 427, 427), DISTINCT(3, 2, 2, 2), REALS(0x1p-13, -0x3p-13, 0x5p-13)},
+          {.activation = INGOT_RELU}),
+    LARGE(convolve_transposed_activate, {X(31, 2, 67, 61), W(2, 34, 2, 2), X(34)},
+          {.activation = INGOT_SILU, .sliding = {{2, 2}}}, .depth = 1),
+    LARGE(activate_max_pool, {APART(31, 34, 127, 127)},
+          {.activation = INGOT_RELU, .shape = DIMS(2, 2)}),
+    LARGE(residual_block, {X(257, 4, 16411), W(4, 4, 1), NONE, GAIN(4), X(4), X(4, 1)},
+          {.activation = INGOT_SILU, .groups = 2, .eps = 1e-5f, .shape = DIMS(2)}, .depth = 4),
     END_OF_ROWS,
 };

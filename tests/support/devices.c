@@ -11,6 +11,11 @@ bool test_device_is_gpu(void) {
     return !info->software && strcmp(info->backend, "cpu") != 0;
 }
 
+bool test_device_takes_large(void) {
+    return test_device_is_gpu() ||
+           (getenv("INGOT_TEST_THOROUGH") && !ingot_device_get_info(test_device)->software);
+}
+
 int run_tests_on_devices(const struct CMUnitTest *tests, size_t count) {
     const char *required = getenv("INGOT_TEST_DEVICES");
     if (getenv("INGOT_TEST_FILTER"))

@@ -16,5 +16,7 @@ int run_tests_on_devices(const struct CMUnitTest *tests, size_t count);
 
 // Whether test_device is a real GPU, and so quick enough for large cases.
 bool test_device_is_gpu(void);
+// Whether to run a case of over 2^24 elements: on a real GPU, or with INGOT_TEST_THOROUGH the CPU.
+bool test_device_takes_large(void);
 
 #endif

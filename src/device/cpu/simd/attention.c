@@ -5,6 +5,7 @@
 
 enum {
     FEW_QUERIES = 3, // in each part; so few would leave most of a panel empty
+    RUN_KEYS = 1024, // whose values are summed apart, so that a long sum keeps its digits
 };
 
 // Finite, so that the difference of two is never NaN.
@@ -110,6 +111,23 @@ static float weigh_row(float *scores, size_t count, float scale, float *largest)
     return sum_of(total);
 }
 
+// Adds to the product's result a run of keys at a time. `run` is scratch of the result's size.
+static void add_values(ig_thin_product product, float *run) {
+    float *sums = product.c;
+    size_t keys = product.depth, count = product.rows * product.c_row;
+    product.c = run;
+    for (size_t key = 0; key < keys; key += RUN_KEYS) {
+        ig_thin_product part = product;
+        part.depth = IG_MIN(keys - key, (size_t)RUN_KEYS);
+        part.a += key;
+        part.b = ig_corner(product.b, key, 0);
+        memset(run, 0, count * sizeof *run);
+        ig_add_combinations(&part);
+        for (size_t i = 0; i < count; i += WIDTH)
+            ig_put(sums + i, ig_get(sums + i) + ig_get(run + i));
+    }
+}
+
 // A task is some heads of one query, whose scores are few enough to hold whole.
 static void run_few(const ig_cpu_step *step, size_t task, float *scratch) {
     const ig_attention *attention = &step->launch.attention;
@@ -120,6 +138,7 @@ static void run_few(const ig_cpu_step *step, size_t task, float *scratch) {
     ig_span keys = ig_keys_of_query(&unit, query);
     size_t count = ig_length(keys), score_row = ig_round_up(count, WIDTH);
     float *q = ig_take(&scratch, heads * padded);
+    float *run = ig_take(&scratch, heads * padded);
     float *sums = ig_take(&scratch, heads * padded);
     float *scores = ig_take(&scratch, heads * score_row);
     float *largest = scratch, *total = largest + heads;
@@ -134,7 +153,7 @@ static void run_few(const ig_cpu_step *step, size_t task, float *scratch) {
     ig_add_dots(&(ig_thin_product){heads, count, size, q, padded, k, scores, score_row});
     for (size_t h = 0; h < heads; h++)
         total[h] = weigh_row(scores + h * score_row, count, attention->scale, &largest[h]);
-    ig_add_combinations(&(ig_thin_product){heads, size, count, scores, score_row, v, sums, padded});
+    add_values((ig_thin_product){heads, size, count, scores, score_row, v, sums, padded}, run);
     for (size_t h = 0; h < heads; h++)
         write_head(&unit, query, head + h, sums + h * padded, largest[h], total[h]);
 }
@@ -154,7 +173,7 @@ void ig_plan_attention(ig_cpu_step *step, size_t threads) {
     size_t heads = sizes.units * sizes.queries >= threads ? sizes.group : 1;
     step->heads_together = heads;
     step->tasks = (size_t)attention->queries * attention->heads / heads;
-    step->scratch_floats = heads * (2 * sizes.padded + ig_round_up(sizes.keys, WIDTH) + 2);
+    step->scratch_floats = heads * (3 * sizes.padded + ig_round_up(sizes.keys, WIDTH) + 2);
     step->run = run_few;
     step->choice.kernel = "attention_decode";
 }
