@@ -1,6 +1,5 @@
 #define SKIPPED_LABEL (-100)
 #define TARGET_BLOCK 128u
-// A longer row is summed in runs of this many, since small terms would vanish beside a large sum.
 #define CLASS_RUN 262144u
 
 // How many of each `block` labels count.
@@ -99,20 +98,27 @@ KERNEL(cross_entropy) {
     // the sum and add to it, one is always exp(0).
     floats highest = splat(KERNEL_LOWEST);
     floats sums = splat(0.0f);
-    for (uint start = 0u; start < args.classes; start += CLASS_RUN) {
-        uint count = min_uint(CLASS_RUN, args.classes - start);
-        floats earlier = highest;
-        floats run = splat(0.0f);
-        FOR_ROW(c, count) {
-            floats x = in_row(load(args.logits, row + start + c), -KERNEL_INFINITY);
-            floats e = vexp(-vabs(x - highest));
-            run = vselect(vless(highest, x), run * e + 1.0f, run + e);
-            highest = vmax(highest, x);
-        }
-        sums = start == 0u ? run : sums * vexp(earlier - highest) + run;
+    FOR_ROW(c, args.classes) {
+        floats x = in_row(load(args.logits, row + c), -KERNEL_INFINITY);
+        floats e = vexp(-vabs(x - highest));
+        sums = vselect(vless(highest, x), sums * e + 1.0f, sums + e);
+        highest = vmax(highest, x);
     }
     float top = group_max(max_of(highest));
-    float sum = group_sum(sum_of(sums * vexp(highest - top)));
+    float share = sum_of(sums * vexp(highest - top));
+    // Beside a very long sum, small terms vanish. So such a row is summed again, in runs. Doing
+    // that in the pass above would take registers that slow every shorter row by a fifth.
+    if (args.classes > CLASS_RUN) {
+        share = 0.0f;
+        for (uint start = 0u; start < args.classes; start += CLASS_RUN) {
+            floats run = splat(0.0f);
+            FOR_ROW(c, min_uint(CLASS_RUN, args.classes - start)) {
+                run += in_row(vexp(load(args.logits, row + start + c) - top), 0.0f);
+            }
+            share += sum_of(run);
+        }
+    }
+    float sum = group_sum(share);
     float weight = args.mean != 0u ? 1.0f / to_float(load_int(args.total, 0u)) : 1.0f;
     if (LANE == 0u)
         store_one(args.losses, own, (logf(sum) + (top - target)) * weight);
