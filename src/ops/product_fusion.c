@@ -135,18 +135,21 @@ typedef struct family {
     uint64_t width;
 } family;
 
-// One sibling may need another, through its bias or an addend.
+// The joint result must fit a buffer. One sibling may need another, through its bias or an addend.
 static bool admit(family *f, const ig_node *node) {
     const ig_product *sizes = sizes_of(node);
+    uint64_t width = f->width + sizes->n;
+    uint64_t bytes = sizes->m * width * ingot_dtype_size(ingot_tensor_dtype(node->out[0]));
     if (f->count == MOST_SIBLINGS || node->in_count > ADDENDS + 1 ||
-        IG_MAX(sizes->m, sizes->k) * (f->width + sizes->n) > IG_MAX_ELEMENTS)
+        IG_MAX(sizes->m, sizes->k) * width > IG_MAX_ELEMENTS ||
+        bytes > ig_device_max_buffer_bytes(node->graph->params->device))
         return false;
     for (size_t i = 0; i < f->count; i++)
         if (ig_needs(node->out[0], f->members[i]) || ig_needs(f->members[i]->out[0], node))
             return false;
     f->members[f->count] = node;
     f->widths[f->count++] = sizes->n;
-    f->width += sizes->n;
+    f->width = width;
     return true;
 }
 

@@ -68,6 +68,24 @@ static void a_gated_layer_is_one_product_and_one_kernel(void **state) {
     fixture_free(f);
 }
 
+static void siblings_stay_apart_if_only_then_they_fit_a_buffer(void **state) {
+    (void)state;
+    enum { WIDTH = 128 };
+    uint64_t most = ingot_device_get_info(test_device)->max_buffer_bytes;
+    int64_t count = (int64_t)(most / sizeof(float) / WIDTH * 3 / 4);
+    if (count * WIDTH >= 1 << 30) // the limit on elements comes first
+        skip();
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor x = ingot_input(f.graph, "x", INGOT_F32, INGOT_SHAPE(count, 8));
+    ingot_tensor gate = project(x, "gate", INGOT_IDENTITY);
+    ingot_tensor y = ingot_mul(gate, project(x, "up", INGOT_IDENTITY));
+    ingot_plan *plan;
+    assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){&y, 1, .dry_run = true}, &plan));
+    assert_int_equal(count_launches(plan, "matmul"), 2);
+    ingot_plan_free(plan);
+    fixture_free(f);
+}
+
 static void adapters_are_written_where_their_layers_product_adds_to_them(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_BF16);
@@ -223,6 +241,7 @@ int main(void) {
         cmocka_unit_test(a_norm_takes_in_the_add_before_it_and_the_cast_after_it),
         cmocka_unit_test(a_product_takes_in_its_bias_and_activation),
         cmocka_unit_test(a_gated_layer_is_one_product_and_one_kernel),
+        cmocka_unit_test(siblings_stay_apart_if_only_then_they_fit_a_buffer),
         cmocka_unit_test(adapters_are_written_where_their_layers_product_adds_to_them),
         cmocka_unit_test(a_small_table_is_multiplied_before_its_rows_are_gathered),
         cmocka_unit_test(both_gradients_of_a_product_take_one_pass),
