@@ -280,7 +280,7 @@ const row pattern_rows[] = {
     PATTERN(tied_loss, 2, {W(11, 8), IDS(11, 4099), GAIN(8), PROMPTED(700, 11, 4099)}),
     ROW(head_loss, {X(2053, 2), W(8209, 2), NONE, SKIPPING(0.5, 8209, 2053)}, .depth = 1,
         .only = ONLY_BF16, .large = true),
-    LARGE(residual_norm, {X(16411, 1031), X(16411, 1031), GAIN(1031)}, {.rms = true}, .depth = 1),
+    LARGE(add_norm, {X(16411, 1031), X(16411, 1031), GAIN(1031)}, {.rms = true}, .depth = 1),
     LARGE(gate, {X(4099, 4111), X(4099, 4111)}, {.activation = INGOT_SILU}, .depth = 1),
     LARGE(product_sum, {X(4099, 3), X(4099, 2), W(4111, 3), W(4111, 2)}, .depth = 1),
     LARGE(embedded_dense, {X(7, 3), IDS(7, 257, 251), W(263, 3)}, {.axes = AXES(0, 1)}, .depth = 2),
