@@ -8,7 +8,7 @@
 typedef struct table_case {
     row row; // with a size in place of ANY
     uint64_t seed;
-    char name[256];
+    char name[320];
 } table_case;
 
 // Every case, for the caller to free. `seed` decides their operands.

@@ -312,6 +312,24 @@ const row layer_rows[] = {
     LAYER(branches, {X(2, 3, 13), DENSE(13, 13), DENSE(13, 13), DENSE(13, 13)},
           {.join = INGOT_JOIN_MEAN}),
 
+    // Batches of each size. The layers have no kernels of their own, and the ops' rows sweep the
+    // rest.
+    LAYER(dense_layer, {X(ANY, 3), DENSE(2, 3)}),
+    LAYER(dense_stack, {X(ANY, 3), DENSE(2, 3), DENSE(2, 2)}, {.activation = INGOT_TANH}),
+    LAYER(embedding_layer, {X(7, 3), IDS(7, ANY)}),
+    LAYER(conv_layer, {X(ANY, 1, 2, 3), X(2, 1, 2, 2), X(2)}),
+    LAYER(conv_layer, {X(ANY, 2, 2), X(2, 1, 2)}, {.transposed = true}),
+    LAYER(norm_layer, {X(ANY, 5), NORM(5)}, {.eps = 0.1f}),
+    LAYER(recurrent_layer, {X(ANY, 2, 1), W(4, 1), W(4, 1)}),
+    LAYER(mlp_layer, {X(ANY, 2), BARE(3, 2), BARE(3, 2), BARE(2, 3)}, {.activation = INGOT_SILU}),
+    LAYER(multi_head_layer, {X(ANY, 2, 2), BARE(2, 2), BARE(2, 2), BARE(2, 2), BARE(2, 2)},
+          {.heads = 1}),
+    LAYER(transformer_layer,
+          {X(ANY, 2, 2), GAIN(2), NONE, GAIN(2), NONE, NOTHING, BARE(2, 2), BARE(2, 2), BARE(2, 2),
+           BARE(2, 2), BARE(2, 2), BARE(2, 2)},
+          {.norm = INGOT_NORM_RMS, .eps = 0.1f, .heads = 1, .activation = INGOT_SILU}),
+    LAYER(branches, {X(ANY, 2), DENSE(2, 2), DENSE(2, 2), DENSE(2, 4)}),
+
     // In each, the widest activation has over 2^24 elements.
     LARGE_LAYER(dense_layer, 1, {X(4099, 5), DENSE(4111, 5)}, {.activation = INGOT_GELU_TANH}),
     LARGE_LAYER(dense_stack, 2, {X(4099, 3), DENSE(4111, 3), DENSE(2, 4111)},

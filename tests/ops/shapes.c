@@ -238,6 +238,8 @@ const row shape_rows[] = {
     ROW(assign_rows, {STATE(7, 13), INTEGERS(6, -1, 0, 7, 3), X(5, 13)}, .forward = true),
     ROW(assign_rows, {STATE(67, 64), FROM(40, 33), X(33, 64)}, .margin = 16, .forward = true),
 
+    ROW(reshape, {X(ANY, 3)}, {.shape = DIMS(3, -1)}, .margin = 1),
+    ROW(split, {X(ANY, 7)}, {.axis = 1, .start = 2, .size = 3}),
     ROW(slice, {X(ANY, 7)}, {.axis = 1, .start = 2, .size = 3}),
     ROW(concat, {X(3, ANY), X(3, 5), X(3, ANY)}, {.axis = 1}),
     ROW(pad, {X(3, ANY)}, {.axis = 1, .start = 1, .size = 2, .factor = -2}),

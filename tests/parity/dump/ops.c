@@ -123,7 +123,7 @@ void dump_fresh_layers(void) {
     size_t count;
     table_case *cases = table_cases(0, &count);
     for (table_case *c = cases; c < cases + count; c++) {
-        if (!c->row.names || c->row.large)
+        if (!c->row.names || c->row.large || c->row.swept)
             continue;
         sample *s = sample_new(&c->row, c->seed, false);
         for (uint64_t seed = 0; seed < SEEDS; seed++) {
