@@ -292,6 +292,16 @@ static void one_store_is_copied_or_blended_into_another(void **state) {
     free(blended);
     assert_ok(ingot_params_write_from(target.params, "w", INGOT_SLOT_VALUE, zero));
     assert_true(product_with(target, "w") == 0);
+
+    ingot_buffer *zeros = buffer_of(INGOT_F32, INGOT_SHAPE(length), NULL);
+    assert_ok(ingot_params_write_from(source.params, "long", INGOT_SLOT_VALUE, zeros));
+    assert_ok(ingot_params_blend(target.params, source.params, 0.25f));
+    blended = read_slot(target.params, "long", INGOT_SLOT_VALUE);
+    for (int64_t i = 0; i < length; i++)
+        original[i] *= 0.75f;
+    assert_near("a blend with zeros", blended, original, length, 1e-6);
+    free(blended);
+    ingot_buffer_free(zeros);
     ingot_buffer_free(zero);
     free(copied);
     free(original);
