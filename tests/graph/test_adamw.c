@@ -27,7 +27,7 @@ typedef struct trial {
     // The reference.
     int steps;
     struct {
-        int64_t first, count; // among the elements
+        int64_t first, end; // among the elements
         int updates;
         bool left_out, grouped;
         double rate_factor, decay; // of its group
@@ -44,8 +44,8 @@ static trial *sized_trial_new(ingot_precision precision, ingot_optimizer_desc de
         ingot_shape shape = i == LARGE ? large : tensors[i].shape;
         trained(t->f.graph, tensors[i].name, shape, 0.1f);
         t->tensor[i].first = t->elements;
-        t->tensor[i].count = ingot_shape_count(shape);
-        t->elements += t->tensor[i].count;
+        t->elements += ingot_shape_count(shape);
+        t->tensor[i].end = t->elements;
         if (i == 1)
             ingot_param(
                 t->f.graph, "frozen",
@@ -113,31 +113,28 @@ static void reference_update(trial *t, int n, int64_t i, double g) {
     t->weight[i] -= rate * mean / (sqrt(square) + d->eps);
 }
 
-static int tensor_at(const trial *t, int64_t element) {
-    int n = 0;
-    while (element >= t->tensor[n].first + t->tensor[n].count)
-        n++;
-    return n;
-}
-
 // Gives the gradient's norm.
 static double reference_step(trial *t, const float *gradient) {
     double squares = 0;
-    for (int64_t i = 0; i < t->elements; i++) {
-        bool left_out = t->tensor[tensor_at(t, i)].left_out;
-        squares += left_out ? 0 : (double)gradient[i] * gradient[i];
-        t->gradient[i] = left_out ? gradient[i] : 0;
+    for (int n = 0; n < TENSORS; n++) {
+        bool left_out = t->tensor[n].left_out;
+        for (int64_t i = t->tensor[n].first; i < t->tensor[n].end; i++) {
+            squares += left_out ? 0 : (double)gradient[i] * gradient[i];
+            t->gradient[i] = left_out ? gradient[i] : 0;
+        }
     }
     double norm = sqrt(squares);
     if (!isfinite(norm))
         return norm;
     double clipping = t->desc.clip > 0 ? fmin(1, t->desc.clip / (norm + 1e-6)) : 1;
     t->steps++;
-    for (int n = 0; n < TENSORS; n++)
-        t->tensor[n].updates += !t->tensor[n].left_out;
-    for (int64_t i = 0; i < t->elements; i++)
-        if (!t->tensor[tensor_at(t, i)].left_out)
-            reference_update(t, tensor_at(t, i), i, gradient[i] * clipping);
+    for (int n = 0; n < TENSORS; n++) {
+        if (t->tensor[n].left_out)
+            continue;
+        t->tensor[n].updates++;
+        for (int64_t i = t->tensor[n].first; i < t->tensor[n].end; i++)
+            reference_update(t, n, i, gradient[i] * clipping);
+    }
     return norm;
 }
 
@@ -166,7 +163,8 @@ static void step_and_check(trial *t, uint64_t seed, float size, float flaw) {
     gradient[t->elements - 1] += flaw;
     for (int n = 0; n < TENSORS; n++)
         assert_ok(ingot_params_write(t->f.params, tensors[n].name, INGOT_SLOT_GRADIENT, INGOT_F32,
-                                     gradient + t->tensor[n].first, t->tensor[n].count));
+                                     gradient + t->tensor[n].first,
+                                     t->tensor[n].end - t->tensor[n].first));
     device_step(t);
     double norm = reference_step(t, gradient);
     free(gradient);

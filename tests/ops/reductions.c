@@ -41,8 +41,8 @@ static void locate(ingot_shape shape, ingot_axes axes, int64_t index, int64_t pl
 static value reduce(value x, ingot_axes axes, reduction how) {
     value y = new_value(reduced_shape(x.shape, axes));
     value winners = new_value(y.shape);
-    value lost =
-        new_value(y.shape); // by rounding, which finite differences of a long sum would see
+    // What rounding took from each sum, which finite differences of a long one would see.
+    value lost = new_value(y.shape);
     for (int64_t i = 0; i < x.count; i++) {
         int64_t places[2] = {0};
         locate(x.shape, axes, i, places);
