@@ -79,8 +79,8 @@ INGOT_API ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model);
 // nothing is allocated later. `data` must outlive the trainer, unchanged. A NULL desc stands for
 // the defaults. A model has one trainer at a time, dry runs apart.
 //
-// To train only some layers, first call ingot_params_freeze on the model's store. A run does not
-// record that, so freeze the same ones before resuming it.
+// To train only some layers, first call ingot_params_freeze on the model's store. A run resumes
+// only with the same ones frozen.
 //
 // A dry run may have NULL `data`: it then plans for full batches of the longest examples that the
 // model takes, up to 2,048 tokens.

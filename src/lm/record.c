@@ -1,6 +1,8 @@
 #include "lm/record.h"
 
 #include "base/random.h"
+#include "base/sizes.h"
+#include "graph/params.h"
 #include "lm/checkpoint.h"
 #include "lm/schedule.h"
 
@@ -8,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#define NONE "none"
 #define KERNELS "kernels"
 #define TUNED "tuned" // in place of their hash, since no later run can choose them again
 
@@ -16,20 +19,31 @@ static json_t *pack_hash(uint64_t hash) {
     return json_sprintf("%016" PRIx64, hash);
 }
 
+static json_t *pack_frozen(const ingot_params *params) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < params->params.count; i++) {
+        const ig_param *param = params->params.items[i];
+        if (param->frozen) // a sum, since their order is not part of the format
+            hash += ig_hash(0, param->name, strlen(param->name));
+    }
+    return hash ? pack_hash(hash) : json_string(NONE);
+}
+
 static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
                              const ingot_trainer_desc *settings) {
     json_t *adapter = model->network.adapter.json;
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack(
-        "{so sI so sb sI sI ss sf sf sf sI ss sO* sO* so}", "data",
+        "{so sI so sb sI sI ss sf sf sf sI ss sO* sO* so so}", "data",
         pack_hash(ingot_dataset_get_info(data)->fingerprint), "batch_size",
         (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
         "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",
         (json_int_t)settings->warmup, "schedule", ig_schedule_name(settings->schedule), "lr",
         settings->rate, "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
-        (json_int_t)model->info.lora_rank, "quantize", model->info.quantization ? "nf4" : "none",
+        (json_int_t)model->info.lora_rank, "quantize", model->info.quantization ? "nf4" : NONE,
         "lora_alpha", json_object_get(adapter, "lora_alpha"), "lora_targets",
-        json_object_get(adapter, "target_modules"), "model", pack_hash(model->fingerprint));
+        json_object_get(adapter, "target_modules"), "model", pack_hash(model->fingerprint),
+        "frozen", pack_frozen(model->params));
 }
 
 static json_t *pack_kernels(const ingot_plan *plan) {
@@ -108,6 +122,9 @@ static ingot_status refuse_change(const char *key, const json_t *was, const json
     if (!strcmp(key, "model"))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the model has changed: its configuration, its weights or its adapter");
+    if (!strcmp(key, "frozen"))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "other weights are frozen than when it started; "
+                                             "freeze the same ones with ingot_params_freeze");
     if (!strcmp(key, "lora_targets"))
         return ig_fail(INGOT_ERROR_ARGUMENT, "lora_targets has changed; set it back");
     return ig_fail(INGOT_ERROR_ARGUMENT,
@@ -145,9 +162,11 @@ static void warn_of_rounding(json_t *earlier, json_t *now) {
 
 ingot_status ig_record_compare(json_t *earlier, json_t *now) {
     json_t *settings = json_object_get(earlier, "settings");
-    if (!json_object_get(settings, "quantize") && // version 1 may leave it out
-        json_object_set_new(settings, "quantize", json_string("none")))
-        return ig_fail_memory();
+    static const char *const optional[] = {"quantize", "frozen"};
+    for (size_t i = 0; i < IG_COUNT(optional); i++)
+        if (!json_object_get(settings, optional[i]) &&
+            json_object_set_new(settings, optional[i], json_string(NONE)))
+            return ig_fail_memory();
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(now, "settings"), key, value) {
@@ -183,6 +202,10 @@ ingot_status ig_record_compare_ranks(json_t *first, json_t *own) {
         const json_t *wanted = json_object_get(first, key);
         if (!differ(wanted, value))
             continue;
+        if (!strcmp(key, "frozen"))
+            return ig_fail(
+                INGOT_ERROR_ARGUMENT,
+                "its frozen weights are not rank 0's; freeze the same ones on every rank");
         if (strstr(key, "data") || !strcmp(key, "model") || !strcmp(key, "lora_targets"))
             return ig_fail(INGOT_ERROR_ARGUMENT,
                            "its %s is not rank 0's; give every rank the same files and flags", key);

@@ -19,8 +19,9 @@ typedef struct run {
     ingot_model_desc model;
     ingot_trainer_desc settings;
     const ingot_dataset *data;
-    int64_t stop_at; // the step after which it is cancelled; 0 for none
-    bool killed;     // it stops there without a chance to save
+    const char *frozen; // the weights that it freezes, if any
+    int64_t stop_at;    // the step after which it is cancelled; 0 for none
+    bool killed;        // it stops there without a chance to save
 
     int64_t first_step; // that it took
     uint64_t weights;
@@ -43,6 +44,11 @@ static bool go_on(void *user, const ingot_step_report *report) {
 
 static ingot_status execute(run *r) {
     ingot_model *model = open_model(r->model);
+    if (r->frozen) {
+        ingot_params *params;
+        assert_ok(ingot_model_load(model, &params));
+        assert_ok(ingot_params_freeze(params, r->frozen, true));
+    }
     ingot_trainer *trainer;
     ingot_status status = ingot_trainer_new(model, r->data, &r->settings, &trainer);
     if (!status) {
@@ -173,6 +179,9 @@ static void resuming_refuses_changes_by_name(void **state) {
     r = first;
     r.model.config = TINY_LLAMA("\"rope_theta\": 99,");
     assert_refused(execute(&r), INGOT_ERROR_ARGUMENT, "the model has changed");
+    r = first;
+    r.frozen = "model.layers.0";
+    assert_refused(execute(&r), INGOT_ERROR_ARGUMENT, "other weights are frozen");
 
     r = first;
     r.settings.micro_tokens = 200;
@@ -185,6 +194,28 @@ static void resuming_refuses_changes_by_name(void **state) {
     assert_refused(execute(&r), INGOT_ERROR_UNSUPPORTED, "newer Ingot");
     ingot_dataset_free(data);
     ingot_dataset_free(other);
+}
+
+static void a_run_resumes_only_with_the_same_weights_frozen(void **state) {
+    (void)state;
+    ingot_dataset *data = mixed_data();
+    run unfrozen = plain_run(data, NULL), whole = plain_run(data, "whole"),
+        r = plain_run(data, "out");
+    whole.frozen = r.frozen = "model.layers.0";
+    assert_ok(execute(&unfrozen));
+    assert_ok(execute(&whole));
+    assert_int_not_equal(whole.weights, unfrozen.weights);
+    r.stop_at = 2;
+    assert_refused(execute(&r), INGOT_ERROR_CANCELLED, "after step 2");
+
+    run other = r;
+    other.settings.resume = true;
+    other.frozen = NULL;
+    assert_refused(execute(&other), INGOT_ERROR_ARGUMENT, "other weights are frozen");
+    other.frozen = "model.layers.0.mlp";
+    assert_refused(execute(&other), INGOT_ERROR_ARGUMENT, "other weights are frozen");
+    assert_resumes_like(&r, 3, &whole);
+    ingot_dataset_free(data);
 }
 
 static void a_finished_run_is_not_taken_again(void **state) {
@@ -356,6 +387,7 @@ int main(void) {
     const struct CMUnitTest host_tests[] = {
         scratch_test(a_killed_run_resumes_from_its_newest_whole_checkpoint),
         scratch_test(resuming_refuses_changes_by_name),
+        scratch_test(a_run_resumes_only_with_the_same_weights_frozen),
         scratch_test(a_finished_run_is_not_taken_again),
         scratch_test(a_resumed_run_sees_the_date_of_its_start),
         scratch_test(other_work_is_not_overwritten_unasked),
