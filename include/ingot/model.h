@@ -107,7 +107,8 @@ typedef struct ingot_model_save_desc {
 
 // Writes a folder that transformers loads, or PEFT if there is an adapter, with the tokenizer's
 // files. Makes the folder if need be, and refuses one that is not empty unless told to overwrite.
-// With an adapter it always refuses the base model's own folder.
+// It always refuses the folder of another model's training run, and with an adapter, the base
+// model's own.
 INGOT_API ingot_status ingot_model_save(ingot_model *model, const char *folder,
                                         const ingot_model_save_desc *desc);
 

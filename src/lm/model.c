@@ -327,6 +327,7 @@ void ingot_model_close(ingot_model *model) {
     ingot_tokenizer_close(model->tokenizer);
     free(model->stop_ids.items);
     free(model->system);
+    free(model->run);
     ingot_params_free(model->params);
     ingot_params_free(model->outline);
     ig_weights_close(model->weights);

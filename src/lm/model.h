@@ -40,6 +40,7 @@ struct ingot_model {
     uint64_t revision;     // grows whenever a trainer changes the weights
 
     bool has_trainer;
+    char *run; // the folder of the last run that trained it, or NULL
     IG_ARRAY(ig_cache_slot) caches;
 };
 

@@ -181,6 +181,14 @@ ingot_status ig_run_start_time(const char *path, int64_t *seconds) {
     return INGOT_OK;
 }
 
+ingot_status ig_run_exists(const char *path, bool *exists) {
+    json_t *record;
+    IG_TRY(peek_record(path, &record));
+    *exists = record != NULL;
+    json_decref(record);
+    return INGOT_OK;
+}
+
 ingot_status ig_run_is_unfinished(const char *path, bool *unfinished) {
     json_t *record;
     IG_TRY(peek_record(path, &record));

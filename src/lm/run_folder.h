@@ -17,6 +17,7 @@ void ig_run_folder_close(ig_run_folder *folder);
 // When the run in `path` started, in seconds since 1970; now, if it holds none or is NULL.
 ingot_status ig_run_start_time(const char *path, int64_t *seconds);
 
+ingot_status ig_run_exists(const char *path, bool *exists);
 // Whether `path` holds a run that has not saved its model.
 ingot_status ig_run_is_unfinished(const char *path, bool *unfinished);
 

@@ -3,6 +3,8 @@
 
 #include "base/dtype.h"
 #include "base/file.h"
+#include "base/sizes.h"
+#include "lm/run_folder.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -241,6 +243,23 @@ ingot_status ig_model_check_destination(const ingot_model *model, const char *fo
     return INGOT_OK;
 }
 
+// A run's record, metrics and report would pass for those of any model that was saved beside them.
+static ingot_status check_for_other_run(const ingot_model *model, const char *folder) {
+    const char *homes[] = {model->run, model->network.adapter.source,
+                           model->folder ? ig_folder_name(model->folder) : NULL};
+    for (size_t i = 0; i < IG_COUNT(homes); i++)
+        if (homes[i] && ig_path_same(folder, homes[i]))
+            return INGOT_OK;
+    bool exists;
+    IG_TRY(ig_run_exists(folder, &exists));
+    if (exists)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "%s holds the training run of another model; choose another folder, or "
+                       "delete that run first",
+                       folder);
+    return INGOT_OK;
+}
+
 ingot_status ingot_model_save(ingot_model *model, const char *folder,
                               const ingot_model_save_desc *desc) {
     if (!model || !folder)
@@ -248,6 +267,7 @@ ingot_status ingot_model_save(ingot_model *model, const char *folder,
     IG_TRY(IG_CHECK_RESERVED(ingot_model_save_desc, desc));
     ingot_model_save_desc options = desc ? *desc : (ingot_model_save_desc){0};
     IG_TRY(ig_model_check_destination(model, folder, &options));
+    IG_TRY(check_for_other_run(model, folder));
     bool holds_work;
     IG_TRY(ig_folder_holds_work(folder, "", &holds_work));
     if (holds_work && !options.overwrite)

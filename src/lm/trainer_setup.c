@@ -1,6 +1,7 @@
 // Making a trainer: its batches, its plans, and the place in a run that it starts from.
 #include "lm/trainer.h"
 
+#include "base/file.h"
 #include "base/sizes.h"
 #include "base/system.h"
 #include "lm/ranks.h"
@@ -103,6 +104,8 @@ static ingot_status start_folder(ingot_trainer *trainer, size_t limit) {
                                               trainer->job.optimizer, &trainer->progress);
     json_decref(record);
     IG_TRY(status);
+    free(model->run);
+    IG_TRY(ig_path_absolute(trainer->out, &model->run));
     ig_trainer_place_report(trainer);
     trainer->finished = ig_run_folder_is_finished(trainer->folder);
     if (trainer->finished) {

@@ -116,5 +116,14 @@ def test_other_work_is_not_overwritten_unasked():
     assert weights("out") != first
 
 
+def test_a_runs_folder_takes_only_its_own_model():
+    run(f"{TRAIN} --steps 1")
+    trained = weights("out")
+    assert "another model" in refusal("export --model model --out out --overwrite")
+    assert weights("out") == trained
+    run("export --model out --out ./out --overwrite --dtype f16")
+    assert len(weights("out")) < len(trained)
+
+
 def test_a_folder_that_cannot_be_written():
     assert "story.txt" in refusal(f"{TRAIN} --out story.txt/out")
