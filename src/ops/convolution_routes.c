@@ -196,11 +196,18 @@ static bool emit_whole_adjoint(ig_emitter *emitter, const ig_convolution_call *c
     return !is_depthwise(&whole.launch.convolution) && emit_pieces(emitter, call, &whole, 1);
 }
 
+static bool adjoint_prefers_patches(const ig_emitter *emitter, const ig_convolution_call *call) {
+    const ig_window *w = &call->window;
+    uint64_t count = (uint64_t)places_of(w) * taps_of(w) * w->channels;
+    uint64_t room = ig_device_max_buffer_bytes(emitter->graph->params->device) / sizeof(float);
+    return w->groups == 1 && w->channels < LEAST_ADJOINT_CHANNELS && call->filters > 1 &&
+           count <= IG_MAX_ELEMENTS && count <= room;
+}
+
 static bool emit_phases(ig_emitter *emitter, const ig_convolution_call *call) {
     const ig_window *w = &call->window;
     uint32_t down = IG_MIN(w->stride[0], w->image[0]), across = IG_MIN(w->stride[1], w->image[1]);
-    if ((uint64_t)down * across > MOST_PHASES ||
-        (w->groups == 1 && w->channels < LEAST_ADJOINT_CHANNELS && call->filters > 1))
+    if ((uint64_t)down * across > MOST_PHASES || adjoint_prefers_patches(emitter, call))
         return false;
     piece pieces[MOST_PHASES];
     size_t count = 0;

@@ -279,6 +279,27 @@ static void the_primitive_runs_on_the_units_promised(void **state) {
     }
 }
 
+// Few channels usually go through patches. These would fill two buffers, and no tensor an eighth of
+// one.
+static void an_adjoint_needs_no_patches_that_would_not_fit(void **state) {
+    (void)state;
+    enum { CHANNELS = 3, FILTERS = 4, SIZE = 5, SIDE = 64 };
+    uint64_t most = ingot_device_get_info(test_device)->max_buffer_bytes / sizeof(float);
+    int64_t batch =
+        (int64_t)(IG_MIN(most, (uint64_t)INT32_MAX) * 2 / SIDE / SIDE / SIZE / SIZE / CHANNELS);
+    ingot_params *params;
+    assert_ok(ingot_params_new(test_device, &modes->store, &params));
+    ingot_graph *graph = ingot_graph_new(params);
+    ingot_tensor x = ingot_input(graph, "x", INGOT_F32, INGOT_SHAPE(batch, FILTERS, SIDE, SIDE));
+    ingot_tensor w = ingot_input(graph, "w", INGOT_F32, INGOT_SHAPE(FILTERS, CHANNELS, SIZE, SIZE));
+    ingot_tensor y = ingot_convolve_transposed(x, w, INGOT_NONE, NULL);
+    ingot_plan *plan;
+    assert_ok(ingot_compile(graph, &(ingot_plan_desc){&y, 1, .dry_run = true}, &plan));
+    ingot_plan_free(plan);
+    ingot_graph_free(graph);
+    ingot_params_free(params);
+}
+
 static void large_sizes(void **state) {
     (void)state;
     if (!test_device_is_gpu())
@@ -333,6 +354,7 @@ int main(void) {
         cmocka_unit_test(long_sums_are_cut_into_parts),
         cmocka_unit_test(same_bits_on_every_run),
         cmocka_unit_test(the_primitive_runs_on_the_units_promised),
+        cmocka_unit_test(an_adjoint_needs_no_patches_that_would_not_fit),
         cmocka_unit_test(large_sizes),
         cmocka_unit_test(layers_for_cudnn),
     };

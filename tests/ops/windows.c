@@ -237,7 +237,7 @@ const row window_rows[] = {
         .pattern = true, .depth = 4, .only = ONLY_F32),
     // The products are multiples of 2^-12, so these biases keep every sum off the kink.
     LARGE(convolve_activate,
-          {DISTINCT(31, 1, 427, 427), DISTINCT(3, 1, 2, 2), REALS(0x1p-13, -0x3p-13, 0x5p-13)},
+          {DISTINCT(31, 2, 427, 427), DISTINCT(3, 2, 2, 2), REALS(0x1p-13, -0x3p-13, 0x5p-13)},
           {.activation = INGOT_RELU}),
     LARGE(convolve_transposed_activate, {X(31, 2, 67, 61), W(2, 34, 2, 2), X(34)},
           {.activation = INGOT_SILU, .sliding = {{2, 2}}}, .depth = 1),
