@@ -36,14 +36,16 @@ INGOT_API ingot_tensor ingot_input(ingot_graph *graph, const char *name, ingot_d
 // A value fixed now, copied from `data`.
 INGOT_API ingot_tensor ingot_constant(ingot_graph *graph, ingot_dtype dtype, ingot_shape shape,
                                       const void *data);
-// What the buffer holds when a run reads it, in place. The buffer is on the store's device.
+// What the buffer holds in a run, after the graph's stores to it so far. It is read in place, and
+// must be on the store's device.
 INGOT_API ingot_tensor ingot_from_buffer(ingot_graph *graph, ingot_buffer *buffer);
-// Has each run store `x` in a buffer of its shape, in that buffer's type, after every reader of
-// what the buffer held. Returns the stored value, through which no gradient flows.
+// Has each run store `x` in a buffer of its shape, in that buffer's type, as ingot_assign does
+// in state. Returns the stored value, through which no gradient flows.
 INGOT_API ingot_tensor ingot_to_buffer(ingot_tensor x, ingot_buffer *buffer);
 // A single f32, which broadcasts to any shape.
 INGOT_API ingot_tensor ingot_number(ingot_graph *graph, float value);
 // The store's parameter `name`, declared first as ingot_params_declare does unless `desc` is NULL.
+// Of state, it is the value after the assignments that the graph has so far.
 INGOT_API ingot_tensor ingot_param(ingot_graph *graph, const char *name,
                                    const ingot_param_desc *desc);
 

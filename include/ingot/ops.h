@@ -308,8 +308,9 @@ INGOT_API ingot_tensor ingot_categorical(ingot_tensor logits);
 INGOT_API ingot_tensor ingot_dropout(ingot_tensor x, float rate);
 
 // State. An assignment changes a parameter with the role INGOT_PARAM_STATE, and returns its new
-// value. It runs after every reader of the old value, whether or not the result is used. No
-// gradient flows through it.
+// value. It runs whether or not that is used, and no gradient flows through it. Each goes on from
+// the one before it, whichever of the parameter's tensors it is given. Earlier tensors keep their
+// values, at the cost of a copy if one is needed together with a later one.
 
 INGOT_API ingot_tensor ingot_assign(ingot_tensor state, ingot_tensor value);
 // state += value, in place.

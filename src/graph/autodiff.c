@@ -30,7 +30,7 @@ static ig_schedule order_sources(ingot_graph *graph, ingot_tensor y) {
         return order;
     bool was_output = ig_get(y)->output;
     ig_get(y)->output = true;
-    order = ig_make_schedule(graph);
+    order = ig_order_nodes(graph);
     ig_get(y)->output = was_output;
     for (size_t i = 0; i < graph->nodes.count; i++)
         graph->nodes.items[i]->dead &= was_output; // a graph that is still being built keeps all

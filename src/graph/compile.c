@@ -140,6 +140,7 @@ static void differentiate(compilation *c) {
 static ingot_status run_passes(compilation *c) {
     bool debug = c->desc->debug;
     bool fuse = !c->desc->no_fusion && !debug;
+    ig_bypass_idle_riders(c->graph);
     if (debug)
         ig_unfuse(c->graph);
     if (ig_present(c->desc->minimize)) {
@@ -153,7 +154,7 @@ static ingot_status run_passes(compilation *c) {
         ig_fuse(c->graph, IG_ROUND_FINAL);
     if (c->source->regions > 0)
         ig_recompute(c->graph);
-    ig_schedule schedule = ig_make_schedule(c->graph);
+    ig_schedule schedule = ig_make_schedule(c->graph, c->toolkit->copy);
     if (schedule.count == 0)
         ig_refuse(c->graph, "ingot_compile", "nothing to compute; give `outputs` or `minimize`");
     c->emitter =

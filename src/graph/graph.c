@@ -128,6 +128,22 @@ ig_value *ig_get(ingot_tensor x) {
     return value;
 }
 
+ingot_tensor ig_latest(ingot_tensor x) {
+    while (ig_present(x) && x.graph->values.items[x.id]->assigned)
+        x.id = x.graph->values.items[x.id]->assigned;
+    return x;
+}
+
+ingot_tensor ig_succeed(ingot_tensor assigned) {
+    if (!ig_present(assigned))
+        return assigned;
+    ig_value *next = ig_get(assigned), *old = assigned.graph->values.items[next->node->in[0].id];
+    next->mutable = true;
+    next->name = old->name;
+    old->assigned = assigned.id;
+    return assigned;
+}
+
 bool ig_same(ingot_tensor a, ingot_tensor b) {
     return ig_present(a) && ig_present(b) ? ig_get(a) == ig_get(b) : ig_present(a) == ig_present(b);
 }

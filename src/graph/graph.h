@@ -68,6 +68,7 @@ typedef struct ig_value {
     int index;        // among the node's outputs
     const char *name; // or NULL
     bool mutable;     // an assignment may change its memory
+    int32_t assigned; // the id of what that assignment gives; 0 while there is none
 
     // The rest serves compiling, which works on a copy of the graph.
     int uses;              // by live nodes and by the plan
@@ -194,6 +195,10 @@ static inline ingot_tensor ig_output(const ig_node *node, int index) {
 
 // The value of a present tensor, after any replacements.
 ig_value *ig_get(ingot_tensor x);
+// `x`, or if it has been assigned to, what the last assignment recorded so far gives.
+ingot_tensor ig_latest(ingot_tensor x);
+// Notes that `assigned`, if present, is the next value of its node's first input. Returns it.
+ingot_tensor ig_succeed(ingot_tensor assigned);
 // Whether both are absent, or both are one value.
 bool ig_same(ingot_tensor a, ingot_tensor b);
 // The node that computes `x`, if that is an `op` and `x` is its first output; else NULL.

@@ -11,6 +11,9 @@
 ingot_graph *ig_graph_copy(const ingot_graph *graph);
 // Counts each value's uses, and marks as dead the nodes that no output or effect needs.
 void ig_prune(ingot_graph *graph);
+// Where a rider will not run, has the readers of its result read the unchanged value. Otherwise a
+// plan that only evaluates would run the training branch of its graph for the sake of an update.
+void ig_bypass_idle_riders(ingot_graph *graph);
 // Runs the fusion rules of every round up to `last`.
 void ig_fuse(ingot_graph *graph, ig_round last);
 // Runs the ops' `unfuse` rules.
@@ -48,7 +51,10 @@ void ig_recompute(ingot_graph *graph);
 
 typedef IG_ARRAY(ig_node *) ig_schedule;
 
-// The live nodes, in an order that they can run in. free() the items.
-ig_schedule ig_make_schedule(ingot_graph *graph);
+// The live nodes, each after its sources. free() the items.
+ig_schedule ig_order_nodes(ingot_graph *graph);
+// The same in an order that they can run in, where an assignment also follows the readers of the
+// old value. A reader that has to follow the assignment instead is given a `copy`.
+ig_schedule ig_make_schedule(ingot_graph *graph, ingot_tensor (*copy)(ingot_tensor));
 
 #endif

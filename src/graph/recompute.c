@@ -60,7 +60,7 @@ static void redirect(ig_node *reader, int region, ig_node **copies, ig_schedule 
 }
 
 void ig_recompute(ingot_graph *graph) {
-    ig_schedule schedule = ig_make_schedule(graph);
+    ig_schedule schedule = ig_order_nodes(graph);
     ig_node **copies = ig_graph_allocate(graph, graph->nodes.count, sizeof(ig_node *));
     ig_schedule pending = {0};
     for (size_t i = 0; i < schedule.count && graph->status == INGOT_OK; i++) {

@@ -31,6 +31,8 @@ ingot_graph *ig_graph_copy(const ingot_graph *graph) {
     for (size_t i = 0; i < graph->values.count; i++) {
         values[i] = *graph->values.items[i];
         values[i].node = copy->nodes.items[values[i].node->number];
+        const ig_value *better = values[i].replacement;
+        values[i].replacement = better ? &values[better->node->out[better->index].id] : NULL;
         if (!ig_note(copy, IG_PUSH(&copy->values, &values[i])))
             return copy;
     }
@@ -38,10 +40,12 @@ ingot_graph *ig_graph_copy(const ingot_graph *graph) {
 }
 
 // Visits the nodes that those on the stack need, and empties it. A visit is the graph's `visits`.
-static void visit_sources(ingot_graph *graph, ig_schedule *stack) {
+// With `past_riders`, one of those needs only the value that it would change.
+static void visit_sources(ingot_graph *graph, ig_schedule *stack, bool past_riders) {
     while (stack->count > 0) {
         const ig_node *node = stack->items[--stack->count];
-        for (int i = 0; i < node->in_count; i++) {
+        int count = past_riders && node->op->flags & IG_OP_RIDES ? 1 : node->in_count;
+        for (int i = 0; i < count; i++) {
             ig_node *source = ig_present(node->in[i]) ? ig_get(node->in[i])->node : NULL;
             if (source && source->visit != graph->visits && ig_note(graph, IG_PUSH(stack, source)))
                 source->visit = graph->visits;
@@ -50,27 +54,28 @@ static void visit_sources(ingot_graph *graph, ig_schedule *stack) {
     free(stack->items);
 }
 
+static bool has_ride(const ig_node *rider) {
+    return ig_get(rider->in[rider->in_count - 1])->node->visit == rider->graph->visits;
+}
+
 static void visit_riders(ingot_graph *graph) {
     ig_schedule stack = {0};
     for (size_t i = 0; i < graph->nodes.count; i++) {
         ig_node *node = graph->nodes.items[i];
-        if (node->op->flags & IG_OP_RIDES &&
-            ig_get(node->in[node->in_count - 1])->node->visit == graph->visits &&
+        if (node->op->flags & IG_OP_RIDES && has_ride(node) &&
             ig_note(graph, IG_PUSH(&stack, node)))
             node->visit = graph->visits;
     }
-    visit_sources(graph, &stack);
+    visit_sources(graph, &stack, false);
 }
 
-void ig_prune(ingot_graph *graph) {
+// Visits the outputs, the effects that always run, and all that they need.
+static void visit_needed(ingot_graph *graph, bool past_riders) {
     ig_schedule stack = {0};
     graph->visits++;
-    for (size_t i = 0; i < graph->values.count; i++) {
-        ig_value *value = graph->values.items[i];
-        value->uses = value->output;
-        if (value->output)
-            value->node->visit = graph->visits;
-    }
+    for (size_t i = 0; i < graph->values.count; i++)
+        if (graph->values.items[i]->output)
+            graph->values.items[i]->node->visit = graph->visits;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         ig_node *node = graph->nodes.items[i];
         if ((node->op->flags & (IG_OP_EFFECT | IG_OP_RIDES)) == IG_OP_EFFECT)
@@ -78,8 +83,23 @@ void ig_prune(ingot_graph *graph) {
         if (node->visit == graph->visits)
             ig_note(graph, IG_PUSH(&stack, node));
     }
-    visit_sources(graph, &stack);
+    visit_sources(graph, &stack, past_riders);
+}
+
+void ig_bypass_idle_riders(ingot_graph *graph) {
+    visit_needed(graph, true);
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const ig_node *node = graph->nodes.items[i];
+        if (node->op->flags & IG_OP_RIDES && !has_ride(node))
+            ig_replace(node->out[0], node->in[0]);
+    }
+}
+
+void ig_prune(ingot_graph *graph) {
+    visit_needed(graph, false);
     visit_riders(graph);
+    for (size_t i = 0; i < graph->values.count; i++)
+        graph->values.items[i]->uses = graph->values.items[i]->output;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         ig_node *node = graph->nodes.items[i];
         node->dead = node->visit != graph->visits;
@@ -96,7 +116,7 @@ bool ig_needs(ingot_tensor x, const ig_node *node) {
     ig_schedule stack = {0};
     ig_get(x)->node->visit = ++graph->visits;
     ig_note(graph, IG_PUSH(&stack, ig_get(x)->node));
-    visit_sources(graph, &stack);
+    visit_sources(graph, &stack, false);
     return node->visit == graph->visits;
 }
 

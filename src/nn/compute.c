@@ -36,6 +36,9 @@ static void read_held_results(const evaluation *e) {
 // gradient of a dropout, evaluated later, has the same mask.
 static ingot_status choose_nodes(evaluation *e, ingot_tensor x) {
     static const ig_op skipped_op = {"skipped"};
+    ig_get(x)->output = true;
+    ig_bypass_idle_riders(e->copy);
+    ig_get(x)->output = false;
     ig_needs(x, ig_get(x)->node); // leaves its visit on all that x needs
     for (size_t i = 0; i < e->copy->nodes.count; i++) {
         ig_node *node = e->copy->nodes.items[i];

@@ -209,8 +209,8 @@ static void move_toward(ingot_tensor running, ingot_tensor observed, averaging h
         ig_refuse(running.graph, "batch_norm",
                   "training updates the running statistics, so they must be parameters with the "
                   "role INGOT_PARAM_STATE");
-    IG_RECORD(running.graph, &average_op, IG_IN(running, observed), IG_OUT(ig_type_of(running)),
-              IG_ATTRIBUTES(how));
+    ig_succeed(IG_RECORD(running.graph, &average_op, IG_IN(ig_latest(running), observed),
+                         IG_OUT(ig_type_of(running)), IG_ATTRIBUTES(how)));
 }
 
 // Takes the statistics from `running` if `n` has no width, and otherwise updates any that it has.
@@ -218,7 +218,7 @@ static ingot_tensor norm(ingot_tensor x, ingot_dtype result, norming n,
                          const ingot_batch_norm_desc *running, ingot_tensor gain,
                          ingot_tensor bias) {
     x = ig_channels_last(x);
-    ingot_tensor mean = running->mean, variance = running->variance;
+    ingot_tensor mean = ig_latest(running->mean), variance = ig_latest(running->variance);
     if (n.width) {
         ig_type each = {INGOT_F32, INGOT_SHAPE(n.items, n.channels)};
         const ig_node *statistics = ig_record(

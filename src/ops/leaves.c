@@ -73,7 +73,7 @@ ingot_tensor ingot_from_buffer(ingot_graph *graph, ingot_buffer *buffer) {
         return INGOT_NONE;
     ingot_tensor x = IG_RECORD(graph, &buffer_op, IG_OUT({buffer->desc.dtype, buffer->desc.shape}),
                                .attributes = &buffer, .attribute_bytes = sizeof(ingot_buffer *));
-    return ingot_named(x, buffer->desc.name);
+    return ig_latest(ingot_named(x, buffer->desc.name));
 }
 
 static void lower_fill(ig_node *node, ig_emitter *emitter) {
@@ -188,7 +188,8 @@ ingot_tensor ingot_param(ingot_graph *graph, const char *name, const ingot_param
         (desc && !ig_note(graph, ingot_params_declare(graph->params, name, desc))) ||
         !ig_note(graph, ig_params_get(graph->params, name, &param)) || !param)
         return INGOT_NONE;
-    return record_param(graph, (stored){param}, (ig_type){param->desc.dtype, param->desc.shape});
+    return ig_latest(
+        record_param(graph, (stored){param}, (ig_type){param->desc.dtype, param->desc.shape}));
 }
 
 static const stored *stored_at(ingot_tensor x) {

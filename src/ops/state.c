@@ -43,15 +43,11 @@ static ingot_tensor record(const ig_op *op, ingot_tensor state, ingot_tensor val
     if (!ig_get(state)->mutable)
         return ig_refuse(state.graph, op->name,
                          "only a parameter with the role INGOT_PARAM_STATE can be assigned to");
+    state = ig_latest(state);
     if (ig_same(values, state))
         values = ig_copy(values);
-    ingot_tensor assigned = IG_RECORD(NULL, op, IG_IN(state, values, rows),
-                                      IG_OUT(ig_type_of(state)), IG_ATTRIBUTES(adds));
-    if (ig_present(assigned)) {
-        ig_get(assigned)->mutable = true;
-        ig_get(assigned)->name = ig_get(state)->name;
-    }
-    return assigned;
+    return ig_succeed(IG_RECORD(NULL, op, IG_IN(state, values, rows), IG_OUT(ig_type_of(state)),
+                                IG_ATTRIBUTES(adds)));
 }
 
 static bool check_whole(const char *op, ingot_tensor state, ingot_tensor value) {

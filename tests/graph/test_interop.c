@@ -135,15 +135,20 @@ static void a_tensor_is_stored_in_a_buffer_after_its_readers(void **state) {
     assert_ok(ingot_buffer_new(
         test_device, &(ingot_buffer_desc){INGOT_SHAPE(2), INGOT_I32, (int32_t[]){5, 6}}, &buffer));
     ingot_graph *g = ingot_graph_new_on(test_device);
+    ingot_tensor held = ingot_from_buffer(g, buffer);
     ingot_to_buffer(ingot_constant(g, INGOT_F32, INGOT_SHAPE(2), (float[]){7, 8}), buffer);
-    ingot_tensor old =
-        ingot_cast(ingot_reshape(ingot_from_buffer(g, buffer), INGOT_SHAPE(1, 2)), INGOT_F32);
-    ingot_plan *plan = plan_for(old);
+    ingot_tensor old = ingot_cast(ingot_reshape(held, INGOT_SHAPE(1, 2)), INGOT_F32);
+    ingot_tensor fresh = ingot_from_buffer(g, buffer);
+    ingot_plan *plan;
+    assert_ok(ingot_compile(g, &(ingot_plan_desc){(ingot_tensor[]){old, fresh}, 2}, &plan));
     for (int run = 0; run < 2; run++) {
         float got[2];
         assert_ok(ingot_submit(plan));
         assert_ok(ingot_read(plan, old, got, sizeof got));
         assert_true(got[0] == (run ? 7 : 5) && got[1] == (run ? 8 : 6));
+        int32_t stored[2];
+        assert_ok(ingot_read(plan, fresh, stored, sizeof stored));
+        assert_true(stored[0] == 7 && stored[1] == 8);
     }
     if (is_on("cpu"))
         assert_refused(ingot_plan_record(plan, &plan), INGOT_ERROR_UNSUPPORTED, "cpu takes no");

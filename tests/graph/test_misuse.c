@@ -343,14 +343,6 @@ static void wrong_use_of_a_plan(void **state) {
     ingot_plan_free(plan);
 }
 
-static void state_is_not_needed_both_before_and_after_it_changes(void **state) {
-    (void)state;
-    ingot_tensor old = cache();
-    ingot_tensor both = ingot_add(old, ingot_assign_rows(old, IDS(1), F(1, 3)));
-    ingot_plan *plan;
-    refused(ingot_compile(f.graph, &(ingot_plan_desc){&both, 1}, &plan), "old value of \"cache\"");
-}
-
 #define DECLARE(name, ...) ingot_params_declare(f.params, name, &(ingot_param_desc){__VA_ARGS__})
 
 static void wrong_use_of_a_store(void **state) {
@@ -431,7 +423,6 @@ int main(void) {
         misuse_test(wrong_ids_are_refused_as_they_are_written),
         misuse_test(wrong_handles),
         misuse_test(wrong_use_of_a_plan),
-        misuse_test(state_is_not_needed_both_before_and_after_it_changes),
         misuse_test(wrong_use_of_a_store),
         misuse_test(wrong_use_of_an_optimizer),
     };

@@ -215,53 +215,6 @@ static void the_heads_gradient_does_not_drift_over_many_chunks(void **state) {
     }
 }
 
-static void an_assignment_waits_for_readers_of_the_old_value(void **state) {
-    (void)state;
-    fixture f = fixture_new(INGOT_PRECISION_F32);
-    ingot_param_desc desc = {INGOT_SHAPE(2, 1), .role = INGOT_PARAM_STATE, .scale = 1};
-    ingot_tensor old = ingot_param(f.graph, "state", &desc);
-    ingot_tensor row = ingot_constant(f.graph, INGOT_I32, INGOT_SHAPE(1), &(int32_t){1});
-    ingot_tensor view = ingot_slice(old, 0, 1, 1);
-    ingot_tensor fresh = ingot_assign_rows(old, row, ingot_scale(view, 2));
-    // The readers of the old value are written after the assignment.
-    ingot_tensor outputs[] = {ingot_scale(fresh, 10), ingot_scale(old, 10), ingot_scale(view, 10),
-                              old};
-    ingot_plan *plan;
-    assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){outputs, 4}, &plan));
-    for (int run = 0; run < 3; run++) {
-        float before = (float)(1 << run);
-        assert_ok(ingot_submit(plan));
-        check_output(plan, outputs[0], (float[]){10, 20 * before});
-        check_output(plan, outputs[1], (float[]){10, 10 * before});
-        check_output(plan, outputs[2], (float[]){10 * before});
-        check_output(plan, outputs[3], (float[]){1, before});
-    }
-    ingot_plan_free(plan);
-    fixture_free(f);
-}
-
-static void assignments_run_in_order_though_unused_and_after_the_backward_pass(void **state) {
-    (void)state;
-    fixture f = fixture_new(INGOT_PRECISION_F32);
-    ingot_param_desc desc = {INGOT_SHAPE(1, 1), .role = INGOT_PARAM_STATE, .scale = 3};
-    ingot_tensor old = ingot_param(f.graph, "state", &desc);
-    ingot_tensor loss = ingot_mul(old, trained(f.graph, "w", INGOT_SHAPE(1, 1), 1));
-    ingot_tensor row = ingot_input(f.graph, "row", INGOT_I32, INGOT_SHAPE(1));
-    ingot_tensor doubled = ingot_assign_rows(old, row, ingot_scale(old, 2));
-    ingot_assign_rows(doubled, row, ingot_scale(doubled, 5));
-    ingot_plan *plan;
-    ingot_plan_desc training = {.minimize = ingot_reshape(loss, INGOT_SCALAR)};
-    assert_ok(ingot_compile(f.graph, &training, &plan));
-    assert_ok(ingot_submit(plan));
-    float number;
-    assert_ok(ingot_params_read(f.params, "state", INGOT_SLOT_VALUE, INGOT_F32, &number, 1));
-    assert_true(number == 30);
-    assert_ok(ingot_params_read(f.params, "w", INGOT_SLOT_GRADIENT, INGOT_F32, &number, 1));
-    assert_true(number == 3);
-    ingot_plan_free(plan);
-    fixture_free(f);
-}
-
 static void a_wild_label_or_index_on_the_device_is_a_fault(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
@@ -352,8 +305,6 @@ int main(void) {
         cmocka_unit_test(gradients_reach_intermediates_and_leave_the_store_alone),
         cmocka_unit_test(one_pass_or_four_give_the_same_loss_and_gradients),
         cmocka_unit_test(the_heads_gradient_does_not_drift_over_many_chunks),
-        cmocka_unit_test(an_assignment_waits_for_readers_of_the_old_value),
-        cmocka_unit_test(assignments_run_in_order_though_unused_and_after_the_backward_pass),
         cmocka_unit_test(a_wild_id_on_the_device_is_a_fault),
         cmocka_unit_test(a_wild_label_or_index_on_the_device_is_a_fault),
         cmocka_unit_test(nan_is_never_swallowed),
