@@ -62,6 +62,7 @@ INGOT_API ingot_status ingot_optimizer_set_group(ingot_optimizer *optimizer, con
 INGOT_API ingot_status ingot_optimizer_step(ingot_optimizer *optimizer);
 // Likewise for only the parameters that these names select. The others and their gradients stay as
 // they are, and do not count in the norm. Each parameter's bias correction follows its own updates.
+// It is refused in a cluster, and in f16, where all gradients share one loss scale.
 INGOT_API ingot_status ingot_optimizer_step_some(ingot_optimizer *optimizer,
                                                  const char *const *names, size_t count);
 

@@ -55,7 +55,9 @@ ingot_status ingot_optimizer_new(ingot_params *params, const ingot_optimizer_des
     IG_TRY(check_desc(desc));
     if (params->has_optimizer)
         return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "the store already has an optimizer; free it and its plans first");
+                       "the store already has an optimizer; train its parts apart with "
+                       "ingot_optimizer_set_group and ingot_optimizer_step_some, or free it and "
+                       "its plans first");
     *optimizer = ig_allocate(1, sizeof **optimizer);
     if (!*optimizer)
         return INGOT_ERROR_MEMORY;

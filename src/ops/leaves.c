@@ -146,13 +146,8 @@ static const ig_op accumulate_op = {
     .lower = lower_accumulate,
 };
 
-// Parameters that share a product share a node, and the optimizer skips those that are frozen.
 static bool wants_gradient(const ig_node *node) {
-    const ig_param *param = ((const stored *)node->attributes)->param;
-    uint64_t count = ig_count(node->out[0]);
-    for (; param->frozen && count > param->count; param = param->after)
-        count -= param->count;
-    return !param->frozen;
+    return !((const stored *)node->attributes)->param->frozen;
 }
 
 static void collect_gradient(ig_node *node, ingot_tensor gradient) {

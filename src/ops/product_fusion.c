@@ -112,16 +112,22 @@ static bool have_same_types(const ig_node *one, const ig_node *other) {
            ingot_tensor_dtype(other->out[0]) == ingot_tensor_dtype(one->out[0]);
 }
 
-// The sibling whose parameters the store holds right after, or right before, this layer's.
+// The parameter that the store holds right after, or right before, this one. NULL also if only one
+// of them is frozen, since a joint product would give both a gradient.
+static const ig_param *beside(const ig_param *param, bool after) {
+    const ig_param *other = !param ? NULL : after ? param->after : param->before;
+    return other && other->frozen == param->frozen ? other : NULL;
+}
+
+// The sibling whose parameters lie beside this layer's.
 static const ig_node *neighbour(const ig_node *node, bool after) {
-    const ig_param *weight = ig_param_of(node->in[B]);
     const ig_param *bias = ig_param_of(node->in[BIAS]);
-    const ig_param *wanted = !weight ? NULL : after ? weight->after : weight->before;
+    const ig_param *wanted = beside(ig_param_of(node->in[B]), after);
     for (size_t i = 0; wanted && i < node->graph->nodes.count; i++) {
         const ig_node *other = node->graph->nodes.items[i];
         if (weight_of(other) == wanted && ig_param_of(other->in[B]) && are_siblings(node, other) &&
             have_same_types(node, other) &&
-            (!bias || ig_param_of(other->in[BIAS]) == (after ? bias->after : bias->before)))
+            (!bias || ig_param_of(other->in[BIAS]) == beside(bias, after)))
             return other;
     }
     return NULL;
