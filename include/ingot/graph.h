@@ -68,7 +68,8 @@ INGOT_API ingot_status ingot_compute_into(ingot_graph *graph, ingot_tensor x, in
 
 // The gradient of the single number `y` with respect to `x`, for each of `count` tensors, as f32
 // tensors of the same graph. With `upstream`, of y's shape, y may have any shape and `upstream` is
-// the gradient that flows into it. The store's gradients are not touched.
+// the gradient that flows into it. The store's gradients are not touched. Differentiating a result
+// again is an error, so put it through ingot_stop_gradient before it enters a loss.
 INGOT_API void ingot_gradients(ingot_tensor y, ingot_tensor upstream, const ingot_tensor *x,
                                size_t count, ingot_tensor *gradients);
 

@@ -144,8 +144,10 @@ static ingot_status run_passes(compilation *c) {
     if (debug)
         ig_unfuse(c->graph);
     if (ig_present(c->desc->minimize)) {
+        c->graph->awaits_autodiff = true;
         if (fuse)
             ig_fuse(c->graph, IG_ROUND_ALGEBRA);
+        c->graph->awaits_autodiff = false;
         differentiate(c);
     }
     IG_TRY(collect_names(c));

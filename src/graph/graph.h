@@ -133,6 +133,7 @@ struct ingot_graph {
     const ig_node *reversing; // new nodes are its gradient
     int region;               // of new nodes otherwise
     int regions;              // begun so far
+    bool awaits_autodiff;     // a plan's backward pass is yet to be recorded
     uint32_t random_ops;      // recorded so far
     unsigned visits;
     ingot_status status;

@@ -20,6 +20,36 @@ static bool check_request(ingot_tensor y, ingot_tensor upstream, const ingot_ten
            ig_check_floating("gradients", "`upstream`", upstream) && y.graph->status == INGOT_OK;
 }
 
+// The ops' gradient rules are right to first order only, so a result carries a mark that stops any
+// gradient with an error.
+static void refuse_gradient(ig_node *node, const ig_flow *flow) {
+    (void)flow;
+    ig_note(node->graph,
+            ig_fail(INGOT_ERROR_UNSUPPORTED,
+                    "gradients: a second derivative is not supported; to use a result of "
+                    "ingot_gradients as a constant, pass it through ingot_stop_gradient"));
+}
+
+// An output cannot be the memory of an input or of the store, so there the mark stays as a copy.
+static void drop_mark(ig_node *node) {
+    const ig_node *source = ig_get(node->in[0])->node;
+    if (!node->graph->awaits_autodiff && source->in_count > 0 &&
+        !(source->op->flags & IG_OP_STORED))
+        ig_replace(node->out[0], node->in[0]);
+}
+
+static const ig_op mark_op = {
+    "gradients",
+    .gradient = refuse_gradient,
+    .fuse[IG_ROUND_TYPES] = drop_mark,
+    .place = ig_place_view,
+    .lower = ig_lower_view,
+};
+
+static ingot_tensor marked(ingot_tensor gradient) {
+    return IG_RECORD(NULL, &mark_op, IG_IN(gradient), IG_OUT(ig_type_of(gradient)));
+}
+
 void ingot_gradients(ingot_tensor y, ingot_tensor upstream, const ingot_tensor *x, size_t count,
                      ingot_tensor *gradients) {
     for (size_t i = 0; gradients && i < count; i++)
@@ -38,7 +68,7 @@ void ingot_gradients(ingot_tensor y, ingot_tensor upstream, const ingot_tensor *
     ig_differentiate(graph, &(ig_autodiff){y, upstream, ig_add_gradients, x, count, gradients});
     for (size_t i = 0; i < count; i++)
         gradients[i] = ig_present(gradients[i])
-                           ? ingot_cast(gradients[i], INGOT_F32)
+                           ? marked(ingot_cast(gradients[i], INGOT_F32))
                            : ig_fill(graph, (ig_type){INGOT_F32, ingot_tensor_shape(x[i])}, 0);
 }
 

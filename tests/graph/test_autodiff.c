@@ -103,6 +103,21 @@ static void recomputing_never_repeats_an_assignment(void **state) {
     fixture_free(f);
 }
 
+static void a_gradient_enters_a_loss_only_as_a_constant(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor w = ingot_param(f.graph, "w", &(ingot_param_desc){.scale = 3}), slope, again;
+    ingot_gradients(ingot_mul(w, w), INGOT_NONE, &w, 1, &slope);
+    assert_true(gradient_of(f, ingot_mul(w, ingot_stop_gradient(slope))) == 6);
+    ingot_plan *plan;
+    assert_refused(
+        ingot_compile(f.graph, &(ingot_plan_desc){.minimize = ingot_mul(w, slope)}, &plan),
+        INGOT_ERROR_UNSUPPORTED, "second derivative");
+    ingot_gradients(slope, INGOT_NONE, &w, 1, &again);
+    assert_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_UNSUPPORTED, "ingot_stop_gradient");
+    fixture_free(f);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stopped_gradient_leaves_other_paths_open),
@@ -110,6 +125,7 @@ int main(void) {
         cmocka_unit_test(recomputing_saves_memory),
         cmocka_unit_test(recomputing_changes_no_bit),
         cmocka_unit_test(recomputing_never_repeats_an_assignment),
+        cmocka_unit_test(a_gradient_enters_a_loss_only_as_a_constant),
     };
     return run_on_devices(tests);
 }
