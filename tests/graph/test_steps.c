@@ -144,12 +144,13 @@ static void a_frozen_layer_stays_and_thaws_without_old_gradients(void **state) {
 // As a GAN is trained. The two layers read one input, so one product could serve both.
 static void each_loss_trains_the_layers_that_were_not_frozen_for_it(void **state) {
     (void)state;
-    static const char *const layers[] = {"a", "b"}, *const parts[2][2] = {{"a.weight", "a.bias"},
-                                                                          {"b.weight", "b.bias"}};
+    enum { WIDTH = 64 };
+    static const char *const layers[] = {"a", "b"};
+    static const char *const parts[] = {"a.weight", "a.bias", "b.weight", "b.bias"};
     fixture f = fixture_new(INGOT_PRECISION_F32);
     ingot_tensor x = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(1, 1), (float[]){1}), y[2];
     for (int i = 0; i < 2; i++)
-        y[i] = ingot_dense(x, layers[i], &(ingot_dense_desc){1});
+        y[i] = ingot_dense(x, layers[i], &(ingot_dense_desc){WIDTH});
     ingot_plan_desc desc = {.minimize = ingot_sum(ingot_add(y[0], y[1]), INGOT_ALL_AXES)};
     ingot_plan *plans[2];
     for (int i = 0; i < 2; i++) {
@@ -160,18 +161,18 @@ static void each_loss_trains_the_layers_that_were_not_frozen_for_it(void **state
     ingot_optimizer_desc sgd = ingot_sgd(1, 0.5f);
     ingot_optimizer *optimizer;
     assert_ok(ingot_optimizer_new(f.params, &sgd, &optimizer));
+    float values[WIDTH] = {0};
     for (int i = 0; i < 4; i++)
-        assert_ok(ingot_params_write(f.params, parts[i / 2][i % 2], INGOT_SLOT_VALUE, INGOT_F32,
-                                     &(float){0}, 1));
+        assert_ok(
+            ingot_params_write(f.params, parts[i], INGOT_SLOT_VALUE, INGOT_F32, values, WIDTH));
     for (int turn = 0; turn < 4; turn++) {
         assert_ok(ingot_submit(plans[turn % 2]));
         assert_ok(ingot_optimizer_step_some(optimizer, &layers[turn % 2], 1));
     }
     for (int i = 0; i < 4; i++) {
-        float got;
         assert_ok(
-            ingot_params_read(f.params, parts[i / 2][i % 2], INGOT_SLOT_VALUE, INGOT_F32, &got, 1));
-        assert_close(parts[i / 2][i % 2], &got, &(double){-2.5}, 1, 1e-6);
+            ingot_params_read(f.params, parts[i], INGOT_SLOT_VALUE, INGOT_F32, values, WIDTH));
+        assert_close(parts[i], values, &(double){-2.5}, 1, 1e-6);
     }
     ingot_plan_free(plans[0]);
     ingot_plan_free(plans[1]);
