@@ -48,6 +48,9 @@
 // in which it is not zero.
 #define INGOT_RESERVED uint64_t reserved[16]
 
+// In a setting that allows it, leaves the value to the library.
+#define INGOT_AUTO (-1)
+
 #define INGOT_VERSION "0.1.0"
 // The same for #if: major * 10000 + minor * 100 + patch.
 #define INGOT_VERSION_NUMBER 100

@@ -24,7 +24,7 @@ typedef struct ingot_tensor {
 
 // NULL if memory ran out, which ops accept and ingot_compile reports.
 INGOT_API ingot_graph *ingot_graph_new(ingot_params *params);
-// The same with a store of its own, in f32.
+// The same with a store of its own, in f32 and with the seed 0, so that all draw the same numbers.
 INGOT_API ingot_graph *ingot_graph_new_on(ingot_device *device);
 INGOT_API void ingot_graph_free(ingot_graph *graph);
 // The graph's first mistake, if any, without compiling.

@@ -62,17 +62,19 @@ typedef struct ingot_recurrent_desc {
     int64_t hidden;
     bool no_bias;
     ingot_cell_state *state; // as for ingot_recur
+    int64_t layer;           // its place in a stack that shares one name
     INGOT_RESERVED;
 } ingot_recurrent_desc;
 
 // One layer of torch.nn.LSTM, GRU or RNN with batch_first: [batch, steps, inputs] to
-// [batch, steps, hidden]. Its parameters are "NAME.weight_ih_l0" and so on.
+// [batch, steps, hidden]. Its parameters are "NAME.weight_ih_l0" and so on, with `layer` for the 0.
 INGOT_API ingot_tensor ingot_recurrent(ingot_tensor x, const char *name,
                                        const ingot_recurrent_desc *desc);
 
 // Layers made of layers, which are named "NAME.part".
 
-// Dense layers "0", "1" and so on with these output sizes, and the activation between them.
+// Dense layers with these output sizes, and the activation between them. They are "0", "2", "4" and
+// so on, as in a torch.nn.Sequential that holds the activations too.
 INGOT_API ingot_tensor ingot_dense_stack(ingot_tensor x, const char *name, const int64_t *sizes,
                                          size_t count, ingot_activation activation);
 

@@ -54,7 +54,8 @@ INGOT_API ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, floa
 INGOT_API ingot_status ingot_optimizer_set_desc(ingot_optimizer *optimizer,
                                                 const ingot_optimizer_desc *desc);
 // Makes a group of the parameters that `names` selects, as for ingot_params_freeze. Its rate is the
-// optimizer's times `rate_factor`, and all of it decays by `weight_decay`. The latest call wins.
+// optimizer's times `rate_factor`, and all of it decays by `weight_decay`; with INGOT_AUTO, it
+// decays as it would outside any group. The latest call wins.
 INGOT_API ingot_status ingot_optimizer_set_group(ingot_optimizer *optimizer, const char *names,
                                                  float rate_factor, float weight_decay);
 

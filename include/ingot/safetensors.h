@@ -21,11 +21,15 @@ INGOT_API ingot_status ingot_params_save(ingot_params *params, const char *path,
 typedef struct ingot_params_load_desc {
     bool allow_missing; // a parameter that the file lacks keeps its value
     bool allow_extra;   // a tensor that the store lacks is ignored
+    // Optional. What this selects, as for ingot_params_freeze, is left out on both sides: a head of
+    // another size, say.
+    const char *skip;
     INGOT_RESERVED;
 } ingot_params_load_desc;
 
 // Sets the parameters that are declared, so build the model's graph first. Floating types are
-// converted. Every name, shape and type is checked before any value changes.
+// converted. Every name, shape and type is checked before any value changes, and it is an
+// error if the options leave nothing to load.
 INGOT_API ingot_status ingot_params_load(ingot_params *params, const char *path,
                                          const ingot_params_load_desc *desc);
 // The same from the bytes of such a file, at any alignment, which are not needed afterwards.
@@ -33,8 +37,8 @@ INGOT_API ingot_status ingot_params_load_memory(ingot_params *params, const void
                                                 size_t bytes, const ingot_params_load_desc *desc);
 
 // Writes the moments, the counts of steps and the loss scale: with the parameters' values, all that
-// continues a run bit for bit. Settings, groups and gradients are not saved. A file at `path` is
-// replaced only once the new one is whole.
+// continues a run bit for bit in a store of the same seed. Settings, groups and gradients are not
+// saved. A file at `path` is replaced only once the new one is whole.
 INGOT_API ingot_status ingot_optimizer_save(ingot_optimizer *optimizer, const char *path);
 // The optimizer must be of the same method, and its store train the same parameters. That is
 // checked before anything changes.

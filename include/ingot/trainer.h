@@ -13,9 +13,6 @@ INGOT_BEGIN_DECLS
 
 typedef struct ingot_trainer ingot_trainer;
 
-// A setting that ingot_trainer_new is to work out.
-#define INGOT_AUTO (-1)
-
 // What the rate does after the warm-up. The first two would reach zero one step after the last.
 typedef enum ingot_schedule {
     INGOT_SCHEDULE_COSINE = 0,
@@ -23,7 +20,7 @@ typedef enum ingot_schedule {
     INGOT_SCHEDULE_CONSTANT,
 } ingot_schedule;
 
-// Zero is a real value in most fields, so start from ingot_trainer_defaults().
+// Zero is a real value in most fields, so start from ingot_trainer_defaults(). AUTO is INGOT_AUTO.
 typedef struct ingot_trainer_desc {
     int64_t batch_size; // examples in a step; an epoch's last batch may be short
     int64_t steps;      // over as many epochs as it takes; AUTO follows `epochs`

@@ -107,7 +107,9 @@ static ingot_status unpack_state(const json_t *json, const char *method,
         !ig_json_count(json, "skipped_steps", &state->skipped_steps) ||
         !ig_json_count(json, "steady_steps", &state->steady_steps) ||
         !(state->loss_scale > 0 && isfinite(state->loss_scale)))
-        return ig_fail(INGOT_ERROR_FORMAT, "it is not what ingot_optimizer_save writes");
+        return ig_fail(
+            INGOT_ERROR_FORMAT,
+            "it is not what ingot_optimizer_save writes; for weights, use ingot_params_load");
     if (!ig_slice_is(ig_json_member(json, "method"), method))
         return ig_fail(INGOT_ERROR_FORMAT, "it is the state of %s, and this optimizer is %s",
                        ig_excerpt(ig_json_member(json, "method")).text, method);

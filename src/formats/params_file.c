@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "base/sizes.h"
 #include "formats/safetensors.h"
 #include "graph/params.h"
 
@@ -74,36 +75,64 @@ ingot_status ingot_params_save(ingot_params *params, const char *path,
     return status;
 }
 
+static bool is_skipped(const ingot_params_load_desc *desc, const char *name) {
+    return desc->skip && ig_name_selects(desc->skip, name);
+}
+
+static ingot_status check_tensor(const ingot_params *params, const ig_safetensors *file,
+                                 const char *path, const char *name) {
+    const ingot_param_desc *param = ingot_params_find(params, name);
+    const ig_stored_tensor *tensor = ig_safetensors_find(file, name);
+    if (tensor && !ig_shape_equal(tensor->shape, param->shape))
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "%s: tensor \"%s\" is %s, but %s is needed; to start its layer afresh, name "
+                       "that in `skip`",
+                       path, name, ig_shape_text(tensor->shape).text,
+                       ig_shape_text(param->shape).text);
+    IG_TRY(ig_safetensors_get(file, name, &param->shape, &tensor));
+    if (ig_is_floating(tensor->dtype) != ig_is_floating(param->dtype))
+        return ig_fail(INGOT_ERROR_FORMAT, "%s: tensor \"%s\" is %s, but %s is needed", path, name,
+                       ingot_dtype_name(tensor->dtype), ingot_dtype_name(param->dtype));
+    return INGOT_OK;
+}
+
 static ingot_status check_match(const ingot_params *params, const ig_safetensors *file,
                                 const char *path, const ingot_params_load_desc *desc) {
-    const ig_stored_tensor *tensor;
+    bool loads = false;
     const char *name;
     for (size_t i = 0; (name = ingot_params_name(params, i)); i++) {
-        if (!is_stored(params, name) || (desc->allow_missing && !ig_safetensors_find(file, name)))
+        if (!is_stored(params, name) || is_skipped(desc, name) ||
+            (desc->allow_missing && !ig_safetensors_find(file, name)))
             continue;
-        const ingot_param_desc *param = ingot_params_find(params, name);
-        IG_TRY(ig_safetensors_get(file, name, &param->shape, &tensor));
-        if (ig_is_floating(tensor->dtype) != ig_is_floating(param->dtype))
-            return ig_fail(INGOT_ERROR_FORMAT, "%s: tensor \"%s\" is %s, but %s is needed", path,
-                           name, ingot_dtype_name(tensor->dtype), ingot_dtype_name(param->dtype));
+        IG_TRY(check_tensor(params, file, path, name));
+        loads = true;
     }
+    const ig_stored_tensor *tensor;
     for (size_t i = 0; !desc->allow_extra && (tensor = ig_safetensors_at(file, i)); i++)
-        if (!ingot_params_find(params, tensor->name) && !is_batch_count(tensor->name))
-            return ig_fail(INGOT_ERROR_FORMAT,
-                           "%s has a tensor \"%s\" that the store lacks; build the model before "
-                           "loading, or set allow_extra",
-                           path, tensor->name);
+        if (!ingot_params_find(params, tensor->name) && !is_batch_count(tensor->name) &&
+            !is_skipped(desc, tensor->name))
+            return ig_fail(
+                INGOT_ERROR_FORMAT,
+                "%s has a tensor \"%s\" that the store lacks; build the whole model before "
+                "loading, or set allow_extra to do without it",
+                path, tensor->name);
+    tensor = ig_safetensors_at(file, 0);
+    if (tensor && !loads)
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "nothing in %s would be loaded; build the model first, with the file's "
+                       "names, such as \"%s\"",
+                       path, tensor->name);
     return INGOT_OK;
 }
 
 // Closes the file.
 static ingot_status load(ingot_params *params, ig_safetensors *file, const char *path,
                          const ingot_params_load_desc *desc) {
-    ingot_status status =
-        check_match(params, file, path, desc ? desc : &(ingot_params_load_desc){0});
+    ingot_params_load_desc options = desc ? *desc : (ingot_params_load_desc){0};
+    ingot_status status = check_match(params, file, path, &options);
     const ig_stored_tensor *tensor;
     for (size_t i = 0; !status && (tensor = ig_safetensors_at(file, i)); i++) {
-        if (!is_stored(params, tensor->name))
+        if (!is_stored(params, tensor->name) || is_skipped(&options, tensor->name))
             continue;
         status = ingot_params_write(params, tensor->name, INGOT_SLOT_VALUE, tensor->dtype,
                                     tensor->data, (size_t)ingot_shape_count(tensor->shape));

@@ -112,7 +112,10 @@ ingot_graph *ig_enter(const char *op, int required, const ingot_tensor *operands
         if (!ig_present(x) && i < required) {
             ig_refuse(graph, op, "operand %d is missing", i + 1);
         } else if (ig_present(x) && x.graph != graph) {
-            ig_refuse(graph, op, "its operands belong to different graphs");
+            ig_refuse(graph, op, "its operands belong to different graphs%s",
+                      graph->reversing || x.graph->reversing
+                          ? "; a gradient's rule may use only the tensors that it is given"
+                          : "");
             ig_note(x.graph, INGOT_ERROR_ARGUMENT);
         } else if (ig_present(x) && !is_valid(x)) {
             ig_refuse(graph, op, "operand %d is not a tensor of this graph", i + 1);

@@ -177,12 +177,6 @@ ingot_status ingot_params_declare(ingot_params *params, const char *name,
     return INGOT_OK;
 }
 
-bool ig_name_selects(const char *names, const char *name) {
-    size_t length = strlen(names);
-    return strncmp(name, names, length) == 0 &&
-           (length == 0 || name[length] == '.' || name[length] == 0);
-}
-
 size_t ig_layer_length(const ig_param *param) {
     const char *dot = strrchr(param->name, '.');
     return dot ? (size_t)(dot - param->name) : strlen(param->name);

@@ -9,6 +9,8 @@
 #include "graph/block.h"
 #include "ingot/params.h"
 
+#include <string.h>
+
 // The public slots, then the copy of f32 weights in the compute type.
 enum { IG_SLOT_NARROW = INGOT_SLOT_MOMENT2 + 1, IG_SLOT_COUNT };
 
@@ -81,7 +83,11 @@ ingot_params *ig_params_hold(ingot_params *params);
 ingot_status ig_params_get(const ingot_params *params, const char *name, ig_param **param);
 
 // Whether `names` selects `name`, as ingot_params_freeze describes.
-bool ig_name_selects(const char *names, const char *name);
+static inline bool ig_name_selects(const char *names, const char *name) {
+    size_t length = strlen(names);
+    return strncmp(name, names, length) == 0 &&
+           (length == 0 || name[length] == '.' || name[length] == 0);
+}
 static inline bool ig_param_is_named(const ig_param *param, const char *names) {
     return ig_name_selects(names, param->name);
 }

@@ -96,7 +96,9 @@ static ingot_status find_source(const ingot_params *from, const ig_param *param,
     bool counter = !ig_is_floating(param->desc.dtype) && param->desc.role == INGOT_PARAM_STATE;
     if (counter || param->desc.transient)
         return INGOT_OK;
-    IG_TRY(ig_params_get(from, param->name, source));
+    ingot_status status = ig_params_get(from, param->name, source);
+    if (status != INGOT_OK)
+        return ig_fail_in(status, "`from`");
     IG_TRY(check_whole(param, INGOT_SLOT_VALUE));
     IG_TRY(check_whole(*source, INGOT_SLOT_VALUE));
     const ingot_param_desc *own = &param->desc;
@@ -145,7 +147,8 @@ static ingot_status record_blend(ingot_params *to, ingot_params *from, ig_launch
 ingot_status ingot_params_blend(ingot_params *to, ingot_params *from, float share) {
     const char *function = "ingot_params_blend";
     if (!to || !from || to == from || to->device != from->device)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "%s needs two stores on one device", function);
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s needs two different stores, on one device",
+                       function);
     if (!(share >= 0 && share <= 1))
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: the share is %g; it must be from 0 to 1",
                        function, share);

@@ -61,9 +61,12 @@ static ingot_status find_host_port(const ingot_plan *plan, ingot_tensor x, bool 
     ig_type type = (*found)->type;
     size_t size = (size_t)ingot_shape_count(type.shape) * ingot_dtype_size(type.dtype);
     if (bytes != size)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: %s is %s %s, which is %zu bytes, not %zu",
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%s: %s is %s %s, which is %zu bytes, not %zu%s",
                        function, (*found)->name, ingot_dtype_name(type.dtype),
-                       ig_shape_text(type.shape).text, size, bytes);
+                       ig_shape_text(type.shape).text, size, bytes,
+                       !input && bytes == 2 * size && ingot_dtype_size(type.dtype) == 2
+                           ? "; for floats, make ingot_cast of it the output"
+                           : "");
     if (!data && bytes > 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: `data` is NULL", function);
     return INGOT_OK;

@@ -16,7 +16,7 @@ ingot_tensor ingot_dense_stack(ingot_tensor x, const char *name, const int64_t *
         return ig_refuse(x.graph, "dense_stack", "\"%s\" needs at least one size", name);
     for (size_t i = 0; i < count; i++) {
         char number[24];
-        snprintf(number, sizeof number, "%zu", i);
+        snprintf(number, sizeof number, "%zu", 2 * i);
         x = project(x, name, number,
                     (ingot_dense_desc){sizes[i], i + 1 < count ? activation : INGOT_IDENTITY});
     }

@@ -122,8 +122,9 @@ ingot_tensor ingot_conv(ingot_tensor x, const char *name, const ingot_conv_desc 
         desc->size.rank < 1 || shape.rank != desc->size.rank + 2)
         return ig_refuse(graph, "conv",
                          "\"%s\" needs positive `outputs`, and a `size` for each "
-                         "axis of %s after the batch and the channels",
-                         name, ig_shape_text(shape).text);
+                         "axis of %s after the batch and the channels; it has %" PRId64 " and %s",
+                         name, ig_shape_text(shape).text, desc ? desc->outputs : 0,
+                         ig_shape_text(desc ? desc->size : INGOT_SCALAR).text);
     int64_t groups = IG_MAX(desc->window.groups, 1);
     int64_t inputs = shape.dims[1];
     if (inputs % groups || desc->outputs % groups)
@@ -143,6 +144,16 @@ ingot_tensor ingot_conv(ingot_tensor x, const char *name, const ingot_conv_desc 
     return leave_layer(graph, ingot_activate(x, desc->activation), name);
 }
 
+typedef struct numbered_part {
+    char text[40];
+} numbered_part;
+
+static numbered_part of_layer(const char *part, int64_t layer) {
+    numbered_part made;
+    snprintf(made.text, sizeof made.text, "%s_l%" PRId64, part, layer);
+    return made;
+}
+
 ingot_tensor ingot_recurrent(ingot_tensor x, const char *name, const ingot_recurrent_desc *desc) {
     ingot_graph *graph = ig_enter_layer("recurrent", x, name);
     if (!graph)
@@ -157,14 +168,19 @@ ingot_tensor ingot_recurrent(ingot_tensor x, const char *name, const ingot_recur
                          name, ig_type_text(x).text);
     if ((unsigned)desc->cell > INGOT_CELL_TANH)
         return ig_refuse(graph, "recurrent", "%d is not an ingot_cell", desc->cell);
+    if (desc->layer < 0)
+        return ig_refuse(graph, "recurrent", "\"%s\" has the `layer` %" PRId64 "; the first is 0",
+                         name, desc->layer);
     int64_t hidden = desc->hidden;
     int64_t rows = ig_gate_count(desc->cell) * hidden;
-    ingot_tensor weight_ih =
-        drawn_part(graph, name, "weight_ih_l0", INGOT_SHAPE(rows, ig_column_count(x)), hidden);
-    ingot_tensor weight_hh =
-        drawn_part(graph, name, "weight_hh_l0", INGOT_SHAPE(rows, hidden), hidden);
-    ingot_tensor bias_ih = bias_of(graph, name, "bias_ih_l0", desc->no_bias, rows, hidden);
-    ingot_tensor bias_hh = bias_of(graph, name, "bias_hh_l0", desc->no_bias, rows, hidden);
+    ingot_tensor weight_ih = drawn_part(graph, name, of_layer("weight_ih", desc->layer).text,
+                                        INGOT_SHAPE(rows, ig_column_count(x)), hidden);
+    ingot_tensor weight_hh = drawn_part(graph, name, of_layer("weight_hh", desc->layer).text,
+                                        INGOT_SHAPE(rows, hidden), hidden);
+    ingot_tensor bias_ih =
+        bias_of(graph, name, of_layer("bias_ih", desc->layer).text, desc->no_bias, rows, hidden);
+    ingot_tensor bias_hh =
+        bias_of(graph, name, of_layer("bias_hh", desc->layer).text, desc->no_bias, rows, hidden);
     ingot_tensor projected =
         ig_layer_matmul(ingot_transpose(x, 0, 1), weight_ih,
                         &(ingot_matmul_desc){.transpose_b = true, .bias = bias_ih});

@@ -125,7 +125,8 @@ ingot_status ingot_optimizer_set_group(ingot_optimizer *optimizer, const char *n
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_group: the optimizer is NULL");
     IG_TRY(ig_params_check_names(optimizer->params, names));
     IG_TRY(check_amount("rate_factor", rate_factor));
-    IG_TRY(check_amount("weight_decay", weight_decay));
+    if (weight_decay != INGOT_AUTO)
+        IG_TRY(check_amount("weight_decay", weight_decay));
     IG_TRY(IG_RESERVE(&optimizer->groups, 1));
     ig_group group = {ig_format("%s", names), rate_factor, weight_decay};
     if (!group.names)

@@ -276,12 +276,14 @@ static rule rule_for(const ingot_optimizer *optimizer, const ig_param *param,
     for (size_t i = 0; names && i < count; i++)
         chosen |= ig_param_is_named(param, names[i]);
     bool decays = param->desc.shape.rank > 1 || optimizer->desc.decay_vectors;
+    float usual_decay = decays ? optimizer->desc.weight_decay : 0;
     rule made = {chosen && !param->frozen, chosen && (names || !param->overwritten), 1,
-                 decays ? optimizer->desc.weight_decay : 0};
+                 usual_decay};
     for (size_t i = 0; i < optimizer->groups.count; i++) {
         const ig_group *group = &optimizer->groups.items[i];
+        float decay = group->weight_decay == INGOT_AUTO ? usual_decay : group->weight_decay;
         if (ig_param_is_named(param, group->names))
-            made = (rule){made.updates, made.clears, group->rate_factor, group->weight_decay};
+            made = (rule){made.updates, made.clears, group->rate_factor, decay};
     }
     return made;
 }

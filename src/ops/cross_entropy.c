@@ -259,7 +259,7 @@ ingot_tensor ingot_cross_entropy(ingot_tensor logits, ingot_tensor labels,
     if ((unsigned)reduction > INGOT_REDUCE_SUM)
         return ig_refuse(graph, op, "%d is not an ingot_reduction", reduction);
     rows.rank--;
-    if (!ig_check_ints(op, "the labels", labels, rows))
+    if (!ig_check_ints(op, "the classes are the logits' last axis, so the labels", labels, rows))
         return INGOT_NONE;
     labels =
         ig_checked_ids(labels, how.classes, true,

@@ -84,6 +84,11 @@ ingot_tensor ingot_gather(ingot_tensor x, int axis, ingot_tensor indices) {
         !ig_check_axis(op, x, &axis))
         return INGOT_NONE;
     ingot_shape shape = ingot_tensor_shape(x);
+    if (ingot_tensor_shape(indices).rank != shape.rank)
+        return ig_refuse(
+            x.graph, op,
+            "the indices are %s, but need as many axes as x %s; ingot_gather_rows picks whole rows",
+            ig_type_text(indices).text, ig_shape_text(shape).text);
     ingot_shape picked = shape;
     picked.dims[axis] = ingot_tensor_shape(indices).dims[axis];
     if (!ig_check_ints(op, "the indices", indices, picked))

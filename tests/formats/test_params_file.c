@@ -7,13 +7,18 @@
 
 static const float weight[] = {1.5F, -2, 0.1F, 3, 4, 5};
 
-// With `rows` of 0 it has no weight.
-static ingot_params *new_store(int64_t rows) {
+static ingot_params *empty_store(void) {
     ingot_device *device;
     ingot_params *params;
     assert_ok(ingot_device_open(&(ingot_device_desc){.name = "cpu", .threads = 1}, &device));
     assert_ok(ingot_params_new(device, NULL, &params));
     ingot_device_close(device);
+    return params;
+}
+
+// With `rows` of 0 it has no weight.
+static ingot_params *new_store(int64_t rows) {
+    ingot_params *params = empty_store();
     ingot_param_desc count = {.dtype = INGOT_I32, .role = INGOT_PARAM_STATE};
     assert_ok(ingot_params_declare(params, "count", &count));
     if (rows)
@@ -72,6 +77,33 @@ static void a_mismatch_changes_nothing(void **state) {
     assert_ok(ingot_params_load(params, "f", &desc));
     assert_int_equal(count_of(params), 7);
     ingot_params_free(params);
+}
+
+static ingot_params *with_head(const char *body, int64_t classes, float start) {
+    ingot_params *params = empty_store();
+    assert_ok(ingot_params_declare(params, body, &(ingot_param_desc){.scale = start}));
+    assert_ok(ingot_params_declare(params, "head.weight",
+                                   &(ingot_param_desc){INGOT_SHAPE(classes), .scale = start}));
+    return params;
+}
+
+static void a_skipped_layer_stays_but_something_must_load(void **state) {
+    (void)state;
+    ingot_params *trained = with_head("body", 3, 7), *fresh = with_head("body", 1, 2),
+                 *other = with_head("trunk", 1, 2);
+    assert_ok(ingot_params_declare(trained, "head.bias", &(ingot_param_desc){0}));
+    assert_ok(ingot_params_save(trained, "f", NULL));
+    assert_refused(ingot_params_load(fresh, "f", NULL), INGOT_ERROR_FORMAT, "`skip`");
+    assert_ok(ingot_params_load(fresh, "f", &(ingot_params_load_desc){.skip = "head"}));
+    float body, head;
+    assert_ok(ingot_params_read(fresh, "body", INGOT_SLOT_VALUE, INGOT_F32, &body, 1));
+    assert_ok(ingot_params_read(fresh, "head.weight", INGOT_SLOT_VALUE, INGOT_F32, &head, 1));
+    assert_true(body == 7 && head == 2);
+    ingot_params_load_desc lenient = {true, true, .skip = "head"};
+    assert_refused(ingot_params_load(other, "f", &lenient), INGOT_ERROR_FORMAT, "nothing in f");
+    ingot_params_free(trained);
+    ingot_params_free(fresh);
+    ingot_params_free(other);
 }
 
 static void transient_state_is_neither_saved_nor_loaded(void **state) {
@@ -240,6 +272,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(values_come_back),
         scratch_test(a_mismatch_changes_nothing),
+        scratch_test(a_skipped_layer_stays_but_something_must_load),
         scratch_test(transient_state_is_neither_saved_nor_loaded),
         scratch_test(bookkeeping_does_not_stand_in_the_way),
         scratch_test(values_load_from_memory_at_any_alignment),

@@ -95,7 +95,7 @@ static void reference_update(trial *t, int n, int64_t i, double g) {
     double decay = tensors[n].shape.rank > 1 || d->decay_vectors ? d->weight_decay : 0;
     if (t->tensor[n].grouped) {
         rate *= t->tensor[n].rate_factor;
-        decay = t->tensor[n].decay;
+        decay = t->tensor[n].decay == INGOT_AUTO ? decay : t->tensor[n].decay;
     }
     if (d->method == INGOT_ADAMW)
         t->weight[i] *= 1 - rate * decay;
@@ -237,6 +237,13 @@ static void groups_partial_steps_and_new_settings_match_the_reference(void **sta
     t->desc = (ingot_optimizer_desc){0.02f, 0.5f, 0.75f, 0.01f, 0.1f, .clip = 1};
     assert_ok(ingot_optimizer_set_desc(t->optimizer, &t->desc));
     step_and_check(t, 6, 1, 0);
+    assert_ok(ingot_optimizer_set_group(t->optimizer, "", 0.5f, INGOT_AUTO));
+    for (int n = 0; n < TENSORS; n++) {
+        t->tensor[n].grouped = true;
+        t->tensor[n].rate_factor = 0.5;
+        t->tensor[n].decay = INGOT_AUTO;
+    }
+    step_and_check(t, 7, 1, 0);
     trial_free(t);
 }
 

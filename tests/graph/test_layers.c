@@ -290,6 +290,21 @@ static void batch_norms_follow_the_unbiased_variance_only_while_training(void **
     fixture_free(f);
 }
 
+static void recurrent_layers_stack_under_one_name(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor x = ingot_input(f.graph, "x", INGOT_F32, INGOT_SHAPE(1, 2, 3));
+    for (int depth = 0; depth < 2; depth++)
+        x = ingot_recurrent(x, "l", &(ingot_recurrent_desc){.hidden = 5, .layer = depth});
+    assert_ok(ingot_graph_get_status(f.graph));
+    assert_int_equal(ingot_params_find(f.params, "l.weight_ih_l0")->shape.dims[1], 3);
+    assert_int_equal(ingot_params_find(f.params, "l.weight_ih_l1")->shape.dims[1], 5);
+    assert_string_equal(ingot_params_name(f.params, 7), "l.bias_hh_l1");
+    ingot_recurrent(x, "l", &(ingot_recurrent_desc){.hidden = 5, .layer = -1});
+    assert_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_ARGUMENT, "`layer` -1");
+    fixture_free(f);
+}
+
 enum { STEPS = 4, INPUTS = 13, HIDDEN = 5 };
 
 // A plan for one step, whose state stays in the store from each run to the next.
@@ -387,6 +402,7 @@ static void a_block_whose_branches_are_dropped_passes_its_input_on(void **state)
 int main(void) {
     struct CMUnitTest tests[4 + IG_COUNT(layers)] = {
         cmocka_unit_test(batch_norms_follow_the_unbiased_variance_only_while_training),
+        cmocka_unit_test(recurrent_layers_stack_under_one_name),
         cmocka_unit_test(a_sequence_may_come_a_step_at_a_time),
         cmocka_unit_test(gradients_flow_through_a_state_that_is_passed_on),
         cmocka_unit_test(a_block_whose_branches_are_dropped_passes_its_input_on),

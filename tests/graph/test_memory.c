@@ -247,10 +247,10 @@ static void a_plan_tells_where_each_layer_and_name_lies(void **state) {
 
     const char *arenas[] = {"weights", "gradients", "moment1", "moment2"};
     for (ingot_slot slot = INGOT_SLOT_VALUE; slot <= INGOT_SLOT_MOMENT2; slot++) {
-        const ingot_block_info *weight = ingot_plan_find(plan, "net.1.weight", slot);
+        const ingot_block_info *weight = ingot_plan_find(plan, "net.2.weight", slot);
         require(weight && weight->elements == 33 && weight->bytes == 132, "slot %d", slot);
         assert_string_equal(weight->arena, arenas[slot]);
-        assert_string_equal(weight->layer, "net.1");
+        assert_string_equal(weight->layer, "net.2");
     }
     const ingot_block_info *hidden = ingot_plan_find(plan, "net.0", INGOT_SLOT_VALUE);
     const ingot_block_info *back = ingot_plan_find(plan, "net.0", INGOT_SLOT_GRADIENT);

@@ -150,8 +150,8 @@ static void each_loss_trains_the_layers_that_were_not_frozen_for_it(void **state
     fixture f = fixture_new(INGOT_PRECISION_F32);
     ingot_tensor x = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(1, 1), (float[]){1}), y[2];
     for (int i = 0; i < 2; i++)
-        y[i] = ingot_dense(x, layers[i], &(ingot_dense_desc){WIDTH});
-    ingot_plan_desc desc = {.minimize = ingot_sum(ingot_add(y[0], y[1]), INGOT_ALL_AXES)};
+        y[i] = ingot_sum(ingot_dense(x, layers[i], &(ingot_dense_desc){WIDTH}), INGOT_ALL_AXES);
+    ingot_plan_desc desc = {.minimize = ingot_add(y[0], y[1])};
     ingot_plan *plans[2];
     for (int i = 0; i < 2; i++) {
         assert_ok(ingot_params_freeze(f.params, layers[!i], true));

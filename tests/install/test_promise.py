@@ -39,7 +39,7 @@ def measures(text):
     for body in re.findall(r"enum (?:\w+ )?\{(.*?)\}", text):
         for name in re.findall(r"(?:^|,) (\w+)", body):
             yield f"{name} =", name
-    for name in "INGOT_IGNORE_LABEL", "INGOT_MAX_RANK":
+    for name in "INGOT_AUTO", "INGOT_IGNORE_LABEL", "INGOT_MAX_RANK":
         yield f"{name} =", name
 
 

@@ -30,7 +30,7 @@ static value op_dense_layer(const value *x, const options *with) {
     return recorded(ingot_dense(x[0].tensor, LAYER_NAME, &desc));
 }
 
-static const operand_names dense_stack_names = {NULL, AFFINE(".0"), AFFINE(".1"), AFFINE(".2")};
+static const operand_names dense_stack_names = {NULL, AFFINE(".0"), AFFINE(".2"), AFFINE(".4")};
 
 static value op_dense_stack(const value *x, const options *with) {
     int64_t sizes[3];
