@@ -80,6 +80,7 @@ typedef struct ig_value {
     ig_view memory;
     uint64_t first;
     bool parent_rows; // each of its rows lies in one of the parent's
+    bool hosts;       // an operand that others read too is written in its memory
     bool adds;        // `memory` holds a sum to add to
 } ig_value;
 

@@ -47,10 +47,10 @@ bool ig_is_unplaced(ingot_tensor x) {
 
 bool ig_is_expendable(ingot_tensor x) {
     const ig_value *value = ig_get(x);
-    while (value->uses == 1 && value->parent)
+    while (value->uses == 1 && !value->hosts && value->parent)
         value = value->parent;
     const ig_block *block = ig_block_of(value->memory);
-    return value->uses == 1 && block && block->lifetime == IG_SCRATCH;
+    return value->uses == 1 && !value->hosts && block && block->lifetime == IG_SCRATCH;
 }
 
 bool ig_lies_dense(ingot_tensor x) {

@@ -197,8 +197,10 @@ static void claim_parts(ig_node *node) {
          column += width_of(&d, d.parts[i++])) {
         const ig_value *part = ig_get(d.parts[i]);
         if (part->node->op->flags & IG_OP_STRIDED && ig_is_unplaced(d.parts[i]) &&
-            part->dtype == ingot_tensor_dtype(d.whole))
+            part->dtype == ingot_tensor_dtype(d.whole)) {
             ig_place_in(d.parts[i], d.whole, column, d.last_axis);
+            ig_get(d.whole)->hosts |= part->uses > 1;
+        }
     }
 }
 

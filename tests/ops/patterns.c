@@ -104,6 +104,14 @@ static value op_projected_attention(const value *x, const options *with) {
     return APPLY(op_attention, with, q, k, v, x[4]);
 }
 
+// A part is written straight into the whole, and is needed again after RoPE, which works in place.
+// Operands: the two parts, and positions.
+static value op_rope_of_parts(const value *x, const options *with) {
+    value part = APPLY(op_scale, with, x[0]);
+    value turned = APPLY(op_rope, with, APPLY(op_concat, &last_axis, part, x[1]), x[2]);
+    return APPLY(op_mul, NULL, APPLY(op_slice, (&(options){-1, 0, width_of(part)}), turned), part);
+}
+
 // GPT-2's: one weight gives Q, K and V.
 static value op_joint_attention(const value *x, const options *with) {
     value joint = op_linear(x, NULL);
@@ -213,6 +221,7 @@ const row pattern_rows[] = {
     PATTERN(gate, 1, {REALS(-1000, -89, 89, 1000), GAIN(4)}, {.activation = INGOT_SILU},
             .extreme = true),
     PATTERN(gate_on_the_right, 1, {X(65, 64), X(65, 64)}, {.activation = INGOT_SILU}),
+    PATTERN(rope_of_parts, 2, {X(7, 5), X(7, 3), FROM(1, 7)}, {.head_size = 8, .factor = 0.5f}),
     PATTERN(gate_twice, 2, {X(3, 37), X(3, 37)}, {.activation = INGOT_SILU}),
     PATTERN(gated_mlp, 3, {X(7, 13), W(19, 13), W(19, 13), W(13, 19)}, {.activation = INGOT_SILU}),
     PATTERN(gated_mlp, 3, {X(33, 32), W(64, 32), W(64, 32), W(32, 64)}, {.activation = INGOT_SILU}),
