@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static ingot_tensor dense(ingot_tensor x) {
     return ingot_dense(x, "l", &(ingot_dense_desc){5, INGOT_TANH});
@@ -400,15 +401,17 @@ static void a_block_whose_branches_are_dropped_passes_its_input_on(void **state)
 }
 
 int main(void) {
-    struct CMUnitTest tests[4 + IG_COUNT(layers)] = {
+    const struct CMUnitTest tests[] = {
         cmocka_unit_test(batch_norms_follow_the_unbiased_variance_only_while_training),
         cmocka_unit_test(recurrent_layers_stack_under_one_name),
         cmocka_unit_test(a_sequence_may_come_a_step_at_a_time),
         cmocka_unit_test(gradients_flow_through_a_state_that_is_passed_on),
         cmocka_unit_test(a_block_whose_branches_are_dropped_passes_its_input_on),
     };
+    struct CMUnitTest all[IG_COUNT(tests) + IG_COUNT(layers)];
+    memcpy(all, tests, sizeof tests);
     for (size_t i = 0; i < IG_COUNT(layers); i++)
-        tests[4 + i] =
+        all[IG_COUNT(tests) + i] =
             (struct CMUnitTest){layers[i].name, check_layer, .initial_state = (void *)&layers[i]};
-    return run_on_devices(tests);
+    return run_on_devices(all);
 }
