@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 fixture fixture_new(ingot_precision precision) {
     fixture f = {0};
@@ -32,6 +33,19 @@ float read_number(ingot_plan *plan, ingot_tensor output) {
     float number;
     assert_ok(ingot_read(plan, output, &number, sizeof number));
     return number;
+}
+
+void check_output(ingot_plan *plan, ingot_tensor output, const float *want) {
+    float *got = read_floats(plan, output);
+    assert_near("the output", got, want, ingot_shape_count(ingot_tensor_shape(output)), 0);
+    free(got);
+}
+
+int count_launches(const ingot_plan *plan, const char *op) {
+    int count = 0;
+    for (size_t i = 0; ingot_plan_launch(plan, i); i++)
+        count += !op || !strcmp(ingot_plan_launch(plan, i)->op, op);
+    return count;
 }
 
 float *random_floats(uint64_t seed, int64_t count) {

@@ -20,6 +20,10 @@ ingot_tensor trained(ingot_graph *graph, const char *name, ingot_shape shape, fl
 // A plan with this one output.
 ingot_plan *plan_for(ingot_tensor output);
 float read_number(ingot_plan *plan, ingot_tensor output);
+// Fails unless the output is exactly `want`.
+void check_output(ingot_plan *plan, ingot_tensor output, const float *want);
+// Of that op, or with NULL all of them.
+int count_launches(const ingot_plan *plan, const char *op);
 
 // Floats between -1 and 1, for the caller to free.
 float *random_floats(uint64_t seed, int64_t count);

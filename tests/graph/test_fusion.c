@@ -5,14 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// With `op` NULL, all of them.
-static int count_launches(const ingot_plan *plan, const char *op) {
-    int count = 0;
-    for (size_t i = 0; ingot_plan_launch(plan, i); i++)
-        count += !op || !strcmp(ingot_plan_launch(plan, i)->op, op);
-    return count;
-}
-
 // Those that only the next launch reads, and that are therefore not kept for the backward pass.
 static int count_brief_buffers(const ingot_plan *plan, const char *name) {
     int count = 0;

@@ -232,8 +232,8 @@ static void expect(const layers *c, const float *x, float *const weights[2], con
     }
 }
 
-static void check_output(ingot_plan *plan, ingot_tensor output, const double *want,
-                         double tolerance) {
+static void check_product(ingot_plan *plan, ingot_tensor output, const double *want,
+                          double tolerance) {
     float *got = read_floats(plan, output);
     assert_close("a product", got, want, (size_t)ingot_shape_count(ingot_tensor_shape(output)),
                  tolerance);
@@ -266,9 +266,9 @@ static void check_layers(layers c, ingot_precision precision) {
         ingot_plan_desc desc = {results, way ? 2 : 1, .no_fusion = way == 2};
         assert_ok(ingot_compile(f.graph, &desc, &plan));
         assert_ok(ingot_submit(plan));
-        check_output(plan, results[0], y, tolerances[precision]);
+        check_product(plan, results[0], y, tolerances[precision]);
         if (way)
-            check_output(plan, results[1], dx, 2 * tolerances[precision]);
+            check_product(plan, results[1], dx, 2 * tolerances[precision]);
         ingot_plan_free(plan);
     }
     void *const arrays[] = {data, bias, weights[0], weights[1], y, dx};

@@ -1,14 +1,8 @@
-// Running plans: inputs and outputs, types, accumulation and assignments to state.
+// Running plans: inputs and outputs, types and accumulation.
 #include "graph/fixture.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-static void check_output(ingot_plan *plan, ingot_tensor output, const float *want) {
-    float *got = read_floats(plan, output);
-    assert_near("the output", got, want, ingot_shape_count(ingot_tensor_shape(output)), 0);
-    free(got);
-}
 
 static void an_input_starts_at_zero_and_keeps_its_value(void **state) {
     (void)state;

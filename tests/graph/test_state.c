@@ -4,14 +4,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-
-static void check_output(ingot_plan *plan, ingot_tensor output, const float *want) {
-    float *got = read_floats(plan, output);
-    assert_near("the output", got, want, (size_t)ingot_shape_count(ingot_tensor_shape(output)),
-                1e-6);
-    free(got);
-}
 
 static void check_slot(fixture f, const char *name, ingot_slot slot, double want) {
     float got;
@@ -22,14 +14,6 @@ static void check_slot(fixture f, const char *name, ingot_slot slot, double want
 static ingot_tensor state_of(fixture f, const char *name, float start) {
     return ingot_param(f.graph, name,
                        &(ingot_param_desc){.role = INGOT_PARAM_STATE, .scale = start});
-}
-
-static int count_copies(const ingot_plan *plan) {
-    int count = 0;
-    const ingot_launch_info *launch;
-    for (size_t i = 0; (launch = ingot_plan_launch(plan, i)); i++)
-        count += strcmp(launch->op, "copy") == 0;
-    return count;
 }
 
 static void an_assignment_waits_for_readers_of_the_old_value(void **state) {
@@ -69,7 +53,7 @@ static void assignments_run_in_order_though_unused_and_after_the_backward_pass(v
     ingot_plan *plan;
     ingot_plan_desc training = {.minimize = ingot_reshape(loss, INGOT_SCALAR)};
     assert_ok(ingot_compile(f.graph, &training, &plan));
-    assert_int_equal(count_copies(plan), 0);
+    assert_int_equal(count_launches(plan, "copy"), 0);
     assert_ok(ingot_submit(plan));
     float number;
     assert_ok(ingot_params_read(f.params, "state", INGOT_SLOT_VALUE, INGOT_F32, &number, 1));
@@ -150,6 +134,13 @@ static ingot_tensor normed(fixture f, float first, float second, bool training) 
     return ingot_norm(x, "n", &(ingot_norm_desc){INGOT_NORM_BATCH, .eps = 1, .training = training});
 }
 
+static void check_normed(ingot_plan *plan, ingot_tensor output, const float *want) {
+    float *got = read_floats(plan, output);
+    assert_near("the output", got, want, (size_t)ingot_shape_count(ingot_tensor_shape(output)),
+                1e-6);
+    free(got);
+}
+
 // Their means are 3 and 20, and their unbiased variances 8 and 200.
 static void a_batch_norm_that_is_called_again_sees_the_updates_that_run(void **state) {
     (void)state;
@@ -179,9 +170,9 @@ static void a_batch_norm_that_is_called_again_sees_the_updates_that_run(void **s
             want[i] = (float)((i + 1 - mean) / sqrt(variance + 1));
             change[i] = want[i] - (float)((i + 1) / sqrt(2));
         }
-        check_output(plan, after, want);
+        check_normed(plan, after, want);
         if (runs)
-            check_output(plan, outputs[0], change);
+            check_normed(plan, outputs[0], change);
         ingot_plan_free(plan);
         fixture_free(f);
     }
