@@ -2,7 +2,6 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
-#include "base/sizes.h"
 #include "formats/safetensors.h"
 #include "graph/params.h"
 
@@ -82,14 +81,12 @@ static bool is_skipped(const ingot_params_load_desc *desc, const char *name) {
 static ingot_status check_tensor(const ingot_params *params, const ig_safetensors *file,
                                  const char *path, const char *name) {
     const ingot_param_desc *param = ingot_params_find(params, name);
-    const ig_stored_tensor *tensor = ig_safetensors_find(file, name);
-    if (tensor && !ig_shape_equal(tensor->shape, param->shape))
-        return ig_fail(INGOT_ERROR_FORMAT,
-                       "%s: tensor \"%s\" is %s, but %s is needed; to start its layer afresh, name "
-                       "that in `skip`",
-                       path, name, ig_shape_text(tensor->shape).text,
-                       ig_shape_text(param->shape).text);
-    IG_TRY(ig_safetensors_get(file, name, &param->shape, &tensor));
+    const ig_stored_tensor *tensor;
+    ingot_status status = ig_safetensors_get(file, name, &param->shape, &tensor);
+    if (status == INGOT_ERROR_FORMAT && ig_safetensors_find(file, name))
+        return ig_fail(status, "%s; to start its layer afresh, name that in `skip`",
+                       ingot_error_message());
+    IG_TRY(status);
     if (ig_is_floating(tensor->dtype) != ig_is_floating(param->dtype))
         return ig_fail(INGOT_ERROR_FORMAT, "%s: tensor \"%s\" is %s, but %s is needed", path, name,
                        ingot_dtype_name(tensor->dtype), ingot_dtype_name(param->dtype));
