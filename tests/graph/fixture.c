@@ -35,10 +35,14 @@ float read_number(ingot_plan *plan, ingot_tensor output) {
     return number;
 }
 
-void check_output(ingot_plan *plan, ingot_tensor output, const float *want) {
+void check_output_near(ingot_plan *plan, ingot_tensor output, const float *want, double tolerance) {
     float *got = read_floats(plan, output);
-    assert_near("the output", got, want, ingot_shape_count(ingot_tensor_shape(output)), 0);
+    assert_near("the output", got, want, ingot_shape_count(ingot_tensor_shape(output)), tolerance);
     free(got);
+}
+
+void check_output(ingot_plan *plan, ingot_tensor output, const float *want) {
+    check_output_near(plan, output, want, 0);
 }
 
 int count_launches(const ingot_plan *plan, const char *op) {

@@ -20,6 +20,7 @@ ingot_tensor trained(ingot_graph *graph, const char *name, ingot_shape shape, fl
 // A plan with this one output.
 ingot_plan *plan_for(ingot_tensor output);
 float read_number(ingot_plan *plan, ingot_tensor output);
+void check_output_near(ingot_plan *plan, ingot_tensor output, const float *want, double tolerance);
 // Fails unless the output is exactly `want`.
 void check_output(ingot_plan *plan, ingot_tensor output, const float *want);
 // Of that op, or with NULL all of them.

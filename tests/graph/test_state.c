@@ -3,7 +3,6 @@
 #include "graph/fixture.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 static void check_slot(fixture f, const char *name, ingot_slot slot, double want) {
     float got;
@@ -134,13 +133,6 @@ static ingot_tensor normed(fixture f, float first, float second, bool training) 
     return ingot_norm(x, "n", &(ingot_norm_desc){INGOT_NORM_BATCH, .eps = 1, .training = training});
 }
 
-static void check_normed(ingot_plan *plan, ingot_tensor output, const float *want) {
-    float *got = read_floats(plan, output);
-    assert_near("the output", got, want, (size_t)ingot_shape_count(ingot_tensor_shape(output)),
-                1e-6);
-    free(got);
-}
-
 // Their means are 3 and 20, and their unbiased variances 8 and 200.
 static void a_batch_norm_that_is_called_again_sees_the_updates_that_run(void **state) {
     (void)state;
@@ -170,9 +162,9 @@ static void a_batch_norm_that_is_called_again_sees_the_updates_that_run(void **s
             want[i] = (float)((i + 1 - mean) / sqrt(variance + 1));
             change[i] = want[i] - (float)((i + 1) / sqrt(2));
         }
-        check_normed(plan, after, want);
+        check_output_near(plan, after, want, 1e-6);
         if (runs)
-            check_normed(plan, outputs[0], change);
+            check_output_near(plan, outputs[0], change, 1e-6);
         ingot_plan_free(plan);
         fixture_free(f);
     }
