@@ -23,7 +23,7 @@ typedef struct timings {
     double items_per_second;
     double first_step_seconds; // from the start of the program
     uint64_t peak_bytes;
-    int64_t passes; // in the last step
+    int64_t passes; // in a step; the median, rounded up, if the batches differ
     ingot_dtype compute_dtype;
 } timings;
 

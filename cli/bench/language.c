@@ -5,6 +5,7 @@
 #include "training.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,13 +79,27 @@ static outcome prepare(session *run, const workload *chosen) {
     return check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer));
 }
 
+// With mixed lengths the batches differ in their passes, and perhaps only one gives the largest
+// plan its inputs, so each is taken once whatever the time.
+static outcome warm_up(session *run, timings *out) {
+    size_t different = run->flags.min_length.given ? BATCHES : 1;
+    double passes[BATCHES];
+    for (size_t i = 0; i < different; i++) {
+        TRY(check(ingot_trainer_step(run->trainer)));
+        if (i == 0)
+            out->first_step_seconds = seconds_running();
+        passes[i] = (double)ingot_trainer_get_report(run->trainer)->passes;
+    }
+    out->passes = (int64_t)ceil(median(passes, different));
+    while (seconds_running() - out->first_step_seconds < WARM_UP_SECONDS)
+        TRY(check(ingot_trainer_step(run->trainer)));
+    return SUCCESS;
+}
+
 // `times` and `speeds` have room for `most` steps.
 static outcome time_steps(session *run, size_t most, double *times, double *speeds, timings *out) {
     const ingot_step_report *report = ingot_trainer_get_report(run->trainer);
-    TRY(check(ingot_trainer_step(run->trainer)));
-    out->first_step_seconds = seconds_running();
-    while (seconds_running() - out->first_step_seconds < WARM_UP_SECONDS)
-        TRY(check(ingot_trainer_step(run->trainer)));
+    TRY(warm_up(run, out));
     double total = 0;
     size_t fewest = (size_t)whole_or(run->flags.steps, FEWEST_STEPS);
     for (; out->steps < most && (out->steps < fewest || total < 1); out->steps++) {
@@ -99,7 +114,6 @@ static outcome time_steps(session *run, size_t most, double *times, double *spee
     out->slowest = times[out->steps - 1];
     out->items_per_second = median(speeds, out->steps);
     out->peak_bytes = ingot_device_get_memory(run->device).peak_bytes;
-    out->passes = report->passes;
     out->compute_dtype = ingot_model_get_info(run->model)->compute_dtype;
     return SUCCESS;
 }
@@ -124,9 +138,6 @@ static outcome measure(session *run, timings *times, profile *kernels) {
     free(samples);
     if (result != SUCCESS || !run->flags.profile.given)
         return result;
-    // With mixed lengths, perhaps only one of the batches gives the largest plan its inputs.
-    while (run->flags.min_length.given && ingot_trainer_get_report(run->trainer)->step < BATCHES)
-        TRY(check(ingot_trainer_step(run->trainer)));
     double share;
     TRY(attention_share(run, &share));
     TRY(measure_profile(ingot_trainer_plan(run->trainer, 0), share, kernels));

@@ -36,7 +36,7 @@ def test_bench_reports_a_step_and_its_kernels(device):
 def test_bench_packs_mixed_lengths_and_prints_a_table():
     shown = run(f"{SMALL} --batch-size 8 --min-length 4 --micro-tokens 32 --profile").stdout
     assert re.match(r"tinylm: [\d.]+ ms a step, [\d,]+ tokens/s", shown)
-    assert re.search(r"[2-7] passes a step", shown)
+    assert "; 6 passes a step" in shown  # the batches need from 3 to 8
     assert re.search(r"TFLOP/s +\d+%", shown)
     assert re.search(r"GB/s +\d+%", shown)
 
