@@ -2,6 +2,7 @@
 // The op table has the options and the small sizes; these cases reach the edges of tiles.
 #include "base/random.h"
 #include "base/sizes.h"
+#include "device/backend.h"
 #include "ingot/ops.h"
 #include "support/devices.h"
 #include "support/tensors.h"
@@ -300,6 +301,30 @@ static void an_adjoint_needs_no_patches_that_would_not_fit(void **state) {
     ingot_params_free(params);
 }
 
+static uint64_t real_buffer_bytes;
+
+static int shrink_buffers(void **state) {
+    (void)state;
+    real_buffer_bytes = test_device->info.max_buffer_bytes;
+    test_device->info.max_buffer_bytes = 256 << 10;
+    return 0;
+}
+
+static int restore_buffers(void **state) {
+    (void)state;
+    test_device->info.max_buffer_bytes = real_buffer_bytes;
+    return 0;
+}
+
+// The patches of each would take over 400 KiB.
+static void narrow_adjoints_without_patches(void **state) {
+    (void)state;
+    if (!strcmp(test_device->info.backend, "cuda"))
+        skip(); // its libraries' workspaces do not keep to a forced limit
+    CHECK_ALL({2, 3, 27, 29, 4, {5, 5}, {.padding = {2, 2}}},
+              {2, 2, 67, 61, 5, {6, 5}, {{2, 2}, {2, 1}}, true, true});
+}
+
 static void large_sizes(void **state) {
     (void)state;
     if (!test_device_is_gpu())
@@ -355,6 +380,8 @@ int main(void) {
         cmocka_unit_test(same_bits_on_every_run),
         cmocka_unit_test(the_primitive_runs_on_the_units_promised),
         cmocka_unit_test(an_adjoint_needs_no_patches_that_would_not_fit),
+        cmocka_unit_test_setup_teardown(narrow_adjoints_without_patches, shrink_buffers,
+                                        restore_buffers),
         cmocka_unit_test(large_sizes),
         cmocka_unit_test(layers_for_cudnn),
     };
