@@ -143,6 +143,7 @@ INGOT_API ingot_tensor ingot_dequantize_nf4(ingot_tensor packed, ingot_shape sha
 
 // Convolution and pooling, of images [batch, channels, height, width] or of sequences
 // [batch, channels, length]. Each pair of options is {height, width}; a sequence uses the first.
+// An image needs both: a stride of {2} moves by 2 down it, and by the default across.
 
 typedef struct ingot_window_desc {
     int64_t stride[2];   // 0 is 1 for a convolution, and the window's size for pooling
