@@ -59,7 +59,6 @@ ingot_cuda_targets(portable "${INGOT_CUDA_ARCHITECTURES}")
 set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/kernels")
 ingot_cuda_image(support "${kernels}/support.cu" ${portable})
 ingot_cuda_image(condition "${kernels}/condition.cu" ${portable})
-ingot_cuda_image(decode "${kernels}/decode.cu" ${portable})
 
 # Hopper gets attention and convolution through wgmma, which only its own target has.
 set(others ${INGOT_CUDA_ARCHITECTURES})

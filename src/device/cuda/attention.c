@@ -6,9 +6,6 @@
 #include <stdio.h>
 
 enum {
-    MOST_DECODED = 4,   // queries in a sequence, beyond which tiles are quicker
-    KEYS_A_SPLIT = 256, // fewer would not repay the launch that joins the splits
-    MOST_SPLITS = 32,
     // With this many teams for each processor, the short ones fill in behind the long.
     TEAMS_TO_BALANCE = 5,
 };
@@ -51,22 +48,6 @@ static uint32_t sequences(const ig_attention *attention) {
     return IG_MAX(attention->batch, 1U);
 }
 
-static bool decodes(const ig_launch *launch) {
-    const ig_attention *attention = &launch->attention;
-    return launch->kind == IG_LAUNCH_ATTENTION && attention->head_size <= IG_CUDA_DECODE_THREADS &&
-           attention->queries / sequences(attention) <= MOST_DECODED;
-}
-
-static uint32_t count_splits(const ig_cuda_gpu *gpu, const ig_attention *attention) {
-    uint64_t longest = attention->keys / sequences(attention);
-    if (attention->window)
-        longest = IG_MIN(longest, attention->window);
-    uint64_t to_fill =
-        2 * (uint64_t)gpu->processors / ((uint64_t)attention->queries * attention->heads);
-    uint64_t splits = IG_MIN(IG_MIN(longest / KEYS_A_SPLIT, to_fill), (uint64_t)MOST_SPLITS);
-    return splits > 2 ? (uint32_t)splits : 1;
-}
-
 // Every kernel moves 16 bytes at a time.
 static bool is_aligned(const ig_launch *launch) {
     const ig_attention *a = &launch->attention;
@@ -87,13 +68,6 @@ bool ig_cuda_choose_attention(const ig_cuda_gpu *gpu, const ig_launch *launch, i
     uint64_t rows = (uint64_t)attention->queries * attention->heads;
     if (ingot_dtype_size(launch->views[IG_ATTENTION_Q].dtype) != 2 || !is_aligned(launch))
         return false;
-    if (decodes(launch)) {
-        uint32_t splits = count_splits(gpu, attention);
-        uint64_t partials = splits > 1 ? rows * splits * attention->head_size : 0;
-        *choice = (ig_choice){"attention_decode", "src/device/cuda/kernels/decode.cu", false,
-                              partials * 3 * sizeof(float)};
-        return true;
-    }
     // The tiled kernels find a row's greatest score before they scale it.
     if (!(attention->scale > 0))
         return false;
@@ -143,18 +117,6 @@ static ingot_status issue_typed(ig_cuda_gpu *gpu, CUstream stream, const ig_laun
     return ig_cuda_issue(gpu, stream, &dispatch);
 }
 
-static ingot_status issue_decode(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
-    ig_cuda_attention args = arguments_of(launch);
-    args.splits = count_splits(gpu, &launch->attention);
-    uint32_t rows = args.queries * args.heads;
-    ig_cuda_dispatch decode = {ig_cuda_image_decode,   "decode",         rows, args.splits,
-                               IG_CUDA_DECODE_THREADS, .argument = &args};
-    ig_cuda_dispatch join = {ig_cuda_image_decode, "join",           rows, 1,
-                             args.head_size,       .argument = &args};
-    IG_TRY(issue_typed(gpu, stream, launch, decode));
-    return args.splits > 1 ? issue_typed(gpu, stream, launch, join) : INGOT_OK;
-}
-
 static ingot_status issue_tiled(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch,
                                 pass which) {
     ig_cuda_attention args = arguments_of(launch);
@@ -190,8 +152,6 @@ ingot_status ig_cuda_issue_attention(ig_cuda_gpu *gpu, CUstream stream, const ig
     ig_choice choice;
     if (!ig_cuda_choose_attention(gpu, launch, &choice))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "no attention kernel takes this case");
-    if (decodes(launch))
-        return issue_decode(gpu, stream, launch);
     if (launch->kind == IG_LAUNCH_ATTENTION)
         return issue_tiled(gpu, stream, launch, attend);
     IG_TRY(issue_tiled(gpu, stream, launch, attend_back_by_queries));

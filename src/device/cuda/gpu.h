@@ -58,8 +58,7 @@ static inline ig_cuda_tensor ig_cuda_tensor_of(ig_view view) {
 }
 
 // dispatch.c
-extern const unsigned char ig_cuda_image_attention[], ig_cuda_image_decode[],
-    ig_cuda_image_support[];
+extern const unsigned char ig_cuda_image_attention[], ig_cuda_image_support[];
 
 typedef struct ig_cuda_dispatch {
     const unsigned char *image; // loaded when it is first used

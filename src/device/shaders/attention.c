@@ -9,9 +9,6 @@ enum {
     LANES = 128, // which every device has
     MOST_HEAD_SIZE = 512,
     MOST_MATRIX_HEAD_SIZE = 256,
-    MOST_DECODED_HEAD_SIZE = 256,
-    MOST_DECODED_QUERIES = 4, // in one part of the batch
-    MOST_PIECES = 64,
     MOST_EMULATED_ELEMENTS = 1 << 18,
 };
 
@@ -22,7 +19,6 @@ enum {
     ID_TYPE,
     ID_ALIGNED,
     ID_ROWS,
-    ID_ACROSS = ID_ROWS,
     ID_HOLDS_KEYS,
     ID_PARTIAL,
     ID_M,
@@ -68,13 +64,6 @@ static uint32_t bits_of(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
-}
-
-static uint32_t power_of_two_from(uint32_t least) {
-    uint32_t power = 1;
-    while (power < least)
-        power *= 2;
-    return power;
 }
 
 static operand operand_of(const job *j, int view) {
@@ -304,30 +293,6 @@ static void write_backward(const job *j) {
                     "src/device/shaders/attention/plain_backward.comp");
 }
 
-static void write_decoding(const job *j) {
-    const ig_attention *a = j->attention;
-    uint64_t groups = ig_divide_up(j->sharing, 4) * a->key_heads * a->queries;
-    uint32_t longest = a->window ? IG_MIN(a->window, a->keys / j->parts) : a->keys / j->parts;
-    uint64_t wanted = ig_divide_up(4ULL * j->features->cores, groups);
-    uint32_t pieces = (uint32_t)IG_MIN(IG_MIN(wanted, MOST_PIECES), ig_divide_up(longest, LANES));
-    uint32_t quads = (a->head_size + 3) / 4, rows = a->queries * a->heads;
-    ig_view records = take_workspace(j, 4ULL * (quads + 1) * rows * pieces);
-
-    ig_shader shader =
-        j->features->software ? IG_SHADER_attention_decode_rolled : IG_SHADER_attention_decode;
-    ig_sh_dispatch *decode = add_dispatch(j, shader, groups * pieces, false);
-    SET_TENSORS(decode, j->views[IG_ATTENTION_Q], j->views[IG_ATTENTION_K],
-                j->views[IG_ATTENTION_V], j->views[IG_ATTENTION_KEY_RANGES], records);
-    SET_SCALARS(decode, a->stride.q, a->stride.k, a->stride.v, a->key_heads, j->sharing, pieces,
-                bits_of(a->scale));
-    ig_sh_dispatch *merge = add_dispatch(j, IG_SHADER_attention_merge, rows, true);
-    SET_TENSORS(merge, records, j->views[IG_ATTENTION_OUT], j->views[IG_ATTENTION_LOG_SUM]);
-    SET_SCALARS(merge, a->stride.out, a->queries, a->heads, pieces);
-    decode->variant.constants[ID_ACROSS] = merge->variant.constants[ID_ACROSS] =
-        power_of_two_from(IG_MAX(quads, 8));
-    name_choice(j, "attention_decode", "src/device/shaders/attention/decode.comp");
-}
-
 // lavapipe silently ends a shader's loops after some 30,000 turns in all.
 static bool outlasts_emulator(const job *j, bool backward) {
     const ig_attention *a = j->attention;
@@ -351,12 +316,9 @@ bool ig_sh_attention_recipe(const ig_sh_features *features, const ig_launch *lau
     j.alignment = alignment_of(&j);
     choose_tilings(&j);
     bool backward = launch->kind == IG_LAUNCH_ATTENTION_BACKWARD;
-    if (!backward && a->queries / j.parts <= MOST_DECODED_QUERIES &&
-        a->head_size <= MOST_DECODED_HEAD_SIZE)
-        write_decoding(&j);
-    else if (outlasts_emulator(&j, backward))
+    if (outlasts_emulator(&j, backward))
         return false;
-    else if (backward)
+    if (backward)
         write_backward(&j);
     else
         write_forward(&j);

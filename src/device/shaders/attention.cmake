@@ -4,10 +4,9 @@ function(ingot_attention_shaders name)
   ingot_shader(${name}_rolled ${ARGN} DEFINES ROLLED)
 endfunction()
 
-foreach(name prepare gather merge)
+foreach(name prepare gather)
   ingot_shader(attention_${name} attention/${name}.comp)
 endforeach()
-ingot_attention_shaders(attention_decode attention/decode.comp)
 
 foreach(pass forward backward)
   set(source attention/matrix_${pass}.comp)

@@ -60,7 +60,6 @@ typedef struct ig_cuda_attention {
     float scale;
     // The order of blocks: the tiles of `parts` sequences at a time, each of `part_tiles` tiles.
     uint32_t parts, part_tiles;
-    uint32_t splits; // of each query's range, when decoding
 } ig_cuda_attention;
 
 enum {
@@ -70,7 +69,6 @@ enum {
     IG_CUDA_TEAM_THREADS = 128,
     // Registers hold dK and dV for this many tiles across. Layers of the grid share a wider head.
     IG_CUDA_KEY_PANELS = 2,
-    IG_CUDA_DECODE_THREADS = 256, // also the largest head
 };
 
 // The attention kernels that are built for each type, as X(pass, tiles across a head, teams in a
