@@ -132,6 +132,8 @@ static ingot_status open_gpu(int adapter, const ingot_device_desc *desc, ingot_d
     gpu->device = devices[adapter];
     gpu->deterministic = desc->deterministic;
     gpu->processors = attribute(gpu->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    gpu->hopper =
+        IG_CUDA_HOPPER && attribute(gpu->device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) == 9;
     gpu->shared_bytes =
         attribute(gpu->device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     IG_TRY(IG_CUDA(cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));

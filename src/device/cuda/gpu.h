@@ -29,6 +29,7 @@ typedef struct ig_cuda_gpu {
     CUcontext context;
     bool deterministic;
     int processors;
+    bool hopper;      // and the build has machine code for it, with wgmma and TMA
     int shared_bytes; // the most that a block may have
     ig_cuda_queue queue;
 

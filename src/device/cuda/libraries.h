@@ -21,7 +21,7 @@
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime) X(cuEventQuery)      \
     X(cuEventSynchronize) X(cuGraphInstantiateWithFlags) X(cuGraphUpload) X(cuGraphLaunch)         \
     X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuModuleLoadData) X(cuModuleUnload)                  \
-    X(cuMemcpyDtoDAsync) X(cuDeviceGetUuid_v2)                                                     \
+    X(cuMemcpyDtoDAsync) X(cuDeviceGetUuid_v2) X(cuTensorMapEncodeTiled)                           \
     X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernel)
 
 #define IG_CUDA_BLAS_FUNCTIONS(X)                                                                  \

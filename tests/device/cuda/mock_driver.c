@@ -154,6 +154,10 @@ DRIVER(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *
 DRIVER(cuFuncGetAttribute, (int *value, CUfunction_attribute which, CUfunction function),
        *value = 40, call())
 DRIVER(cuFuncSetAttribute, (CUfunction function, CUfunction_attribute which, int value), call())
+DRIVER(cuTensorMapEncodeTiled, (CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
+       void *address, const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+       const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+       CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill), call())
 DRIVER(cuLaunchKernel, (CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
                         unsigned rows, unsigned layers, unsigned shared, CUstream stream,
                         void **arguments, void **extra), call())

@@ -4,11 +4,18 @@
 
 #include "ingot/core.h"
 
+#include <stdalign.h>
+
 typedef struct ig_cuda_tensor {
     // NULL if it is absent. Given an integer to cast, nvcc 13.0 never finishes some kernels.
     char *address;
     uint32_t dtype, element_bytes;
 } ig_cuda_tensor;
+
+// A CUtensorMap: see tensor_map.h.
+typedef struct ig_cuda_map {
+    alignas(64) uint64_t opaque[16];
+} ig_cuda_map;
 
 // Of one-source kernels.
 enum {
