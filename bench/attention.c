@@ -17,6 +17,11 @@ static const struct {
     {"llama1b", {4, 2048, 32, 8, 64, .causal = true, .layout = LAYOUT_FUSED}},
     {"head128", {2, 2048, 32, 8, 128, .causal = true, .layout = LAYOUT_FUSED}},
     {"packed", {1, 16384, 9, 3, 64, .causal = true, .packed = 1024, .layout = LAYOUT_FUSED}},
+    {"prefix1b",
+     {1, 11100, 32, 8, 64, .causal = true, .tree = true, .trunk = 1500, .branch = 300,
+      .layout = LAYOUT_FUSED}},
+    {"forest",
+     {1, 8192, 32, 8, 64, .causal = true, .tree = true, .branch = 2048, .layout = LAYOUT_FUSED}},
     {"tinylm", {16, 128, 4, 4, 32, .causal = true, .layout = LAYOUT_FUSED}},
     {"decode200", {1, 1, 32, 8, 64, 2048, true, .cached = 200}},
     {"decode8k", {1, 1, 32, 8, 64, 8192, true, .cached = 8192}},
@@ -59,7 +64,8 @@ static double flops_of_one_product(const attention_problem *problem) {
     const int32_t *ranges = attention_ranges(problem, IG_ATTENTION_KEY_RANGES);
     double scores = 0;
     for (size_t query = 0; query < attention->queries; query++)
-        scores += ranges[2 * query + 1] - ranges[2 * query];
+        for (int32_t key = ranges[2 * query]; key < ranges[2 * query + 1]; key++)
+            scores += attention_sees(problem, (int32_t)query, key);
     return 2 * scores * attention->heads * attention->head_size;
 }
 

@@ -152,8 +152,9 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
                  type_name(launch, m->tf32));
         break;
     case IG_PRIMITIVE_ATTENTION:
-        snprintf(text, size, "%ux%u, %u/%u heads of %u %s", a->queries, a->keys, a->heads,
-                 a->key_heads, a->head_size, type_name(launch, false));
+        snprintf(text, size, "%ux%u%s, %u/%u heads of %u %s", a->queries, a->keys,
+                 a->tree ? " tree" : "", a->heads, a->key_heads, a->head_size,
+                 type_name(launch, false));
         break;
     case IG_PRIMITIVE_CONVOLUTION:
         snprintf(text, size, "%ux%ux%u, %ux%u of %u to %u %s", c->batch, c->y.places, c->x.places,

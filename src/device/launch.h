@@ -129,6 +129,14 @@ enum {
 // ranges never decrease from one query to the next. A query with an empty range gives zeros and
 // takes no gradient, and so does a key that nothing sees. All rows hold finite numbers.
 //
+// With `tree`, the tokens are prefix trees laid out depth first, and each sees its ancestors and
+// itself. Query i then sees key j when j is in i's key range and i is in j's query range:
+//   - i's key range is [first(i), i + 1), where first(i) is its root or, under a window, its first
+//     ancestor inside the window;
+//   - j's query range is [j, end(j)), where end(j) is one past the last query that sees j.
+// Neither first() nor end() is monotonic. Without a window the query ranges alone decide. Most
+// keys in a key range may be hidden, so a tile in which no query sees any key must be skipped.
+//
 // Q, K, V, OUT and their gradients share one floating type. A back end may decline any case.
 typedef struct ig_attention {
     uint32_t queries, keys, heads, key_heads, head_size;
@@ -139,24 +147,38 @@ typedef struct ig_attention {
 
     // What is known of the ranges when planning, for choosing tiles or a vendor's kernel.
     uint32_t batch;   // queries and keys divide into this many equal parts that stay apart
-    uint32_t window;  // the longest range, if that is limited; else 0
+    uint32_t window;  // the most keys that a query sees, if that is limited; else 0
     uint32_t longest; // no packed sequence is longer; 0 if that is not known
     bool causal;
     bool packed;   // causal within sequences whose starts are known only at run time
     bool run_time; // the ranges depend on a tensor: packed, a cache or real lengths
+    // With `packed` and a batch of 1. A range may then be longer than `window` and `longest`.
+    bool tree;
 } ig_attention;
+
+// With `tree`, each tensor of ranges continues after its last row with a summary of every
+// IG_RANGE_BLOCK rows (the last block may have fewer), from which a kernel can list its tiles.
+// A summary is two ranges: the least first and greatest end of the block's rows, which bound what
+// any of them sees, and then the greatest first and least end, which may be out of order.
+enum { IG_RANGE_BLOCK = 16 };
+
+// The number of pairs in a tensor of ranges for so many rows.
+static inline uint32_t ig_range_pairs(uint32_t rows, bool tree) {
+    return rows + (tree ? (rows + IG_RANGE_BLOCK - 1) / IG_RANGE_BLOCK * 2 : 0);
+}
 
 enum {
     IG_ATTENTION_Q,
     IG_ATTENTION_K,
     IG_ATTENTION_V,
     IG_ATTENTION_KEY_RANGES, // i32 [queries, 2]: the first key, and one past the last
-    IG_ATTENTION_OUT,        // written going forward, read going backward
+    // i32 [keys, 2]: the queries that see a key. Going forward it is present only with `tree`.
+    IG_ATTENTION_QUERY_RANGES,
+    IG_ATTENTION_OUT, // written going forward, read going backward
     // Likewise, f32 [heads, queries]: the natural log of the sum of the exponentials of the scaled
     // scores. For an empty range it is any finite number.
     IG_ATTENTION_LOG_SUM,
     // The rest are for the backward pass, which overwrites the three gradients.
-    IG_ATTENTION_QUERY_RANGES, // i32 [keys, 2]: the queries that see a key; never decreasing
     IG_ATTENTION_D_OUT,
     IG_ATTENTION_D_Q,
     IG_ATTENTION_D_K,

@@ -78,7 +78,9 @@ static void attend(const attention_problem *problem, size_t query, size_t head, 
 
     double largest = -INFINITY, sum = 0;
     for (int32_t key = range[0]; key < range[1]; key++) {
-        r->scores[key] = a->scale * dot(q, k + key * step, size);
+        r->scores[key] = attention_sees(problem, (int32_t)query, key)
+                             ? a->scale * dot(q, k + key * step, size)
+                             : -INFINITY;
         largest = fmax(largest, r->scores[key]);
     }
     for (int32_t key = range[0]; key < range[1]; key++)
@@ -89,6 +91,8 @@ static void attend(const attention_problem *problem, size_t query, size_t head, 
     double mean = dot(d_out, r->given[IG_ATTENTION_OUT] + at, size);
     for (int32_t key = range[0]; key < range[1]; key++) {
         double weight = exp(r->scores[key] - log_sum);
+        if (weight == 0)
+            continue;
         double d_score = a->scale * weight * (dot(d_out, v + key * step, size) - mean);
         add_scaled(r->wanted[IG_ATTENTION_OUT] + at, weight, v + key * step, size);
         add_scaled(r->wanted[IG_ATTENTION_D_Q] + at, d_score, k + key * step, size);
@@ -252,6 +256,8 @@ static unsigned char *run(const char *name, const attention_problem *problem, ig
 // What training and generation need of every back end. A vendor's library may lack f32.
 static bool must_accept(const attention_case *spec, ingot_dtype dtype, ig_launch_kind kind) {
     bool vendor = !strcmp(ingot_device_get_info(test_device)->backend, "cuda");
+    if (spec->tree && strcmp(ingot_device_get_info(test_device)->backend, "cpu") != 0)
+        return false;
     return (spec->head_size == 64 || spec->head_size == 128) && spec->layout <= LAYOUT_FUSED &&
            spec->causal && !spec->real_lengths && !spec->window &&
            (spec->cached ? kind == IG_LAUNCH_ATTENTION : !spec->keys) &&
@@ -273,9 +279,9 @@ static void check_case(const attention_case *spec, ingot_dtype dtype) {
     char sizes[96], name[256];
     ig_launch_describe(&launches[0], sizes, sizeof sizes);
     snprintf(name, sizeof name,
-             "%s (batch %u, causal %d, window %u, packed %u, cached %u, layout %d) by %s", sizes,
-             spec->batch, spec->causal, spec->window, spec->packed, spec->cached, spec->layout,
-             count ? choices[0].kernel : "nothing");
+             "%s (batch %u, causal %d, window %u, packed %u, trunk %u, cached %u, layout %d) by %s",
+             sizes, spec->batch, spec->causal, spec->window, spec->packed, spec->trunk,
+             spec->cached, spec->layout, count ? choices[0].kernel : "nothing");
     require(count == 2 || !must_accept(spec, dtype, launches[count].kind), "%s: declined", name);
     tally.passes += 2;
     tally.declined += 2 - count;
@@ -384,6 +390,38 @@ static void test_windows(void **state) {
     check((attention_case){1, 300, 2, 2, 64, .causal = true, .window = 33, .packed = 120});
 }
 
+static void test_trees(void **state) {
+    (void)state;
+    const uint32_t runs[] = {3, 40, 150};
+    for (size_t i = 0; i < IG_COUNT(runs); i++)
+        check((attention_case){1, 500, 2, 1, 64, .causal = true, .tree = true, .packed = runs[i],
+                               .layout = LAYOUT_FUSED});
+    // Whole tiles are hidden between the trunk and a branch, on and off the tiles' edges.
+    check((attention_case){1, 640, 2, 2, 64, .causal = true, .tree = true, .trunk = 128,
+                           .branch = 128});
+    check((attention_case){1, 701, 3, 1, 64, .causal = true, .tree = true, .trunk = 150,
+                           .branch = 90});
+    check(
+        (attention_case){1, 300, 2, 1, 64, .causal = true, .tree = true, .trunk = 1, .branch = 1});
+    check((attention_case){1, 300, 2, 1, 64, .causal = true, .tree = true, .branch = 70});
+    check((attention_case){1, 3, 2, 1, 64, .causal = true, .tree = true, .trunk = 1, .branch = 1});
+    check((attention_case){1, 300, 2, 1, 64, .causal = true, .tree = true, .packed = 60,
+                           .sharpness = 40});
+    check_rare((attention_case){1, 330, 2, 1, 128, .causal = true, .tree = true, .trunk = 70,
+                                .branch = 100},
+               INGOT_BF16);
+}
+
+static void test_trees_with_windows(void **state) {
+    (void)state;
+    const uint32_t windows[] = {1, 17, 100};
+    for (size_t i = 0; i < IG_COUNT(windows); i++)
+        check((attention_case){1, 500, 2, 1, 64, .causal = true, .tree = true, .packed = 120,
+                               .window = windows[i]});
+    check((attention_case){1, 800, 2, 2, 64, .causal = true, .tree = true, .trunk = 200,
+                           .branch = 290, .window = 70});
+}
+
 static void test_caches(void **state) {
     (void)state;
     const uint32_t filled[] = {1, 2, 64, 65, 333, 700};
@@ -422,6 +460,8 @@ static void test_large_cases(void **state) {
     check((attention_case){2, 1024, 2, 2, 64, .causal = true, .layout = LAYOUT_FUSED});
     check((attention_case){1, 512, 9, 3, 64, .causal = true, .layout = LAYOUT_FUSED});
     check((attention_case){1, 1100, 2, 1, 128, .causal = true, .packed = 900});
+    check((attention_case){1, 9000, 2, 1, 64, .causal = true, .tree = true, .trunk = 200,
+                           .branch = 300});
     check_case(&(attention_case){48, 130, 12, 4, 64, .causal = true}, INGOT_BF16);
     check_case(&(attention_case){1, 1, 32, 8, 64, 8192, true, .cached = 8000}, INGOT_BF16);
 }
@@ -446,6 +486,8 @@ int main(void) {
         cmocka_unit_test_teardown(test_every_query_sees_every_key, report),
         cmocka_unit_test_teardown(test_packed_sequences, report),
         cmocka_unit_test_teardown(test_windows, report),
+        cmocka_unit_test_teardown(test_trees, report),
+        cmocka_unit_test_teardown(test_trees_with_windows, report),
         cmocka_unit_test_teardown(test_caches, report),
         cmocka_unit_test_teardown(test_real_lengths_and_empty_ranges, report),
         cmocka_unit_test_teardown(test_large_scores, report),

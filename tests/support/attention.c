@@ -56,8 +56,10 @@ static void place_all(attention_problem *problem, attention_layout layout, ingot
     place_rows(problem, IG_ATTENTION_OUT, out, layout);
     place_rows(problem, IG_ATTENTION_D_OUT, out, layout);
     place_three(problem, IG_ATTENTION_D_Q, layout, dtype);
-    place(problem, IG_ATTENTION_KEY_RANGES, (attention_tensor){0, a->queries, 2, 2, INGOT_I32}, 0);
-    place(problem, IG_ATTENTION_QUERY_RANGES, (attention_tensor){0, a->keys, 2, 2, INGOT_I32}, 0);
+    place(problem, IG_ATTENTION_KEY_RANGES,
+          (attention_tensor){0, ig_range_pairs(a->queries, a->tree), 2, 2, INGOT_I32}, 0);
+    place(problem, IG_ATTENTION_QUERY_RANGES,
+          (attention_tensor){0, ig_range_pairs(a->keys, a->tree), 2, 2, INGOT_I32}, 0);
     place(problem, IG_ATTENTION_LOG_SUM,
           (attention_tensor){0, a->heads, a->queries, a->queries, INGOT_F32}, 0);
 
@@ -130,6 +132,47 @@ static void fill_query_ranges(const attention_problem *problem) {
     }
 }
 
+// Appends the summaries that IG_RANGE_BLOCK describes.
+static void summarize(int32_t *ranges, size_t rows) {
+    for (size_t row = 0; row < rows; row++) {
+        int32_t *summary = ranges + 2 * rows + row / IG_RANGE_BLOCK * 4;
+        int32_t first = ranges[2 * row], end = ranges[2 * row + 1];
+        bool starts = row % IG_RANGE_BLOCK == 0;
+        summary[0] = starts ? first : IG_MIN(summary[0], first);
+        summary[1] = starts ? end : IG_MAX(summary[1], end);
+        summary[2] = starts ? first : IG_MAX(summary[2], first);
+        summary[3] = starts ? end : IG_MIN(summary[3], end);
+    }
+}
+
+// Walks the trees depth first, holding the path from the root to the present token.
+static bool fill_tree_ranges(const attention_problem *problem, const attention_case *spec,
+                             ig_random *random) {
+    int32_t *key_ranges = attention_ranges(problem, IG_ATTENTION_KEY_RANGES);
+    int32_t *query_ranges = attention_ranges(problem, IG_ATTENTION_QUERY_RANGES);
+    size_t *path = calloc(spec->queries, sizeof *path);
+    size_t depth = 0, run_end = spec->trunk;
+    for (size_t token = 0; path && token < spec->queries; token++) {
+        if (token == run_end) {
+            bool new_tree = spec->packed && ig_random_below(random, 8) == 0;
+            depth = new_tree ? 0 : spec->packed ? ig_random_below(random, depth + 1) : spec->trunk;
+            run_end += spec->packed ? 1 + ig_random_below(random, spec->packed) : spec->branch;
+        }
+        path[depth++] = token;
+        size_t first = spec->window && depth > spec->window ? depth - spec->window : 0;
+        key_ranges[2 * token] = (int32_t)path[first];
+        key_ranges[2 * token + 1] = (int32_t)token + 1;
+        query_ranges[2 * token] = (int32_t)token;
+        for (size_t i = first; i < depth; i++)
+            query_ranges[2 * path[i] + 1] = (int32_t)token + 1;
+    }
+    summarize(key_ranges, spec->queries);
+    summarize(query_ranges, spec->queries);
+    bool filled = path != NULL;
+    free(path);
+    return filled;
+}
+
 bool attention_problem_init(attention_problem *problem, const attention_case *spec,
                             ingot_dtype dtype) {
     uint32_t keys = spec->keys ? spec->keys : spec->queries;
@@ -143,8 +186,9 @@ bool attention_problem_init(attention_problem *problem, const attention_case *sp
         .batch = spec->batch,
         .window = spec->window,
         .causal = spec->causal,
-        .packed = spec->packed != 0,
-        .run_time = spec->packed || spec->cached || spec->real_lengths,
+        .packed = spec->packed || spec->tree,
+        .run_time = spec->packed || spec->tree || spec->cached || spec->real_lengths,
+        .tree = spec->tree,
     };
     *problem = (attention_problem){.attention = attention};
     place_all(problem, spec->layout, dtype);
@@ -155,9 +199,14 @@ bool attention_problem_init(attention_problem *problem, const attention_case *sp
 
     ig_random random = {keys + spec->head_size};
     int32_t *ranges = attention_ranges(problem, IG_ATTENTION_KEY_RANGES);
-    for (uint32_t part = 0; part < spec->batch; part++)
-        fill_key_ranges(spec, part, keys, &random, ranges + 2 * part * spec->queries);
-    fill_query_ranges(problem);
+    if (!spec->tree) {
+        for (uint32_t part = 0; part < spec->batch; part++)
+            fill_key_ranges(spec, part, keys, &random, ranges + 2 * part * spec->queries);
+        fill_query_ranges(problem);
+    } else if (!fill_tree_ranges(problem, spec, &random)) {
+        free(problem->image);
+        return false;
+    }
     const int inputs[] = {IG_ATTENTION_Q, IG_ATTENTION_K, IG_ATTENTION_V, IG_ATTENTION_D_OUT};
     for (size_t i = 0; i < IG_COUNT(inputs); i++)
         fill_normal(problem, inputs[i], &random);
@@ -168,6 +217,12 @@ int32_t *attention_ranges(const attention_problem *problem, int view) {
     return (int32_t *)(problem->image + problem->tensors[view].offset);
 }
 
+bool attention_sees(const attention_problem *problem, int32_t query, int32_t key) {
+    const int32_t *keys = attention_ranges(problem, IG_ATTENTION_KEY_RANGES) + 2 * (size_t)query;
+    const int32_t *queries = attention_ranges(problem, IG_ATTENTION_QUERY_RANGES) + 2 * (size_t)key;
+    return key >= keys[0] && key < keys[1] && query >= queries[0] && query < queries[1];
+}
+
 ig_launch attention_launch(const attention_problem *problem, ig_launch_kind kind,
                            ig_buffer *buffer) {
     ig_launch launch = {.kind = kind, .label = "attention", .attention = problem->attention};
@@ -176,5 +231,7 @@ ig_launch attention_launch(const attention_problem *problem, ig_launch_kind kind
         const attention_tensor *tensor = &problem->tensors[view];
         launch.views[view] = (ig_view){buffer, tensor->offset, bytes_of(tensor), tensor->dtype};
     }
+    if (kind == IG_LAUNCH_ATTENTION && !launch.attention.tree)
+        launch.views[IG_ATTENTION_QUERY_RANGES] = (ig_view){0};
     return launch;
 }

@@ -23,6 +23,10 @@ typedef struct attention_case {
     bool blind_padding; // and which sees no key
     attention_layout layout;
     float sharpness; // multiplies the usual scale; 0 for 1
+    // Prefix trees, in a batch of 1. With `packed`, runs of random lengths up to that each branch
+    // off at a random depth. Otherwise runs of `branch` tokens all follow the first `trunk` tokens.
+    bool tree;
+    uint32_t trunk, branch;
 } attention_case;
 
 // Where a tensor lies in the problem's buffer.
@@ -49,6 +53,7 @@ bool attention_problem_init(attention_problem *problem, const attention_case *sp
                             ingot_dtype dtype);
 // KEY_RANGES or QUERY_RANGES, inside the image.
 int32_t *attention_ranges(const attention_problem *problem, int view);
+bool attention_sees(const attention_problem *problem, int32_t query, int32_t key);
 // Its workspace is left absent.
 ig_launch attention_launch(const attention_problem *problem, ig_launch_kind kind,
                            ig_buffer *buffer);

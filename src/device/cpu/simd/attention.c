@@ -78,8 +78,11 @@ static void run_blocks(const ig_cpu_step *step, size_t task, float *scratch) {
 
     ig_span seen = ig_keys_seen(&columns, 0, BLOCK_COLUMNS);
     for (size_t key = seen.first; key < seen.end; key += BLOCK_KEYS) {
-        ig_span keys = {key, IG_MIN(key + BLOCK_KEYS, seen.end)};
-        ig_pack_rows(rows, padded, ig_keys_in(&unit, IG_ATTENTION_K, attention->stride.k, key),
+        ig_span keys = ig_trim_keys(&columns, (ig_span){key, IG_MIN(key + BLOCK_KEYS, seen.end)});
+        if (ig_length(keys) == 0)
+            continue;
+        ig_pack_rows(rows, padded,
+                     ig_keys_in(&unit, IG_ATTENTION_K, attention->stride.k, keys.first),
                      ig_length(keys), size);
         ig_score(&unit, &columns, keys, rows, q_panels, scores);
         for (size_t c = 0; c < columns.count; c += WIDTH) {
@@ -87,7 +90,8 @@ static void run_blocks(const ig_cpu_step *step, size_t task, float *scratch) {
             for (size_t i = 0; key > seen.first && i < WIDTH && c + i < columns.count; i++)
                 scale_row(sums + (c + i) * padded, padded, shrink[i]);
         }
-        ig_pack_rows(rows, padded, ig_keys_in(&unit, IG_ATTENTION_V, attention->stride.v, key),
+        ig_pack_rows(rows, padded,
+                     ig_keys_in(&unit, IG_ATTENTION_V, attention->stride.v, keys.first),
                      ig_length(keys), size);
         ig_add_over_keys(&unit, &columns, keys, scores, rows, sums);
     }
@@ -165,7 +169,7 @@ void ig_plan_attention(ig_cpu_step *step, size_t threads) {
     const ig_attention *attention = &step->launch.attention;
     ig_unit_sizes sizes = ig_unit_sizes_of(attention);
     step->choice.source = "src/device/cpu/simd/attention.c";
-    if (sizes.queries > FEW_QUERIES) {
+    if (sizes.queries > FEW_QUERIES || attention->tree) {
         step->tasks = sizes.units * ig_divide_up(sizes.columns, BLOCK_COLUMNS);
         step->scratch_floats = SCORE_FLOATS + (2 * BLOCK_COLUMNS + BLOCK_KEYS) * sizes.padded;
         step->run = run_blocks;

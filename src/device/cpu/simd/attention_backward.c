@@ -76,7 +76,7 @@ static void add_over_columns(const pass *p, ig_span keys, const float *weights, 
     ig_span seeing = {0, 0};
     for (size_t key = keys.first; key < keys.end; key += TILE_ROWS) {
         size_t end = IG_MIN(key + TILE_ROWS, keys.end);
-        while (seeing.end < columns->count && (size_t)columns->first_key[seeing.end] < end)
+        while (seeing.end < columns->count && (size_t)columns->least_key[seeing.end] < end)
             seeing.end++;
         while (seeing.first < seeing.end && (size_t)columns->end_key[seeing.first] <= key)
             seeing.first++;
@@ -144,7 +144,9 @@ static void add_columns(pass *p, size_t block) {
         load_columns(p);
     for (size_t key = seen.first; key < seen.end;) {
         size_t end = key + BLOCK_KEYS - (key - unit->keys.first) % BLOCK_KEYS;
-        add_block(p, (ig_span){key, IG_MIN(end, seen.end)});
+        ig_span keys = ig_trim_keys(&p->columns, (ig_span){key, IG_MIN(end, seen.end)});
+        if (ig_length(keys) > 0)
+            add_block(p, keys);
         key = end;
     }
     for (size_t c = 0; p->for_queries && c < p->columns.count; c++)

@@ -35,6 +35,12 @@ void ig_find_columns(const ig_unit *unit, size_t block, ig_columns *columns) {
             query++;
         }
     }
+    int32_t least = INT32_MAX;
+    for (size_t c = columns->count; c-- > 0;)
+        columns->least_key[c] = least = IG_MIN(least, columns->first_key[c]);
+    if (unit->attention->tree)
+        columns->query_ranges =
+            (const int32_t *)unit->step->tensors[IG_ATTENTION_QUERY_RANGES].data;
 }
 
 void ig_pack_columns(const ig_unit *unit, const ig_columns *columns, int view, size_t stride,

@@ -61,18 +61,33 @@ typedef struct ig_columns {
     size_t first, count;
     uint32_t query[BLOCK_COLUMNS], head[BLOCK_COLUMNS];
     int32_t first_key[BLOCK_COLUMNS], end_key[BLOCK_COLUMNS];
+    int32_t least_key[BLOCK_COLUMNS]; // the least `first_key` from each column on
+    const int32_t *query_ranges;      // of a tree; else NULL
 } ig_columns;
 
-// The keys that any of some columns sees, which are those of at least one.
+// The bounds of the keys that some columns see.
 IG_INLINE ig_span ig_keys_seen(const ig_columns *columns, size_t first, size_t count) {
     size_t last = IG_MIN(first + count, columns->count) - 1;
-    return (ig_span){(size_t)columns->first_key[first], (size_t)columns->end_key[last]};
+    return (ig_span){(size_t)columns->least_key[first], (size_t)columns->end_key[last]};
 }
 
 // Which of the WIDTH columns from `first` on see a key.
 IG_INLINE mask ig_sees(const ig_columns *columns, size_t first, size_t key) {
+    int32_t end_query = columns->query_ranges ? columns->query_ranges[2 * key + 1] : INT32_MAX;
     return ((ig_ints)ig_get_floats(columns->first_key + first) <= (int32_t)key) &
-           ((ig_ints)ig_get_floats(columns->end_key + first) > (int32_t)key);
+           ((ig_ints)ig_get_floats(columns->end_key + first) > (int32_t)key) &
+           ((ig_ints)ig_get_floats(columns->query + first) < end_query);
+}
+
+// `keys` without those at either end that lie in branches of a tree that end before the columns.
+IG_INLINE ig_span ig_trim_keys(const ig_columns *columns, ig_span keys) {
+    const int32_t *ranges = columns->query_ranges;
+    int32_t query = (int32_t)columns->query[0];
+    while (ranges && keys.first < keys.end && ranges[2 * keys.first + 1] <= query)
+        keys.first++;
+    while (ranges && keys.first < keys.end && ranges[2 * keys.end - 1] <= query)
+        keys.end--;
+    return keys;
 }
 
 // Where one column's head lies in Q, OUT or a gradient of theirs.
