@@ -1,9 +1,12 @@
-// Times the cpu back end's f32 products beside OpenBLAS's and oneDNN's, where those are installed:
-// bench_cpu_products [THREADS] [MODEL]
+// Times the cpu back end's matmuls: bench_cpu_products [THREADS] [MODEL|all] [f32|bf16|mixed]
+//
+// With `mixed`, only the weights are bf16. In f32, OpenBLAS and oneDNN are timed too, where they
+// are installed. torch_matmul.py times oneDNN in bf16.
 //
 // Each library runs single-threaded under the same pool, with C cut by rows or by columns,
 // whichever is faster. Successive products use different copies of the weights, as a model's layers
 // do.
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/pages.h"
 #include "base/random.h"
@@ -26,14 +29,20 @@ static const layer layers[] = {
     {"tinylm", 2048, 768, 128, 4},   {"tinylm", 2048, 128, 384, 4},
     {"smol135s", 512, 960, 576, 16}, {"smol135s", 512, 576, 576, 24},
     {"smol135s", 512, 3072, 576, 6}, {"smol135s", 512, 576, 1536, 10},
-    {"head", 512, 49152, 576, 1},
+    {"head", 512, 49152, 576, 1},    {"decoding", 1, 3072, 576, 24},
+    {"decoding", 4, 3072, 576, 24},  {"decoding", 8, 3072, 576, 24},
+    {"decoding", 16, 3072, 576, 24}, {"decoding", 32, 3072, 576, 24},
+    {"decoding", 64, 3072, 576, 24}, {"decoding", 16, 2048, 8192, 3},
+    {"decoding", 32, 2048, 8192, 3},
 };
 
 enum {
     ROUNDS = 7,
     MOST_COPIES = 24,
-    SCRATCH_FLOATS = 1 << 19,
+    SCRATCH_FLOATS = 1 << 20,
 };
+
+static ingot_dtype activation_type = INGOT_F32, weight_type = INGOT_F32;
 
 enum { OURS, OPENBLAS, ONEDNN, CONTENDERS };
 
@@ -86,7 +95,7 @@ static double time_library(ig_pool *pool, int library, const ig_launch *launches
     return best;
 }
 
-// Pass 0 is y = x w^T, pass 1 is dx = dy w, and pass 2 is dw += dy^T x.
+// Pass 0 is y = x w^T, pass 1 is dx = dy w, and pass 2 is dw += dy^T x, with dw in f32.
 static ig_launch product_of(const layer *l, int pass, ig_view x, ig_view w, ig_view y) {
     ig_strides in = {l->inputs, 0}, out = {l->outputs, 0};
     ig_launch launch = {.kind = IG_LAUNCH_MATMUL, .label = "product", .barrier = true};
@@ -151,16 +160,19 @@ static ingot_status time_layer(const ig_cpu_workers *workers, const layer *l) {
     ig_cpu_buffer buffer = {{bytes}, ig_pages_new(bytes)};
     if (!buffer.data)
         return INGOT_ERROR_MEMORY;
-    ig_view x = {&buffer.base, 0, x_bytes, INGOT_F32},
-            y = {&buffer.base, x_bytes, y_bytes, INGOT_F32};
+    ig_view x = {&buffer.base, 0, x_bytes, activation_type},
+            y = {&buffer.base, x_bytes, y_bytes, activation_type};
+    // Each word is a small f32, and also two small bf16.
     ig_random random = {1};
-    for (size_t i = 0; i < bytes / 4; i++)
-        floats_of(x)[i] = (float)ig_random_uniform(&random) - 0.5F;
+    for (size_t i = 0; i < bytes / 2; i++)
+        ((uint16_t *)buffer.data)[i] = ig_float_to_bf16((float)ig_random_uniform(&random) - 0.5F);
     ingot_status status = INGOT_OK;
-    for (int pass = 0; pass < 3 && status == INGOT_OK; pass++) {
+    int passes = strcmp(l->model, "decoding") ? 3 : 1;
+    for (int pass = 0; pass < passes && status == INGOT_OK; pass++) {
         ig_launch launches[MOST_COPIES];
         for (size_t i = 0; i < l->copies; i++) {
-            ig_view w = {x.buffer, x_bytes + y_bytes + i * w_bytes, w_bytes, INGOT_F32};
+            ig_view w = {x.buffer, x_bytes + y_bytes + i * w_bytes, w_bytes,
+                         pass == 2 ? INGOT_F32 : weight_type};
             launches[i] = product_of(l, pass, x, w, y);
         }
         status = time_pass(workers, l, launches);
@@ -187,7 +199,7 @@ static ingot_status time_layers(ig_cpu_workers *workers, const char *model) {
     printf("%s, %s, %d threads\n%-34s %8s %8s %8s\n", name, workers->set->title, threads, "GFLOP/s",
            "Ingot", "OpenBLAS", "oneDNN");
     for (size_t i = 0; i < IG_COUNT(layers) && status == INGOT_OK; i++)
-        if (!model || !strcmp(model, layers[i].model))
+        if (!strcmp(model, "all") || !strcmp(model, layers[i].model))
             status = time_layer(workers, &layers[i]);
     ig_pages_free(workers->scratch, bytes);
     return status;
@@ -196,13 +208,18 @@ static ingot_status time_layers(ig_cpu_workers *workers, const char *model) {
 int main(int count, char **arguments) {
     setenv("OMP_NUM_THREADS", "1", 1);
     setenv("OPENBLAS_NUM_THREADS", "1", 1);
-    open_library("libopenblas.so.0", "cblas_sgemm", &cblas_sgemm);
-    open_library("libdnnl.so", "dnnl_sgemm", &dnnl_sgemm);
+    if (count > 3 && strcmp(arguments[3], "f32") != 0) {
+        weight_type = INGOT_BF16;
+        activation_type = strcmp(arguments[3], "mixed") ? INGOT_BF16 : INGOT_F32;
+    } else {
+        open_library("libopenblas.so.0", "cblas_sgemm", &cblas_sgemm);
+        open_library("libdnnl.so", "dnnl_sgemm", &dnnl_sgemm);
+    }
     ig_cpu_workers workers = {0};
     ingot_status status =
         ig_pool_new(count > 1 ? (int)strtol(arguments[1], NULL, 10) : 0, &workers.pool);
     if (status == INGOT_OK)
-        status = time_layers(&workers, count > 2 ? arguments[2] : NULL);
+        status = time_layers(&workers, count > 2 ? arguments[2] : "all");
     if (status != INGOT_OK)
         fprintf(stderr, "%s\n", ingot_error_message());
     ig_pool_free(workers.pool);

@@ -53,6 +53,22 @@ if(TARGET failures_helpers)
   target_link_options(failures_helpers PUBLIC LINKER:--wrap=calloc,--wrap=realloc,--wrap=fsync)
 endif()
 
+# Two tests again, with the cpu back end's code for AMX running on a model of its instructions.
+if(INGOT_BF16_INSTRUCTIONS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  add_library(amx_model OBJECT device/amx/tiles.c ../src/device/cpu/simd/amx.c)
+  target_compile_definitions(amx_model PRIVATE IG_SET=avx512)
+  target_link_libraries(amx_model PUBLIC device_helpers)
+  target_link_options(amx_model PUBLIC LINKER:--wrap=main,--wrap=ig_cpu_bf16_of)
+  set_source_files_properties(../src/device/cpu/simd/amx.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-include;${CMAKE_CURRENT_SOURCE_DIR}/device/amx/tiles.h")
+  foreach(name test_cpu test_matmul)
+    add_executable(${name}_amx device/${name}.c)
+    target_link_libraries(${name}_amx PRIVATE amx_model)
+    add_test(NAME ${name}_amx COMMAND ${name}_amx)
+    set_tests_properties(${name}_amx PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endif()
+
 # The fuzz targets hold the command's parser too. scripts/fuzz.sh builds them for libFuzzer.
 target_sources(fuzz_helpers PRIVATE ../cli/flags.c ../cli/parse.c)
 target_include_directories(fuzz_helpers PRIVATE ../cli)

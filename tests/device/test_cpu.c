@@ -50,7 +50,7 @@ static void require_same_bits(ig_launch *launches, size_t count, const void *ima
     free(first);
 }
 
-static void check_product(ig_matmul p, ingot_dtype b_type, ingot_dtype c_type) {
+static void check_product(ig_matmul p, ingot_dtype a_type, ingot_dtype b_type, ingot_dtype c_type) {
     p.a = (ig_strides){p.transpose_a ? p.m : p.k, p.m * p.k};
     p.b = (ig_strides){p.transpose_b ? p.k : p.n, p.n * p.k};
     p.c = (ig_strides){p.n, p.m * p.n};
@@ -58,7 +58,7 @@ static void check_product(ig_matmul p, ingot_dtype b_type, ingot_dtype c_type) {
         int view;
         ingot_dtype dtype;
         size_t count;
-    } operands[] = {{IG_MATMUL_A, INGOT_F32, (size_t)p.batch * p.a.batch},
+    } operands[] = {{IG_MATMUL_A, a_type, (size_t)p.batch * p.a.batch},
                     {IG_MATMUL_B, b_type, (size_t)p.batch * p.b.batch},
                     {IG_MATMUL_BIAS, INGOT_F32, p.n},
                     {IG_MATMUL_C, c_type, (size_t)p.batch * p.c.batch}};
@@ -84,15 +84,17 @@ static void check_product(ig_matmul p, ingot_dtype b_type, ingot_dtype c_type) {
 
 static void test_products_ignore_the_thread_count(void **state) {
     (void)state;
-    const uint32_t rows[] = {1, 5, 101};
+    const uint32_t rows[] = {1, 5, 23, 43, 101};
     for (size_t i = 0; i < IG_COUNT(rows); i++)
         for (int layout = 0; layout < 4; layout++) {
             ig_matmul p = {layout == 3 ? 2 : 1, rows[i], 203, 411, layout & 1, layout & 2};
             p.accumulate = layout % 2;
-            check_product(p, INGOT_F32, INGOT_F32);
+            check_product(p, INGOT_F32, INGOT_F32, INGOT_F32);
+            check_product(p, INGOT_BF16, INGOT_BF16, INGOT_F32);
             p.accumulate = false;
             p.epilogue = IG_EPILOGUE_GELU_TANH;
-            check_product(p, INGOT_BF16, layout ? INGOT_F32 : INGOT_F16);
+            check_product(p, INGOT_F32, INGOT_BF16, layout ? INGOT_F32 : INGOT_F16);
+            check_product(p, INGOT_BF16, INGOT_BF16, INGOT_BF16);
         }
 }
 
@@ -146,7 +148,8 @@ static void test_the_instruction_set_can_be_limited(void **state) {
     const char *given = getenv("INGOT_CPU_ISA");
     char *kept = strdup(given ? given : "");
     require(kept, "out of memory");
-    const char *limits[][2] = {{"baseline", "AVX"}, {"avx2", "AVX-512"}};
+    const char *limits[][2] = {
+        {"baseline", "AVX"}, {"avx2", "AVX-512"}, {"avx512", "BF16"}, {"avx512_bf16", "AMX"}};
     for (size_t i = 0; i < IG_COUNT(limits); i++) {
         setenv("INGOT_CPU_ISA", limits[i][0], 1);
         open_cpu(1);
@@ -155,9 +158,25 @@ static void test_the_instruction_set_can_be_limited(void **state) {
     }
     setenv("INGOT_CPU_ISA", "mmx", 1);
     assert_refused(ingot_device_open(&(ingot_device_desc){"cpu"}, &test_device),
-                   INGOT_ERROR_NOT_FOUND, "choose baseline, avx2 or avx512");
+                   INGOT_ERROR_NOT_FOUND, "choose baseline, avx2, avx512,");
     setenv("INGOT_CPU_ISA", kept, 1);
     free(kept);
+}
+
+static void test_bf16_matmuls_use_the_processors_instructions(void **state) {
+    (void)state;
+    open_cpu(1);
+    bool has_them = strstr(ingot_device_get_info(test_device)->driver, "BF16");
+    ig_buffer stand_in;
+    ig_launch launch = {.kind = IG_LAUNCH_MATMUL, .matmul = {1, 256, 256, 256}};
+    for (ingot_dtype a = INGOT_F32; a <= INGOT_F16; a++) {
+        launch.views[IG_MATMUL_A] = launch.views[IG_MATMUL_C] = (ig_view){&stand_in, .dtype = a};
+        launch.views[IG_MATMUL_B] = (ig_view){&stand_in, .dtype = INGOT_BF16};
+        ig_choice choice;
+        assert_true(ig_device_choose(test_device, &launch, &choice));
+        assert_int_equal(strcmp(choice.kernel, "matmul_tiled") != 0, has_them && a == INGOT_BF16);
+    }
+    ingot_device_close(test_device);
 }
 
 static void require_within_two_units(const char *name, float x, float got, double want) {
@@ -195,6 +214,7 @@ int main(void) {
         cmocka_unit_test(test_attention_ignores_the_thread_count),
         cmocka_unit_test(test_the_callers_float_mode_is_neither_used_nor_changed),
         cmocka_unit_test(test_the_instruction_set_can_be_limited),
+        cmocka_unit_test(test_bf16_matmuls_use_the_processors_instructions),
         cmocka_unit_test(test_exp_and_log_are_right_to_two_units_in_the_last_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -317,19 +317,21 @@ static void few_rows(void **state) {
     }
 }
 
-// Results of up to a few hundred would overflow a careless tanh.
-// As in a step of a recurrent layer. The CPU multiplies these transposed.
+// As in a step of a recurrent layer, or in decoding a batch. The CPU has two more ways for these.
 static void short_and_wide(void **state) {
     (void)state;
     EACH_DTYPE(t) {
         check((spec){9, 37, 9, "nt", t, t, t, ODD, .bias = true});
         check((spec){33, 149, 531, "nt", t, t, INGOT_F32, PADDED, .batch = 2, .accumulate = true});
-        check((spec){17, 71, 40, "nt", t, t, t, ODD, .bias = true, .epilogue = IG_EPILOGUE_RELU,
+        check((spec){31, 70, 4133, "nt", t, t, t, PADDED});
+        check((spec){40, 170, 1120, "nt", t, t, t, DENSE, .bias = true});
+        check((spec){35, 141, 40, "nt", t, t, t, ODD, .bias = true, .epilogue = IG_EPILOGUE_RELU,
                      .before = true});
     }
     check((spec){127, 1031, 128, "nt", INGOT_F32, INGOT_F32, INGOT_F32, PADDED});
 }
 
+// Results of up to a few hundred would overflow a careless tanh.
 static void epilogues(void **state) {
     (void)state;
     const ig_epilogue relu = IG_EPILOGUE_RELU, gelu = IG_EPILOGUE_GELU_TANH;

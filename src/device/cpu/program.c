@@ -12,6 +12,7 @@ static double estimated_seconds(const ig_launch *launch) {
 }
 
 static void plan_step(const ig_cpu_workers *workers, const ig_launch *launch, ig_cpu_step *step) {
+    step->set = workers->set;
     step->launch = *launch;
     for (int i = 0; i < IG_MAX_VIEWS; i++) {
         const ig_view *view = &launch->views[i];

@@ -9,6 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <xmmintrin.h>
@@ -23,9 +28,10 @@ void ig_cpu_plan_avx512(ig_cpu_step *step, size_t threads);
 void ig_cpu_plan_avx2(ig_cpu_step *step, size_t threads);
 void ig_cpu_plan_baseline(ig_cpu_step *step, size_t threads);
 
-enum { BASELINE, AVX2, AVX512, SET_COUNT };
+enum { BASELINE, AVX2, AVX512, AVX512_BF16, AMX, SET_COUNT };
 
-static const char *const set_names[SET_COUNT] = {"baseline", "avx2", "avx512"};
+static const char *const set_names[SET_COUNT] = {"baseline", "avx2", "avx512", "avx512_bf16",
+                                                 "amx"};
 
 static const ig_cpu_set sets[SET_COUNT] = {
     [BASELINE] = {BASELINE_TITLE, ig_cpu_plan_baseline},
@@ -35,7 +41,39 @@ static const ig_cpu_set sets[SET_COUNT] = {
 #ifdef IG_HAVE_AVX512
     [AVX512] = {"AVX-512", ig_cpu_plan_avx512},
 #endif
+#ifdef IG_HAVE_PAIRS
+    [AVX512_BF16] = {"AVX-512 BF16", ig_cpu_plan_avx512, IG_CPU_BF16_DOTS},
+    [AMX] = {"AVX-512 BF16, AMX", ig_cpu_plan_avx512, IG_CPU_BF16_AMX},
+#endif
 };
+
+#ifdef __x86_64__
+// Ingot uses AMX only on Linux, where a process must ask for it. This is that system call.
+enum { GET_SUPPORTED_STATES = 0x1021, REQUEST_STATE = 0x1023, TILE_STATE = 18 };
+
+static bool state_call(int request, uintptr_t argument) {
+#ifdef __linux__
+    return syscall(SYS_arch_prctl, request, argument) == 0;
+#else
+    (void)request;
+    (void)argument;
+    return false;
+#endif
+}
+
+static int best_with_avx512(void) {
+    enum { DOTS_BIT = 1 << 5, AMX_BF16_BIT = 1 << 22 };
+    unsigned unused = 0, first = 0, second = 0;
+    __get_cpuid_count(7, 0, &unused, &unused, &unused, &first);
+    __get_cpuid_count(7, 1, &second, &unused, &unused, &unused);
+    if (!(second & DOTS_BIT))
+        return AVX512;
+    uint64_t states = 0;
+    bool tiles = first & AMX_BF16_BIT && state_call(GET_SUPPORTED_STATES, (uintptr_t)&states) &&
+                 states >> TILE_STATE & 1;
+    return tiles ? AMX : AVX512_BF16;
+}
+#endif
 
 static int best_supported(void) {
 #ifdef __x86_64__
@@ -45,7 +83,7 @@ static int best_supported(void) {
         return BASELINE;
     bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                 __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-    return wide ? AVX512 : AVX2;
+    return wide ? best_with_avx512() : AVX2;
 #else
     return BASELINE;
 #endif
@@ -60,7 +98,8 @@ ingot_status ig_cpu_choose_set(const ig_cpu_set **set) {
             named++;
         if (named == SET_COUNT)
             return ig_fail(INGOT_ERROR_ARGUMENT,
-                           "INGOT_CPU_ISA is \"%s\"; unset it, or choose baseline, avx2 or avx512",
+                           "INGOT_CPU_ISA is \"%s\"; unset it, or choose baseline, avx2, avx512, "
+                           "avx512_bf16 or amx",
                            limit);
         best = IG_MIN(best, named);
     }
@@ -68,6 +107,16 @@ ingot_status ig_cpu_choose_set(const ig_cpu_set **set) {
         best--;
     *set = &sets[best];
     return INGOT_OK;
+}
+
+// Permission for AMX makes every signal stack of the process need 8 KiB more, so it is asked for
+// only when a matmul would use it.
+ig_cpu_bf16 ig_cpu_bf16_of(const ig_cpu_set *set) {
+#ifdef __x86_64__
+    if (set == &sets[AMX] && !state_call(REQUEST_STATE, TILE_STATE))
+        return IG_CPU_BF16_DOTS;
+#endif
+    return set->bf16;
 }
 
 void ig_cpu_name(char *name, size_t size) {

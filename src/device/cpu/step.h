@@ -18,9 +18,18 @@ typedef struct ig_cpu_tensor {
 // Runs some groups of a one-source kernel. `arguments` has the layout of its ARGS.
 typedef void (*ig_cpu_kernel)(const void *arguments, uint32_t first, uint32_t end);
 
+// What multiplies two bf16 matrices.
+typedef enum ig_cpu_bf16 {
+    IG_CPU_BF16_WIDENED, // f32's arithmetic, as for all other types
+    IG_CPU_BF16_DOTS,
+    IG_CPU_BF16_AMX,
+} ig_cpu_bf16;
+
+typedef struct ig_cpu_set ig_cpu_set;
 typedef struct ig_cpu_step ig_cpu_step;
 
 struct ig_cpu_step {
+    const ig_cpu_set *set;
     ig_launch launch;
     // The launch's views, with room after them for a kernel's scalars.
     ig_cpu_tensor tensors[IG_MAX_VIEWS + IG_MAX_SCALARS * sizeof(float) / sizeof(ig_cpu_tensor)];
@@ -28,6 +37,7 @@ struct ig_cpu_step {
     // Planning sets the rest. How the work is divided depends on the thread count, but the order in
     // which any one result is summed must not.
     ig_choice choice;
+    ig_cpu_bf16 bf16; // of a matmul
     size_t tasks;
     size_t scratch_floats; // what `run` needs for itself: aligned, and holding anything
     void (*run)(const ig_cpu_step *step, size_t task, float *scratch);
@@ -44,13 +54,16 @@ struct ig_cpu_step {
     };
 };
 
-typedef struct ig_cpu_set {
+struct ig_cpu_set {
     const char *title;
     void (*plan)(ig_cpu_step *step, size_t threads);
-} ig_cpu_set;
+    ig_cpu_bf16 bf16;
+};
 
 // The best set that both this processor and INGOT_CPU_ISA allow.
 ingot_status ig_cpu_choose_set(const ig_cpu_set **set);
+// The set's own, unless that is AMX and the system refuses it.
+ig_cpu_bf16 ig_cpu_bf16_of(const ig_cpu_set *set);
 // The processor's own name for itself, or "CPU".
 void ig_cpu_name(char *name, size_t size);
 

@@ -40,9 +40,16 @@ IG_INLINE ig_matrix ig_corner(ig_matrix matrix, size_t row, size_t column) {
     return (ig_matrix){ig_from(matrix.tensor, row * matrix.row + column), matrix.row};
 }
 
-// As ig_load_part, with whole vectors of every type in line.
+// As ig_load_part and ig_store_part, with whole vectors of every type in line.
 IG_INLINE floats ig_load_typed(ig_cpu_tensor from, size_t index, size_t count) {
     return count >= WIDTH ? ig_load(from, index) : ig_load_any(from, index, count);
+}
+
+IG_INLINE void ig_store_typed(ig_cpu_tensor to, size_t index, size_t count, floats v) {
+    if (count >= WIDTH)
+        ig_store(to, index, v);
+    else
+        ig_store_any(to, index, count, v);
 }
 
 // The address of an element that may lie outside the matrix, as a pointer's may not.
@@ -114,10 +121,20 @@ enum {
     IG_STRIP_SLACK = 2 // whole vectors are stored, and the last may pass the strip's end
 };
 
+// sum + a * b, of numbers, or as the dot products of pairs of bf16 (see pairs.h).
+IG_INLINE floats ig_add_product(floats sum, floats a, floats b, bool pairs) {
+#ifdef IG_PAIRS
+    if (pairs)
+        return ig_accumulate_pairs(sum, a, b);
+#endif
+    (void)pairs;
+    return ig_accumulate(sum, a, b);
+}
+
 enum { FETCH_PERIOD = 8 };
 
 // Memory to bring into the cache during a matmul: each of the first `runs` tiles takes one run,
-// and fetches one address for each FETCH_PERIOD of the depth. In bursts, it would stall the sums.
+// and fetches one address for each FETCH_PERIOD elements of the depth. Bursts would stall the sums.
 typedef struct ig_ahead {
     uintptr_t start;
     size_t runs, run_bytes, step_bytes; // from run to run, and from address to address

@@ -1,108 +1,110 @@
-// Matmuls. A task computes one block of C, over the whole depth, and shares nothing.
-//
-// For each slice of the depth it packs its part of B into panels, which then stay in the core's
-// second cache while strips of A pass over them. A is read where it lies if it is f32 rows.
-#include "device/cpu/simd/blocks.h"
+// Tiled matmuls. For each slice of the depth, a task packs its part of B into panels, which then
+// stay in the core's second cache while strips of A pass over them.
+#include "device/cpu/simd/matmul.h"
+
 #include "device/cpu/simd/launches.h"
-#include "device/cpu/simd/vector_math.h"
+#include "device/cpu/simd/pairs.h"
 
 enum {
-    MOST_DEPTH = 256,
-    PANEL_FLOATS = 48 << 10, // the packed slice of B; two threads may share a second cache
-    SUM_FLOATS = 128 << 10,  // the sums of a block whose C is not f32
+    SUM_FLOATS = 128 << 10,               // the sums of a block whose C is not f32
     BAND_ROWS = FETCH_PERIOD * TILE_ROWS, // rows of A that are packed together
     SHORT_ROWS = 128,
-    SHORT_DEPTH = 512,
-    THIN_ROWS = 8,
-    THIN_DEPTH = 4096,
-    THIN_COLUMNS = 4096,
-    THIN_LAYERS = 8,
+    SHORT_WORDS = 512,
 };
 
-// A task's part of each operand.
-typedef struct block {
-    const ig_matmul *product;
-    size_t rows, columns, first_column;
-    ig_matrix a, b, c, before;
-    ig_cpu_tensor bias;
-} block;
+// Rows of A, ready to multiply. The strip at row r starts at data[r * row].
+typedef struct band {
+    const float *data;
+    size_t row, a_row, a_step;
+} band;
 
-static ig_matrix operand(const ig_cpu_step *step, int view, ig_strides strides, size_t batch) {
-    return (ig_matrix){ig_from(step->tensors[view], batch * strides.batch), strides.row};
+static band band_of_rows(const void *data, size_t row) {
+    return (band){data, row, row, 1};
 }
 
-static ig_matrix part_of_a(const block *part, size_t row, size_t k) {
-    return part->product->transpose_a ? ig_corner(part->a, k, row) : ig_corner(part->a, row, k);
+// Rows of f32 are read where they lie.
+static band f32_band(float *packed, ig_matrix a, bool transposed, size_t depth, size_t rows,
+                     size_t readable) {
+    if (transposed) {
+        ig_pack_strips(packed, a, depth, rows, readable);
+        return (band){packed, depth + IG_STRIP_SLACK, 1, TILE_ROWS};
+    }
+    if (a.tensor.dtype == INGOT_F32)
+        return band_of_rows(a.tensor.data, a.row);
+    ig_pack_rows(packed, ig_round_up(depth, WIDTH), a, rows, depth);
+    return band_of_rows(packed, ig_round_up(depth, WIDTH));
 }
 
-static ig_matrix part_of_b(const block *part, size_t k, size_t column) {
-    return part->product->transpose_b ? ig_corner(part->b, column, k)
-                                      : ig_corner(part->b, k, column);
+#ifdef IG_PAIRS
+_Static_assert(BAND_ROWS % IG_AMX_ROWS == 0, "AMX must not read past a band");
+
+static band packed_pair_band(float *packed, ig_matrix a, bool transposed, size_t depth, size_t rows,
+                             size_t readable) {
+    (void)readable;
+    (transposed ? ig_pack_pair_rows_transposed : ig_pack_pair_rows)(packed, a, depth, rows);
+    return band_of_rows(packed, ig_pair_words(depth));
 }
 
-// False if the launch is needless.
-static bool find_block(const ig_cpu_step *step, size_t task, block *part) {
-    const ig_matmul *product = &step->launch.matmul;
-    const int32_t *live = (const int32_t *)step->tensors[IG_MATMUL_LIVE].data;
-    if (live && *live <= product->needless_up_to)
-        return false;
-    size_t across = ig_divide_up(product->n, step->block.columns);
-    size_t down = ig_divide_up(product->m, step->block.rows);
-    size_t row = task % down * step->block.rows;
-    // Threads that write side by side would prefetch each other's cache lines.
-    size_t turn = task / down % across;
-    size_t column = (turn / 2 + turn % 2 * ig_divide_up(across, 2)) * step->block.columns;
-    size_t batch = task / across / down;
-    *part = (block){
-        .product = product,
-        .rows = IG_MIN(step->block.rows, product->m - row),
-        .columns = IG_MIN(step->block.columns, product->n - column),
-        .first_column = column,
-        .a = operand(step, IG_MATMUL_A, product->a, batch),
-        .b = operand(step, IG_MATMUL_B, product->b, batch),
-        .c = ig_corner(operand(step, IG_MATMUL_C, product->c, batch), row, column),
-    };
-    part->a = part_of_a(part, row, 0);
-    part->b = part_of_b(part, 0, column);
-    if (step->tensors[IG_MATMUL_BEFORE].data)
-        part->before = ig_corner(operand(step, IG_MATMUL_BEFORE, product->c, batch), row, column);
-    if (step->tensors[IG_MATMUL_BIAS].data)
-        part->bias = ig_from(step->tensors[IG_MATMUL_BIAS], column);
-    return true;
+// Rows that are whole, aligned words are read where they lie.
+static band pair_band(float *packed, ig_matrix a, bool transposed, size_t depth, size_t rows,
+                      size_t readable) {
+    if (transposed || depth % (2 * WIDTH) || a.row % 2 || (uintptr_t)a.tensor.data % sizeof(float))
+        return packed_pair_band(packed, a, transposed, depth, rows, readable);
+    return band_of_rows(a.tensor.data, a.row / 2);
+}
+#endif
+
+// One kind of arithmetic, with the layout and the sizes of blocks that suit it. Sizes in scratch
+// memory count 32-bit words.
+typedef struct multiplier {
+    const char *tiled_name, *short_name;
+    size_t per_word;    // elements of the depth
+    size_t strip_rows;  // for one call of `multiply`
+    size_t most_words;  // in a slice of the depth
+    size_t panel_words; // the packed slice of B; two threads may share a second cache
+    double pack_cost;   // of an element, in multiply-adds
+    void (*pack_panels[2])(float *to, ig_matrix from, size_t depth, size_t columns); // by transpose
+    band (*pack_band)(float *packed, ig_matrix a, bool transposed, size_t depth, size_t rows,
+                      size_t readable);
+    void (*multiply)(const ig_product *product);
+} multiplier;
+
+// clang-format off
+static const multiplier multipliers[] = {
+    [IG_CPU_BF16_WIDENED] = {"matmul_tiled", "matmul_short", 1, TILE_ROWS, 256, 48 << 10, 12,
+        {ig_pack_panels, ig_pack_panels_transposed}, f32_band, ig_multiply},
+#ifdef IG_PAIRS
+    [IG_CPU_BF16_DOTS] = {"matmul_tiled_pairs", "matmul_short_pairs", 2, TILE_ROWS, 384, 96 << 10, 12,
+        {ig_pack_pair_panels, ig_pack_pair_panels_transposed}, pair_band, ig_multiply_pairs},
+    [IG_CPU_BF16_AMX] = {"matmul_tiled_amx", "matmul_short_amx", 2, BAND_ROWS, 512, 192 << 10, 96,
+        {ig_pack_pair_panels, ig_pack_pair_panels_transposed}, packed_pair_band, ig_multiply_amx},
+#endif
+};
+// clang-format on
+
+static size_t words_in(const ig_cpu_step *step, size_t depth) {
+    return multipliers[step->bf16].per_word == 2 ? ig_pair_words(depth) : depth;
 }
 
-IG_INLINE floats activate(floats x, ig_epilogue epilogue) {
-    if (epilogue == IG_EPILOGUE_RELU)
-        return vmax(splat(0), x);
-    if (epilogue == IG_EPILOGUE_GELU_TANH) // since (1 + tanh u) / 2 = 1 / (1 + exp(-2 u))
-        return x / (1.0F + vexp(x * (-1.59576912F - 0.0713548163F * x * x)));
-    return x;
-}
-
-// Turns the finished sums of some rows into C. They may lie in C itself.
-static void finish_rows(const block *part, ig_matrix sums, size_t first, size_t end, bool add) {
-    const block own = *part;
-    const ig_epilogue epilogue = own.product->epilogue;
-    for (size_t r = first; r < end; r++)
-        for (size_t c = 0; c < own.columns; c += WIDTH) {
-            size_t left = own.columns - c, at = r * own.c.row + c;
-            floats x = ig_load_part(sums.tensor, r * sums.row + c, left);
-            if (add)
-                x += ig_load_part(own.c.tensor, at, left);
-            if (own.bias.data)
-                x += ig_load_part(own.bias, c, left);
-            if (own.before.tensor.data)
-                ig_store_part(own.before.tensor, at, left, x);
-            ig_store_part(own.c.tensor, at, left, activate(x, epilogue));
-        }
+// A slice of `depth` elements, whose B is `panels`. Each band adds its own A and C.
+static ig_product slice_of(const ig_cpu_step *step, const float *panels, size_t depth,
+                           size_t columns, size_t sum_row, bool add) {
+    return (ig_product){.columns = columns,
+                        .depth = words_in(step, depth),
+                        .b = panels,
+                        .b_panel = words_in(step, depth) * TILE_COLUMNS,
+                        .b_step = TILE_COLUMNS,
+                        .c_row = sum_row,
+                        .add = add};
 }
 
 // What the strip at `row` fetches of A: the rows of the next, or its share of the next band if that
-// is packed from columns.
-static ig_ahead ahead_of_strip(const block *part, size_t row, size_t k, size_t depth) {
+// is packed.
+static ig_ahead ahead_of_strip(const ig_block *part, size_t row, size_t k, size_t depth,
+                               bool packed) {
     size_t size = ingot_dtype_size(part->a.tensor.dtype), row_bytes = part->a.row * size;
     if (!part->product->transpose_a) {
-        size_t next = row + (size == sizeof(float) ? TILE_ROWS : BAND_ROWS);
+        size_t next = row + (packed ? BAND_ROWS : TILE_ROWS);
         return (ig_ahead){ig_address(part->a, next, k), TILE_ROWS, row_bytes, FETCH_PERIOD * size};
     }
     size_t within = row % BAND_ROWS;
@@ -110,76 +112,71 @@ static ig_ahead ahead_of_strip(const block *part, size_t row, size_t k, size_t d
                       BAND_ROWS * size / CACHE_LINE + 1, CACHE_LINE, row_bytes};
 }
 
-// Multiplies one band of A, from depth `k` on, with the panels in `slice`.
-static void multiply_band(const block *part, const ig_product *slice, size_t row, size_t rows,
-                          size_t k, float *packed) {
-    ig_matrix a = part_of_a(part, row, k);
-    ig_product strip = *slice;
-    bool transposed = part->product->transpose_a;
-    if (transposed) {
-        ig_pack_strips(packed, a, strip.depth, rows, part->rows - row);
-        a = ig_f32_matrix(packed, strip.depth + IG_STRIP_SLACK);
-    } else if (a.tensor.dtype != INGOT_F32) {
-        size_t padded = ig_round_up(strip.depth, WIDTH);
-        ig_pack_rows(packed, padded, a, rows, strip.depth);
-        a = ig_f32_matrix(packed, padded);
-    }
-    strip.a_row = transposed ? 1 : a.row;
-    strip.a_step = transposed ? TILE_ROWS : 1;
-    for (size_t r = 0; r < rows; r += TILE_ROWS) {
-        strip.rows = IG_MIN(rows - r, (size_t)TILE_ROWS);
-        strip.a = (const float *)a.tensor.data + r * a.row;
-        strip.c = slice->c + (row + r) * strip.c_row;
-        strip.ahead = ahead_of_strip(part, row + r, k, strip.depth);
-        ig_multiply(&strip);
+// Multiplies one band of A, from depth `k` on, with the panels in `strip`, whose C is the band's.
+static void multiply_band(const ig_cpu_step *step, const ig_block *part, ig_product strip,
+                          size_t row, size_t rows, size_t k, float *packed) {
+    const multiplier *by = &multipliers[step->bf16];
+    const size_t depth = IG_MIN(step->block.depth, part->product->k - k);
+    band a = by->pack_band(packed, ig_part_of_a(part, row, k), part->product->transpose_a, depth,
+                           rows, part->rows - row);
+    float *c = strip.c;
+    strip.a_row = a.a_row;
+    strip.a_step = a.a_step;
+    for (size_t r = 0; r < rows; r += by->strip_rows) {
+        strip.rows = IG_MIN(rows - r, by->strip_rows);
+        strip.a = a.data + r * a.row;
+        strip.c = c + r * strip.c_row;
+        strip.ahead = ahead_of_strip(part, row + r, k, depth, a.data == packed);
+        by->multiply(&strip);
     }
 }
 
 static size_t panel_floats(const ig_cpu_step *step) {
-    return step->block.depth * step->block.columns;
+    return words_in(step, step->block.depth) * step->block.columns;
 }
 
 static size_t band_floats(const ig_cpu_step *step) {
-    return BAND_ROWS * ig_round_up(step->block.depth + IG_STRIP_SLACK, WIDTH);
+    return BAND_ROWS * ig_round_up(words_in(step, step->block.depth) + IG_STRIP_SLACK, WIDTH);
+}
+
+// Rows of sums that wait for a 16-bit C. With one slice, each band is finished before the next.
+static size_t sum_rows(const ig_cpu_step *step) {
+    return step->block.depth >= step->launch.matmul.k ? BAND_ROWS : step->block.rows;
 }
 
 static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
-    block part;
-    if (!find_block(step, task, &part))
+    ig_block part;
+    if (!ig_find_block(step, task, &part))
         return;
     const ig_matmul *product = part.product;
-    float *panels = scratch, *band = panels + panel_floats(step);
+    float *panels = scratch, *packed = panels + panel_floats(step);
     bool in_place = part.c.tensor.dtype == INGOT_F32;
     bool finished = in_place && !part.bias.data && product->epilogue == IG_EPILOGUE_NONE;
     ig_matrix sums =
-        in_place ? part.c : ig_f32_matrix(band + band_floats(step), step->block.columns);
+        in_place ? part.c : ig_f32_matrix(packed + band_floats(step), step->block.columns);
 
     for (size_t k = 0; k < product->k; k += step->block.depth) {
         size_t depth = IG_MIN(step->block.depth, product->k - k);
-        (product->transpose_b ? ig_pack_panels_transposed : ig_pack_panels)(
-            panels, part_of_b(&part, k, 0), depth, part.columns);
-        ig_product slice = {.columns = part.columns,
-                            .depth = depth,
-                            .b = panels,
-                            .b_panel = depth * TILE_COLUMNS,
-                            .b_step = TILE_COLUMNS,
-                            .c = (float *)sums.tensor.data,
-                            .c_row = sums.row,
-                            .add = k > 0 || (product->accumulate && in_place)};
+        multipliers[step->bf16].pack_panels[product->transpose_b](panels, ig_part_of_b(&part, k, 0),
+                                                                  depth, part.columns);
+        ig_product slice = slice_of(step, panels, depth, part.columns, sums.row,
+                                    k > 0 || (product->accumulate && in_place));
         for (size_t row = 0; row < part.rows; row += BAND_ROWS) {
             size_t rows = IG_MIN(part.rows - row, (size_t)BAND_ROWS);
-            multiply_band(&part, &slice, row, rows, k, band);
+            ig_matrix own = ig_corner(sums, in_place ? row : row % sum_rows(step), 0);
+            slice.c = (float *)own.tensor.data;
+            multiply_band(step, &part, slice, row, rows, k, packed);
             if (k + depth == product->k && !finished)
-                finish_rows(&part, sums, row, row + rows, product->accumulate && !in_place);
+                ig_finish_rows(&part, own, row, rows, product->accumulate && !in_place);
         }
     }
 }
 
 // Finishes `count` columns of a block from `first` on, whose sums lie transposed.
-static void finish_transposed(const block *part, ig_matrix sums, size_t first, size_t count,
+static void finish_transposed(const ig_block *part, ig_matrix sums, size_t first, size_t count,
                               float *panel) {
     for (size_t column = first; column < first + count; column += TILE_COLUMNS) {
-        block piece = *part;
+        ig_block piece = *part;
         piece.columns = IG_MIN(first + count - column, (size_t)TILE_COLUMNS);
         piece.c = ig_corner(part->c, 0, column);
         if (part->before.tensor.data)
@@ -187,138 +184,43 @@ static void finish_transposed(const block *part, ig_matrix sums, size_t first, s
         if (part->bias.data)
             piece.bias = ig_from(part->bias, column);
         ig_pack_panels_transposed(panel, ig_corner(sums, column, 0), part->rows, piece.columns);
-        finish_rows(&piece, ig_f32_matrix(panel, TILE_COLUMNS), 0, part->rows,
-                    part->product->accumulate);
+        ig_finish_rows(&piece, ig_f32_matrix(panel, TILE_COLUMNS), 0, part->rows,
+                       part->product->accumulate);
     }
 }
 
 // Too few rows would not repay the packing of B. So the two change roles, for the transpose of C:
 // A is packed, and the rows of B pass over it.
 static void run_short(const ig_cpu_step *step, size_t task, float *scratch) {
-    block part;
-    if (!find_block(step, task, &part))
+    ig_block part;
+    if (!ig_find_block(step, task, &part))
         return;
-    const block swapped = {part.product, .rows = part.columns, .a = part.b};
+    const ig_block swapped = {part.product, .rows = part.columns, .a = part.b};
     const size_t width = ig_round_up(part.rows, TILE_COLUMNS), end = part.product->k;
-    float *band = scratch + step->block.depth * width, *panel = band + band_floats(step);
+    float *packed = scratch + words_in(step, step->block.depth) * width;
+    float *panel = packed + band_floats(step);
     ig_matrix sums = ig_f32_matrix(panel + width * TILE_COLUMNS, width);
     for (size_t k = 0; k < end; k += step->block.depth) {
         size_t depth = IG_MIN(step->block.depth, end - k);
-        ig_pack_panels_transposed(scratch, part_of_a(&part, 0, k), depth, part.rows);
-        ig_product slice = {.columns = width,
-                            .depth = depth,
-                            .b = scratch,
-                            .b_panel = depth * TILE_COLUMNS,
-                            .b_step = TILE_COLUMNS,
-                            .c = (float *)sums.tensor.data,
-                            .c_row = width,
-                            .add = k > 0};
+        multipliers[step->bf16].pack_panels[true](scratch, ig_part_of_a(&part, 0, k), depth,
+                                                  part.rows);
+        ig_product slice = slice_of(step, scratch, depth, width, width, k > 0);
         for (size_t column = 0; column < part.columns; column += BAND_ROWS) {
             size_t count = IG_MIN(part.columns - column, (size_t)BAND_ROWS);
-            multiply_band(&swapped, &slice, column, count, k, band);
+            slice.c = (float *)ig_corner(sums, column, 0).tensor.data;
+            multiply_band(step, &swapped, slice, column, count, k, packed);
             if (k + depth == end)
                 finish_transposed(&part, sums, column, count, panel);
         }
     }
 }
 
-// Sets `sums` to a thin block's sums over the depths from `first` up to `end`.
-static void sum_thin(const block *part, size_t first, size_t end, ig_matrix sums, float *a) {
-    ig_thin_product slice = {.rows = part->rows,
-                             .columns = part->columns,
-                             .a = a,
-                             .c = (float *)sums.tensor.data,
-                             .c_row = sums.row};
-    for (size_t r = 0; r < part->rows; r++)
-        memset(slice.c + r * sums.row, 0, ig_round_up(part->columns, WIDTH) * sizeof(float));
-    for (size_t k = first; k < end; k += THIN_DEPTH) {
-        slice.depth = IG_MIN(end - k, (size_t)THIN_DEPTH);
-        slice.a_row = ig_round_up(slice.depth, WIDTH);
-        slice.b = part_of_b(part, k, 0);
-        ig_pack_rows(a, slice.a_row, part_of_a(part, 0, k), part->rows, slice.depth);
-        (part->product->transpose_b ? ig_add_dots : ig_add_combinations)(&slice);
-    }
-}
-
-static void run_thin(const ig_cpu_step *step, size_t task, float *scratch) {
-    block part;
-    if (!find_block(step, task, &part))
-        return;
-    ig_matrix sums = ig_f32_matrix(scratch, step->block.columns);
-    sum_thin(&part, 0, part.product->k, sums, scratch + part.rows * sums.row);
-    finish_rows(&part, sums, 0, part.rows, part.product->accumulate);
-}
-
-// Where one layer's sums for a block lie in the workspace.
-static ig_matrix layer_sums(const ig_cpu_step *step, const block *part, size_t layer) {
-    ig_matrix all = {{step->tensors[IG_WORKSPACE].data, INGOT_F32},
-                     ig_round_up(part->product->n, 16)};
-    return ig_corner(all, layer * part->rows, part->first_column);
-}
-
-static void run_layer(const ig_cpu_step *step, size_t task, float *scratch) {
-    block part;
-    if (!find_block(step, task / THIN_LAYERS, &part))
-        return;
-    size_t layer = task % THIN_LAYERS, k = part.product->k;
-    sum_thin(&part, k * layer / THIN_LAYERS, k * (layer + 1) / THIN_LAYERS,
-             layer_sums(step, &part, layer), scratch);
-}
-
-static void add_layers(const ig_cpu_step *step) {
-    block part;
-    for (size_t i = 0; i < step->tasks / THIN_LAYERS && find_block(step, i, &part); i++) {
-        ig_matrix sums = layer_sums(step, &part, 0);
-        for (size_t r = 0; r < part.rows; r++)
-            for (size_t c = 0; c < part.columns; c += WIDTH) {
-                floats sum = splat(0);
-                for (size_t layer = 0; layer < THIN_LAYERS; layer++)
-                    sum += ig_load(sums.tensor, (layer * part.rows + r) * sums.row + c);
-                ig_store(sums.tensor, r * sums.row + c, sum);
-            }
-        finish_rows(&part, sums, 0, part.rows, part.product->accumulate);
-    }
-}
-
-// The size of each of `parts` nearly equal parts of `size`, in whole units.
-static size_t part_size(size_t size, size_t parts, size_t unit) {
-    return ig_round_up(ig_divide_up(size, parts), unit);
-}
-
-static size_t block_count(const ig_cpu_step *step) {
-    const ig_matmul *product = &step->launch.matmul;
-    return product->batch * ig_divide_up(product->m, step->block.rows) *
-           ig_divide_up(product->n, step->block.columns);
-}
-
-// Some columns of a B stored [k, n] are a short piece of every row, which streams at half the
-// speed. So that is first cut into layers of whole rows, whose sums are added at the end.
-static void plan_thin(ig_cpu_step *step, size_t threads) {
-    const ig_matmul *product = &step->launch.matmul;
-    bool layered = !product->transpose_b && product->batch == 1 && product->k >= 256 &&
-                   product->n <= 2 * THIN_COLUMNS;
-    size_t layers = layered ? THIN_LAYERS : 1;
-    size_t parts = ig_divide_up(threads * (product->transpose_b ? 4 : 1), product->batch * layers);
-    parts = ig_round_up(ig_divide_up(product->n, THIN_COLUMNS), parts);
-    step->block.rows = product->m;
-    step->block.columns = part_size(product->n, parts, 32);
-    step->tasks = block_count(step) * layers;
-    step->scratch_floats =
-        product->m *
-        (step->block.columns + IG_MIN(ig_round_up(product->k, WIDTH), (size_t)THIN_DEPTH));
-    step->run = layered ? run_layer : run_thin;
-    step->choice.kernel = "matmul_thin";
-    if (layered) {
-        step->finish = add_layers;
-        step->choice.workspace_bytes =
-            layers * product->m * ig_round_up(product->n, 16) * sizeof(float);
-    }
-}
-
 // The time, in multiply-adds for each unit of depth, until the last thread has finished its blocks.
 // Narrow blocks read A more often, and short ones pack B more often.
-static double blocks_cost(const ig_matmul *product, size_t rows, size_t columns, size_t threads) {
-    const double pack_b = 12, read_a = product->transpose_a ? 12 : 4;
+static double blocks_cost(const ig_cpu_step *step, size_t rows, size_t columns, size_t threads) {
+    const ig_matmul *product = &step->launch.matmul;
+    const double pack_b = multipliers[step->bf16].pack_cost;
+    const double read_a = product->transpose_a ? pack_b : pack_b / 3;
     size_t tasks =
         product->batch * ig_divide_up(product->m, rows) * ig_divide_up(product->n, columns);
     double each = (double)rows * columns + pack_b * columns + read_a * rows;
@@ -326,20 +228,29 @@ static double blocks_cost(const ig_matmul *product, size_t rows, size_t columns,
     return each * ((double)ig_divide_up(tasks, threads) + (threads > 1 ? 0.05 : 0));
 }
 
+// The depth of nearly equal slices of at most `words`.
+static size_t slice_depth(const ig_cpu_step *step, size_t words) {
+    size_t k = step->launch.matmul.k, per_word = multipliers[step->bf16].per_word;
+    return ig_part_size(k, ig_divide_up(k, words * per_word), 16 * per_word);
+}
+
 static void plan_tiled(ig_cpu_step *step, size_t threads) {
     const ig_matmul *product = &step->launch.matmul;
-    size_t depth = part_size(product->k, ig_divide_up(product->k, MOST_DEPTH), 16);
-    size_t most_columns = IG_MIN(PANEL_FLOATS / depth, 1024U) / TILE_COLUMNS * TILE_COLUMNS;
+    const multiplier *by = &multipliers[step->bf16];
+    size_t depth = slice_depth(step, by->most_words);
+    size_t most_columns =
+        IG_MIN(by->panel_words / words_in(step, depth), 1024U) / TILE_COLUMNS * TILE_COLUMNS;
     bool in_place = step->launch.views[IG_MATMUL_C].dtype == INGOT_F32;
     size_t least_across = ig_divide_up(product->n, most_columns);
-    size_t least_down = in_place ? 1 : ig_divide_up(product->m, SUM_FLOATS / most_columns);
+    size_t least_down =
+        in_place || depth >= product->k ? 1 : ig_divide_up(product->m, SUM_FLOATS / most_columns);
     size_t choices = 2 * IG_MIN(threads, 32U);
     double best = INFINITY;
     for (size_t across = least_across; across < least_across + choices; across++)
         for (size_t down = least_down; down < least_down + choices; down++) {
-            size_t rows = part_size(product->m, down, TILE_ROWS);
-            size_t columns = part_size(product->n, across, TILE_COLUMNS);
-            double cost = blocks_cost(product, rows, columns, threads);
+            size_t rows = ig_part_size(product->m, down, by->strip_rows);
+            size_t columns = ig_part_size(product->n, across, TILE_COLUMNS);
+            double cost = blocks_cost(step, rows, columns, threads);
             if (cost < best) {
                 best = cost;
                 step->block.rows = rows;
@@ -347,11 +258,11 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
             }
         }
     step->block.depth = depth;
-    step->tasks = block_count(step);
+    step->tasks = ig_block_count(step);
     step->scratch_floats = panel_floats(step) + band_floats(step) +
-                           (in_place ? 0 : step->block.rows * step->block.columns);
+                           (in_place ? 0 : sum_rows(step) * step->block.columns);
     step->run = run_tiled;
-    step->choice.kernel = "matmul_tiled";
+    step->choice.kernel = by->tiled_name;
 }
 
 static bool is_short(const ig_matmul *product) {
@@ -362,24 +273,27 @@ static bool is_short(const ig_matmul *product) {
 static void plan_short(ig_cpu_step *step, size_t threads) {
     const ig_matmul *product = &step->launch.matmul;
     size_t width = ig_round_up(product->m, TILE_COLUMNS);
-    size_t most_depth = IG_MIN(PANEL_FLOATS / width, (size_t)SHORT_DEPTH);
+    const multiplier *by = &multipliers[step->bf16];
     size_t parts = ig_round_up(ig_divide_up(product->n, SUM_FLOATS / 2 / width),
                                ig_divide_up(threads, product->batch));
     step->block.rows = product->m;
-    step->block.columns = part_size(product->n, parts, TILE_COLUMNS);
-    step->block.depth = part_size(product->k, ig_divide_up(product->k, most_depth), 16);
-    step->tasks = block_count(step);
+    step->block.columns = ig_part_size(product->n, parts, TILE_COLUMNS);
+    step->block.depth = slice_depth(step, IG_MIN(by->panel_words / width, (size_t)SHORT_WORDS));
+    step->tasks = ig_block_count(step);
     step->scratch_floats =
-        (step->block.depth + TILE_COLUMNS + step->block.columns) * width + band_floats(step);
+        (words_in(step, step->block.depth) + TILE_COLUMNS + step->block.columns) * width +
+        band_floats(step);
     step->run = run_short;
-    step->choice.kernel = "matmul_short";
+    step->choice.kernel = by->short_name;
 }
 
 void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
-    const ig_matmul *product = &step->launch.matmul;
-    if (product->m <= THIN_ROWS && !product->transpose_a)
-        plan_thin(step, threads);
-    else if (is_short(product))
+    const ig_view *views = step->launch.views;
+    if (views[IG_MATMUL_A].dtype == INGOT_BF16 && views[IG_MATMUL_B].dtype == INGOT_BF16)
+        step->bf16 = ig_cpu_bf16_of(step->set);
+    if (ig_plan_thin(step, threads))
+        return;
+    if (is_short(&step->launch.matmul))
         plan_short(step, threads);
     else
         plan_tiled(step, threads);

@@ -1,5 +1,5 @@
 // The inner loop of nearly all arithmetic: a matmul, one tile of registers at a time.
-#include "device/cpu/simd/blocks.h"
+#include "device/cpu/simd/pairs.h"
 
 IG_OUT_OF_LINE void store_ragged(const ig_product *p, float *c, const float *tile, size_t rows,
                                  size_t columns) {
@@ -17,10 +17,11 @@ IG_OUT_OF_LINE void store_ragged(const ig_product *p, float *c, const float *til
 typedef struct steps {
     size_t a_row, a_step, b_step;
     bool unrolled; // and fetching ahead
+    bool pairs;
 } steps;
 
 // One step of the depth. `rows` is a constant, so that the sums are registers.
-IG_INLINE void add_outer_product(floats *sums, const float *a, size_t a_row, const float *b,
+IG_INLINE void add_outer_product(floats *sums, const float *a, steps by, const float *b,
                                  size_t rows) {
     floats right[TILE_VECTORS];
     UNROLL
@@ -28,8 +29,8 @@ IG_INLINE void add_outer_product(floats *sums, const float *a, size_t a_row, con
         right[v] = ig_held(ig_get_floats(b + v * WIDTH));
     UNROLL
     for (size_t i = 0; i < rows * TILE_VECTORS; i++)
-        sums[i] =
-            ig_accumulate(sums[i], splat(a[i / TILE_VECTORS * a_row]), right[i % TILE_VECTORS]);
+        sums[i] = ig_add_product(sums[i], ig_splat_word(a + i / TILE_VECTORS * by.a_row),
+                                 right[i % TILE_VECTORS], by.pairs);
 }
 
 IG_INLINE void multiply_tile(const ig_product *p, steps by, const float *a, float *c, size_t rows,
@@ -45,15 +46,19 @@ IG_INLINE void multiply_tile(const ig_product *p, steps by, const float *a, floa
     }
     size_t periods = by.unrolled ? p->depth / FETCH_PERIOD : 0;
     for (size_t k = periods * FETCH_PERIOD; k < p->depth; k++, a += by.a_step, b += by.b_step)
-        add_outer_product(sums, a, by.a_row, b, rows);
+        add_outer_product(sums, a, by, b, rows);
     bool fetches = panel < p->ahead.runs;
     uintptr_t ahead = fetches ? p->ahead.start + panel * p->ahead.run_bytes : (uintptr_t)a;
     const size_t ahead_step = fetches ? p->ahead.step_bytes : 0;
-    for (; periods > 0; periods--, ahead += ahead_step) {
-        ig_fetch_address(ahead);
+    for (; periods > 0; periods--) {
         UNROLL
-        for (size_t k = 0; k < FETCH_PERIOD; k++, a += by.a_step, b += by.b_step)
-            add_outer_product(sums, a, by.a_row, b, rows);
+        for (size_t k = 0; k < FETCH_PERIOD; k++, a += by.a_step, b += by.b_step) {
+            if (k % (FETCH_PERIOD / (by.pairs ? 2 : 1)) == 0) {
+                ig_fetch_address(ahead);
+                ahead += ahead_step;
+            }
+            add_outer_product(sums, a, by, b, rows);
+        }
     }
     if (columns < TILE_COLUMNS) {
         float tile[TILE_ROWS * TILE_COLUMNS];
@@ -80,6 +85,17 @@ IG_INLINE void multiply_strip(const ig_product *p, steps by, size_t first, size_
         multiply_tile(p, by, a, c + panel * TILE_COLUMNS, rows, panel);
 }
 
+IG_INLINE void multiply_last_rows(const ig_product *p, steps by, size_t done) {
+    for (; p->rows - done >= 4; done += 4)
+        multiply_strip(p, by, done, 4);
+    if (p->rows - done >= 2) {
+        multiply_strip(p, by, done, 2);
+        done += 2;
+    }
+    if (p->rows > done)
+        multiply_strip(p, by, done, 1);
+}
+
 // The two usual layouts get loops of their own. With no strides to add, they keep the multipliers
 // busy even on a core that issues few instructions at once, or shares them with another thread.
 void ig_multiply(const ig_product *product) {
@@ -93,12 +109,15 @@ void ig_multiply(const ig_product *product) {
         else
             multiply_strip(product, by, done, TILE_ROWS);
     }
-    for (; product->rows - done >= 4; done += 4)
-        multiply_strip(product, by, done, 4);
-    if (product->rows - done >= 2) {
-        multiply_strip(product, by, done, 2);
-        done += 2;
-    }
-    if (product->rows > done)
-        multiply_strip(product, by, done, 1);
+    multiply_last_rows(product, by, done);
 }
+
+#ifdef IG_PAIRS
+void ig_multiply_pairs(const ig_product *product) {
+    size_t done = 0;
+    for (; product->rows - done >= TILE_ROWS; done += TILE_ROWS)
+        multiply_strip(product, (steps){product->a_row, 1, TILE_COLUMNS, true, true}, done,
+                       TILE_ROWS);
+    multiply_last_rows(product, (steps){product->a_row, 1, TILE_COLUMNS, .pairs = true}, done);
+}
+#endif

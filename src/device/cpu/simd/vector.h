@@ -1,5 +1,5 @@
 // Vectors of WIDTH floats, and how they move to and from memory. This folder is compiled once for
-// each instruction set, and only this file names any set's own instructions.
+// each instruction set, and only this file and amx.h name any set's own instructions.
 #ifndef IG_CPU_VECTOR_H
 #define IG_CPU_VECTOR_H
 
@@ -68,6 +68,13 @@ IG_INLINE floats splat(float x) {
     return x - (floats){0}; // adding would lose the sign of -0
 }
 
+// The same for 32 bits that need not be a number, at any alignment.
+IG_INLINE floats ig_splat_word(const void *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (floats)(word + (ig_words){0});
+}
+
 IG_INLINE floats iota(void) {
     static const float counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return ig_get_floats(counting);
@@ -107,6 +114,46 @@ IG_INLINE floats ig_accumulate(floats sum, floats a, floats b) {
     return ig_multiply_add(a, b, sum);
 #endif
 }
+
+#ifdef IG_PAIRS
+// Adds to each sum the dot product of two pairs of bf16. Not every processor with AVX-512 has this
+// instruction, so the compiler is not told of it.
+IG_INLINE floats ig_accumulate_pairs(floats sum, floats a, floats b) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+// Fewer than 2 * WIDTH elements of 16 bits, and then zeros.
+IG_INLINE floats ig_get_halves(const void *from, size_t count) {
+    return (floats)_mm512_maskz_loadu_epi16((1U << count) - 1, from);
+}
+
+// Of elements of 16 bits: a0 b0 a1 b1 and so on, through both results.
+IG_INLINE void ig_zip_halves(floats a, floats b, floats *low, floats *high) {
+    ig_words order = __builtin_convertvector(iota(), ig_words) * 0x10001 + (2 * WIDTH << 16);
+    *low = (floats)_mm512_permutex2var_epi16((__m512i)a, (__m512i)order, (__m512i)b);
+    order += WIDTH * 0x10001;
+    *high = (floats)_mm512_permutex2var_epi16((__m512i)a, (__m512i)order, (__m512i)b);
+}
+
+// Zipping the first half of the rows with the second rotates the bits of each element's index by
+// one, so four rounds exchange row and column.
+IG_INLINE void ig_transpose(floats rows[WIDTH]) {
+    const ig_words place = __builtin_convertvector(iota(), ig_words);
+    const ig_words low = place / 2 + place % 2 * WIDTH, high = low + WIDTH / 2;
+    UNROLL
+    for (size_t round = 0; round < 4; round++) {
+        floats zipped[WIDTH];
+        UNROLL
+        for (size_t i = 0; i < WIDTH; i++)
+            zipped[i] = _mm512_permutex2var_ps(rows[i / 2], (__m512i)(i % 2 ? high : low),
+                                               rows[i / 2 + WIDTH / 2]);
+        UNROLL
+        for (size_t i = 0; i < WIDTH; i++)
+            rows[i] = zipped[i];
+    }
+}
+#endif
 
 // Hides where `v` came from, so that GCC keeps it in a register rather than load it for each use.
 IG_INLINE floats ig_held(floats v) {

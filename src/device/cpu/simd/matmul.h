@@ -1,0 +1,47 @@
+// What all matmuls share. A task computes one block of C, over the whole depth, by itself.
+#ifndef IG_CPU_MATMUL_H
+#define IG_CPU_MATMUL_H
+
+#include "device/cpu/simd/blocks.h"
+
+// A task's part of each operand.
+typedef struct ig_block {
+    const ig_matmul *product;
+    size_t rows, columns, first_column;
+    ig_matrix a, b, c, before;
+    ig_cpu_tensor bias;
+} ig_block;
+
+IG_INLINE ig_matrix ig_part_of_a(const ig_block *part, size_t row, size_t k) {
+    return part->product->transpose_a ? ig_corner(part->a, k, row) : ig_corner(part->a, row, k);
+}
+
+IG_INLINE ig_matrix ig_part_of_b(const ig_block *part, size_t k, size_t column) {
+    return part->product->transpose_b ? ig_corner(part->b, column, k)
+                                      : ig_corner(part->b, k, column);
+}
+
+// The size of each of `parts` nearly equal parts of `size`, in whole units.
+IG_INLINE size_t ig_part_size(size_t size, size_t parts, size_t unit) {
+    return ig_round_up(ig_divide_up(size, parts), unit);
+}
+
+IG_INLINE size_t ig_block_count(const ig_cpu_step *step) {
+    const ig_matmul *product = &step->launch.matmul;
+    return product->batch * ig_divide_up(product->m, step->block.rows) *
+           ig_divide_up(product->n, step->block.columns);
+}
+
+#define ig_find_block IG_IN_SET(ig_find_block)
+#define ig_finish_rows IG_IN_SET(ig_finish_rows)
+#define ig_plan_thin IG_IN_SET(ig_plan_thin)
+
+// False if the launch is needless.
+bool ig_find_block(const ig_cpu_step *step, size_t task, ig_block *part);
+// Turns the finished sums of `count` rows from `first` on into C. They may lie in C itself.
+void ig_finish_rows(const ig_block *part, ig_matrix sums, size_t first, size_t count, bool add);
+
+// False, having done nothing, if A has too many rows.
+bool ig_plan_thin(ig_cpu_step *step, size_t threads);
+
+#endif
