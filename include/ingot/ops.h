@@ -273,7 +273,12 @@ typedef struct ingot_attention_desc {
     ingot_tensor cache_positions;
     // [batch]: how many of each item's keys are not padding.
     ingot_tensor key_lengths;
-    INGOT_RESERVED;
+    // The packed sequences share prefixes: they form trees, laid out depth first, in which a token
+    // sees its ancestors and itself. A position may then fall to any value, and a token's parent is
+    // the last earlier token whose position is one less. For example, 0 1 2 3 2 3 4 holds two
+    // sequences, of four and five tokens, that share their first two. A window counts positions.
+    bool trees;
+    INGOT_RESERVED_LESS(1);
 } ingot_attention_desc;
 
 // Scaled dot-product attention. The result has q's shape, and a query that sees no key gives zeros.

@@ -109,6 +109,7 @@ typedef enum ig_check_kind {
     IG_CHECK_LABELS,   // INGOT_IGNORE_LABEL is allowed too
     IG_CHECK_RISING,   // none is below the one before
     IG_CHECK_COUNTING, // each is 0, or one more than the one before
+    IG_CHECK_BRANCHING, // each is at most one more than the one before, and the first is 0
 } ig_check_kind;
 
 // What is written to an i32 input must be at least 0 and below `limit`, and whatever `kind` adds.

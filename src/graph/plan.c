@@ -78,6 +78,8 @@ static bool allows(const ig_check *check, const int32_t *numbers, size_t at) {
         return check->kind == IG_CHECK_LABELS && number == INGOT_IGNORE_LABEL;
     if (check->kind == IG_CHECK_COUNTING)
         return number == 0 || number == before + 1;
+    if (check->kind == IG_CHECK_BRANCHING)
+        return number <= before + 1;
     return check->kind != IG_CHECK_RISING || number >= before;
 }
 

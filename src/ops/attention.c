@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { Q, K, V, KEY_RANGES, OUT, LOG_SUM, QUERY_RANGES, D_OUT };
+enum { Q, K, V, KEY_RANGES, QUERY_RANGES, OUT, LOG_SUM, D_OUT };
 
 typedef struct masking {
     uint32_t item_queries, item_keys, causal, window;
@@ -54,6 +54,7 @@ static ig_launch start_launch(const ig_node *node, ig_launch_kind kind,
     bind(&launch, IG_ATTENTION_K, &launch.attention.stride.k, node->in[K]);
     bind(&launch, IG_ATTENTION_V, &launch.attention.stride.v, node->in[V]);
     bind(&launch, IG_ATTENTION_KEY_RANGES, NULL, node->in[KEY_RANGES]);
+    bind(&launch, IG_ATTENTION_QUERY_RANGES, NULL, node->in[QUERY_RANGES]);
     bind(&launch, IG_ATTENTION_OUT, &launch.attention.stride.out, results[0]);
     bind(&launch, IG_ATTENTION_LOG_SUM, NULL, results[1]);
     return launch;
@@ -70,7 +71,6 @@ static void emit_attention(const ig_node *node, ig_emitter *emitter, const ig_la
 
 static void lower_backward(ig_node *node, ig_emitter *emitter) {
     ig_launch launch = start_launch(node, IG_LAUNCH_ATTENTION_BACKWARD, &node->in[OUT]);
-    bind(&launch, IG_ATTENTION_QUERY_RANGES, NULL, node->in[QUERY_RANGES]);
     bind(&launch, IG_ATTENTION_D_OUT, &launch.attention.stride.d_out, node->in[D_OUT]);
     bind(&launch, IG_ATTENTION_D_Q, &launch.attention.stride.d_q, node->out[Q]);
     bind(&launch, IG_ATTENTION_D_K, &launch.attention.stride.d_k, node->out[K]);
@@ -83,12 +83,12 @@ static const ig_op backward_op = {"attention_backward", IG_OP_STRIDED, .lower = 
 static void attention_gradient(ig_node *node, const ig_flow *flow) {
     const ig_attention *sizes = node->attributes;
     const ingot_tensor *in = node->in;
-    ingot_tensor ranges = IG_RECORD(NULL, &query_ranges_op, IG_IN(in[KEY_RANGES]),
+    ingot_tensor ranges = sizes->tree ? in[QUERY_RANGES] : IG_RECORD(NULL, &query_ranges_op, IG_IN(in[KEY_RANGES]),
                                     IG_OUT({INGOT_I32, INGOT_SHAPE(sizes->keys, 2)}));
     ingot_tensor d_out = ingot_cast(flow->out[0], ingot_tensor_dtype(in[Q]));
     const ig_node *backward = IG_NODE(
         NULL, &backward_op,
-        IG_IN(in[Q], in[K], in[V], in[KEY_RANGES], node->out[0], node->out[1], ranges, d_out),
+        IG_IN(in[Q], in[K], in[V], in[KEY_RANGES], ranges, node->out[0], node->out[1], d_out),
         IG_OUT(ig_type_of(in[Q]), ig_type_of(in[K]), ig_type_of(in[V])), IG_ATTRIBUTES(*sizes));
     for (int i = Q; i <= V; i++)
         flow->in[i] = ig_output(backward, i);
@@ -151,6 +151,8 @@ static bool check_mask(ingot_tensor q, const ig_attention *sizes,
         fault = "a window must be positive, and needs `causal`";
     else if (desc->longest < 0 || (desc->longest > 0 && !packed))
         fault = "`longest` must be positive, and needs packed_positions";
+    else if (desc->trees && !packed)
+        fault = "`trees` needs packed_positions";
     else if (!isfinite(desc->scale))
         fault = "the scale is not finite";
     if (fault)
@@ -210,11 +212,19 @@ ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
         .packed = ig_present(how.packed_positions),
         .run_time = ig_present(how.packed_positions) || ig_present(how.cache_positions) ||
                     ig_present(how.key_lengths),
+        .tree = how.trees,
     };
     if (!check_mask(q, &sizes, &how))
         return INGOT_NONE;
     ingot_dtype dtype = ig_compute_dtype(q);
-    ingot_tensor in[] = {q, k, v, record_key_ranges(graph, &sizes, &how)};
+    ingot_tensor in[QUERY_RANGES + 1] = {q, k, v};
+    if (sizes.tree) {
+        const ig_node *ranges = ig_tree_ranges(how.packed_positions, &sizes);
+        in[KEY_RANGES] = ig_output(ranges, 0);
+        in[QUERY_RANGES] = ig_output(ranges, 1);
+    } else {
+        in[KEY_RANGES] = record_key_ranges(graph, &sizes, &how);
+    }
     for (int i = Q; i <= V; i++)
         in[i] = ingot_cast(in[i], dtype);
     return IG_RECORD(graph, &attention_op, in, (int)IG_COUNT(in),

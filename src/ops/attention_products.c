@@ -4,6 +4,8 @@
 
 #include "ops/attention_products.k"
 
+#include <math.h>
+
 typedef struct chunk {
     ig_emitter *emitter;
     const ig_launch *launch;
@@ -63,6 +65,16 @@ static stack pair_up(const chunk *c, stack queries, stack keys) {
     return scores;
 }
 
+static void hide_other_branches(const chunk *c, stack scores) {
+    const ig_attention *sizes = &c->launch->attention;
+    ig_emit(c->emitter,
+            IG_KERNEL(attention_hide, ((ig_grid){sizes->key_heads * c->queries, 4 * c->keys}),
+                      .query_ranges = c->launch->views[IG_ATTENTION_QUERY_RANGES],
+                      .scores = scores.rows.view, .rows = c->queries, .columns = c->keys,
+                      .stride = c->stride, .first_query = c->first_query, .first_key = c->first_key,
+                      .hidden = copysignf(INFINITY, -sizes->scale)));
+}
+
 #define SOFTMAX_KERNEL(name, c, ...)                                                               \
     IG_KERNEL(name,                                                                                \
               ((ig_grid){(c)->launch->attention.key_heads * (c)->queries, (c)->keys,               \
@@ -83,6 +95,8 @@ static void emit_chunk(const chunk *c, const ig_rows *sums) {
     ig_matmul_sizes over_keys = {0, c->queries, sizes->head_size, c->keys};
     ig_matmul_sizes over_queries = {0, c->keys, sizes->head_size, c->queries, true};
     stack scores = pair_up(c, q, k);
+    if (sizes->tree)
+        hide_other_branches(c, scores);
     stack weights = new_scores(c, q.rows.view.dtype);
     if (!sums) {
         ig_emit(c->emitter, SOFTMAX_KERNEL(attention_softmax, c, .scores = scores.rows.view,
@@ -112,7 +126,7 @@ static void bound_keys(chunk *c) {
     if (sizes->causal && (sizes->packed || !sizes->run_time))
         seen = IG_MIN(last % item_queries + 1, item_keys);
     c->first_key = c->first_query / item_queries * item_keys;
-    if (sizes->longest && c->first_query > sizes->longest) // there is no batch then
+    if (sizes->longest && !sizes->tree && c->first_query > sizes->longest) // there is no batch then
         c->first_key = (c->first_query - sizes->longest) / 16 * 16;
     c->keys = last / item_queries * item_keys + seen - c->first_key;
     c->stride = (uint32_t)ig_round_up(c->keys, 16);

@@ -1,6 +1,14 @@
-// Both kernels take scores [key heads, rows, stride] for the queries from `first_query` and the
+// Each kernel takes scores [key heads, rows, stride] for the queries from `first_query` and the
 // `columns` keys from `first_key`, a row a group. Key head h serves query head first_head + h *
 // group.
+
+// In a tree, sets to `hidden` the scores of the keys whose subtrees end before the query.
+ARGS(attention_hide) {
+    reads query_ranges;
+    updates scores;
+    uint rows, columns, stride, first_query, first_key;
+    float hidden;
+};
 
 // The softmax of the scaled scores within each query's range, and zeros outside it.
 ARGS(attention_softmax) {
@@ -20,6 +28,14 @@ ARGS(attention_softmax_backward) {
 
 #ifdef KERNEL
 #include "device/kernel_math.h"
+
+KERNEL(attention_hide) {
+    int query = to_int(args.first_query + GROUP % args.rows);
+    FOR_EACH(c, args.columns) {
+        if (load_int(args.query_ranges, (args.first_key + c) * 2u + 1u) <= query)
+            store_one(args.scores, GROUP * args.stride + c, args.hidden);
+    }
+}
 
 #define ROW_OF_GROUP                                                                               \
     uint query = args.first_query + GROUP % args.rows;                                             \

@@ -12,8 +12,9 @@ static ingot_tensor by_key_head(ingot_tensor x, const ig_attention *sizes, uint3
                                                                group * tokens, sizes->head_size));
 }
 
-// Whether each query sees each key of its own item: [batch, 1, queries, keys].
-static ingot_tensor mask_of(ingot_tensor ranges, const ig_attention *sizes) {
+// Whether the range of each of the `rows` holds each key of its own item: [batch, 1, rows, keys].
+static ingot_tensor mask_of(ingot_tensor ranges, uint32_t rows, const ig_attention *sizes) {
+    ranges = ingot_slice(ranges, 0, 0, rows);
     float *numbers = ig_graph_allocate(ranges.graph, sizes->keys, sizeof *numbers);
     for (uint32_t i = 0; numbers && i < sizes->keys; i++)
         numbers[i] = (float)i;
@@ -32,7 +33,9 @@ ingot_tensor ig_unfused_attention(const ingot_tensor *in, const ig_attention *si
     ingot_tensor q = by_key_head(in[0], sizes, group);
     ingot_tensor k = by_key_head(in[1], sizes, 1);
     ingot_tensor v = by_key_head(in[2], sizes, 1);
-    ingot_tensor mask = mask_of(in[3], sizes);
+    ingot_tensor mask = mask_of(in[3], sizes->queries, sizes);
+    if (sizes->tree) // with as many queries as keys
+        mask = ingot_mul(mask, ingot_transpose(mask_of(in[4], sizes->keys, sizes), 2, 3));
     ingot_tensor zero = ingot_number(graph, 0);
 
     ingot_tensor products = ingot_matmul(q, k, &(ingot_matmul_desc){.transpose_b = true});

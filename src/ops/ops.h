@@ -253,9 +253,14 @@ void ig_emit_gather(ig_emitter *emitter, ig_rows to, ig_rows table, ig_view ids,
 // table[ids[i]] += dy[i], in a fixed order, where there is such a row.
 void ig_emit_add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids);
 
+// attention_trees.c
+
+// The node whose two results are the key ranges and the query ranges of trees.
+const ig_node *ig_tree_ranges(ingot_tensor positions, const ig_attention *sizes);
+
 // attention_unfused.c
 
-// Attention of q, k, v and the key ranges, with tensors "NAME.scores" and "NAME.probabilities".
+// Attention of q, k, v and the ranges, with tensors "NAME.scores" and "NAME.probabilities".
 ingot_tensor ig_unfused_attention(const ingot_tensor *in, const ig_attention *sizes,
                                   const char *name);
 

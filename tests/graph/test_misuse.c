@@ -232,6 +232,7 @@ static void wrong_attention(void **state) {
     mistake(attention, "one batch size", F(2, 2, 6), F(3, 2, 6), F(3, 2, 6), HEADS(3));
     mistake(attention, "`causal`", QKV(2, 6), HEADS(1, .window = 2));
     mistake(attention, "`causal`", QKV(2, 6), HEADS(1, .packed_positions = IDS(2)));
+    mistake(attention, "`trees` needs", QKV(2, 6), HEADS(1, .causal = true, .trees = true));
     mistake(attention, "batch", QKV(1, 2, 6), HEADS(1, .causal = true, .cache_positions = IDS(2)));
     mistake(attention, "at most one", QKV(2, 6),
             HEADS(1, .causal = true, .packed_positions = IDS(2), .cache_positions = IDS(2)));
@@ -271,6 +272,9 @@ static void wrong_ids_are_refused_as_they_are_written(void **state) {
     y = ingot_attention(QKV(2, 4), HEADS(1, .causal = true, .packed_positions = ids));
     check_ids(y, ids, PAIR(0, 1), PAIR(0, 2), "attention", "is 2");
     check_ids(y, ids, PAIR(0, 0), PAIR(1, 2), "attention", "is 1");
+    ids = IDS(2);
+    y = ingot_attention(QKV(2, 4), HEADS(1, .causal = true, .packed_positions = ids, .trees = true));
+    check_ids(y, ids, PAIR(0, 1), PAIR(1, 1), "attention", "element 0 of \"ids\" is 1");
     ids = IDS(2);
     y = ingot_attention(QKV(2, 4), HEADS(1, .causal = true, .cache_positions = ids));
     check_ids(y, ids, PAIR(1, 1), PAIR(1, 0), "attention", "is 0");

@@ -40,7 +40,8 @@ value op_rope(const value *x, const options *with) {
 
 static value record_attention(const value *x, const options *with) {
     ingot_attention_desc desc = {with->heads, with->scale, with->causal, with->window};
-    if (with->mask == PACKED)
+    desc.trees = with->mask == TREES;
+    if (with->mask == PACKED || with->mask == TREES)
         desc.packed_positions = x[3].tensor;
     if (with->mask == CACHED)
         desc.cache_positions = x[3].tensor;
@@ -49,8 +50,17 @@ static value record_attention(const value *x, const options *with) {
     return recorded(ingot_attention(x[0].tensor, x[1].tensor, x[2].tensor, &desc));
 }
 
+static bool is_ancestor(const double *positions, int64_t key, int64_t query) {
+    for (int64_t between = key + 1; between <= query; between++)
+        if (positions[between] <= positions[key])
+            return false;
+    return key <= query;
+}
+
 static bool sees(const options *with, const double *given, int64_t item, int64_t query,
                  int64_t key) {
+    if (with->mask == TREES)
+        return is_ancestor(given, key, query) && (!with->window || given[query] - given[key] < with->window);
     int64_t newest = with->mask == CACHED ? (int64_t)given[query] : query;
     if (with->causal && key > newest)
         return false;
@@ -184,6 +194,15 @@ const row attention_rows[] = {
         {.heads = 2, .causal = true, .mask = PACKED}),
     ROW(attention, {QKV(67, 16), SEQUENCES(40, 67)},
         {.heads = 1, .causal = true, .window = 5, .mask = PACKED}),
+    ROW(attention, {QKV(0, 8), FROM(0, 0)}, {.heads = 2, .causal = true, .mask = TREES}),
+    ROW(attention, {QKV(11, 12), INTEGERS(0, 1, 2, 3, 2, 3, 3, 1, 0, 0, 1)},
+        {.heads = 2, .causal = true, .mask = TREES}),
+    ROW(attention, {X(301, 128), KV(301, 64), BRANCHES(70, 301)},
+        {.heads = 2, .causal = true, .mask = TREES}, .pattern = true),
+    ROW(attention, {QKV(259, 8), BRANCHES(50, 259)},
+        {.heads = 1, .causal = true, .window = 70, .mask = TREES}, .pattern = true),
+    ROW(attention, {QKV(67, 16), BRANCHES(9, 67)},
+        {.heads = 1, .causal = true, .window = 5, .mask = TREES}),
     ROW(attention, {X(1, 192), KV(257, 64), INTEGERS(130)},
         {.heads = 3, .causal = true, .mask = CACHED}),
     ROW(attention, {X(2, 10), KV(2053, 5)}, {.heads = 2}, .thorough = true),

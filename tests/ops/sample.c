@@ -53,6 +53,10 @@ static double draw(const operand *spec, value x, int64_t i, ig_random *random, b
         if (i == 0 || pow((x.data[i - 1] + 1) / spec->high, 3) > ig_random_uniform(random))
             return 0;
         return x.data[i - 1] + 1;
+    case FILL_BRANCHES:
+        if (i > 0 && ig_random_below(random, (uint64_t)spec->high) == 0)
+            return ig_random_below(random, (uint64_t)x.data[i - 1] + 1);
+        return i > 0 ? x.data[i - 1] + 1 : 0;
     default:
         return draw_real(random, spec->low, spec->high, narrow);
     }

@@ -27,6 +27,7 @@ typedef struct options {
         PACKED = 1,
         CACHED,
         KEY_LENGTHS,
+        TREES,
     } mask; // what attention's fourth operand is
     ingot_reduction reduction;
     ingot_window_desc sliding;
@@ -63,6 +64,7 @@ typedef enum fill {
     FILL_PROMPTED,  // below `high`; the first `low` are INGOT_IGNORE_LABEL
     FILL_COUNTING,  // up from `low`
     FILL_SEQUENCES, // positions in sequences of up to `high` tokens that lie end to end
+    FILL_BRANCHES,  // positions in trees that branch after about `high` tokens
     FILL_LISTED_INTEGERS,
 } fill;
 
@@ -149,6 +151,7 @@ enum {
 #define PROMPTED(prompt, bound, ...) {FILL_PROMPTED, DIMS(__VA_ARGS__), prompt, bound}
 #define FROM(first, ...) {FILL_COUNTING, DIMS(__VA_ARGS__), first}
 #define SEQUENCES(longest, ...) {FILL_SEQUENCES, DIMS(__VA_ARGS__), 0, longest}
+#define BRANCHES(run, ...) {FILL_BRANCHES, DIMS(__VA_ARGS__), 0, run}
 #define INTEGERS(...) LIST(FILL_LISTED_INTEGERS, __VA_ARGS__)
 // clang-format on
 

@@ -23,7 +23,7 @@ ACTIVATIONS = [
 CELLS = [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN]
 COMPARISONS = [torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge]
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int32]
-PACKED, CACHED, KEY_LENGTHS = 1, 2, 3
+PACKED, CACHED, KEY_LENGTHS, TREES = 1, 2, 3, 4
 
 
 def over_axes(function: Any) -> Callable[..., Any]:
@@ -153,6 +153,10 @@ def attention(o: Any, q: Any, k: Any, v: Any, given: Any = None) -> Any:
     query, key = torch.arange(q.shape[-2])[:, None], torch.arange(k.shape[-2])
     newest = given[:, None] if o.mask == CACHED else query
     seen = (key <= newest) | (not o.causal)
+    if o.mask == TREES:
+        ended = (query > key) & (given[:, None] <= given)
+        seen = seen & (ended.cumsum(0) == 0)
+        key, newest = given, given[:, None]
     if o.window:
         seen = seen & (key > newest - o.window)
     if o.mask == PACKED:
