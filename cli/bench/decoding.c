@@ -1,4 +1,4 @@
-// Decoding, through the generator: a step is one new token of one stream.
+// Decoding, through the generator: a step is one new token of each stream.
 #include "bench/bench.h"
 #include "platform.h"
 #include "sampling.h"
@@ -12,7 +12,12 @@ enum {
     ROUNDS = 5,
 };
 
-static outcome prepare(session *run, int64_t new_tokens) {
+static const struct {
+    const char *name;
+    int64_t streams;
+} workloads[] = {{"decode1b", 1}, {"streams1b", 256}};
+
+static outcome prepare(session *run, int64_t streams, int64_t new_tokens) {
     const options *given = &run->flags;
     TRY(open_device(run));
     ingot_model_desc model = {
@@ -23,62 +28,108 @@ static outcome prepare(session *run, int64_t new_tokens) {
     TRY(check(ingot_model_open(run->device, &model, &run->model)));
     describe_device(run);
     describe_model(run);
-    ingot_generator_desc room = {.max_length = PROMPT_TOKENS + new_tokens};
-    return check(ingot_generator_new(run->model, &room, &run->generator));
+    ingot_generator_desc room = {PROMPT_TOKENS + new_tokens, streams,
+                                 (uint64_t)given->memory.whole};
+    TRY(check(ingot_generator_new(run->model, &room, &run->generator)));
+    const ingot_generator_info *info = ingot_generator_get_info(run->generator);
+    if (info->slots < streams || info->cache_tokens < streams * room.max_length)
+        return fail("%s do not fit in memory at once; lower --batch-size",
+                    counted((uint64_t)streams, "stream").text);
+    return SUCCESS;
 }
 
-// The first token comes with the prompt, so it is not timed.
+// When the last stream got its first token, and how many tokens there were by then.
+typedef struct mark {
+    const ingot_generator_info *info;
+    double time;
+    uint64_t tokens;
+} mark;
+
+static bool mark_first_token(void *user, int32_t id, const char *text, size_t bytes) {
+    (void)id, (void)text, (void)bytes;
+    mark *first = user;
+    if (first->time == 0)
+        *first = (mark){first->info, seconds_running(), first->info->generated_tokens + 1};
+    return true;
+}
+
+static outcome add_streams(session *run, ingot_generate_desc desc, uint64_t *random, mark *first) {
+    for (int64_t left = first->info->slots; left > 0; left--) {
+        int32_t prompt[PROMPT_TOKENS];
+        for (size_t i = 0; i < PROMPT_TOKENS; i++)
+            prompt[i] =
+                (int32_t)draw(random, (uint32_t)ingot_model_get_info(run->model)->vocabulary);
+        desc.seed++;
+        desc.on_token = left == 1 ? mark_first_token : NULL;
+        desc.user = first;
+        TRY(check(ingot_generator_add(run->generator, prompt, PROMPT_TOKENS, &desc)));
+    }
+    return SUCCESS;
+}
+
+// Gives the seconds for a token of each stream once the prompts are done, and those of the round.
 static outcome time_round(session *run, const ingot_generate_desc *desc, uint64_t *random,
-                          double *seconds) {
-    int32_t prompt[PROMPT_TOKENS];
-    for (size_t i = 0; i < PROMPT_TOKENS; i++)
-        prompt[i] = (int32_t)draw(random, (uint32_t)ingot_model_get_info(run->model)->vocabulary);
-    ingot_generation result;
-    TRY(check(ingot_generate(run->generator, prompt, PROMPT_TOKENS, desc, &result)));
-    *seconds = result.decode_seconds / (double)(result.count - 1);
+                          double *step, double *whole) {
+    mark first = {ingot_generator_get_info(run->generator)};
+    double start = seconds_running();
+    TRY(add_streams(run, *desc, random, &first));
+    for (const ingot_generation *ended; first.info->pending > 0;)
+        TRY(check(ingot_generator_step(run->generator, &ended)));
+    *whole = seconds_running() - start;
+    *step = (seconds_running() - first.time) * (double)first.info->slots /
+            (double)(first.info->generated_tokens - first.tokens);
     return SUCCESS;
 }
 
 static outcome time_rounds(session *run, const ingot_generate_desc *desc, timings *out) {
     uint64_t random = 0;
-    double rounds[ROUNDS];
-    TRY(time_round(run, desc, &random, rounds));
+    double rounds[ROUNDS], wholes[ROUNDS];
+    double streams = (double)ingot_generator_get_info(run->generator)->slots;
+    TRY(time_round(run, desc, &random, rounds, wholes));
     out->first_step_seconds = seconds_running() - rounds[0] * (double)(desc->max_tokens - 1);
     while (seconds_running() - out->first_step_seconds < WARM_UP_SECONDS)
-        TRY(time_round(run, desc, &random, rounds));
+        TRY(time_round(run, desc, &random, rounds, wholes));
     for (size_t i = 0; i < ROUNDS; i++)
-        TRY(time_round(run, desc, &random, &rounds[i]));
+        TRY(time_round(run, desc, &random, &rounds[i], &wholes[i]));
+    note("%-10s%s tokens/s with the time for the prompts", "in all",
+         number_text((uint64_t)(streams * (double)desc->max_tokens / median(wholes, ROUNDS))).text);
     out->steps = ROUNDS * (size_t)(desc->max_tokens - 1);
     out->seconds = median(rounds, ROUNDS);
     out->fastest = rounds[0];
     out->slowest = rounds[ROUNDS - 1];
-    out->items_per_second = 1 / out->seconds;
+    out->items_per_second = streams / out->seconds;
     out->peak_bytes = ingot_device_get_memory(run->device).peak_bytes;
     out->compute_dtype = ingot_model_get_info(run->model)->compute_dtype;
     out->precision = ingot_model_get_info(run->model)->precision;
     return SUCCESS;
 }
 
-static outcome profile_last_token(session *run, const timings *times, profile *kernels) {
-    size_t last = 0;
-    while (ingot_generator_plan(run->generator, last + 1))
-        last++;
-    TRY(measure_profile(ingot_generator_plan(run->generator, last), 1, kernels));
+// A pass from the middle of a round.
+static outcome profile_pass(session *run, const ingot_generate_desc *desc, const timings *times,
+                            profile *kernels) {
+    mark first = {ingot_generator_get_info(run->generator)};
+    uint64_t middle =
+        first.info->generated_tokens + (uint64_t)(first.info->slots * desc->max_tokens + 1) / 2;
+    TRY(add_streams(run, *desc, &(uint64_t){1}, &first));
+    for (const ingot_generation *ended;
+         first.info->generated_tokens <= middle && first.info->pending > 0;)
+        TRY(check(ingot_generator_step(run->generator, &ended)));
+    TRY(measure_profile(ingot_generator_plan(run->generator, first.info->last_plan), 1, kernels));
+    ingot_generator_clear(run->generator);
     return measure_ceilings(run->device, times->compute_dtype, &kernels->best);
 }
 
 static outcome bench(session *run, size_t index) {
-    (void)index;
     ingot_generate_desc desc;
     TRY(choose_sampling(run, 0, &desc));
     desc.max_tokens = 1 + whole_or(run->flags.steps, USUAL_TOKENS);
     desc.ignore_stops = true;
-    desc.on_token = NULL;
-    TRY(prepare(run, desc.max_tokens));
+    TRY(prepare(run, whole_or(run->flags.batch_size, workloads[index].streams), desc.max_tokens));
     timings times = {.item = "token", .passes = 1};
     TRY(time_rounds(run, &desc, &times));
     profile kernels = {0};
-    outcome result = run->flags.profile.given ? profile_last_token(run, &times, &kernels) : SUCCESS;
+    outcome result =
+        run->flags.profile.given ? profile_pass(run, &desc, &times, &kernels) : SUCCESS;
     if (result == SUCCESS)
         result = print_timings(run, &times, &kernels);
     free(kernels.rows);
@@ -86,8 +137,9 @@ static outcome bench(session *run, size_t index) {
 }
 
 static const char *name_of(size_t index) {
-    return index == 0 ? "decode1b" : NULL;
+    return index < COUNT(workloads) ? workloads[index].name : NULL;
 }
 
 const workload_family decoding_workloads = {
-    name_of, bench, "--steps --profile --precision --quantize --temperature --top-k --top-p"};
+    name_of, bench,
+    "--batch-size --memory --steps --profile --precision --quantize --temperature --top-k --top-p"};

@@ -22,7 +22,8 @@ static outcome encode_prompt(const session *run, ingot_tokens *prompt) {
 }
 
 static outcome print_result(const session *run, const ingot_generation *result) {
-    static const char *const finishes[] = {"stop_token", "max_tokens", "max_length", "cancelled"};
+    static const char *const finishes[] = {"stop_token", "max_tokens", "max_length", "cancelled",
+                                           "stop_text"};
     // The first token comes with the prompt, so it sets the pace only if it is alone.
     double speed = result->count > 1 ? (double)(result->count - 1) / result->decode_seconds
                                      : (double)result->count / result->prompt_seconds;

@@ -6,6 +6,7 @@
 #include "ingot/cluster.h"
 #include "ingot/core.h"
 #include "ingot/dataset.h"
+#include "ingot/decoding.h"
 #include "ingot/device.h"
 #include "ingot/generator.h"
 #include "ingot/gguf.h"

@@ -76,6 +76,12 @@ static double attention_flops(const ig_launch *launch) {
     return matmuls * 2 * attention->queries * seen * attention->heads * attention->head_size;
 }
 
+// As if sequences were half of their greatest length.
+static double paged_flops(const ig_launch *launch) {
+    const ig_paged *p = &launch->paged;
+    return 2.0 * p->queries * p->longest * p->heads * p->head_size;
+}
+
 static const struct {
     ig_primitive primitive;
     int first_written; // it reads the views before this one, and writes the others
@@ -85,6 +91,7 @@ static const struct {
     [IG_LAUNCH_MATMUL] = {IG_PRIMITIVE_MATMUL, IG_MATMUL_C, matmul_flops},
     [IG_LAUNCH_ATTENTION] = {IG_PRIMITIVE_ATTENTION, IG_ATTENTION_OUT, attention_flops},
     [IG_LAUNCH_ATTENTION_BACKWARD] = {IG_PRIMITIVE_ATTENTION, IG_ATTENTION_D_Q, attention_flops},
+    [IG_LAUNCH_PAGED_ATTENTION] = {IG_PRIMITIVE_PAGED_ATTENTION, IG_PAGED_OUT, paged_flops},
     [IG_LAUNCH_CONVOLUTION] = {IG_PRIMITIVE_CONVOLUTION, IG_CONVOLUTION_RESULT, convolution_flops},
     [IG_LAUNCH_CONVOLUTION_GRADIENT] = {IG_PRIMITIVE_CONVOLUTION, IG_CONVOLUTION_PARTS,
                                         convolution_flops},
@@ -139,6 +146,7 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
     const ig_matmul *m = &launch->matmul;
     const ig_attention *a = &launch->attention;
     const ig_convolution *c = &launch->convolution;
+    const ig_paged *p = &launch->paged;
     char batch[16] = "";
     switch (ig_primitive_of(launch)) {
     case IG_PRIMITIVE_KERNEL:
@@ -155,6 +163,10 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
         snprintf(text, size, "%ux%u%s, %u/%u heads of %u %s", a->queries, a->keys,
                  a->tree ? " tree" : "", a->heads, a->key_heads, a->head_size,
                  type_name(launch, false));
+        break;
+    case IG_PRIMITIVE_PAGED_ATTENTION:
+        snprintf(text, size, "%ux%u, %u/%u heads of %u %s", p->queries, p->longest, p->heads,
+                 p->key_heads, p->head_size, type_name(launch, false));
         break;
     case IG_PRIMITIVE_CONVOLUTION:
         snprintf(text, size, "%ux%ux%u, %ux%u of %u to %u %s", c->batch, c->y.places, c->x.places,

@@ -185,6 +185,46 @@ enum {
     IG_ATTENTION_D_V,
 };
 
+// Attention for generation, forward only. A query sees a range of its own sequence's positions, and
+// the keys and values lie in pages. Position i of key head h is at this element of K and of V:
+//
+//     page * stride.page + h * stride.head + i % IG_PAGE_KEYS * stride.key
+//
+// where `page` is entry i / IG_PAGE_KEYS of the sequence's list, held below `pages`. Elements past
+// the end of a run's ranges may hold anything. An empty range gives zeros. Q, K, V and OUT share
+// one floating type, no size is 0, and a back end may decline any case.
+typedef struct ig_paged {
+    uint32_t queries, heads, key_heads, head_size, pages;
+    uint32_t longest; // the longest range that is expected, for dividing the work
+    float scale;
+    struct {
+        uint32_t q, out; // elements from one query to the next
+        uint32_t page, head, key;
+    } stride;
+} ig_paged;
+
+enum { IG_PAGE_KEYS = 16, IG_RUN_ROWS = 64 };
+
+// A run is neighbouring queries of one sequence, which can share each read of its keys. The ends of
+// their ranges never decrease. It has at most this many, so that with the heads that share a key
+// head it makes at most IG_RUN_ROWS rows of scores.
+static inline uint32_t ig_longest_run(const ig_paged *p) {
+    uint32_t queries = IG_RUN_ROWS / (p->heads / p->key_heads);
+    return queries ? queries : 1;
+}
+
+enum {
+    IG_PAGED_Q,
+    IG_PAGED_K,
+    IG_PAGED_V,
+    IG_PAGED_RANGES, // i32 [queries, 2]: the first position, and one past the last
+    // i32 [queries, 2]: where its sequence's list starts in the table; then the length of the run
+    // that it begins, or 0. Without these two, each query is a run, and the list is 0, 1, 2...
+    IG_PAGED_RUNS,
+    IG_PAGED_TABLE,
+    IG_PAGED_OUT,
+};
+
 // One axis of a convolution. Tap t at place p reads the image at start + p * stride + t * dilation,
 // or zero if that is outside it. No such coordinate is beyond 2^30 either way.
 typedef struct ig_sweep {
@@ -250,6 +290,7 @@ typedef enum ig_launch_kind {
     IG_LAUNCH_MATMUL,
     IG_LAUNCH_ATTENTION,
     IG_LAUNCH_ATTENTION_BACKWARD,
+    IG_LAUNCH_PAGED_ATTENTION,
     IG_LAUNCH_CONVOLUTION,
     IG_LAUNCH_CONVOLUTION_GRADIENT,
     // A whole layer's adjoint at once, for a vendor's library. It has the layer's own sizes and
@@ -270,6 +311,7 @@ typedef struct ig_launch {
         ig_kernel_call kernel;
         ig_matmul matmul;
         ig_attention attention;
+        ig_paged paged;
         ig_convolution convolution;
     };
 } ig_launch;
@@ -283,6 +325,7 @@ typedef enum ig_primitive {
     IG_PRIMITIVE_KERNEL,
     IG_PRIMITIVE_MATMUL,
     IG_PRIMITIVE_ATTENTION,
+    IG_PRIMITIVE_PAGED_ATTENTION,
     IG_PRIMITIVE_CONVOLUTION,
 } ig_primitive;
 

@@ -1,8 +1,7 @@
-#include "generate/sampler.h"
+#include "generate/generator.h"
 
 #include "base/random.h"
 #include "base/sizes.h"
-#include "ingot/generator.h"
 #include "model/model.h"
 
 #include <stdlib.h>
@@ -41,14 +40,14 @@ typedef struct sampling {
     size_t count;
 } sampling;
 
-// Half of the memory is for the cache of keys and values, and half for a pass.
+// Half of the memory is for the KV cache, and half for a pass.
 static size_t length_that_fits(const ingot_model *model, uint64_t bytes) {
     const ig_config *config = &model->network.config;
     uint64_t per_token = 0;
     for (const ig_layer *layer = config->layers; layer < config->layers + config->layer_count;
          layer++)
-        per_token += 2 * (uint64_t)(layer->attention.kv_heads * layer->attention.head_size) *
-                     ingot_dtype_size(model->info.compute_dtype);
+        per_token +=
+            (uint64_t)ig_remembered_width(layer) * ingot_dtype_size(model->info.compute_dtype);
     return (size_t)IG_MIN(bytes / 2 / IG_MAX(per_token, 1U),
                           (uint64_t)IG_MIN(config->max_length, MOST_LENGTH));
 }
@@ -111,32 +110,45 @@ static ingot_status decode(const sampling *s, const int32_t *ids, size_t count, 
     return status;
 }
 
-static ingot_status answer(sampling *s, ingot_generator *generator, const pick *p,
-                           ingot_sample *out) {
+static ingot_status ask(sampling *s, ingot_generator *generator, const pick *p, ingot_sample *out) {
     IG_TRY(ingot_dataset_read(s->data, p->example, s->ids, NULL, NULL));
     out->temperature = p->is_text ? TEXT_TEMPERATURE : 0;
-    ingot_generate_desc desc = {
-        .max_tokens = (int64_t)p->new_tokens, .temperature = out->temperature, .seed = p->hash};
-    ingot_generation reply;
-    IG_TRY(ingot_generate(generator, s->ids, p->start, &desc, &reply));
+    ingot_generate_desc desc = {.max_tokens = (int64_t)p->new_tokens,
+                                .temperature = out->temperature,
+                                .seed = p->hash,
+                                .user = out};
+    IG_TRY(ingot_generator_add(generator, s->ids, p->start, &desc));
     size_t shown = IG_MIN(p->end - p->start, p->new_tokens);
     out->expected_cut = shown < p->end - p->start;
-    out->stopped = reply.finish == INGOT_FINISH_STOP_TOKEN;
     IG_TRY(decode(s, s->ids, p->start, false, &out->prompt, &out->prompt_bytes));
-    IG_TRY(decode(s, s->ids + p->start, shown, true, &out->expected, &out->expected_bytes));
-    return decode(s, reply.ids, reply.count, true, &out->generated, &out->generated_bytes);
+    return decode(s, s->ids + p->start, shown, true, &out->expected, &out->expected_bytes);
 }
 
-static ingot_status answer_all(sampling *s, ingot_samples *samples) {
+static ingot_status answer_with(sampling *s, ingot_generator *generator, ingot_samples *samples) {
+    const ingot_generator_info *info = ingot_generator_get_info(generator);
+    for (const pick *p = s->picks; p < s->picks + s->count; p++)
+        if ((int64_t)p->start < info->max_length)
+            IG_TRY(ask(s, generator, p, &samples->items[samples->count++]));
+    while (info->pending > 0) {
+        const ingot_generation *reply;
+        IG_TRY(ingot_generator_step(generator, &reply));
+        if (!reply)
+            continue;
+        ingot_sample *out = reply->user;
+        out->stopped = reply->finish == INGOT_FINISH_STOP_TOKEN;
+        IG_TRY(decode(s, reply->ids, reply->count, true, &out->generated, &out->generated_bytes));
+    }
+    return INGOT_OK;
+}
+
+static ingot_status answer_all(sampling *s, uint64_t bytes, ingot_samples *samples) {
     size_t length = 0;
     for (size_t i = 0; i < s->count; i++)
         length = IG_MAX(length, s->picks[i].start + s->picks[i].new_tokens);
     ingot_generator *generator;
-    IG_TRY(ingot_generator_new(s->model, &(ingot_generator_desc){.max_length = (int64_t)length},
-                               &generator));
-    ingot_status status = INGOT_OK;
-    for (size_t i = 0; !status && i < s->count; i++)
-        status = answer(s, generator, &s->picks[i], &samples->items[samples->count++]);
+    IG_TRY(ig_generator_new_beside(
+        s->model, (ingot_generator_desc){(int64_t)length, (int64_t)s->count, bytes}, &generator));
+    ingot_status status = answer_with(s, generator, samples);
     ingot_generator_free(generator);
     return status;
 }
@@ -154,7 +166,7 @@ static ingot_status generate(ingot_model *model, const ingot_dataset *data,
     s.labels = s.ids + longest;
     ingot_status status = choose(&s, (size_t)desc->count);
     if (!status && s.count)
-        status = answer_all(&s, samples);
+        status = answer_all(&s, desc->memory_bytes, samples);
     free(s.ids);
     return status;
 }

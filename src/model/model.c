@@ -371,7 +371,6 @@ void ingot_model_close(ingot_model *model) {
     free(model->manifest.items);
     ig_weights_close(model->weights);
     ig_folder_close(model->folder);
-    free(model->caches.items);
     free(model);
 }
 

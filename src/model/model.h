@@ -18,11 +18,6 @@
 // Those that set how a model is sampled, ending in NULL. Without that file, config.json has them.
 extern const char *const ig_sampling_keys[];
 
-typedef struct ig_cache_slot {
-    ig_cache cache;
-    bool in_use;
-} ig_cache_slot;
-
 struct ingot_model {
     size_t references;
     ig_network network;
@@ -58,7 +53,6 @@ struct ingot_model {
 
     bool has_trainer;
     char *run; // the folder of the last run that trained it, or NULL
-    IG_ARRAY(ig_cache_slot) caches;
 };
 
 // Takes a reference, which ingot_model_close gives back.

@@ -2,6 +2,7 @@
 #ifndef IG_MODEL_NETWORK_H
 #define IG_MODEL_NETWORK_H
 
+#include "ingot/decoding.h"
 #include "model/adapter.h"
 
 typedef struct ig_network {
@@ -14,11 +15,15 @@ typedef struct ig_network {
 
 extern const ingot_nf4_desc ig_base_nf4;
 
-// Keys and values of earlier tokens, kept in the store under a number of their own.
-typedef struct ig_cache {
-    size_t number;
-    int64_t capacity;
-} ig_cache;
+// What the layers remember of the tokens of earlier passes. A generator owns it.
+typedef struct ig_memory {
+    // For each layer, [pages, INGOT_PAGE_TOKENS * ig_remembered_width] in the compute type.
+    ingot_buffer *const *caches;
+    ingot_pages pages; // where this pass's tokens and their sequences are
+} ig_memory;
+
+// How many numbers a layer remembers of each token.
+int64_t ig_remembered_width(const ig_layer *layer);
 
 // One pass through a network. Every tensor is i32 [tokens].
 typedef struct ig_forward {
@@ -26,13 +31,12 @@ typedef struct ig_forward {
     ingot_params *params;
     ingot_graph *graph; // of `params`
     ingot_tensor ids;
-    ingot_tensor positions; // without a cache, sequences lie end to end and each counts from 0
+    ingot_tensor positions; // without a memory, sequences lie end to end and each counts from 0
     int64_t longest;        // of those sequences; 0 if that is not known
     bool training;          // apply dropout
     bool recompute;         // keep only each layer's input for the backward pass
 
-    const ig_cache *cache;   // optional
-    ingot_tensor cache_rows; // where each token goes in the cache; outside it for padding
+    const ig_memory *memory; // optional
     ingot_tensor picked;     // [n]: the only tokens whose results are wanted; optional
 
     // For the blocks.

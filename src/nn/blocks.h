@@ -9,9 +9,10 @@ typedef enum ig_projection { IG_Q, IG_K, IG_V, IG_O, IG_GATE, IG_UP, IG_DOWN } i
 
 typedef struct ig_block_parts {
     ingot_tensor (*project)(void *user, ig_projection which, ingot_tensor x, int64_t outputs);
-    // Optional. The first may change Q and K before they are rotated, and the second K and V after.
+    // Optional. The first may change Q and K before they are rotated, and the second stands for
+    // ingot_attention.
     ingot_tensor (*normalize)(void *user, ig_projection which, ingot_tensor x);
-    ingot_tensor (*remember)(void *user, ig_projection which, ingot_tensor x);
+    ingot_tensor (*attend)(void *user, ingot_tensor q, ingot_tensor k, ingot_tensor v);
     void *user;
 } ig_block_parts;
 
@@ -39,11 +40,8 @@ static inline ingot_tensor ig_attend(ingot_tensor x, const ingot_multi_head_desc
         q = ingot_rope(q, desc->positions, &rope);
         k = ingot_rope(k, desc->positions, &rope);
     }
-    if (parts->remember) {
-        k = parts->remember(parts->user, IG_K, k);
-        v = parts->remember(parts->user, IG_V, v);
-    }
-    return ingot_attention(q, k, v, &desc->attention);
+    return parts->attend ? parts->attend(parts->user, q, k, v)
+                         : ingot_attention(q, k, v, &desc->attention);
 }
 
 static inline ingot_tensor ig_feed_forward(ingot_tensor x, const ingot_mlp_desc *desc,

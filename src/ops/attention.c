@@ -83,8 +83,9 @@ static const ig_op backward_op = {"attention_backward", IG_OP_STRIDED, .lower = 
 static void attention_gradient(ig_node *node, const ig_flow *flow) {
     const ig_attention *sizes = node->attributes;
     const ingot_tensor *in = node->in;
-    ingot_tensor ranges = sizes->tree ? in[QUERY_RANGES] : IG_RECORD(NULL, &query_ranges_op, IG_IN(in[KEY_RANGES]),
-                                    IG_OUT({INGOT_I32, INGOT_SHAPE(sizes->keys, 2)}));
+    ingot_tensor ranges = sizes->tree ? in[QUERY_RANGES]
+                                      : IG_RECORD(NULL, &query_ranges_op, IG_IN(in[KEY_RANGES]),
+                                                  IG_OUT({INGOT_I32, INGOT_SHAPE(sizes->keys, 2)}));
     ingot_tensor d_out = ingot_cast(flow->out[0], ingot_tensor_dtype(in[Q]));
     const ig_node *backward = IG_NODE(
         NULL, &backward_op,
@@ -96,7 +97,9 @@ static void attention_gradient(ig_node *node, const ig_flow *flow) {
 
 static void lower_attention(ig_node *node, ig_emitter *emitter) {
     ig_launch launch = start_launch(node, IG_LAUNCH_ATTENTION, node->out);
-    emit_attention(node, emitter, &launch);
+    bool only_out = ig_get(node->out[1])->uses == 0 && !emitter->plain;
+    if (!only_out || !ig_try_decoding(emitter, &launch))
+        emit_attention(node, emitter, &launch);
 }
 
 static void unfuse_attention(ig_node *node) {

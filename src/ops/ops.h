@@ -237,6 +237,14 @@ void ig_fuse_into_channel_norm(ig_node *activation, ingot_activation function);
     name, IG_OP_STORED | IG_OP_EFFECT | IG_OP_OVERWRITES | IG_OP_CONSTANT,                         \
         .place = ig_place_assignment
 void ig_place_assignment(ig_node *node, ig_emitter *emitter);
+// ingot_from_buffer, as the state of such an op.
+ingot_tensor ig_buffer_to_change(ingot_graph *graph, ingot_buffer *buffer);
+
+// paged.c
+
+// Emits forward attention whose IG_ATTENTION_LOG_SUM is not wanted as paged attention, if it has so
+// few queries that this is quicker, and the device takes it.
+bool ig_try_decoding(ig_emitter *emitter, const ig_launch *attention);
 
 // recurrence.c
 

@@ -81,11 +81,17 @@ ingot_tensor ingot_assign_rows(ingot_tensor state, ingot_tensor rows, ingot_tens
     return record(&assign_rows_op, state, values, rows);
 }
 
+ingot_tensor ig_buffer_to_change(ingot_graph *graph, ingot_buffer *buffer) {
+    ingot_tensor place = ingot_from_buffer(graph, buffer);
+    if (ig_present(place))
+        ig_get(place)->mutable = true;
+    return place;
+}
+
 ingot_tensor ingot_to_buffer(ingot_tensor x, ingot_buffer *buffer) {
     static const ig_op to_buffer_op = {IG_ASSIGNMENT("to_buffer"), .lower = lower_assignment};
-    ingot_tensor place = ingot_from_buffer(IG_ENTER(to_buffer_op.name, 1, x), buffer);
+    ingot_tensor place = ig_buffer_to_change(IG_ENTER(to_buffer_op.name, 1, x), buffer);
     if (!ig_present(place) || !check_whole(to_buffer_op.name, place, x))
         return INGOT_NONE;
-    ig_get(place)->mutable = true;
     return record(&to_buffer_op, place, x, INGOT_NONE);
 }

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "generate/sampler.h"
+#include "generate/generator.h"
 
 #include <math.h>
 

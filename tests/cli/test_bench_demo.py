@@ -58,7 +58,7 @@ def test_workloads_have_the_peers_sizes(name, parameters):
 
 
 def test_decoding_and_training_refuse_each_others_flags():
-    assert "does nothing" in refusal("bench decode1b --batch-size 2", status=2)
+    assert "does nothing" in refusal("bench decode1b --min-length 2", status=2)
     assert "does nothing" in refusal("bench tinylm --temperature 0", status=2)
 
 

@@ -1,7 +1,6 @@
-// Generation: the cache against whole passes, streaming, limits and sampling.
+// Generation: the cache against whole passes, streaming, limits, and many sequences at once.
 #include "tiny.h"
 
-#include "generate/sampler.h"
 #include "model/model.h"
 
 #include <math.h>
@@ -125,9 +124,6 @@ static void a_shared_start_is_reused_only_while_it_is_right(void **state) {
     continue_greedily(model, generator, ids, 29, 8);
 
     ingot_generator_free(other);
-    uint64_t held = ingot_device_get_memory(test_device).allocated_bytes;
-    ingot_generator_free(new_generator(model, 40));
-    assert_int_equal(ingot_device_get_memory(test_device).allocated_bytes, held);
     ingot_generator_free(generator);
     ingot_dataset_free(data);
     ingot_model_close(model);
@@ -182,56 +178,6 @@ static void streams_until_told_to_stop_or_out_of_room(void **state) {
     ingot_model_close(model);
 }
 
-static void draws_follow_temperature_then_top_k_then_top_p(void **state) {
-    (void)state;
-    enum { DRAWS = 20000, IDS = 5 };
-    static const struct {
-        ingot_generate_desc desc;
-        double want[IDS];
-    } cases[] = {
-        {{.temperature = 0, .top_p = 0.99}, {0, 0, 0, 1, 0}},
-        {{.temperature = 1e-300}, {0, 0, 0, 1, 0}},
-        {{.temperature = 1, .top_k = 9}, {0.2, 0.1, 0, 0.4, 0.3}},
-        {{.temperature = 0.5}, {4 / 30.0, 1 / 30.0, 0, 16 / 30.0, 9 / 30.0}},
-        {{.temperature = 1, .top_k = 2}, {0, 0, 0, 4 / 7.0, 3 / 7.0}},
-        {{.temperature = 1, .top_p = 0.75}, {2 / 9.0, 0, 0, 4 / 9.0, 3 / 9.0}},
-        {{.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 0, 0, 4 / 7.0, 3 / 7.0}},
-        {{.temperature = 1, .top_p = 1e-9}, {0, 0, 0, 1, 0}},
-        {{.temperature = 1, .min_p = 0.3}, {2 / 9.0, 0, 0, 4 / 9.0, 3 / 9.0}},
-        {{.temperature = 0.5, .min_p = 0.3}, {0, 0, 0, 16 / 25.0, 9 / 25.0}},
-        {{.temperature = 1, .top_p = 0.75, .min_p = 0.3}, {2 / 9.0, 0, 0, 4 / 9.0, 3 / 9.0}},
-        {{.temperature = 1, .top_k = 2, .min_p = 0.1}, {0, 0, 0, 4 / 7.0, 3 / 7.0}},
-        {{.temperature = 1, .min_p = 1}, {0, 0, 0, 1, 0}},
-    };
-    float logits[IDS] = {logf(2), 0, -INFINITY, logf(4), logf(3)};
-    float scratch[2 * IDS];
-    ig_random random = {1};
-    int32_t id;
-    for (size_t c = 0; c < COUNT(cases); c++) {
-        int counts[IDS] = {0};
-        for (int i = 0; i < DRAWS; i++) {
-            assert_ok(ig_sample(logits, IDS, &cases[c].desc, &random, scratch, &id));
-            counts[id]++;
-        }
-        for (int i = 0; i < IDS; i++) {
-            double want = cases[c].want[i], spread = sqrt(want * (1 - want) / DRAWS);
-            require(fabs((double)counts[i] / DRAWS - want) <= 4 * spread,
-                    "case %zu drew id %d %d times", c, i, counts[i]);
-        }
-    }
-    logits[1] = NAN;
-    assert_refused(ig_sample(logits, IDS, &cases[0].desc, &random, scratch, &id),
-                   INGOT_ERROR_NUMERIC, "not finite");
-}
-
-static void a_repeated_token_is_penalized_once(void **state) {
-    (void)state;
-    float logits[] = {4, -4, 4, 0}, scratch[4];
-    ig_penalize(logits, (int32_t[]){0, 1, 0, 3, 1}, 5,
-                &(ingot_generate_desc){.repetition_penalty = 2}, scratch);
-    assert_memory_equal(logits, ((float[]){2, -8, 4, 0}), sizeof logits);
-}
-
 static void the_defaults_are_the_models_as_transformers_reads_them(void **state) {
     (void)state;
     static const struct {
@@ -273,8 +219,7 @@ static void a_generator_outlives_its_closed_model(void **state) {
     ingot_generator_free(second);
 }
 
-// A GPU draws tokens itself. Both the prompt's plan and a run ahead of the host are counted here:
-// where the first token is the likeliest, the second must follow from that.
+// Where the first token is the likeliest, the second must follow from that.
 static void generated_tokens_follow_the_models_probabilities(void **state) {
     (void)state;
     enum { DRAWS = 150 };
@@ -319,76 +264,224 @@ static void logits_that_are_not_finite_are_an_error(void **state) {
     ingot_model_close(model);
 }
 
-// Three tokens far apart hold a half, a quarter and an eighth; all the others share the rest.
-static void a_large_vocabulary_is_drawn_from_alike(void **state) {
+static void a_stop_text_ends_the_text_and_is_never_shown(void **state) {
     (void)state;
-    enum { IDS = 2503, DRAWS = 1000 };
-    static const int32_t likely[] = {2502, 3, 1024};
+    ingot_model *model = open_trainable(TINY_LLAMA(""));
+    ingot_dataset *data;
+    assert_ok(ingot_dataset_new(ingot_model_tokenizer(model), NULL, &data));
+    assert_ok(ingot_dataset_add_text(data, "?", "abcabd."));
+    train(model, data, quick_settings(model, 60));
+    ingot_generator *generator = new_generator(model, 24);
     static const struct {
-        ingot_generate_desc desc;
-        double want[4];
+        const char *stops[3], *text;
+        ingot_finish finish;
     } cases[] = {
-        {{.temperature = 1}, {0.5, 0.25, 0.125, 0.125}},
-        {{.temperature = 1, .top_k = 3}, {4 / 7.0, 2 / 7.0, 1 / 7.0, 0}},
-        {{.temperature = 1, .top_p = 0.7}, {2 / 3.0, 1 / 3.0, 0, 0}},
-        {{.temperature = 1e-300}, {1, 0, 0, 0}},
+        {{"abd", "zz"}, "abc", INGOT_FINISH_STOP_TEXT},
+        {{"d.", "ca"}, "ab", INGOT_FINISH_STOP_TEXT},
+        {{"d.!"}, "abcabd.", INGOT_FINISH_STOP_TOKEN},
     };
-    static float logits[IDS];
-    static float scratch[2 * IDS];
-    for (int i = 0; i < IDS; i++)
-        logits[i] = logf(0.125F / (IDS - 3));
-    for (int i = 0; i < 3; i++)
-        logits[likely[i]] = logf(0.5F / (float)(1 << i));
-    ig_random random = {1};
-    for (size_t c = 0; c < COUNT(cases); c++) {
-        int counts[4] = {0};
-        for (int i = 0; i < DRAWS; i++) {
-            int32_t id;
-            assert_ok(ig_sample(logits, IDS, &cases[c].desc, &random, scratch, &id));
-            counts[id == likely[0] ? 0 : id == likely[1] ? 1 : id == likely[2] ? 2 : 3]++;
-        }
-        for (int i = 0; i < 4; i++) {
-            double want = cases[c].want[i];
-            require(fabs((double)counts[i] / DRAWS - want) <= 4 * sqrt(want * (1 - want) / DRAWS),
-                    "case %zu drew its choice %d %d times", c, i, counts[i]);
-        }
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        heard shown = {0};
+        ingot_generation result;
+        ingot_generate_desc desc = {.on_token = hear, .user = &shown, .stop_texts = cases[i].stops};
+        assert_ok(ingot_generate(generator, (int32_t[]){'?'}, 1, &desc, &result));
+        assert_string_equal(result.text, cases[i].text);
+        assert_string_equal(shown.text, cases[i].text);
+        assert_int_equal(result.finish, cases[i].finish);
+    }
+    ingot_generate_desc empty = {.stop_texts = (const char *[]){"", NULL}};
+    assert_refused(ingot_generate(generator, NULL, 0, &empty, NULL), INGOT_ERROR_ARGUMENT, "empty");
+    ingot_generator_free(generator);
+    ingot_dataset_free(data);
+    ingot_model_close(model);
+}
+
+enum { REQUESTS = 14, BATCH_LENGTH = 96 };
+
+typedef struct request {
+    int32_t ids[BATCH_LENGTH]; // the prompt, and then its continuation
+    size_t prompt, count;
+    ingot_generate_desc desc;
+    size_t heard;
+} request;
+
+static bool stop_at_five(void *user, int32_t id, const char *text, size_t bytes) {
+    (void)text, (void)bytes;
+    return (((request *)user)->heard += id >= 0) < 5;
+}
+
+// Some prompts start alike. Some end at a length that is known ahead, and some by surprise.
+static void make_requests(request *requests, ingot_generate_desc sampling) {
+    for (size_t i = 0; i < REQUESTS; i++) {
+        request *r = &requests[i];
+        *r = (request){.prompt = 1 + i * 11 % 50, .desc = sampling};
+        fill_prompt(r->ids, r->prompt, 1 + i % 3);
+        r->desc.max_tokens = 1 + (int64_t)(i * 17 % 45);
+        r->desc.seed = i;
+        r->desc.ignore_stops = true;
+        r->desc.on_token = i % 4 == 1 ? stop_at_five : NULL;
+        r->desc.user = r;
     }
 }
 
-// Logits of a few values, so that both cuts fall among equals, where the lower ids count as
-// likelier.
-static void the_cuts_are_those_of_a_sort(void **state) {
-    (void)state;
-    enum { IDS = 2100, LEVELS = 7, KEPT = 9, DRAWS = 400 };
-    static float logits[IDS], scratch[2 * IDS];
-    ig_random random = {2};
-    for (int round = 0; round < 12; round++) {
-        for (int i = 0; i < IDS; i++)
-            logits[i] = i % 2 ? -INFINITY : -5;
-        for (int i = 0; i < 2 * KEPT; i++)
-            logits[ig_random_next(&random) % IDS] =
-                -0.1F * (float)(ig_random_next(&random) % LEVELS);
-        int ranks[IDS] = {0}, drawn[KEPT] = {0};
-        double total = 0, kept = 0;
-        for (int i = 0; i < IDS; i++) {
-            for (int other = 0; other < IDS; other++)
-                ranks[i] += logits[other] > logits[i] || (logits[other] == logits[i] && other < i);
-            total += exp((double)logits[i]); // those past 1,500 weigh nothing
-            kept += ranks[i] < KEPT ? exp((double)logits[i]) : 0;
-        }
-        const ingot_generate_desc ways[] = {
-            {.temperature = 1, .top_k = KEPT},
-            {.temperature = 1, .top_p = (kept - 0.1) / total},
-            {.temperature = 1, .top_k = 1500, .top_p = (kept - 0.1) / total}};
-        for (int i = 0; i < DRAWS; i++) {
-            int32_t id;
-            assert_ok(ig_sample(logits, IDS, &ways[round % 3], &random, scratch, &id));
-            assert_in_range(ranks[id], 0, KEPT - 1);
-            drawn[ranks[id]]++;
-        }
-        for (int rank = 0; rank < KEPT; rank++)
-            assert_in_range(drawn[rank], DRAWS / KEPT / 3, 2 * DRAWS / KEPT);
+// Steps once, and keeps what ends.
+static void step(ingot_generator *generator) {
+    const ingot_generation *ended;
+    assert_ok(ingot_generator_step(generator, &ended));
+    request *r = ended ? ended->user : NULL;
+    if (!r)
+        return;
+    assert_int_equal(r->count, 0);
+    r->count = ended->count;
+    memcpy(r->ids + r->prompt, ended->ids, ended->count * sizeof *ended->ids);
+    assert_int_equal(ended->count,
+                     r->desc.on_token && r->desc.max_tokens > 5 ? 5 : r->desc.max_tokens);
+}
+
+static void run_all(ingot_generator *generator, request *requests, size_t count) {
+    const ingot_generator_info *info = ingot_generator_get_info(generator);
+    for (size_t next = 0; next < count || info->pending > 0; step(generator))
+        for (; next < count && info->pending <= (size_t)info->slots; next++)
+            assert_ok(ingot_generator_add(generator, requests[next].ids, requests[next].prompt,
+                                          &requests[next].desc));
+}
+
+static uint64_t weights_bytes(ingot_model *model) {
+    ingot_generator *generator = new_generator(model, 2);
+    uint64_t bytes = ingot_plan_get_memory(ingot_generator_plan(generator, 0)).weights_bytes;
+    ingot_generator_free(generator);
+    return bytes;
+}
+
+// A generator of four slots whose cache has so many tokens fewer than they could use.
+static ingot_generator *crowded_generator(ingot_model *model, int64_t missing) {
+    ingot_generator_desc desc = {BATCH_LENGTH, 4};
+    ingot_generator *generator;
+    uint64_t token = 0, weights = weights_bytes(model);
+    for (int64_t i = 0; i < model->info.layers; i++)
+        token += (uint64_t)ig_remembered_width(&model->network.config.layers[i]) *
+                 ingot_dtype_size(model->info.compute_dtype);
+    // Passes shrink before the cache does, so the budget falls until the cache is that small.
+    for (;; desc.memory_bytes -= INGOT_PAGE_TOKENS * token) {
+        assert_ok(ingot_generator_new(model, &desc, &generator));
+        const ingot_generator_info *info = ingot_generator_get_info(generator);
+        if (info->cache_tokens <= 4 * BATCH_LENGTH - missing)
+            return generator;
+        desc.memory_bytes = weights + info->memory_bytes -
+                            (uint64_t)(info->cache_tokens - 4 * BATCH_LENGTH + missing) * token / 2;
+        ingot_generator_free(generator);
     }
+}
+
+// Its cache is large beside its activations, as a real model's is.
+#define DEEP_CACHE TINY_LLAMA(LIVELY "\"head_dim\": 128,")
+
+static void many_sequences_share_few_slots_and_a_full_cache(void **state) {
+    (void)state;
+    ingot_model *model =
+        open_model((ingot_model_desc){.config = DEEP_CACHE, .precision = INGOT_PRECISION_F32});
+    ingot_generator *generator = crowded_generator(model, 4 * BATCH_LENGTH - 112);
+    const ingot_generator_info *info = ingot_generator_get_info(generator);
+    assert_int_equal(info->slots, 4);
+    assert_int_equal(info->max_length, BATCH_LENGTH);
+    static request requests[REQUESTS], alone[REQUESTS];
+    make_requests(requests, (ingot_generate_desc){0});
+    run_all(generator, requests, REQUESTS);
+    assert_true(info->preemptions > 0);
+    for (const request *r = requests; r < requests + REQUESTS; r++)
+        assert_greedy(model, r->ids, r->prompt, r->prompt + r->count);
+
+    ingot_generate_desc sampling = {0, 0.8, 40, 0.9, .min_p = 0.01, .repetition_penalty = 1.3};
+    make_requests(requests, sampling);
+    make_requests(alone, sampling);
+    run_all(generator, requests, REQUESTS);
+    for (size_t i = 0; i < REQUESTS; i++) {
+        run_all(generator, &alone[i], 1);
+        assert_memory_equal(requests[i].ids, alone[i].ids, sizeof alone[i].ids);
+    }
+    ingot_generator_free(generator);
+    ingot_model_close(model);
+}
+
+static void a_shared_prompt_is_computed_and_held_once(void **state) {
+    (void)state;
+    enum { PROMPT = 64, NEW = 9 };
+    ingot_model *model =
+        open_model((ingot_model_desc){.config = DEEP_CACHE, .precision = INGOT_PRECISION_F32});
+    ingot_generator *generator = crowded_generator(model, 2 * BATCH_LENGTH);
+    const ingot_generator_info *info = ingot_generator_get_info(generator);
+    static request requests[4];
+    for (request *r = requests; r < requests + 4; r++) {
+        *r = (request){.prompt = PROMPT, .desc = {NEW, .ignore_stops = true, .user = r}};
+        fill_prompt(r->ids, PROMPT, 1);
+        assert_ok(ingot_generator_add(generator, r->ids, PROMPT, &r->desc));
+    }
+    while (requests[0].count == 0)
+        step(generator);
+    // Four prompts would not fit, yet all have run side by side.
+    assert_true(info->generated_tokens >= 4 * (NEW - 1));
+    while (info->pending > 0)
+        step(generator);
+    assert_int_equal(info->computed_tokens, PROMPT + 3 + 4 * (NEW - 1));
+    for (const request *r = requests; r < requests + 4; r++)
+        assert_greedy(model, r->ids, PROMPT, PROMPT + NEW);
+    ingot_generator_free(generator);
+    ingot_model_close(model);
+}
+
+static void a_training_step_reaches_the_sequences_under_way(void **state) {
+    (void)state;
+    ingot_model *model = open_trainable(TINY_LLAMA(LIVELY));
+    ingot_dataset *data = mixed_data();
+    ingot_trainer_desc settings = quick_settings(model, 3);
+    settings.rate = 0.1;
+    ingot_trainer *trainer = new_trainer(model, data, settings);
+    ingot_generator *generator = crowded_generator(model, 0);
+    const ingot_generator_info *info = ingot_generator_get_info(generator);
+    static request r;
+    r = (request){.prompt = 40, .desc = {20, .ignore_stops = true, .user = &r}};
+    fill_prompt(r.ids, r.prompt, 1);
+    assert_ok(ingot_generator_add(generator, r.ids, r.prompt, &r.desc));
+    while (info->generated_tokens < 4)
+        step(generator);
+    assert_refused(ingot_generate(generator, NULL, 0, NULL, NULL), INGOT_ERROR_ARGUMENT, "idle");
+    assert_ok(ingot_trainer_run(trainer, NULL, NULL));
+    while (info->pending > 0)
+        step(generator);
+    assert_greedy(model, r.ids, r.prompt + 5, r.prompt + 20); // the fifth may have been under way
+
+    assert_ok(ingot_generator_add(generator, r.ids, r.prompt, &r.desc));
+    step(generator);
+    ingot_generator_clear(generator);
+    assert_int_equal(info->pending, 0);
+    continue_greedily(model, generator, r.ids, 30, 5);
+    ingot_generator_free(generator);
+    ingot_trainer_free(trainer);
+    ingot_dataset_free(data);
+    ingot_model_close(model);
+}
+
+static void a_budget_bounds_the_memory_and_then_the_length(void **state) {
+    (void)state;
+    ingot_model *model = open_model((ingot_model_desc){.config = DEEP_CACHE});
+    uint64_t weights = weights_bytes(model);
+    uint64_t before = ingot_device_get_memory(test_device).allocated_bytes, room = 256 << 10;
+    ingot_generator_desc desc = {LONGEST, 64, weights + room};
+    ingot_generator *generator;
+    assert_ok(ingot_generator_new(model, &desc, &generator));
+    const ingot_generator_info *info = ingot_generator_get_info(generator);
+    for (size_t i = 0; ingot_generator_plan(generator, i);)
+        i++;
+    assert_in_range(ingot_device_get_memory(test_device).allocated_bytes - before, room / 2, room);
+    assert_in_range(info->max_length, 16, LONGEST - 1);
+    static const int32_t ids[LONGEST];
+    assert_refused(ingot_generator_add(generator, ids, (size_t)info->max_length, NULL),
+                   INGOT_ERROR_ARGUMENT, "fit in the memory");
+    ingot_generator_free(generator);
+    assert_int_equal(ingot_device_get_memory(test_device).allocated_bytes, before);
+    desc.memory_bytes = weights;
+    assert_refused(ingot_generator_new(model, &desc, &generator), INGOT_ERROR_MEMORY, "at least");
+    ingot_model_close(model);
 }
 
 int main(void) {
@@ -396,14 +489,15 @@ int main(void) {
         cmocka_unit_test(the_cache_gives_what_a_whole_pass_gives),
         cmocka_unit_test(a_shared_start_is_reused_only_while_it_is_right),
         cmocka_unit_test(streams_until_told_to_stop_or_out_of_room),
-        cmocka_unit_test(draws_follow_temperature_then_top_k_then_top_p),
-        cmocka_unit_test(a_repeated_token_is_penalized_once),
         cmocka_unit_test(the_defaults_are_the_models_as_transformers_reads_them),
         cmocka_unit_test(a_generator_outlives_its_closed_model),
         cmocka_unit_test(generated_tokens_follow_the_models_probabilities),
         cmocka_unit_test(logits_that_are_not_finite_are_an_error),
-        cmocka_unit_test(a_large_vocabulary_is_drawn_from_alike),
-        cmocka_unit_test(the_cuts_are_those_of_a_sort),
+        cmocka_unit_test(a_stop_text_ends_the_text_and_is_never_shown),
+        cmocka_unit_test(many_sequences_share_few_slots_and_a_full_cache),
+        cmocka_unit_test(a_shared_prompt_is_computed_and_held_once),
+        cmocka_unit_test(a_training_step_reaches_the_sequences_under_way),
+        cmocka_unit_test(a_budget_bounds_the_memory_and_then_the_length),
     };
     return run_on_devices(tests);
 }

@@ -58,6 +58,7 @@ endfunction()
 ingot_cuda_targets(portable "${INGOT_CUDA_ARCHITECTURES}")
 set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/kernels")
 ingot_cuda_image(support "${kernels}/support.cu" ${portable})
+ingot_cuda_image(paged "${kernels}/paged.cu" ${portable})
 ingot_cuda_image(condition "${kernels}/condition.cu" ${portable})
 
 # Hopper gets attention and convolution through wgmma, which only its own target has.

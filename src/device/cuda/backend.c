@@ -218,6 +218,7 @@ static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *cho
         (primitive == IG_PRIMITIVE_MATMUL && ig_cuda_choose_matmul(gpu, launch, choice)) ||
         (primitive == IG_PRIMITIVE_ATTENTION && !launch->attention.tree &&
          ig_cuda_choose_attention(gpu, launch, choice)) ||
+        (primitive == IG_PRIMITIVE_PAGED_ATTENTION && ig_cuda_choose_paged(gpu, launch, choice)) ||
         (primitive == IG_PRIMITIVE_CONVOLUTION && ig_cuda_choose_convolution(gpu, launch, choice));
     if (entered)
         leave(INGOT_OK);

@@ -87,6 +87,10 @@ ingot_status ig_cuda_issue_skippable(ig_cuda_gpu *gpu, CUstream stream, const ig
 bool ig_cuda_choose_attention(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
 ingot_status ig_cuda_issue_attention(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
+// paged.c
+bool ig_cuda_choose_paged(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
+ingot_status ig_cuda_issue_paged(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
 // convolution.c
 bool ig_cuda_choose_convolution(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
 ingot_status ig_cuda_issue_convolution(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);

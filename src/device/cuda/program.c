@@ -16,6 +16,7 @@ static ingot_status issue(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *la
         [IG_PRIMITIVE_KERNEL] = ig_cuda_issue_kernel,
         [IG_PRIMITIVE_MATMUL] = ig_cuda_issue_matmul,
         [IG_PRIMITIVE_ATTENTION] = ig_cuda_issue_attention,
+        [IG_PRIMITIVE_PAGED_ATTENTION] = ig_cuda_issue_paged,
         [IG_PRIMITIVE_CONVOLUTION] = ig_cuda_issue_convolution,
     };
     ingot_status status = ig_cuda_may_skip(launch)

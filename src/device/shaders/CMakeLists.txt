@@ -42,6 +42,8 @@ ingot_shader(convolution_f16 convolution/matrix.comp NEEDS MATRIX_F16)
 ingot_shader(convolution_bf16 convolution/matrix.comp NEEDS MATRIX_BF16)
 
 include(attention.cmake)
+ingot_attention_shaders(paged_plain paged/plain.comp)
+ingot_shader(paged_merge paged/merge.comp)
 
 get_property(ids GLOBAL PROPERTY INGOT_SHADERS)
 list(TRANSFORM ids REPLACE ".+" "    IG_SHADER_\\0,\n")

@@ -16,6 +16,8 @@ static bool find_recipe(const ig_sh_features *features, const ig_launch *launch,
         return ig_sh_matmul_recipe(features, launch, recipe);
     case IG_PRIMITIVE_ATTENTION:
         return !launch->attention.tree && ig_sh_attention_recipe(features, launch, recipe);
+    case IG_PRIMITIVE_PAGED_ATTENTION:
+        return ig_sh_paged_recipe(features, launch, recipe);
     case IG_PRIMITIVE_CONVOLUTION:
         return launch->kind != IG_LAUNCH_CONVOLUTION_ADJOINT &&
                ig_sh_convolution_recipe(features, launch, recipe);

@@ -61,6 +61,8 @@ bool ig_sh_convolution_recipe(const ig_sh_features *features, const ig_launch *l
 // Forward and backward.
 bool ig_sh_attention_recipe(const ig_sh_features *features, const ig_launch *launch,
                             ig_sh_recipe *recipe);
+bool ig_sh_paged_recipe(const ig_sh_features *features, const ig_launch *launch,
+                        ig_sh_recipe *recipe);
 
 // The one of those that suits the launch, for recording. It fails if there is none, or if the
 // launch lacks its workspace.

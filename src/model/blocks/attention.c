@@ -26,39 +26,30 @@ static ingot_tensor normalize(void *user, ig_projection which, ingot_tensor x) {
     return ingot_reshape(heads, ingot_tensor_shape(x));
 }
 
-// Adds the new tokens' keys or values to the cache, and gives all of it.
-static ingot_tensor remember(void *user, ig_projection which, ingot_tensor x) {
-    const ig_forward *pass = ((const attending *)user)->pass;
-    ig_text name =
-        ig_text_of("cache.%zu.%td.%s", pass->cache->number,
-                   pass->layer - pass->network->config.layers, which == IG_K ? "keys" : "values");
-    ingot_param_desc desc = {
-        .shape = INGOT_SHAPE(pass->cache->capacity, ig_width_of(x)),
-        .dtype = ingot_params_get_compute_dtype(pass->params),
-        .role = INGOT_PARAM_STATE,
-        .transient = true,
-    };
-    return ingot_assign_rows(ingot_param(pass->graph, name.text, &desc), pass->cache_rows,
-                             ingot_cast(x, desc.dtype));
+int64_t ig_remembered_width(const ig_layer *layer) {
+    return 2 * layer->attention.kv_heads * layer->attention.head_size;
+}
+
+static ingot_tensor attend_with_memory(void *user, ingot_tensor q, ingot_tensor k, ingot_tensor v) {
+    const attending *a = user;
+    const ig_memory *memory = a->pass->memory;
+    ingot_paged_attention_desc desc = {
+        a->how->heads, (float)ig_score_scale(a->how), a->how->window,
+        memory->caches[a->pass->layer - a->pass->network->config.layers], memory->pages};
+    return ingot_paged_attention(q, k, v, &desc);
 }
 
 ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
     const ig_attention_form *how = &pass->layer->attention;
     ingot_multi_head_desc desc = {
-        .attention = {how->heads, (float)ig_score_scale(how), .causal = true,
-                      .window = how->window},
+        .attention = {how->heads, (float)ig_score_scale(how), .causal = true, .window = how->window,
+                      .packed_positions = pass->positions, .longest = pass->longest},
         .key_heads = how->kv_heads,
         .head_size = how->head_size,
         .positions = how->rope ? pass->positions : INGOT_NONE,
         .rope.frequencies = how->rope ? how->rope->frequencies : NULL,
     };
-    if (pass->cache) {
-        desc.attention.cache_positions = pass->positions;
-    } else {
-        desc.attention.packed_positions = pass->positions;
-        desc.attention.longest = pass->longest;
-    }
     ig_block_parts parts = {project, how->q_norm.name ? normalize : NULL,
-                            pass->cache ? remember : NULL, &(attending){pass, how}};
+                            pass->memory ? attend_with_memory : NULL, &(attending){pass, how}};
     return ig_linear(pass, &how->out, ig_attend(x, &desc, &parts), ig_width_of(x));
 }

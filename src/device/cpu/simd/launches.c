@@ -44,6 +44,9 @@ void ig_cpu_plan(ig_cpu_step *step, size_t threads) {
     case IG_LAUNCH_ATTENTION_BACKWARD:
         ig_plan_attention_backward(step, threads);
         break;
+    case IG_LAUNCH_PAGED_ATTENTION:
+        ig_plan_paged_attention(step, threads);
+        break;
     case IG_LAUNCH_CONVOLUTION:
     case IG_LAUNCH_CONVOLUTION_GRADIENT:
         ig_plan_convolution(step, threads);

@@ -8,6 +8,7 @@
 #define ig_plan_matmul IG_IN_SET(ig_plan_matmul)
 #define ig_plan_attention IG_IN_SET(ig_plan_attention)
 #define ig_plan_attention_backward IG_IN_SET(ig_plan_attention_backward)
+#define ig_plan_paged_attention IG_IN_SET(ig_plan_paged_attention)
 #define ig_plan_convolution IG_IN_SET(ig_plan_convolution)
 #define ig_any_kernels IG_IN_SET(ig_any_kernels)
 #define ig_f32_kernels IG_IN_SET(ig_f32_kernels)
@@ -16,6 +17,7 @@ void ig_cpu_plan(ig_cpu_step *step, size_t threads);
 void ig_plan_matmul(ig_cpu_step *step, size_t threads);
 void ig_plan_attention(ig_cpu_step *step, size_t threads);
 void ig_plan_attention_backward(ig_cpu_step *step, size_t threads);
+void ig_plan_paged_attention(ig_cpu_step *step, size_t threads);
 void ig_plan_convolution(ig_cpu_step *step, size_t threads);
 
 extern const ig_cpu_kernel ig_any_kernels[IG_KERNEL_COUNT], ig_f32_kernels[IG_KERNEL_COUNT];

@@ -1,0 +1,81 @@
+// The dispatches of attention over a paged cache. See docs/internals/generation.md.
+#include "base/sizes.h"
+#include "device/shaders/recipe.h"
+
+#include <string.h>
+
+enum {
+    LANES = 128, // which every device has
+    MOST_HEAD_SIZE = 256,
+    MOST_PIECES = 64,
+    // Lavapipe silently ends a shader's loops after some 30,000 turns in all.
+    MOST_EMULATED_KEYS = 4096,
+};
+
+// The shaders' constant ids, from attention/common.glsl and paged/common.glsl.
+enum { ID_LANES, ID_HEAD_SIZE, ID_TYPE, ID_ALIGNED, ID_ACROSS, ID_PAGED };
+
+static bool is_aligned(const ig_launch *launch, uint32_t elements) {
+    const ig_paged *p = &launch->paged;
+    const ig_view *views = launch->views;
+    uint64_t bytes = views[IG_PAGED_Q].offset | views[IG_PAGED_K].offset |
+                     views[IG_PAGED_V].offset | views[IG_PAGED_OUT].offset;
+    uint64_t sizes = p->head_size | p->stride.q | p->stride.out | p->stride.key;
+    return (sizes | bytes / ingot_dtype_size(views[IG_PAGED_Q].dtype)) % elements == 0;
+}
+
+// What both dispatches have, but for the shader and the groups.
+static ig_sh_dispatch start_dispatch(const ig_launch *launch, uint32_t pieces) {
+    const ig_paged *p = &launch->paged;
+    uint32_t across = 8;
+    while (4 * across < p->head_size)
+        across *= 2;
+    ig_sh_dispatch dispatch = {
+        .variant.constants = {[ID_LANES] = LANES,
+                              [ID_HEAD_SIZE] = p->head_size,
+                              [ID_TYPE] = launch->views[IG_PAGED_Q].dtype,
+                              [ID_ALIGNED] = is_aligned(launch, 4),
+                              [ID_ACROSS] = across,
+                              [ID_PAGED] = launch->views[IG_PAGED_RUNS].buffer != NULL},
+        .tensor_count = IG_PAGED_OUT + 2,
+        .scalar_count = 10,
+        .scalars = {p->stride.q, p->stride.out, p->stride.page, p->stride.head, p->stride.key,
+                    p->key_heads, p->heads / p->key_heads, p->pages, pieces},
+    };
+    memcpy(&dispatch.scalars[9], &p->scale, sizeof p->scale);
+    memcpy(dispatch.tensors, launch->views, (IG_PAGED_OUT + 1) * sizeof(ig_view));
+    dispatch.tensors[IG_PAGED_OUT + 1] = launch->views[IG_WORKSPACE];
+    return dispatch;
+}
+
+static uint32_t count_pieces(const ig_sh_features *features, const ig_paged *p, uint64_t groups) {
+    uint64_t wanted = ig_divide_up(4ULL * features->cores, groups);
+    uint64_t pieces = IG_MIN(IG_MIN(wanted, MOST_PIECES), ig_divide_up(p->longest, LANES));
+    uint64_t least = features->software ? ig_divide_up(p->longest, MOST_EMULATED_KEYS) : 1;
+    return (uint32_t)IG_MAX(IG_MAX(pieces, least), 1U);
+}
+
+bool ig_sh_paged_recipe(const ig_sh_features *features, const ig_launch *launch,
+                        ig_sh_recipe *recipe) {
+    const ig_paged *p = &launch->paged;
+    if (p->head_size > MOST_HEAD_SIZE)
+        return false;
+    uint64_t groups = ig_divide_up(p->heads / p->key_heads, 4) * p->key_heads * p->queries;
+    uint32_t pieces = count_pieces(features, p, groups), rows = p->queries * p->heads;
+    ig_sh_dispatch *attend = &recipe->dispatches[recipe->count++];
+    *attend = start_dispatch(launch, pieces);
+    attend->variant.shader =
+        features->software ? IG_SHADER_paged_plain_rolled : IG_SHADER_paged_plain;
+    attend->groups = (uint32_t)(groups * pieces);
+    recipe->choice = (ig_choice){"paged_attention", "src/device/shaders/paged/plain.comp"};
+    if (pieces == 1)
+        return true;
+    ig_sh_dispatch *merge = &recipe->dispatches[recipe->count++];
+    *merge = start_dispatch(launch, pieces);
+    merge->variant.shader = IG_SHADER_paged_merge;
+    merge->groups = rows;
+    merge->barrier = true;
+    recipe->choice.workspace_bytes =
+        (ig_divide_up(p->head_size, 4) + 1) * 4 * sizeof(float) * rows * pieces;
+    return true;
+}
