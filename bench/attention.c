@@ -16,6 +16,7 @@ static const struct {
     {"smol135s", {1, 512, 9, 3, 64, .causal = true, .layout = LAYOUT_FUSED}},
     {"llama1b", {4, 2048, 32, 8, 64, .causal = true, .layout = LAYOUT_FUSED}},
     {"head128", {2, 2048, 32, 8, 128, .causal = true, .layout = LAYOUT_FUSED}},
+    {"head256", {4, 2048, 8, 2, 256, .causal = true, .layout = LAYOUT_FUSED}},
     {"packed", {1, 16384, 9, 3, 64, .causal = true, .packed = 1024, .layout = LAYOUT_FUSED}},
     {"prefix1b",
      {1, 11100, 32, 8, 64, .causal = true, .tree = true, .trunk = 1500, .branch = 300,

@@ -256,7 +256,7 @@ static unsigned char *run(const char *name, const attention_problem *problem, ig
 // What training and generation need of every back end. A vendor's library may lack f32.
 static bool must_accept(const attention_case *spec, ingot_dtype dtype, ig_launch_kind kind) {
     bool vendor = !strcmp(ingot_device_get_info(test_device)->backend, "cuda");
-    if (spec->tree && strcmp(ingot_device_get_info(test_device)->backend, "cpu") != 0)
+    if (spec->tree && vendor)
         return false;
     return (spec->head_size == 64 || spec->head_size == 128) && spec->layout <= LAYOUT_FUSED &&
            spec->causal && !spec->real_lengths && !spec->window &&
@@ -462,6 +462,19 @@ static void test_large_cases(void **state) {
     check((attention_case){1, 1100, 2, 1, 128, .causal = true, .packed = 900});
     check((attention_case){1, 9000, 2, 1, 64, .causal = true, .tree = true, .trunk = 200,
                            .branch = 300});
+    // A branch's first queries reach back over more tiles than a shader has bits for.
+    const attention_case far = {1,
+                                70000,
+                                1,
+                                1,
+                                64,
+                                .causal = true,
+                                .window = 20,
+                                .tree = true,
+                                .trunk = 100,
+                                .branch = 17000};
+    check_case(&far, INGOT_BF16);
+    check_case(&far, INGOT_F32);
     check_case(&(attention_case){48, 130, 12, 4, 64, .causal = true}, INGOT_BF16);
     check_case(&(attention_case){1, 1, 32, 8, 64, 8192, true, .cached = 8000}, INGOT_BF16);
 }

@@ -21,11 +21,14 @@ enum {
     ID_ROWS,
     ID_HOLDS_KEYS,
     ID_PARTIAL,
+    ID_TREE,
+    ID_MUTUAL,
     ID_M,
     ID_N,
     ID_K,
     ID_STEP,
     ID_PREFETCH,
+    ID_SHARES,
 };
 
 typedef enum pass {
@@ -37,7 +40,7 @@ typedef enum pass {
 
 // As attention/matrix.glsl names them. The plain path has only `lanes` and `rows`.
 typedef struct tiling {
-    uint32_t lanes, rows, step;
+    uint32_t lanes, rows, step, shares;
     bool prefetch;
 } tiling;
 
@@ -115,36 +118,67 @@ static ig_sh_dispatch *add_dispatch(const job *j, ig_shader shader, uint64_t gro
 #define SET_TENSORS(to, ...) SET_ARGUMENTS((to)->tensors, (to)->tensor_count, ig_view, __VA_ARGS__)
 #define SET_SCALARS(to, ...) SET_ARGUMENTS((to)->scalars, (to)->scalar_count, uint32_t, __VA_ARGS__)
 
-static uint64_t shared_bytes(const job *j, tiling t) {
-    uint64_t pitch = ig_round_up(j->attention->head_size, j->shape.k) * 2 + 16;
-    uint64_t rows = 2 * IG_MAX(t.rows, t.step), floats = 2 * t.rows + t.step + rows;
-    uint64_t exchange = j->conversions ? 0 : t.rows * j->shape.k * (sizeof(float) + 2);
-    return rows * pitch + floats * sizeof(float) + exchange;
+static uint32_t held_tensors(pass p) {
+    return p == PASS_FORWARD ? 1 : 2;
+}
+
+// As matrix.glsl and the files that it includes declare it.
+static uint64_t shared_bytes(const job *j, pass p, tiling t) {
+    enum { STEP_LISTS = 256 };
+    uint64_t depth = ig_round_up(j->attention->head_size, (uint64_t)t.shares * j->shape.k);
+    uint64_t pitch = depth * 2 + 16, own_rows = (uint64_t)t.rows * t.shares;
+    uint64_t held = pitch * t.rows * (depth <= 64 ? held_tensors(p) : 1);
+    uint64_t parts = t.shares > 1 ? own_rows * (held_tensors(p) * t.step + 8) * sizeof(float) : 0;
+    uint64_t results = own_rows * (IG_MIN(depth / t.shares, 64) + 8) * sizeof(float);
+    uint64_t staged = IG_MAX(IG_MAX(held, results), 2 * pitch * t.step + parts);
+    uint64_t floats = 2 * t.rows + t.step + 3 * IG_MAX(t.rows, t.step);
+    uint64_t exchange = j->conversions ? 0 : own_rows * j->shape.k * (sizeof(float) + 2);
+    return staged + floats * sizeof(float) + exchange + STEP_LISTS;
+}
+
+// The registers in which a lane keeps its part of the held rows and of their results, if one
+// subgroup has all of their columns.
+static uint32_t kept_registers(const job *j, pass p) {
+    uint32_t sums = j->shape.m * j->attention->head_size / j->features->subgroup_size;
+    uint32_t operands = j->features->doubled_operands ? sums : sums / 2;
+    return held_tensors(p) * operands + (p == PASS_KEYS ? 2 : 1) * sums;
+}
+
+// Prefetching and long steps both cost registers, and so groups that could share a core. A launch
+// too small to share any lasts as long as one group, which both hasten.
+static tiling best_steps(const job *j, pass p, uint32_t shares) {
+    const ig_attention *a = j->attention;
+    bool small = ig_divide_up(a->queries, 64) * a->heads < 2ULL * j->features->cores;
+    bool roomy = j->features->sums_per_lane >= 128;
+    tiling t = {.step = 32, .shares = shares};
+    if (shares > 1 || a->head_size > 128)
+        t.step = 16;
+    else if (p == PASS_FORWARD ? roomy || a->head_size <= 64
+                               : roomy && a->head_size <= 64 && (p == PASS_KEYS || small))
+        t.step = 64;
+    t.prefetch = a->head_size <= 64 && (p != PASS_FORWARD || small || !roomy);
+    return t;
 }
 
 // All 0 if nothing fits.
 static tiling matrix_tiling(const job *j, pass p) {
     const ig_sh_features *features = j->features;
-    const ig_attention *a = j->attention;
-    uint32_t subgroups = IG_MIN(4, features->max_lanes / features->subgroup_size);
-    // Prefetching and long steps both cost registers, and so groups that could share a core. A
-    // launch too small to share any lasts as long as one group, which long steps hasten.
-    bool small = ig_divide_up(a->queries, subgroups * j->shape.m) * a->heads < 2 * features->cores;
-    tiling t = {.step = 16};
-    if (a->head_size <= 64)
-        t = (tiling){.step = p == PASS_QUERIES && !small ? 32 : 64, .prefetch = true};
-    else if (a->head_size <= 128)
-        t.step = p == PASS_KEYS ? 32 : 64;
+    uint32_t most_subgroups = IG_MIN(8, features->max_lanes / features->subgroup_size);
+    uint32_t room = features->sums_per_lane + 64; // what a matmul gives to its sums and operands
+    uint32_t shares = 1;
+    while (kept_registers(j, p) > shares * room && shares < most_subgroups)
+        shares *= 2;
+    tiling t = best_steps(j, p, shares);
     t.step = features->software ? 2 * j->shape.k : IG_MAX(t.step, j->shape.k);
-    while (subgroups) {
-        t.lanes = subgroups * features->subgroup_size;
-        t.rows = subgroups * j->shape.m;
-        if (t.step <= t.lanes && shared_bytes(j, t) <= features->shared_bytes)
+    for (uint32_t down = IG_MIN(4, most_subgroups / t.shares); down;) {
+        t.lanes = down * t.shares * features->subgroup_size;
+        t.rows = down * j->shape.m;
+        if (t.step <= t.lanes && shared_bytes(j, p, t) <= features->shared_bytes)
             return t;
         if (t.step > j->shape.k && t.step > t.rows)
             t.step /= 2;
         else
-            subgroups /= 2;
+            down /= 2;
     }
     return (tiling){0};
 }
@@ -205,6 +239,8 @@ static ig_sh_dispatch *add_tiles(const job *j, pass p, const operand results[2],
     const ig_attention *a = j->attention;
     tiling t = j->tilings[p];
     bool keys = p == PASS_KEYS;
+    // Without a window, the keys' ranges alone describe a tree.
+    bool mutual = a->tree && (!keys || a->window);
     uint32_t part_rows = (keys ? a->keys : a->queries) / j->parts;
     uint32_t heads = keys && !partial ? a->key_heads : a->heads;
     ig_sh_dispatch *dispatch = add_dispatch(
@@ -215,6 +251,8 @@ static ig_sh_dispatch *add_tiles(const job *j, pass p, const operand results[2],
     constants[ID_ROWS] = t.rows;
     constants[ID_HOLDS_KEYS] = keys;
     constants[ID_PARTIAL] = partial;
+    constants[ID_TREE] = a->tree;
+    constants[ID_MUTUAL] = mutual;
     if (j->shape.m) {
         dispatch->variant.subgroup_size = j->features->subgroup_size;
         constants[ID_M] = j->shape.m;
@@ -222,14 +260,17 @@ static ig_sh_dispatch *add_tiles(const job *j, pass p, const operand results[2],
         constants[ID_K] = j->shape.k;
         constants[ID_STEP] = t.step;
         constants[ID_PREFETCH] = t.prefetch;
+        constants[ID_SHARES] = t.shares;
     }
 
     const operand sides[2][2] = {{operand_of(j, IG_ATTENTION_Q), operand_of(j, IG_ATTENTION_D_OUT)},
                                  {operand_of(j, IG_ATTENTION_K), operand_of(j, IG_ATTENTION_V)}};
     const operand *held = sides[keys], *streamed = sides[!keys];
+    const ig_view ranges[2] = {j->views[IG_ATTENTION_KEY_RANGES],
+                               j->views[IG_ATTENTION_QUERY_RANGES]};
     SET_TENSORS(dispatch, held[0].view, held[1].view, streamed[0].view, streamed[1].view,
-                results[0].view, results[1].view,
-                j->views[keys ? IG_ATTENTION_QUERY_RANGES : IG_ATTENTION_KEY_RANGES], statistics);
+                results[0].view, results[1].view, ranges[keys],
+                mutual ? ranges[!keys] : (ig_view){0}, statistics);
     SET_SCALARS(dispatch, held[0].stride, held[1].stride, streamed[0].stride, streamed[1].stride,
                 results[0].stride, results[1].stride, a->queries, part_rows, j->parts, heads,
                 j->sharing, bits_of(a->scale));

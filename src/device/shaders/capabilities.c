@@ -78,6 +78,8 @@ static void choose_matrices(const ig_sh_report *report, const ig_sh_switches *sw
         features->matrix_bf16 = best_shape(&report->shapes_bf16);
     features->matrix_conversions =
         report->matrix_conversions && features->matrix_f16.m && !switches->no_matrix2;
+    // That is RDNA 3, which FP8 tells from RDNA 4.
+    features->doubled_operands = report->vendor == IG_VENDOR_AMD && !report->offers_fp8;
 
     if (report->offers_matrices && !report->built_f16)
         features->note = "matrix units unused: this build's glslang or Vulkan headers predate "

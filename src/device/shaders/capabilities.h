@@ -36,6 +36,7 @@ typedef struct ig_sh_features {
     uint32_t cores; // multiprocessors or compute units; a guess where the driver does not say
     bool knows_cores;
     uint32_t sums_per_lane; // f32 sums that a lane keeps in registers beside its operands
+    bool doubled_operands;  // two lanes hold each element of a matrix operand
     bool rounds_to_f16;     // packHalf2x16 is known to round to nearest even
     bool software;          // emulated on the CPU: small shaders compile sooner and run no slower
     const char *note;       // a fast path that is missing and how to get it, or ""; static
@@ -58,7 +59,7 @@ typedef struct ig_sh_report {
     uint32_t cores; // 0 if unknown
     // The sizes to which full subgroups, with arithmetic and shuffles, can be held; 0 if none.
     uint32_t min_subgroup, max_subgroup, max_subgroups_in_group;
-    bool offers_matrices, offers_bf16; // the extensions are listed
+    bool offers_matrices, offers_bf16, offers_fp8; // the extensions are listed
     ig_sh_shapes shapes_f16, shapes_bf16;
     bool matrix_conversions;
     bool fast_mixed_dot; // among AMD's GPUs, those with matrix units have it

@@ -15,7 +15,7 @@ static bool find_recipe(const ig_sh_features *features, const ig_launch *launch,
     case IG_PRIMITIVE_MATMUL:
         return ig_sh_matmul_recipe(features, launch, recipe);
     case IG_PRIMITIVE_ATTENTION:
-        return !launch->attention.tree && ig_sh_attention_recipe(features, launch, recipe);
+        return ig_sh_attention_recipe(features, launch, recipe);
     case IG_PRIMITIVE_PAGED_ATTENTION:
         return ig_sh_paged_recipe(features, launch, recipe);
     case IG_PRIMITIVE_CONVOLUTION:

@@ -188,6 +188,7 @@ static void survey_matrices(survey *device) {
     if (!report->offers_matrices)
         return;
     report->offers_bf16 = offers(device, "VK_KHR_shader_bfloat16");
+    report->offers_fp8 = offers(device, "VK_EXT_shader_float8");
 #ifdef IG_VK_MATRIX_F16
     report->built_f16 = true;
     survey_shapes(device);

@@ -18,17 +18,14 @@ void results_barrier() {
         barrier();
 }
 
-// Vulkan lets a conversion truncate, and NVIDIA's to bf16 does, which nearly doubles the error.
-// Veltkamp's splitting rounds to bf16's eight bits first, and keeps NaN. Its form with two fused
-// operations will not do: that errs just under a power of two, where a row's largest weight lies.
+// Vulkan lets a conversion truncate, and NVIDIA's to bf16 does, which nearly doubles the error. So
+// this rounds first, with ties away from zero. It may turn a NaN into zero, but a NaN in a row
+// still reaches the output through the sum of its weights, and the gradients through the values'
+// own.
 sum_matrix rounded(sum_matrix values) {
-    if (ELEMENT == BF16) {
-        FOR_ELEMENTS(i, values) {
-            precise float coarse = values[i] * 65537.0;
-            precise float nearest = coarse + (values[i] - coarse);
-            values[i] = nearest;
-        }
-    }
+    if (ELEMENT == BF16)
+        FOR_ELEMENTS(i, values)
+            values[i] = uintBitsToFloat(floatBitsToUint(values[i]) + 0x8000u & 0xffff0000u);
     return values;
 }
 

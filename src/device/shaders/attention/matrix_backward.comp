@@ -54,7 +54,7 @@ void differentiate(uint first) {
 
 void main() {
     find_tile();
-    uint count = tile.end - tile.first, head = tile.first_streamed_head;
+    uint count = streamed_count(), head = tile.first_streamed_head;
     if (!HOLDS_KEYS && LANE < ROWS)
         stage_statistics(load_statistics(tile.head, held_row(LANE)));
     if (PREFETCH && count > 0u)
@@ -65,8 +65,8 @@ void main() {
         d_values[j] = sum_matrix(0.0);
     }
 
-    uint first = 0u;
-    for (uint steps = (count + STEP - 1u) / STEP * tile.streamed_heads; steps > 0u; steps--) {
+    uint end_head = head + tile.streamed_heads;
+    for (uint first = 0u, next; first < count; first = next) {
         if (!PREFETCH) {
             fetch_step(head, first);
             fetch_statistics(head, first);
@@ -76,16 +76,18 @@ void main() {
         if (HOLDS_KEYS && LANE < STEP)
             stage_statistics(fetched_statistics);
         barrier();
-        uint next = first + STEP < count ? first + STEP : 0u;
-        if (HOLDS_KEYS && next == 0u)
+        next = step_after(first);
+        if (HOLDS_KEYS && next >= count) {
             head++;
-        if (PREFETCH && steps > 1u) {
+            next = head < end_head ? 0u : next;
+        }
+        if (PREFETCH && next < count) {
             fetch_step(head, next);
             fetch_statistics(head, next);
         }
-        if (sees_step(first))
+        share_parts();
+        if (leads_joined())
             differentiate(first);
-        first = next;
     }
     barrier();
     store_results(0u, d_held, args.scale);

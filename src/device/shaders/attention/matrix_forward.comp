@@ -23,13 +23,15 @@ void raise_maxima(float scale) {
             largest[i] = max(largest[i], scores[j + 1u][i]);
         excess = max(excess, largest[i] * scale - maxima[i]);
     }
-    if (!subgroupAny(excess > SLACK))
-        return;
-    sum_matrix raised = across_rows(largest, false), factors;
-    FOR_ELEMENTS(i, raised) {
-        float maximum = max(maxima[i], raised[i] * scale);
-        factors[i] = exp2(maxima[i] - maximum);
-        maxima[i] = maximum;
+    // Only the factors are under the branch: NVIDIA's compiler would copy the outputs around it.
+    sum_matrix factors = sum_matrix(1.0);
+    if (subgroupAny(excess > SLACK)) {
+        sum_matrix raised = across_rows(largest, false);
+        FOR_ELEMENTS(i, raised) {
+            float maximum = max(maxima[i], raised[i] * scale);
+            factors[i] = exp2(maxima[i] - maximum);
+            maxima[i] = maximum;
+        }
     }
     sums *= factors;
     FOR_LONG(j, DEPTH_TILES)
@@ -53,9 +55,9 @@ void attend(uint first) {
 
 // Of a matrix that is the same across each row, gives the first M lanes a row's number each.
 float row_of_lane(sum_matrix values) {
-    coopMatStore(values, staged, TOP_ROW * RESULT_PITCH, RESULT_PITCH, BY_ROWS);
+    coopMatStore(values, staged, RESULT_START, RESULT_PITCH, BY_ROWS);
     results_barrier();
-    uint bits = staged[(TOP_ROW + gl_SubgroupInvocationID % M) * RESULT_PITCH].x;
+    uint bits = staged[RESULT_START + gl_SubgroupInvocationID % M * RESULT_PITCH].x;
     results_barrier();
     return uintBitsToFloat(bits);
 }
@@ -63,7 +65,7 @@ float row_of_lane(sum_matrix values) {
 void finish() {
     sums = across_rows(sums, true);
     float maximum = row_of_lane(maxima), sum = row_of_lane(sums);
-    if (gl_SubgroupInvocationID < M)
+    if (SHARE == 0u && gl_SubgroupInvocationID < M)
         store_log_sum(TOP_ROW + gl_SubgroupInvocationID, maximum, sum);
     FOR_ELEMENTS(i, sums)
         sums[i] = inverse_of(sums[i]);
@@ -80,15 +82,17 @@ void main() {
     FOR(j, DEPTH_TILES)
         outputs[j] = sum_matrix(0.0);
 
-    for (uint first = 0u; first < tile.end - tile.first; first += STEP) {
+    for (uint first = 0u, next; first < streamed_count(); first = next) {
         if (!PREFETCH)
             fetch_step(tile.first_streamed_head, first);
         barrier();
         stage_step();
         barrier();
-        if (PREFETCH && first + STEP < tile.end - tile.first)
-            fetch_step(tile.first_streamed_head, first + STEP);
-        if (sees_step(first))
+        next = step_after(first);
+        if (PREFETCH && next < streamed_count())
+            fetch_step(tile.first_streamed_head, next);
+        share_parts();
+        if (leads_joined())
             attend(first);
     }
     barrier();

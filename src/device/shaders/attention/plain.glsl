@@ -8,35 +8,50 @@ const uint DOWN = ROWS / 16u;
 const uint SLICES = (HEAD_SIZE + SLICE - 1u) / SLICE;
 const uint PITCH = ACROSS + 1u; // spreads a column over the banks
 
+#include "device/shaders/attention/steps.glsl"
+
 #define X (LANE % ACROSS)
 
 shared vec4 left[ROWS][PITCH];  // a slice of the held rows, or their weights
 shared vec4 right[STEP][PITCH]; // a slice of the streamed rows
 
 uvec2 ranges[DOWN];
+uvec4 bounds; // of the lane's streamed rows
 
 uint own_row(uint i) {
     return i * 16u + LANE / ACROSS;
 }
 
 uvec4 own_streamed_rows(uint first) {
-    return first + X + uvec4(0u, 1u, 2u, 3u) * ACROSS;
+    return tile.first + first + X + uvec4(0u, 1u, 2u, 3u) * ACROSS;
 }
 
 void load_ranges() {
     FOR(i, DOWN)
         ranges[i] = load_range(args.ranges, held_row(own_row(i)));
+    list_steps();
+    if (MUTUAL)
+        barrier();
+}
+
+void load_bounds(uint first) {
+    if (MUTUAL)
+        FOR(j, 4u)
+            bounds[j] = load_bound(own_streamed_rows(first)[j]);
 }
 
 vec4 hide_unseen(vec4 scores, uint i, uint first) {
     // A row before the range wraps around to a large number.
     uvec4 within = own_streamed_rows(first) - ranges[i].x;
+    if (MUTUAL)
+        FOR(j, 4u)
+            scores[j] = is_within(held_row(own_row(i)), bounds[j]) ? scores[j] : HIDDEN;
     return mix(vec4(HIDDEN), scores, lessThan(within, uvec4(ranges[i].y - ranges[i].x)));
 }
 
 void stage_streamed(uint which, uint head, uint first, uint slice) {
     FOR(i, STEP / 16u) {
-        uint row = streamed_row(first + own_row(i));
+        uint row = streamed_row(tile.first + first + own_row(i));
         right[own_row(i)][X] =
             load_head(args.streamed[which], TYPE,
                       row * args.streamed_stride[which] + head * HEAD_SIZE, slice * SLICE + 4u * X);

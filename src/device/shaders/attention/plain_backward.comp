@@ -9,6 +9,7 @@ vec4 d_held[SLICES][DOWN], d_values[SLICES][DOWN];
 
 void differentiate(uint head, uint first) {
     vec4 weights[DOWN], d_scores[DOWN];
+    load_bounds(first);
     multiply_rows(weights, 0u, head, first);
     multiply_rows(d_scores, 1u, head, first);
     vec4 log_sums, means;
@@ -42,7 +43,7 @@ void main() {
             d_values[slice][i] = vec4(0.0);
         }
     for (uint head = 0u; head < tile.streamed_heads; head++)
-        for (uint first = tile.first; first < tile.end; first += STEP)
+        for (uint first = 0u; first < streamed_count(); first = step_after(first))
             differentiate(tile.first_streamed_head + head, first);
     FOR(slice, SLICES)
         FOR(i, DOWN) {

@@ -34,9 +34,10 @@ void main() {
             outputs[slice][i] = vec4(0.0);
     }
 
-    for (uint first = tile.first; first < tile.end; first += STEP) {
+    for (uint first = 0u; first < streamed_count(); first = step_after(first)) {
         vec4 scores[DOWN];
         float raised[DOWN];
+        load_bounds(first);
         multiply_rows(scores, 0u, tile.first_streamed_head, first);
         FOR(i, DOWN) {
             scores[i] = hide_unseen(scores[i] * (args.scale * LOG2_E), i, first);

@@ -13,12 +13,16 @@ layout(constant_id = 5) const bool HOLDS_KEYS = false;
 // A group of the keys' pass serves one query head, not all that share its key head, and leaves
 // f32 results for gather.comp to add up.
 layout(constant_id = 6) const bool PARTIAL = false;
+// The tokens are prefix trees: ranges are in no order, and are followed by their summaries.
+layout(constant_id = 7) const bool TREE = false;
+// A held row sees a streamed one only if it is in that row's range too.
+layout(constant_id = 8) const bool MUTUAL = false;
 
 const uint RESULT_TYPE = PARTIAL ? F32 : TYPE;
 
 struct arguments {
     pointer held[2], streamed[2], results[2];
-    pointer ranges;     // of the held rows
+    pointer ranges, streamed_ranges; // the second only if MUTUAL
     pointer statistics; // LOG_SUM going forward; what prepare.comp wrote going backward
     uint held_stride[2], streamed_stride[2], result_stride[2];
     uint queries;
@@ -35,6 +39,26 @@ struct tile_place {
     uint first_streamed_head, streamed_heads;
     uint first, end; // the streamed rows
 } tile;
+
+const uint RANGE_BLOCK = 16u; // IG_RANGE_BLOCK
+
+struct summary {
+    uvec2 any, all; // what some row's range may cover, and what every row's does
+};
+
+// Of a tree's `count` rows from `first` on, up to row `last`. It may take in a few of their
+// neighbours. `count` must be a constant.
+summary summarise(pointer ranges, uint first, uint count, uint last) {
+    summary rows = summary(uvec2(~0u, 0u), uvec2(0u, ~0u));
+    last = min(last, first + count - 1u);
+    FOR(i, (count + RANGE_BLOCK - 1u) / RANGE_BLOCK + 1u) {
+        uint at = args.queries + min(first + i * RANGE_BLOCK, last) / RANGE_BLOCK * 2u;
+        uvec2 some = load_range(ranges, at), every = load_range(ranges, at + 1u);
+        rows.any = uvec2(min(rows.any.x, some.x), max(rows.any.y, some.y));
+        rows.all = uvec2(max(rows.all.x, every.x), min(rows.all.y, every.y));
+    }
+    return rows;
+}
 
 // A strip is one head of one part of the batch. Causal tiles differ in length, so the longest go
 // first, to leave short ones for the end. They do so within a bundle of strips that fits the cache.
@@ -55,8 +79,14 @@ void find_tile() {
     tile.streamed_heads = HOLDS_KEYS && !PARTIAL ? args.sharing : 1u;
     tile.first_streamed_head =
         HOLDS_KEYS ? tile.head * tile.streamed_heads : tile.head / args.sharing;
-    tile.first = load_range(args.ranges, tile.first_row).x;
-    tile.end = load_range(args.ranges, tile.last_row).y;
+    if (TREE) {
+        uvec2 covered = summarise(args.ranges, tile.first_row, ROWS, tile.last_row).any;
+        tile.first = covered.x;
+        tile.end = covered.y;
+    } else {
+        tile.first = load_range(args.ranges, tile.first_row).x;
+        tile.end = load_range(args.ranges, tile.last_row).y;
+    }
 }
 
 // Past the last row, a tile repeats it: that is finite, and is never stored.
