@@ -7,6 +7,10 @@ foreach(name test_vulkan_hazard test_vulkan_heaps test_vulkan_listing test_vulka
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# For scripts/amd-registers.sh.
+add_executable(compile_shaders compile_shaders.c)
+target_link_libraries(compile_shaders PRIVATE ingot_test_support ingot_vulkan_headers)
+
 # A program that links this finds it under the real loader's name.
 add_library(mock_vulkan SHARED mock_loader.c)
 set_target_properties(mock_vulkan PROPERTIES OUTPUT_NAME vulkan SOVERSION 1 C_VISIBILITY_PRESET default
