@@ -162,6 +162,8 @@ const flag flags[] = {
      "tokens in one pass; changes only memory and speed (default: what fits)", .least = 1},
     {"--recompute", AT(recompute), CHOICE, "auto|off|on", TRAINS | BENCH,
      "compute activations again to save memory (default: auto, if need be)"},
+    {"--share-prefixes", AT(share_prefixes), CHOICE, "on|off", TRAINS | EVAL | BENCH,
+     "compute once what a step's examples start with in common (default: on)"},
     {"--threads", AT(threads), WHOLE, "N", COMPUTES | TOKENIZE,
      "the most CPU threads (default: one a core)", .least = 1},
     {"--deterministic", AT(deterministic), SWITCH, NULL, COMPUTES,

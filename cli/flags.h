@@ -32,7 +32,8 @@ typedef struct options {
     setting out, format, dtype, save_every, resume, overwrite, samples;
     setting prompt, max_tokens, temperature, top_p, top_k, min_p, repetition_penalty;
     setting check, layout, profile, min_length, limit;
-    setting device, precision, memory, micro_tokens, recompute, threads, deterministic;
+    setting device, precision, memory, micro_tokens, recompute, share_prefixes, threads,
+        deterministic;
     setting ranks, shard_optimizer;
     setting json, verbose, help;
 

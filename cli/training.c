@@ -23,10 +23,17 @@ static outcome check_flags(const options *given) {
     return SUCCESS;
 }
 
+ingot_sharing sharing_of(const options *given) {
+    return given->share_prefixes.given
+               ? INGOT_SHARING_ON + (ingot_sharing)given->share_prefixes.whole
+               : INGOT_SHARING_AUTO;
+}
+
 void set_memory(const options *given, ingot_trainer_desc *desc) {
     desc->micro_tokens = whole_or(given->micro_tokens, desc->micro_tokens);
     desc->memory_bytes = (uint64_t)given->memory.whole;
     desc->recompute = INGOT_AUTO + (int)given->recompute.whole;
+    desc->share_prefixes = sharing_of(given);
 }
 
 static ingot_trainer_desc settings_from_flags(const session *run) {
@@ -134,7 +141,7 @@ outcome prepare_trainer(session *run, bool dry_run) {
     if (run->flags.data.given)
         TRY(load_data(run));
     else if (run->flags.max_length.given)
-        TRY(make_random_data(run, (size_t)desc.batch_size, max_length, max_length));
+        TRY(make_random_data(run, (size_t)desc.batch_size, max_length, max_length, 0));
     TRY(find_max_length(run, &max_length));
     desc.eval_data = run->eval_data;
     desc.dry_run = dry_run;
@@ -155,18 +162,22 @@ outcome prepare_trainer(session *run, bool dry_run) {
     return SUCCESS;
 }
 
-outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest) {
+outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest,
+                         size_t prompt) {
     uint32_t vocabulary = (uint32_t)ingot_model_get_info(run->model)->vocabulary;
     TRY(check(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = (int64_t)longest},
                                 &run->data)));
-    int32_t *ids = calloc(longest, sizeof *ids);
+    int32_t *ids = calloc(2 * longest, sizeof *ids);
     outcome result = ids ? SUCCESS : fail("out of memory");
     uint64_t state = 0;
     for (size_t example = 0; example < count && result == SUCCESS; example++) {
         size_t length = shortest + draw(&state, (uint32_t)(longest - shortest + 1));
-        for (size_t i = 0; i < length; i++)
+        int32_t *labels = ids + longest;
+        for (size_t i = example ? prompt : 0; i < length; i++) {
             ids[i] = (int32_t)draw(&state, vocabulary);
-        result = check(ingot_dataset_add_ids(run->data, ids, NULL, length));
+            labels[i] = i < prompt ? INGOT_IGNORE_LABEL : ids[i];
+        }
+        result = check(ingot_dataset_add_ids(run->data, ids, labels, length));
     }
     free(ids);
     return result;

@@ -15,10 +15,13 @@ outcome load_data(session *run);
 // Opens the device, model and data, and makes the trainer that the flags ask for.
 outcome prepare_trainer(session *run, bool dry_run);
 
-// Applies --memory, --micro-tokens and --recompute.
+ingot_sharing sharing_of(const options *given);
+// Applies --memory, --micro-tokens, --recompute and --share-prefixes.
 void set_memory(const options *given, ingot_trainer_desc *desc);
 
-// Makes the session's data: `count` examples of random tokens, with lengths drawn evenly.
-outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest);
+// Makes the session's data: `count` examples of random tokens, with lengths drawn evenly. They
+// all start with the same `prompt` tokens, which are not trained on and fewer than `shortest`.
+outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest,
+                         size_t prompt);
 
 #endif

@@ -22,6 +22,7 @@ typedef struct workload {
     int64_t lora_rank;
     ingot_quantization quantization;
     bool always_f32;
+    int64_t prompt; // of the `length` tokens, so many are the same in every example
 } workload;
 
 #define LLAMA(width, inner, layers, heads, groups, vocabulary, tied)                               \
@@ -43,6 +44,7 @@ static const workload workloads[] = {
     {"smol135s", LLAMA(576, 1536, 30, 9, 3, 49152, true), 1, 512},
     {"llama1b", llama1b_config, 4, 2048},
     {"lora1b", llama1b_config, 4, 2048, .lora_rank = 16},
+    {"prefix1b", llama1b_config, 32, 1800, .lora_rank = 16, .prompt = 1500},
     {"qlora8b", LLAMA(4096, 14336, 32, 32, 8, 128256, false), 1, 2048, .lora_rank = 16,
      .quantization = INGOT_QUANTIZE_NF4},
     {"tinylm", LLAMA(128, 384, 4, 4, 2, 256, true), 16, 128, .always_f32 = true},
@@ -53,6 +55,8 @@ static outcome prepare(session *run, const workload *chosen) {
     int64_t shortest = whole_or(given->min_length, chosen->length);
     if (shortest > chosen->length)
         return misuse("--min-length is more than the longest example's %" PRId64, chosen->length);
+    if (shortest <= chosen->prompt)
+        return misuse("--min-length must be more than the prompt's %" PRId64, chosen->prompt);
     TRY(open_device(run));
     bool f32 = chosen->always_f32 || !strcmp(ingot_device_get_info(run->device)->backend, "cpu");
     ingot_precision usual = f32 ? INGOT_PRECISION_F32 : INGOT_PRECISION_AUTO;
@@ -66,7 +70,7 @@ static outcome prepare(session *run, const workload *chosen) {
     describe_device(run);
     describe_model(run);
     TRY(make_random_data(run, BATCHES * (size_t)chosen->batch_size, (size_t)shortest,
-                         (size_t)chosen->length));
+                         (size_t)chosen->length, (size_t)chosen->prompt));
     ingot_trainer_desc desc = ingot_trainer_defaults(run->model);
     desc.batch_size = chosen->batch_size;
     desc.steps = INT32_MAX;
@@ -119,19 +123,23 @@ static outcome time_steps(session *run, size_t most, double *times, double *spee
     return SUCCESS;
 }
 
-// A token attends within its own example, whose length this averages over the tokens.
-static outcome attention_share(const session *run, double *share) {
+// A token attends within its own example, whose length this averages over the computed tokens.
+static outcome attention_share(const session *run, const workload *chosen, double *share) {
     const ingot_dataset_info *info = ingot_dataset_get_info(run->data);
     double squares = 0;
     for (size_t i = 0, length; i < info->examples; i++) {
         TRY(check(ingot_dataset_read(run->data, i, NULL, NULL, &length)));
         squares += (double)length * (double)length;
     }
-    *share = squares / (double)info->tokens / (double)info->longest;
+    const ingot_step_report *report = ingot_trainer_get_report(run->trainer);
+    double saved =
+        (double)info->tokens * (1 - (double)report->computed_tokens / (double)report->total_tokens);
+    *share = (squares - saved * (double)chosen->prompt) / ((double)info->tokens - saved) /
+             (double)info->longest;
     return SUCCESS;
 }
 
-static outcome measure(session *run, timings *times, profile *kernels) {
+static outcome measure(session *run, const workload *chosen, timings *times, profile *kernels) {
     size_t most = (size_t)whole_or(run->flags.steps, MOST_STEPS);
     double *samples = calloc(2 * most, sizeof *samples);
     outcome result =
@@ -140,7 +148,7 @@ static outcome measure(session *run, timings *times, profile *kernels) {
     if (result != SUCCESS || !run->flags.profile.given)
         return result;
     double share;
-    TRY(attention_share(run, &share));
+    TRY(attention_share(run, chosen, &share));
     TRY(measure_profile(ingot_trainer_plan(run->trainer, 0), share, kernels));
     close_model(run); // it may have taken all the memory
     return measure_ceilings(run->device, times->compute_dtype, &kernels->best);
@@ -150,10 +158,11 @@ static outcome bench(session *run, size_t index) {
     workload chosen = workloads[index];
     chosen.batch_size = whole_or(run->flags.batch_size, chosen.batch_size);
     chosen.length = whole_or(run->flags.max_length, chosen.length);
+    chosen.prompt = chosen.prompt * chosen.length / workloads[index].length;
     TRY(prepare(run, &chosen));
     timings times = {.item = "token"};
     profile kernels = {0};
-    outcome result = measure(run, &times, &kernels);
+    outcome result = measure(run, &chosen, &times, &kernels);
     if (result == SUCCESS)
         result = print_timings(run, &times, &kernels);
     free(kernels.rows);
@@ -167,4 +176,4 @@ static const char *name_of(size_t index) {
 const workload_family language_workloads = {
     name_of, bench,
     "--batch-size --max-length --min-length --steps --profile --precision --quantize "
-    "--memory --micro-tokens --recompute"};
+    "--memory --micro-tokens --recompute --share-prefixes"};

@@ -13,7 +13,8 @@ static outcome eval(session *run) {
     ingot_evaluate_desc desc = {.micro_tokens = run->flags.micro_tokens.whole,
                                 .memory_bytes = (uint64_t)run->flags.memory.whole,
                                 .on_progress = show_evaluation,
-                                .user = &pace};
+                                .user = &pace,
+                                .share_prefixes = sharing_of(&run->flags)};
     ingot_evaluation result;
     TRY(check(ingot_evaluate(run->model, run->data, &desc, &result)));
     if (!isfinite(result.loss))

@@ -74,6 +74,11 @@ static void print_words(const session *run, const watch *seen, const summary *re
               number_text((uint64_t)result->speed).text, bytes_text(result->peak_bytes).text);
     else
         print("The run had taken its %s already: loss %.4f.", steps.text, last->loss);
+    if (last->computed_tokens < last->total_tokens)
+        print("Shared prefixes saved %.0f%% of the work: computed %s of the %s tokens.",
+              floor(100 - 100 * (double)last->computed_tokens / (double)last->total_tokens),
+              number_text((uint64_t)last->computed_tokens).text,
+              number_text((uint64_t)last->total_tokens).text);
     if (isfinite(last->first_eval_loss))
         snprintf(from.text, sizeof from.text, ", from %.4f", last->first_eval_loss);
     // Without its first held-out loss, as in a folder of version 1, a run cannot know its best.
@@ -92,13 +97,15 @@ static outcome print_fields(const session *run, const watch *seen, const summary
     const ingot_step_report *last = &result->last;
     json_int_t late = (json_int_t)(seen->last_allocations - seen->first_allocations);
     // clang-format off
-    return print_json(json_pack("{sI so so so sI sI sf sI sI sI sf ss}",
+    return print_json(json_pack("{sI so so so sI sI sI sI sf sI sI sI sf ss}",
         "steps", (json_int_t)last->step,
         "loss", json_finite(last->loss),
         "eval_loss", json_finite(last->evaluated ? last->eval_loss : NAN),
         "best_step", last->best_step < 0 ? json_null() : json_integer(last->best_step),
         "kept_step", (json_int_t)last->kept_step,
         "skipped_steps", (json_int_t)last->skipped_steps,
+        "tokens", (json_int_t)last->total_tokens,
+        "computed_tokens", (json_int_t)last->computed_tokens,
         "tokens_per_second", result->speed,
         "planned_bytes", (json_int_t)result->planned_bytes,
         "peak_bytes", (json_int_t)result->peak_bytes,

@@ -29,6 +29,15 @@ typedef enum ingot_keep {
     INGOT_KEEP_LAST,
 } ingot_keep;
 
+// Whether the sequences of a step compute their common prefixes, such as a system prompt, only
+// once. This changes the result only by rounding. Training steps with LoRA dropout never share, nor
+// does data in which sharing would save under 2% of the tokens.
+typedef enum ingot_sharing {
+    INGOT_SHARING_AUTO = 0, // ON, or what a resumed run had
+    INGOT_SHARING_ON,
+    INGOT_SHARING_OFF,
+} ingot_sharing;
+
 // Zero does not select a default in most fields, so start from ingot_trainer_defaults(). AUTO below
 // means INGOT_AUTO.
 typedef struct ingot_trainer_desc {
@@ -44,13 +53,13 @@ typedef struct ingot_trainer_desc {
     double weight_decay; // not applied to tensors of one dimension
     double clip;         // the largest global gradient norm; 0 turns clipping off
 
-    // The maximum number of tokens in one pass. It changes memory and speed, and changes the result
-    // only by rounding or by LoRA dropout's draws. AUTO is the largest useful size that fits
-    // `memory_bytes`.
+    // The maximum number of tokens in one pass, where a shared token counts once. It changes memory
+    // and speed, and changes the result only by rounding or by LoRA dropout's draws. AUTO is the
+    // largest useful size that fits `memory_bytes`.
     int64_t micro_tokens;
     // Gradient checkpointing. 1 computes each layer again in the backward pass, which takes about a
-    // third more time and far less memory, and 0 does not. AUTO does so only if the run would not
-    // fit otherwise.
+    // third more time and far less memory, and 0 does not. AUTO does so if the run would not
+    // fit otherwise, or if larger passes would then save more than that by sharing prefixes.
     int recompute;
     uint64_t memory_bytes; // the device memory to stay within; 0 is nine tenths of what is free
 
@@ -76,7 +85,7 @@ typedef struct ingot_trainer_desc {
     // settings, memory and plans, and cannot step. If nothing fits, it gives the smallest plan.
     bool dry_run;
 
-    // Optional. Divides each step's examples among these ranks, balanced by tokens. Creating the
+    // Optional. Divides each step's sequences among these ranks, balanced by tokens. Creating the
     // trainer is then collective, as are its steps, runs and checkpoints. Only rank 0 writes to
     // `out`, and every rank's reports describe the whole step.
     ingot_cluster *cluster;
@@ -86,6 +95,7 @@ typedef struct ingot_trainer_desc {
     int64_t patience;
     // Keeping the best step holds a copy of the trained weights, in f32, in the host's memory.
     ingot_keep keep;
+    ingot_sharing share_prefixes; // in training and on the held-out data
     INGOT_RESERVED_LESS(2);
 } ingot_trainer_desc;
 
@@ -107,7 +117,7 @@ INGOT_API ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset
 INGOT_API void ingot_trainer_free(ingot_trainer *trainer);
 
 // The settings in force, with `steps`, `epochs`, `warmup`, `eval_every`, `keep`, `micro_tokens`,
-// `recompute` and `memory_bytes` worked out. Owned by the trainer.
+// `recompute`, `share_prefixes` and `memory_bytes` worked out. Owned by the trainer.
 INGOT_API const ingot_trainer_desc *ingot_trainer_get_desc(const ingot_trainer *trainer);
 // The device memory of the whole run.
 INGOT_API ingot_plan_memory ingot_trainer_get_memory(const ingot_trainer *trainer);
@@ -123,18 +133,20 @@ typedef struct ingot_step_report {
     double loss;
     double gradient_norm; // before clipping
     double rate;
-    bool skipped;           // the gradients were not finite, so the weights were left as they were
-    int64_t tokens;         // padding not counted
-    int64_t passes;         // on this rank
-    double seconds;         // this step's time, without any evaluation or checkpoint
-    bool evaluated;         // `eval_loss` was measured after this step
-    double eval_loss;       // after ingot_trainer_run, the loss of the weights as they were saved
-    bool saved;             // a checkpoint was written after this step
-    int64_t skipped_steps;  // in the whole run so far
-    int64_t best_step;      // the step with the lowest held-out loss so far, or -1
-    int64_t kept_step;      // the step whose weights would be saved if the run ended here
-    double first_eval_loss; // from before step 1; NaN if that is not known
-    INGOT_RESERVED_LESS(3);
+    bool skipped;            // the gradients were not finite, so the weights were left as they were
+    int64_t tokens;          // padding not counted
+    int64_t passes;          // on this rank
+    double seconds;          // this step's time, without any evaluation or checkpoint
+    bool evaluated;          // `eval_loss` was measured after this step
+    double eval_loss;        // after ingot_trainer_run, the loss of the weights as they were saved
+    bool saved;              // a checkpoint was written after this step
+    int64_t skipped_steps;   // in the whole run so far
+    int64_t best_step;       // the step with the lowest held-out loss so far, or -1
+    int64_t kept_step;       // the step whose weights would be saved if the run ended here
+    double first_eval_loss;  // from before step 1; NaN if that is not known
+    int64_t total_tokens;    // the sum of `tokens` over the whole run so far
+    int64_t computed_tokens; // the same, with a token that sequences shared counted once
+    INGOT_RESERVED_LESS(5);
 } ingot_step_report;
 
 // The report of the last step that was taken, by this trainer or by the run that it resumed. No
@@ -169,7 +181,8 @@ typedef struct ingot_evaluate_desc {
     uint64_t memory_bytes;         // 0 is nine tenths of what is free
     ingot_progress_fn on_progress; // optional
     void *user;
-    INGOT_RESERVED;
+    ingot_sharing share_prefixes;
+    INGOT_RESERVED_LESS(1);
 } ingot_evaluate_desc;
 
 typedef struct ingot_evaluation {

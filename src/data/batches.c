@@ -1,27 +1,24 @@
-#include "data/packing.h"
+#include "data/batches.h"
 
-#include "base/memory.h"
+#include "base/random.h"
 #include "base/sizes.h"
-#include "data/examples.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
-    REHEARSED_STEPS = 512, // of one rank, or of all together
-    LEAST_REHEARSED_STEPS = 16,
+    SAMPLED_STEPS = 512, // of one rank, or of all together
+    LEAST_SAMPLED_STEPS = 16,
+    // These bound the time and the memory that a sample of large steps takes.
+    SAMPLED_TOKENS = 1 << 24,
+    SAMPLED_SEQUENCES = 1 << 17,
     LEAST_GRAIN = 16,    // rows: a matrix unit's tile
     MOST_GRAIN = 256,    // rows: a whole workgroup's tile
     GRAINS_IN_PASS = 32, // at least, where the grain is above its least
 };
 
-// Another bucket costs a compilation, so it has to save this share of all rows.
+// Another bucket costs a compilation, and trees cost a little in attention, so each has to save
+// this share of all rows.
 #define LEAST_SAVING 0.02
-
-typedef struct ig_share {
-    size_t example, length;
-    int rank;
-} share;
 
 ingot_status ig_batches_init(ig_batches *batches, const ingot_dataset *data, size_t batch_size,
                              bool shuffle, uint64_t seed, ingot_cluster *cluster) {
@@ -33,25 +30,20 @@ ingot_status ig_batches_init(ig_batches *batches, const ingot_dataset *data, siz
         .seed = seed,
         .order = ig_allocate(examples, sizeof(size_t)),
         .epoch = -1,
+        .cluster = cluster,
     };
     if (!batches->order)
         return INGOT_ERROR_MEMORY;
     for (size_t i = 0; i < examples; i++)
         batches->order[i] = i;
     batches->steps = ig_batches_per_epoch(batches);
-    if (!cluster)
-        return INGOT_OK;
-    batches->cluster = cluster;
-    batches->shares = ig_allocate(batches->batch_size, sizeof(share));
-    batches->taken = ig_allocate(batches->batch_size, sizeof(size_t));
-    batches->loads = ig_allocate((size_t)ingot_cluster_get_info(cluster)->ranks, sizeof(size_t));
-    return batches->shares && batches->taken && batches->loads ? INGOT_OK : INGOT_ERROR_MEMORY;
+    return INGOT_OK;
 }
 
 void ig_batches_free(ig_batches *batches) {
-    free(batches->shares);
-    free(batches->taken);
-    free(batches->loads);
+    ig_packer_free(&batches->packer);
+    free(batches->sample.items);
+    free(batches->part_sizes.items);
     free(batches->order);
 }
 
@@ -60,93 +52,104 @@ int64_t ig_batches_per_epoch(const ig_batches *batches) {
                                  batches->batch_size);
 }
 
-// A step's examples. In a cluster, `shares` tells whose each is, and the totals are filled in.
-typedef struct batch {
-    const size_t *examples;
-    size_t count, tokens, targets;
-} batch;
-
-static int longest_first(const void *left, const void *right) {
-    const share *a = left, *b = right;
-    if (a->length != b->length)
-        return a->length > b->length ? -1 : 1;
-    return a->example < b->example ? -1 : a->example > b->example;
-}
-
-// Each example, longest first, goes to the rank with the fewest tokens so far.
-static ingot_status balance(ig_batches *batches, batch *dealt) {
-    for (size_t i = 0; i < dealt->count; i++) {
-        ig_example example;
-        IG_TRY(ig_examples_at(ig_dataset_examples(batches->data), dealt->examples[i], &example));
-        batches->shares[i] = (share){dealt->examples[i], (size_t)example.tokens};
-        dealt->tokens += (size_t)example.tokens;
-        dealt->targets += (size_t)example.targets;
-    }
-    qsort(batches->shares, dealt->count, sizeof(share), longest_first);
-    int ranks = ingot_cluster_get_info(batches->cluster)->ranks;
-    memset(batches->loads, 0, (size_t)ranks * sizeof(size_t));
-    for (share *each = batches->shares; each < batches->shares + dealt->count; each++) {
-        for (int rank = 1; rank < ranks; rank++)
-            each->rank = batches->loads[rank] < batches->loads[each->rank] ? rank : each->rank;
-        batches->loads[each->rank] += each->length;
-    }
-    return INGOT_OK;
-}
-
-static ingot_status deal(ig_batches *batches, int64_t step, batch *dealt) {
+// Sets `order` to that of the step's epoch, and gives the place in it of the step's first example.
+static size_t seek(ig_batches *batches, int64_t step) {
     size_t examples = ingot_dataset_get_info(batches->data)->examples;
     int64_t per_epoch = ig_batches_per_epoch(batches);
     if (batches->shuffle && batches->epoch != step / per_epoch) {
         batches->epoch = step / per_epoch;
         ig_epoch_order(batches->seed, (uint64_t)batches->epoch, batches->order, examples);
     }
-    size_t first = (size_t)(step % per_epoch) * batches->batch_size;
-    *dealt = (batch){batches->order + first, IG_MIN(batches->batch_size, examples - first)};
-    return batches->cluster ? balance(batches, dealt) : INGOT_OK;
+    return (size_t)(step % per_epoch) * batches->batch_size;
 }
 
-static ingot_status pack(ig_batches *batches, const batch *dealt, int rank, ig_packer *packer,
-                         ig_packed_step *packed) {
-    if (!batches->cluster)
-        return ig_packer_pack(packer, batches->data, dealt->examples, dealt->count, packed);
-    size_t count = 0;
-    for (size_t i = 0; i < dealt->count; i++)
-        if (batches->shares[i].rank == rank)
-            batches->taken[count++] = batches->shares[i].example;
-    IG_TRY(ig_packer_pack(packer, batches->data, batches->taken, count, packed));
-    packed->tokens = dealt->tokens;
-    packed->targets = dealt->targets;
+ingot_status ig_batches_count_tokens(ig_batches *batches, int64_t steps, int64_t *tokens) {
+    const ig_examples *examples = ig_dataset_examples(batches->data);
+    *tokens = steps / ig_batches_per_epoch(batches) * (int64_t)examples->summary.tokens;
+    for (size_t i = 0, count = seek(batches, steps); i < count; i++) {
+        ig_example example;
+        IG_TRY(ig_examples_at(examples, batches->order[i], &example));
+        *tokens += (int64_t)example.tokens;
+    }
     return INGOT_OK;
 }
 
-ingot_status ig_batches_pack(ig_batches *batches, int64_t step, ig_packer *packer,
-                             ig_packed_step *packed) {
-    batch dealt;
-    IG_TRY(deal(batches, step, &dealt));
-    return pack(batches, &dealt, ingot_cluster_get_info(batches->cluster)->rank, packer, packed);
+static ingot_status take(ig_batches *batches, int64_t step) {
+    size_t first = seek(batches, step);
+    size_t left = ingot_dataset_get_info(batches->data)->examples - first;
+    return ig_packer_take(&batches->packer, batches->data, batches->order + first,
+                          IG_MIN(batches->batch_size, left), batches->trees,
+                          ingot_cluster_get_info(batches->cluster)->ranks);
 }
 
-typedef IG_ARRAY(size_t) sizes;
+ingot_status ig_batches_pack(ig_batches *batches, int64_t step, size_t limit,
+                             ig_packed_step *packed) {
+    IG_TRY(take(batches, step));
+    return ig_packer_pack(&batches->packer, ingot_cluster_get_info(batches->cluster)->rank, limit,
+                          packed);
+}
 
-// Lists the tokens in each pass of the run's first steps.
-static ingot_status rehearse(ig_batches *batches, size_t limit, sizes *passes) {
-    ig_packer *packer;
-    IG_TRY(ig_packer_new(batches->batch_size, limit, &packer));
-    ingot_status status = INGOT_OK;
-    int ranks = ingot_cluster_get_info(batches->cluster)->ranks;
-    int64_t steps = IG_MIN(batches->steps, IG_MAX(REHEARSED_STEPS / ranks, LEAST_REHEARSED_STEPS));
-    for (int64_t step = 0; !status && step < steps; step++) {
-        batch dealt;
-        status = deal(batches, step, &dealt);
-        for (int rank = 0; !status && rank < ranks; rank++) {
-            ig_packed_step packed = {0};
-            status = pack(batches, &dealt, rank, packer, &packed);
-            for (size_t i = 0; !status && i < packed.pass_count; i++)
-                status = IG_PUSH(passes, packed.passes[i].tokens);
-        }
+static ingot_status add_to_sample(ig_batches *batches, int64_t step) {
+    const ig_packer *packer = &batches->packer;
+    IG_TRY(take(batches, step));
+    IG_TRY(IG_RESERVE(&batches->sample, packer->leaves.count));
+    for (int rank = 0; rank < ingot_cluster_get_info(batches->cluster)->ranks; rank++) {
+        size_t count = ig_leaves_select(packer->leaves.items, packer->leaves.count, (uint32_t)rank,
+                                        batches->sample.items + batches->sample.count);
+        batches->sample.count += count;
+        IG_TRY(IG_PUSH(&batches->part_sizes, count));
     }
-    ig_packer_free(packer);
-    return status;
+    batches->sample_tokens += packer->tokens;
+    return INGOT_OK;
+}
+
+// The steps are spread over a long epoch, since data that is not shuffled may change along the way.
+static ingot_status take_sample(ig_batches *batches, bool trees) {
+    const ingot_dataset_info *info = ingot_dataset_get_info(batches->data);
+    int64_t per_epoch = ig_batches_per_epoch(batches);
+    double epochs =
+        IG_MIN(SAMPLED_TOKENS / (double)info->tokens, SAMPLED_SEQUENCES / (double)info->sequences);
+    int64_t count = IG_MIN((int64_t)(epochs * (double)per_epoch),
+                           SAMPLED_STEPS / ingot_cluster_get_info(batches->cluster)->ranks);
+    count = IG_MIN(IG_MAX(count, LEAST_SAMPLED_STEPS), batches->steps);
+    int64_t span = IG_MAX(IG_MIN(batches->steps, per_epoch), count);
+    batches->trees = trees;
+    batches->sample.count = batches->part_sizes.count = batches->sample_tokens = 0;
+    for (int64_t i = 0; i < count; i++)
+        IG_TRY(add_to_sample(batches, i * span / count));
+    return INGOT_OK;
+}
+
+ingot_status ig_batches_survey(ig_batches *batches, bool share) {
+    IG_TRY(take_sample(batches, share));
+    size_t rows = ig_leaves_rows(batches->sample.items, batches->sample.count);
+    bool saves = (double)rows <= (double)batches->sample_tokens * (1 - LEAST_SAVING);
+    return share && !saves ? take_sample(batches, false) : INGOT_OK;
+}
+
+typedef struct sizes {
+    size_t *items; // optional: room for one for each leaf of the sample
+    size_t count, total;
+} sizes;
+
+// Finds the rows in each pass of the sample.
+static void rehearse(ig_batches *batches, size_t limit, sizes *passes) {
+    ig_leaf *leaves = batches->sample.items;
+    for (size_t part = 0; part < batches->part_sizes.count; part++) {
+        size_t count = batches->part_sizes.items[part], rows;
+        for (uint32_t pass = 0; (rows = ig_leaves_fill_pass(leaves, count, pass, limit)); pass++) {
+            if (passes->items)
+                passes->items[passes->count++] = rows;
+            passes->total += rows;
+        }
+        leaves += count;
+    }
+}
+
+size_t ig_batches_rows(ig_batches *batches, size_t limit) {
+    sizes passes = {0};
+    rehearse(batches, limit, &passes);
+    return passes.total;
 }
 
 // The rows that all passes take, where `tally[n]` of them need n grains and `chosen[n]` says
@@ -206,10 +209,11 @@ static ingot_status choose(const sizes *passes, size_t longest, ig_buckets *buck
 }
 
 ingot_status ig_buckets_choose(ig_batches *batches, size_t limit, ig_buckets *buckets) {
-    sizes passes = {0};
-    ingot_status status = rehearse(batches, limit, &passes);
-    if (!status)
-        status = choose(&passes, ingot_dataset_get_info(batches->data)->longest, buckets);
+    sizes passes = {ig_allocate(batches->sample.count, sizeof(size_t))};
+    if (!passes.items)
+        return INGOT_ERROR_MEMORY;
+    rehearse(batches, limit, &passes);
+    ingot_status status = choose(&passes, ingot_dataset_get_info(batches->data)->longest, buckets);
     free(passes.items);
     return status;
 }

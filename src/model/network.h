@@ -33,6 +33,7 @@ typedef struct ig_forward {
     ingot_tensor ids;
     ingot_tensor positions; // without a memory, sequences lie end to end and each counts from 0
     int64_t longest;        // of those sequences; 0 if that is not known
+    bool trees;             // they share prefixes, as ingot_attention_desc describes
     bool training;          // apply dropout
     bool recompute;         // keep only each layer's input for the backward pass
 

@@ -1,9 +1,12 @@
 // Supervised fine-tuning: the mean cross-entropy of each target token, given those before it.
 #include "objective/objective.h"
 
-static void sum(const ig_forward *pass, ingot_tensor hidden, ingot_tensor labels,
+static void sum(const ig_forward *pass, ingot_tensor hidden, ig_targets targets,
                 ingot_tensor *sums) {
-    sums[0] = ingot_cross_entropy(ig_network_logits(pass, hidden), labels, INGOT_REDUCE_SUM);
+    ingot_tensor logits = ig_network_logits(pass, hidden);
+    sums[0] = targets.weights.graph ? ingot_neg(ig_sum_over_targets(
+                                          targets, ingot_log_probabilities(logits, targets.labels)))
+                                    : ingot_cross_entropy(logits, targets.labels, INGOT_REDUCE_SUM);
 }
 
 static double divisor(const ig_packed_step *step) {

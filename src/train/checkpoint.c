@@ -38,10 +38,11 @@ static ingot_status write_file(ig_state_file *file) {
     if (has_best_apart(report))
         IG_TRY(ig_state_add(file, BEST_PREFIX, &run->best));
     json_t *last =
-        json_pack("{sI so so so sI}", "step", (json_int_t)report->step, "loss",
+        json_pack("{sI so so so sI sI}", "step", (json_int_t)report->step, "loss",
                   ig_pack_number(report->loss), "grad_norm", ig_pack_number(report->gradient_norm),
                   "eval_loss", ig_pack_number(report->evaluated ? report->eval_loss : NAN),
-                  "failures_in_a_row", (json_int_t)progress->failures_in_a_row);
+                  "failures_in_a_row", (json_int_t)progress->failures_in_a_row, "computed_tokens",
+                  (json_int_t)report->computed_tokens);
     json_t *best =
         json_pack("{sI so so sI}", "best_step", (json_int_t)report->best_step, "best_eval_loss",
                   ig_pack_number(progress->best_eval_loss), "first_eval_loss",
@@ -65,6 +66,7 @@ static ingot_status unpack_progress(const ig_state_file *file, ig_progress *prog
     if (!ig_json_count(json, "best_step", &report->best_step) || report->best_step > report->step ||
         !ig_json_count(json, "misses", &progress->misses))
         report->best_step = -1;
+    report->computed_tokens = json_integer_value(json_object_get(json, "computed_tokens"));
     progress->best_eval_loss = ig_unpack_number(json, "best_eval_loss");
     report->first_eval_loss = ig_unpack_number(json, "first_eval_loss");
     report->loss = ig_unpack_number(json, "loss");

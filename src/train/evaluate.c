@@ -1,5 +1,6 @@
 // A model's loss on a data set.
 #include "train/job.h"
+#include "train/schedule.h"
 
 #include <math.h>
 
@@ -36,10 +37,12 @@ ingot_status ingot_evaluate(ingot_model *model, const ingot_dataset *data,
         options.micro_tokens = 0;
     if (options.micro_tokens < 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the tokens in a pass cannot be negative");
+    IG_TRY(ig_schedule_check_sharing(options.share_prefixes));
     IG_TRY(ig_job_check_data(model, data, "the data", NULL));
 
     ig_batches batches;
-    ingot_status status = ig_job_evaluation_batches(model, data, NULL, &batches);
+    ingot_status status =
+        ig_job_evaluation_batches(model, data, NULL, options.share_prefixes, &batches);
     if (!status)
         status = evaluate(&(ig_job_desc){.model = model, .evaluation = &batches}, &options, result);
     ig_batches_free(&batches);

@@ -13,8 +13,14 @@ enum {
     USEFUL_CPU_TOKENS = 2048,
     // Evaluation packs about this many such passes at a time: enough to fill them well.
     EVALUATION_PASSES = 4,
+    // Where most tokens are shared, it takes up to this many times the examples to fill them.
+    MOST_EVALUATION_GROWTH = 16,
     LEAST_ADVISED_TOKENS = 32,
 };
+
+// With prefix trees, the work depends on the size of a pass. Another size, or recomputation, is
+// taken if it leaves at most this share of the work.
+#define WORTHWHILE 0.95
 
 // `ids` has room for a sequence and its labels.
 static ingot_status check_example(const ingot_model *model, const ingot_dataset *data, size_t index,
@@ -65,14 +71,22 @@ static size_t useful_tokens(const ingot_model *model) {
 }
 
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
-                                       ingot_cluster *cluster, ig_batches *batches) {
+                                       ingot_cluster *cluster, ingot_sharing sharing,
+                                       ig_batches *batches) {
     const ingot_dataset_info *summary = ingot_dataset_get_info(data);
     size_t typical = ig_divide_up(summary->tokens, summary->examples);
     // Ranks must agree on the batches, whatever their devices.
     size_t tokens = cluster ? (size_t)ingot_cluster_get_info(cluster)->ranks * USEFUL_GPU_TOKENS
                             : useful_tokens(model);
-    return ig_batches_init(batches, data, ig_divide_up(EVALUATION_PASSES * tokens, typical), false,
-                           0, cluster);
+    size_t size = ig_divide_up(EVALUATION_PASSES * tokens, typical);
+    for (size_t growth = 1;; growth *= 2) {
+        IG_TRY(ig_batches_init(batches, data, growth * size, false, 0, cluster));
+        IG_TRY(ig_batches_survey(batches, sharing != INGOT_SHARING_OFF));
+        if (batches->steps == 1 || growth == MOST_EVALUATION_GROWTH ||
+            2 * growth * ig_batches_rows(batches, SIZE_MAX) > batches->sample_tokens)
+            return INGOT_OK;
+        ig_batches_free(batches);
+    }
 }
 
 ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job) {
@@ -134,14 +148,19 @@ ingot_plan_memory ig_job_memory(const ig_job *job) {
 typedef struct trial {
     size_t capacity;
     ingot_plan_memory memory;
+    double work;
 } trial;
+
+static ig_batches *leading_batches(const ig_job_desc *desc) {
+    return desc->training ? desc->training : desc->evaluation;
+}
 
 static ingot_status try_fit(const ig_job_desc *desc, const ig_fit *fit, trial *result) {
     ig_job job;
     ingot_status status = ig_job_compile(desc, fit, true, &job);
+    const ig_runner *runner = job.training ? job.training : job.evaluation;
     if (!status)
-        *result = (trial){ig_runner_capacity(job.training ? job.training : job.evaluation),
-                          ig_job_memory(&job)};
+        *result = (trial){ig_runner_capacity(runner), ig_job_memory(&job), ig_runner_work(runner)};
     ig_job_free(&job);
     return status;
 }
@@ -155,10 +174,20 @@ static size_t rung_below(size_t tokens) {
     return power + power / 2 < tokens ? power + power / 2 : power;
 }
 
+// Each pass computes its prefixes again, so long ones call for larger passes.
+static size_t useful_limit(const ig_job_desc *desc, size_t longest) {
+    ig_batches *batches = leading_batches(desc);
+    size_t limit = IG_MAX(longest, useful_tokens(desc->model));
+    while ((double)ig_batches_rows(batches, 2 * limit) <=
+           WORTHWHILE * (double)ig_batches_rows(batches, limit))
+        limit *= 2;
+    return limit;
+}
+
 // Takes the largest limit that fits, or else the smallest. A pass so large that the planner
 // refuses it, for a buffer beyond the device's limits, counts as not fitting.
 static ingot_status pick_limit(const ig_job_desc *desc, size_t longest, ig_fit *fit, trial *last) {
-    fit->limit = IG_MAX(longest, fit->hint ? fit->hint : useful_tokens(desc->model));
+    fit->limit = fit->hint ? IG_MAX(longest, fit->hint) : useful_limit(desc, longest);
     for (;;) {
         *last = (trial){.capacity = fit->limit};
         ingot_status status = try_fit(desc, fit, last);
@@ -168,6 +197,37 @@ static ingot_status pick_limit(const ig_job_desc *desc, size_t longest, ig_fit *
             return status;
         fit->limit = IG_MAX(longest, rung_below(last->capacity));
     }
+}
+
+// Replaces `fit` and its trial, `best`, with the largest limit that fits from `other` on, if that
+// saves work.
+static ingot_status weigh(const ig_job_desc *desc, size_t longest, ig_fit other, ig_fit *fit,
+                          trial *best) {
+    trial tried;
+    IG_TRY(pick_limit(desc, longest, &other, &tried));
+    if (tried.memory.total_bytes <= fit->budget && tried.work <= WORTHWHILE * best->work) {
+        *fit = other;
+        *best = tried;
+    }
+    return INGOT_OK;
+}
+
+// Recomputation pays if it makes room for passes that repeat far fewer prefixes. Smaller passes pay
+// where the device declines a tree's attention, since the fallback scores all pairs of a pass.
+static ingot_status suit_trees(const ig_job_desc *desc, size_t longest, bool may_recompute,
+                               ig_fit *fit, trial *best) {
+    ig_fit other = *fit;
+    other.recompute = 1;
+    if (may_recompute && !fit->recompute && fit->limit < useful_limit(desc, longest))
+        IG_TRY(weigh(desc, longest, other, fit, best));
+    for (size_t before = 0;
+         best->capacity != before && best->capacity / 2 >= IG_MAX(longest, USEFUL_CPU_TOKENS);) {
+        before = best->capacity;
+        other = *fit;
+        other.hint = before / 2;
+        IG_TRY(weigh(desc, longest, other, fit, best));
+    }
+    return INGOT_OK;
 }
 
 // About what the weights would take with the linear layers in NF4.
@@ -227,14 +287,14 @@ static ingot_status refuse(const ig_job_desc *desc, size_t longest, ig_fit fit,
 }
 
 static ingot_status settle(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
-    const ig_batches *batches = desc->training ? desc->training : desc->evaluation;
+    const ig_batches *batches = leading_batches(desc);
     size_t longest = ingot_dataset_get_info(batches->data)->longest;
     if (fit->limit && fit->limit < longest)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "a pass of %zu tokens cannot hold the longest example, of %zu; raise "
                        "`micro_tokens` or lower `max_length`",
                        fit->limit, longest);
-    // Smaller passes cost less time than recomputing does, so they are tried first.
+    // Smaller passes usually cost less time than recomputing does, so they are tried first.
     const ig_fit asked = *fit;
     trial last;
     for (int recompute = asked.recompute == 1;; recompute++) {
@@ -243,8 +303,10 @@ static ingot_status settle(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
         if (last.memory.total_bytes <= fit->budget || recompute || asked.recompute == 0)
             break;
     }
-    return dry_run || last.memory.total_bytes <= fit->budget ? INGOT_OK
-                                                             : refuse(desc, longest, *fit, &last);
+    if (last.memory.total_bytes > fit->budget)
+        return dry_run ? INGOT_OK : refuse(desc, longest, *fit, &last);
+    bool open = batches->trees && !asked.limit && !asked.hint;
+    return open ? suit_trees(desc, longest, asked.recompute == INGOT_AUTO, fit, &last) : INGOT_OK;
 }
 
 // A dry run may be for a larger device than this one; a real run cannot use more than there is.

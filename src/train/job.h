@@ -2,7 +2,7 @@
 #ifndef IG_TRAIN_JOB_H
 #define IG_TRAIN_JOB_H
 
-#include "data/packing.h"
+#include "data/batches.h"
 #include "ingot/plan.h"
 #include "ingot/trainer.h"
 #include "model/model.h"
@@ -30,6 +30,8 @@ void ig_runner_free(ig_runner *runner);
 
 // The most tokens that it puts in a pass, which may be below its limit.
 size_t ig_runner_capacity(const ig_runner *runner);
+// An estimate of the operations that the batches' sample of steps takes.
+double ig_runner_work(const ig_runner *runner);
 // Largest first; NULL past the last, or if `runner` is NULL.
 ingot_plan *ig_runner_plan(const ig_runner *runner, size_t index);
 
@@ -37,6 +39,7 @@ typedef struct ig_step_result {
     double measures[IG_MOST_MEASURES]; // the objective's, the loss first
     double divisor;                    // that they were divided by
     size_t tokens, targets;            // like those, of all ranks
+    size_t computed_tokens;            // likewise; a token that sequences share counts once
     size_t passes;
 } ig_step_result;
 
@@ -68,9 +71,10 @@ typedef struct ig_job {
 ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
                                const char *what, bool *used);
 // Batches that go through `data` once, in order, shared by the ranks of `cluster` unless that is
-// NULL. Free them even if this fails.
+// NULL. They are surveyed already. Free them even if this fails.
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
-                                       ingot_cluster *cluster, ig_batches *batches);
+                                       ingot_cluster *cluster, ingot_sharing sharing,
+                                       ig_batches *batches);
 
 typedef struct ig_fit {
     size_t limit;    // the most tokens in a pass; on the way in, 0 picks

@@ -13,6 +13,7 @@
 
 #define NONE "none"
 #define STEPS_KEPT "steps_kept"
+#define SHARE_PREFIXES "share_prefixes"
 #define KERNELS "kernels"
 #define TUNED "tuned" // in place of their hash, since no later run can choose them again
 
@@ -71,11 +72,12 @@ json_t *ig_run_record_new(const ingot_model *model, const ingot_dataset *data,
                           const ingot_plan *plan) {
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
     json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
-    return json_pack("{si sI sb sb so s{sI sb si sb ss so? ss so}}", "version",
+    return json_pack("{si sI sb sb so s{sI sb sb si sb ss so? ss so}}", "version",
                      IG_CHECKPOINT_VERSION, "started", (json_int_t)model->start_time, STEPS_KEPT,
                      recalled->steps != 0, IG_RUN_USUAL_LENGTH, model->info.resumed_length != 0,
                      "settings", pack_settings(model, data, settings), "rounding", "micro_tokens",
-                     (json_int_t)recalled->pass_limit, "recompute", settings->recompute, "ranks",
+                     (json_int_t)recalled->pass_limit, "recompute", settings->recompute,
+                     SHARE_PREFIXES, settings->share_prefixes == INGOT_SHARING_ON, "ranks",
                      ingot_cluster_get_info(settings->cluster)->ranks, "shard_optimizer",
                      settings->shard_optimizer, "precision", model->info.precision, "device", name,
                      "ingot", ingot_version(), KERNELS,
@@ -125,6 +127,9 @@ ig_recalled ig_run_record_recall(const json_t *record, const ingot_dataset *data
         .recompute = json_is_true(json_object_get(rounding, "recompute")),
         .trained_rows = json_integer_value(setting_of(record, "trained_rows")) > 0,
         .keep = ig_run_record_keep(record),
+        .share_prefixes = json_is_true(json_object_get(rounding, SHARE_PREFIXES))
+                              ? INGOT_SHARING_ON
+                              : INGOT_SHARING_OFF,
         .steps = keeps_steps ? steps : 0,
     };
 }
@@ -236,12 +241,12 @@ ingot_status ig_run_record_compare(json_t *earlier, json_t *now) {
 json_t *ig_run_record_of_rank(const ingot_model *model, const ingot_dataset *data,
                               const ingot_trainer_desc *settings) {
     const ingot_dataset *held_out = settings->eval_data;
-    json_t *record =
-        json_pack("{ss so sI sI sI sb sb}", "ingot", ingot_version(), "eval_data",
-                  pack_hash(held_out ? ingot_dataset_get_info(held_out)->fingerprint : 0),
-                  "eval_every", (json_int_t)settings->eval_every, "patience",
-                  (json_int_t)settings->patience, "save_every", (json_int_t)settings->save_every,
-                  "out", settings->out != NULL, "shard_optimizer", settings->shard_optimizer);
+    json_t *record = json_pack(
+        "{ss so sI sI sI sb sb sb}", "ingot", ingot_version(), "eval_data",
+        pack_hash(held_out ? ingot_dataset_get_info(held_out)->fingerprint : 0), "eval_every",
+        (json_int_t)settings->eval_every, "patience", (json_int_t)settings->patience, "save_every",
+        (json_int_t)settings->save_every, "out", settings->out != NULL, "shard_optimizer",
+        settings->shard_optimizer, SHARE_PREFIXES, settings->share_prefixes == INGOT_SHARING_ON);
     json_t *shared = pack_settings(model, data, settings);
     bool whole = json_object_update(record, shared) == 0;
     json_decref(shared);

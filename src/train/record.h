@@ -12,6 +12,7 @@ typedef struct ig_recalled {
     bool recompute;
     bool trained_rows;
     ingot_keep keep;
+    ingot_sharing share_prefixes;
     // Of a run whose data has come to read differently since it started, and so no longer gives its
     // number of steps; otherwise 0.
     int64_t steps;

@@ -222,6 +222,7 @@ static void read_end(const json_t *end, ingot_step_report *report) {
     report->skipped_steps = read_step(end, "skipped_steps", 0);
     report->best_step = read_step(end, "best_step", -1);
     report->kept_step = read_step(end, "kept_step", report->step);
+    report->computed_tokens = json_integer_value(json_object_get(end, "computed_tokens"));
 }
 
 ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ig_run_state *state) {
@@ -309,10 +310,10 @@ ingot_status ig_run_folder_report(ig_run_folder *folder, ig_report report) {
 }
 
 ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report) {
-    json_t *end =
-        json_pack("{sI sI sI sI}", "steps", (json_int_t)report->step, "skipped_steps",
-                  (json_int_t)report->skipped_steps, "best_step", (json_int_t)report->best_step,
-                  "kept_step", (json_int_t)report->kept_step);
+    json_t *end = json_pack(
+        "{sI sI sI sI sI}", "steps", (json_int_t)report->step, "skipped_steps",
+        (json_int_t)report->skipped_steps, "best_step", (json_int_t)report->best_step, "kept_step",
+        (json_int_t)report->kept_step, "computed_tokens", (json_int_t)report->computed_tokens);
     if (json_object_set_new(folder->record, IG_RUN_ENDED, end) ||
         !set_number(end, "loss", report->loss) ||
         !set_number(end, "eval_loss", report->evaluated ? report->eval_loss : NAN) ||

@@ -5,11 +5,13 @@
 #include "base/sizes.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct bucket {
     ingot_plan *plan;
     size_t rows;
-    ingot_tensor ids, positions, labels, divisor;
+    ingot_tensor ids, positions, divisor;
+    ig_targets targets;
     ingot_tensor measures[IG_MOST_MEASURES];
 } bucket;
 
@@ -23,8 +25,8 @@ struct ig_runner {
     bucket buckets[IG_MOST_BUCKETS]; // largest first
     size_t bucket_count;
 
-    ig_packer *packer;
-    int32_t *rows; // ids, labels and positions for the largest bucket
+    int32_t *rows; // ids, positions and labels for the largest bucket
+    float *weights;
     ig_packed_step packed;
     int64_t staged_step; // is packed, and has its first pass written; -1 if none
 };
@@ -34,7 +36,9 @@ static ingot_graph *build(const ig_runner_desc *desc, const ig_runner *runner, b
     ingot_shape shape = INGOT_SHAPE((int64_t)b->rows);
     b->ids = ingot_input(graph, "ids", INGOT_I32, shape);
     b->positions = ingot_input(graph, "positions", INGOT_I32, shape);
-    b->labels = ingot_input(graph, "labels", INGOT_I32, shape);
+    b->targets.labels = ingot_input(graph, "labels", INGOT_I32, shape);
+    if (desc->batches->trees)
+        b->targets.weights = ingot_input(graph, "weights", INGOT_F32, shape);
     b->divisor = ingot_input(graph, "divisor", INGOT_F32, INGOT_SCALAR);
     size_t longest = ingot_dataset_get_info(desc->batches->data)->longest;
     ig_forward pass = {desc->network,
@@ -43,9 +47,10 @@ static ingot_graph *build(const ig_runner_desc *desc, const ig_runner *runner, b
                        b->ids,
                        b->positions,
                        .longest = (int64_t)IG_MIN(longest, b->rows),
+                       .trees = desc->batches->trees,
                        .training = desc->optimizer != NULL,
                        .recompute = desc->recompute};
-    runner->objective->sum(&pass, ig_network_hidden(&pass), b->labels, b->measures);
+    runner->objective->sum(&pass, ig_network_hidden(&pass), b->targets, b->measures);
     for (size_t i = 0; i < runner->measure_count; i++)
         b->measures[i] =
             ingot_named(ingot_div(b->measures[i], b->divisor), runner->objective->measures[i]);
@@ -87,9 +92,8 @@ static ingot_status set_up(const ig_runner_desc *desc, ig_runner *runner) {
     if (desc->optimizer && desc->network->adapter.dropout > 0)
         runner->drawing = desc->params;
     runner->rows = ig_allocate(sizes.rows[0], 3 * sizeof(int32_t));
-    if (!runner->rows)
-        return INGOT_ERROR_MEMORY;
-    return ig_packer_new(desc->batches->batch_size, sizes.capacity, &runner->packer);
+    runner->weights = ig_allocate(sizes.rows[0], sizeof(float));
+    return runner->rows && runner->weights ? INGOT_OK : INGOT_ERROR_MEMORY;
 }
 
 ingot_status ig_runner_new(const ig_runner_desc *desc, ig_runner **runner) {
@@ -111,7 +115,7 @@ void ig_runner_free(ig_runner *runner) {
         return;
     for (size_t i = 0; i < runner->bucket_count; i++)
         ingot_plan_free(runner->buckets[i].plan);
-    ig_packer_free(runner->packer);
+    free(runner->weights);
     free(runner->rows);
     free(runner);
 }
@@ -120,32 +124,44 @@ size_t ig_runner_capacity(const ig_runner *runner) {
     return runner->capacity;
 }
 
+double ig_runner_work(const ig_runner *runner) {
+    double flops = 0;
+    const ingot_launch_info *launch;
+    for (size_t i = 0; (launch = ingot_plan_launch(runner->buckets->plan, i)) != NULL; i++)
+        flops += launch->flops;
+    return flops / (double)runner->buckets->rows *
+           (double)ig_batches_rows(runner->batches, runner->capacity);
+}
+
 ingot_plan *ig_runner_plan(const ig_runner *runner, size_t index) {
     return runner && index < runner->bucket_count ? runner->buckets[index].plan : NULL;
 }
 
 static const bucket *bucket_for(const ig_runner *runner, size_t pass) {
     size_t index = runner->bucket_count - 1;
-    while (runner->buckets[index].rows < runner->packed.passes[pass].tokens)
+    while (runner->buckets[index].rows < runner->packed.pass_rows[pass])
         index--;
     return &runner->buckets[index];
 }
 
 static ingot_status write_pass(ig_runner *runner, size_t pass) {
     const bucket *b = bucket_for(runner, pass);
-    int32_t *ids = runner->rows, *labels = ids + b->rows, *positions = labels + b->rows;
-    IG_TRY(ig_packer_fill(runner->packer, pass, b->rows, ids, labels, positions));
+    int32_t *ids = runner->rows;
+    ig_pass_rows rows = {b->rows, ids, ids + b->rows, ids + 2 * b->rows, runner->weights};
+    IG_TRY(ig_packer_fill(&runner->batches->packer, pass, &rows));
     size_t bytes = b->rows * sizeof(int32_t);
-    IG_TRY(ingot_write(b->plan, b->ids, ids, bytes));
-    IG_TRY(ingot_write(b->plan, b->labels, labels, bytes));
-    IG_TRY(ingot_write(b->plan, b->positions, positions, bytes));
+    IG_TRY(ingot_write(b->plan, b->ids, rows.ids, bytes));
+    IG_TRY(ingot_write(b->plan, b->targets.labels, rows.labels, bytes));
+    IG_TRY(ingot_write(b->plan, b->positions, rows.positions, bytes));
+    if (runner->batches->trees)
+        IG_TRY(ingot_write(b->plan, b->targets.weights, rows.weights, b->rows * sizeof(float)));
     float divisor = (float)runner->objective->divisor(&runner->packed);
     return ingot_write(b->plan, b->divisor, &divisor, sizeof divisor);
 }
 
 static ingot_status stage(ig_runner *runner, int64_t step) {
     runner->staged_step = -1;
-    IG_TRY(ig_batches_pack(runner->batches, step, runner->packer, &runner->packed));
+    IG_TRY(ig_batches_pack(runner->batches, step, runner->capacity, &runner->packed));
     if (runner->packed.pass_count > 0)
         IG_TRY(write_pass(runner, 0));
     runner->staged_step = step;
@@ -160,6 +176,16 @@ static ingot_status seed_draws(const ig_runner *runner, int64_t step) {
                               1);
 }
 
+// Adds up the measures, and this rank's `rows`, over the ranks.
+static ingot_status sum_over_ranks(const ig_runner *runner, size_t rows, ig_step_result *result) {
+    double sums[1 + IG_MOST_MEASURES] = {(double)rows};
+    memcpy(sums + 1, result->measures, sizeof result->measures);
+    IG_TRY(ingot_cluster_sum(runner->batches->cluster, sums, 1 + runner->measure_count));
+    memcpy(result->measures, sums + 1, sizeof result->measures);
+    result->computed_tokens = (size_t)sums[0];
+    return INGOT_OK;
+}
+
 ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *result) {
     if (runner->drawing)
         IG_TRY(seed_draws(runner, step));
@@ -172,6 +198,7 @@ ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *res
         .targets = runner->packed.targets,
         .passes = runner->packed.pass_count,
     };
+    size_t rows = runner->packed.rows;
     for (size_t pass = 0; pass < result->passes; pass++) {
         const bucket *b = bucket_for(runner, pass);
         bool last = pass + 1 == result->passes;
@@ -188,5 +215,5 @@ ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *res
     }
     if (result->passes == 0 && runner->optimizer) // a rank with no examples adds zeros
         IG_TRY(ingot_optimizer_step(runner->optimizer));
-    return ingot_cluster_sum(runner->batches->cluster, result->measures, runner->measure_count);
+    return sum_over_ranks(runner, rows, result);
 }

@@ -49,6 +49,12 @@ static ingot_status check_amount(const char *what, double value) {
     return ig_fail(INGOT_ERROR_ARGUMENT, "%s must be finite and not negative, not %g", what, value);
 }
 
+ingot_status ig_schedule_check_sharing(ingot_sharing sharing) {
+    if ((unsigned)sharing > INGOT_SHARING_OFF)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_sharing", (int)sharing);
+    return INGOT_OK;
+}
+
 ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
     IG_TRY(check_count("the batch size", settings->batch_size, 1, false));
     IG_TRY(check_count("the number of steps", settings->steps, 1, true));
@@ -65,6 +71,7 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
         return ig_fail(INGOT_ERROR_ARGUMENT, "there is no schedule %d", (int)settings->schedule);
     if (settings->recompute < INGOT_AUTO || settings->recompute > 1)
         return ig_fail(INGOT_ERROR_ARGUMENT, "`recompute` must be 0, 1 or INGOT_AUTO");
+    IG_TRY(ig_schedule_check_sharing(settings->share_prefixes));
     IG_TRY(ig_samples_check_count(settings->samples));
     if ((unsigned)settings->keep > INGOT_KEEP_LAST)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_keep", (int)settings->keep);
@@ -96,6 +103,8 @@ ingot_status ig_schedule_resolve(ingot_trainer_desc *settings, int64_t steps_per
         settings->warmup = (int64_t)ig_divide_up(settings->steps * WARMUP_PERCENT, 100);
     if (settings->keep == INGOT_KEEP_AUTO)
         settings->keep = settings->eval_data ? INGOT_KEEP_BEST : INGOT_KEEP_LAST;
+    if (settings->share_prefixes == INGOT_SHARING_AUTO)
+        settings->share_prefixes = INGOT_SHARING_ON;
     bool watched = settings->keep == INGOT_KEEP_BEST || settings->patience;
     if (settings->eval_every == INGOT_AUTO)
         settings->eval_every =

@@ -5,6 +5,7 @@
 #include "ingot/trainer.h"
 
 ingot_status ig_schedule_check(const ingot_trainer_desc *settings);
+ingot_status ig_schedule_check_sharing(ingot_sharing sharing);
 // Works out `steps`, `epochs` and `warmup`.
 ingot_status ig_schedule_resolve(ingot_trainer_desc *settings, int64_t steps_per_epoch);
 const char *ig_schedule_name(ingot_schedule schedule);

@@ -112,6 +112,8 @@ static ingot_status update(ingot_trainer *trainer, ig_step_result *result) {
         .skipped_steps = state.skipped_steps,
         .best_step = progress->report.best_step,
         .first_eval_loss = progress->report.first_eval_loss,
+        .total_tokens = progress->report.total_tokens + (int64_t)result->tokens,
+        .computed_tokens = progress->report.computed_tokens + (int64_t)result->computed_tokens,
     };
     ig_trainer_place_report(trainer);
     trainer->updates = state.steps;

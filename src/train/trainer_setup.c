@@ -21,6 +21,7 @@ static ingot_status make_stand_in(ingot_trainer *trainer) {
         length = IG_MIN(length, (size_t)trainer->settings.micro_tokens);
     IG_TRY(ingot_dataset_new(NULL, &(ingot_dataset_desc){.max_length = (int64_t)length},
                              &trainer->data));
+    trainer->settings.share_prefixes = INGOT_SHARING_OFF; // its examples are all the same
     static const int32_t ids[STAND_IN_LENGTH];
     for (int64_t i = 0; i < IG_MIN(trainer->settings.batch_size, MOST_STAND_IN_EXAMPLES); i++)
         IG_TRY(ingot_dataset_add_ids(trainer->data, ids, NULL, length));
@@ -39,22 +40,30 @@ static ingot_status recall(ingot_trainer *trainer) {
         settings->steps = recalled->steps;
     if (settings->keep == INGOT_KEEP_AUTO)
         settings->keep = recalled->keep;
+    if (settings->share_prefixes == INGOT_SHARING_AUTO)
+        settings->share_prefixes = recalled->share_prefixes;
     return INGOT_OK;
 }
 
 static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     ingot_trainer_desc *settings = &trainer->settings;
     IG_TRY(ig_schedule_check(settings));
+    // Each sequence draws its own dropout masks, so no two compute the same.
+    bool drops = trainer->model->network.adapter.dropout > 0;
+    if (drops && settings->share_prefixes == INGOT_SHARING_ON && !trainer->recalled.resumed)
+        ig_log(INGOT_LOG_WARNING, "LoRA dropout keeps the training steps from sharing prefixes");
     IG_TRY(ig_job_check_data(trainer->model, trainer->data, "the data", used_ids));
     IG_TRY(ig_batches_init(&trainer->training, trainer->data, (size_t)settings->batch_size,
                            settings->shuffle, settings->seed, settings->cluster));
     IG_TRY(ig_schedule_resolve(settings, ig_batches_per_epoch(&trainer->training)));
     trainer->training.steps = trainer->state.progress.report.steps = settings->steps;
+    IG_TRY(ig_batches_survey(&trainer->training,
+                             settings->share_prefixes == INGOT_SHARING_ON && !drops));
     if (!settings->eval_data)
         return INGOT_OK;
     IG_TRY(ig_job_check_data(trainer->model, settings->eval_data, "the held-out data", NULL));
     return ig_job_evaluation_batches(trainer->model, settings->eval_data, settings->cluster,
-                                     &trainer->evaluation);
+                                     settings->share_prefixes, &trainer->evaluation);
 }
 
 static ingot_status check_outputs(ingot_trainer *trainer) {
@@ -140,6 +149,11 @@ static ingot_status start_folder(ingot_trainer *trainer) {
     IG_TRY(status);
     free(model->run);
     IG_TRY(ig_path_absolute(trainer->out, &model->run));
+    ingot_step_report *report = &trainer->state.progress.report;
+    IG_TRY(ig_batches_count_tokens(&trainer->training, report->step, &report->total_tokens));
+    // A run that has no such count on record has shared nothing.
+    if (report->computed_tokens <= 0 || report->computed_tokens > report->total_tokens)
+        report->computed_tokens = report->total_tokens;
     ig_trainer_place_report(trainer);
     trainer->finished = ig_run_folder_is_finished(trainer->folder);
     if (trainer->finished) {
@@ -148,9 +162,9 @@ static ingot_status start_folder(ingot_trainer *trainer) {
                trainer->out);
         return INGOT_OK;
     }
-    if (trainer->state.progress.report.step)
-        ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld",
-               (long long)trainer->state.progress.report.step, (long long)trainer->settings.steps);
+    if (report->step)
+        ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld", (long long)report->step,
+               (long long)trainer->settings.steps);
     ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
     return INGOT_OK;
 }

@@ -114,6 +114,22 @@ def test_ranks_give_the_losses_of_one_process(flags, counts):
             assert values(str(count)) == pytest.approx(values("alone"), abs=1e-3)
 
 
+def test_ranks_keep_the_sequences_of_a_tree_together():
+    prompts = ["the quick brown fox jumps over ", "a lazy dog sleeps under the old "]
+    write_lines("trees.jsonl", [{"text": p + end} for end in ("it", "me", "us") for p in prompts])
+    line = "train --model model --data trees.jsonl --lr 1e-2 --threads 1 --samples 0 --steps 4"
+    line += " --eval-data trees.jsonl --save-every 3"
+    apart = result(f"{line} --out alone --share-prefixes off")
+    together = result(f"{line} --out one")["computed_tokens"]
+    assert together < apart["computed_tokens"] / 2
+    assert json.loads(on_ranks(2, f"{line} --out two --json")[0])["computed_tokens"] == together
+    assert_same_run("two")
+    unbroken = weights("two")
+    forget_the_end("two")
+    out, _ = on_ranks(2, f"{line} --out two --json --resume")
+    assert (json.loads(out)["computed_tokens"], weights("two")) == (together, unbroken)
+
+
 @pytest.mark.parametrize("precision", ["bf16", "f16"])
 def test_split_masters_train_as_whole_ones(precision):
     # A sum of two has one order, and without clipping the norm's last bits play no part.

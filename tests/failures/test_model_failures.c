@@ -57,6 +57,7 @@ static ingot_status train(ingot_device *device) {
     ingot_status status = ingot_model_open(device, &desc, &model);
     THEN(ingot_dataset_new(NULL, NULL, &data));
     THEN(ingot_dataset_add_ids(data, (int32_t[]){1, 2, 3}, NULL, 3));
+    THEN(ingot_dataset_add_ids(data, (int32_t[]){1, 2, 4}, NULL, 3)); // the two share a row
     ingot_trainer_desc settings = ingot_trainer_defaults(model);
     settings.steps = 3;
     settings.save_every = 1;

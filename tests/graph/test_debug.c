@@ -120,6 +120,22 @@ static void keeps_the_scores_and_probabilities_of_attention(void **state) {
     fixture_free(f);
 }
 
+static void the_probabilities_of_a_tree_leave_out_other_branches(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor positions =
+        ingot_constant(f.graph, INGOT_I32, INGOT_SHAPE(3), (int32_t[]){0, 1, 1});
+    ingot_tensor x = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(3, 1), (float[3]){0});
+    ingot_attention_desc how = {1, .causal = true, .packed_positions = positions, .trees = true};
+    ingot_tensor out = ingot_named(ingot_attention(x, x, x, &how), "mix");
+    ingot_plan *plan = debug_plan(f, (ingot_plan_desc){&out, 1});
+    assert_ok(ingot_submit(plan));
+    check_kept(plan, "mix.probabilities", INGOT_SLOT_VALUE,
+               (double[]){1, 0, 0, 0.5, 0.5, 0, 0.5, 0, 0.5}, 9);
+    ingot_plan_free(plan);
+    fixture_free(f);
+}
+
 static void a_transformer_has_the_same_gradients_and_no_fault(void **state) {
     (void)state;
     float *gradients[2];
@@ -201,6 +217,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keeps_named_tensors_and_their_gradients),
         cmocka_unit_test(keeps_the_scores_and_probabilities_of_attention),
+        cmocka_unit_test(the_probabilities_of_a_tree_leave_out_other_branches),
         cmocka_unit_test(a_transformer_has_the_same_gradients_and_no_fault),
         cmocka_unit_test(names_the_first_op_to_produce_nan),
         cmocka_unit_test(names_the_first_op_to_write_outside_its_buffer),

@@ -27,6 +27,7 @@ static void the_trainer_minimizes_and_reports_another_objective(void **state) {
     double focal = 0, plain = 0;
     for (size_t length = 2; length <= 4; length++) {
         add_example(data, length);
+        add_example(data, length); // so that each row that has a target has two
         ingot_dataset *one;
         assert_ok(ingot_dataset_new(NULL, NULL, &one));
         add_example(one, length);
@@ -38,6 +39,7 @@ static void the_trainer_minimizes_and_reports_another_objective(void **state) {
     assert_near(loss_of(model, data), focal, 1e-5);
 
     ingot_trainer_desc desc = quick_settings(model, 12);
+    desc.batch_size = 6;
     desc.micro_tokens = 5; // so that a step has two passes
     desc.out = "out";
     assert_true(train(model, data, desc).loss < focal / 2);

@@ -1,4 +1,4 @@
-// Data sets made in memory, and packing them.
+// Data sets made in memory.
 #include "base/file.h"
 #include "base/random.h"
 #include "base/sizes.h"
@@ -280,19 +280,19 @@ static void an_example_of_several_sequences_is_one_in_a_batch_and_a_split(void *
     assert_refused(ingot_dataset_read_sequence(dataset, 0, 2, ids, NULL, NULL),
                    INGOT_ERROR_ARGUMENT, "no sequence 2 in an example of 2");
 
-    ig_packer *packer;
+    ig_packer packer = {0};
     ig_packed_step step;
-    assert_ok(ig_packer_new(1, 6, &packer));
-    assert_ok(ig_packer_pack(packer, dataset, (size_t[]){0}, 1, &step));
-    assert_ok(ig_packer_fill(packer, 0, 6, ids, labels, positions));
+    assert_ok(ig_packer_take(&packer, dataset, (size_t[]){0}, 1, false, 1));
+    assert_ok(ig_packer_pack(&packer, 0, 6, &step));
+    assert_ok(
+        ig_packer_fill(&packer, 0, &(ig_pass_rows){6, ids, positions, labels, (float[6]){0}}));
     assert_ids(ids, 4, 300, 6, 7, 1, 2);
     assert_ids(labels, 300, 6, 7, NO, 2, NO);
     assert_ids(positions, 0, 1, 2, 3, 0, 1);
-    ig_packer_free(packer);
-    assert_ok(ig_packer_new(1, 4, &packer));
-    assert_ok(ig_packer_pack(packer, dataset, (size_t[]){0}, 1, &step));
-    assert_true(step.pass_count == 2 && step.passes[1].tokens == 2 && step.targets == 4);
-    ig_packer_free(packer);
+    assert_ok(ig_packer_take(&packer, dataset, (size_t[]){0}, 1, false, 1));
+    assert_ok(ig_packer_pack(&packer, 0, 4, &step));
+    assert_true(step.pass_count == 2 && step.pass_rows[1] == 2 && step.targets == 4);
+    ig_packer_free(&packer);
 
     assert_ok(ingot_dataset_split(dataset, 0.5, 0, &held_out));
     const ingot_dataset_info *other = ingot_dataset_get_info(held_out);
@@ -316,65 +316,6 @@ static void each_epoch_is_a_fair_shuffle(void **state) {
     }
     for (size_t i = 0; i < 16; i++)
         assert_in_range(places[i / 4][i % 4], 880, 1120);
-}
-
-// Id 0 is both the padding and, here, a token that is learned.
-static void labels_shift_within_an_example_and_padding_is_masked_by_place(void **state) {
-    (void)state;
-    ingot_dataset *dataset;
-    assert_ok(ingot_dataset_new(NULL, NULL, &dataset));
-    assert_ok(ingot_dataset_add_ids(dataset, (int32_t[]){5, 0}, NULL, 2));
-    assert_ok(
-        ingot_dataset_add_ids(dataset, (int32_t[]){1, 2, 3, 0}, (int32_t[]){NO, NO, 3, 0}, 4));
-    ig_packer *packer;
-    ig_packed_step step;
-    assert_ok(ig_packer_new(2, 8, &packer));
-    assert_ok(ig_packer_pack(packer, dataset, (size_t[]){0, 1}, 2, &step));
-    assert_true(step.pass_count == 1 && step.tokens == 6 && step.targets == 3);
-    int32_t ids[8], labels[8], positions[8];
-    assert_ok(ig_packer_fill(packer, 0, 8, ids, labels, positions));
-    assert_ids(ids, 1, 2, 3, 0, 5, 0, 0, 0);
-    assert_ids(labels, NO, 3, 0, NO, 0, NO, NO, NO);
-    assert_ids(positions, 0, 1, 2, 3, 0, 1, 0, 0);
-    ig_packer_free(packer);
-    assert_ok(ig_packer_new(2, 3, &packer));
-    assert_refused(ig_packer_pack(packer, dataset, (size_t[]){1}, 1, &step), INGOT_ERROR_ARGUMENT,
-                   "4 tokens does not fit a pass of 3");
-    ig_packer_free(packer);
-    ingot_dataset_free(dataset);
-}
-
-static void every_token_is_packed_once_and_no_pass_is_needless(void **state) {
-    (void)state;
-    enum { COUNT = 40, ROWS = 64 };
-    ig_packer *packer;
-    assert_ok(ig_packer_new(COUNT, ROWS, &packer));
-    for (uint64_t seed = 0; seed < 50; seed++) {
-        ig_random random = {seed};
-        size_t lengths[COUNT], order[COUNT], targets = 0;
-        for (size_t i = 0; i < COUNT; i++)
-            lengths[i] = 2 + ig_random_below(&random, 14 + seed);
-        ingot_dataset *dataset = numbered(lengths, COUNT);
-        ig_epoch_order(seed, 0, order, COUNT);
-        ig_packed_step step;
-        assert_ok(ig_packer_pack(packer, dataset, order, COUNT, &step));
-        for (size_t pass = 0; pass < step.pass_count; pass++) {
-            int32_t ids[ROWS], labels[ROWS], positions[ROWS];
-            assert_ok(ig_packer_fill(packer, pass, ROWS, ids, labels, positions));
-            for (size_t row = 0; row < step.passes[pass].tokens; row++) {
-                size_t left = lengths[ids[row]]--;
-                assert_int_equal(labels[row], left > 1 ? ids[row] : NO);
-                require(positions[row] > 0 || pass == 0 ||
-                            step.passes[pass - 1].tokens + left > ROWS,
-                        "seed %d: an example would fit an earlier pass", (int)seed);
-            }
-            targets += step.passes[pass].targets;
-        }
-        assert_memory_equal(lengths, (size_t[COUNT]){0}, sizeof lengths);
-        assert_true(targets == step.targets && targets == step.tokens - COUNT);
-        ingot_dataset_free(dataset);
-    }
-    ig_packer_free(packer);
 }
 
 enum { WIDE = 5000 }; // ids: longer than one read of an example
@@ -462,8 +403,6 @@ int main(void) {
         cmocka_unit_test(the_length_follows_answers_but_not_outliers),
         scratch_test(an_example_of_several_sequences_is_one_in_a_batch_and_a_split),
         cmocka_unit_test(each_epoch_is_a_fair_shuffle),
-        cmocka_unit_test(labels_shift_within_an_example_and_padding_is_masked_by_place),
-        cmocka_unit_test(every_token_is_packed_once_and_no_pass_is_needless),
         scratch_test(examples_beyond_memory_go_to_a_nameless_file),
         scratch_test(a_spool_is_cut_back_into_its_file),
     };

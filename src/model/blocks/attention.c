@@ -43,7 +43,8 @@ ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
     const ig_attention_form *how = &pass->layer->attention;
     ingot_multi_head_desc desc = {
         .attention = {how->heads, (float)ig_score_scale(how), .causal = true, .window = how->window,
-                      .packed_positions = pass->positions, .longest = pass->longest},
+                      .packed_positions = pass->positions, .longest = pass->longest,
+                      .trees = pass->trees},
         .key_heads = how->kv_heads,
         .head_size = how->head_size,
         .positions = how->rope ? pass->positions : INGOT_NONE,

@@ -190,6 +190,12 @@ static void write_tiles(ig_writing *page, const ig_report *report) {
             page, "Time in steps", time_text(history->seconds),
             ig_text_of("for %s tokens", ig_count_text((uint64_t)fmin(history->tokens, 1e18)).text));
     }
+    const ingot_step_report *last = report->last;
+    if (last->computed_tokens < last->total_tokens)
+        write_tile(page, "Shared prefixes",
+                   ig_text_of("%.0f%%", floor(100 - 100 * (double)last->computed_tokens /
+                                                        (double)last->total_tokens)),
+                   ig_text_of("of the tokens were not computed again"));
     write_tile(page, "Memory", ig_bytes_text(report->memory.total_bytes),
                ig_text_of("of %s allowed", ig_bytes_text(report->settings->memory_bytes).text));
     ig_put(page, "</section>\n");
