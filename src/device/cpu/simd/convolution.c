@@ -3,12 +3,13 @@
 #include "device/cpu/simd/launches.h"
 
 enum {
-    MOST_DEPTH = 256,
-    MOST_COLUMNS = 192, // so the packed slice of weights takes 192 KiB, as a matmul's does
+    MOST_DEPTH = 288,
+    MOST_COLUMNS = 192, // so the packed slice of weights takes about what a matmul's does
     MOST_ROWS = 64 * TILE_ROWS,
-    BAND_ROWS = 4 * TILE_ROWS,
+    BAND_ROWS = 2 * TILE_ROWS,
     // A run of channels is copied in whole vectors, so the last may pass the depth.
     BAND_ROW = MOST_DEPTH + 16,
+    PLACES_AHEAD = 48,
     GRADIENT_DEPTH = 128, // places
     GRADIENT_ROWS = 240,  // elements of a patch
     WANTED_TASKS = 32,    // of a weight's gradient, whose parts may not follow the thread count
@@ -55,36 +56,85 @@ static void aim(patches *p, size_t group, size_t first_place, size_t count) {
     }
 }
 
-// Copies `length` channels of one tap for every place. The next run overwrites the surplus.
-IG_INLINE void gather_run(ig_matrix image, float *to, const patches *p, corner tap, size_t length) {
-    const uint32_t height = p->c->y.length, width = p->c->x.length;
-    const size_t reach = ig_round_up(length, WIDTH), count = p->count, readable = p->readable;
-    for (size_t r = 0; r < count; r++, to += BAND_ROW) {
-        corner own = p->corners[r];
-        size_t index = (uint32_t)(own.index + tap.index);
-        bool inside = own.y + tap.y < height && own.x + tap.x < width;
-        if (inside && index + reach <= readable)
-            for (size_t i = 0; i < length; i += WIDTH)
-                ig_put_floats(to + i, ig_load(image.tensor, index + i));
+// Elements of a patch that lie side by side in the image too.
+typedef struct run {
+    corner first; // from the window's
+    uint32_t length;
+} run;
+
+// A run for each tap, and the same runs joined where they touch. Those serve windows that lie
+// wholly inside the image, which most do.
+typedef struct runs {
+    run of_taps[MOST_DEPTH], joined[MOST_DEPTH];
+    size_t tap_count, joined_count;
+    uint32_t last_tap; // its index
+} runs;
+
+static void find_runs(const patches *p, runs *found) {
+    const ig_convolution *c = p->c;
+    uint32_t channel = (uint32_t)(p->first % c->inputs);
+    uint32_t tap = (uint32_t)(p->first / c->inputs);
+    found->tap_count = found->joined_count = found->last_tap = 0;
+    run *last = NULL;
+    for (uint32_t left = (uint32_t)p->depth; left > 0; tap++, channel = 0) {
+        uint32_t y = tap / c->x.taps * c->y.dilation, x = tap % c->x.taps * c->x.dilation;
+        run own = {{y, x, (y * c->x.length + x) * c->groups * c->inputs + channel},
+                   IG_MIN(c->inputs - channel, left)};
+        found->of_taps[found->tap_count++] = own;
+        if (last && last->first.index + last->length == own.first.index)
+            last->length += own.length;
         else
-            for (size_t i = 0; i < length; i += WIDTH)
-                ig_put_floats(to + i,
-                              inside ? ig_load_any(image.tensor, index + i, length - i) : splat(0));
+            *(last = &found->joined[found->joined_count++]) = own;
+        found->last_tap = own.first.index;
+        left -= own.length;
+    }
+}
+
+// Whole vectors are copied, and the next run overwrites the surplus.
+IG_INLINE void copy_run(float *to, ig_matrix image, size_t index, size_t length, size_t readable) {
+    if (index + length + WIDTH <= readable)
+        for (size_t i = 0; i < length; i += WIDTH)
+            ig_put_floats(to + i, ig_load(image.tensor, index + i));
+    else
+        for (size_t i = 0; i < length; i += WIDTH)
+            ig_put_floats(to + i, ig_load_any(image.tensor, index + i, length - i));
+}
+
+IG_INLINE void gather_patches(ig_matrix image, float *band, const patches *p, const runs *all) {
+    const ig_sweep y = p->c->y, x = p->c->x;
+    // A window is inside if its corner is below these, which may be negative.
+    const int64_t inner_height = (int64_t)y.length - (int64_t)(y.taps - 1) * y.dilation;
+    const int64_t inner_width = (int64_t)x.length - (int64_t)(x.taps - 1) * x.dilation;
+    const size_t count = p->count, readable = p->readable;
+    const run *joined_end = all->joined + all->joined_count,
+              *taps_end = all->of_taps + all->tap_count;
+    // The last tap is the first to reach each pixel.
+    const uint32_t channels = IG_MIN(p->c->inputs, (uint32_t)MOST_DEPTH);
+    const uint32_t ahead = all->last_tap + PLACES_AHEAD * x.stride * p->c->groups * p->c->inputs;
+    for (size_t r = 0; r < count; r++) {
+        const corner own = p->corners[r];
+        float *to = band + r * BAND_ROW;
+        for (size_t i = 0; i < channels; i += CACHE_LINE / sizeof(float))
+            ig_fetch(image, 0, (uint32_t)(own.index + ahead) + i);
+        if (own.y < inner_height && own.x < inner_width) {
+            for (const run *at = all->joined; at < joined_end; to += at++->length)
+                copy_run(to, image, own.index + at->first.index, at->length, readable);
+            continue;
+        }
+        for (const run *at = all->of_taps; at < taps_end; to += at++->length) {
+            const size_t length = at->length;
+            if (own.y + at->first.y < y.length && own.x + at->first.x < x.length)
+                copy_run(to, image, (uint32_t)(own.index + at->first.index), length, readable);
+            else
+                for (size_t i = 0; i < length; i += WIDTH)
+                    ig_put_floats(to + i, ig_held(splat(0))); // held, or this becomes a call
+        }
     }
 }
 
 // band[count][BAND_ROW] takes the patches.
-static void gather(float *band, const patches *p, ig_cpu_tensor image) {
-    const ig_convolution *c = p->c;
-    uint32_t channel = (uint32_t)(p->first % c->inputs);
-    uint32_t tap = (uint32_t)(p->first / c->inputs);
-    for (size_t done = 0; done < p->depth; tap++, channel = 0) {
-        uint32_t y = tap / c->x.taps * c->y.dilation, x = tap % c->x.taps * c->x.dilation;
-        corner offset = {y, x, (y * c->x.length + x) * c->groups * c->inputs + channel};
-        size_t length = IG_MIN(c->inputs - channel, p->depth - done);
-        IG_FOR_TYPE(gather_run, ((ig_matrix){image}), band + done, p, offset, length);
-        done += length;
-    }
+static void gather(float *band, const patches *p, const runs *all, ig_cpu_tensor image) {
+    IG_FOR_TYPE(gather_patches, ((ig_matrix){image}), band, p, all);
 }
 
 // A task's part of a matmul: rows and columns of one group, in one part of the sum.
@@ -133,6 +183,7 @@ static void write_places(const ig_cpu_step *step, const block *own, const float 
     for (size_t r = 0; r < rows; r++, at = next_place(c, at), sums += step->block.columns) {
         size_t to = steps.first + at.item * steps.item + at.y * steps.y + at.x * steps.x + channel;
         for (size_t i = 0; i < columns; i += WIDTH) {
+            ig_fetch((ig_matrix){result, steps.x}, PLACES_AHEAD, to + i);
             floats sum = ig_get_floats(sums + i);
             if (bias.data)
                 sum += ig_load_part(bias, channel + i, columns - i);
@@ -153,10 +204,12 @@ static void run_forward(const ig_cpu_step *step, size_t task, float *scratch) {
     patches p = {c, elements_of(&step->launch.views[IG_CONVOLUTION_IMAGE])};
     for (; p.first < depth; p.first += p.depth) {
         p.depth = IG_MIN(step->block.depth, depth - p.first);
+        runs all;
+        find_runs(&p, &all);
         ig_pack_panels_transposed(panels, ig_corner(weights, 0, p.first), p.depth, own.columns);
         for (size_t row = 0; row < own.rows; row += BAND_ROWS) {
             aim(&p, own.group, own.row + row, IG_MIN(own.rows - row, (size_t)BAND_ROWS));
-            gather(band, &p, step->tensors[IG_CONVOLUTION_IMAGE]);
+            gather(band, &p, &all, step->tensors[IG_CONVOLUTION_IMAGE]);
             float *band_sums = p.depth == depth ? sums : sums + row * sum_row;
             ig_multiply(&(ig_product){p.count, ig_round_up(own.columns, TILE_COLUMNS), p.depth,
                                       band, BAND_ROW, 1, panels, p.depth * TILE_COLUMNS,
@@ -167,12 +220,7 @@ static void run_forward(const ig_cpu_step *step, size_t task, float *scratch) {
     }
 }
 
-enum {
-    STRIP = (GRADIENT_DEPTH + IG_STRIP_SLACK) * TILE_ROWS,
-    STRIP_FLOATS = (GRADIENT_ROWS / TILE_ROWS * STRIP + 15) / 16 * 16,
-};
-
-_Static_assert(GRADIENT_ROWS % TILE_ROWS == 0 && (int)BAND_ROWS <= GRADIENT_DEPTH, "");
+_Static_assert((int)GRADIENT_ROWS <= MOST_DEPTH && (int)BAND_ROWS <= GRADIENT_DEPTH, "");
 
 // The patches, transposed, times the result's gradient.
 static void run_gradient(const ig_cpu_step *step, size_t task, float *scratch) {
@@ -182,23 +230,20 @@ static void run_gradient(const ig_cpu_step *step, size_t task, float *scratch) {
     const size_t channel = own.group * c->outputs + own.column;
     const size_t first = own.part * step->block.depth;
     const size_t end = IG_MIN(first + step->block.depth, ig_convolution_places(c));
-    float *band = scratch, *strips = band + GRADIENT_DEPTH * BAND_ROW;
-    float *panels = strips + STRIP_FLOATS;
+    float *band = scratch, *panels = band + GRADIENT_DEPTH * BAND_ROW;
     float *sums = (float *)step->tensors[IG_CONVOLUTION_PARTS].data +
                   (own.part * ig_convolution_patch(c) + own.row) * filters + channel;
     ig_matrix d_result = {step->tensors[IG_CONVOLUTION_D_RESULT], filters};
     patches p = {c, elements_of(&step->launch.views[IG_CONVOLUTION_IMAGE]), .first = own.row,
                  .depth = own.rows};
+    runs all;
+    find_runs(&p, &all);
     for (size_t at = first; at < end; at += GRADIENT_DEPTH) {
         aim(&p, own.group, at, IG_MIN(end - at, (size_t)GRADIENT_DEPTH));
-        gather(band, &p, step->tensors[IG_CONVOLUTION_IMAGE]);
-        ig_pack_strips(strips, ig_f32_matrix(band, BAND_ROW), p.count, own.rows, BAND_ROW);
+        gather(band, &p, &all, step->tensors[IG_CONVOLUTION_IMAGE]);
         ig_pack_panels(panels, ig_corner(d_result, at, channel), p.count, own.columns);
-        for (size_t row = 0; row < own.rows; row += TILE_ROWS)
-            ig_multiply(&(ig_product){IG_MIN(own.rows - row, (size_t)TILE_ROWS), own.columns,
-                                      p.count, strips + row * (p.count + IG_STRIP_SLACK), 1,
-                                      TILE_ROWS, panels, p.count * TILE_COLUMNS, TILE_COLUMNS,
-                                      sums + row * filters, filters, at > first});
+        ig_multiply(&(ig_product){own.rows, own.columns, p.count, band, 1, BAND_ROW, panels,
+                                  p.count * TILE_COLUMNS, TILE_COLUMNS, sums, filters, at > first});
     }
 }
 
@@ -231,7 +276,7 @@ static void plan_gradient(ig_cpu_step *step) {
     step->block.depth = ig_round_up(ig_divide_up(places, parts), 4 * GRADIENT_DEPTH);
     step->choice.parts = (uint32_t)ig_divide_up(places, step->block.depth);
     step->tasks = block_count(step) * step->choice.parts;
-    step->scratch_floats = STRIP_FLOATS + GRADIENT_DEPTH * (BAND_ROW + step->block.columns);
+    step->scratch_floats = GRADIENT_DEPTH * (BAND_ROW + step->block.columns);
     step->run = run_gradient;
     step->choice.kernel = "convolution_gradient";
 }
