@@ -8,6 +8,12 @@
 #define KERNEL_INFINITY float_from_bits(0x7f800000u)
 #define KERNEL_LOWEST (-3.4028234e38f)
 
+// The CPU's prelude defines these two. A GPU hides the wait for memory behind its other lanes.
+#ifndef ONE_LANE
+#define ONE_LANE false
+#define prefetch(t, i)
+#endif
+
 // For a kernel that gives each group one tile of a block, as ig_tile lays them out from the
 // arguments rows, columns, tile_rows and tile_columns: declares the tile's corner and its size.
 #define TILE_OF_GROUP(row, column, height, width)                                                  \

@@ -27,9 +27,11 @@ typedef struct cutting {
 
 // Longer pieces leave fewer sums to join, and shorter ones give a GPU more lanes.
 static cutting cut(const ig_emitter *emitter, const norming *n, bool summing) {
-    enum { SHORT = 8, ON_CPU = 32, LONG = 128, SUMS = 1 << 19, GROUP_ELEMENTS = 1024 };
-    uint64_t depth = summing ? (uint64_t)n->items * n->rows * n->channels / SUMS : SHORT;
-    depth = ig_has_one_lane(emitter) ? ON_CPU : IG_MIN(ig_round_up(IG_MAX(depth, 1U), SHORT), LONG);
+    enum { SHORT = 8, LONG = 128, SUMS = 1 << 19, GROUP_ELEMENTS = 1024 };
+    uint64_t depth = (uint64_t)n->items * n->rows * n->channels / SUMS;
+    depth = !summing                   ? SHORT
+            : ig_has_one_lane(emitter) ? LONG
+                                       : IG_MIN(ig_round_up(IG_MAX(depth, 1U), SHORT), LONG);
     cutting c = {(uint32_t)depth, (uint32_t)ig_divide_up(n->rows, depth),
                  IG_MAX(GROUP_ELEMENTS / IG_MAX(n->channels, 8U), 1U)};
     c.grid = (ig_grid){(uint32_t)ig_divide_up((uint64_t)n->items * c.pieces, c.together),

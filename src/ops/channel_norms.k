@@ -77,12 +77,17 @@ ARGS(running_average) {
     uint start = (item_ * args.rows + row_) * args.channels + (c);                                 \
     uint own = item_ * args.channels + (c)
 
+// Walking down this piece's columns prefetches the next piece, in order.
+#define PREFETCH_PIECE(t, row) prefetch(t, start - c + count * (args.channels + c) + (row)*WIDTH)
+
 // Declares CHANNELS_AHEAD rows of a piece. Its first stands in for those past its end.
 #define ROWS_FROM(values, t, row)                                                                  \
     floats values[CHANNELS_AHEAD];                                                                 \
     UNROLL                                                                                         \
-    for (uint i_ = 0u; i_ < CHANNELS_AHEAD; i_++)                                                  \
-    values[i_] = load(t, start + ((row) + i_ < count ? (row) + i_ : 0u) * args.channels)
+    for (uint i_ = 0u; i_ < CHANNELS_AHEAD; i_++) {                                                \
+        values[i_] = load(t, start + ((row) + i_ < count ? (row) + i_ : 0u) * args.channels);      \
+        PREFETCH_PIECE(t, (row) + i_);                                                             \
+    }
 
 #define COEFFICIENTS(mean_, inverse, gain_, bias_)                                                 \
     floats mean_ = load(args.mean, own);                                                           \
@@ -168,20 +173,31 @@ KERNEL(channel_norm) {
         for (uint row = 0u; row < count; row += CHANNELS_AHEAD) {
             ROWS_FROM(x, args.x, row);
             UNROLL
-            for (uint i = 0u; i < CHANNELS_AHEAD; i++)
+            for (uint i = 0u; i < CHANNELS_AHEAD; i++) {
+                PREFETCH_PIECE(args.y, row + i);
                 if (row + i < count)
                     store(args.y, start + (row + i) * args.channels,
                           channel_function(args.function, (x[i] - mean) * inverse * gain + bias));
+            }
         }
     }
 }
 
+// One lane takes a piece in bands, since a whole one of two tensors would leave its first cache.
+#define BAND_ROWS 16u
+
 KERNEL(channel_norm_sums) {
-    FOR_TILE(r, c, PIECES_OF_GROUP, args.channels) {
-        PIECE_AT(r, c, piece, count, start, own);
+    uint bands = ONE_LANE ? (args.depth + BAND_ROWS - 1u) / BAND_ROWS : 1u;
+    FOR_TILE(r, c, PIECES_OF_GROUP * bands, args.channels) {
+        PIECE_AT(r / bands, c, piece, count, start, own);
+        uint done = r % bands * BAND_ROWS;
+        if (ONE_LANE) {
+            count = min_uint(max_uint(count, done) - done, BAND_ROWS);
+            start += done * args.channels;
+        }
         COEFFICIENTS(mean, inverse, gain, bias);
-        floats g_sum = splat(0.0f);
-        floats gn_sum = splat(0.0f);
+        floats g_sum = done > 0u ? load(args.g_sums, piece * args.channels + c) : splat(0.0f);
+        floats gn_sum = done > 0u ? load(args.gn_sums, piece * args.channels + c) : splat(0.0f);
         for (uint row = 0u; row < count; row += CHANNELS_AHEAD) {
             ROWS_FROM(x, args.x, row);
             ROWS_FROM(dy, args.dy, row);
@@ -240,6 +256,7 @@ KERNEL(channel_norm_backward) {
             for (uint i = 0u; i < CHANNELS_AHEAD; i++) {
                 floats n = (x[i] - mean) * inverse;
                 floats g = channel_gradient(args.function, n * gain + bias, dy[i]);
+                PREFETCH_PIECE(args.dx, row + i);
                 if (row + i < count)
                     store(args.dx, start + (row + i) * args.channels,
                           (g * gain - g_mean - n * gn_mean) * inverse);

@@ -61,6 +61,14 @@ static void add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids
 
 void ig_emit_add_rows(ig_emitter *emitter, ig_rows table, ig_rows dy, ig_view ids) {
     enum { MOST_SORTED = 16384 }; // the merge's work grows with the square of this
+    if (ig_has_one_lane(emitter) && table.view.dtype == INGOT_F32) {
+        table.view.untouched = (table.rows - IG_MIN(table.rows, dy.rows)) * table.columns;
+        ig_grid grid = {ID_CLASSES, dy.rows * dy.columns / ID_CLASSES, dy.columns | dy.stride};
+        ig_emit(emitter, IG_KERNEL(add_rows_in_order, grid, .dy = dy.view, .ids = ids,
+                                   .table = table.view, .rows = dy.rows, .columns = dy.columns,
+                                   .dy_stride = dy.stride, .table_rows = table.rows));
+        return;
+    }
     for (uint32_t row = 0; row < dy.rows; row += MOST_SORTED) {
         uint32_t count = IG_MIN(dy.rows - row, (uint32_t)MOST_SORTED);
         add_rows(emitter, table, ig_part(dy, row, count, 0, dy.columns),

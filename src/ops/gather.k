@@ -47,6 +47,15 @@ ARGS(add_runs) {
     uint dy_stride, table_rows;
 };
 
+// The same sums on one lane, without sorting: a group adds, in order, the rows whose ids leave its
+// number as their remainder by ID_CLASSES.
+#define ID_CLASSES 31u // odd, or a group's rows of the table would compete for sets of the cache
+ARGS(add_rows_in_order) {
+    reads dy, ids;
+    updates table;
+    uint rows, columns, dy_stride, table_rows;
+};
+
 #ifdef KERNEL
 #include "device/kernel_math.h"
 
@@ -167,6 +176,17 @@ FUNCTION uint end_of_run(tensor sorted, uint count, uint place, int id) {
         }
     }
     return place;
+}
+
+KERNEL(add_rows_in_order) {
+    for (uint row = 0u; row < args.rows; row++) {
+        uint id = to_uint(load_int(args.ids, row));
+        FOR_ROW(c, id % ID_CLASSES == GROUP && id < args.table_rows ? args.columns : 0u) {
+            uint to = id * args.columns + c;
+            prefetch(args.dy, row * args.dy_stride + c + 32u * WIDTH);
+            store(args.table, to, load(args.table, to) + load(args.dy, row * args.dy_stride + c));
+        }
+    }
 }
 
 #define ROWS_TOGETHER 8u

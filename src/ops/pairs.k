@@ -100,6 +100,18 @@ KERNEL(pair_sums_backward) {
 
 KERNEL(column_products) {
     TILE_OF_GROUP(row, column, height, width);
+    if (ONE_LANE) { // it reads fastest along rows, and adds in the same order
+        FOR_TILE(r, c, height, width) {
+            uint at = (row + r) * args.columns + column + c;
+            uint to = row / args.tile_rows * args.columns + column + c;
+            floats a = load(args.a, at);
+            store(args.sums, to,
+                  (r > 0u ? load(args.sums, to) : splat(0.0f)) + a * load(args.b, at));
+            if (present(args.scaled))
+                store(args.scaled, at, a * load(args.scales, column + c));
+        }
+        return;
+    }
     FOR_ROW(c, width) {
         floats sum = splat(0.0f);
         floats scale = present(args.scaled) ? load(args.scales, column + c) : splat(0.0f);

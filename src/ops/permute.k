@@ -23,6 +23,8 @@ ARGS(transpose_matrices) {
 #ifdef KERNEL
 #include "device/kernel_math.h"
 
+#define ROWS_PREFETCHED 16u
+
 // Declares where in x a row of y starts.
 #define SOURCE_OF_ROW(from, row)                                                                   \
     uint rest_ = row;                                                                              \
@@ -39,6 +41,7 @@ KERNEL(permute) {
     if (args.whole_rows != 0u) {
         FOR_TILE(r, c, height, width) {
             SOURCE_OF_ROW(from, row + r);
+            prefetch(args.x, from + column + c + ROWS_PREFETCHED * args.stride1);
             store(args.y, (row + r) * args.columns + column + c, load(args.x, from + column + c));
         }
         return;

@@ -25,6 +25,8 @@ KERNEL(softmax) {
     float top = group_max(max_of(highest));
     floats sums = splat(0.0f);
     FOR_ROW(c, args.columns) {
+        prefetch(args.x, row + args.columns + c);
+        prefetch(args.y, row + c);
         sums += in_row(vexp((load(args.x, row + c) - top) * args.scale), 0.0f);
     }
     float sum = group_sum(sum_of(sums));

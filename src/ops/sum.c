@@ -32,7 +32,9 @@ uint32_t ig_rows_to_fold(ig_rows rows) {
 
 // Taller tiles leave fewer partial sums, once there are lanes enough to fill a GPU.
 static uint32_t tile_height(const ig_emitter *emitter, ig_rows from) {
-    uint64_t count = ig_has_one_lane(emitter) ? 0 : (uint64_t)from.rows * from.columns;
+    if (ig_has_one_lane(emitter)) // long rows are a stream each, and its caches follow only a few
+        return from.columns >= 1024 ? 16 : 32;
+    uint64_t count = (uint64_t)from.rows * from.columns;
     return count >= 1 << 26 ? 128 : count >= 1 << 25 ? 64 : 32;
 }
 

@@ -57,8 +57,10 @@ KERNEL(sum_columns) {
         for (; r + 8u <= height; r += 8u) {
             floats terms[8]; // so that eight loads are in flight at once
             UNROLL
-            for (uint i = 0u; i < 8u; i++)
+            for (uint i = 0u; i < 8u; i++) {
                 terms[i] = load(args.x, start + (r + i) * args.x_stride + c);
+                prefetch(args.x, start + (r + i) * args.x_stride + c + 4u * WIDTH);
+            }
             UNROLL
             for (uint i = 0u; i < 4u; i++)
                 terms[i] = combined(args.sign, terms[i], terms[i + 4u]);

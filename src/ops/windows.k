@@ -48,10 +48,10 @@ KERNEL(windows) {
                 uint tap = i * args.size_x + j;
                 bool inside = y < args.height && x < args.width;
                 floats value = splat(0.0f);
+                uint at = ((item * args.height + y) * args.width + x) * pixel_size + channel + c;
+                prefetch(args.images, at + 32u * WIDTH);
                 if (inside)
-                    value =
-                        load(args.images, ((item * args.height + y) * args.width + x) * pixel_size +
-                                              channel + c);
+                    value = load(args.images, at);
                 if (args.kind == WINDOW_UNFOLD) {
                     store(args.results, (place * taps + tap) * args.channels + c, value);
                 } else if (args.kind == WINDOW_SUM) {

@@ -8,6 +8,11 @@
 #include "device/cpu/simd/vector_math.h"
 #include "support/attention.h"
 
+#include "ops/permute.k"
+#include "ops/picks.k"
+#include "ops/random.k"
+#include "ops/windows.k"
+
 #include <fenv.h>
 #include <float.h>
 #include <stdlib.h>
@@ -119,6 +124,79 @@ static void test_attention_ignores_the_thread_count(void **state) {
     }
 }
 
+extern const ig_cpu_kernel ig_any_kernels_baseline[IG_KERNEL_COUNT];
+
+// Whole numbers from -1 to `most`.
+static ig_view random_view(ingot_dtype dtype, size_t count, int most) {
+    ig_view view = view_new(dtype, count, NULL);
+    char *data = ((ig_cpu_buffer *)view.buffer)->data + view.offset;
+    assert_ok(ingot_device_wait(test_device));
+    ig_random random = {count + (size_t)most};
+    for (size_t i = 0; i < count; i++) {
+        int32_t n = (int32_t)(ig_random_uniform(&random) * (most + 2)) - 1;
+        if (dtype == INGOT_I32)
+            memcpy(data + i * sizeof n, &n, sizeof n);
+        else
+            ig_convert(data + i * ingot_dtype_size(dtype), dtype, &(float){(float)n}, INGOT_F32, 1);
+    }
+    return view;
+}
+
+// Runs a launch on the device, and its one-source kernel on copies of its views, which it frees.
+static void require_shared_results(ig_launch launch) {
+    const ig_kernel_info *info = &ig_kernels[launch.kernel.id];
+    ig_cpu_step copy = {0};
+    for (size_t i = 0; i < info->tensor_count; i++)
+        if (launch.views[i].buffer)
+            copy.tensors[i] = (ig_cpu_tensor){view_read(launch.views[i]), launch.views[i].dtype};
+    memcpy(copy.tensors + info->tensor_count, launch.kernel.scalars,
+           info->scalar_count * sizeof(float));
+    ig_any_kernels_baseline[launch.kernel.id](copy.tensors, 0, launch.kernel.grid.groups);
+    run_launch(launch);
+    for (size_t i = 0; i < info->tensor_count; i++) {
+        if (!launch.views[i].buffer)
+            continue;
+        void *got = view_read(launch.views[i]);
+        require(!memcmp(got, copy.tensors[i].data, launch.views[i].bytes), "%s: tensor %zu differs",
+                info->name, i);
+        free(got);
+        free(copy.tensors[i].data);
+        view_free(launch.views[i]);
+    }
+}
+
+static void test_own_kernels_equal_the_shared_ones(void **state) {
+    (void)state;
+    open_cpu(2);
+    for (ingot_dtype t = INGOT_F32; t <= INGOT_F16; t++) {
+        require_shared_results(IG_KERNEL(transpose_matrices, ((ig_grid){2 * 5 * 9, 512}),
+                                         .x = random_view(t, 2 * 301 * 523, 99),
+                                         .y = random_view(t, 2 * 301 * 523, 9), .rows = 301,
+                                         .columns = 523, .tile_rows = 64, .shift = 3));
+        require_shared_results(
+            IG_KERNEL(dropout, ((ig_grid){3, RANDOM_SPAN}), .run = random_view(INGOT_I32, 1, 999),
+                      .x = random_view(t, 9001, 99), .y = random_view(t, 9001, 9), .count = 9001,
+                      .key_low = 0xfedcba98, .key_high = 77, .rate = 0.5F));
+        require_shared_results(IG_KERNEL(
+            windows_adjoint, ((ig_grid){2 * 6, 64}), .results = random_view(t, 2 * 3 * 4 * 19, 99),
+            .chosen = random_view(INGOT_BF16, 2 * 3 * 4 * 19, 5),
+            .images = random_view(t, 2 * 6 * 12 * 19, 9), .kind = WINDOW_MAX, .batch = 2,
+            .groups = 1, .channels = 19, .height = 6, .width = 12, .down = 3, .across = 4,
+            .size_y = 2, .size_x = 3, .stride_y = 2, .stride_x = 3, .dilation_y = 1,
+            .dilation_x = 1, .factor = 2));
+    }
+    // The indices -1 and 29 are out of range.
+    require_shared_results(IG_KERNEL(
+        pick, ((ig_grid){2, PICK_SPAN}), .x = random_view(INGOT_F32, 131 * 29, 99),
+        .indices = random_view(INGOT_I32, 131 * 37, 29), .y = random_view(INGOT_F32, 131 * 37, 9),
+        .count = 131 * 37, .size = 29, .picks = 37, .inner = 1));
+    require_shared_results(IG_KERNEL(
+        add_picks, ((ig_grid){3, LINE_SPAN}), .dy = random_view(INGOT_F32, 131 * 37, 99),
+        .indices = random_view(INGOT_I32, 131 * 37, 29), .dx = random_view(INGOT_F32, 131 * 29, 9),
+        .lines = 131, .size = 29, .picks = 37, .inner = 1));
+    ingot_device_close(test_device);
+}
+
 // With one thread, the caller's own does the work.
 static void test_the_callers_float_mode_is_neither_used_nor_changed(void **state) {
     (void)state;
@@ -212,6 +290,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_products_ignore_the_thread_count),
         cmocka_unit_test(test_attention_ignores_the_thread_count),
+        cmocka_unit_test(test_own_kernels_equal_the_shared_ones),
         cmocka_unit_test(test_the_callers_float_mode_is_neither_used_nor_changed),
         cmocka_unit_test(test_the_instruction_set_can_be_limited),
         cmocka_unit_test(test_bf16_matmuls_use_the_processors_instructions),

@@ -28,6 +28,7 @@ static void plan_kernel(ig_cpu_step *step, size_t threads) {
     step->tasks = IG_MIN(tasks, call->grid.groups);
     step->kernel = (whole_f32 ? ig_f32_kernels : ig_any_kernels)[call->id];
     step->run = run_groups;
+    ig_plan_own_kernel(step);
 }
 
 void ig_cpu_plan(ig_cpu_step *step, size_t threads) {

@@ -10,6 +10,7 @@
 #define ig_plan_attention_backward IG_IN_SET(ig_plan_attention_backward)
 #define ig_plan_paged_attention IG_IN_SET(ig_plan_paged_attention)
 #define ig_plan_convolution IG_IN_SET(ig_plan_convolution)
+#define ig_plan_own_kernel IG_IN_SET(ig_plan_own_kernel)
 #define ig_any_kernels IG_IN_SET(ig_any_kernels)
 #define ig_f32_kernels IG_IN_SET(ig_f32_kernels)
 
@@ -19,6 +20,8 @@ void ig_plan_attention(ig_cpu_step *step, size_t threads);
 void ig_plan_attention_backward(ig_cpu_step *step, size_t threads);
 void ig_plan_paged_attention(ig_cpu_step *step, size_t threads);
 void ig_plan_convolution(ig_cpu_step *step, size_t threads);
+// Changes a planned one-source kernel to the CPU's own version, if there is one for its case.
+void ig_plan_own_kernel(ig_cpu_step *step);
 
 extern const ig_cpu_kernel ig_any_kernels[IG_KERNEL_COUNT], ig_f32_kernels[IG_KERNEL_COUNT];
 

@@ -3,6 +3,7 @@
 #ifndef IG_CPU_PRELUDE_H
 #define IG_CPU_PRELUDE_H
 
+#include "device/cpu/simd/blocks.h"
 #include "device/cpu/simd/vector_math.h"
 
 typedef uint32_t uint;
@@ -27,6 +28,7 @@ typedef ig_cpu_tensor tensor, reads, writes, updates;
 #define FUNCTION IG_INLINE
 #define LANE 0U
 #define LANES 1U
+#define ONE_LANE true
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these declare the names that they are given
 #define FOR_ROW(c, count)                                                                          \
@@ -53,8 +55,23 @@ typedef ig_cpu_tensor tensor, reads, writes, updates;
 #define IG_HELD left_
 #endif
 
-#define load(t, i) ig_load_part(IG_TYPED(t), (uint)(i), IG_HELD)
-#define store(t, i, v) ig_store_part(IG_TYPED(t), (uint)(i), IG_HELD, v)
+// Whole vectors of bf16 are in line too, since a call would spill every vector register.
+IG_INLINE floats ig_load_held(tensor t, uint i, uint held) {
+    if (t.dtype == INGOT_BF16 && __builtin_expect(held >= WIDTH, true))
+        return ig_load((tensor){t.data, INGOT_BF16}, i);
+    return ig_load_part(t, i, held);
+}
+
+IG_INLINE void ig_store_held(tensor t, uint i, uint held, floats v) {
+    if (t.dtype == INGOT_BF16 && __builtin_expect(held >= WIDTH, true))
+        ig_store((tensor){t.data, INGOT_BF16}, i, v);
+    else
+        ig_store_part(t, i, held, v);
+}
+
+#define load(t, i) ig_load_held(IG_TYPED(t), (uint)(i), IG_HELD)
+#define store(t, i, v) ig_store_held(IG_TYPED(t), (uint)(i), IG_HELD, v)
+#define prefetch(t, i) ig_fetch((ig_matrix){IG_TYPED(t)}, 0, (uint)(i))
 #define in_row(v, other) ig_in_row(v, other, IG_HELD)
 
 IG_INLINE floats ig_in_row(floats v, float other, uint held) {

@@ -45,6 +45,7 @@ typedef float floats __attribute__((vector_size(4 * WIDTH)));
 typedef int32_t mask __attribute__((vector_size(4 * WIDTH))); // each element is 0 or -1
 typedef int32_t ig_ints __attribute__((vector_size(4 * WIDTH)));
 typedef uint32_t ig_words __attribute__((vector_size(4 * WIDTH)));
+typedef uint64_t ig_longs __attribute__((vector_size(4 * WIDTH)));
 typedef uint16_t ig_halves __attribute__((vector_size(2 * WIDTH)));
 
 IG_INLINE floats ig_get_floats(const void *from) {
@@ -211,7 +212,18 @@ IG_INLINE floats ig_zip_high(floats a, floats b) {
 #endif
 }
 
-// Exchanges each element with the one `distance` away, which is a power of two below WIDTH.
+// The 64-bit products of the even elements.
+IG_INLINE ig_longs ig_multiply_even(ig_words a, ig_words b) {
+#if defined(__AVX512F__)
+    return (ig_longs)_mm512_mul_epu32((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+    return (ig_longs)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+#else
+    return ((ig_longs)a & UINT32_MAX) * ((ig_longs)b & UINT32_MAX);
+#endif
+}
+
+// Exchanges element i with element i ^ `distance`, which is below WIDTH.
 IG_INLINE floats ig_exchange(floats v, uint32_t distance) {
 #ifdef __clang__
     floats exchanged = v;
