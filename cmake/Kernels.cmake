@@ -69,6 +69,7 @@ foreach(file IN LISTS INGOT_KERNEL_FILES)
            "IG_KERNEL_ENTRY(${kernel}, \"src/${file}\", \"${access}\", ${tensor_count}, ${scalar_count})\n")
   endforeach()
 endforeach()
+list(APPEND INGOT_KERNEL_HEADERS "${PROJECT_SOURCE_DIR}/src/device/kernel_math.h") # others include it
 list(REMOVE_DUPLICATES INGOT_KERNEL_HEADERS)
 
 file(CONFIGURE OUTPUT "${INGOT_GENERATED}/kernel_ids.h" CONTENT

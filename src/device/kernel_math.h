@@ -107,8 +107,12 @@ FUNCTION floats vlog1p(floats x) {
     return 2.0f * z * (1.0f + zz * (1.0f / 3.0f + zz * (1.0f / 5.0f + zz * series)));
 }
 
+#ifndef NATIVE_RECIPROCAL
+#define vreciprocal(v) (1.0f / (v))
+#endif
+
 FUNCTION floats vsigmoid(floats x) {
-    return 1.0f / (1.0f + vexp(-x));
+    return vreciprocal(1.0f + vexp(-x));
 }
 
 // Near 0 a series, since the formula by exp cancels there.

@@ -55,7 +55,7 @@ ig_parts ig_convolution_parts(const ig_convolution *c, uint32_t tiles, uint32_t 
 
 static double matmul_flops(const ig_launch *launch) {
     const ig_matmul *matmul = &launch->matmul;
-    return 2.0 * matmul->batch * matmul->m * matmul->n * matmul->k;
+    return 2.0 * matmul->batch * matmul->m * matmul->n * (matmul->k + matmul->tail.k);
 }
 
 static double convolution_flops(const ig_launch *launch) {
@@ -112,10 +112,13 @@ unsigned ig_launch_access(const ig_launch *launch, int view) {
         bool reading = letter == 'r' || (letter == 'u' && !launch->kernel.overwrites);
         return (reading ? IG_READ : 0) | (letter != 'r' ? IG_WRITE : 0);
     }
-    if (launch->kind == IG_LAUNCH_MATMUL && view == IG_MATMUL_C && launch->matmul.accumulate)
-        return IG_READ | IG_WRITE;
-    if (ig_is_fp8_matmul(launch) && (view == IG_MATMUL_A_SCALE || view == IG_MATMUL_B_SCALE))
-        return IG_READ;
+    if (launch->kind == IG_LAUNCH_MATMUL) {
+        if (view == IG_MATMUL_C && launch->matmul.accumulate)
+            return IG_READ | IG_WRITE;
+        if ((view >= IG_MATMUL_A_SCALE && view != IG_WORKSPACE) ||
+            (view == IG_MATMUL_BEFORE && launch->matmul.form == IG_GATED_GRADIENT))
+            return IG_READ;
+    }
     return view >= kinds[launch->kind].first_written ? IG_WRITE : IG_READ;
 }
 
@@ -147,7 +150,8 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
     const ig_attention *a = &launch->attention;
     const ig_convolution *c = &launch->convolution;
     const ig_paged *p = &launch->paged;
-    char batch[16] = "";
+    static const char *const forms[] = {"", ", gated", ", gated gradient"};
+    char batch[16] = "", tail[16] = "";
     switch (ig_primitive_of(launch)) {
     case IG_PRIMITIVE_KERNEL:
         snprintf(text, size, "%ux%u", launch->kernel.grid.groups, launch->kernel.grid.span);
@@ -155,9 +159,11 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
     case IG_PRIMITIVE_MATMUL:
         if (m->batch > 1)
             snprintf(batch, sizeof batch, "%u of ", m->batch);
-        snprintf(text, size, "%s%ux%ux%u %c%c %s", batch, m->m, m->n, m->k,
-                 m->transpose_a ? 't' : 'n', m->transpose_b ? 't' : 'n',
-                 type_name(launch, m->tf32));
+        if (m->tail.k)
+            snprintf(tail, sizeof tail, "+%u", m->tail.k);
+        snprintf(text, size, "%s%ux%ux%u%s %c%c %s%s", batch, m->m, m->n, m->k, tail,
+                 m->transpose_a ? 't' : 'n', m->transpose_b ? 't' : 'n', type_name(launch, m->tf32),
+                 forms[m->form]);
         break;
     case IG_PRIMITIVE_ATTENTION:
         snprintf(text, size, "%ux%u%s, %u/%u heads of %u %s", a->queries, a->keys,

@@ -66,7 +66,7 @@ typedef struct ig_grid {
     bool spread;
 } ig_grid;
 
-enum { IG_MAX_VIEWS = 12, IG_MAX_SCALARS = 24 };
+enum { IG_MAX_VIEWS = 13, IG_MAX_SCALARS = 24 };
 
 // views[i] is the ith tensor of its ARGS.
 typedef struct ig_kernel_call {
@@ -81,11 +81,24 @@ typedef struct ig_strides {
     uint32_t row, batch;
 } ig_strides;
 
+// The function f of a matmul's epilogue, numbered as ingot_activation and epilogues.h number it.
 typedef enum ig_epilogue {
     IG_EPILOGUE_NONE,
     IG_EPILOGUE_RELU,
+    IG_EPILOGUE_GELU,
     IG_EPILOGUE_GELU_TANH,
+    IG_EPILOGUE_SILU,
+    IG_EPILOGUE_SIGMOID,
+    IG_EPILOGUE_TANH,
 } ig_epilogue;
+
+// What becomes of the [m, n] sums, which may first be rounded to C's type. A gated activation's
+// argument is a gate and an `up` of one width, side by side.
+typedef enum ig_epilogue_form {
+    IG_ACTIVATION,     // C = f(sums), where f is none, ReLU or GELU_TANH
+    IG_GATED,          // the sums are the argument, and C [m, n / 2] = f(gate) * up
+    IG_GATED_GRADIENT, // they are that result's gradient, and C [m, 2 n] is the argument's
+} ig_epilogue_form;
 
 // C = epilogue(A B + bias), or C += A B + bias, summed in f32. No size is 0.
 //
@@ -98,6 +111,10 @@ typedef enum ig_epilogue {
 // and may decline. A [m, k] and B [n, k] are then i32 words of four e4m3 numbers, each to be
 // multiplied by its matrix's scale. Their strides count words, 16 divides n and k, and `batch`
 // is 1.
+//
+// A back end may also decline any form but the first, and a tail: a second, thin pair of operands
+// whose product is added to the sums, as LoRA's is. With either, `batch` is 1, A is not transposed,
+// nothing accumulates, and the tail and all results have one type, which is A's unless A is FP8.
 typedef struct ig_matmul {
     uint32_t batch, m, n, k;
     bool transpose_a; // A is stored [k, m], not [m, k]
@@ -108,7 +125,16 @@ typedef struct ig_matmul {
     // The launch is needless, though harmless, if the i32 in IG_MATMUL_LIVE is at most this.
     int32_t needless_up_to;
     bool tf32; // f32 operands may be rounded to 11 significant bits
+    ig_epilogue_form form;
+    uint32_t argument_row, again_row; // strides of BEFORE and AGAIN, in the forms after the first
+    struct {
+        uint32_t k; // 0 if there is no tail
+        bool transpose_b;
+        uint32_t a_row, b_row;
+    } tail;
 } ig_matmul;
+
+enum { IG_MAXIMA = 1024 };
 
 enum {
     IG_MATMUL_A,
@@ -116,9 +142,17 @@ enum {
     IG_MATMUL_BIAS, // optional: [n], of any floating type; may first be rounded to C's
     IG_MATMUL_LIVE, // optional
     IG_MATMUL_C,
-    IG_MATMUL_BEFORE,  // optional, with an epilogue: its argument, with C's type and strides
+    // The epilogue's argument, with C's type, and with its strides in the first form. A gated
+    // gradient reads it, and any other epilogue writes it if it is present.
+    IG_MATMUL_BEFORE,
+    IG_MATMUL_AGAIN, // optional, for a gated gradient: [m, n], which takes f(gate) * up
+    // Optional, in the gated forms: f32 [2, IG_MAXIMA], all written. The largest number in the
+    // first row is C's largest magnitude, and in the second AGAIN's. A NaN counts as infinity.
+    IG_MATMUL_MAXIMA,
     IG_MATMUL_A_SCALE, // optional, and only with the next: their first f32 is read
     IG_MATMUL_B_SCALE,
+    IG_MATMUL_A_TAIL, // [m, tail.k]
+    IG_MATMUL_B_TAIL, // [tail.k, n], or stored transposed
 };
 
 // Attention over rows of tokens, each with its heads side by side. Query head h uses key head
@@ -318,6 +352,10 @@ typedef struct ig_launch {
 
 static inline bool ig_is_fp8_matmul(const ig_launch *launch) {
     return launch->kind == IG_LAUNCH_MATMUL && launch->views[IG_MATMUL_A_SCALE].buffer;
+}
+
+static inline bool ig_is_fused_matmul(const ig_launch *launch) {
+    return launch->kind == IG_LAUNCH_MATMUL && (launch->matmul.form || launch->matmul.tail.k);
 }
 
 // Which member of its union a launch uses, and so which part of a back end runs it.

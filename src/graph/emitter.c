@@ -132,6 +132,11 @@ bool ig_takes_one_turn(const ig_emitter *emitter, ig_grid grid) {
     return ig_device_takes_one_turn(emitter->graph->params->device, grid);
 }
 
+bool ig_accepts(const ig_emitter *emitter, const ig_launch *launch) {
+    ig_choice choice;
+    return ig_device_choose(emitter->graph->params->device, launch, &choice);
+}
+
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch) {
     ingot_graph *graph = emitter->graph;
     if (graph->status || (launch.kind == IG_LAUNCH_KERNEL && launch.kernel.grid.groups == 0))

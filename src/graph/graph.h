@@ -100,15 +100,17 @@ struct ig_node {
     // A weight of the layer that it counts toward: one that it reads, or else its latest input's.
     const ig_param *owner;
     bool weight; // it is a weight, or is computed from weights alone
+    // A `claim` hook may join two nodes for lowering: the host emits the launches of both.
+    ig_node *host, *guest;
     bool dead;
     unsigned visit;
 };
 
 typedef enum ig_check_kind {
-    IG_CHECK_IDS,      // nothing more
-    IG_CHECK_LABELS,   // INGOT_IGNORE_LABEL is allowed too
-    IG_CHECK_RISING,   // none is below the one before
-    IG_CHECK_COUNTING, // each is 0, or one more than the one before
+    IG_CHECK_IDS,       // nothing more
+    IG_CHECK_LABELS,    // INGOT_IGNORE_LABEL is allowed too
+    IG_CHECK_RISING,    // none is below the one before
+    IG_CHECK_COUNTING,  // each is 0, or one more than the one before
     IG_CHECK_BRANCHING, // each is at most one more than the one before, and the first is 0
 } ig_check_kind;
 

@@ -34,7 +34,7 @@ void ig_lower(ig_emitter *emitter, const ig_schedule *schedule) {
         ig_node *node = schedule->items[i];
         emitter->node = node;
         size_t before = emitter->launches.count;
-        if (node->op->lower && has_work(node))
+        if (node->op->lower && !node->host && has_work(node))
             node->op->lower(node, emitter);
         if (emitter->debug)
             ig_check_node(emitter, before);

@@ -16,10 +16,10 @@ typedef struct ig_preset {
 // Its blocks live as long as the graph. free() its arrays.
 struct ig_emitter {
     ingot_graph *graph;
-    const ig_node *node;
-    bool plain;        // the plan wants no fusion
-    bool debug;        // nor that, but guards and checks
-    ig_faults *faults; // the plan's
+    const ig_node *node; // whose launches and memory come next
+    bool plain;          // the plan wants no fusion
+    bool debug;          // nor that, but guards and checks
+    ig_faults *faults;   // the plan's
     ig_launches launches;
     ig_blocks blocks;
     IG_ARRAY(ig_preset) presets;
@@ -71,6 +71,7 @@ void ig_check_node(ig_emitter *emitter, size_t first);
 bool ig_has_one_lane(const ig_emitter *emitter);
 bool ig_takes_one_turn(const ig_emitter *emitter, ig_grid grid);
 
+bool ig_accepts(const ig_emitter *emitter, const ig_launch *launch);
 // Adds a launch, with any workspace that the device wants. False if the device declines it.
 bool ig_try_emit(ig_emitter *emitter, ig_launch launch);
 // For a launch that no device may decline.

@@ -1,12 +1,12 @@
 // Activations, alone or as the gate of a gated MLP.
-#include "ops/ops.h"
+#include "ops/matmul.h"
 
 #include "ops/activation.k"
 
-_Static_assert(FUNCTION_RELU == INGOT_RELU && FUNCTION_GELU == INGOT_GELU &&
-                   FUNCTION_GELU_TANH == INGOT_GELU_TANH && FUNCTION_SILU == INGOT_SILU &&
-                   FUNCTION_SIGMOID == INGOT_SIGMOID && FUNCTION_TANH == INGOT_TANH,
-               "the kernel's numbers are the enum's");
+#define SAME_NUMBER(name) ((int)IG_EPILOGUE_##name == (int)INGOT_##name)
+_Static_assert(SAME_NUMBER(RELU) && SAME_NUMBER(GELU) && SAME_NUMBER(GELU_TANH) &&
+                   SAME_NUMBER(SILU) && SAME_NUMBER(SIGMOID) && SAME_NUMBER(TANH),
+               "kernels and matmuls take an ingot_activation as an ig_epilogue");
 
 enum { X, UP, DY };
 enum { Y, Y_SCALE }; // the scales are for FP8
@@ -21,7 +21,7 @@ static ig_view maxima_for(ig_emitter *emitter, ig_view scale, ig_tiles tiles) {
     return scale.buffer ? ig_scratch(emitter, INGOT_F32, tiles.grid.groups) : scale;
 }
 
-static void lower_backward(ig_node *node, ig_emitter *emitter) {
+static void emit_backward(const ig_node *node, ig_emitter *emitter) {
     ig_rows x = ig_rows_of(node->in[X]);
     ig_rows up = ig_rows_of(node->in[UP]);
     ig_rows dy = ig_rows_of(node->in[DY]);
@@ -66,6 +66,62 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
         ig_emit_column_sums(emitter, sums, partial);
 }
 
+// The two as one matrix, if they lie side by side in the type of `like`; else absent.
+static ig_rows side_by_side(ig_rows left, ig_rows right, ig_rows like) {
+    ig_rows both = ig_part(left, 0, left.rows, 0, 2 * left.columns);
+    ig_view second = ig_part(both, 0, left.rows, left.columns, left.columns).view;
+    bool joined = right.view.buffer == second.buffer && right.view.offset == second.offset &&
+                  right.stride == left.stride && left.view.dtype == like.view.dtype &&
+                  right.view.dtype == like.view.dtype;
+    return joined ? both : (ig_rows){0};
+}
+
+// Emits the call with its epilogue, and the FP8 scales that are wanted of C and of `again`.
+static bool try_epilogue(ig_emitter *emitter, const ig_node *matmul, const ig_matmul_call *call,
+                         ig_epilogue_call epilogue, ig_view c_scale, ig_view again_scale) {
+    if (c_scale.buffer || again_scale.buffer)
+        epilogue.maxima = ig_scratch(emitter, INGOT_F32, 2ULL * IG_MAXIMA);
+    if (!ig_try_epilogue(emitter, matmul, *call, &epilogue))
+        return false;
+    ig_emit_fp8_scale(emitter, c_scale, ig_subview(epilogue.maxima, 0, IG_MAXIMA));
+    ig_emit_fp8_scale(emitter, again_scale, ig_subview(epilogue.maxima, IG_MAXIMA, IG_MAXIMA));
+    return true;
+}
+
+static bool try_as_epilogue(const ig_node *node, ig_emitter *emitter, const ig_node *matmul,
+                            const ig_matmul_call *call) {
+    ig_epilogue_call epilogue = {
+        IG_GATED_GRADIENT,
+        function_of(node),
+        side_by_side(ig_rows_of(node->out[DX]), ig_rows_if_used(node->out[D_UP]), call->c),
+        side_by_side(ig_rows_of(node->in[X]), ig_rows_of(node->in[UP]), call->c),
+        ig_rows_if_used(node->out[Y_AGAIN]),
+    };
+    return epilogue.c.view.buffer && epilogue.before.view.buffer &&
+           (!epilogue.again.view.buffer || epilogue.again.view.dtype == call->c.view.dtype) &&
+           try_epilogue(emitter, matmul, call, epilogue, ig_rows_if_used(node->out[D_SCALE]).view,
+                        ig_rows_if_used(node->out[Y_AGAIN_SCALE]).view);
+}
+
+static void lower_backward(ig_node *node, ig_emitter *emitter) {
+    const ig_node *matmul = ig_get(node->in[DY])->node;
+    if (matmul->host == node) {
+        emitter->node = matmul;
+        ig_matmul_call call = ig_call_of(emitter, matmul);
+        if (try_as_epilogue(node, emitter, matmul, &call))
+            return;
+        ig_emit_call(emitter, matmul, call);
+        emitter->node = node;
+    }
+    emit_backward(node, emitter);
+}
+
+// A gated activation's gradient may be the epilogue of the matmul that gives its dy.
+static void claim_dy(ig_node *node) {
+    if (ig_present(node->in[UP]) && ig_get(node->out[SUMS])->uses == 0)
+        ig_host_matmul(node, node->in[DY]);
+}
+
 // The kernel reads each element of dy before it writes the result again.
 static void place_result_again(ig_node *node, ig_emitter *emitter) {
     ingot_tensor y = node->out[Y_AGAIN];
@@ -77,9 +133,10 @@ static void place_result_again(ig_node *node, ig_emitter *emitter) {
 static void remake_result(ig_node *backward);
 
 static const ig_op backward_op = {
-    "activation_backward",       IG_OP_STRIDED,
-    .adds = 1 << SUMS,           .rules[IG_ROUND_FINAL] = remake_result,
-    .place = place_result_again, .lower = lower_backward,
+    "activation_backward",   IG_OP_STRIDED,
+    .adds = 1 << SUMS,       .rules[IG_ROUND_FINAL] = remake_result,
+    .claim = claim_dy,       .place = place_result_again,
+    .lower = lower_backward,
 };
 
 static ig_node *record_backward(ingot_activation function, ingot_tensor x, ingot_tensor up,
@@ -140,6 +197,40 @@ static void lower_gated(ig_node *node, ig_emitter *emitter) {
                ig_rows_of(node->in[UP]), ig_rows_if_used(node->out[Y_SCALE]).view);
 }
 
+// If the gate and `up` are the two halves of a matmul's result, that matmul emits this op too.
+static void claim_halves(ig_node *node) {
+    const ig_node *split = ig_made_by(node->in[X], &ig_split_op);
+    if (!split || split->out_count != 2 || !ig_same(split->out[1], node->in[UP]) ||
+        ig_count(node->in[X]) == 0)
+        return;
+    ig_node *matmul = ig_sole_source(split->in[0], &ig_matmul_op);
+    if (matmul && !matmul->guest && !sizes_of(matmul)->activation &&
+        sizes_of(matmul)->n == 2 * ig_column_count(node->in[X])) {
+        matmul->guest = node;
+        node->host = matmul;
+    }
+}
+
+void ig_emit_call_and_gate(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call) {
+    const ig_node *node = matmul->guest;
+    ig_rows y = ig_rows_of(node->out[Y]);
+    ig_view scale = ig_rows_if_used(node->out[Y_SCALE]).view;
+    bool kept = false;
+    for (int i = X; i <= UP; i++)
+        kept |= ig_get(node->in[i])->uses > 1 || !ig_lies_in(node->in[i], matmul->out[0]);
+    ig_epilogue_call epilogue = {IG_GATED, function_of(node), y};
+    if (kept)
+        epilogue.before = call.c;
+    if (y.view.dtype == call.c.view.dtype &&
+        try_epilogue(emitter, matmul, &call, epilogue, scale, (ig_view){0}))
+        return;
+    ig_emit_call(emitter, matmul, call);
+    call.c.adds = false;
+    emitter->node = node;
+    emit_gated(emitter, function_of(node), y, ig_part(call.c, 0, y.rows, 0, y.columns),
+               ig_part(call.c, 0, y.rows, y.columns, y.columns), scale);
+}
+
 static void fuse_activation(ig_node *node) {
     ig_fuse_epilogue(node, function_of(node));
     if (!node->dead)
@@ -163,10 +254,8 @@ ingot_tensor ig_rectified(ingot_tensor x) {
 }
 
 static const ig_op gated_op = {
-    "gated_activation",
-    IG_OP_ANY_TYPE | IG_OP_STRIDED,
-    .gradient = activation_gradient,
-    .lower = lower_gated,
+    "gated_activation",    IG_OP_ANY_TYPE | IG_OP_STRIDED, .gradient = activation_gradient,
+    .claim = claim_halves, .lower = lower_gated,
 };
 
 ingot_tensor ig_fp8_scale_from_activation(ingot_tensor x) {

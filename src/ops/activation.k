@@ -1,10 +1,4 @@
 // `function` is an ingot_activation.
-#define FUNCTION_RELU 1u
-#define FUNCTION_GELU 2u
-#define FUNCTION_GELU_TANH 3u
-#define FUNCTION_SILU 4u
-#define FUNCTION_SIGMOID 5u
-#define FUNCTION_TANH 6u
 
 // y = f(x), times `up` if that is present.
 ARGS(activation) {
@@ -40,40 +34,7 @@ ARGS(gated_backward_maxima) {
 };
 
 #ifdef KERNEL
-#include "device/kernel_math.h"
-
-#define GELU_LINEAR 1.59576912f  // 2 sqrt(2 / pi)
-#define GELU_CUBIC 0.0713548163f // and that times 0.044715
-
-// Three of the functions are x times a gate between 0 and 1.
-FUNCTION floats gate_of(uint function, floats x) {
-    if (function == FUNCTION_GELU)
-        return vnormal_cdf(x);
-    if (function == FUNCTION_TANH)
-        return vtanh(x);
-    if (function == FUNCTION_RELU)
-        return x;
-    return vsigmoid(function == FUNCTION_GELU_TANH ? x * (GELU_LINEAR + GELU_CUBIC * x * x) : x);
-}
-
-FUNCTION floats value_of(uint function, floats x, floats gate) {
-    if (function == FUNCTION_RELU)
-        return vselect(vless(x, splat(0.0f)), splat(0.0f), x);
-    return function >= FUNCTION_SIGMOID ? gate : x * gate;
-}
-
-FUNCTION floats slope_of(uint function, floats x, floats gate) {
-    if (function == FUNCTION_RELU)
-        return vselect(vless(splat(0.0f), x), splat(1.0f), splat(0.0f));
-    if (function == FUNCTION_GELU)
-        return gate + x * 0.398942280f * vexp(-0.5f * x * x);
-    if (function == FUNCTION_TANH)
-        return 1.0f - gate * gate;
-    floats bend = gate * (1.0f - gate);
-    if (function == FUNCTION_GELU_TANH)
-        return gate + x * bend * (GELU_LINEAR + 3.0f * GELU_CUBIC * vmin(x * x, splat(1e4f)));
-    return function == FUNCTION_SILU ? gate + x * bend : bend;
-}
+#include "device/epilogues.h"
 
 // Declares and stores the y of one vector.
 #define FORWARD_AT(row, column)                                                                    \
@@ -81,7 +42,7 @@ FUNCTION floats slope_of(uint function, floats x, floats gate) {
     floats up = splat(1.0f);                                                                       \
     if (present(args.up))                                                                          \
         up = load(args.up, (row)*args.up_stride + (column));                                       \
-    floats y = value_of(args.function, x, gate_of(args.function, x)) * up;                         \
+    floats y = activated(args.function, x) * up;                                                   \
     store(args.y, (row)*args.y_stride + (column), y)
 
 KERNEL(activation) {
@@ -101,18 +62,17 @@ KERNEL(gated_maxima) {
     STORE_GROUP_MAX(args.y_maxima, largest);
 }
 
-// Declares and stores the dx of one vector.
+// Declares and stores the y, dx and d_up of one vector.
 #define BACKWARD_AT(row, column)                                                                   \
     floats x = load(args.x, (row)*args.x_stride + (column));                                       \
     floats dy = load(args.dy, (row)*args.dy_stride + (column));                                    \
     floats up = present(args.up) ? load(args.up, (row)*args.up_stride + (column)) : splat(1.0f);   \
-    floats gate = gate_of(args.function, x);                                                       \
-    floats dx = dy * up * slope_of(args.function, x, gate);                                        \
+    GATED_GRADIENT(y, dx, d_up, args.function, x, up, dy);                                         \
     store(args.dx, (row)*args.dx_stride + (column), dx);                                           \
     if (present(args.y))                                                                           \
-        store(args.y, (row)*args.y_stride + (column), value_of(args.function, x, gate) * up);      \
+        store(args.y, (row)*args.y_stride + (column), y);                                          \
     if (present(args.d_up))                                                                        \
-    store(args.d_up, (row)*args.d_up_stride + (column), dy * value_of(args.function, x, gate))
+    store(args.d_up, (row)*args.d_up_stride + (column), d_up)
 
 KERNEL(activation_backward) {
     TILE_OF_GROUP(row, column, height, width);
@@ -138,9 +98,8 @@ KERNEL(gated_backward_maxima) {
     float largest_y = 0.0f;
     FOR_TILE(r, c, height, width) {
         BACKWARD_AT(row + r, column + c);
-        floats value = value_of(args.function, x, gate);
-        largest_d = larger_magnitude(larger_magnitude(largest_d, dx), dy * value);
-        largest_y = larger_magnitude(largest_y, value * up);
+        largest_d = larger_magnitude(larger_magnitude(largest_d, dx), d_up);
+        largest_y = larger_magnitude(largest_y, y);
     }
     if (present(args.d_maxima))
         STORE_GROUP_MAX(args.d_maxima, largest_d);

@@ -81,7 +81,7 @@ static void lower_scale(ig_node *node, ig_emitter *emitter) {
                                      *(const float *)node->attributes));
 }
 
-static const ig_op scale_op = {
+const ig_op ig_scale_op = {
     "scale",
     IG_OP_ANY_TYPE | IG_OP_STRIDED,
     .adds = 1,
@@ -93,7 +93,7 @@ static const ig_op scale_op = {
 ingot_tensor ingot_scale(ingot_tensor x, float factor) {
     if (!IG_ENTER("scale", 1, x) || !ig_check_floating("scale", "x", x))
         return INGOT_NONE;
-    return IG_RECORD(NULL, &scale_op, IG_IN(x), IG_OUT(ig_type_of(x)), IG_ATTRIBUTES(factor));
+    return IG_RECORD(NULL, &ig_scale_op, IG_IN(x), IG_OUT(ig_type_of(x)), IG_ATTRIBUTES(factor));
 }
 
 ingot_tensor ingot_neg(ingot_tensor x) {

@@ -71,7 +71,7 @@ static void split_gradient(ig_node *node, const ig_flow *flow) {
         flow->in[0] = ingot_concat(parts, (size_t)node->out_count, *(const int *)node->attributes);
 }
 
-static const ig_op split_op = {
+const ig_op ig_split_op = {
     "split",
     .gradient = split_gradient,
     .place = place_split,
@@ -106,8 +106,8 @@ void ingot_split(ingot_tensor x, int axis, const int64_t *sizes, size_t count,
         types[i] = whole;
         types[i].shape.dims[axis] = sizes[i];
     }
-    const ig_node *node = IG_NODE(graph, &split_op, IG_IN(x), .out = types, .out_count = (int)count,
-                                  IG_ATTRIBUTES(axis));
+    const ig_node *node = IG_NODE(graph, &ig_split_op, IG_IN(x), .out = types,
+                                  .out_count = (int)count, IG_ATTRIBUTES(axis));
     for (size_t i = 0; i < count; i++)
         parts[i] = ig_output(node, (int)i);
 }

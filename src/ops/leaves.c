@@ -86,6 +86,11 @@ ingot_tensor ig_fill(ingot_graph *graph, ig_type type, float value) {
     return IG_RECORD(graph, &fill_op, IG_OUT(type), IG_ATTRIBUTES(value));
 }
 
+bool ig_is_zero(ingot_tensor x) {
+    const ig_node *fill = ig_made_by(x, &fill_op);
+    return fill && *(const float *)fill->attributes == 0;
+}
+
 // A parameter, or several that are joined. Its value's size tells how far it goes.
 typedef struct stored {
     ig_param *param;

@@ -27,16 +27,17 @@ static ig_launch matmul_launch(const ig_matmul_call *call) {
                   [IG_MATMUL_A_SCALE] = call->a_scale,
                   [IG_MATMUL_B_SCALE] = call->b_scale,
                   [IG_MATMUL_C] = call->c.view,
-                  [IG_MATMUL_BEFORE] = call->before.view},
+                  [IG_MATMUL_BEFORE] = call->before.view,
+                  [IG_MATMUL_A_TAIL] = call->tail.a.view,
+                  [IG_MATMUL_B_TAIL] = call->tail.b.view},
         .matmul = {sizes->batch, sizes->m, sizes->n, sizes->k, sizes->transpose_a,
                    sizes->transpose_b, .accumulate = call->c.adds,
                    .a = {call->a.stride, call->a_step}, .b = {call->b.stride, call->b_step},
                    .c = {call->c.stride, call->c_step}, .needless_up_to = call->needless_up_to,
-                   .tf32 = sizes->tf32},
+                   .tf32 = sizes->tf32, .epilogue = (ig_epilogue)sizes->activation,
+                   .tail = {call->tail.a.columns, call->tail.transpose_b, call->tail.a.stride,
+                            call->tail.b.stride}},
     };
-    if (sizes->activation)
-        launch.matmul.epilogue =
-            sizes->activation == INGOT_RELU ? IG_EPILOGUE_RELU : IG_EPILOGUE_GELU_TANH;
     return launch;
 }
 
@@ -79,10 +80,8 @@ static void emit_converted(ig_emitter *emitter, ig_matmul_call call) {
         ig_emit_copy(emitter, c, call.c);
 }
 
-void ig_emit_matmul(ig_emitter *emitter, const ig_matmul_call *call) {
+static void emit_without_tail(ig_emitter *emitter, const ig_matmul_call *call) {
     const ig_matmul_sizes *sizes = &call->sizes;
-    if (sizes->batch == 0 || sizes->m == 0 || sizes->n == 0)
-        return;
     if (sizes->k > 0 && ig_try_emit(emitter, matmul_launch(call)))
         return;
 
@@ -98,12 +97,103 @@ void ig_emit_matmul(ig_emitter *emitter, const ig_matmul_call *call) {
         ig_emit_activation(emitter, sizes->activation, call->c, plain.c);
 }
 
+ig_matmul_call ig_emit_tail(ig_emitter *emitter, ig_matmul_call call) {
+    if (!call.tail.a.columns)
+        return call;
+    ig_matmul_sizes sizes = {1,
+                             call.sizes.m,
+                             call.sizes.n,
+                             call.tail.a.columns,
+                             .transpose_b = call.tail.transpose_b,
+                             .tf32 = call.sizes.tf32};
+    emit_without_tail(emitter, &(ig_matmul_call){call.tail.a, call.tail.b, call.c, .sizes = sizes});
+    call.tail.a = call.tail.b = (ig_rows){0};
+    call.c.adds = true;
+    return call;
+}
+
+// What ig_matmul promises of a launch with a tail or a later form.
+static bool may_fuse(const ig_matmul_call *call) {
+    ingot_dtype dtype = call->c.view.dtype;
+    const ig_view *tail_a = &call->tail.a.view, *tail_b = &call->tail.b.view;
+    return call->sizes.batch == 1 && !call->sizes.transpose_a && call->sizes.k > 0 &&
+           !call->c.adds &&
+           (call->a_scale.buffer || (call->a.view.dtype == dtype && call->b.view.dtype == dtype)) &&
+           (!tail_a->buffer || (tail_a->dtype == dtype && tail_b->dtype == dtype));
+}
+
+void ig_emit_matmul(ig_emitter *emitter, const ig_matmul_call *call) {
+    if (call->sizes.batch == 0 || call->sizes.m == 0 || call->sizes.n == 0)
+        return;
+    if (call->tail.a.columns && may_fuse(call) && ig_try_emit(emitter, matmul_launch(call)))
+        return;
+    ig_matmul_call rest = ig_emit_tail(emitter, *call);
+    emit_without_tail(emitter, &rest);
+}
+
+static ig_launch gated_launch(const ig_matmul_call *call, const ig_epilogue_call *epilogue) {
+    ig_launch launch = matmul_launch(call);
+    launch.views[IG_MATMUL_C] = epilogue->c.view;
+    launch.views[IG_MATMUL_BEFORE] = epilogue->before.view;
+    launch.views[IG_MATMUL_AGAIN] = epilogue->again.view;
+    launch.views[IG_MATMUL_MAXIMA] = epilogue->maxima;
+    launch.matmul.form = epilogue->form;
+    launch.matmul.epilogue = (ig_epilogue)epilogue->function;
+    launch.matmul.c.row = epilogue->c.stride;
+    launch.matmul.argument_row = epilogue->before.stride;
+    launch.matmul.again_row = epilogue->again.stride;
+    return launch;
+}
+
+bool ig_try_epilogue(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call,
+                     const ig_epilogue_call *epilogue) {
+    ingot_tensor weight = matmul->in[B];
+    bool packed = ig_nf4_is_deferred(weight);
+    if (packed && !ig_nf4_may_expand(weight, &call.sizes))
+        return false;
+    if (packed) // the device is asked before anything is expanded
+        call.b = ig_scratch_rows(emitter, ingot_tensor_dtype(weight), ig_row_count(weight),
+                                 ig_column_count(weight));
+    ig_launch launch = gated_launch(&call, epilogue);
+    if (!may_fuse(&call) || !ig_accepts(emitter, &launch))
+        return false;
+    call.b = ig_weight_rows(emitter, weight);
+    ig_emit(emitter, gated_launch(&call, epilogue));
+    return true;
+}
+
 // 0 where one matrix serves the whole batch.
 static uint32_t step_of(ig_rows operand, uint32_t matrix_rows) {
     return operand.rows > matrix_rows ? matrix_rows * operand.stride : 0;
 }
 
+// The matmul runs later than the schedule says, so it must not read state that could change.
+bool ig_host_matmul(ig_node *host, ingot_tensor x) {
+    ig_node *matmul = ig_sole_source(x, &ig_matmul_op);
+    if (!matmul || sizes_of(matmul)->activation || ig_count(x) == 0 || !ig_is_unplaced(x))
+        return false;
+    for (int i = 0; i < matmul->in_count; i++)
+        if (ig_present(matmul->in[i]) && ig_get(matmul->in[i])->mutable)
+            return false;
+    matmul->host = host;
+    return true;
+}
+
+// Whether the one addend is a matmul that is thin enough to be this one's tail.
+static bool has_thin_addend(const ig_node *node) {
+    const ig_node *thin =
+        node->in_count == ADDENDS + 1 ? ig_made_by(node->in[ADDENDS], &ig_matmul_op) : NULL;
+    if (!ig_is_plain_matmul(thin) || ig_present(thin->in[BIAS]) ||
+        ig_nf4_is_deferred(thin->in[B]) || ingot_tensor_dtype(thin->in[A]) == INGOT_I32)
+        return false;
+    const ig_matmul_sizes *sizes = sizes_of(thin);
+    return sizes->batch == 1 && !sizes->transpose_a && sizes->k > 0 && sizes->k <= MOST_TAIL &&
+           sizes_of(node)->batch == 1 && sizes->tf32 == sizes_of(node)->tf32;
+}
+
 static void claim_addends(ig_node *node) {
+    if (has_thin_addend(node) && ig_host_matmul(node, node->in[ADDENDS]))
+        return;
     uint32_t column = 0;
     for (int i = ADDENDS; i < node->in_count; column += ig_column_count(node->in[i++])) {
         const ig_value *addend = ig_get(node->in[i]);
@@ -127,24 +217,38 @@ static void gather_addends(ig_emitter *emitter, const ig_node *node, ig_rows *c)
     c->adds |= node->in_count > ADDENDS;
 }
 
-static void lower_matmul(ig_node *node, ig_emitter *emitter) {
-    const ig_matmul_sizes *sizes = sizes_of(node);
-    ig_matmul_call call = {ig_rows_of(node->in[A]), .c = ig_rows_of(node->out[0]),
-                           .bias = ig_view_of(node->in[BIAS]), .sizes = *sizes};
+ig_matmul_call ig_call_of(ig_emitter *emitter, const ig_node *matmul) {
+    const ig_matmul_sizes *sizes = sizes_of(matmul);
+    ig_matmul_call call = {ig_rows_of(matmul->in[A]), .c = ig_rows_of(matmul->out[0]),
+                           .bias = ig_view_of(matmul->in[BIAS]), .sizes = *sizes};
     if (sizes->activation)
-        call.before = ig_rows_if_used(node->out[1]);
-    gather_addends(emitter, node, &call.c);
-    if (ig_read_fp8_operands(node, &call)) {
-        ig_emit_matmul(emitter, &call);
-        return;
+        call.before = ig_rows_if_used(matmul->out[1]);
+    const ig_node *thin = matmul->in_count > ADDENDS ? ig_get(matmul->in[ADDENDS])->node : NULL;
+    if (thin && thin->host == matmul) {
+        call.tail.a = ig_rows_of(thin->in[A]);
+        call.tail.b = ig_rows_of(thin->in[B]);
+        call.tail.transpose_b = sizes_of(thin)->transpose_b;
+    } else {
+        gather_addends(emitter, matmul, &call.c);
     }
-    if (ig_try_nf4_matmul(emitter, &call, node->in[B]))
+    if (!ig_read_fp8_operands(matmul, &call) && !ig_nf4_is_deferred(matmul->in[B]))
+        call.b = ig_rows_of(matmul->in[B]);
+    return call;
+}
+
+void ig_emit_call(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call) {
+    const ig_matmul_sizes *sizes = &call.sizes;
+    if (ig_try_nf4_matmul(emitter, &call, matmul->in[B]))
         return;
-    call.b = ig_weight_rows(emitter, node->in[B]);
+    call.b = ig_weight_rows(emitter, matmul->in[B]);
     call.a_step = step_of(call.a, sizes->transpose_a ? sizes->k : sizes->m);
     call.b_step = step_of(call.b, sizes->transpose_b ? sizes->n : sizes->k);
     call.c_step = step_of(call.c, sizes->m);
     ig_emit_matmul(emitter, &call);
+}
+
+static void lower_matmul(ig_node *node, ig_emitter *emitter) {
+    (node->guest ? ig_emit_call_and_gate : ig_emit_call)(emitter, node, ig_call_of(emitter, node));
 }
 
 // Gradients.
@@ -153,7 +257,8 @@ static void lower_matmul(ig_node *node, ig_emitter *emitter) {
 ingot_dtype ig_operand_gradient_dtype(ingot_tensor operand) {
     const ig_node *cast = ig_made_by(operand, &ig_cast_op);
     const ig_node *source = ig_get(cast ? cast->in[0] : operand)->node;
-    return source->op->flags & IG_OP_STORED ? INGOT_F32 : ig_compute_dtype(operand);
+    bool stored = source->op->flags & IG_OP_STORED || ig_is_joint_adapter(operand);
+    return stored ? INGOT_F32 : ig_compute_dtype(operand);
 }
 
 // One matmul of the backward pass, whose result is stored as `operand` is.
@@ -203,6 +308,10 @@ static void matmul_gradient(ig_node *node, const ig_flow *flow) {
                                   p.tf32);
 }
 
+static void rearrange(ig_node *node) {
+    (node->in_count > ADDENDS ? ig_join_adapters : ig_multiply_table)(node);
+}
+
 const ig_op ig_matmul_op = {
     "matmul",
     IG_OP_ANY_SIZE,
@@ -210,7 +319,7 @@ const ig_op ig_matmul_op = {
     .gradient = matmul_gradient,
     .rules[IG_ROUND_TYPES] = ig_defer_weight,
     .rules[IG_ROUND_PATTERNS] = ig_merge_siblings,
-    .rules[IG_ROUND_ALGEBRA] = ig_multiply_table,
+    .rules[IG_ROUND_ALGEBRA] = rearrange,
     .rules[IG_ROUND_FP8] = ig_round_operands,
     .claim = claim_addends,
     .lower = lower_matmul,

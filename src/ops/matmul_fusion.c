@@ -2,8 +2,6 @@
 // codes, a small embedding table, and its siblings, which are the linear layers on the same input.
 #include "ops/matmul.h"
 
-enum { MOST_SIBLINGS = 16 };
-
 bool ig_is_plain_matmul(const ig_node *matmul) {
     return matmul && !sizes_of(matmul)->activation && matmul->in_count == ADDENDS;
 }
@@ -57,7 +55,7 @@ void ig_multiply_table(ig_node *node) {
     enum { REPEATS_TO_REPAY = 4 };
     ig_matmul_sizes sizes = *sizes_of(node);
     const ig_node *gather = ig_movable_gather(node->in[A]);
-    if (!gather || node->in_count > ADDENDS || sizes.batch != 1 || sizes.transpose_a ||
+    if (!gather || sizes.batch != 1 || sizes.transpose_a ||
         (sizes.activation && ig_get(node->out[1])->uses > 0) ||
         ig_row_count(gather->in[0]) > sizes.m / REPEATS_TO_REPAY)
         return;

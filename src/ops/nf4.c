@@ -3,7 +3,7 @@
 // A matmul does not read what ingot_dequantize_nf4 gives. It takes a deferred weight instead: a
 // value that is never written, whose codes each matmul reads or expands for itself. So a plan
 // holds one expanded weight at a time, in the backward pass too.
-#include "ops/nf4.h"
+#include "ops/matmul.h"
 
 #include "ops/nf4.k"
 
@@ -301,7 +301,8 @@ static bool suits_fused_kernel(const ig_node *deferred, const ig_matmul_sizes *s
            !sizes->transpose_a && sizes->k > 0 && sizes->k % WIDEST_VECTOR == 0;
 }
 
-static void emit_fused(ig_emitter *emitter, const ig_matmul_call *call, const ig_node *deferred) {
+static void emit_fused(ig_emitter *emitter, const ig_matmul_call *whole, const ig_node *deferred) {
+    const ig_matmul_call rest = ig_emit_tail(emitter, *whole), *call = &rest;
     const ig_matmul_sizes *sizes = &call->sizes;
     ig_rows sums = call->before.view.buffer ? call->before : call->c;
     uint32_t first = 0;
@@ -346,14 +347,27 @@ static void emit_in_pieces(ig_emitter *emitter, const ig_matmul_call *call, cons
             piece.c = ig_part(call->c, 0, call->c.rows, row, rows);
             piece.bias = ig_subview(call->bias, row, rows);
             piece.sizes.n = rows;
+            if (call->tail.a.columns)
+                piece.tail.b = call->tail.transpose_b
+                                   ? ig_part(call->tail.b, row, rows, 0, call->tail.b.columns)
+                                   : ig_part(call->tail.b, 0, call->tail.b.rows, row, rows);
         } else {
             piece.a = ig_part(call->a, 0, call->a.rows, row, rows);
             piece.c.adds |= first > PACKED;
             piece.sizes.k = rows;
+            if (first > PACKED)
+                piece.tail.a = piece.tail.b = (ig_rows){0};
         }
         ig_emit_matmul(emitter, &piece);
         row += rows;
     }
+}
+
+bool ig_nf4_may_expand(ingot_tensor weight, const ig_matmul_sizes *sizes) {
+    uint64_t bytes = (uint64_t)ig_count(weight) * ingot_dtype_size(ingot_tensor_dtype(weight));
+    return !suits_fused_kernel(ig_get(weight)->node, sizes) &&
+           bytes <= 2ULL * MOST_EXPANDED_BYTES &&
+           bytes <= ig_device_max_buffer_bytes(weight.graph->params->device);
 }
 
 bool ig_try_nf4_matmul(ig_emitter *emitter, const ig_matmul_call *call, ingot_tensor weight) {

@@ -32,6 +32,8 @@ uint32_t ig_nf4_block_shift(const ig_nf4_layout *layout);
 
 // ig_rows_of(x), or for a deferred weight scratch that it is now expanded into.
 ig_rows ig_weight_rows(ig_emitter *emitter, ingot_tensor x);
+// Whether a deferred weight is worth expanding whole, for a matmul with a gated epilogue.
+bool ig_nf4_may_expand(ingot_tensor weight, const ig_matmul_sizes *sizes);
 // Emits a matmul with `weight` for the call's B, if that is deferred and need not be expanded
 // whole: a few rows read the codes themselves, and a large stack goes in pieces.
 bool ig_try_nf4_matmul(ig_emitter *emitter, const ig_matmul_call *call, ingot_tensor weight);

@@ -41,6 +41,7 @@ ingot_tensor ig_checked_ids(ingot_tensor ids, int64_t limit, bool labels, const 
 
 extern const ig_op ig_input_op;
 ingot_tensor ig_fill(ingot_graph *graph, ig_type type, float value);
+bool ig_is_zero(ingot_tensor x); // whether it is such a fill, of zeros
 // The parameter that `x` is, in any type; NULL if it is none, or spans several.
 ig_param *ig_param_of(ingot_tensor x);
 // The same as one value with those joined after it, up to `last`, along the first axis.
@@ -100,6 +101,7 @@ ig_views ig_dense_inputs(ig_emitter *emitter, const ig_node *node);
 // cast.c
 
 extern const ig_op ig_cast_op;
+extern const ig_op ig_scale_op; // its attribute is the float factor
 ingot_tensor ig_copy(ingot_tensor x);
 
 // arithmetic.c
@@ -135,7 +137,7 @@ ingot_tensor ig_fp8_scale_from_activation(ingot_tensor x);
 
 // concat.c
 
-extern const ig_op ig_concat_op;
+extern const ig_op ig_split_op, ig_concat_op;
 
 // sum.c
 
@@ -192,6 +194,10 @@ typedef struct ig_matmul_call {
     ig_view live; // see ig_matmul
     int32_t needless_up_to;
     ig_view a_scale, b_scale; // of FP8 operands
+    struct {
+        ig_rows a, b; // see ig_matmul
+        bool transpose_b;
+    } tail;
 } ig_matmul_call;
 
 void ig_emit_matmul(ig_emitter *emitter, const ig_matmul_call *call);

@@ -15,6 +15,13 @@ static int count_brief_buffers(const ingot_plan *plan, const char *name) {
     return count;
 }
 
+static int count_details(const ingot_plan *plan, const char *part) {
+    int count = 0;
+    for (size_t i = 0; ingot_plan_launch(plan, i); i++)
+        count += strstr(ingot_plan_launch(plan, i)->detail, part) != NULL;
+    return count;
+}
+
 static void check_launches(ingot_tensor y, int fused, int unfused) {
     for (int no_fusion = 0; no_fusion <= 1; no_fusion++) {
         ingot_plan *plan;
@@ -52,12 +59,15 @@ static void a_product_takes_in_its_bias_and_activation(void **state) {
     fixture_free(f);
 }
 
-static void a_gated_layer_is_one_product_and_one_kernel(void **state) {
+static void a_gated_layer_is_one_matmul_and_at_most_one_kernel(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
     ingot_tensor x = rows(f, INGOT_F32);
     ingot_tensor gate = project(x, "gate", INGOT_SILU);
-    check_launches(ingot_mul(gate, project(x, "up", INGOT_IDENTITY)), 2, 4);
+    ingot_tensor y = ingot_mul(gate, project(x, "up", INGOT_IDENTITY));
+    ingot_plan *plan = plan_for(y);
+    check_launches(y, 2 - count_details(plan, "gated"), 4);
+    ingot_plan_free(plan);
     fixture_free(f);
 }
 
@@ -95,8 +105,9 @@ static void adapters_are_written_where_their_layers_product_adds_to_them(void **
     ingot_plan_desc desc = {.minimize = ingot_sum(ingot_swiglu(y[0], y[1]), INGOT_ALL_AXES),
                             .dry_run = true};
     assert_ok(ingot_compile(f.graph, &desc, &plan));
-    // The bases are one product with one gradient, the As one with two, and each B one with two.
-    assert_int_equal(count_launches(plan, "matmul"), 2 + 3 + 2 * 3);
+    // The bases are one matmul with one gradient, the As one with two, and the Bs one with two.
+    // The Bs' matmul and the As' gradient for x may be tails of the bases'.
+    assert_int_equal(count_launches(plan, "matmul") + count_details(plan, "+16 "), 2 + 3 + 3);
     assert_int_equal(count_launches(plan, "add"), 0);
     ingot_plan_free(plan);
     fixture_free(f);
@@ -129,7 +140,8 @@ static void a_transformer_step_has_only_the_launches_it_needs(void **state) {
         // Q, K and V are one product, as are gate and up; each product has two gradients.
         assert_int_equal(count_launches(plan, "matmul"), MODEL_LAYERS * 4 * 3);
         assert_int_equal(count_launches(plan, "add_norm"), MODEL_LAYERS * 2);
-        assert_int_equal(count_launches(plan, "gated_activation"), MODEL_LAYERS);
+        int epilogues = count_details(plan, "gated") - count_details(plan, "gated gradient");
+        assert_int_equal(count_launches(plan, "gated_activation") + epilogues, MODEL_LAYERS);
         assert_true(count_launches(plan, "head_loss_backward") > 0);
         assert_int_equal(count_brief_buffers(plan, "gated_activation"), MODEL_LAYERS);
         assert_in_range(count_launches(plan, "add"), 0, 1); // for the embedding's two gradients
@@ -301,7 +313,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_norm_takes_in_the_add_before_it_and_the_cast_after_it),
         cmocka_unit_test(a_product_takes_in_its_bias_and_activation),
-        cmocka_unit_test(a_gated_layer_is_one_product_and_one_kernel),
+        cmocka_unit_test(a_gated_layer_is_one_matmul_and_at_most_one_kernel),
         cmocka_unit_test(siblings_stay_apart_if_only_then_they_fit_a_buffer),
         cmocka_unit_test(adapters_are_written_where_their_layers_product_adds_to_them),
         cmocka_unit_test(an_adapter_far_below_the_last_place_still_counts),

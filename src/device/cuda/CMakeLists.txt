@@ -67,6 +67,7 @@ list(REMOVE_ITEM others 90)
 ingot_cuda_targets(attention "${others}")
 if(90 IN_LIST INGOT_CUDA_ARCHITECTURES)
   list(APPEND attention -gencode arch=compute_90a,code=sm_90a)
+  ingot_cuda_image(matmul "${kernels}/matmul.cu" -gencode arch=compute_90a,code=sm_90a)
 endif()
 target_compile_definitions(ingot_cuda PRIVATE
                            "IG_CUDA_HOPPER=$<IN_LIST:90,${INGOT_CUDA_ARCHITECTURES}>")

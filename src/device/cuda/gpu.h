@@ -79,6 +79,11 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
 ingot_status ig_cuda_tune_matmul(ig_cuda_gpu *gpu, const ig_launch *launch);
 ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
+// fused_matmul.c
+bool ig_cuda_choose_fused_matmul(const ig_cuda_gpu *gpu, const ig_launch *launch,
+                                 ig_choice *choice);
+ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
 // skipping.c
 bool ig_cuda_may_skip(const ig_launch *launch);
 ingot_status ig_cuda_issue_skippable(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);

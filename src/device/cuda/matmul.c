@@ -269,6 +269,8 @@ static bool suits(const ig_launch *launch) {
 }
 
 bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice) {
+    if (ig_is_fused_matmul(launch))
+        return ig_cuda_choose_fused_matmul(gpu, launch, choice);
     walk w = {gpu};
     if (!suits(launch) || walk_product(&w, launch) != INGOT_OK)
         return false;
@@ -290,9 +292,10 @@ static ingot_status walk_chosen(walk w, const ig_launch *launch) {
 }
 
 ingot_status ig_cuda_tune_matmul(ig_cuda_gpu *gpu, const ig_launch *launch) {
-    return walk_chosen((walk){gpu, .tunes = true}, launch);
+    return ig_is_fused_matmul(launch) ? INGOT_OK : walk_chosen((walk){gpu, .tunes = true}, launch);
 }
 
 ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
-    return walk_chosen((walk){gpu, stream}, launch);
+    return ig_is_fused_matmul(launch) ? ig_cuda_issue_fused_matmul(gpu, stream, launch)
+                                      : walk_chosen((walk){gpu, stream}, launch);
 }

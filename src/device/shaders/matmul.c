@@ -147,6 +147,8 @@ static void add_split_product(const ig_sh_features *features, const ig_launch *l
 
 bool ig_sh_matmul_recipe(const ig_sh_features *features, const ig_launch *launch,
                          ig_sh_recipe *recipe) {
+    if (ig_is_fused_matmul(launch))
+        return false;
     ig_sh_tiling tiling = ig_sh_choose_tiling(features, launch);
     uint32_t k = launch->matmul.k;
     uint32_t depth = (uint32_t)ig_round_up(ig_divide_up(k, tiling.splits), tiling.k);

@@ -70,6 +70,15 @@ DEVICE floats vexp(floats v) {
     return ELEMENTWISE(quick_exp2(v.at[i] * LOG2_E));
 }
 
+// One instruction, where a division takes five. Results under 2^-126 are zero.
+#define NATIVE_RECIPROCAL
+DEVICE floats vreciprocal(floats v) {
+    return each([&](uint i) {
+        asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(v.at[i]));
+        return v.at[i];
+    });
+}
+
 DEVICE floats vlog(floats v) {
     return ELEMENTWISE(logf(v.at[i]));
 }

@@ -1,0 +1,143 @@
+// Matmuls with a tail or an epilogue, on Hopper: which ones kernels/matmul.cu takes, and its
+// launch.
+#include "device/cuda/tensor_map.h"
+
+#include "base/sizes.h"
+#include "device/cuda/kernels/matmul.h"
+
+#include <stdio.h>
+
+enum {
+    ROWS = IG_CUDA_MATMUL_ROWS,
+    COLUMNS = IG_CUDA_MATMUL_COLUMNS,
+    CLUSTER = IG_CUDA_MATMUL_CLUSTER,
+    VECTOR = 8,         // the epilogue's 16-bit elements at a time
+    MOST_THIN_ROWS = 8, // so few only read B, which a kernel with smaller tiles does faster
+    // The kernel leaves FP8 sums in the matrix units, which keep 14 bits of them. Up to this depth
+    // that costs about as much as rounding the result to bf16 does.
+    MOST_FP8_DEPTH = 4096,
+};
+
+_Static_assert((int)IG_CUDA_MATMUL_MAXIMA == (int)IG_MAXIMA &&
+                   (int)IG_CUDA_GATED == (int)IG_GATED &&
+                   (int)IG_CUDA_GATED_GRADIENT == (int)IG_GATED_GRADIENT,
+               "the kernel's numbers are the launch's");
+
+#if IG_CUDA_HOPPER
+extern const unsigned char ig_cuda_image_matmul[];
+#else
+static const unsigned char *const ig_cuda_image_matmul = NULL;
+#endif
+
+static uint32_t argument_row(const ig_matmul *p) {
+    return p->form ? p->argument_row : p->c.row;
+}
+
+static bool has_whole_vectors(const ig_launch *launch) {
+    const ig_matmul *p = &launch->matmul;
+    const uint32_t strides[IG_MAX_VIEWS] = {
+        [IG_MATMUL_A] = p->a.row,           [IG_MATMUL_B] = p->b.row,
+        [IG_MATMUL_C] = p->c.row,           [IG_MATMUL_BEFORE] = argument_row(p),
+        [IG_MATMUL_AGAIN] = p->again_row,   [IG_MATMUL_A_TAIL] = p->tail.a_row,
+        [IG_MATMUL_B_TAIL] = p->tail.b_row,
+    };
+    for (int i = 0; i < IG_MAX_VIEWS; i++)
+        if (strides[i] && launch->views[i].buffer && !ig_cuda_can_map(launch->views[i], strides[i]))
+            return false;
+    return p->n % (p->form == IG_GATED ? 2 * VECTOR : VECTOR) == 0;
+}
+
+static uint64_t tile_count(const ig_matmul *p) {
+    return ig_divide_up(p->m, (uint64_t)CLUSTER * ROWS) * ig_divide_up(p->n, COLUMNS);
+}
+
+static uint32_t step_count(const ig_launch *launch) {
+    return (uint32_t)ig_divide_up(launch->matmul.k,
+                                  IG_CUDA_BOX_BYTES / (ig_is_fp8_matmul(launch) ? 1 : 2));
+}
+
+static uint32_t cluster_count(const ig_cuda_gpu *gpu, const ig_matmul *p) {
+    uint32_t blocks = IG_MIN((uint32_t)gpu->processors, IG_MAXIMA / IG_CUDA_MATMUL_EPILOGUE_WARPS);
+    return (uint32_t)IG_MIN(tile_count(p), blocks / CLUSTER);
+}
+
+// The kernel has one size of tile, so it leaves processors idle where cuBLASLt would not. It must
+// make up for that by the launch and the pass over the result that it saves. Times count the steps
+// that a processor takes, each of 128 bytes along k for one tile.
+static bool is_quicker(const ig_cuda_gpu *gpu, const ig_launch *launch) {
+    enum { LAUNCH_STEPS = 6, PASS_STEPS = 10 }; // writing a tile and reading it again
+    const ig_matmul *p = &launch->matmul;
+    double waves = (double)ig_divide_up(tile_count(p), cluster_count(gpu, p));
+    double even_share = (double)p->m * p->n / (ROWS * COLUMNS) / gpu->processors;
+    double steps = step_count(launch), passes = (p->tail.k > 0) + (p->form != IG_ACTIVATION);
+    return waves * steps <=
+           even_share * (1.1 * steps + passes * PASS_STEPS) + passes * LAUNCH_STEPS;
+}
+
+bool ig_cuda_choose_fused_matmul(const ig_cuda_gpu *gpu, const ig_launch *launch,
+                                 ig_choice *choice) {
+    const ig_matmul *p = &launch->matmul;
+    ingot_dtype dtype = launch->views[IG_MATMUL_C].dtype;
+    bool fp8 = ig_is_fp8_matmul(launch);
+    if (!gpu->hopper || p->m <= MOST_THIN_ROWS ||
+        (fp8 ? dtype != INGOT_BF16 || p->k > MOST_FP8_DEPTH : dtype == INGOT_F32) ||
+        !has_whole_vectors(launch) || !is_quicker(gpu, launch))
+        return false;
+    *choice = (ig_choice){"fused_matmul", "src/device/cuda/kernels/matmul.cu", true};
+    return true;
+}
+
+// A matrix whose rows run along k is copied in boxes of 128 rows, and any other in square ones.
+static ingot_status map_operand(ig_cuda_map *map, ig_view view, uint32_t stride, uint32_t outer,
+                                uint32_t k, bool along_k) {
+    return ig_cuda_map_matrix(map, &(ig_cuda_boxes){ig_cuda_address(view),
+                                                    view.dtype == INGOT_I32 ? 1 : 2,
+                                                    along_k ? outer : k, along_k ? k : outer,
+                                                    stride * ingot_dtype_size(view.dtype),
+                                                    along_k ? ROWS : IG_CUDA_TILE});
+}
+
+static ig_cuda_rows rows_of(ig_view view, uint32_t stride) {
+    return (ig_cuda_rows){ig_cuda_tensor_of(view).address, 2 * stride};
+}
+
+ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream,
+                                        const ig_launch *launch) {
+    const ig_matmul *p = &launch->matmul;
+    const ig_view *views = launch->views;
+    ig_cuda_matmul args = {
+        .c = rows_of(views[IG_MATMUL_C], p->c.row),
+        .before = rows_of(views[IG_MATMUL_BEFORE], argument_row(p)),
+        .again = rows_of(views[IG_MATMUL_AGAIN], p->again_row),
+        .bias = ig_cuda_tensor_of(views[IG_MATMUL_BIAS]),
+        .a_scale = ig_cuda_pointer(ig_cuda_address(views[IG_MATMUL_A_SCALE])),
+        .b_scale = ig_cuda_pointer(ig_cuda_address(views[IG_MATMUL_B_SCALE])),
+        .maxima = ig_cuda_pointer(ig_cuda_address(views[IG_MATMUL_MAXIMA])),
+        .m = p->m,
+        .n = p->n,
+        .steps = step_count(launch),
+        .tail_k = p->tail.k,
+        .tail_is_transposed = p->tail.transpose_b,
+        .form = p->form,
+        .function = p->epilogue,
+    };
+    IG_TRY(map_operand(&args.a, views[IG_MATMUL_A], p->a.row, p->m, p->k, true));
+    IG_TRY(map_operand(&args.b, views[IG_MATMUL_B], p->b.row, p->n, p->k, p->transpose_b));
+    if (p->tail.k) {
+        IG_TRY(map_operand(&args.a_tail, views[IG_MATMUL_A_TAIL], p->tail.a_row, p->m, p->tail.k,
+                           true));
+        IG_TRY(map_operand(&args.b_tail, views[IG_MATMUL_B_TAIL], p->tail.b_row, p->n, p->tail.k,
+                           p->tail.transpose_b));
+    }
+    char name[64];
+    snprintf(name, sizeof name, "matmul_%s_%s",
+             ig_is_fp8_matmul(launch) ? "fp8" : ingot_dtype_name(views[IG_MATMUL_A].dtype),
+             p->transpose_b ? "transposed" : "plain");
+    ig_cuda_dispatch dispatch = {ig_cuda_image_matmul,
+                                 name,
+                                 CLUSTER * cluster_count(gpu, p),
+                                 .threads = IG_CUDA_MATMUL_THREADS,
+                                 .shared_bytes = IG_CUDA_MATMUL_SHARED_BYTES,
+                                 .argument = &args};
+    return ig_cuda_issue(gpu, stream, &dispatch);
+}

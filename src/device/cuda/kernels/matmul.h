@@ -1,0 +1,39 @@
+// The argument and the sizes of Hopper's matmul kernel. It compiles as C and as CUDA.
+#ifndef IG_DEVICE_CUDA_KERNELS_MATMUL_H
+#define IG_DEVICE_CUDA_KERNELS_MATMUL_H
+
+#include "device/cuda/kernels/arguments.h"
+
+typedef struct ig_cuda_rows {
+    char *address;   // a pointer, for the reason that ig_cuda_tensor gives
+    uint32_t stride; // in bytes
+} ig_cuda_rows;
+
+// An ig_matmul with a 16-bit result. Absent operands are NULL.
+typedef struct ig_cuda_matmul {
+    ig_cuda_map a, b, a_tail, b_tail;
+    ig_cuda_rows c, before, again;
+    ig_cuda_tensor bias;
+    float *a_scale, *b_scale, *maxima;
+    uint32_t m, n;
+    uint32_t steps;  // of 128 bytes along k
+    uint32_t tail_k; // in elements
+    uint32_t tail_is_transposed;
+    uint32_t form, function;
+} ig_cuda_matmul;
+
+enum {
+    // A block's tile. The two blocks of a cluster lie one above the other, and share B.
+    IG_CUDA_MATMUL_ROWS = 128,
+    IG_CUDA_MATMUL_COLUMNS = 256,
+    IG_CUDA_MATMUL_CLUSTER = 2,
+    IG_CUDA_MATMUL_THREADS = 384,
+    IG_CUDA_MATMUL_SHARED_BYTES = 226 << 10,
+    IG_CUDA_MATMUL_MAXIMA = 1024,
+    IG_CUDA_MATMUL_EPILOGUE_WARPS = 3,
+};
+
+// As ig_epilogue_form.
+enum { IG_CUDA_ACTIVATION, IG_CUDA_GATED, IG_CUDA_GATED_GRADIENT };
+
+#endif

@@ -1,0 +1,328 @@
+// Matmuls with a tail or a gated epilogue, on every back end that takes them, against loops in
+// doubles. The operands are eighths, so that every sum is exact in any order and in FP8.
+#include "views.h"
+
+#include "base/dtype.h"
+#include "base/random.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct spec {
+    uint32_t m, n, k, tail;
+    ingot_dtype dtype;
+    ig_epilogue_form form;
+    ig_epilogue function;
+    bool plain_b, plain_tail; // stored [k, n]
+    bool fp8, bias;
+    bool sparing; // without the optional outputs
+    bool nan;     // one element of A is
+} spec;
+
+// Rows are padded, and the padding holds bytes that read as NaN.
+typedef struct matrix {
+    uint32_t rows, columns, stride;
+    float *values; // dense
+} matrix;
+
+typedef struct problem {
+    spec spec;
+    ig_launch launch;
+    matrix at[IG_MAX_VIEWS];
+    double largest[2];
+    char name[128];
+} problem;
+
+static const float FP8_SCALES[] = {0.5F, 4};
+
+static void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count, size);
+    require(memory, "out of memory");
+    return memory;
+}
+
+static uint8_t e4m3_of_eighths(float x) {
+    static const uint8_t codes[] = {0, 0x20, 0x28, 0x2c, 0x30, 0x32, 0x34, 0x36, 0x38};
+    return isnan(x) ? 0x7f : codes[(int)(fabsf(x) * 8)] | (x < 0 ? 0x80 : 0);
+}
+
+// Gives its stride. With i32 it holds FP8 codes. An output starts as NaN.
+static uint32_t add_matrix(problem *p, int view, ingot_dtype dtype, uint32_t rows, uint32_t columns,
+                           bool input) {
+    size_t size = dtype == INGOT_I32 ? 1 : ingot_dtype_size(dtype);
+    uint32_t stride = columns + 16;
+    matrix *x = &p->at[view];
+    *x = (matrix){rows, columns, stride, allocate((size_t)rows * columns, sizeof(float))};
+    size_t bytes = (size_t)rows * stride * size;
+    uint8_t *image = memset(allocate(bytes, 1), 0xff, bytes);
+    ig_random random = {(uint64_t)view + 1};
+    for (size_t i = 0; input && i < (size_t)rows * columns; i++) {
+        x->values[i] = (float)(floor(ig_random_uniform(&random) * 17) - 8) / 8;
+        if (p->spec.nan && view == IG_MATMUL_A && i == columns)
+            x->values[i] = NAN;
+        uint8_t *to = image + (i / columns * stride + i % columns) * size;
+        if (dtype == INGOT_I32)
+            *to = e4m3_of_eighths(x->values[i]);
+        else
+            ig_convert(to, dtype, &x->values[i], INGOT_F32, 1);
+    }
+    p->launch.views[view] = view_new(dtype, bytes / ingot_dtype_size(dtype), image);
+    free(image);
+    return dtype == INGOT_I32 ? stride / 4 : stride;
+}
+
+static uint32_t add_right_side(problem *p, int view, ingot_dtype dtype, uint32_t k, bool plain) {
+    return add_matrix(p, view, dtype, plain ? k : p->spec.n, plain ? p->spec.n : k, true);
+}
+
+static void make_problem(problem *p, spec s) {
+    *p = (problem){s, {.kind = IG_LAUNCH_MATMUL, .label = "test"}};
+    ig_matmul *m = &p->launch.matmul;
+    *m = (ig_matmul){1,
+                     s.m,
+                     s.n,
+                     s.k,
+                     false,
+                     !s.plain_b,
+                     .epilogue = s.function,
+                     .form = s.form,
+                     .tail = {s.tail, !s.plain_tail}};
+    ingot_dtype operand = s.fp8 ? INGOT_I32 : s.dtype;
+    bool gradient = s.form == IG_GATED_GRADIENT;
+    m->a.row = add_matrix(p, IG_MATMUL_A, operand, s.m, s.k, true);
+    m->b.row = add_right_side(p, IG_MATMUL_B, operand, s.k, s.plain_b);
+    uint32_t width = gradient ? 2 * s.n : s.form ? s.n / 2 : s.n;
+    m->c.row = add_matrix(p, IG_MATMUL_C, s.dtype, s.m, width, false);
+    if (s.tail) {
+        m->tail.a_row = add_matrix(p, IG_MATMUL_A_TAIL, s.dtype, s.m, s.tail, true);
+        m->tail.b_row = add_right_side(p, IG_MATMUL_B_TAIL, s.dtype, s.tail, s.plain_tail);
+    }
+    if (s.bias)
+        add_matrix(p, IG_MATMUL_BIAS, INGOT_F32, 1, s.n, true);
+    if (gradient || (s.form && !s.sparing))
+        m->argument_row =
+            add_matrix(p, IG_MATMUL_BEFORE, s.dtype, s.m, gradient ? 2 * s.n : s.n, gradient);
+    if (gradient && !s.sparing)
+        m->again_row = add_matrix(p, IG_MATMUL_AGAIN, s.dtype, s.m, s.n, false);
+    if (s.form && s.fp8 && !s.sparing)
+        add_matrix(p, IG_MATMUL_MAXIMA, INGOT_F32, 1, 2 * IG_MAXIMA, false);
+    for (int i = 0; i < 2 && s.fp8; i++)
+        p->launch.views[IG_MATMUL_A_SCALE + i] = view_new(INGOT_F32, 1, &FP8_SCALES[i]);
+    ig_launch_describe(&p->launch, p->name, sizeof p->name);
+}
+
+static void read_output(problem *p, int view) {
+    const matrix *x = &p->at[view];
+    ingot_dtype dtype = p->launch.views[view].dtype;
+    size_t size = ingot_dtype_size(dtype);
+    uint8_t *image = view_read(p->launch.views[view]);
+    for (size_t row = 0; row < x->rows; row++) {
+        const uint8_t *from = image + row * x->stride * size;
+        ig_convert(x->values + row * x->columns, INGOT_F32, from, dtype, x->columns);
+        for (size_t i = x->columns * size; i < x->stride * size; i++)
+            require(from[i] == 0xff, "%s: wrote past row %zu of view %d", p->name, row, view);
+    }
+    free(image);
+}
+
+static double dot(const problem *p, int a, int b, bool plain, size_t row, size_t column) {
+    size_t k = p->at[a].columns, down = plain ? p->spec.n : 1, across = plain ? 1 : k;
+    double sum = 0;
+    for (size_t i = 0; i < k; i++)
+        sum += p->at[a].values[row * k + i] * p->at[b].values[column * across + i * down];
+    return sum;
+}
+
+// The exact sum, and the same rounded to the results' type: an epilogue may take either.
+static void sums_at(const problem *p, size_t row, size_t column, double sums[2]) {
+    const spec *s = &p->spec;
+    double scale = s->fp8 ? FP8_SCALES[0] * FP8_SCALES[1] : 1;
+    float sum = (float)(scale * dot(p, IG_MATMUL_A, IG_MATMUL_B, s->plain_b, row, column) +
+                        dot(p, IG_MATMUL_A_TAIL, IG_MATMUL_B_TAIL, s->plain_tail, row, column) +
+                        (s->bias ? p->at[IG_MATMUL_BIAS].values[column] : 0));
+    float stored, rounded;
+    ig_convert(&stored, s->dtype, &sum, INGOT_F32, 1);
+    ig_convert(&rounded, INGOT_F32, &stored, s->dtype, 1);
+    sums[0] = sum;
+    sums[1] = rounded;
+}
+
+static double activate(ig_epilogue function, double x) {
+    switch (function) {
+    case IG_EPILOGUE_RELU:
+        return x < 0 ? 0 : x;
+    case IG_EPILOGUE_GELU:
+        return x / 2 * erfc(-x / sqrt(2));
+    case IG_EPILOGUE_GELU_TANH:
+        return x / 2 * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
+    case IG_EPILOGUE_SILU:
+        return x / (1 + exp(-x));
+    default:
+        return x;
+    }
+}
+
+// From the left, which is how ReLU's is defined at 0.
+static double slope(ig_epilogue function, double x) {
+    return (activate(function, x) - activate(function, x - 1e-7)) / 1e-7;
+}
+
+static void expect(problem *p, int view, size_t row, size_t column, double one, double other) {
+    const matrix *x = &p->at[view];
+    if (!x->values)
+        return;
+    ingot_dtype dtype = p->spec.dtype;
+    double rounding = dtype == INGOT_BF16 ? 0x1p-8 : dtype == INGOT_F16 ? 0x1p-11 : 0x1p-20;
+    double got = x->values[row * x->columns + column], bound = rounding * fabs(got) + 3e-5;
+    require(isnan(one) ? isnan(got) : fmin(fabs(got - one), fabs(got - other)) <= bound,
+            "%s: [%zu, %zu] of view %d is %.9g, not %.9g", p->name, row, column, view, got, one);
+    if (view != IG_MATMUL_BEFORE)
+        p->largest[view == IG_MATMUL_AGAIN] =
+            fmax(p->largest[view == IG_MATMUL_AGAIN], isnan(got) ? INFINITY : fabs(got));
+}
+
+static void check_place(problem *p, size_t row, size_t column) {
+    ig_epilogue f = p->spec.function;
+    size_t n = p->spec.n;
+    double s[2], up[2];
+    sums_at(p, row, column, s);
+    if (p->spec.form == IG_GATED) {
+        sums_at(p, row, column + n / 2, up);
+        expect(p, IG_MATMUL_BEFORE, row, column, s[1], s[1]);
+        expect(p, IG_MATMUL_BEFORE, row, column + n / 2, up[1], up[1]);
+        expect(p, IG_MATMUL_C, row, column, activate(f, s[0]) * up[0], activate(f, s[1]) * up[1]);
+    } else if (p->spec.form == IG_GATED_GRADIENT) {
+        const float *gate = &p->at[IG_MATMUL_BEFORE].values[row * 2 * n + column];
+        double value = activate(f, *gate), factor = slope(f, *gate) * gate[n];
+        expect(p, IG_MATMUL_C, row, column, s[0] * factor, s[1] * factor);
+        expect(p, IG_MATMUL_C, row, column + n, s[0] * value, s[1] * value);
+        expect(p, IG_MATMUL_AGAIN, row, column, value * gate[n], value * gate[n]);
+    } else {
+        expect(p, IG_MATMUL_C, row, column, activate(f, s[0]), activate(f, s[1]));
+    }
+}
+
+static void check_maxima(const problem *p) {
+    const float *maxima = p->at[IG_MATMUL_MAXIMA].values;
+    for (size_t row = 0; maxima && row < 2; row++) {
+        double most = 0;
+        for (size_t i = 0; i < IG_MAXIMA; i++) {
+            require(maxima[row * IG_MAXIMA + i] >= 0, "%s: a maximum is not written", p->name);
+            most = fmax(most, maxima[row * IG_MAXIMA + i]);
+        }
+        require(most == p->largest[row], "%s: the largest is %g, not %g", p->name, most,
+                p->largest[row]);
+    }
+}
+
+static int taken;
+
+static void check(spec s) {
+    problem p;
+    make_problem(&p, s);
+    ig_choice choice;
+    if (ig_device_choose(test_device, &p.launch, &choice)) {
+        if (choice.workspace_bytes)
+            p.launch.views[IG_WORKSPACE] =
+                view_new(INGOT_F32, choice.workspace_bytes / 4 + 1, NULL);
+        run_launch(p.launch);
+        for (int view = 0; view < IG_WORKSPACE; view++)
+            if (ig_launch_access(&p.launch, view) & IG_WRITE)
+                read_output(&p, view);
+        size_t columns = s.form == IG_GATED ? s.n / 2 : s.n;
+        for (size_t i = 0; i < s.m * columns; i++)
+            check_place(&p, i / columns, i % columns);
+        check_maxima(&p);
+        taken++;
+    } else {
+        printf("    declined: %s\n", p.name);
+    }
+    for (int view = 0; view < IG_MAX_VIEWS; view++) {
+        free(p.at[view].values);
+        view_free(p.launch.views[view]);
+    }
+}
+
+// A test of which the device took nothing counts as skipped.
+static void finish(void) {
+    int count = taken;
+    taken = 0;
+    if (count == 0)
+        skip();
+}
+
+#define EVERY_DTYPE(t) for (ingot_dtype t = INGOT_F32; (t) <= INGOT_F16; (t)++)
+
+static void tails(void **state) {
+    (void)state;
+    EVERY_DTYPE(t) {
+        check((spec){130, 264, 136, 16, t, .bias = true});
+        check((spec){40, 72, 64, 8, t, .plain_b = true, .plain_tail = true});
+    }
+    check((spec){300, 520, 200, 32, INGOT_BF16, .plain_b = true, .plain_tail = true});
+    check((spec){1, 256, 72, 48, INGOT_BF16});
+    check((spec){17, 256, 72, 48, INGOT_BF16});
+    check((spec){70, 136, 40, 200, INGOT_BF16, .plain_tail = true});
+    check((spec){33, 35, 37, 5, INGOT_BF16, .bias = true});
+    finish();
+}
+
+static void gated_activations(void **state) {
+    (void)state;
+    EVERY_DTYPE(t) {
+        check((spec){130, 272, 136, 0, t, IG_GATED, IG_EPILOGUE_SILU});
+    }
+    check((spec){260, 528, 72, 32, INGOT_BF16, IG_GATED, IG_EPILOGUE_GELU_TANH, .bias = true});
+    check((spec){9, 48, 64, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_GELU, .sparing = true});
+    check((spec){64, 400, 24, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_RELU, .plain_b = true});
+    check((spec){33, 70, 37, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .nan = true});
+    finish();
+}
+
+static void gated_gradients(void **state) {
+    (void)state;
+    const ig_epilogue_form gradient = IG_GATED_GRADIENT;
+    EVERY_DTYPE(t) {
+        check((spec){130, 264, 136, 0, t, gradient, IG_EPILOGUE_SILU, .plain_b = true});
+    }
+    check((spec){260, 520, 72, 16, INGOT_BF16, gradient, IG_EPILOGUE_GELU_TANH, .plain_b = true,
+                 .plain_tail = true});
+    check((spec){9, 48, 64, 0, INGOT_BF16, gradient, IG_EPILOGUE_GELU, .sparing = true});
+    check((spec){33, 35, 37, 0, INGOT_BF16, gradient, IG_EPILOGUE_RELU, .plain_b = true});
+    finish();
+}
+
+static void fp8_operands(void **state) {
+    (void)state;
+    check((spec){130, 272, 272, 48, INGOT_BF16, .fp8 = true, .bias = true});
+    for (int nan = 0; nan <= 1; nan++) {
+        check((spec){130, 288, 144, 32, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .fp8 = true,
+                     .nan = nan});
+        check((spec){130, 272, 144, 16, INGOT_BF16, IG_GATED_GRADIENT, IG_EPILOGUE_SILU,
+                     .plain_tail = true, .fp8 = true, .nan = nan});
+    }
+    finish();
+}
+
+// More tiles than a GPU has processors, in more than one band.
+static void large_sizes(void **state) {
+    (void)state;
+    if (test_device_is_gpu()) {
+        check((spec){2100, 2312, 72, 16, INGOT_BF16, .bias = true});
+        check((spec){2100, 2320, 48, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .fp8 = true});
+        check((spec){2100, 2312, 40, 0, INGOT_BF16, IG_GATED_GRADIENT, IG_EPILOGUE_RELU,
+                     .plain_b = true});
+    }
+    finish();
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tails),           cmocka_unit_test(gated_activations),
+        cmocka_unit_test(gated_gradients), cmocka_unit_test(fp8_operands),
+        cmocka_unit_test(large_sizes),
+    };
+    return run_on_devices(tests);
+}
