@@ -26,51 +26,86 @@ static ingot_trainer_desc sharing(ingot_sharing how, int64_t steps) {
     return desc;
 }
 
-// After one step, the first moment is a fixed share of the gradient.
-static void assert_same_gradient(ingot_params **stores, const char *name) {
-    size_t count = (size_t)ingot_shape_count(ingot_params_find(stores[0], name)->shape);
+// A model after one step, when each first moment is a fixed share of the gradient.
+typedef struct stepped {
+    ingot_model *model;
+    ingot_trainer *trainer;
+    ingot_params *params;
+    ingot_step_report report;
+} stepped;
+
+static stepped step_once(const char *config, ingot_precision precision, const ingot_dataset *data,
+                         ingot_sharing how) {
+    stepped s = {open_model(
+        (ingot_model_desc){.config = config, .trainable = true, .precision = precision})};
+    s.trainer = new_trainer(s.model, data, sharing(how, 1));
+    assert_ok(ingot_trainer_step(s.trainer));
+    assert_ok(ingot_model_load(s.model, &s.params));
+    s.report = *ingot_trainer_get_report(s.trainer);
+    return s;
+}
+
+static void release(stepped s) {
+    ingot_trainer_free(s.trainer);
+    ingot_model_close(s.model);
+}
+
+// Relative to `wanted`, in the Euclidean norm.
+static double gradient_error(const stepped *got, const stepped *wanted, const char *name) {
+    size_t count = (size_t)ingot_shape_count(ingot_params_find(got->params, name)->shape);
     float *values = calloc(2 * count, sizeof *values);
     assert_non_null(values);
-    for (size_t i = 0; i < 2; i++)
-        assert_ok(ingot_params_read(stores[i], name, INGOT_SLOT_MOMENT1, INGOT_F32,
-                                    values + i * count, count));
+    assert_ok(
+        ingot_params_read(wanted->params, name, INGOT_SLOT_MOMENT1, INGOT_F32, values, count));
+    assert_ok(
+        ingot_params_read(got->params, name, INGOT_SLOT_MOMENT1, INGOT_F32, values + count, count));
     double squares = 0, error = 0;
     for (size_t i = 0; i < count; i++) {
         squares += pow(values[i], 2);
         error += pow(values[i] - values[count + i], 2);
     }
-    require(squares > 0 && sqrt(error / squares) < 2e-5, "%s errs by %g", name,
-            sqrt(error / squares));
     free(values);
+    return sqrt(error / squares);
 }
 
 static void every_gradient_is_as_without_sharing(void **state) {
     (void)state;
-    const char *configs[] = {TINY_LLAMA(LIVELY), TINY_GPT2(LIVELY)};
+    const char *configs[] = {TINY_LLAMA(LIVELY), TINY_GPT2(LIVELY)}, *name;
     ingot_dataset *data = prompted(4, 40, 9);
     for (size_t config = 0; config < COUNT(configs); config++) {
-        ingot_model *models[2];
-        ingot_trainer *trainers[2];
-        ingot_params *stores[2];
-        for (int i = 0; i < 2; i++) {
-            models[i] = open_trainable(configs[config]);
-            trainers[i] = new_trainer(models[i], data,
-                                      sharing(i ? INGOT_SHARING_AUTO : INGOT_SHARING_OFF, 1));
-            assert_ok(ingot_trainer_step(trainers[i]));
-            assert_ok(ingot_model_load(models[i], &stores[i]));
-            const ingot_step_report *report = ingot_trainer_get_report(trainers[i]);
-            assert_true(report->tokens == 199 && report->total_tokens == 199);
-            assert_int_equal(report->computed_tokens, i ? 199 - 3 * 39 : 199);
+        stepped apart = step_once(configs[config], INGOT_PRECISION_F32, data, INGOT_SHARING_OFF);
+        stepped shared = step_once(configs[config], INGOT_PRECISION_F32, data, INGOT_SHARING_AUTO);
+        assert_true(shared.report.tokens == 199 && shared.report.total_tokens == 199);
+        assert_int_equal(apart.report.computed_tokens, 199);
+        assert_int_equal(shared.report.computed_tokens, 199 - 3 * 39);
+        assert_near(shared.report.loss, apart.report.loss, 1e-6);
+        for (size_t i = 0; (name = ingot_params_name(apart.params, i)) != NULL; i++) {
+            double error = gradient_error(&shared, &apart, name);
+            require(error < 2e-5, "%s errs by %g", name, error);
         }
-        assert_near(ingot_trainer_get_report(trainers[1])->loss,
-                    ingot_trainer_get_report(trainers[0])->loss, 1e-6);
-        for (size_t i = 0; ingot_params_name(stores[0], i); i++)
-            assert_same_gradient(stores, ingot_params_name(stores[0], i));
-        for (int i = 0; i < 2; i++) {
-            ingot_trainer_free(trainers[i]);
-            ingot_model_close(models[i]);
-        }
+        release(apart);
+        release(shared);
     }
+    ingot_dataset_free(data);
+}
+
+// Heads of 64 in 16 bits reach a GPU's own attention kernels, and the branches span whole tiles.
+static void in_bf16_sharing_errs_no_more_than_rounding_does(void **state) {
+    (void)state;
+    const char *config = TINY_LLAMA("\"head_dim\": 64, \"initializer_range\": 0.1,"), *name;
+    ingot_dataset *data = prompted(4, 150, 140);
+    stepped exact = step_once(config, INGOT_PRECISION_F32, data, INGOT_SHARING_OFF);
+    stepped apart = step_once(config, INGOT_PRECISION_BF16, data, INGOT_SHARING_OFF);
+    stepped shared = step_once(config, INGOT_PRECISION_BF16, data, INGOT_SHARING_ON);
+    assert_true(shared.report.computed_tokens < shared.report.total_tokens);
+    for (size_t i = 0; (name = ingot_params_name(exact.params, i)) != NULL; i++) {
+        double error = gradient_error(&shared, &exact, name),
+               usual = gradient_error(&apart, &exact, name);
+        require(error < 1.5 * usual, "%s errs by %g, and by %g apart", name, error, usual);
+    }
+    release(exact);
+    release(apart);
+    release(shared);
     ingot_dataset_free(data);
 }
 
@@ -154,6 +189,7 @@ static void evaluation_is_as_without_sharing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_gradient_is_as_without_sharing),
+        cmocka_unit_test(in_bf16_sharing_errs_no_more_than_rounding_does),
         cmocka_unit_test(unrelated_data_and_dropout_run_as_without_sharing),
         cmocka_unit_test(passes_grow_to_hold_a_long_prefix_and_its_branches),
         cmocka_unit_test(evaluation_is_as_without_sharing),
