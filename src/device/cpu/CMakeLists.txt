@@ -49,7 +49,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     # A compiler that knows this option comes with an assembler for bf16 dot products and AMX.
     check_c_compiler_flag(-mamx-bf16 INGOT_BF16_INSTRUCTIONS)
     if(INGOT_BF16_INSTRUCTIONS)
-      target_sources(ingot_cpu_avx512 PRIVATE simd/amx.c simd/pairs.c)
+      target_sources(ingot_cpu_avx512 PRIVATE simd/amx.c simd/kernels_bf16.c simd/pairs.c)
       target_compile_definitions(ingot_cpu_avx512 PRIVATE IG_PAIRS)
       target_compile_definitions(ingot_cpu PRIVATE IG_HAVE_PAIRS)
     endif()

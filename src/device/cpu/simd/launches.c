@@ -15,18 +15,31 @@ static void run_groups(const ig_cpu_step *step, size_t task, float *scratch) {
                  (uint32_t)(groups * (task + 1) / step->tasks));
 }
 
+static const ig_cpu_kernel *kernels_for(const ig_cpu_step *step) {
+    const ig_kernel_call *call = &step->launch.kernel;
+    bool bf16 = false, f16 = false;
+    for (uint32_t i = 0; i < ig_kernels[call->id].tensor_count; i++) {
+        bf16 |= step->tensors[i].dtype == INGOT_BF16;
+        f16 |= step->tensors[i].dtype == INGOT_F16;
+    }
+    if (call->grid.sizes % WIDTH != 0 || f16)
+        return ig_any_kernels;
+#ifdef IG_PAIRS
+    if (bf16 && step->set->bf16 != IG_CPU_BF16_WIDENED)
+        return ig_bf16_kernels;
+#endif
+    return bf16 ? ig_any_kernels : ig_f32_kernels;
+}
+
 static void plan_kernel(ig_cpu_step *step, size_t threads) {
     const ig_kernel_call *call = &step->launch.kernel;
     const ig_kernel_info *info = &ig_kernels[call->id];
-    bool whole_f32 = call->grid.sizes % WIDTH == 0;
-    for (uint32_t i = 0; i < info->tensor_count; i++)
-        whole_f32 &= !ig_is_narrow(step->tensors[i].dtype);
+    step->kernel = kernels_for(step)[call->id];
     memcpy(step->tensors + info->tensor_count, call->scalars, info->scalar_count * sizeof(float));
 
     uint64_t elements = (uint64_t)call->grid.groups * IG_MAX(call->grid.span, 64U);
     size_t tasks = IG_MIN(threads * TASKS_PER_THREAD, ig_divide_up(elements, LEAST_TASK_ELEMENTS));
     step->tasks = IG_MIN(tasks, call->grid.groups);
-    step->kernel = (whole_f32 ? ig_f32_kernels : ig_any_kernels)[call->id];
     step->run = run_groups;
     ig_plan_own_kernel(step);
 }

@@ -24,5 +24,6 @@ void ig_plan_convolution(ig_cpu_step *step, size_t threads);
 void ig_plan_own_kernel(ig_cpu_step *step);
 
 extern const ig_cpu_kernel ig_any_kernels[IG_KERNEL_COUNT], ig_f32_kernels[IG_KERNEL_COUNT];
+extern const ig_cpu_kernel ig_bf16_kernels[IG_KERNEL_COUNT]; // only with IG_PAIRS
 
 #endif

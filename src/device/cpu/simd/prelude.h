@@ -1,5 +1,6 @@
 // The language of one-source kernels (docs/internals/kernels.md), on the CPU: a group is one lane.
-// With IG_WHOLE_F32, every vector is whole and every floating tensor is f32.
+// With IG_WHOLE_F32, every vector is whole and every floating tensor is f32. With
+// IG_WHOLE_BF16, they may be bf16 too.
 #ifndef IG_CPU_PRELUDE_H
 #define IG_CPU_PRELUDE_H
 
@@ -49,6 +50,9 @@ typedef ig_cpu_tensor tensor, reads, writes, updates;
 
 #ifdef IG_WHOLE_F32
 #define IG_TYPED(t) ((tensor){(t).data, INGOT_F32})
+#define IG_HELD WIDTH
+#elif defined(IG_WHOLE_BF16)
+#define IG_TYPED(t) ((tensor){(t).data, (t).dtype == INGOT_BF16 ? INGOT_BF16 : INGOT_F32})
 #define IG_HELD WIDTH
 #else
 #define IG_TYPED(t) (t)

@@ -247,11 +247,17 @@ IG_INLINE floats ig_from_bf16(ig_halves bits) {
 }
 
 IG_INLINE ig_halves ig_to_bf16(floats v) {
+#ifdef IG_WHOLE_BF16
+    ig_halves halves;
+    __asm__("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(v));
+    return halves;
+#else
     ig_words bits = (ig_words)v;
     ig_words rounded = bits + 0x7fff + (bits >> 16 & 1);
     mask is_nan = (ig_ints)(bits & 0x7fffffff) > 0x7f800000;
     bits = (ig_words)vselect(is_nan, (floats)(bits | 0x400000), (floats)rounded);
     return __builtin_convertvector(bits >> 16, ig_halves);
+#endif
 }
 
 IG_INLINE floats ig_from_f16(ig_halves halves) {
