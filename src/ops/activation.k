@@ -82,6 +82,17 @@ KERNEL(activation_backward) {
         }
         return;
     }
+    if (ONE_LANE) { // it reads fastest along rows, and adds in the same order
+        FOR_TILE(r, c, height, width) {
+            uint to = row / args.tile_rows * args.columns + column + c;
+            prefetch(args.x, (row + r + 1u) * args.x_stride + column + c);
+            prefetch(args.dy, (row + r + 1u) * args.dy_stride + column + c);
+            prefetch(args.dx, (row + r + 1u) * args.dx_stride + column + c);
+            BACKWARD_AT(row + r, column + c);
+            store(args.sums, to, (r > 0u ? load(args.sums, to) : splat(0.0f)) + dx);
+        }
+        return;
+    }
     FOR_ROW(c, width) {
         floats sum = splat(0.0f);
         for (uint r = 0u; r < height; r++) {

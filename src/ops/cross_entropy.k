@@ -106,6 +106,7 @@ KERNEL(cross_entropy) {
     floats sums = splat(0.0f);
     FOR_ROW(c, args.classes) {
         floats x = in_row(load(args.logits, row + c), -KERNEL_INFINITY);
+        prefetch(args.logits, row + c + 32u * WIDTH);
         floats e = vexp(-vabs(x - highest));
         sums = vselect(vless(highest, x), sums * e + 1.0f, sums + e);
         highest = vmax(highest, x);
@@ -136,6 +137,7 @@ KERNEL(cross_entropy) {
         weight *= known ? load_one(args.upstream, per_token ? to_uint(source) : 0u) : KERNEL_NAN;
     float factor = weight / sum;
     FOR_ROW(c, d_classes) {
+        prefetch(args.logits, row + args.stride + c);
         floats d = vexp(load(args.logits, row + c) - top) * factor;
         mask hit = vequal(iota(), splat(to_float(label - to_int(c))));
         store(args.d_logits, d_row + c, vselect(hit, d - weight, d));

@@ -47,11 +47,13 @@ KERNEL(norm) {
         FOR_ROW(c, args.columns) {
             floats x = (adds ? load(args.sum, row + c) : load(args.x, row + c)) - mean;
             sums += in_row(x * x, 0.0f);
+            prefetch(args.y, row + c);
         }
         variance = group_sum(sum_of(sums)) / to_float(args.columns);
     }
     float inverse = 1.0f / sqrtf(variance + args.eps);
     FOR_ROW(c, args.columns) {
+        prefetch(args.x, row + args.columns + c);
         floats y = ((adds ? load(args.sum, row + c) : load(args.x, row + c)) - mean) * inverse;
         if (present(args.gain))
             y *= load(args.gain, c);
