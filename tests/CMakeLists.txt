@@ -53,7 +53,7 @@ if(TARGET failures_helpers)
   target_link_options(failures_helpers PUBLIC LINKER:--wrap=calloc,--wrap=realloc,--wrap=fsync)
 endif()
 
-# Two tests again, with the cpu back end's code for AMX running on a model of its instructions.
+# Three tests again, with the cpu back end's code for AMX running on a model of its instructions.
 if(INGOT_BF16_INSTRUCTIONS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_library(amx_model OBJECT device/amx/tiles.c ../src/device/cpu/simd/amx.c)
   target_compile_definitions(amx_model PRIVATE IG_SET=avx512)
@@ -61,7 +61,7 @@ if(INGOT_BF16_INSTRUCTIONS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(amx_model PUBLIC LINKER:--wrap=main,--wrap=ig_cpu_bf16_of)
   set_source_files_properties(../src/device/cpu/simd/amx.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-include;${CMAKE_CURRENT_SOURCE_DIR}/device/amx/tiles.h")
-  foreach(name test_cpu test_matmul)
+  foreach(name test_cpu test_fused_matmul test_matmul)
     add_executable(${name}_amx device/${name}.c)
     target_link_libraries(${name}_amx PRIVATE amx_model)
     add_test(NAME ${name}_amx COMMAND ${name}_amx)

@@ -262,6 +262,7 @@ static void tails(void **state) {
         check((spec){40, 72, 64, 8, t, .plain_b = true, .plain_tail = true});
     }
     check((spec){300, 520, 200, 32, INGOT_BF16, .plain_b = true, .plain_tail = true});
+    check((spec){70, 72, 808, 16, INGOT_BF16});
     check((spec){1, 256, 72, 48, INGOT_BF16});
     check((spec){17, 256, 72, 48, INGOT_BF16});
     check((spec){70, 136, 40, 200, INGOT_BF16, .plain_tail = true});
@@ -275,6 +276,7 @@ static void gated_activations(void **state) {
         check((spec){130, 272, 136, 0, t, IG_GATED, IG_EPILOGUE_SILU});
     }
     check((spec){260, 528, 72, 32, INGOT_BF16, IG_GATED, IG_EPILOGUE_GELU_TANH, .bias = true});
+    check((spec){70, 1104, 808, 16, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .plain_b = true});
     check((spec){9, 48, 64, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_GELU, .sparing = true});
     check((spec){64, 400, 24, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_RELU, .plain_b = true});
     check((spec){33, 70, 37, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .nan = true});

@@ -126,12 +126,10 @@ static ingot_status read_view(ingot_device *device, ig_view from, void *data) {
 
 static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
     const ig_cpu_workers *workers = workers_of(device);
-    if (ig_is_fused_matmul(launch))
-        return false;
     ig_cpu_step step = {workers->set, *launch};
     workers->set->plan(&step, (size_t)ig_pool_threads(workers->pool));
     *choice = step.choice;
-    return launch->kind != IG_LAUNCH_CONVOLUTION_ADJOINT;
+    return step.run != NULL;
 }
 
 static ingot_status program_new(ingot_device *device, const ig_launch *launches, size_t count,

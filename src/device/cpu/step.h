@@ -34,8 +34,8 @@ struct ig_cpu_step {
     // The launch's views, with room after them for a kernel's scalars.
     ig_cpu_tensor tensors[IG_MAX_VIEWS + IG_MAX_SCALARS * sizeof(float) / sizeof(ig_cpu_tensor)];
 
-    // Planning sets the rest. How the work is divided depends on the thread count, but the order in
-    // which any one result is summed must not.
+    // Planning sets the rest, and declines a launch by leaving `run` NULL. How the work is divided
+    // depends on the thread count, but the order in which any one result is summed must not.
     ig_choice choice;
     ig_cpu_bf16 bf16; // of a matmul
     size_t tasks;

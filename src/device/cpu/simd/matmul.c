@@ -10,6 +10,7 @@ enum {
     BAND_ROWS = FETCH_PERIOD * TILE_ROWS, // rows of A that are packed together
     SHORT_ROWS = 128,
     SHORT_WORDS = 512,
+    MOST_TAIL = 256,
 };
 
 // Rows of A, ready to multiply. The strip at row r starts at data[r * row].
@@ -114,9 +115,8 @@ static ig_ahead ahead_of_strip(const ig_block *part, size_t row, size_t k, size_
 
 // Multiplies one band of A, from depth `k` on, with the panels in `strip`, whose C is the band's.
 static void multiply_band(const ig_cpu_step *step, const ig_block *part, ig_product strip,
-                          size_t row, size_t rows, size_t k, float *packed) {
+                          size_t row, size_t rows, size_t k, size_t depth, float *packed) {
     const multiplier *by = &multipliers[step->bf16];
-    const size_t depth = IG_MIN(step->block.depth, part->product->k - k);
     band a = by->pack_band(packed, ig_part_of_a(part, row, k), part->product->transpose_a, depth,
                            rows, part->rows - row);
     float *c = strip.c;
@@ -131,17 +131,54 @@ static void multiply_band(const ig_cpu_step *step, const ig_block *part, ig_prod
     }
 }
 
-static size_t panel_floats(const ig_cpu_step *step) {
-    return words_in(step, step->block.depth) * step->block.columns;
+static size_t sum_columns(const ig_cpu_step *step) {
+    return ig_block_halves(&step->launch.matmul) * step->block.columns;
+}
+
+static size_t panel_floats(const ig_cpu_step *step, size_t depth) {
+    return words_in(step, depth) * sum_columns(step);
 }
 
 static size_t band_floats(const ig_cpu_step *step) {
-    return BAND_ROWS * ig_round_up(words_in(step, step->block.depth) + IG_STRIP_SLACK, WIDTH);
+    size_t depth = IG_MAX(step->block.depth, step->launch.matmul.tail.k);
+    return BAND_ROWS * ig_round_up(words_in(step, depth) + IG_STRIP_SLACK, WIDTH);
 }
 
-// Rows of sums that wait for a 16-bit C. With one slice, each band is finished before the next.
+static bool sums_in_place(const ig_cpu_step *step) {
+    return step->launch.views[IG_MATMUL_C].dtype == INGOT_F32 && !step->launch.matmul.form;
+}
+
+// Rows of sums that wait in scratch memory. With one slice, each band is finished before the next.
 static size_t sum_rows(const ig_cpu_step *step) {
     return step->block.depth >= step->launch.matmul.k ? BAND_ROWS : step->block.rows;
+}
+
+// Packs a slice of the block's B, from `k` on.
+static ig_product pack_slice(const ig_cpu_step *step, const ig_block *part, size_t k, size_t depth,
+                             float *panels, size_t sum_row, bool add) {
+    const ig_matmul *product = part->product;
+    const size_t halves = ig_block_halves(product),
+                 padded = ig_round_up(part->columns, TILE_COLUMNS);
+    for (size_t half = 0; half < halves; half++)
+        multipliers[step->bf16].pack_panels[product->transpose_b](
+            panels + half * padded * words_in(step, depth),
+            ig_part_of_b(part, k, half * ig_block_span(product)), depth, part->columns);
+    // Sums in scratch memory have room for whole tiles.
+    return slice_of(step, panels, depth, sums_in_place(step) ? part->columns : halves * padded,
+                    sum_row, add);
+}
+
+// The block of the tail's operands. `thin` takes their sizes.
+static ig_block tail_of(const ig_cpu_step *step, ig_block part, ig_matmul *thin) {
+    *thin = *part.product;
+    thin->k = thin->tail.k;
+    thin->transpose_b = thin->tail.transpose_b;
+    part.product = thin;
+    part.a = ig_corner((ig_matrix){step->tensors[IG_MATMUL_A_TAIL], thin->tail.a_row},
+                       part.first_row, 0);
+    part.b = (ig_matrix){step->tensors[IG_MATMUL_B_TAIL], thin->tail.b_row};
+    part.b = ig_part_of_b(&part, 0, part.first_column);
+    return part;
 }
 
 static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
@@ -149,24 +186,32 @@ static void run_tiled(const ig_cpu_step *step, size_t task, float *scratch) {
     if (!ig_find_block(step, task, &part))
         return;
     const ig_matmul *product = part.product;
-    float *panels = scratch, *packed = panels + panel_floats(step);
-    bool in_place = part.c.tensor.dtype == INGOT_F32;
+    const size_t rank = product->tail.k;
+    float *panels = scratch, *tail_panels = panels + panel_floats(step, step->block.depth);
+    float *packed = tail_panels + panel_floats(step, rank);
+    bool in_place = sums_in_place(step);
     bool finished = in_place && !part.bias.data && product->epilogue == IG_EPILOGUE_NONE;
     ig_matrix sums =
-        in_place ? part.c : ig_f32_matrix(packed + band_floats(step), step->block.columns);
+        in_place ? part.c : ig_f32_matrix(packed + band_floats(step), sum_columns(step));
+    ig_matmul thin;
+    ig_block tail = rank ? tail_of(step, part, &thin) : part;
+    ig_product tail_slice =
+        rank ? pack_slice(step, &tail, 0, rank, tail_panels, sums.row, true) : (ig_product){0};
 
     for (size_t k = 0; k < product->k; k += step->block.depth) {
         size_t depth = IG_MIN(step->block.depth, product->k - k);
-        multipliers[step->bf16].pack_panels[product->transpose_b](panels, ig_part_of_b(&part, k, 0),
-                                                                  depth, part.columns);
-        ig_product slice = slice_of(step, panels, depth, part.columns, sums.row,
-                                    k > 0 || (product->accumulate && in_place));
+        ig_product slice = pack_slice(step, &part, k, depth, panels, sums.row,
+                                      k > 0 || (product->accumulate && in_place));
         for (size_t row = 0; row < part.rows; row += BAND_ROWS) {
             size_t rows = IG_MIN(part.rows - row, (size_t)BAND_ROWS);
             ig_matrix own = ig_corner(sums, in_place ? row : row % sum_rows(step), 0);
-            slice.c = (float *)own.tensor.data;
-            multiply_band(step, &part, slice, row, rows, k, packed);
-            if (k + depth == product->k && !finished)
+            slice.c = tail_slice.c = (float *)own.tensor.data;
+            multiply_band(step, &part, slice, row, rows, k, depth, packed);
+            if (k + depth < product->k)
+                continue;
+            if (rank)
+                multiply_band(step, &tail, tail_slice, row, rows, 0, rank, packed);
+            if (!finished)
                 ig_finish_rows(&part, own, row, rows, product->accumulate && !in_place);
         }
     }
@@ -208,7 +253,7 @@ static void run_short(const ig_cpu_step *step, size_t task, float *scratch) {
         for (size_t column = 0; column < part.columns; column += BAND_ROWS) {
             size_t count = IG_MIN(part.columns - column, (size_t)BAND_ROWS);
             slice.c = (float *)ig_corner(sums, column, 0).tensor.data;
-            multiply_band(step, &swapped, slice, column, count, k, packed);
+            multiply_band(step, &swapped, slice, column, count, k, depth, packed);
             if (k + depth == end)
                 finish_transposed(&part, sums, column, count, panel);
         }
@@ -221,9 +266,9 @@ static double blocks_cost(const ig_cpu_step *step, size_t rows, size_t columns, 
     const ig_matmul *product = &step->launch.matmul;
     const double pack_b = multipliers[step->bf16].pack_cost;
     const double read_a = product->transpose_a ? pack_b : pack_b / 3;
-    size_t tasks =
-        product->batch * ig_divide_up(product->m, rows) * ig_divide_up(product->n, columns);
-    double each = (double)rows * columns + pack_b * columns + read_a * rows;
+    size_t tasks = product->batch * ig_divide_up(product->m, rows) *
+                   ig_divide_up(ig_block_span(product), columns);
+    double each = (rows + pack_b) * (double)(ig_block_halves(product) * columns) + read_a * rows;
     // Threads never keep exactly in step, so a share of one block is spent waiting at the end.
     return each * ((double)ig_divide_up(tasks, threads) + (threads > 1 ? 0.05 : 0));
 }
@@ -238,18 +283,20 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
     const ig_matmul *product = &step->launch.matmul;
     const multiplier *by = &multipliers[step->bf16];
     size_t depth = slice_depth(step, by->most_words);
-    size_t most_columns =
-        IG_MIN(by->panel_words / words_in(step, depth), 1024U) / TILE_COLUMNS * TILE_COLUMNS;
-    bool in_place = step->launch.views[IG_MATMUL_C].dtype == INGOT_F32;
-    size_t least_across = ig_divide_up(product->n, most_columns);
-    size_t least_down =
-        in_place || depth >= product->k ? 1 : ig_divide_up(product->m, SUM_FLOATS / most_columns);
+    const size_t halves = ig_block_halves(product), span = ig_block_span(product);
+    size_t most_columns = IG_MIN(by->panel_words / words_in(step, depth), 1024U) / halves /
+                          TILE_COLUMNS * TILE_COLUMNS;
+    bool in_place = sums_in_place(step);
+    size_t least_across = ig_divide_up(span, most_columns);
+    size_t least_down = in_place || depth >= product->k
+                            ? 1
+                            : ig_divide_up(product->m, SUM_FLOATS / halves / most_columns);
     size_t choices = 2 * IG_MIN(threads, 32U);
     double best = INFINITY;
     for (size_t across = least_across; across < least_across + choices; across++)
         for (size_t down = least_down; down < least_down + choices; down++) {
             size_t rows = ig_part_size(product->m, down, by->strip_rows);
-            size_t columns = ig_part_size(product->n, across, TILE_COLUMNS);
+            size_t columns = ig_part_size(span, across, TILE_COLUMNS);
             double cost = blocks_cost(step, rows, columns, threads);
             if (cost < best) {
                 best = cost;
@@ -259,8 +306,8 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
         }
     step->block.depth = depth;
     step->tasks = ig_block_count(step);
-    step->scratch_floats = panel_floats(step) + band_floats(step) +
-                           (in_place ? 0 : sum_rows(step) * step->block.columns);
+    step->scratch_floats = panel_floats(step, depth) + panel_floats(step, product->tail.k) +
+                           band_floats(step) + (in_place ? 0 : sum_rows(step) * sum_columns(step));
     step->run = run_tiled;
     step->choice.kernel = by->tiled_name;
 }
@@ -291,9 +338,17 @@ void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
     const ig_view *views = step->launch.views;
     if (views[IG_MATMUL_A].dtype == INGOT_BF16 && views[IG_MATMUL_B].dtype == INGOT_BF16)
         step->bf16 = ig_cpu_bf16_of(step->set);
-    if (ig_plan_thin(step, threads))
+    const ig_matmul *product = &step->launch.matmul;
+    // Only tiled matmuls are fused, since the other two gain more from their own loops.
+    if (ig_is_fused_matmul(&step->launch) &&
+        (ig_is_thin(product) || is_short(product) || product->form > IG_GATED_GRADIENT ||
+         product->tail.k > MOST_TAIL || views[IG_MATMUL_MAXIMA].buffer))
         return;
-    if (is_short(&step->launch.matmul))
+    if (ig_is_thin(product)) {
+        ig_plan_thin(step, threads);
+        return;
+    }
+    if (is_short(product))
         plan_short(step, threads);
     else
         plan_tiled(step, threads);

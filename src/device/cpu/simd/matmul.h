@@ -4,11 +4,12 @@
 
 #include "device/cpu/simd/blocks.h"
 
-// A task's part of each operand.
+// A task's part of each operand. In the form IG_GATED, it has the same columns of the gate and of
+// the `up`, whose sums follow the gate's from the next whole panel on.
 typedef struct ig_block {
     const ig_matmul *product;
-    size_t rows, columns, first_column;
-    ig_matrix a, b, c, before;
+    size_t rows, columns, first_row, first_column;
+    ig_matrix a, b, c, before, again;
     ig_cpu_tensor bias;
 } ig_block;
 
@@ -26,14 +27,25 @@ IG_INLINE size_t ig_part_size(size_t size, size_t parts, size_t unit) {
     return ig_round_up(ig_divide_up(size, parts), unit);
 }
 
+// How many ranges of B's columns a block has.
+IG_INLINE size_t ig_block_halves(const ig_matmul *product) {
+    return product->form == IG_GATED ? 2 : 1;
+}
+
+// The columns that blocks divide among them.
+IG_INLINE size_t ig_block_span(const ig_matmul *product) {
+    return product->n / ig_block_halves(product);
+}
+
 IG_INLINE size_t ig_block_count(const ig_cpu_step *step) {
     const ig_matmul *product = &step->launch.matmul;
     return product->batch * ig_divide_up(product->m, step->block.rows) *
-           ig_divide_up(product->n, step->block.columns);
+           ig_divide_up(ig_block_span(product), step->block.columns);
 }
 
 #define ig_find_block IG_IN_SET(ig_find_block)
 #define ig_finish_rows IG_IN_SET(ig_finish_rows)
+#define ig_is_thin IG_IN_SET(ig_is_thin)
 #define ig_plan_thin IG_IN_SET(ig_plan_thin)
 
 // False if the launch is needless.
@@ -41,7 +53,7 @@ bool ig_find_block(const ig_cpu_step *step, size_t task, ig_block *part);
 // Turns the finished sums of `count` rows from `first` on into C. They may lie in C itself.
 void ig_finish_rows(const ig_block *part, ig_matrix sums, size_t first, size_t count, bool add);
 
-// False, having done nothing, if A has too many rows.
-bool ig_plan_thin(ig_cpu_step *step, size_t threads);
+bool ig_is_thin(const ig_matmul *product);
+void ig_plan_thin(ig_cpu_step *step, size_t threads);
 
 #endif

@@ -83,12 +83,14 @@ static void add_layers(const ig_cpu_step *step) {
     }
 }
 
+bool ig_is_thin(const ig_matmul *product) {
+    return !product->transpose_a && product->m <= (product->transpose_b ? DOT_ROWS : THIN_ROWS);
+}
+
 // Some columns of a B stored [k, n] are a short piece of every row, which streams at half the
 // speed. So that is first cut into layers of whole rows, whose sums are added at the end.
-bool ig_plan_thin(ig_cpu_step *step, size_t threads) {
+void ig_plan_thin(ig_cpu_step *step, size_t threads) {
     const ig_matmul *product = &step->launch.matmul;
-    if (product->transpose_a || product->m > (product->transpose_b ? DOT_ROWS : THIN_ROWS))
-        return false;
     bool layered = !product->transpose_b && product->batch == 1 && product->k >= 256 &&
                    product->n <= 2 * THIN_COLUMNS;
     size_t layers = layered ? THIN_LAYERS : 1;
@@ -108,5 +110,4 @@ bool ig_plan_thin(ig_cpu_step *step, size_t threads) {
         step->choice.workspace_bytes =
             layers * product->m * ig_round_up(product->n, 16) * sizeof(float);
     }
-    return true;
 }
