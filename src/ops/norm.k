@@ -27,6 +27,8 @@ ARGS(norm_backward_halves) {
 };
 
 #ifdef KERNEL
+#include "device/kernel_math.h"
+
 KERNEL(norm) {
     uint row = GROUP * args.columns;
     bool adds = present(args.residual);
