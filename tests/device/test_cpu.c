@@ -244,7 +244,9 @@ static void test_the_instruction_set_can_be_limited(void **state) {
 static void test_bf16_matmuls_use_the_processors_instructions(void **state) {
     (void)state;
     open_cpu(1);
-    bool has_them = strstr(ingot_device_get_info(test_device)->driver, "BF16");
+    const ig_cpu_set *set;
+    assert_ok(ig_cpu_choose_set(&set));
+    bool has_them = ig_cpu_bf16_of(set) != IG_CPU_BF16_WIDENED;
     ig_buffer stand_in;
     ig_launch launch = {.kind = IG_LAUNCH_MATMUL, .matmul = {1, 256, 256, 256}};
     for (ingot_dtype a = INGOT_F32; a <= INGOT_F16; a++) {

@@ -109,14 +109,18 @@ ingot_status ig_cpu_choose_set(const ig_cpu_set **set) {
     return INGOT_OK;
 }
 
-// Permission for AMX makes every signal stack of the process need 8 KiB more, so it is asked for
-// only when a matmul would use it.
 ig_cpu_bf16 ig_cpu_bf16_of(const ig_cpu_set *set) {
 #ifdef __x86_64__
-    if (set == &sets[AMX] && !state_call(REQUEST_STATE, TILE_STATE))
+    // Permission for AMX makes every signal stack of the process need 8 KiB more, so it is asked
+    // for only when a matmul would use it.
+    if (set->bf16 == IG_CPU_BF16_AMX && state_call(REQUEST_STATE, TILE_STATE))
+        return IG_CPU_BF16_AMX;
+    // Dot products have twice the rate of f32's arithmetic on Zen, but half of it on Intel's Xeons.
+    if (set->bf16 != IG_CPU_BF16_WIDENED && __builtin_cpu_is("amd"))
         return IG_CPU_BF16_DOTS;
 #endif
-    return set->bf16;
+    (void)set;
+    return IG_CPU_BF16_WIDENED;
 }
 
 void ig_cpu_name(char *name, size_t size) {

@@ -57,12 +57,12 @@ struct ig_cpu_step {
 struct ig_cpu_set {
     const char *title;
     void (*plan)(ig_cpu_step *step, size_t threads);
-    ig_cpu_bf16 bf16;
+    ig_cpu_bf16 bf16; // the newest that it has
 };
 
 // The best set that both this processor and INGOT_CPU_ISA allow.
 ingot_status ig_cpu_choose_set(const ig_cpu_set **set);
-// The set's own, unless that is AMX and the system refuses it.
+// The fastest that the set has and the system permits.
 ig_cpu_bf16 ig_cpu_bf16_of(const ig_cpu_set *set);
 // The processor's own name for itself, or "CPU".
 void ig_cpu_name(char *name, size_t size);

@@ -8,9 +8,28 @@ enum { SIDE = 16, SQUARE = 2 * SIDE };
 
 _Static_assert(SIDE == WIDTH && (int)SQUARE == TILE_COLUMNS && (int)SQUARE == IG_AMX_ROWS, "");
 
+// How far a matmul has come through its `ahead`.
+typedef struct cursor {
+    size_t run, step;
+    size_t each; // addresses for each step of the depth
+} cursor;
+
+IG_INLINE void fetch_some(const ig_ahead *ahead, cursor *at) {
+    for (size_t i = 0; i < at->each && at->run < ahead->runs; i++) {
+        uintptr_t address =
+            ahead->start + at->run * ahead->run_bytes + at->step * ahead->step_bytes;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): never read
+        __builtin_prefetch((const void *)address, 0, 2); // into the second cache
+        if (++at->step == ahead->steps) {
+            at->step = 0;
+            at->run++;
+        }
+    }
+}
+
 // Meanwhile it fetches the square that follows `sums` in C.
-static void multiply_square(const ig_product *p, const float *a, const float *b, float *c,
-                            size_t c_row, ig_matrix sums) {
+IG_INLINE void multiply_square(const ig_product *p, const float *a, const float *b, float *c,
+                               size_t c_row, ig_matrix sums, cursor *at) {
     float *lower = c + SIDE * c_row;
     if (p->add) {
         tile_load(0, c, c_row);
@@ -33,6 +52,7 @@ static void multiply_square(const ig_product *p, const float *a, const float *b,
         tile_load(5, a + SIDE * a_row + k, a_row);
         tile_multiply(2, 5, 6);
         tile_multiply(3, 5, 7);
+        fetch_some(&p->ahead, at);
         for (; fetched * depth < (k + SIDE) * SQUARE; fetched++) {
             ig_fetch(sums, fetched, SQUARE);
             ig_fetch(sums, fetched, SQUARE + SIDE);
@@ -45,7 +65,11 @@ static void multiply_square(const ig_product *p, const float *a, const float *b,
 }
 
 void ig_multiply_amx(const ig_product *product) {
-    const ig_product *p = product;
+    const ig_product own = *product, *p = &own; // a copy that the tiles' stores cannot alias
+    const size_t squares = ig_divide_up(p->rows, SQUARE) * ig_divide_up(p->columns, SQUARE);
+    cursor at = {.each =
+                     IG_MIN(ig_divide_up(p->ahead.runs * p->ahead.steps, squares * p->depth / SIDE),
+                            (size_t)SQUARE)};
     _Alignas(CACHE_LINE) float ragged[SQUARE * SQUARE];
     tiles_configure();
     for (size_t row = 0; row < p->rows; row += SQUARE)
@@ -56,12 +80,12 @@ void ig_multiply_amx(const ig_product *product) {
             size_t rows = IG_MIN(p->rows - row, (size_t)SQUARE);
             size_t columns = IG_MIN(p->columns - column, (size_t)SQUARE);
             if (rows == SQUARE && columns == SQUARE) {
-                multiply_square(p, a, b, c, p->c_row, sums);
+                multiply_square(p, a, b, c, p->c_row, sums, &at);
                 continue;
             }
             if (p->add)
                 ig_pack_rows(ragged, SQUARE, sums, rows, columns);
-            multiply_square(p, a, b, ragged, SQUARE, sums);
+            multiply_square(p, a, b, ragged, SQUARE, sums, &at);
             ig_unpack_rows(sums, ragged, SQUARE, rows, columns, 1);
         }
     tiles_release();

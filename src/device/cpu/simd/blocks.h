@@ -138,6 +138,7 @@ enum { FETCH_PERIOD = 8 };
 typedef struct ig_ahead {
     uintptr_t start;
     size_t runs, run_bytes, step_bytes; // from run to run, and from address to address
+    size_t steps; // in a run, for AMX alone, which spreads all of the runs over its whole matmul
 } ig_ahead;
 
 // C = A B, or C += A B, in f32. Each sum runs from zero in order of depth, whatever its place.

@@ -39,19 +39,15 @@ static band f32_band(float *packed, ig_matrix a, bool transposed, size_t depth, 
 #ifdef IG_PAIRS
 _Static_assert(BAND_ROWS % IG_AMX_ROWS == 0, "AMX must not read past a band");
 
-static band packed_pair_band(float *packed, ig_matrix a, bool transposed, size_t depth, size_t rows,
-                             size_t readable) {
-    (void)readable;
-    (transposed ? ig_pack_pair_rows_transposed : ig_pack_pair_rows)(packed, a, depth, rows);
-    return band_of_rows(packed, ig_pair_words(depth));
-}
-
-// Rows that are whole, aligned words are read where they lie.
+// Whole groups of rows of whole, aligned words are read where they lie.
 static band pair_band(float *packed, ig_matrix a, bool transposed, size_t depth, size_t rows,
                       size_t readable) {
-    if (transposed || depth % (2 * WIDTH) || a.row % 2 || (uintptr_t)a.tensor.data % sizeof(float))
-        return packed_pair_band(packed, a, transposed, depth, rows, readable);
-    return band_of_rows(a.tensor.data, a.row / 2);
+    (void)readable;
+    if (!transposed && rows % IG_AMX_ROWS == 0 && depth % (2 * WIDTH) == 0 && a.row % 2 == 0 &&
+        (uintptr_t)a.tensor.data % sizeof(float) == 0)
+        return band_of_rows(a.tensor.data, a.row / 2);
+    (transposed ? ig_pack_pair_rows_transposed : ig_pack_pair_rows)(packed, a, depth, rows);
+    return band_of_rows(packed, ig_pair_words(depth));
 }
 #endif
 
@@ -78,7 +74,7 @@ static const multiplier multipliers[] = {
     [IG_CPU_BF16_DOTS] = {"matmul_tiled_pairs", "matmul_short_pairs", 2, TILE_ROWS, 384, 96 << 10, 12,
         {ig_pack_pair_panels, ig_pack_pair_panels_transposed}, pair_band, ig_multiply_pairs},
     [IG_CPU_BF16_AMX] = {"matmul_tiled_amx", "matmul_short_amx", 2, BAND_ROWS, 512, 192 << 10, 96,
-        {ig_pack_pair_panels, ig_pack_pair_panels_transposed}, packed_pair_band, ig_multiply_amx},
+        {ig_pack_pair_panels, ig_pack_pair_panels_transposed}, pair_band, ig_multiply_amx},
 #endif
 };
 // clang-format on
@@ -113,6 +109,18 @@ static ig_ahead ahead_of_strip(const ig_block *part, size_t row, size_t k, size_
                       BAND_ROWS * size / CACHE_LINE + 1, CACHE_LINE, row_bytes};
 }
 
+// All of the next band, for a multiplier that takes whole bands.
+static ig_ahead ahead_of_band(const ig_block *part, size_t row, size_t k, size_t depth) {
+    const bool transposed = part->product->transpose_a;
+    const size_t size = ingot_dtype_size(part->a.tensor.dtype), next = row + BAND_ROWS;
+    return (ig_ahead){transposed ? ig_address(part->a, k, next) : ig_address(part->a, next, k),
+                      next >= part->rows ? 0
+                      : transposed       ? depth
+                                         : BAND_ROWS,
+                      part->a.row * size, CACHE_LINE,
+                      ig_divide_up((transposed ? BAND_ROWS : depth) * size, CACHE_LINE)};
+}
+
 // Multiplies one band of A, from depth `k` on, with the panels in `strip`, whose C is the band's.
 static void multiply_band(const ig_cpu_step *step, const ig_block *part, ig_product strip,
                           size_t row, size_t rows, size_t k, size_t depth, float *packed) {
@@ -126,7 +134,9 @@ static void multiply_band(const ig_cpu_step *step, const ig_block *part, ig_prod
         strip.rows = IG_MIN(rows - r, by->strip_rows);
         strip.a = a.data + r * a.row;
         strip.c = c + r * strip.c_row;
-        strip.ahead = ahead_of_strip(part, row + r, k, depth, a.data == packed);
+        strip.ahead = by->strip_rows == BAND_ROWS
+                          ? ahead_of_band(part, row, k, depth)
+                          : ahead_of_strip(part, row + r, k, depth, a.data == packed);
         by->multiply(&strip);
     }
 }
@@ -341,10 +351,10 @@ void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
     const ig_matmul *product = &step->launch.matmul;
     // Only tiled matmuls are fused, since the other two gain more from their own loops.
     if (ig_is_fused_matmul(&step->launch) &&
-        (ig_is_thin(product) || is_short(product) || product->form > IG_GATED_GRADIENT ||
+        (ig_is_thin(step) || is_short(product) || product->form > IG_GATED_GRADIENT ||
          product->tail.k > MOST_TAIL || views[IG_MATMUL_MAXIMA].buffer))
         return;
-    if (ig_is_thin(product)) {
+    if (ig_is_thin(step)) {
         ig_plan_thin(step, threads);
         return;
     }

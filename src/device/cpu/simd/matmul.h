@@ -53,7 +53,7 @@ bool ig_find_block(const ig_cpu_step *step, size_t task, ig_block *part);
 // Turns the finished sums of `count` rows from `first` on into C. They may lie in C itself.
 void ig_finish_rows(const ig_block *part, ig_matrix sums, size_t first, size_t count, bool add);
 
-bool ig_is_thin(const ig_matmul *product);
+bool ig_is_thin(const ig_cpu_step *step);
 void ig_plan_thin(ig_cpu_step *step, size_t threads);
 
 #endif

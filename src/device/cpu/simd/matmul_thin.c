@@ -14,7 +14,7 @@ enum {
 static void add_slice(const ig_cpu_step *step, ig_thin_product *slice, ig_matrix from, float *a) {
     bool dots = step->launch.matmul.transpose_b;
 #ifdef IG_PAIRS
-    if (dots && step->bf16 != IG_CPU_BF16_WIDENED) {
+    if (dots && step->bf16 == IG_CPU_BF16_DOTS) {
         slice->a_row = ig_pair_words(slice->depth);
         ig_pack_pair_rows(a, from, slice->depth, slice->rows);
         ig_add_pair_dots(slice);
@@ -83,8 +83,10 @@ static void add_layers(const ig_cpu_step *step) {
     }
 }
 
-bool ig_is_thin(const ig_matmul *product) {
-    return !product->transpose_a && product->m <= (product->transpose_b ? DOT_ROWS : THIN_ROWS);
+bool ig_is_thin(const ig_cpu_step *step) {
+    const ig_matmul *product = &step->launch.matmul;
+    bool dots = product->transpose_b && step->bf16 != IG_CPU_BF16_AMX;
+    return !product->transpose_a && product->m <= (dots ? DOT_ROWS : THIN_ROWS);
 }
 
 // Some columns of a B stored [k, n] are a short piece of every row, which streams at half the
