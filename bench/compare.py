@@ -3,7 +3,8 @@
     compare.py gpt2:eager,compiled smol135s --devices vulkan,cuda
 
 Peers import and compile side by side. Then each is timed while all the others are idle or gone,
-and Ingot last. Each result also goes to standard error as it arrives.
+and Ingot last. Each result also goes to standard error as it arrives. The mode `autocast` is
+eager PyTorch under bf16 autocast, and stands beside Ingot in bf16.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-MODES = ("eager", "compiled", "graph")
+MODES = ("eager", "autocast", "compiled", "graph")
 GIB = 2**30
 
 
@@ -23,6 +24,13 @@ class Peer:
     workload: str
     mode: str
     device: str
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """For the run of `ingot bench` that it stands beside."""
+        return (
+            (self.workload, "--precision", "bf16") if self.mode == "autocast" else (self.workload,)
+        )
 
 
 @dataclass(frozen=True)
@@ -66,10 +74,10 @@ def time_peers(peers: list[Peer]) -> dict[Peer, Result | None]:
     return results
 
 
-def time_ingot(program: Path, workload: str, device: str) -> Result | None:
-    command = [str(program), "bench", workload, "--device", device, "--json"]
+def time_ingot(program: Path, flags: tuple[str, ...], device: str) -> Result | None:
+    command = [str(program), "bench", *flags, "--device", device, "--json"]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    return parse_result(f"Ingot {workload} on {device}", done.returncode, done.stdout)
+    return parse_result(f"Ingot {' '.join(flags)} on {device}", done.returncode, done.stdout)
 
 
 def table_row(labels: list[str], ours: Result | None, theirs: Result | None) -> list[str]:
@@ -132,12 +140,12 @@ def main() -> None:
     theirs: dict[Peer, Result | None] = {}
     for first in range(0, len(peers), args.together):
         theirs |= time_peers(peers[first : first + args.together])
-    runs = dict.fromkeys((peer.workload, device) for device, peer in pairs)
+    runs = dict.fromkeys((peer.flags, device) for device, peer in pairs)
     ours = {run: time_ingot(args.ingot.resolve(), *run) for run in runs}
 
     print_table(
         [
-            table_row([peer.workload, device, peer.mode], ours[peer.workload, device], theirs[peer])
+            table_row([peer.workload, device, peer.mode], ours[peer.flags, device], theirs[peer])
             for device, peer in pairs
         ]
     )

@@ -2,6 +2,7 @@
 
 A step is forward, backward, global norm clipping and fused AdamW, on random weights and data.
 On a GPU the language models but tinylm run under bf16 autocast; all else is f32.
+The mode `autocast` is eager under bf16 autocast, on any device.
 """
 
 import argparse
@@ -165,7 +166,7 @@ def training_step(workload: Workload, device: str, mode: str) -> Step:
     trained = [p for p in workload.model.parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True, capturable=mode == "graph")
     forward = torch.compile(workload.loss) if mode == "compiled" else workload.loss
-    bf16 = workload.bf16_on_gpu and device == "cuda"
+    bf16 = mode == "autocast" or (workload.bf16_on_gpu and device == "cuda")
 
     def step() -> None:
         with torch.autocast(device, torch.bfloat16, enabled=bf16):
@@ -256,10 +257,11 @@ def measure(name: str, device: str, mode: str, wait: bool) -> dict[str, object]:
     first_step = time.perf_counter() - start
 
     # Only compiling is worth doing beside other peers. An eager step would crowd their memory.
-    if wait and mode == "eager":
+    eager = mode in ("eager", "autocast")
+    if wait and eager:
         wait_for_turn(device)
     first_step += seconds_for(step, 1, device)
-    if wait and mode != "eager":
+    if wait and not eager:
         wait_for_turn(device)
 
     on_gpu = device == "cuda"
@@ -281,7 +283,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=[*WORKLOADS, "eigen"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--mode", choices=["eager", "compiled", "graph"], default="eager")
+    parser.add_argument(
+        "--mode", choices=["eager", "autocast", "compiled", "graph"], default="eager"
+    )
     parser.add_argument(
         "--wait", action="store_true", help='print "ready", then read a line, before timing'
     )
