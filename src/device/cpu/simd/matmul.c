@@ -11,6 +11,7 @@ enum {
     SHORT_ROWS = 128,
     SHORT_WORDS = 512,
     MOST_TAIL = 256,
+    F32_PANEL_WORDS = WIDTH == 16 ? 96 << 10 : 48 << 10, // cores with AVX-512 have larger caches
 };
 
 // Rows of A, ready to multiply. The strip at row r starts at data[r * row].
@@ -68,7 +69,7 @@ typedef struct multiplier {
 
 // clang-format off
 static const multiplier multipliers[] = {
-    [IG_CPU_BF16_WIDENED] = {"matmul_tiled", "matmul_short", 1, TILE_ROWS, 256, 48 << 10, 12,
+    [IG_CPU_BF16_WIDENED] = {"matmul_tiled", "matmul_short", 1, TILE_ROWS, 256, F32_PANEL_WORDS, 12,
         {ig_pack_panels, ig_pack_panels_transposed}, f32_band, ig_multiply},
 #ifdef IG_PAIRS
     [IG_CPU_BF16_DOTS] = {"matmul_tiled_pairs", "matmul_short_pairs", 2, TILE_ROWS, 384, 96 << 10, 12,
