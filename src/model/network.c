@@ -42,7 +42,15 @@ static ingot_tensor every_id(ingot_graph *graph, int64_t count) {
     return all;
 }
 
-// The residual stream is f32 whatever the weights are.
+// The residual stream is f32, except when an adapter is trained in bf16 on a base that is stored in
+// bf16. PEFT keeps it in bf16 then too, which halves what the norms move and what layers keep.
+static ingot_dtype stream_dtype(const ig_forward *pass) {
+    const ig_network *network = pass->network;
+    bool narrow = pass->training && network->adapter.rank && network->stored_dtype == INGOT_BF16 &&
+                  ingot_params_get_compute_dtype(pass->params) == INGOT_BF16;
+    return narrow ? INGOT_BF16 : INGOT_F32;
+}
+
 static ingot_tensor embed(const ig_forward *pass) {
     const ig_config *config = &pass->network->config;
     token_table table = declare_table(pass, IG_EMBEDDING);
@@ -59,12 +67,13 @@ static ingot_tensor embed(const ig_forward *pass) {
 
 static ingot_tensor add_branch(const ig_forward *pass, const ig_branch *branch, ingot_tensor x) {
     ingot_tensor change = branch->block(pass, ig_norm(pass, &branch->before, x));
-    return ingot_add(x, scaled(ig_norm(pass, &branch->after, change), branch->scale));
+    change = scaled(ig_norm(pass, &branch->after, change), branch->scale);
+    return ingot_add(x, stream_dtype(pass) == INGOT_F32 ? change : ingot_cast(change, INGOT_BF16));
 }
 
 ingot_tensor ig_network_hidden(const ig_forward *pass) {
     const ig_config *config = &pass->network->config;
-    ingot_tensor x = embed(pass);
+    ingot_tensor x = ingot_cast(embed(pass), stream_dtype(pass));
     ig_forward inside = *pass;
     for (int64_t i = 0; i < config->layer_count; i++) {
         inside.layer = &config->layers[i];

@@ -1,7 +1,7 @@
-// usage: parity_gradients DEVICE bf16|f16 MODEL DATA
+// usage: parity_gradients DEVICE bf16|f16 MODEL DATA [ADAPTER]
 //
 // Takes one training step over all of DATA. Writes a line of JSON about the plan's launches and the
-// weights, and then each weight's gradient as f32 in that order.
+// trained weights, and then each weight's gradient as f32 in that order.
 #include <ingot/ingot.h>
 #include <jansson.h>
 
@@ -31,10 +31,15 @@ static json_t *describe_launches(const ingot_plan *plan) {
     return launches;
 }
 
+static bool is_trained(ingot_params *params, size_t i) {
+    return ingot_params_find(params, ingot_params_name(params, i))->role == INGOT_PARAM_TRAINED;
+}
+
 static void write_header(ingot_trainer *trainer, ingot_params *params) {
     json_t *names = json_array();
     for (size_t i = 0; ingot_params_name(params, i); i++)
-        json_array_append_new(names, json_string(ingot_params_name(params, i)));
+        if (is_trained(params, i))
+            json_array_append_new(names, json_string(ingot_params_name(params, i)));
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(params));
     bool bf16 = ingot_params_get_compute_dtype(params) == INGOT_BF16;
     json_t *header =
@@ -62,8 +67,8 @@ static bool write_gradient(ingot_params *params, const char *name) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5) {
-        fputs("usage: parity_gradients DEVICE bf16|f16 MODEL DATA\n", stderr);
+    if (argc != 5 && argc != 6) {
+        fputs("usage: parity_gradients DEVICE bf16|f16 MODEL DATA [ADAPTER]\n", stderr);
         return 2;
     }
     ingot_device *device;
@@ -71,6 +76,7 @@ int main(int argc, char **argv) {
     ingot_model_desc desc = {
         .source = argv[3],
         .trainable = true,
+        .adapter = argv[5],
         .precision = !strcmp(argv[2], "f16") ? INGOT_PRECISION_F16 : INGOT_PRECISION_BF16,
     };
     ingot_model *model;
@@ -94,7 +100,7 @@ int main(int argc, char **argv) {
     write_header(trainer, params);
     bool written = true;
     for (size_t i = 0; written && ingot_params_name(params, i); i++)
-        written = write_gradient(params, ingot_params_name(params, i));
+        written = !is_trained(params, i) || write_gradient(params, ingot_params_name(params, i));
 
     ingot_trainer_free(trainer);
     ingot_dataset_free(data);

@@ -15,6 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import mean, median
 
+import peft
 import pytest
 import tokenizers
 import torch
@@ -62,6 +63,12 @@ NEEDS_GPU = pytest.mark.skipif(PEER == "cpu", reason="the full shapes need a GPU
 CASES = [pytest.param(name, marks=NEEDS_GPU) if "full" in name else name for name in CONFIGS]
 
 
+def random_examples(vocabulary, full):
+    source, lengths = random.Random(0), [1024, 1024] if full else [70, 58]
+    rows = [[source.randrange(vocabulary) for _ in range(length)] for length in lengths]
+    return [{"input_ids": ids, "labels": ids} for ids in rows]
+
+
 class Case:
     """One model with fresh weights. Ingot's runs start at once, side by side with PyTorch's."""
 
@@ -100,10 +107,7 @@ class Case:
 
     @functools.cached_property
     def gradients(self):
-        source, vocabulary = random.Random(0), self.model.config.vocab_size
-        lengths = [1024, 1024] if self.full else [70, 58]
-        rows = [[source.randrange(vocabulary) for _ in range(length)] for length in lengths]
-        examples = [{"input_ids": ids, "labels": ids} for ids in rows]
+        examples = random_examples(self.model.config.vocab_size, self.full)
         data = write_records(self.folder / "ids.jsonl", examples)
         ours = {
             (device, precision): self.pool.submit(self.dump_gradients, device, precision, data)
@@ -191,6 +195,46 @@ def test_every_gradient_is_within_twice_autocasts_error(case, device, precision)
         assert not plain
     if all_on_units or header["has_matrix_units"]:
         assert on_units
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_lora_on_a_bf16_base_is_within_twice_pefts_error(name, device, tmp_path):
+    """Both keep the residual stream in bf16 here."""
+    torch.manual_seed(0)
+    with torch.device(PEER):
+        model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name], dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path / "model")
+    lora = peft.LoraConfig(
+        r=8, lora_alpha=12, target_modules="all-linear", fan_in_fan_out="gpt2" in name
+    )
+    model = peft.get_peft_model(model, lora).eval()
+    trained = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
+    for key, weight in trained.items():
+        if "lora_B" in key:
+            torch.nn.init.normal_(weight, std=0.01)
+    model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    examples = random_examples(model.config.vocab_size, "full" in name)
+    data = write_records(tmp_path / "ids.jsonl", examples)
+    with (tmp_path / "gradients").open("wb") as output:
+        line = [GRADIENTS, device, "bf16", tmp_path / "model", data, tmp_path / "adapter"]
+        subprocess.run(line, stdout=output, check=True)
+
+    def gradients(autocast):
+        model.zero_grad()
+        mean_loss(model, examples, autocast).backward()
+        return {
+            key.removeprefix("base_model.model.").replace(".default", ""): weight.grad.clone()
+            for key, weight in trained.items()
+        }
+
+    rounded = gradients(torch.bfloat16)
+    model.double()
+    exact = gradients(None)
+    ours = errors(read_gradients(tmp_path / "gradients", exact)[1], exact)
+    ratios = {key: ours[key] / error for key, error in errors(rounded, exact).items()}
+    middle, worst = median(ratios.values()), max(ratios.values())
+    print(f"\n{name} on {device}: median ratio {middle:.2f}, worst {worst:.2f}")
+    assert not {key: ratio for key, ratio in ratios.items() if not ratio <= 2}
 
 
 def test_the_loss_curve_follows_pytorchs(case, device):
