@@ -49,6 +49,12 @@ FUNCTION floats activated(uint function, floats x) {
     return value_of(function, x, gate_of(function, x));
 }
 
+// What is taken from a run of logits before their exponentials, given the largest. Nearly all runs
+// of a real model get 0, so that they agree with the rest of their row.
+FUNCTION float shift_for(float largest) {
+    return 64.0f * floorf((fmaxf(largest, -1e38f) + 20.0f) * (1.0f / 64.0f));
+}
+
 // For y = f(x) * up: declares y, and the gradients dx and d_up given y's.
 // NOLINTBEGIN(bugprone-macro-parentheses): some arguments are names to declare
 #define GATED_GRADIENT(y, dx, d_up, function, x, up, dy)                                           \

@@ -116,7 +116,7 @@ unsigned ig_launch_access(const ig_launch *launch, int view) {
         if (view == IG_MATMUL_C && launch->matmul.accumulate)
             return IG_READ | IG_WRITE;
         if ((view >= IG_MATMUL_A_SCALE && view != IG_WORKSPACE) ||
-            (view == IG_MATMUL_BEFORE && launch->matmul.form == IG_GATED_GRADIENT))
+            (view == IG_MATMUL_BEFORE && launch->matmul.form >= IG_GATED_GRADIENT))
             return IG_READ;
     }
     return view >= kinds[launch->kind].first_written ? IG_WRITE : IG_READ;
@@ -150,7 +150,8 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
     const ig_attention *a = &launch->attention;
     const ig_convolution *c = &launch->convolution;
     const ig_paged *p = &launch->paged;
-    static const char *const forms[] = {"", ", gated", ", gated gradient"};
+    static const char *const forms[] = {"", ", gated", ", gated gradient", ", gradient",
+                                        ", exponentials"};
     char batch[16] = "", tail[16] = "";
     switch (ig_primitive_of(launch)) {
     case IG_PRIMITIVE_KERNEL:

@@ -98,6 +98,10 @@ typedef enum ig_epilogue_form {
     IG_ACTIVATION,     // C = f(sums), where f is none, ReLU or GELU_TANH
     IG_GATED,          // the sums are the argument, and C [m, n / 2] = f(gate) * up
     IG_GATED_GRADIENT, // they are that result's gradient, and C [m, 2 n] is the argument's
+    IG_GRADIENT,       // they are the gradient of f(argument), and C is the argument's
+    // They are logits, and C = exp(sums - shift). Each run of IG_RUN columns in a row has its own
+    // shift, a multiple of 64 that leaves its largest logit between -20 and 44. C is bf16.
+    IG_EXPONENTIALS,
 } ig_epilogue_form;
 
 // C = epilogue(A B + bias), or C += A B + bias, summed in f32. No size is 0.
@@ -134,7 +138,11 @@ typedef struct ig_matmul {
     } tail;
 } ig_matmul;
 
-enum { IG_MAXIMA = 1024 };
+enum { IG_MAXIMA = 1024, IG_RUN = 256 };
+
+static inline uint32_t ig_gradient_parts(uint32_t m) {
+    return (m + 127) / 128 * 4;
+}
 
 enum {
     IG_MATMUL_A,
@@ -142,17 +150,23 @@ enum {
     IG_MATMUL_BIAS, // optional: [n], of any floating type; may first be rounded to C's
     IG_MATMUL_LIVE, // optional
     IG_MATMUL_C,
-    // The epilogue's argument, with C's type, and with its strides in the first form. A gated
-    // gradient reads it, and any other epilogue writes it if it is present.
+    // The epilogue's argument, with C's type, and with its strides in the first form. A gradient
+    // reads it, and an activation writes it if it is present.
     IG_MATMUL_BEFORE,
     IG_MATMUL_AGAIN, // optional, for a gated gradient: [m, n], which takes f(gate) * up
-    // Optional, in the gated forms: f32 [2, IG_MAXIMA], all written. The largest number in the
-    // first row is C's largest magnitude, and in the second AGAIN's. A NaN counts as infinity.
-    IG_MATMUL_MAXIMA,
+    // Dense f32, all written, and optional but for the exponentials.
+    // - Gated forms: [2, IG_MAXIMA]. The largest number in the first row is C's largest magnitude,
+    //   and in the second AGAIN's. A NaN counts as infinity.
+    // - IG_GRADIENT: [ig_gradient_parts(m), n], whose columns add up to C's before it is rounded.
+    // - IG_EXPONENTIALS: [m, runs, 2], with each run's shift and the sum of its exponentials.
+    IG_MATMUL_PARTIALS,
     IG_MATMUL_A_SCALE, // optional, and only with the next: their first f32 is read
     IG_MATMUL_B_SCALE,
     IG_MATMUL_A_TAIL, // [m, tail.k]
     IG_MATMUL_B_TAIL, // [tail.k, n], or stored transposed
+    // The exponentials also pick one logit from each row, unless its label is out of range.
+    IG_MATMUL_LABELS = IG_MATMUL_BEFORE, // i32 [m]
+    IG_MATMUL_TARGETS = IG_MATMUL_AGAIN, // f32 [m]
 };
 
 // Attention over rows of tokens, each with its heads side by side. Query head h uses key head

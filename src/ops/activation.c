@@ -77,19 +77,37 @@ static ig_rows side_by_side(ig_rows left, ig_rows right, ig_rows like) {
 }
 
 // Emits the call with its epilogue, and the FP8 scales that are wanted of C and of `again`.
-static bool try_epilogue(ig_emitter *emitter, const ig_node *matmul, const ig_matmul_call *call,
-                         ig_epilogue_call epilogue, ig_view c_scale, ig_view again_scale) {
+static bool try_gated(ig_emitter *emitter, const ig_node *matmul, const ig_matmul_call *call,
+                      ig_epilogue_call epilogue, ig_view c_scale, ig_view again_scale) {
     if (c_scale.buffer || again_scale.buffer)
-        epilogue.maxima = ig_scratch(emitter, INGOT_F32, 2ULL * IG_MAXIMA);
-    if (!ig_try_epilogue(emitter, matmul, *call, &epilogue))
+        epilogue.partials = ig_scratch(emitter, INGOT_F32, 2ULL * IG_MAXIMA);
+    if (!ig_try_epilogue(emitter, *call, matmul->in[B], &epilogue))
         return false;
-    ig_emit_fp8_scale(emitter, c_scale, ig_subview(epilogue.maxima, 0, IG_MAXIMA));
-    ig_emit_fp8_scale(emitter, again_scale, ig_subview(epilogue.maxima, IG_MAXIMA, IG_MAXIMA));
+    ig_emit_fp8_scale(emitter, c_scale, ig_subview(epilogue.partials, 0, IG_MAXIMA));
+    ig_emit_fp8_scale(emitter, again_scale, ig_subview(epilogue.partials, IG_MAXIMA, IG_MAXIMA));
     return true;
 }
 
-static bool try_as_epilogue(const ig_node *node, ig_emitter *emitter, const ig_node *matmul,
-                            const ig_matmul_call *call) {
+static bool try_gradient(const ig_node *node, ig_emitter *emitter, const ig_node *matmul,
+                         const ig_matmul_call *call) {
+    ig_epilogue_call epilogue = {IG_GRADIENT, function_of(node), ig_rows_of(node->out[DX]),
+                                 ig_rows_of(node->in[X])};
+    ig_rows sums = ig_rows_if_used(node->out[SUMS]), partial = {0};
+    if (sums.view.buffer)
+        partial =
+            ig_scratch_rows(emitter, INGOT_F32, ig_gradient_parts(call->sizes.m), call->sizes.n);
+    epilogue.partials = partial.view;
+    if (epilogue.c.view.dtype != call->c.view.dtype ||
+        epilogue.before.view.dtype != call->c.view.dtype ||
+        !ig_try_epilogue(emitter, *call, matmul->in[B], &epilogue))
+        return false;
+    if (sums.view.buffer)
+        ig_emit_column_sums(emitter, sums, partial);
+    return true;
+}
+
+static bool try_gated_gradient(const ig_node *node, ig_emitter *emitter, const ig_node *matmul,
+                               const ig_matmul_call *call) {
     ig_epilogue_call epilogue = {
         IG_GATED_GRADIENT,
         function_of(node),
@@ -99,8 +117,8 @@ static bool try_as_epilogue(const ig_node *node, ig_emitter *emitter, const ig_n
     };
     return epilogue.c.view.buffer && epilogue.before.view.buffer &&
            (!epilogue.again.view.buffer || epilogue.again.view.dtype == call->c.view.dtype) &&
-           try_epilogue(emitter, matmul, call, epilogue, ig_rows_if_used(node->out[D_SCALE]).view,
-                        ig_rows_if_used(node->out[Y_AGAIN_SCALE]).view);
+           try_gated(emitter, matmul, call, epilogue, ig_rows_if_used(node->out[D_SCALE]).view,
+                     ig_rows_if_used(node->out[Y_AGAIN_SCALE]).view);
 }
 
 static void lower_backward(ig_node *node, ig_emitter *emitter) {
@@ -108,7 +126,8 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     if (matmul->host == node) {
         emitter->node = matmul;
         ig_matmul_call call = ig_call_of(emitter, matmul);
-        if (try_as_epilogue(node, emitter, matmul, &call))
+        if ((ig_present(node->in[UP]) ? try_gated_gradient : try_gradient)(node, emitter, matmul,
+                                                                           &call))
             return;
         ig_emit_call(emitter, matmul, call);
         emitter->node = node;
@@ -116,9 +135,9 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     emit_backward(node, emitter);
 }
 
-// A gated activation's gradient may be the epilogue of the matmul that gives its dy.
+// An activation's gradient may be the epilogue of the matmul that gives its dy.
 static void claim_dy(ig_node *node) {
-    if (ig_present(node->in[UP]) && ig_get(node->out[SUMS])->uses == 0)
+    if (!ig_present(node->in[UP]) || ig_get(node->out[SUMS])->uses == 0)
         ig_host_matmul(node, node->in[DY]);
 }
 
@@ -222,7 +241,7 @@ void ig_emit_call_and_gate(ig_emitter *emitter, const ig_node *matmul, ig_matmul
     if (kept)
         epilogue.before = call.c;
     if (y.view.dtype == call.c.view.dtype &&
-        try_epilogue(emitter, matmul, &call, epilogue, scale, (ig_view){0}))
+        try_gated(emitter, matmul, &call, epilogue, scale, (ig_view){0}))
         return;
     ig_emit_call(emitter, matmul, call);
     call.c.adds = false;

@@ -12,6 +12,7 @@
 
 _Static_assert(SKIPPED_LABEL == INGOT_IGNORE_LABEL, // NOLINT(misc-redundant-expression): its point
                "the kernel's number is the header's");
+_Static_assert(SHIFT_RUN == IG_RUN, "and so is this one");
 
 // A head's logits are the sum of up to TERMS matmuls, each with an A, a B and a BIAS among the
 // inputs. Where there is no B, the first A is the logits themselves. Only a backward op has
@@ -46,17 +47,19 @@ static void order_rows(loss_job *job, uint32_t rows, bool compact) {
     uint32_t blocks = (uint32_t)ig_divide_up(rows, block);
     ig_view counts = ig_scratch(emitter, INGOT_I32, blocks);
     job->total = blocks == 1 && !compact ? counts : ig_scratch(emitter, INGOT_I32, 1);
+    ig_view labels = job->labels, ordered = {0};
     if (compact) {
+        job->labels = ordered = ig_scratch(emitter, INGOT_I32, rows);
         job->sources = ig_scratch(emitter, INGOT_I32, rows);
         job->places = ig_scratch(emitter, INGOT_I32, rows);
     }
     ig_grid grid = {blocks, IG_MIN(block, rows), .spread = true};
-    ig_emit(emitter, IG_KERNEL(count_targets, grid, .labels = job->labels, .counts = counts,
+    ig_emit(emitter, IG_KERNEL(count_targets, grid, .labels = labels, .counts = counts,
                                .rows = rows, .block = block));
     grid = (ig_grid){compact ? blocks : blocks > 1, 4 * TARGET_BLOCK};
-    ig_emit(emitter, IG_KERNEL(order_targets, grid, .labels = job->labels, .counts = counts,
-                               .total = job->total, .sources = job->sources, .places = job->places,
-                               .rows = rows, .blocks = blocks));
+    ig_emit(emitter, IG_KERNEL(order_targets, grid, .labels = labels, .ordered = ordered,
+                               .counts = counts, .total = job->total, .sources = job->sources,
+                               .places = job->places, .rows = rows, .blocks = blocks));
 }
 
 static void emit_rows(const loss_job *job, uint32_t first, ig_rows logits, ig_rows d_logits) {
@@ -75,7 +78,7 @@ static void emit_rows(const loss_job *job, uint32_t first, ig_rows logits, ig_ro
 static ig_matmul_call term_call(const loss_job *job, const term *t, uint32_t first,
                                 ig_rows logits) {
     return (ig_matmul_call){
-        ig_part(t->x, first, logits.rows, 0, t->x.columns),
+        t->x,
         t->weight,
         logits,
         t->bias.view,
@@ -91,7 +94,7 @@ static void emit_term_gradients(const loss_job *job, const term *t, uint32_t fir
     call.bias = (ig_view){0};
     if (t->dx.view.buffer) {
         call.a = d_logits;
-        call.c = ig_part(t->dx, first, x.rows, 0, x.columns);
+        call.c = t->dx;
         call.sizes =
             (ig_matmul_sizes){1, x.rows, x.columns, d_logits.columns, false, !t->transposed};
         ig_emit_matmul(job->emitter, &call);
@@ -107,16 +110,70 @@ static void emit_term_gradients(const loss_job *job, const term *t, uint32_t fir
         ig_emit_column_sums(job->emitter, t->d_bias, d_logits);
 }
 
-// The first term is the deepest, so it comes last: it has the time to read the sum so far.
-static void emit_chunk(const loss_job *job, uint32_t first, ig_rows logits) {
-    for (int i = job->term_count - 1; i >= 0; i--) {
-        ig_matmul_call call = term_call(job, &job->terms[i], first, logits);
-        call.c.adds = i < job->term_count - 1;
-        ig_emit_matmul(job->emitter, &call);
+static void emit_scaled(ig_emitter *emitter, ig_rows y, ig_rows x, ig_view factors) {
+    ig_tiles tiles = ig_tile_rows(y, x.stride);
+    ig_emit(emitter, IG_TILED_KERNEL(scale_rows, tiles, .x = x.view, .factors = factors,
+                                     .y = y.view, .x_stride = x.stride, .y_stride = y.stride));
+}
+
+// If the matmul gives the logits' exponentials, no kernel need pass over them. Their gradient is
+// then a factor for each row away, and that goes on x and dx, which are far narrower.
+static bool try_exponentials(const loss_job *job, uint32_t first, ig_rows logits) {
+    ig_emitter *emitter = job->emitter;
+    const term *t = job->terms;
+    if (job->term_count > 1 || t->d_bias.view.buffer || logits.view.dtype != INGOT_BF16)
+        return false;
+    uint32_t rows = logits.rows, runs = (uint32_t)ig_divide_up(logits.columns, IG_RUN);
+    ig_epilogue_call epilogue = {IG_EXPONENTIALS, .c = logits,
+                                 .before.view = ig_subview(job->labels, first, rows),
+                                 .again.view = ig_scratch(emitter, INGOT_F32, rows),
+                                 .partials = ig_scratch(emitter, INGOT_F32, 2ULL * rows * runs)};
+    if (!ig_try_epilogue(emitter, term_call(job, t, first, logits), INGOT_NONE, &epilogue))
+        return false;
+    ig_view factors = ig_scratch(emitter, INGOT_F32, rows);
+    ig_grid grid = {rows, IG_MIN(logits.columns, (uint32_t)IG_WIDE_ROW),
+                    logits.columns | logits.stride};
+    ig_view exponentials = logits.view;
+    exponentials.untouched = (uint32_t)(exponentials.bytes / ingot_dtype_size(INGOT_BF16));
+    ig_emit(emitter,
+            IG_KERNEL(cross_entropy_of_runs, grid, .runs = epilogue.partials,
+                      .targets = epilogue.again.view, .labels = job->labels,
+                      .sources = job->sources, .total = job->total, .upstream = job->upstream,
+                      .exponentials = exponentials, .losses = job->losses, .factors = factors,
+                      .first = first, .classes = logits.columns, .stride = logits.stride,
+                      .form = job->how->form, .run_count = runs));
+    term scaled = *t;
+    if (t->d_weight.view.buffer) {
+        if (!job->sources.buffer) // else x is a copy already
+            scaled.x = ig_scratch_rows(emitter, INGOT_BF16, rows, t->x.columns);
+        emit_scaled(emitter, scaled.x, t->x, factors);
     }
-    emit_rows(job, first, logits, job->upstream.buffer ? logits : (ig_rows){0});
-    for (int i = 0; i < job->term_count; i++)
-        emit_term_gradients(job, &job->terms[i], first, logits);
+    emit_term_gradients(job, &scaled, first, logits);
+    emit_scaled(emitter, t->dx, t->dx, factors);
+    return true;
+}
+
+static ig_rows rows_from(ig_rows whole, uint32_t first, uint32_t rows) {
+    return whole.view.buffer ? ig_part(whole, first, rows, 0, whole.columns) : whole;
+}
+
+// The first term is the deepest, so it comes last: it has the time to read the sum so far.
+static void emit_chunk(const loss_job *whole, uint32_t first, ig_rows logits) {
+    loss_job job = *whole;
+    for (int i = 0; i < job.term_count; i++) {
+        job.terms[i].x = rows_from(job.terms[i].x, first, logits.rows);
+        job.terms[i].dx = rows_from(job.terms[i].dx, first, logits.rows);
+    }
+    if (try_exponentials(&job, first, logits))
+        return;
+    for (int i = job.term_count - 1; i >= 0; i--) {
+        ig_matmul_call call = term_call(&job, &job.terms[i], first, logits);
+        call.c.adds = i < job.term_count - 1;
+        ig_emit_matmul(job.emitter, &call);
+    }
+    emit_rows(&job, first, logits, job.upstream.buffer ? logits : (ig_rows){0});
+    for (int i = 0; i < job.term_count; i++)
+        emit_term_gradients(&job, &job.terms[i], first, logits);
 }
 
 // Large chunks make efficient matmuls, and pass over the weight's gradient fewer times; several

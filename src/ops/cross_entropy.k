@@ -1,6 +1,7 @@
 #define SKIPPED_LABEL (-100)
 #define TARGET_BLOCK 128u
 #define CLASS_RUN 262144u
+#define SHIFT_RUN 256u // IG_RUN
 
 // What a row's entry in `losses` is: its loss, that over the count of targets, or its negative.
 #define FORM_SUM 0u
@@ -16,20 +17,36 @@ ARGS(count_targets) {
 
 // Writes the `total` of the counts. With `sources`, it also moves the rows that count to the front,
 // in order, a group for each TARGET_BLOCK: sources[place] is a place's row, places[row] a row's
-// place, and both are -1 for a row that does not count.
+// place, and both are -1 for a row that does not count. `ordered` takes the labels in their places.
 ARGS(order_targets) {
     reads labels, counts;
-    writes total, sources, places;
+    writes total, sources, places, ordered;
     uint rows, blocks;
 };
 
-// A group for each row of logits, which is row `first` + GROUP of `losses`, and of `labels` or
-// through `sources`. With `upstream`, it writes the gradient too, which may replace the logits.
-// `upstream` is one number, or one for each label with FORM_LOG_PROBABILITIES.
+// A group for each row of logits, which is row `first` + GROUP of `losses` and `labels`. With
+// `upstream`, it writes the gradient too, which may replace the logits. `upstream` is one number,
+// or with FORM_LOG_PROBABILITIES one for each row, through any `sources`.
 ARGS(cross_entropy) {
     reads logits, labels, sources, total, upstream;
     writes losses, d_logits;
     uint first, classes, stride, d_stride, form;
+};
+
+// The same, from what a matmul's IG_EXPONENTIALS leaves. It gives the gradient as the row of
+// `exponentials` times the row's number in `factors`, so it mostly has just one element to change.
+ARGS(cross_entropy_of_runs) {
+    reads runs, targets, labels, sources, total, upstream;
+    updates exponentials;
+    writes losses, factors;
+    uint first, classes, stride, form, run_count;
+};
+
+// y = x times each row's factor.
+ARGS(scale_rows) {
+    reads x, factors;
+    writes y;
+    uint rows, columns, tile_rows, tile_columns, x_stride, y_stride;
 };
 
 #ifdef KERNEL
@@ -76,16 +93,32 @@ KERNEL(order_targets) {
         for (uint j = 0u; j < i; j++)
             place += load_int(args.labels, start + j) != SKIPPED_LABEL ? 1 : 0;
         int row = to_int(start + i);
-        bool counts = load_int(args.labels, start + i) != SKIPPED_LABEL;
+        int label = load_int(args.labels, start + i);
+        bool counts = label != SKIPPED_LABEL;
+        uint to = to_uint(counts ? place : total + row - place);
         store_int(args.places, start + i, counts ? place : -1);
-        store_int(args.sources, to_uint(counts ? place : total + row - place), counts ? row : -1);
+        store_int(args.sources, to, counts ? row : -1);
+        store_int(args.ordered, to, label);
     }
+}
+
+// What a row's loss is multiplied by,
+FUNCTION float loss_weight(uint form, tensor total) {
+    if (form == FORM_MEAN)
+        return 1.0f / to_float(load_int(total, 0u));
+    return form == FORM_LOG_PROBABILITIES ? -1.0f : 1.0f;
+}
+
+// and what its gradient is multiplied by besides.
+FUNCTION float upstream_of(uint form, tensor upstream, tensor sources, uint row) {
+    if (form != FORM_LOG_PROBABILITIES)
+        return load_one(upstream, 0u);
+    return load_one(upstream, present(sources) ? to_uint(load_int(sources, row)) : row);
 }
 
 KERNEL(cross_entropy) {
     uint own = args.first + GROUP;
-    int source = present(args.sources) ? load_int(args.sources, own) : to_int(own);
-    int label = source >= 0 ? load_int(args.labels, to_uint(source)) : SKIPPED_LABEL;
+    int label = load_int(args.labels, own);
     uint row = GROUP * args.stride;
     uint d_row = GROUP * args.d_stride;
     uint d_classes = present(args.d_logits) ? args.classes : 0u;
@@ -126,21 +159,83 @@ KERNEL(cross_entropy) {
         }
     }
     float sum = group_sum(share);
-    bool per_token = args.form == FORM_LOG_PROBABILITIES;
-    float weight = per_token ? -1.0f : 1.0f;
-    if (args.form == FORM_MEAN)
-        weight = 1.0f / to_float(load_int(args.total, 0u));
+    float weight = loss_weight(args.form, args.total);
     if (LANE == 0u)
         store_one(args.losses, own, (logf(sum) + (top - target)) * weight);
 
     if (present(args.upstream))
-        weight *= known ? load_one(args.upstream, per_token ? to_uint(source) : 0u) : KERNEL_NAN;
+        weight *= known ? upstream_of(args.form, args.upstream, args.sources, own) : KERNEL_NAN;
     float factor = weight / sum;
     FOR_ROW(c, d_classes) {
         prefetch(args.logits, row + args.stride + c);
         floats d = vexp(load(args.logits, row + c) - top) * factor;
         mask hit = vequal(iota(), splat(to_float(label - to_int(c))));
         store(args.d_logits, d_row + c, vselect(hit, d - weight, d));
+    }
+}
+
+FUNCTION float exp_of(float x) {
+    return x == x ? max_of(vexp(splat(x))) : x;
+}
+
+KERNEL(cross_entropy_of_runs) {
+    uint own = args.first + GROUP;
+    int label = load_int(args.labels, own);
+    if (label == SKIPPED_LABEL) {
+        if (LANE == 0u) {
+            store_one(args.losses, own, 0.0f);
+            store_one(args.factors, GROUP, 0.0f);
+        }
+        return;
+    }
+    uint runs = GROUP * args.run_count * 2u;
+    float highest = KERNEL_LOWEST;
+    float lowest = -KERNEL_LOWEST;
+    FOR_EACH(i, args.run_count) {
+        highest = fmaxf(highest, load_one(args.runs, runs + 2u * i));
+        lowest = fminf(lowest, load_one(args.runs, runs + 2u * i));
+    }
+    float shift = group_max(highest);
+    bool uneven = group_max(-lowest) != -shift;
+    float share = 0.0f;
+    FOR_EACH(i, args.run_count) {
+        share += load_one(args.runs, runs + 2u * i + 1u) *
+                 exp_of(load_one(args.runs, runs + 2u * i) - shift);
+    }
+    float sum = group_sum(share);
+    bool known = to_uint(label) < args.classes;
+    float target = known ? load_one(args.targets, GROUP) - shift : KERNEL_NAN;
+    float weight = loss_weight(args.form, args.total);
+    float loss = logf(sum) - target;
+    if (LANE == 0u)
+        store_one(args.losses, own, (loss < 0.0f ? 0.0f : loss) * weight);
+    if (!present(args.upstream))
+        return;
+
+    uint row = GROUP * args.stride;
+    // The label's element is the largest, so the factor makes up for its rounding to bf16.
+    float exact = exp_of(target) - sum;
+    float at_label = float_from_bits((float_to_bits(exact) + 0x8000u) & 0xffff0000u);
+    weight *= known ? upstream_of(args.form, args.upstream, args.sources, own) : KERNEL_NAN;
+    if (LANE == 0u) {
+        store_one(args.factors, GROUP, weight / sum * (at_label != 0.0f ? exact / at_label : 1.0f));
+        if (known && !uneven)
+            store_one(args.exponentials, row + to_uint(label), at_label);
+    }
+    // Runs with a lower shift than the row's are brought to it.
+    FOR_ROW(c, uneven ? args.classes : 0u) {
+        float lower = load_one(args.runs, runs + c / SHIFT_RUN * 2u) - shift;
+        floats e = load(args.exponentials, row + c) * exp_of(lower);
+        mask hit = vequal(iota(), splat(to_float(label - to_int(c))));
+        store(args.exponentials, row + c, vselect(hit, splat(at_label), e));
+    }
+}
+
+KERNEL(scale_rows) {
+    TILE_OF_GROUP(row, column, height, width);
+    FOR_TILE(r, c, height, width) {
+        floats x = load(args.x, (row + r) * args.x_stride + column + c);
+        store(args.y, (row + r) * args.y_stride + column + c, x * load_one(args.factors, row + r));
     }
 }
 #endif

@@ -131,12 +131,12 @@ void ig_emit_matmul(ig_emitter *emitter, const ig_matmul_call *call) {
     emit_without_tail(emitter, &rest);
 }
 
-static ig_launch gated_launch(const ig_matmul_call *call, const ig_epilogue_call *epilogue) {
+static ig_launch epilogue_launch(const ig_matmul_call *call, const ig_epilogue_call *epilogue) {
     ig_launch launch = matmul_launch(call);
     launch.views[IG_MATMUL_C] = epilogue->c.view;
     launch.views[IG_MATMUL_BEFORE] = epilogue->before.view;
     launch.views[IG_MATMUL_AGAIN] = epilogue->again.view;
-    launch.views[IG_MATMUL_MAXIMA] = epilogue->maxima;
+    launch.views[IG_MATMUL_PARTIALS] = epilogue->partials;
     launch.matmul.form = epilogue->form;
     launch.matmul.epilogue = (ig_epilogue)epilogue->function;
     launch.matmul.c.row = epilogue->c.stride;
@@ -145,20 +145,20 @@ static ig_launch gated_launch(const ig_matmul_call *call, const ig_epilogue_call
     return launch;
 }
 
-bool ig_try_epilogue(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call,
+bool ig_try_epilogue(ig_emitter *emitter, ig_matmul_call call, ingot_tensor weight,
                      const ig_epilogue_call *epilogue) {
-    ingot_tensor weight = matmul->in[B];
     bool packed = ig_nf4_is_deferred(weight);
     if (packed && !ig_nf4_may_expand(weight, &call.sizes))
         return false;
     if (packed) // the device is asked before anything is expanded
         call.b = ig_scratch_rows(emitter, ingot_tensor_dtype(weight), ig_row_count(weight),
                                  ig_column_count(weight));
-    ig_launch launch = gated_launch(&call, epilogue);
+    ig_launch launch = epilogue_launch(&call, epilogue);
     if (!may_fuse(&call) || !ig_accepts(emitter, &launch))
         return false;
-    call.b = ig_weight_rows(emitter, weight);
-    ig_emit(emitter, gated_launch(&call, epilogue));
+    if (packed)
+        call.b = ig_weight_rows(emitter, weight);
+    ig_emit(emitter, epilogue_launch(&call, epilogue));
     return true;
 }
 

@@ -29,16 +29,17 @@ void ig_emit_call(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call cal
 // Emits a call's tail as a matmul of its own, and gives the call that adds the rest to that.
 ig_matmul_call ig_emit_tail(ig_emitter *emitter, ig_matmul_call call);
 
-// A gated activation or its gradient as a matmul's epilogue, in the terms of ig_matmul.
+// One of the later forms of a matmul's epilogue, in the terms of ig_matmul.
 typedef struct ig_epilogue_call {
     ig_epilogue_form form;
     ingot_activation function;
     ig_rows c, before, again;
-    ig_view maxima;
+    ig_view partials;
 } ig_epilogue_call;
 
-// False, with nothing emitted, if the device declines it.
-bool ig_try_epilogue(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call,
+// False, with nothing emitted, if the device declines it. The call's B is `weight` if that is
+// given.
+bool ig_try_epilogue(ig_emitter *emitter, ig_matmul_call call, ingot_tensor weight,
                      const ig_epilogue_call *epilogue);
 
 // activation.c: emits a matmul's call together with the gated activation that is its guest.

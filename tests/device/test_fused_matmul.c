@@ -1,5 +1,5 @@
-// Matmuls with a tail or a gated epilogue, on every back end that takes them, against loops in
-// doubles. The operands are eighths, so that every sum is exact in any order and in FP8.
+// Matmuls with a tail or a later form of epilogue, on every back end that takes them, against loops
+// in doubles. The operands are eighths, so that every sum is exact in any order and in FP8.
 #include "views.h"
 
 #include "base/dtype.h"
@@ -18,6 +18,7 @@ typedef struct spec {
     bool plain_b, plain_tail; // stored [k, n]
     bool fp8, bias;
     bool sparing; // without the optional outputs
+    float size;   // of the bias; 0 for 1
     bool nan;     // one element of A is
 } spec;
 
@@ -32,6 +33,7 @@ typedef struct problem {
     ig_launch launch;
     matrix at[IG_MAX_VIEWS];
     double largest[2];
+    int32_t *labels;
     char name[128];
 } problem;
 
@@ -52,7 +54,7 @@ static uint8_t e4m3_of_eighths(float x) {
 static uint32_t add_matrix(problem *p, int view, ingot_dtype dtype, uint32_t rows, uint32_t columns,
                            bool input) {
     size_t size = dtype == INGOT_I32 ? 1 : ingot_dtype_size(dtype);
-    uint32_t stride = columns + 16;
+    uint32_t stride = (columns + 23) / 8 * 8;
     matrix *x = &p->at[view];
     *x = (matrix){rows, columns, stride, allocate((size_t)rows * columns, sizeof(float))};
     size_t bytes = (size_t)rows * stride * size;
@@ -60,6 +62,7 @@ static uint32_t add_matrix(problem *p, int view, ingot_dtype dtype, uint32_t row
     ig_random random = {(uint64_t)view + 1};
     for (size_t i = 0; input && i < (size_t)rows * columns; i++) {
         x->values[i] = (float)(floor(ig_random_uniform(&random) * 17) - 8) / 8;
+        x->values[i] *= view == IG_MATMUL_BIAS && p->spec.size ? p->spec.size : 1;
         if (p->spec.nan && view == IG_MATMUL_A && i == columns)
             x->values[i] = NAN;
         uint8_t *to = image + (i / columns * stride + i % columns) * size;
@@ -77,6 +80,32 @@ static uint32_t add_right_side(problem *p, int view, ingot_dtype dtype, uint32_t
     return add_matrix(p, view, dtype, plain ? k : p->spec.n, plain ? p->spec.n : k, true);
 }
 
+// The partial results are dense, so they count as one row.
+static void add_epilogue(problem *p) {
+    const spec *s = &p->spec;
+    ig_matmul *m = &p->launch.matmul;
+    uint32_t partials = s->fp8 && s->form ? 2 * IG_MAXIMA : 0;
+    if (s->form == IG_GATED && !s->sparing) {
+        m->argument_row = add_matrix(p, IG_MATMUL_BEFORE, s->dtype, s->m, s->n, false);
+    } else if (s->form == IG_GATED_GRADIENT) {
+        m->argument_row = add_matrix(p, IG_MATMUL_BEFORE, s->dtype, s->m, 2 * s->n, true);
+        if (!s->sparing)
+            m->again_row = add_matrix(p, IG_MATMUL_AGAIN, s->dtype, s->m, s->n, false);
+    } else if (s->form == IG_GRADIENT) {
+        m->argument_row = add_matrix(p, IG_MATMUL_BEFORE, s->dtype, s->m, s->n, true);
+        partials = ig_gradient_parts(s->m) * s->n;
+    } else if (s->form == IG_EXPONENTIALS) {
+        p->labels = allocate(s->m, sizeof *p->labels);
+        for (uint32_t i = 0; i < s->m; i++)
+            p->labels[i] = i % 5 == 4 ? -100 : (int32_t)(s->n - 1 - i * 37 % s->n);
+        p->launch.views[IG_MATMUL_LABELS] = view_new(INGOT_I32, s->m, p->labels);
+        add_matrix(p, IG_MATMUL_TARGETS, INGOT_F32, 1, s->m, false);
+        partials = 2 * s->m * ((s->n + IG_RUN - 1) / IG_RUN);
+    }
+    if (partials && !s->sparing)
+        add_matrix(p, IG_MATMUL_PARTIALS, INGOT_F32, 1, partials, false);
+}
+
 static void make_problem(problem *p, spec s) {
     *p = (problem){s, {.kind = IG_LAUNCH_MATMUL, .label = "test"}};
     ig_matmul *m = &p->launch.matmul;
@@ -90,10 +119,9 @@ static void make_problem(problem *p, spec s) {
                      .form = s.form,
                      .tail = {s.tail, !s.plain_tail}};
     ingot_dtype operand = s.fp8 ? INGOT_I32 : s.dtype;
-    bool gradient = s.form == IG_GATED_GRADIENT;
     m->a.row = add_matrix(p, IG_MATMUL_A, operand, s.m, s.k, true);
     m->b.row = add_right_side(p, IG_MATMUL_B, operand, s.k, s.plain_b);
-    uint32_t width = gradient ? 2 * s.n : s.form ? s.n / 2 : s.n;
+    uint32_t width = s.form == IG_GATED_GRADIENT ? 2 * s.n : s.form == IG_GATED ? s.n / 2 : s.n;
     m->c.row = add_matrix(p, IG_MATMUL_C, s.dtype, s.m, width, false);
     if (s.tail) {
         m->tail.a_row = add_matrix(p, IG_MATMUL_A_TAIL, s.dtype, s.m, s.tail, true);
@@ -101,13 +129,7 @@ static void make_problem(problem *p, spec s) {
     }
     if (s.bias)
         add_matrix(p, IG_MATMUL_BIAS, INGOT_F32, 1, s.n, true);
-    if (gradient || (s.form && !s.sparing))
-        m->argument_row =
-            add_matrix(p, IG_MATMUL_BEFORE, s.dtype, s.m, gradient ? 2 * s.n : s.n, gradient);
-    if (gradient && !s.sparing)
-        m->again_row = add_matrix(p, IG_MATMUL_AGAIN, s.dtype, s.m, s.n, false);
-    if (s.form && s.fp8 && !s.sparing)
-        add_matrix(p, IG_MATMUL_MAXIMA, INGOT_F32, 1, 2 * IG_MAXIMA, false);
+    add_epilogue(p);
     for (int i = 0; i < 2 && s.fp8; i++)
         p->launch.views[IG_MATMUL_A_SCALE + i] = view_new(INGOT_F32, 1, &FP8_SCALES[i]);
     ig_launch_describe(&p->launch, p->name, sizeof p->name);
@@ -183,6 +205,12 @@ static void expect(problem *p, int view, size_t row, size_t column, double one, 
             fmax(p->largest[view == IG_MATMUL_AGAIN], isnan(got) ? INFINITY : fabs(got));
 }
 
+// Its shift and its sum.
+static const float *run_at(const problem *p, size_t row, size_t column) {
+    size_t runs = (p->spec.n + IG_RUN - 1) / IG_RUN;
+    return &p->at[IG_MATMUL_PARTIALS].values[2 * (row * runs + column / IG_RUN)];
+}
+
 static void check_place(problem *p, size_t row, size_t column) {
     ig_epilogue f = p->spec.function;
     size_t n = p->spec.n;
@@ -199,13 +227,21 @@ static void check_place(problem *p, size_t row, size_t column) {
         expect(p, IG_MATMUL_C, row, column, s[0] * factor, s[1] * factor);
         expect(p, IG_MATMUL_C, row, column + n, s[0] * value, s[1] * value);
         expect(p, IG_MATMUL_AGAIN, row, column, value * gate[n], value * gate[n]);
+    } else if (p->spec.form == IG_GRADIENT) {
+        double factor = slope(f, p->at[IG_MATMUL_BEFORE].values[row * n + column]);
+        expect(p, IG_MATMUL_C, row, column, s[0] * factor, s[1] * factor);
+    } else if (p->spec.form == IG_EXPONENTIALS) {
+        double shift = run_at(p, row, column)[0];
+        expect(p, IG_MATMUL_C, row, column, exp(s[0] - shift), exp(s[1] - shift));
+        if (p->labels[row] == (int32_t)column)
+            expect(p, IG_MATMUL_TARGETS, 0, row, s[0], s[1]);
     } else {
         expect(p, IG_MATMUL_C, row, column, activate(f, s[0]), activate(f, s[1]));
     }
 }
 
 static void check_maxima(const problem *p) {
-    const float *maxima = p->at[IG_MATMUL_MAXIMA].values;
+    const float *maxima = p->at[IG_MATMUL_PARTIALS].values;
     for (size_t row = 0; maxima && row < 2; row++) {
         double most = 0;
         for (size_t i = 0; i < IG_MAXIMA; i++) {
@@ -214,6 +250,38 @@ static void check_maxima(const problem *p) {
         }
         require(most == p->largest[row], "%s: the largest is %g, not %g", p->name, most,
                 p->largest[row]);
+    }
+}
+
+static void check_column_sums(const problem *p) {
+    const float *partials = p->at[IG_MATMUL_PARTIALS].values, *c = p->at[IG_MATMUL_C].values;
+    for (size_t n = p->spec.n, column = 0; partials && column < n; column++) {
+        double difference = 0, size = 0;
+        for (size_t part = 0; part < ig_gradient_parts(p->spec.m); part++)
+            difference += partials[part * n + column];
+        for (size_t row = 0; row < p->spec.m; row++) {
+            difference -= c[row * n + column];
+            size += fabsf(c[row * n + column]);
+        }
+        require(fabs(difference) <= size * 0x1p-8, "%s: column %zu's sum is off by %g", p->name,
+                column, difference);
+    }
+}
+
+static void check_runs(const problem *p) {
+    for (size_t n = p->spec.n, row = 0; row < p->spec.m; row++) {
+        for (size_t first = 0; first < n; first += IG_RUN) {
+            const float *run = run_at(p, row, first), *c = p->at[IG_MATMUL_C].values + row * n;
+            double sum = 0, most = 0;
+            for (size_t i = first; i < first + IG_RUN && i < n; i++) {
+                sum += c[i];
+                most = fmax(most, c[i]);
+            }
+            require(fmod(run[0], 64) == 0 && fabs(log(most) - 12) < 32.01 &&
+                        fabs(run[1] - sum) <= sum * 0x1p-8,
+                    "%s: row %zu from %zu on has the shift %g and the sum %g, not %g", p->name, row,
+                    first, run[0], run[1], sum);
+        }
     }
 }
 
@@ -234,7 +302,9 @@ static void check(spec s) {
         size_t columns = s.form == IG_GATED ? s.n / 2 : s.n;
         for (size_t i = 0; i < s.m * columns; i++)
             check_place(&p, i / columns, i % columns);
-        check_maxima(&p);
+        (s.form == IG_GRADIENT       ? check_column_sums
+         : s.form == IG_EXPONENTIALS ? check_runs
+                                     : check_maxima)(&p);
         taken++;
     } else {
         printf("    declined: %s\n", p.name);
@@ -243,6 +313,7 @@ static void check(spec s) {
         free(p.at[view].values);
         view_free(p.launch.views[view]);
     }
+    free(p.labels);
 }
 
 // A test of which the device took nothing counts as skipped.
@@ -296,6 +367,25 @@ static void gated_gradients(void **state) {
     finish();
 }
 
+static void gradients(void **state) {
+    (void)state;
+    EVERY_DTYPE(t) {
+        check((spec){130, 264, 136, 0, t, IG_GRADIENT, IG_EPILOGUE_GELU_TANH});
+    }
+    check((spec){260, 520, 72, 16, INGOT_BF16, IG_GRADIENT, IG_EPILOGUE_RELU, .plain_b = true,
+                 .plain_tail = true});
+    check((spec){70, 48, 64, 0, INGOT_BF16, IG_GRADIENT, IG_EPILOGUE_GELU, .sparing = true});
+    finish();
+}
+
+static void exponentials(void **state) {
+    (void)state;
+    check((spec){130, 520, 136, 0, INGOT_BF16, IG_EXPONENTIALS});
+    check((spec){70, 1027, 64, 0, INGOT_BF16, IG_EXPONENTIALS, .bias = true, .size = 256});
+    check((spec){260, 72, 40, 0, INGOT_BF16, IG_EXPONENTIALS, .plain_b = true});
+    finish();
+}
+
 static void fp8_operands(void **state) {
     (void)state;
     check((spec){130, 272, 272, 48, INGOT_BF16, .fp8 = true, .bias = true});
@@ -323,7 +413,8 @@ static void large_sizes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tails),           cmocka_unit_test(gated_activations),
-        cmocka_unit_test(gated_gradients), cmocka_unit_test(fp8_operands),
+        cmocka_unit_test(gated_gradients), cmocka_unit_test(gradients),
+        cmocka_unit_test(exponentials),    cmocka_unit_test(fp8_operands),
         cmocka_unit_test(large_sizes),
     };
     return run_on_devices(tests);

@@ -1,5 +1,5 @@
-// A gated MLP with LoRA adapters gives the same result and gradients with its tails and epilogues
-// as with no fusion at all.
+// MLPs, LoRA adapters and output heads give the same results and gradients with their tails and
+// epilogues as with no fusion at all.
 #include "graph/fixture.h"
 
 #include <math.h>
@@ -13,6 +13,9 @@ typedef struct mlp {
     int64_t ranks[3]; // of the gate's, up's and down's adapters
     bool nf4, recompute, gate_is_output;
     ingot_activation activation;
+    bool ungated;
+    int64_t classes; // of a head, which then takes the MLP's place
+    float logit_size;
 } mlp;
 
 static ingot_tensor layer(const mlp *how, int which, ingot_tensor x) {
@@ -24,7 +27,9 @@ static ingot_tensor layer(const mlp *how, int which, ingot_tensor x) {
     ingot_tensor weight = trained(x.graph, names[0], shape, 0.1F);
     if (how->nf4)
         weight = ingot_dequantize_nf4(ingot_quantize_nf4(weight, NULL), shape, NULL);
-    ingot_tensor y = ingot_linear(x, weight, INGOT_NONE);
+    ingot_tensor bias =
+        how->ungated && which == 0 ? trained(x.graph, "bias", INGOT_SHAPE(outputs), 1) : INGOT_NONE;
+    ingot_tensor y = ingot_linear(x, weight, bias);
     int64_t rank = how->ranks[which];
     if (rank == 0)
         return y;
@@ -34,18 +39,38 @@ static ingot_tensor layer(const mlp *how, int which, ingot_tensor x) {
     return ingot_add(y, ingot_linear(thin, b, INGOT_NONE));
 }
 
-// Gives all gradients, and the first output.
+// Both give an output, and set the loss.
+static ingot_tensor feed_forward(const mlp *how, ingot_tensor x, ingot_tensor *loss) {
+    if (how->recompute)
+        ingot_recompute_begin(x.graph);
+    ingot_tensor gate = layer(how, 0, x), hidden = ingot_activate(gate, how->activation);
+    ingot_tensor y = layer(how, 2, how->ungated ? hidden : ingot_mul(hidden, layer(how, 1, x)));
+    if (how->recompute)
+        ingot_recompute_end(x.graph);
+    *loss = ingot_dot(y, y);
+    return how->gate_is_output ? gate : y;
+}
+
+static ingot_tensor head(const mlp *how, ingot_tensor x, ingot_tensor *loss) {
+    int32_t labels[TOKENS];
+    for (int32_t i = 0; i < TOKENS; i++)
+        labels[i] = i % 7 == 3 ? INGOT_IGNORE_LABEL : i * 101 % (int32_t)how->classes;
+    ingot_tensor table =
+        trained(x.graph, "table", INGOT_SHAPE(how->classes, WIDTH), how->logit_size / 8);
+    ingot_tensor each =
+        ingot_log_probabilities(ingot_linear(x, table, INGOT_NONE),
+                                ingot_constant(x.graph, INGOT_I32, INGOT_SHAPE(TOKENS), labels));
+    *loss =
+        ingot_dot(each, ingot_stop_gradient(trained(x.graph, "weights", INGOT_SHAPE(TOKENS), 1)));
+    return each;
+}
+
+// Gives all gradients, and the output.
 static float *run(const mlp *how, bool no_fusion, size_t *count, float **output) {
     fixture f = fixture_new(how->precision);
     ingot_tensor x = ingot_norm(trained(f.graph, "x", INGOT_SHAPE(TOKENS, WIDTH), 1), "norm", NULL);
-    if (how->recompute)
-        ingot_recompute_begin(f.graph);
-    ingot_tensor gate = layer(how, 0, x), up = layer(how, 1, x);
-    ingot_tensor y = layer(how, 2, ingot_mul(ingot_activate(gate, how->activation), up));
-    if (how->recompute)
-        ingot_recompute_end(f.graph);
-    ingot_tensor first = how->gate_is_output ? gate : y;
-    ingot_plan_desc desc = {&first, 1, ingot_dot(y, y), .no_fusion = no_fusion};
+    ingot_tensor loss, first = (how->classes ? head : feed_forward)(how, x, &loss);
+    ingot_plan_desc desc = {&first, 1, loss, .no_fusion = no_fusion};
     ingot_plan *plan;
     assert_ok(ingot_compile(f.graph, &desc, &plan));
     assert_ok(ingot_submit(plan));
@@ -88,7 +113,10 @@ static void check(mlp how) {
         how.precision = i < PLAIN_BF16 ? INGOT_PRECISION_F32 : INGOT_PRECISION_BF16;
         gradients[i] = run(&how, i == EXACT || i == PLAIN_BF16, &count, &outputs[i]);
     }
-    compare("the outputs", outputs, (size_t)TOKENS * (how.gate_is_output ? HIDDEN : WIDTH));
+    compare("the outputs", outputs,
+            (size_t)TOKENS * (how.classes          ? 1
+                              : how.gate_is_output ? HIDDEN
+                                                   : WIDTH));
     compare("the gradients", gradients, count);
     for (int i = 0; i < RUNS; i++) {
         free(outputs[i]);
@@ -101,6 +129,19 @@ static void without_adapters(void **state) {
     check((mlp){.activation = INGOT_SILU});
     check((mlp){.activation = INGOT_GELU_TANH, .recompute = true});
     check((mlp){.activation = INGOT_SILU, .gate_is_output = true});
+}
+
+static void without_a_gate(void **state) {
+    (void)state;
+    check((mlp){.activation = INGOT_GELU_TANH, .ungated = true});
+    check((mlp){.ranks = {8, 0, 8}, .activation = INGOT_GELU, .ungated = true, .recompute = true});
+}
+
+// With the larger logits, the runs of a row get different shifts.
+static void output_heads(void **state) {
+    (void)state;
+    check((mlp){.classes = 1027, .logit_size = 1});
+    check((mlp){.classes = 1027, .logit_size = 15});
 }
 
 static void with_adapters(void **state) {
@@ -119,8 +160,8 @@ static void with_nf4_weights(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(without_adapters),
-        cmocka_unit_test(with_adapters),
+        cmocka_unit_test(without_adapters), cmocka_unit_test(without_a_gate),
+        cmocka_unit_test(output_heads),     cmocka_unit_test(with_adapters),
         cmocka_unit_test(with_nf4_weights),
     };
     return run_on_devices(tests);

@@ -18,9 +18,10 @@ enum {
     MOST_FP8_DEPTH = 4096,
 };
 
-_Static_assert((int)IG_CUDA_MATMUL_MAXIMA == (int)IG_MAXIMA &&
-                   (int)IG_CUDA_GATED == (int)IG_GATED &&
-                   (int)IG_CUDA_GATED_GRADIENT == (int)IG_GATED_GRADIENT,
+#define SAME_FORM(name) ((int)IG_CUDA_##name == (int)IG_##name)
+_Static_assert(SAME_FORM(GATED) && SAME_FORM(GATED_GRADIENT) && SAME_FORM(GRADIENT) &&
+                   SAME_FORM(EXPONENTIALS) && (int)IG_CUDA_MATMUL_MAXIMA == (int)IG_MAXIMA &&
+                   (int)COLUMNS == (int)IG_RUN,
                "the kernel's numbers are the launch's");
 
 #if IG_CUDA_HOPPER
@@ -44,7 +45,9 @@ static bool has_whole_vectors(const ig_launch *launch) {
     for (int i = 0; i < IG_MAX_VIEWS; i++)
         if (strides[i] && launch->views[i].buffer && !ig_cuda_can_map(launch->views[i], strides[i]))
             return false;
-    return p->n % (p->form == IG_GATED ? 2 * VECTOR : VECTOR) == 0;
+    if (!p->a.row || !p->b.row || launch->views[IG_MATMUL_PARTIALS].offset % 16)
+        return false;
+    return p->form == IG_EXPONENTIALS || p->n % (p->form == IG_GATED ? 2 * VECTOR : VECTOR) == 0;
 }
 
 static uint64_t tile_count(const ig_matmul *p) {
@@ -74,17 +77,19 @@ static bool is_quicker(const ig_cuda_gpu *gpu, const ig_launch *launch) {
            even_share * (1.1 * steps + passes * PASS_STEPS) + passes * LAUNCH_STEPS;
 }
 
-bool ig_cuda_choose_fused_matmul(const ig_cuda_gpu *gpu, const ig_launch *launch,
-                                 ig_choice *choice) {
+// A large matmul with a plain activation is also quicker here than with cuBLASLt's epilogue.
+bool ig_cuda_takes_fused(const ig_cuda_gpu *gpu, const ig_launch *launch) {
     const ig_matmul *p = &launch->matmul;
-    ingot_dtype dtype = launch->views[IG_MATMUL_C].dtype;
-    bool fp8 = ig_is_fp8_matmul(launch);
-    if (!gpu->hopper || p->m <= MOST_THIN_ROWS ||
-        (fp8 ? dtype != INGOT_BF16 || p->k > MOST_FP8_DEPTH : dtype == INGOT_F32) ||
-        !has_whole_vectors(launch) || !is_quicker(gpu, launch))
+    const ig_view *views = launch->views;
+    if (!gpu->hopper || (!ig_is_fused_matmul(launch) && !p->epilogue) || p->batch > 1 ||
+        p->transpose_a || p->m <= MOST_THIN_ROWS)
         return false;
-    *choice = (ig_choice){"fused_matmul", "src/device/cuda/kernels/matmul.cu", true};
-    return true;
+    ingot_dtype dtype = views[IG_MATMUL_C].dtype;
+    bool has_kernel = ig_is_fp8_matmul(launch)
+                          ? dtype == INGOT_BF16 && p->k <= MOST_FP8_DEPTH
+                          : dtype != INGOT_F32 && views[IG_MATMUL_A].dtype == dtype &&
+                                views[IG_MATMUL_B].dtype == dtype;
+    return has_kernel && has_whole_vectors(launch) && is_quicker(gpu, launch);
 }
 
 // A matrix whose rows run along k is copied in boxes of 128 rows, and any other in square ones.
@@ -112,7 +117,7 @@ ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream,
         .bias = ig_cuda_tensor_of(views[IG_MATMUL_BIAS]),
         .a_scale = ig_cuda_pointer(ig_cuda_address(views[IG_MATMUL_A_SCALE])),
         .b_scale = ig_cuda_pointer(ig_cuda_address(views[IG_MATMUL_B_SCALE])),
-        .maxima = ig_cuda_pointer(ig_cuda_address(views[IG_MATMUL_MAXIMA])),
+        .partials = ig_cuda_pointer(ig_cuda_address(views[IG_MATMUL_PARTIALS])),
         .m = p->m,
         .n = p->n,
         .steps = step_count(launch),

@@ -80,8 +80,7 @@ ingot_status ig_cuda_tune_matmul(ig_cuda_gpu *gpu, const ig_launch *launch);
 ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
 // fused_matmul.c
-bool ig_cuda_choose_fused_matmul(const ig_cuda_gpu *gpu, const ig_launch *launch,
-                                 ig_choice *choice);
+bool ig_cuda_takes_fused(const ig_cuda_gpu *gpu, const ig_launch *launch);
 ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
 // skipping.c

@@ -269,10 +269,12 @@ static bool suits(const ig_launch *launch) {
 }
 
 bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice) {
-    if (ig_is_fused_matmul(launch))
-        return ig_cuda_choose_fused_matmul(gpu, launch, choice);
+    if (ig_cuda_takes_fused(gpu, launch)) {
+        *choice = (ig_choice){"fused_matmul", "src/device/cuda/kernels/matmul.cu", true};
+        return true;
+    }
     walk w = {gpu};
-    if (!suits(launch) || walk_product(&w, launch) != INGOT_OK)
+    if (ig_is_fused_matmul(launch) || !suits(launch) || walk_product(&w, launch) != INGOT_OK)
         return false;
     bool narrow = launch->views[IG_MATMUL_A].dtype != INGOT_F32 || launch->matmul.tf32;
     *choice = w.library ? (ig_choice){"cublaslt", "src/device/cuda/matmul.c", narrow}
@@ -292,10 +294,11 @@ static ingot_status walk_chosen(walk w, const ig_launch *launch) {
 }
 
 ingot_status ig_cuda_tune_matmul(ig_cuda_gpu *gpu, const ig_launch *launch) {
-    return ig_is_fused_matmul(launch) ? INGOT_OK : walk_chosen((walk){gpu, .tunes = true}, launch);
+    return ig_cuda_takes_fused(gpu, launch) ? INGOT_OK
+                                            : walk_chosen((walk){gpu, .tunes = true}, launch);
 }
 
 ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch) {
-    return ig_is_fused_matmul(launch) ? ig_cuda_issue_fused_matmul(gpu, stream, launch)
-                                      : walk_chosen((walk){gpu, stream}, launch);
+    return ig_cuda_takes_fused(gpu, launch) ? ig_cuda_issue_fused_matmul(gpu, stream, launch)
+                                            : walk_chosen((walk){gpu, stream}, launch);
 }

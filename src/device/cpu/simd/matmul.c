@@ -353,7 +353,7 @@ void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
     // Only tiled matmuls are fused, since the other two gain more from their own loops.
     if (ig_is_fused_matmul(&step->launch) &&
         (ig_is_thin(step) || is_short(product) || product->form > IG_GATED_GRADIENT ||
-         product->tail.k > MOST_TAIL || views[IG_MATMUL_MAXIMA].buffer))
+         product->tail.k > MOST_TAIL || views[IG_MATMUL_PARTIALS].buffer))
         return;
     if (ig_is_thin(step)) {
         ig_plan_thin(step, threads);

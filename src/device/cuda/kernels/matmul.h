@@ -14,7 +14,7 @@ typedef struct ig_cuda_matmul {
     ig_cuda_map a, b, a_tail, b_tail;
     ig_cuda_rows c, before, again;
     ig_cuda_tensor bias;
-    float *a_scale, *b_scale, *maxima;
+    float *a_scale, *b_scale, *partials;
     uint32_t m, n;
     uint32_t steps;  // of 128 bytes along k
     uint32_t tail_k; // in elements
@@ -34,6 +34,12 @@ enum {
 };
 
 // As ig_epilogue_form.
-enum { IG_CUDA_ACTIVATION, IG_CUDA_GATED, IG_CUDA_GATED_GRADIENT };
+enum {
+    IG_CUDA_ACTIVATION,
+    IG_CUDA_GATED,
+    IG_CUDA_GATED_GRADIENT,
+    IG_CUDA_GRADIENT,
+    IG_CUDA_EXPONENTIALS
+};
 
 #endif

@@ -1,5 +1,6 @@
 // The epilogue of Hopper's matmul kernel. Warps of its own take each finished tile from shared
-// memory, while the teams already multiply the next.
+// memory, while the teams already multiply the next. There are only three of these warps, so each
+// lane works on several vectors at once.
 #pragma once
 
 #include "device/cuda/kernels/matmul_layout.cuh"
@@ -17,7 +18,7 @@ DEVICE uint4 *vector_at(ig_cuda_rows matrix, uint row, uint column) {
 }
 
 // Each byte is wanted once, so it should leave the cache first.
-DEVICE void copy_vector(uint to, const char *from) {
+DEVICE void copy_vector(uint to, const uint4 *from) {
     asm volatile("{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
                  " cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy;}" ::"r"(to),
                  "l"(from)
@@ -32,11 +33,10 @@ DEVICE uint4 result_at(uint row, uint chunk) {
 struct magnitudes {
     uint pair = 0;
 
-    METHOD uint4 note(uint4 packed) {
+    METHOD void note(uint4 packed) {
         constexpr uint SIGNS = 0x80008000u;
         pair = __vimax3_u16x2(pair, packed.x & ~SIGNS, packed.y & ~SIGNS);
         pair = __vimax3_u16x2(pair, packed.z & ~SIGNS, packed.w & ~SIGNS);
-        return packed;
     }
 
     // Writes this warp's places in a row of the maxima.
@@ -49,8 +49,12 @@ struct magnitudes {
     }
 };
 
-// The warps take the rows of a tile in turn.
+// With KNOWN, the function is that one.
 template <class T, uint KNOWN> struct finisher {
+    // Going forward, eight lanes take a row, and each of them every eighth vector.
+    static constexpr uint ROW_LANES = 8, VECTORS = COLUMNS / WIDTH / ROW_LANES;
+    static constexpr uint APART = ROW_LANES * WIDTH, WARP_ROWS = WARP / ROW_LANES;
+
     const arguments &args;
     uint warp, lane = threadIdx.x % WARP, parity = 0;
     magnitudes of_c, of_again;
@@ -67,100 +71,215 @@ template <class T, uint KNOWN> struct finisher {
         await_phase(shared_start() + RESULT_FULL, parity);
     }
 
+    // A warp's lanes go round together, so some may get a row that is past the matrix's end.
+    template <class Visit> METHOD void each_row(tile t, Visit visit) const {
+        _Pragma("unroll 1") for (uint first = warp * WARP_ROWS; first < height(t);
+                                 first += EPILOGUE_WARPS * WARP_ROWS) {
+            uint r = first + lane / ROW_LANES;
+            uint4 x[VECTORS];
+            UNROLL
+            for (uint i = 0; i < VECTORS; i++)
+                x[i] = result_at(r, lane % ROW_LANES + i * ROW_LANES);
+            visit(t.row + r, t.column + lane % ROW_LANES * WIDTH, x);
+        }
+    }
+
     METHOD void activation(tile t) {
-        uint column = t.column + lane * WIDTH, rows = column < args.n ? height(t) : 0;
         await_result();
-        _Pragma("unroll 2") for (uint r = warp; r < rows; r += EPILOGUE_WARPS) {
-            uint4 x = result_at(r, lane);
-            if (args.before.address)
-                __stcs(vector_at(args.before, t.row + r, column), x);
-            if (function())
-                x = pack_eight<T>(activated(function(), widened<T>(x)).at);
-            *vector_at(args.c, t.row + r, column) = x;
-        }
+        each_row(t, [&](uint row, uint column, const uint4(&x)[VECTORS]) {
+            uint4 *c = vector_at(args.c, row, column),
+                  *before = vector_at(args.before, row, column);
+            UNROLL
+            for (uint i = 0; i < VECTORS; i++) {
+                bool inside = row < args.m && column + i * APART < args.n;
+                uint4 y =
+                    function() ? pack_eight<T>(activated(function(), widened<T>(x[i])).at) : x[i];
+                if (inside && args.before.address)
+                    __stcs(before + i * ROW_LANES, x[i]);
+                if (inside)
+                    c[i * ROW_LANES] = y;
+            }
+        });
     }
 
-    // Half a warp takes each row.
     METHOD void gated(tile t) {
-        constexpr uint CHUNKS = HALF / WIDTH;
-        uint chunk = lane % CHUNKS, column = t.column + chunk * WIDTH;
-        uint rows = column < args.n / 2 ? height(t) : 0;
         await_result();
-        _Pragma("unroll 2") for (uint r = 2 * warp + lane / CHUNKS; r < rows;
-                                 r += 2 * EPILOGUE_WARPS) {
-            uint4 gate = result_at(r, chunk), up = result_at(r, chunk + CHUNKS);
-            if (args.before.address) {
-                __stcs(vector_at(args.before, t.row + r, column), gate);
-                __stcs(vector_at(args.before, t.row + r, column + args.n / 2), up);
+        each_row(t, [&](uint row, uint column, const uint4(&x)[VECTORS]) {
+            uint4 *c = vector_at(args.c, row, column),
+                  *before = vector_at(args.before, row, column);
+            UNROLL
+            for (uint i = 0; i < VECTORS / 2; i++) {
+                bool inside = row < args.m && column + i * APART < args.n / 2;
+                uint4 gate = x[i], up = x[i + VECTORS / 2];
+                uint4 y =
+                    pack_eight<T>((activated(function(), widened<T>(gate)) * widened<T>(up)).at);
+                if (inside && args.before.address) {
+                    __stcs(before + i * ROW_LANES, gate);
+                    __stcs(before + i * ROW_LANES + args.n / 2 / WIDTH, up);
+                }
+                if (inside) {
+                    c[i * ROW_LANES] = y;
+                    of_c.note(y);
+                }
             }
-            floats y = activated(function(), widened<T>(gate)) * widened<T>(up);
-            *vector_at(args.c, t.row + r, column) = of_c.note(pack_eight<T>(y.at));
-        }
+        });
     }
 
-    // Each lane copies its part of the argument some rows ahead, to hide the memory's latency.
-    // Loads into registers cannot do that: waiting for one of them waits for the later ones too.
-    METHOD void gated_gradient(tile t) {
-        constexpr uint HALF_BYTES = ARGUMENT_ROW_BYTES / 2;
-        uint column = t.column + lane * WIDTH, rows = column < args.n ? height(t) : 0;
-        uint places =
-            shared_start() + ARGUMENT + warp * AHEAD * ARGUMENT_ROW_BYTES + lane * CHUNK_BYTES;
-        const char *from = reinterpret_cast<char *>(vector_at(args.before, t.row + warp, column));
-        uint fetched = warp;
-        auto fetch = [&](uint place) {
-            if (fetched < rows) {
-                copy_vector(place, from);
-                copy_vector(place + HALF_BYTES, from + 2 * args.n);
+    METHOD void pick_targets(tile t) const {
+        constexpr uint THREADS = EPILOGUE_WARPS * WARP, TURNS = (ROWS + THREADS - 1) / THREADS;
+        uint columns[TURNS];
+        UNROLL
+        for (uint i = 0, r = warp * WARP + lane; i < TURNS; i++, r += THREADS)
+            columns[i] =
+                r < height(t)
+                    ? reinterpret_cast<const uint *>(args.before.address)[t.row + r] - t.column
+                    : COLUMNS;
+        await_result();
+        UNROLL
+        for (uint i = 0, r = warp * WARP + lane; i < TURNS; i++, r += THREADS)
+            if (columns[i] < COLUMNS)
+                reinterpret_cast<float *>(args.again.address)[t.row + r] =
+                    T::unpack(
+                        shared<uint16_t>(result_address(r, columns[i] / WIDTH))[columns[i] % WIDTH])
+                        .x;
+    }
+
+    template <bool WHOLE> METHOD void exponentials(tile t) {
+        uint runs = (args.n + COLUMNS - 1) / COLUMNS;
+        each_row(t, [&](uint row, uint column, const uint4(&x)[VECTORS]) {
+            floats logits[VECTORS], top = splat(KERNEL_LOWEST), sums = splat(0);
+            UNROLL
+            for (uint i = 0; i < VECTORS; i++) {
+                uint left = args.n - min(column + i * APART, args.n);
+                logits[i] = fill_past<WHOLE>(widened<T>(x[i]), -INFINITY, left);
+                top = i ? vmax(top, logits[i]) : logits[i];
             }
+            float shift = shift_for(lanes_max<ROW_LANES>(max_of(top)));
+            UNROLL
+            for (uint i = 0; i < VECTORS; i++) {
+                floats e = vexp(logits[i] - shift);
+                sums = i ? sums + e : e;
+                uint4 *to = vector_at(args.c, row, column) + i * ROW_LANES;
+                uint left = row < args.m ? args.n - min(column + i * APART, args.n) : 0;
+                if (WHOLE || left >= WIDTH) {
+                    __stcs(to, pack_eight<T>(e.at));
+                } else {
+                    UNROLL
+                    for (uint j = 0; j < WIDTH - 1; j++)
+                        if (j < left)
+                            reinterpret_cast<uint16_t *>(to)[j] = T::pack(e.at[j], 0);
+                }
+            }
+            float sum = lanes_sum<ROW_LANES>(sum_of(sums));
+            if (lane % ROW_LANES == 0 && row < args.m)
+                reinterpret_cast<float2 *>(args.partials)[row * runs + t.column / COLUMNS] = {shift,
+                                                                                              sum};
+        });
+    }
+
+    // Going back, a warp takes a row. Each lane copies its part of the argument, PARTS vectors,
+    // some rows ahead to hide the memory's latency. Loads into registers cannot do that, since
+    // waiting for one of them waits for the later ones too.
+    template <uint PARTS, class Visit> METHOD void each_row_back(tile t, Visit visit) const {
+        constexpr uint PART_BYTES = COLUMNS * 2, AHEAD = ARGUMENT_BYTES / (PARTS * PART_BYTES);
+        uint column = t.column + lane * WIDTH, rows = column < args.n ? height(t) : 0;
+        constexpr uint PREFETCHED = 8 * EPILOGUE_WARPS; // rows further still, into the cache
+        uint places = shared_start() + ARGUMENT + warp * ARGUMENT_BYTES + lane * CHUNK_BYTES;
+        auto fetch = [&](uint slot, uint r) {
+            UNROLL
+            for (uint i = 0; i < PARTS && r < rows; i++)
+                copy_vector(places + (slot * PARTS + i) * PART_BYTES,
+                            vector_at(args.before, t.row + r, column + i * args.n));
             asm volatile("cp.async.commit_group;" ::: "memory");
-            fetched += EPILOGUE_WARPS;
-            from += EPILOGUE_WARPS * args.before.stride;
+            UNROLL
+            for (uint i = 0; i < PARTS && r + PREFETCHED < rows; i++)
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(
+                    vector_at(args.before, t.row + r + PREFETCHED, column + i * args.n)));
+        };
+        uint4 next[PARTS + 1];
+        auto take = [&](uint slot, uint r) {
+            asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
+            next[0] = result_at(min(r, ROWS - 1), lane);
+            UNROLL
+            for (uint i = 0; i < PARTS; i++)
+                next[1 + i] = *shared<uint4>(places + (slot * PARTS + i) * PART_BYTES);
         };
         for (uint slot = 0; slot < AHEAD; slot++)
-            fetch(places + slot * ARGUMENT_ROW_BYTES);
+            fetch(slot, warp + slot * EPILOGUE_WARPS);
         await_result();
         ring<AHEAD> at;
-        _Pragma("unroll 1") for (uint r = warp; r < rows; r += EPILOGUE_WARPS, at.advance()) {
-            uint place = places + at.stage * ARGUMENT_ROW_BYTES;
-            asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
-            floats x = widened<T>(*shared<uint4>(place));
-            floats up = widened<T>(*shared<uint4>(place + HALF_BYTES));
-            floats dy = widened<T>(result_at(r, lane));
+        take(0, warp);
+        _Pragma("unroll 1") for (uint r = warp; r < rows; r += EPILOGUE_WARPS) {
+            floats dy = widened<T>(next[0]), x = widened<T>(next[1]), up = widened<T>(next[PARTS]);
+            fetch(at.stage, r + AHEAD * EPILOGUE_WARPS);
+            at.advance();
+            take(at.stage, r + EPILOGUE_WARPS);
+            visit(t.row + r, column, dy, x, up);
+        }
+    }
+
+    METHOD void gated_gradient(tile t) {
+        each_row_back<2>(t, [&](uint row, uint column, floats dy, floats x, floats up) {
             GATED_GRADIENT(y, dx, d_up, function(), x, up, dy);
             uint4 results[] = {pack_eight<T>(dx.at), pack_eight<T>(d_up.at), pack_eight<T>(y.at)};
-            __stcs(vector_at(args.c, t.row + r, column), results[0]);
-            __stcs(vector_at(args.c, t.row + r, column + args.n), results[1]);
+            __stcs(vector_at(args.c, row, column), results[0]);
+            __stcs(vector_at(args.c, row, column + args.n), results[1]);
             if (args.again.address)
-                __stcs(vector_at(args.again, t.row + r, column), results[2]);
-            fetch(place);
-            if (args.maxima) {
+                __stcs(vector_at(args.again, row, column), results[2]);
+            if (args.partials) {
                 of_c.note(results[0]);
                 of_c.note(results[1]);
                 of_again.note(args.again.address ? results[2] : uint4{});
             }
-        }
+        });
+    }
+
+    // A tile has four rows of partial sums: one for each warp, and one of zeros.
+    METHOD void gradient(tile t) {
+        floats sums = splat(0);
+        each_row_back<1>(t, [&](uint row, uint column, floats dy, floats x, floats) {
+            floats dx = dy * slope_of(function(), x, gate_of(function(), x));
+            __stcs(vector_at(args.c, row, column), pack_eight<T>(dx.at));
+            sums += dx;
+        });
+        ig_cuda_tensor partials = {reinterpret_cast<char *>(args.partials), INGOT_F32,
+                                   sizeof(float)};
+        uint column = t.column + lane * WIDTH;
+        for (uint part = warp; args.partials && t.row < args.m && column < args.n && part < 4;
+             part += EPILOGUE_WARPS)
+            store_whole(partials, (t.row / ROWS * 4 + part) * args.n + column,
+                        part == warp ? sums : splat(0));
     }
 
     METHOD void finish_tiles() {
         each_tile(args, [&](tile t) {
-            if (args.form == IG_CUDA_GATED_GRADIENT)
+            if (args.form == IG_CUDA_GATED_GRADIENT) {
                 gated_gradient(t);
-            else if (args.form == IG_CUDA_GATED)
+            } else if (args.form == IG_CUDA_GATED) {
                 gated(t);
-            else
+            } else if (args.form == IG_CUDA_GRADIENT) {
+                gradient(t);
+            } else if (KNOWN || args.form == IG_CUDA_ACTIVATION) {
                 activation(t);
+            } else {
+                pick_targets(t);
+                if (t.column + COLUMNS <= args.n && t.row + ROWS <= args.m)
+                    exponentials<true>(t);
+                else
+                    exponentials<false>(t);
+            }
             arrive(shared_start() + RESULT_EMPTY);
             parity ^= 1;
         });
-        if (args.maxima) {
-            of_c.write<T>(args.maxima, warp);
-            of_again.write<T>(args.maxima + IG_CUDA_MATMUL_MAXIMA, warp);
+        if (args.partials && args.form <= IG_CUDA_GATED_GRADIENT) {
+            of_c.write<T>(args.partials, warp);
+            of_again.write<T>(args.partials + IG_CUDA_MATMUL_MAXIMA, warp);
         }
     }
 };
 
-// Branches on the function would keep the rows of a loop from overlapping, so the usual two get
-// their own code.
+// Branches on the function would keep a lane's vectors from overlapping, so the usual two get their
+// own code.
 template <class T> DEVICE void finish_tiles(const arguments &args, uint warp) {
     if (args.function == FUNCTION_SILU)
         finisher<T, FUNCTION_SILU>{args, warp}.finish_tiles();

@@ -14,10 +14,10 @@ constexpr uint TEAMS = ROWS / TILE, EPILOGUE_WARPS = IG_CUDA_MATMUL_EPILOGUE_WAR
 
 // Offsets in shared memory. The stages come first, each with A's rows and then B.
 constexpr uint RESULT = STAGES * STAGE_BYTES;
-// For a gated gradient, each warp of the epilogue has a ring of the argument's rows.
-constexpr uint AHEAD = 5, ARGUMENT_ROW_BYTES = 2 * COLUMNS * 2;
+// For a gradient, each warp of the epilogue has a ring of the argument's rows.
+constexpr uint ARGUMENT_BYTES = 10 * COLUMNS * 2;
 constexpr uint ARGUMENT = RESULT + ROWS * COLUMNS * 2;
-constexpr uint BIAS = ARGUMENT + EPILOGUE_WARPS * AHEAD * ARGUMENT_ROW_BYTES;
+constexpr uint BIAS = ARGUMENT + EPILOGUE_WARPS * ARGUMENT_BYTES;
 constexpr uint STAGE_FULL = BIAS + TEAMS * COLUMNS * sizeof(float);
 constexpr uint STAGE_EMPTY = STAGE_FULL + STAGES * BARRIER_BYTES;
 constexpr uint RESULT_FULL = STAGE_EMPTY + STAGES * BARRIER_BYTES;
