@@ -75,33 +75,6 @@ static uint32_t words_for(uint32_t codes) {
     return (uint32_t)ig_round_up(codes, VECTOR_CODES) / WORD_CODES;
 }
 
-// Where a range of a matrix's rows goes, and how that work is tiled.
-typedef struct destination {
-    ig_view scale;
-    ig_rows codes, transposed;
-    ig_tiles tiles;
-} destination;
-
-static destination destination_of(const ig_node *node, uint32_t row, uint32_t rows,
-                                  uint32_t stride) {
-    uint32_t columns = ig_column_count(node->in[X]);
-    destination to = {
-        ig_view_of(node->in[SCALE]),
-        ig_part(ig_rows_if_used(node->out[CODES]), row, rows, 0, words_for(columns)),
-        ig_part(ig_rows_if_used(node->out[TRANSPOSED]), 0, columns, words_for(row),
-                words_for(rows)),
-    };
-    to.tiles = to.transposed.view.buffer
-                   ? tile_quads(rows, columns, FP8_TILE_ROWS, FP8_TILE_COLUMNS, stride)
-                   : tile_quads(rows, columns, FP8_FLAT_ROWS, FP8_FLAT_COLUMNS, stride);
-    return to;
-}
-
-#define ROUNDING_KERNEL(name, to, ...)                                                             \
-    IG_TILED_KERNEL(name, (to).tiles, .scale = (to).scale, .codes = (to).codes.view,               \
-                    .transposed = (to).transposed.view,                                            \
-                    .transposed_stride = (to).transposed.stride, __VA_ARGS__)
-
 // Whether `x` is a deferred weight whose parts can each go straight to FP8.
 static bool rounds_from_codes(ingot_tensor x) {
     for (int i = 0; i < ig_nf4_part_count(x); i++) {
@@ -113,18 +86,35 @@ static bool rounds_from_codes(ingot_tensor x) {
     return ig_nf4_is_deferred(x) && ig_column_count(x) % FP8_NF4_RUN == 0;
 }
 
+// Each layout of a weight has a node of its own, so only one output is used.
 static void emit_from_codes(const ig_node *node, ig_emitter *emitter) {
+    enum { SPAN = FP8_NF4_RUNS * FP8_NF4_RUN, LANE_SPAN = FP8_TILE_ROWS / 4 * FP8_NF4_RUN };
     ingot_tensor weight = node->in[X];
-    uint32_t row = 0;
+    ig_rows codes = ig_rows_if_used(node->out[CODES]),
+            transposed = ig_rows_of(node->out[TRANSPOSED]);
+    uint32_t row = 0, columns = ig_column_count(weight);
     for (int i = 0; i < ig_nf4_part_count(weight); i++) {
         const ig_nf4_layout *l = ig_nf4_layout_of(weight, i);
         ig_nf4_views part = ig_nf4_views_of(emitter, weight, i);
-        destination to = destination_of(node, row, l->count / ig_column_count(weight), 0);
-        ig_emit(emitter,
-                ROUNDING_KERNEL(fp8_round_nf4, to, .packed = part.packed, .levels = part.levels,
-                                .block_shift = ig_nf4_block_shift(l), .low_first = l->low_first,
-                                .scales_at = l->scales_at, .mean_at = l->mean_at));
-        row += to.tiles.rows;
+        uint32_t rows = l->count / columns;
+        ig_grid line = {(uint32_t)ig_divide_up(l->count, SPAN), LANE_SPAN};
+        ig_tiles tiles = ig_tile_blocks(rows, columns, FP8_TILE_ROWS, SPAN / FP8_TILE_ROWS, 0);
+        tiles.grid.span = LANE_SPAN;
+#define NF4_ARGUMENTS                                                                              \
+    .packed = part.packed, .levels = part.levels, .scale = ig_view_of(node->in[SCALE]),            \
+    .block_shift = ig_nf4_block_shift(l), .low_first = l->low_first, .scales_at = l->scales_at,    \
+    .mean_at = l->mean_at
+        if (codes.view.buffer)
+            ig_emit(emitter, IG_KERNEL(fp8_round_nf4, line, NF4_ARGUMENTS, .count = l->count,
+                                       .codes = ig_part(codes, row, rows, 0, codes.columns).view));
+        else
+            ig_emit(emitter,
+                    IG_TILED_KERNEL(
+                        fp8_transpose_nf4, tiles, NF4_ARGUMENTS,
+                        .transposed =
+                            ig_part(transposed, 0, columns, words_for(row), words_for(rows)).view,
+                        .transposed_stride = transposed.stride));
+        row += rows;
     }
 }
 
@@ -134,8 +124,15 @@ static void lower_round(ig_node *node, ig_emitter *emitter) {
         return;
     }
     ig_rows x = ig_weight_rows(emitter, node->in[X]);
-    destination to = destination_of(node, 0, x.rows, x.stride);
-    ig_emit(emitter, ROUNDING_KERNEL(fp8_round, to, .x = x.view, .stride = x.stride));
+    ig_rows transposed = ig_rows_if_used(node->out[TRANSPOSED]);
+    ig_tiles tiles = transposed.view.buffer
+                         ? tile_quads(x.rows, x.columns, FP8_TILE_ROWS, FP8_TILE_COLUMNS, x.stride)
+                         : tile_quads(x.rows, x.columns, FP8_FLAT_ROWS, FP8_FLAT_COLUMNS, x.stride);
+    ig_emit(emitter,
+            IG_TILED_KERNEL(fp8_round, tiles, .x = x.view, .scale = ig_view_of(node->in[SCALE]),
+                            .codes = ig_rows_if_used(node->out[CODES]).view,
+                            .transposed = transposed.view, .transposed_stride = transposed.stride,
+                            .stride = x.stride));
 }
 
 static const ig_op round_op = {"fp8_round", IG_OP_SHARED, .lower = lower_round};

@@ -10,6 +10,8 @@
 #define FP8_FLAT_COLUMNS 512u
 // The numbers in a run of NF4 codes, which must share a block.
 #define FP8_NF4_RUN 64u
+// The runs that a group takes: in a line, or four across in each row of a tile.
+#define FP8_NF4_RUNS 512u
 
 // The largest magnitude in each tile.
 ARGS(fp8_maxima) {
@@ -40,10 +42,17 @@ ARGS(fp8_round) {
     uint rows, columns, tile_rows, tile_columns, transposed_stride, stride;
 };
 
-// The same for an NF4 matrix, whose rows are whole runs.
+// The same for an NF4 matrix, whose rows are whole runs. This one takes it as one long row,
 ARGS(fp8_round_nf4) {
     reads packed, levels, scale;
-    writes codes, transposed;
+    writes codes;
+    uint count, block_shift, low_first, scales_at, mean_at;
+};
+
+// and this one writes its transpose. 16 divides the number of rows.
+ARGS(fp8_transpose_nf4) {
+    reads packed, levels, scale;
+    writes transposed;
     uint rows, columns, tile_rows, tile_columns, transposed_stride;
     uint block_shift, low_first, scales_at, mean_at;
 };
@@ -157,46 +166,59 @@ FUNCTION void store_tile(tensor to, uint first, uint stride, uint rows, uint qua
     }
 }
 
-// A lane takes a vector from each of four rows, which gives whole words in both layouts.
-// `scaled_at(r, c)` gives one, from that place in the tile and divided by the scale.
-#define ROUND_TILE(scaled_at)                                                                      \
-    uint quad_count = (height + 15u) / 16u * 4u;                                                   \
-    FOR_TILE(quad, c, quad_count, width) {                                                         \
-        floats v[4];                                                                               \
-        UNROLL                                                                                     \
-        for (uint i = 0u; i < 4u; i++)                                                             \
-            v[i] = scaled_at(min_uint(4u * quad + i, height - 1u), c);                             \
-        UNROLL                                                                                     \
-        for (uint i = 0u; i < 4u; i++)                                                             \
-            if (present(args.codes) && 4u * quad + i < height)                                     \
-                store_e4m3(args.codes,                                                             \
-                           (row + 4u * quad + i) * (args.columns / 4u) + (column + c) / 4u, v[i]); \
-        if (present(args.transposed)) {                                                            \
-            uint kept = 4u * quad < height                                                         \
-                            ? 0xffffffffu >> 8u * (4u - min_uint(height - 4u * quad, 4u))          \
-                            : 0u;                                                                  \
-            UNROLL                                                                                 \
-            for (uint i = 0u; i < WIDTH; i++)                                                      \
-                fp8_tile[(c + i) * FP8_PITCH + quad] =                                             \
-                    kept & e4m3_word(element_of(v[0], i), element_of(v[1], i),                     \
-                                     element_of(v[2], i), element_of(v[3], i));                    \
-        }                                                                                          \
-    }                                                                                              \
-    if (present(args.transposed))                                                                  \
-    store_tile(args.transposed, column *args.transposed_stride + row / 4u, args.transposed_stride, \
-               width, quad_count)
+// Puts a vector from each of four rows in the tile. `kept` has the bytes of the rows that exist.
+#define PUT_QUAD(v, quad, c, kept)                                                                 \
+    UNROLL                                                                                         \
+    for (uint i_ = 0u; i_ < WIDTH; i_++)                                                           \
+    fp8_tile[((c) + i_) * FP8_PITCH + (quad)] = (kept)&e4m3_word(                                  \
+        element_of(v[0], i_), element_of(v[1], i_), element_of(v[2], i_), element_of(v[3], i_))
 
+// A lane takes a vector from each of four rows, which gives whole words in both layouts.
 KERNEL(fp8_round) {
     TILE_OF_GROUP(row, column, height, width);
     float inverse = load_one(args.scale, 1u);
-#define DENSE_AT(r, c) (load(args.x, (row + (r)) * args.stride + column + (c)) * inverse)
-    ROUND_TILE(DENSE_AT);
+    uint quad_count = (height + 15u) / 16u * 4u;
+    FOR_TILE(quad, c, quad_count, width) {
+        floats v[4];
+        UNROLL
+        for (uint i = 0u; i < 4u; i++)
+            v[i] = load(args.x,
+                        (row + min_uint(4u * quad + i, height - 1u)) * args.stride + column + c) *
+                   inverse;
+        UNROLL
+        for (uint i = 0u; i < 4u; i++)
+            if (present(args.codes) && 4u * quad + i < height)
+                store_e4m3(args.codes,
+                           (row + 4u * quad + i) * (args.columns / 4u) + (column + c) / 4u, v[i]);
+        if (present(args.transposed)) {
+            uint kept = 4u * quad < height
+                            ? 0xffffffffu >> 8u * (4u - min_uint(height - 4u * quad, 4u))
+                            : 0u;
+            PUT_QUAD(v, quad, c, kept);
+        }
+    }
+    if (present(args.transposed))
+        store_tile(args.transposed, column * args.transposed_stride + row / 4u,
+                   args.transposed_stride, width, quad_count);
 }
 
-// Arithmetic limits this kernel, not memory. So a group first puts the levels and the scales of its
-// runs in shared memory, which leaves a look-up and a multiplication for each element.
+// Instructions limit the NF4 kernels, not memory. So a group takes many elements, and first puts
+// the levels and its runs' scales in shared memory. That leaves a look-up and a multiplication for
+// each.
 GROUP_ARRAY(float, fp8_levels, NF4_LEVELS);
-GROUP_ARRAY(float, fp8_run_scales, FP8_FLAT_ROWS *FP8_FLAT_COLUMNS / FP8_NF4_RUN);
+GROUP_ARRAY(float, fp8_run_scales, FP8_NF4_RUNS);
+
+// `start` gives the first element of run i.
+#define PREPARE_RUNS(count, start)                                                                 \
+    FOR_EACH(i, NF4_LEVELS) {                                                                      \
+        fp8_levels[i] = nf4_float(args.levels, i);                                                 \
+    }                                                                                              \
+    FOR_EACH(i, count) {                                                                           \
+        uint block = (start) >> args.block_shift;                                                  \
+        uint word = nf4_scale_word(args.packed, args.scales_at, args.mean_at, block);              \
+        fp8_run_scales[i] = nf4_scale(args.packed, args.levels, args.mean_at, block, word) *       \
+                            load_one(args.scale, 1u);                                              \
+    }
 
 FUNCTION floats fp8_levels_at(tensor packed, uint low_first, uint at) {
     floats result = splat(0.0f);
@@ -210,24 +232,49 @@ FUNCTION floats fp8_levels_at(tensor packed, uint low_first, uint at) {
 }
 
 KERNEL(fp8_round_nf4) {
-    TILE_OF_GROUP(row, column, height, width);
-    uint runs = width / FP8_NF4_RUN;
-    uint corner = row * args.columns + column;
-    FOR_EACH(i, NF4_LEVELS) {
-        fp8_levels[i] = nf4_float(args.levels, i);
-    }
-    FOR_EACH(i, height * runs) {
-        uint block =
-            (corner + i / runs * args.columns + i % runs * FP8_NF4_RUN) >> args.block_shift;
-        uint word = nf4_scale_word(args.packed, args.scales_at, args.mean_at, block);
-        fp8_run_scales[i] = nf4_scale(args.packed, args.levels, args.mean_at, block, word) *
-                            load_one(args.scale, 1u);
-    }
+    uint first = GROUP * FP8_NF4_RUNS * FP8_NF4_RUN;
+    uint count = min_uint(FP8_NF4_RUNS * FP8_NF4_RUN, args.count - first);
+    PREPARE_RUNS(count / FP8_NF4_RUN, first + i * FP8_NF4_RUN);
     group_barrier();
-#define NF4_AT(r, c)                                                                               \
-    (fp8_levels_at(args.packed, args.low_first, corner + (r)*args.columns + (c)) *                 \
-     fp8_run_scales[(r)*runs + (c) / FP8_NF4_RUN])
-    ROUND_TILE(NF4_AT);
+    FOR_ROW(c, count / 4u) {
+        floats v[4];
+        UNROLL
+        for (uint i = 0u; i < 4u; i++) {
+            uint at = i * (count / 4u) + c;
+            v[i] = fp8_levels_at(args.packed, args.low_first, first + at) *
+                   fp8_run_scales[at / FP8_NF4_RUN];
+        }
+        UNROLL
+        for (uint i = 0u; i < 4u; i++)
+            store_e4m3(args.codes, (first + i * (count / 4u) + c) / 4u, v[i]);
+    }
+}
+
+#define FP8_RUNS_ACROSS (FP8_NF4_RUNS / FP8_TILE_ROWS)
+
+KERNEL(fp8_transpose_nf4) {
+    TILE_OF_GROUP(row, column, height, width);
+    uint corner = row * args.columns + column;
+    PREPARE_RUNS(height * FP8_RUNS_ACROSS,
+                 corner + i / FP8_RUNS_ACROSS * args.columns +
+                     min_uint(i % FP8_RUNS_ACROSS * FP8_NF4_RUN, width - 1u));
+    for (uint run = 0u; run < width / FP8_NF4_RUN; run++) {
+        group_barrier();
+        FOR_TILE(quad, c, height / 4u, FP8_NF4_RUN) {
+            floats v[4];
+            UNROLL
+            for (uint i = 0u; i < 4u; i++) {
+                uint r = 4u * quad + i;
+                v[i] = fp8_levels_at(args.packed, args.low_first,
+                                     corner + r * args.columns + run * FP8_NF4_RUN + c) *
+                       fp8_run_scales[r * FP8_RUNS_ACROSS + run];
+            }
+            PUT_QUAD(v, quad, c, 0xffffffffu);
+        }
+        store_tile(args.transposed,
+                   (column + run * FP8_NF4_RUN) * args.transposed_stride + row / 4u,
+                   args.transposed_stride, FP8_NF4_RUN, height / 4u);
+    }
 }
 
 KERNEL(fp8_widen) {

@@ -277,7 +277,8 @@ static void check_nf4_siblings(const ingot_nf4_desc *how, bool direct, bool back
         ingot_plan *plan;
         ingot_plan_desc desc = {.minimize = ingot_dot(y, identity(f.graph, ROWS))};
         assert_ok(ingot_compile(f.graph, &desc, &plan));
-        assert_int_equal(count_kernels(plan, "fp8_round_nf4"), direct ? 4 : 0);
+        assert_int_equal(count_kernels(plan, "fp8_round_nf4"), direct ? 2 : 0);
+        assert_int_equal(count_kernels(plan, "fp8_transpose_nf4"), direct ? 2 : 0);
         assert_ok(ingot_submit(plan));
         float *got = read_slot(f.params, "x", INGOT_SLOT_GRADIENT);
         round_to_fp8(want, COUNT);
