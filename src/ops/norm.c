@@ -10,6 +10,10 @@ typedef struct settings {
     float eps;
 } settings;
 
+// So few, as in decoding, leave most of a GPU idle, and each is best given all the lanes it can
+// use.
+enum { FEW_ROWS = 16 };
+
 enum { X, RESIDUAL, GAIN, BIAS };
 enum { Y, STATISTICS, SUM };
 enum { BACK_X, BACK_STATISTICS, BACK_GAIN, BACK_DY, BACK_D_SUM };
@@ -82,7 +86,8 @@ static void lower_norm(ig_node *node, ig_emitter *emitter) {
         ig_emit_fill(emitter, ig_rows_if_used(node->out[STATISTICS]), 0);
         return;
     }
-    ig_grid grid = {ig_row_count(node->in[X]), columns, columns};
+    uint32_t rows = ig_row_count(node->in[X]);
+    ig_grid grid = {rows, columns, columns, .spread = rows <= FEW_ROWS};
     ig_views in = ig_dense_inputs(emitter, node);
     ig_emit(emitter,
             IG_KERNEL(norm, grid, .x = in.at[X], .residual = in.at[RESIDUAL], .gain = in.at[GAIN],

@@ -65,8 +65,15 @@ static ingot_tensor head(const mlp *how, ingot_tensor x, ingot_tensor *loss) {
     return each;
 }
 
-// Gives all gradients, and the output.
-static float *run(const mlp *how, bool no_fusion, size_t *count, float **output) {
+enum { MOST_TENSORS = 16 };
+
+// The output, and then each parameter's gradient.
+typedef struct results {
+    float *values[MOST_TENSORS];
+    size_t counts[MOST_TENSORS];
+} results;
+
+static results run(const mlp *how, bool no_fusion) {
     fixture f = fixture_new(how->precision);
     ingot_tensor x = ingot_norm(trained(f.graph, "x", INGOT_SHAPE(TOKENS, WIDTH), 1), "norm", NULL);
     ingot_tensor loss, first = (how->classes ? head : feed_forward)(how, x, &loss);
@@ -74,11 +81,16 @@ static float *run(const mlp *how, bool no_fusion, size_t *count, float **output)
     ingot_plan *plan;
     assert_ok(ingot_compile(f.graph, &desc, &plan));
     assert_ok(ingot_submit(plan));
-    *output = read_floats(plan, first);
-    float *gradients = read_all(f.params, INGOT_SLOT_GRADIENT, count);
+    results r = {{read_floats(plan, first)},
+                 {(size_t)ingot_shape_count(ingot_tensor_shape(first))}};
+    const char *name;
+    for (size_t i = 1; (name = ingot_params_name(f.params, i - 1)) != NULL; i++) {
+        r.values[i] = read_slot(f.params, name, INGOT_SLOT_GRADIENT);
+        r.counts[i] = (size_t)ingot_shape_count(ingot_params_find(f.params, name)->shape);
+    }
     ingot_plan_free(plan);
     fixture_free(f);
-    return gradients;
+    return r;
 }
 
 static double distance(const float *a, const float *b, size_t count) {
@@ -90,38 +102,27 @@ static double distance(const float *a, const float *b, size_t count) {
 
 enum { EXACT, FUSED, PLAIN_BF16, FUSED_BF16, RUNS };
 
-// In f32 the two agree. In bf16, fusing at most doubles the error. This goes by stretches, so that
-// one small parameter's error cannot hide among the others.
-static void compare(const char *what, float *const *runs, size_t count) {
-    enum { STRETCH = 256 };
-    for (size_t first = 0; first < count; first += STRETCH) {
-        size_t size = count - first < STRETCH ? count - first : STRETCH;
-        double errors[RUNS];
-        for (int i = 0; i < RUNS; i++)
-            errors[i] = distance(runs[EXACT] + first, i == EXACT ? NULL : runs[i] + first, size);
-        require(errors[FUSED] <= 1e-5 * errors[EXACT] &&
-                    errors[FUSED_BF16] <= 2 * errors[PLAIN_BF16],
-                "%s from %zu on, of size %g, are off by %g, and in bf16 by %g against %g", what,
-                first, errors[EXACT], errors[FUSED], errors[FUSED_BF16], errors[PLAIN_BF16]);
-    }
-}
-
+// In f32 the two agree. In bf16, fusing at most doubles any tensor's error, which is also the bound
+// against PyTorch's autocast.
 static void check(mlp how) {
-    float *outputs[RUNS], *gradients[RUNS];
-    size_t count = 0;
+    results runs[RUNS];
     for (int i = 0; i < RUNS; i++) {
         how.precision = i < PLAIN_BF16 ? INGOT_PRECISION_F32 : INGOT_PRECISION_BF16;
-        gradients[i] = run(&how, i == EXACT || i == PLAIN_BF16, &count, &outputs[i]);
+        runs[i] = run(&how, i == EXACT || i == PLAIN_BF16);
     }
-    compare("the outputs", outputs,
-            (size_t)TOKENS * (how.classes          ? 1
-                              : how.gate_is_output ? HIDDEN
-                                                   : WIDTH));
-    compare("the gradients", gradients, count);
-    for (int i = 0; i < RUNS; i++) {
-        free(outputs[i]);
-        free(gradients[i]);
+    for (size_t t = 0; runs->values[t]; t++) {
+        double errors[RUNS];
+        for (int i = 0; i < RUNS; i++)
+            errors[i] =
+                distance(runs->values[t], i == EXACT ? NULL : runs[i].values[t], runs->counts[t]);
+        require(errors[FUSED] <= 1e-5 * errors[EXACT] &&
+                    errors[FUSED_BF16] <= 2 * errors[PLAIN_BF16],
+                "tensor %zu, of size %g, is off by %g, and in bf16 by %g against %g", t,
+                errors[EXACT], errors[FUSED], errors[FUSED_BF16], errors[PLAIN_BF16]);
     }
+    for (int i = 0; i < RUNS; i++)
+        for (size_t t = 0; t < MOST_TENSORS; t++)
+            free(runs[i].values[t]);
 }
 
 static void without_adapters(void **state) {
