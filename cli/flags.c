@@ -111,7 +111,7 @@ const flag flags[] = {
      "the step to save (default: with held-out data, that of its lowest loss)"},
     {"--patience", AT(patience), WHOLE, "N", TRAINS,
      "stop after N held-out losses in a row without a gain", .least = 1},
-    {"--lora", AT(lora), WHOLE, "RANK", TRAINS,
+    {"--lora", AT(lora), WHOLE, "RANK", TRAINS | BENCH,
      "train low-rank adapters and leave the weights alone", .least = 1},
     {"--lora-alpha", AT(lora_alpha), POSITIVE, "X", TRAINS,
      "scales an adapter's output by X / RANK (default: twice the rank)", .needs = "--lora"},

@@ -15,6 +15,7 @@ extern const workload_family decoding_workloads, eigen_workloads, language_workl
     network_workloads, op_workloads;
 
 extern const char llama1b_config[];
+extern const char own_shape[]; // the workload that any path ending in .json stands for
 
 typedef struct timings {
     const char *item; // what a batch is counted in

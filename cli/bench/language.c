@@ -17,7 +17,7 @@ enum {
 
 typedef struct workload {
     const char *name;
-    const char *config;
+    const char *config; // its text; NULL if the operand is the path of one
     int64_t batch_size, length;
     int64_t lora_rank;
     ingot_quantization quantization;
@@ -32,6 +32,7 @@ typedef struct workload {
     ", \"max_position_embeddings\": 8192, \"tie_word_embeddings\": " #tied                         \
     ", \"dtype\": \"bfloat16\"}"
 
+const char own_shape[] = "config.json";
 const char llama1b_config[] = LLAMA(2048, 8192, 16, 32, 8, 128256, true);
 
 static const workload workloads[] = {
@@ -48,6 +49,7 @@ static const workload workloads[] = {
     {"qlora8b", LLAMA(4096, 14336, 32, 32, 8, 128256, false), 1, 2048, .lora_rank = 16,
      .quantization = INGOT_QUANTIZE_NF4},
     {"tinylm", LLAMA(128, 384, 4, 4, 2, 256, true), 16, 128, .always_f32 = true},
+    {own_shape, NULL, 4, 2048},
 };
 
 static outcome prepare(session *run, const workload *chosen) {
@@ -61,9 +63,10 @@ static outcome prepare(session *run, const workload *chosen) {
     bool f32 = chosen->always_f32 || !strcmp(ingot_device_get_info(run->device)->backend, "cpu");
     ingot_precision usual = f32 ? INGOT_PRECISION_F32 : INGOT_PRECISION_AUTO;
     ingot_model_desc model = {
+        .source = chosen->config ? NULL : given->operand,
         .config = chosen->config,
         .trainable = true,
-        .lora = {.rank = chosen->lora_rank},
+        .lora = {.rank = whole_or(given->lora, chosen->lora_rank)},
         .quantization = (ingot_quantization)whole_or(given->quantize, chosen->quantization),
         .precision = (ingot_precision)whole_or(given->precision, usual)};
     TRY(check(ingot_model_open(run->device, &model, &run->model)));
@@ -175,5 +178,5 @@ static const char *name_of(size_t index) {
 
 const workload_family language_workloads = {
     name_of, bench,
-    "--batch-size --max-length --min-length --steps --profile --precision --quantize "
+    "--batch-size --max-length --min-length --steps --profile --precision --quantize --lora "
     "--memory --micro-tokens --recompute --share-prefixes"};

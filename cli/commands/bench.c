@@ -27,7 +27,9 @@ static const char *workload_name(size_t index) {
 }
 
 static outcome bench(session *run) {
-    const char *wanted = run->flags.operand;
+    const char *wanted = run->flags.operand, *suffix = strrchr(wanted, '.');
+    if (suffix && strcmp(suffix, ".json") == 0)
+        wanted = own_shape;
     guess nearest = {wanted};
     for (size_t family = 0; family < COUNT(families); family++) {
         const char *name;
@@ -58,6 +60,7 @@ const command bench_command = {
         "  lora1b     the same, with LoRA of rank 16\n"
         "  qlora8b    Llama 3 8B's shape in NF4, with LoRA of rank 16, 1 x 2048\n"
         "  tinylm     a Llama of width 128 and 4 layers, 16 x 128, in f32\n"
+        "  FILE.json  the shape of any model, from its config.json, 4 x 2048\n"
         "Decoding takes generate's own steps, of one token each:\n"
         "  decode1b   Llama 3.2 1B's shape, 256 tokens after a prompt of 128\n"
         "  streams1b  the same for 256 streams at once\n"

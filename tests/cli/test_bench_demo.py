@@ -33,6 +33,16 @@ def test_bench_reports_a_step_and_its_kernels(device):
         )
 
 
+def test_bench_takes_the_shape_of_any_config(tmp_path):
+    config = tmp_path / "mine.json"
+    line = f"bench {config} --lora 2 --batch-size 1 --max-length 8 --steps 1 --device cpu"
+    assert "mine.json" in refusal(line)
+    config.write_text('{"model_type": "gpt2", "n_embd": 8, "n_layer": 3, "n_head": 1}')
+    shown = run(line).stderr
+    assert "gpt2, 3 layers" in shown
+    assert "LoRA of rank 2" in shown
+
+
 def test_bench_packs_mixed_lengths_and_prints_a_table():
     shown = run(f"{SMALL} --batch-size 8 --min-length 4 --micro-tokens 32 --profile").stdout
     assert re.match(r"tinylm: [\d.]+ ms a step, [\d,]+ tokens/s", shown)
