@@ -295,8 +295,11 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
     const multiplier *by = &multipliers[step->bf16];
     size_t depth = slice_depth(step, by->most_words);
     const size_t halves = ig_block_halves(product), span = ig_block_span(product);
-    size_t most_columns = IG_MIN(by->panel_words / words_in(step, depth), 1024U) / halves /
-                          TILE_COLUMNS * TILE_COLUMNS;
+    // An epilogue's partial results must not straddle blocks.
+    const size_t row_unit = product->form == IG_GRADIENT ? IG_PART_ROWS : by->strip_rows;
+    const size_t column_unit = product->form == IG_EXPONENTIALS ? IG_RUN : TILE_COLUMNS;
+    size_t most_columns = IG_MIN(by->panel_words / words_in(step, depth), 1024U) / halves;
+    most_columns = IG_MAX(most_columns / column_unit, 1U) * column_unit;
     bool in_place = sums_in_place(step);
     size_t least_across = ig_divide_up(span, most_columns);
     size_t least_down = in_place || depth >= product->k
@@ -306,8 +309,8 @@ static void plan_tiled(ig_cpu_step *step, size_t threads) {
     double best = INFINITY;
     for (size_t across = least_across; across < least_across + choices; across++)
         for (size_t down = least_down; down < least_down + choices; down++) {
-            size_t rows = ig_part_size(product->m, down, by->strip_rows);
-            size_t columns = ig_part_size(span, across, TILE_COLUMNS);
+            size_t rows = ig_part_size(product->m, down, row_unit);
+            size_t columns = ig_part_size(span, across, column_unit);
             double cost = blocks_cost(step, rows, columns, threads);
             if (cost < best) {
                 best = cost;
@@ -345,15 +348,21 @@ static void plan_short(ig_cpu_step *step, size_t threads) {
     step->choice.kernel = by->short_name;
 }
 
+// Only tiled matmuls are fused, since the other two kinds gain more from their own loops. The
+// gated forms' maxima serve FP8 alone.
+static bool can_fuse(const ig_cpu_step *step) {
+    const ig_matmul *product = &step->launch.matmul;
+    bool maxima = product->form < IG_GRADIENT && step->launch.views[IG_MATMUL_PARTIALS].buffer;
+    return !ig_is_thin(step) && !is_short(product) && product->form <= IG_EXPONENTIALS &&
+           product->tail.k <= MOST_TAIL && !maxima;
+}
+
 void ig_plan_matmul(ig_cpu_step *step, size_t threads) {
     const ig_view *views = step->launch.views;
     if (views[IG_MATMUL_A].dtype == INGOT_BF16 && views[IG_MATMUL_B].dtype == INGOT_BF16)
         step->bf16 = ig_cpu_bf16_of(step->set);
     const ig_matmul *product = &step->launch.matmul;
-    // Only tiled matmuls are fused, since the other two gain more from their own loops.
-    if (ig_is_fused_matmul(&step->launch) &&
-        (ig_is_thin(step) || is_short(product) || product->form > IG_GATED_GRADIENT ||
-         product->tail.k > MOST_TAIL || views[IG_MATMUL_PARTIALS].buffer))
+    if (ig_is_fused_matmul(&step->launch) && !can_fuse(step))
         return;
     if (ig_is_thin(step)) {
         ig_plan_thin(step, threads);

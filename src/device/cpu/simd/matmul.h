@@ -11,6 +11,7 @@ typedef struct ig_block {
     size_t rows, columns, first_row, first_column;
     ig_matrix a, b, c, before, again;
     ig_cpu_tensor bias;
+    const ig_cpu_tensor *tensors; // all of the launch's
 } ig_block;
 
 IG_INLINE ig_matrix ig_part_of_a(const ig_block *part, size_t row, size_t k) {
@@ -26,6 +27,9 @@ IG_INLINE ig_matrix ig_part_of_b(const ig_block *part, size_t k, size_t column) 
 IG_INLINE size_t ig_part_size(size_t size, size_t parts, size_t unit) {
     return ig_round_up(ig_divide_up(size, parts), unit);
 }
+
+// The rows that share a row of IG_GRADIENT's partial sums.
+enum { IG_PART_ROWS = 32 };
 
 // How many ranges of B's columns a block has.
 IG_INLINE size_t ig_block_halves(const ig_matmul *product) {

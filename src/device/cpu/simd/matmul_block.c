@@ -24,6 +24,7 @@ bool ig_find_block(const ig_cpu_step *step, size_t task, ig_block *part) {
         .product = product,
         .rows = IG_MIN(step->block.rows, product->m - row),
         .columns = IG_MIN(step->block.columns, ig_block_span(product) - column),
+        .tensors = step->tensors,
         .first_row = row,
         .first_column = column,
         .a = operand(step, IG_MATMUL_A, product->a, batch),
@@ -32,14 +33,16 @@ bool ig_find_block(const ig_cpu_step *step, size_t task, ig_block *part) {
     };
     part->a = ig_part_of_a(part, row, 0);
     part->b = ig_part_of_b(part, 0, column);
+    if (step->tensors[IG_MATMUL_BIAS].data)
+        part->bias = ig_from(step->tensors[IG_MATMUL_BIAS], column);
+    if (product->form == IG_EXPONENTIALS) // the next two views are then its labels and targets
+        return true;
     ig_strides before = product->form ? (ig_strides){product->argument_row} : product->c;
     if (step->tensors[IG_MATMUL_BEFORE].data)
         part->before = ig_corner(operand(step, IG_MATMUL_BEFORE, before, batch), row, column);
     if (step->tensors[IG_MATMUL_AGAIN].data)
         part->again =
             ig_corner((ig_matrix){step->tensors[IG_MATMUL_AGAIN], product->again_row}, row, column);
-    if (step->tensors[IG_MATMUL_BIAS].data)
-        part->bias = ig_from(step->tensors[IG_MATMUL_BIAS], column);
     return true;
 }
 
@@ -64,12 +67,25 @@ IG_INLINE floats biased(const ig_block *part, const float *sums, spot at, size_t
     return part->bias.data ? x + ig_load_typed(part->bias, at.column + offset, at.count) : x;
 }
 
-// As a matmul without an epilogue would have stored it. So a fused gated activation gives the same
-// values as one that is computed again for the backward pass.
+// As a matmul without an epilogue would have stored it. Fusing then changes no argument, so an
+// activation gives the same values as one that is computed again for the backward pass.
 IG_INLINE floats rounded(ingot_dtype dtype, floats x) {
     return dtype == INGOT_BF16  ? ig_from_bf16(ig_to_bf16(x))
            : dtype == INGOT_F16 ? ig_from_f16(ig_to_f16(x))
                                 : x;
+}
+
+// Adds to the sums of IG_GRADIENT's columns. The last row also clears the parts that have no rows.
+IG_INLINE void add_to_partials(const ig_block *part, const ig_matmul *product, spot at, floats dx) {
+    ig_matrix partials = {{part->tensors[IG_MATMUL_PARTIALS].data, INGOT_F32}, product->n};
+    if (!partials.tensor.data)
+        return;
+    const size_t row = part->first_row + at.row;
+    at.row = row / IG_PART_ROWS;
+    put(partials, at, part->first_column,
+        row % IG_PART_ROWS ? get(partials, at, part->first_column) + dx : dx);
+    while (row + 1 == product->m && ++at.row < ig_gradient_parts(product->m))
+        put(partials, at, part->first_column, splat(0));
 }
 
 // `product` is the block's own, and `sums` the row's.
@@ -96,6 +112,11 @@ IG_INLINE void finish_spot(const ig_block *part, const ig_matmul *product, ig_ep
         put(part->c, at, half, d_up);
         if (part->again.tensor.data)
             put(part->again, at, 0, y);
+    } else if (form == IG_GRADIENT) {
+        floats argument = get(part->before, at, 0);
+        floats dx = rounded(dtype, x) * slope_of(function, argument, gate_of(function, argument));
+        put(part->c, at, 0, dx);
+        add_to_partials(part, product, at, dx);
     } else {
         if (add)
             x += get(part->c, at, 0);
@@ -125,11 +146,55 @@ IG_INLINE void finish_rows(ig_matrix c, ig_epilogue_form form, const ig_block *p
                     (spot){first + r, whole, own.columns % WIDTH}, add);
 }
 
+// Turns one run of a row's logits into exponentials, and stores its shift and its sum. It has
+// `count` columns from `first` on.
+IG_INLINE void finish_run(const ig_block *part, const float *sums, size_t row, size_t first,
+                          size_t count, float *run) {
+    floats logits[IG_RUN / WIDTH], largest = splat(-INFINITY), total = splat(0);
+    for (size_t i = 0; i < count; i += WIDTH) {
+        floats x = rounded(INGOT_BF16, biased(part, sums, (spot){row, first + i, count - i}, 0));
+        logits[i / WIDTH] = ig_in_row(x, -INFINITY, (uint)(count - i));
+        largest = vmax(logits[i / WIDTH], largest);
+    }
+    const float shift = shift_for(max_of(largest));
+    for (size_t i = 0; i < count; i += WIDTH) {
+        floats e = vexp(logits[i / WIDTH] - shift);
+        put(ig_as(part->c, INGOT_BF16), (spot){row, first + i, count - i}, 0, e);
+        total += e;
+    }
+    run[0] = shift;
+    run[1] = sum_of(total);
+}
+
+static void finish_exponentials(const ig_block *part, ig_matrix sums, size_t first, size_t count) {
+    const ig_block own = *part;
+    const size_t runs = ig_divide_up(own.product->n, IG_RUN);
+    for (size_t r = first; r < first + count; r++) {
+        const float *row = (const float *)ig_corner(sums, r - first, 0).tensor.data;
+        const uint place = (uint)(own.first_row + r);
+        float *run = (float *)own.tensors[IG_MATMUL_PARTIALS].data +
+                     2 * (place * runs + own.first_column / IG_RUN);
+        size_t i = 0;
+        for (; i + IG_RUN <= own.columns; i += IG_RUN, run += 2)
+            finish_run(&own, row, r, i, IG_RUN, run);
+        if (i < own.columns)
+            finish_run(&own, row, r, i, own.columns - i, run);
+        size_t label = (uint)load_int(own.tensors[IG_MATMUL_LABELS], place) - own.first_column;
+        if (label < own.columns)
+            store_one(own.tensors[IG_MATMUL_TARGETS], place,
+                      rounded(INGOT_BF16, biased(&own, row, (spot){r, label, 1}, 0))[0]);
+    }
+}
+
 void ig_finish_rows(const ig_block *part, ig_matrix sums, size_t first, size_t count, bool add) {
     if (part->product->form == IG_GATED)
         IG_FOR_TYPE(finish_rows, part->c, IG_GATED, part, sums, first, count, add);
     else if (part->product->form == IG_GATED_GRADIENT)
         IG_FOR_TYPE(finish_rows, part->c, IG_GATED_GRADIENT, part, sums, first, count, add);
+    else if (part->product->form == IG_GRADIENT)
+        IG_FOR_TYPE(finish_rows, part->c, IG_GRADIENT, part, sums, first, count, add);
+    else if (part->product->form == IG_EXPONENTIALS)
+        finish_exponentials(part, sums, first, count);
     else
         IG_FOR_TYPE(finish_rows, part->c, IG_ACTIVATION, part, sums, first, count, add);
 }
