@@ -17,6 +17,11 @@ static const struct {
     {"llama1b", {4, 2048, 32, 8, 64, .causal = true, .layout = LAYOUT_FUSED}},
     {"head128", {2, 2048, 32, 8, 128, .causal = true, .layout = LAYOUT_FUSED}},
     {"head256", {4, 2048, 8, 2, 256, .causal = true, .layout = LAYOUT_FUSED}},
+    {"wide", {8, 2048, 16, 8, 128, .causal = true, .layout = LAYOUT_FUSED}},
+    {"long", {1, 32768, 16, 8, 128, .causal = true, .layout = LAYOUT_FUSED}},
+    {"gemma1b", {4, 2048, 4, 1, 256, .causal = true, .layout = LAYOUT_FUSED}},
+    {"one_sequence", {1, 2048, 14, 2, 64, .causal = true, .layout = LAYOUT_FUSED}},
+    {"packed128", {1, 16384, 9, 3, 64, .causal = true, .packed = 128, .layout = LAYOUT_FUSED}},
     {"packed", {1, 16384, 9, 3, 64, .causal = true, .packed = 1024, .layout = LAYOUT_FUSED}},
     {"prefix1b",
      {1, 11100, 32, 8, 64, .causal = true, .tree = true, .trunk = 1500, .branch = 300,
@@ -44,7 +49,7 @@ static ingot_status time_pass(ingot_device *device, ig_launch launch, double flo
     }
     // Each repeat waits for the last, as layers do; together they hide the cost of submitting.
     ig_launch launches[MOST_REPEATS];
-    size_t repeats = ingot_device_get_info(device)->host_memory ? 1 : MOST_REPEATS;
+    size_t repeats = ingot_device_get_info(device)->host_memory || flops > 1e12 ? 1 : MOST_REPEATS;
     for (size_t i = 0; i < repeats; i++)
         launches[i] = launch;
     ig_program *program;
@@ -104,7 +109,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; status == INGOT_OK && i < IG_COUNT(cases); i++) {
         if (!bench_wants(&options, cases[i].name))
             continue;
-        printf("%-10s", cases[i].name);
+        printf("%-13s", cases[i].name);
         status = time_case(device, &cases[i].spec, options.dtype);
         printf("\n");
         fflush(stdout);

@@ -243,9 +243,7 @@ static unsigned char *run(const char *name, const attention_problem *problem, ig
         for (uint64_t i = bytes; i < workspace.bytes; i++)
             require(scratch[i] == filling, "%s: wrote past its workspace", name);
     }
-    // A vendor's library may add in any order, unless the device is opened as deterministic.
-    if (strcmp(ingot_device_get_info(test_device)->backend, "cuda") != 0)
-        require(!memcmp(images[0], images[1], problem->bytes), "%s: two runs differ", name);
+    require(!memcmp(images[0], images[1], problem->bytes), "%s: two runs differ", name);
     ig_program_free(test_device, program);
     ig_buffer_free(test_device, workspace.buffer);
     free(scratch);
@@ -253,15 +251,14 @@ static unsigned char *run(const char *name, const attention_problem *problem, ig
     return images[0];
 }
 
-// What training and generation need of every back end. A vendor's library may lack f32.
+// What training and generation need of every back end. CUDA's kernels lack f32, but they must take
+// heads of 256 on every card.
 static bool must_accept(const attention_case *spec, ingot_dtype dtype, ig_launch_kind kind) {
-    bool vendor = !strcmp(ingot_device_get_info(test_device)->backend, "cuda");
-    if (spec->tree && vendor)
-        return false;
-    return (spec->head_size == 64 || spec->head_size == 128) && spec->layout <= LAYOUT_FUSED &&
-           spec->causal && !spec->real_lengths && !spec->window &&
+    bool cuda = !strcmp(ingot_device_get_info(test_device)->backend, "cuda");
+    return (spec->head_size == 64 || spec->head_size == 128 || (cuda && spec->head_size == 256)) &&
+           spec->layout <= LAYOUT_FUSED && spec->causal && !spec->real_lengths && !spec->window &&
            (spec->cached ? kind == IG_LAUNCH_ATTENTION : !spec->keys) &&
-           !(vendor && dtype == INGOT_F32);
+           !(cuda && dtype == INGOT_F32);
 }
 
 static void check_case(const attention_case *spec, ingot_dtype dtype) {
@@ -451,6 +448,29 @@ static void test_large_scores(void **state) {
     check((attention_case){4, 1, 6, 2, 64, 700, true, .cached = 600, .sharpness = 10});
 }
 
+// On Hopper a block takes item after item, through buffers that it reuses, and narrow heads go
+// forward in another kernel when sequences may be long. Short ranges keep the reference quick.
+static void test_many_items(void **state) {
+    (void)state;
+    if (!test_device_is_gpu()) {
+        print_message("so many items need a GPU\n");
+        skip();
+    }
+    const attention_case cases[] = {
+        {1, 7000, 4, 4, 64, .causal = true, .packed = 40},
+        {1, 4500, 8, 2, 40, .causal = true, .tree = true, .trunk = 3, .branch = 30},
+        {1, 1300, 7, 1, 64, .causal = true, .packed = 300, .sharpness = 40},
+        {6, 60, 2, 1, 64, .keys = 1100, .causal = true, .real_lengths = true,
+         .blind_padding = true},
+        {1, 4500, 4, 4, 128, .causal = true, .packed = 30},
+        {1, 5000, 4, 2, 256, .causal = true, .packed = 16},
+        {1, 600, 3, 1, 256, .causal = true, .tree = true, .packed = 150, .window = 90},
+        {1, 500, 2, 2, 136, .causal = true, .tree = true, .trunk = 70, .branch = 140},
+    };
+    for (size_t i = 0; i < IG_COUNT(cases); i++)
+        check_case(&cases[i], i % 3 == 2 ? INGOT_F16 : INGOT_BF16);
+}
+
 static void test_large_cases(void **state) {
     (void)state;
     if (!test_device_is_gpu()) {
@@ -504,6 +524,7 @@ int main(void) {
         cmocka_unit_test_teardown(test_caches, report),
         cmocka_unit_test_teardown(test_real_lengths_and_empty_ranges, report),
         cmocka_unit_test_teardown(test_large_scores, report),
+        cmocka_unit_test_teardown(test_many_items, report),
         cmocka_unit_test_teardown(test_large_cases, report),
     };
     return run_on_devices(tests);

@@ -216,8 +216,7 @@ static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *cho
     bool entered = enter_quietly(device);
     bool accepted =
         (primitive == IG_PRIMITIVE_MATMUL && ig_cuda_choose_matmul(gpu, launch, choice)) ||
-        (primitive == IG_PRIMITIVE_ATTENTION && !launch->attention.tree &&
-         ig_cuda_choose_attention(gpu, launch, choice)) ||
+        (primitive == IG_PRIMITIVE_ATTENTION && ig_cuda_choose_attention(gpu, launch, choice)) ||
         (primitive == IG_PRIMITIVE_PAGED_ATTENTION && ig_cuda_choose_paged(gpu, launch, choice)) ||
         (primitive == IG_PRIMITIVE_CONVOLUTION && ig_cuda_choose_convolution(gpu, launch, choice));
     if (entered)

@@ -19,5 +19,7 @@ typedef struct ig_cuda_boxes {
 bool ig_cuda_can_map(ig_view view, uint32_t stride);
 // The map must reach its kernel in a __grid_constant__ argument.
 ingot_status ig_cuda_map_matrix(ig_cuda_map *map, const ig_cuda_boxes *boxes);
+// For copy_head_box: each row has `heads` heads side by side, and `columns` is the size of one.
+ingot_status ig_cuda_map_heads(ig_cuda_map *map, const ig_cuda_boxes *boxes, uint32_t heads);
 
 #endif

@@ -54,43 +54,11 @@ enum {
     IG_CUDA_CONVERSION_THREADS = 256,
 };
 
-// Rows of 16-bit tokens.
-typedef struct ig_cuda_tokens {
-    uint64_t address;
-    uint32_t stride; // in bytes
-} ig_cuda_tokens;
-
-typedef struct ig_cuda_attention {
-    ig_cuda_tokens q, k, v, out, d_out, d_q, d_k, d_v;
-    uint64_t key_ranges, query_ranges, log_sum, workspace;
-    uint32_t queries, keys, heads, key_heads, head_size;
-    float scale;
-    // The order of blocks: the tiles of `parts` sequences at a time, each of `part_tiles` tiles.
-    uint32_t parts, part_tiles;
-} ig_cuda_attention;
-
 enum {
-    // Attention works on square tiles of this side, each by a team of four warps.
+    // Matrix units work on square tiles of this side, each by a team of four warps.
     IG_CUDA_TILE = 64,
     IG_CUDA_TILE_BYTES = IG_CUDA_TILE * IG_CUDA_TILE * 2,
     IG_CUDA_TEAM_THREADS = 128,
-    // Registers hold dK and dV for this many tiles across. Layers of the grid share a wider head.
-    IG_CUDA_KEY_PANELS = 2,
 };
-
-// The attention kernels that are built for each type, as X(pass, tiles across a head, teams in a
-// block, blocks on a processor of Hopper). Heads up to 128 were tuned there.
-// clang-format off
-#define IG_CUDA_ATTENTION_KERNELS(X)                                                               \
-    X(attend, 1, 1, 5)                                                                             \
-    X(attend, 2, 2, 2)                                                                             \
-    X(attend, 4, 1, 1)                                                                             \
-    X(attend_back_by_queries, 1, 1, 4)                                                             \
-    X(attend_back_by_queries, 2, 1, 2)                                                             \
-    X(attend_back_by_queries, 4, 1, 1)                                                             \
-    X(attend_back_by_keys, 1, 1, 3)                                                                \
-    X(attend_back_by_keys, 2, 1, 2)                                                                \
-    X(attend_back_by_keys, 4, 1, 1)
-// clang-format on
 
 #endif

@@ -73,6 +73,42 @@ DEVICE void multicast_box(uint to, const ig_cuda_map &map, int column, int row, 
                  : "memory");
 }
 
+// As copy_box, from a matrix whose rows are divided into heads. Columns count within the head.
+DEVICE void copy_head_box(uint to, const ig_cuda_map &map, int column, int head, int row,
+                          uint barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+                 "l"(&map), "r"(column), "r"(head), "r"(row), "r"(barrier)
+                 : "memory");
+}
+
+// Brings a map to the engine's cache ahead of its first use.
+DEVICE void prefetch_map(const ig_cuda_map &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+// Starts copying contiguous memory. The addresses and the size are multiples of 16.
+DEVICE void copy_bytes(uint to, uint64_t from, uint bytes, uint barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+
+// Orders this thread's accesses to shared memory before the copies that a barrier then lets start.
+DEVICE void fence_for_copies() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// True in one lane of the warp. Unlike a test of the lane's number, it lets the compiler keep the
+// operands of a copy in uniform registers.
+DEVICE bool elected() {
+    uint chosen;
+    asm volatile("{.reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one;}"
+                 : "=r"(chosen));
+    return chosen;
+}
+
 // Every thread of the cluster must come here.
 DEVICE void meet_cluster() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
@@ -81,6 +117,11 @@ DEVICE void meet_cluster() {
 // For `threads` threads, in whole warps, at a barrier from 1 to 15.
 DEVICE void meet(uint barrier, uint threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// Counts towards a meet() without waiting for it.
+DEVICE void pass_by(uint barrier, uint threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 // A whole team calls one of these, at the start of its own branch of the kernel.

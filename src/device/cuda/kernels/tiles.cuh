@@ -1,4 +1,4 @@
-// Products of 64x64 tiles of 16-bit numbers, each by a team of four warps.
+// Matmuls of tiles of 16-bit numbers with 64 rows, each by a team of four warps.
 //
 // Hopper's wgmma and Ampere's mma.sync lay out sums and left operands in registers alike, and both
 // read the same swizzled shared memory without bank conflicts. So only `multiply` knows which runs.
@@ -9,9 +9,9 @@
 constexpr int TILE = IG_CUDA_TILE, TILE_BYTES = IG_CUDA_TILE_BYTES, TEAM = IG_CUDA_TEAM_THREADS;
 constexpr int ROW_BYTES = TILE * 2, CHUNK_BYTES = 16, SLICES = TILE / 16;
 
-// A lane's share of a tile of sums: 16 columns of each of two rows.
-struct sums {
-    static constexpr int COUNT = 32;
+// A lane's share of 64 rows of sums: a quarter of the columns of each of two rows.
+template <int COLUMNS> struct sums_of {
+    static constexpr int COUNT = COLUMNS / 2;
     float at[COUNT];
 
     // Which of the lane's two rows holds at[i], and in what column.
@@ -27,14 +27,15 @@ struct sums {
 };
 
 // A lane's share of a left operand, in slices of 16 columns.
-struct operand {
-    uint at[SLICES][4];
-};
+template <int COLUMNS> struct operand_of { uint at[COLUMNS / 16][4]; };
 
-template <class T> DEVICE operand narrow(const sums &x) {
-    operand packed;
+using sums = sums_of<TILE>;
+using operand = operand_of<TILE>;
+
+template <class T, int COLUMNS> DEVICE operand_of<COLUMNS> narrow(const sums_of<COLUMNS> &x) {
+    operand_of<COLUMNS> packed;
     UNROLL
-    for (int i = 0; i < sums::COUNT / 2; i++)
+    for (int i = 0; i < x.COUNT / 2; i++)
         packed.at[i / 4][i % 4] = T::pack(x.at[2 * i], x.at[2 * i + 1]);
     return packed;
 }
@@ -45,13 +46,15 @@ DEVICE uint chunk_address(uint tile, uint row, uint chunk) {
     return tile + row * ROW_BYTES + (chunk ^ row % 8) * CHUNK_BYTES;
 }
 
-template <class T> DEVICE T *shared(uint address) {
-    return static_cast<T *>(__cvta_shared_to_generic(address));
-}
+extern __shared__ __align__(1024) char dynamic_memory[];
 
 DEVICE uint shared_start() {
-    extern __shared__ __align__(1024) char dynamic_memory[];
     return __cvta_generic_to_shared(dynamic_memory);
+}
+
+// By an offset, because nvcc 13.0 never finishes some kernels that cast the address itself.
+template <class T> DEVICE T *shared(uint address) {
+    return reinterpret_cast<T *>(dynamic_memory + (address - shared_start()));
 }
 
 // Starts a copy to shared memory; zeros take its place if it is not `wanted`.
@@ -109,7 +112,9 @@ template <> constexpr bool IS_BF16<bf16> = true;
 enum right_side { PLAIN, TRANSPOSED };
 
 // multiply<T, side>(c, a, b, add) starts c = a b, or c += a b, where `a` is an operand or a tile
-// and `b` is a tile. A batch of these stands between begin_products() and end_products(), and its
+// and `b` is in shared memory. A transposed `b` has a row of 64 numbers for each column of `c`. A
+// plain `b` has a row for each column of `a`, and is stored in panels of 64 columns, one panel
+// after another. A batch of products stands between begin_products() and end_products(), and its
 // sums may be touched only after await_products() and then ready().
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "device/cuda/kernels/tiles_hopper.cuh"
