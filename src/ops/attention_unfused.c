@@ -14,14 +14,14 @@ static ingot_tensor by_key_head(ingot_tensor x, const ig_attention *sizes, uint3
 
 // Whether the range of each of the `rows` holds each key of its own item: [batch, 1, rows, keys].
 static ingot_tensor mask_of(ingot_tensor ranges, uint32_t rows, const ig_attention *sizes) {
-    ranges = ingot_slice(ranges, 0, 0, rows);
     float *numbers = ig_graph_allocate(ranges.graph, sizes->keys, sizeof *numbers);
     for (uint32_t i = 0; numbers && i < sizes->keys; i++)
         numbers[i] = (float)i;
     ingot_tensor keys =
         ingot_constant(ranges.graph, INGOT_F32,
                        INGOT_SHAPE(sizes->batch, 1, 1, sizes->keys / sizes->batch), numbers);
-    ranges = ingot_reshape(ingot_cast(ranges, INGOT_F32), INGOT_SHAPE(sizes->batch, 1, -1, 2));
+    ranges = ingot_cast(ingot_slice(ranges, 0, 0, rows), INGOT_F32);
+    ranges = ingot_reshape(ranges, INGOT_SHAPE(sizes->batch, 1, -1, 2));
     ingot_tensor from = ingot_compare(keys, INGOT_GREATER_EQUAL, ingot_slice(ranges, 3, 0, 1));
     return ingot_mul(from, ingot_compare(keys, INGOT_LESS, ingot_slice(ranges, 3, 1, 1)));
 }
