@@ -38,10 +38,6 @@ ingot_status ingot_evaluate(ingot_model *model, const ingot_dataset *data,
     if (options.micro_tokens < 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the tokens in a pass cannot be negative");
     IG_TRY(ig_schedule_check_sharing(options.share_prefixes));
-    // The GPU back ends decline attention over trees, and the fallback is slow.
-    if (options.share_prefixes == INGOT_SHARING_AUTO &&
-        !ingot_device_get_info(ingot_params_device(model->params))->host_memory)
-        options.share_prefixes = INGOT_SHARING_OFF;
     IG_TRY(ig_job_check_data(model, data, "the data", NULL));
 
     ig_batches batches;

@@ -42,10 +42,6 @@ static ingot_status recall(ingot_trainer *trainer) {
         settings->keep = recalled->keep;
     if (settings->share_prefixes == INGOT_SHARING_AUTO)
         settings->share_prefixes = recalled->share_prefixes;
-    // The GPU back ends decline attention over trees, and the fallback is slow.
-    if (settings->share_prefixes == INGOT_SHARING_AUTO &&
-        !ingot_device_get_info(ingot_params_device(trainer->model->params))->host_memory)
-        settings->share_prefixes = INGOT_SHARING_OFF;
     return INGOT_OK;
 }
 
