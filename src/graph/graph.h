@@ -75,6 +75,7 @@ typedef struct ig_value {
     int uses;              // by live nodes and by the plan
     ingot_tensor gradient; // of `minimize`
     bool output;
+    bool enters_region; // of recomputation
     struct ig_value *replacement;
     // Its memory is `first` elements into `parent`'s, or into `memory`, which is otherwise made.
     struct ig_value *parent;

@@ -46,7 +46,8 @@ static ig_node *copy_of(const ig_node *node) {
 static void redirect(ig_node *reader, int region, ig_node **copies, ig_schedule *pending) {
     for (int i = 0; i < reader->in_count; i++) {
         const ig_value *value = ig_present(reader->in[i]) ? ig_get(reader->in[i]) : NULL;
-        if (!value || !may_repeat(value->node) || (region && value->node->region != region))
+        if (!value || !may_repeat(value->node) ||
+            (region ? value->node->region != region : value->enters_region))
             continue;
         ig_node **copy = &copies[value->node->number];
         if (!*copy) {
@@ -59,8 +60,21 @@ static void redirect(ig_node *reader, int region, ig_node **copies, ig_schedule 
     }
 }
 
+// What enters a region is kept for that region's copies, so nothing need compute it again.
+static void mark_entries(const ig_schedule *schedule) {
+    for (size_t i = 0; i < schedule->count; i++) {
+        const ig_node *node = schedule->items[i];
+        for (int j = 0; j < node->in_count && may_repeat(node); j++) {
+            ig_value *value = ig_present(node->in[j]) ? ig_get(node->in[j]) : NULL;
+            if (value && value->node->region != node->region)
+                value->enters_region = true;
+        }
+    }
+}
+
 void ig_recompute(ingot_graph *graph) {
     ig_schedule schedule = ig_order_nodes(graph);
+    mark_entries(&schedule);
     ig_node **copies = ig_graph_allocate(graph, graph->nodes.count, sizeof(ig_node *));
     ig_schedule pending = {0};
     for (size_t i = 0; i < schedule.count && graph->status == INGOT_OK; i++) {

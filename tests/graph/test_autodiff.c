@@ -66,6 +66,12 @@ static void recomputing_saves_memory(void **state) {
         fixture f = fixture_new(INGOT_PRECISION_F32);
         ingot_plan *plan = plan_deep_stack(f, 65536, recompute, true);
         bytes[recompute] = ingot_plan_get_memory(plan).activations_bytes;
+        // Each layer has two matmuls with two gradients each. Its output is kept for the next, so
+        // only the first matmul is repeated, except in the last layer.
+        int matmuls = 0;
+        for (size_t i = 0; ingot_plan_launch(plan, i); i++)
+            matmuls += ingot_plan_launch(plan, i)->flops > 0;
+        assert_int_equal(matmuls, 16 * 6 + recompute * 17);
         ingot_plan_free(plan);
         fixture_free(f);
     }
