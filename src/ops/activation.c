@@ -101,6 +101,7 @@ static bool try_gradient(const ig_node *node, ig_emitter *emitter, const ig_node
         epilogue.before.view.dtype != call->c.view.dtype ||
         !ig_try_epilogue(emitter, *call, matmul->in[B], &epilogue))
         return false;
+    emitter->node = node;
     if (sums.view.buffer)
         ig_emit_column_sums(emitter, sums, partial);
     return true;

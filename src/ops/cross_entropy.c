@@ -179,9 +179,10 @@ static void emit_chunk(const loss_job *whole, uint32_t first, ig_rows logits) {
 // Large chunks make efficient matmuls, and pass over the weight's gradient fewer times; several
 // chunks let some be skipped. The logits of one stay under MOST_BYTES, and well within a buffer.
 static uint32_t chunk_rows(const loss_job *job, uint32_t rows, uint64_t row_bytes) {
-    enum { MOST_BYTES = 512 << 20, FEWEST_ROWS = 1024, STEP = 128 };
+    enum { MOST_BYTES = 512 << 20, FEWEST_ROWS = 1024, STEP = 256 };
     uint64_t buffer = ig_device_max_buffer_bytes(job->emitter->graph->params->device);
     uint64_t fitting = IG_MAX(IG_MIN((uint64_t)MOST_BYTES, buffer / 2) / row_bytes, 1U);
+    fitting -= fitting > STEP ? fitting % STEP : 0;
     uint64_t most = IG_MIN(fitting, IG_MAX(ig_divide_up(rows, 4), (uint64_t)FEWEST_ROWS));
     uint64_t even = ig_divide_up(rows, ig_divide_up(rows, most));
     uint64_t rounded = ig_round_up(even, STEP);

@@ -366,7 +366,7 @@ static void emit_in_pieces(ig_emitter *emitter, const ig_matmul_call *call, cons
 bool ig_nf4_may_expand(ingot_tensor weight, const ig_matmul_sizes *sizes) {
     uint64_t bytes = (uint64_t)ig_count(weight) * ingot_dtype_size(ingot_tensor_dtype(weight));
     return !suits_fused_kernel(ig_get(weight)->node, sizes) &&
-           bytes <= 2ULL * MOST_EXPANDED_BYTES &&
+           bytes <= 4ULL * MOST_EXPANDED_BYTES &&
            bytes <= ig_device_max_buffer_bytes(weight.graph->params->device);
 }
 

@@ -137,6 +137,14 @@ static void fuse_residual(ig_node *node) {
     ig_replace(node->out[Y], ig_output(fused, Y));
 }
 
+ig_rms_norm ig_sole_rms_norm_of(ingot_tensor y) {
+    const ig_node *node = ig_sole_source(y, &norm_op);
+    const settings *how = node ? node->attributes : NULL;
+    if (!how || how->centre || ig_get(node->out[STATISTICS])->uses > 0)
+        return (ig_rms_norm){0};
+    return (ig_rms_norm){node->in[X], node->in[GAIN], how->eps};
+}
+
 static ingot_tensor norm(const char *op, ingot_tensor x, ingot_tensor gain, ingot_tensor bias,
                          settings how) {
     int last = -1;

@@ -135,6 +135,24 @@ ingot_tensor ig_sums_from_activation(ingot_tensor x);
 // Likewise the FP8 scale of `x`, if that is a gated activation or its two gradients side by side.
 ingot_tensor ig_fp8_scale_from_activation(ingot_tensor x);
 
+// norm.c
+
+typedef struct ig_rms_norm {
+    ingot_tensor x, gain;
+    float eps;
+} ig_rms_norm;
+
+// The RMS norm that gives `y`, if that has one use and no backward pass reads the norm's
+// statistics. Otherwise its x is absent.
+ig_rms_norm ig_sole_rms_norm_of(ingot_tensor y);
+
+// head_norm.c
+
+// The fusion rule of reshape: a norm of each head becomes one op.
+void ig_fuse_head_norm(ig_node *reshape);
+// If `x` is such a norm and has one use, the same followed by RoPE by halves. Else absent.
+ingot_tensor ig_rotated_head_norm(ingot_tensor x, ingot_tensor table, ingot_dtype dtype);
+
 // concat.c
 
 extern const ig_op ig_split_op, ig_concat_op;

@@ -121,10 +121,18 @@ static void pair_up(ig_node *node) {
     }
 }
 
+static void fuse_with_norm(ig_node *node) {
+    const rotation *how = node->attributes;
+    if (!how->neighbours && how->direction == 1)
+        ig_replace(node->out[0], ig_rotated_head_norm(node->in[X], node->in[TABLE],
+                                                      ingot_tensor_dtype(node->out[0])));
+}
+
 static const ig_op rope_op = {
     "rope",
     IG_OP_ANY_TYPE | IG_OP_STRIDED,
     .gradient = rope_gradient,
+    .rules[IG_ROUND_LEFTOVER] = fuse_with_norm,
     .rules[IG_ROUND_FINAL] = pair_up,
     .claim = claim_operands,
     .place = place_results,

@@ -29,6 +29,7 @@ static void claim_for_output(ig_node *node) {
 const ig_op ig_reshape_op = {
     "reshape",
     .gradient = reshape_gradient,
+    .rules[IG_ROUND_PATTERNS] = ig_fuse_head_norm,
     .claim = claim_for_output,
     .place = ig_place_view,
     .lower = ig_lower_view,

@@ -113,6 +113,17 @@ static void adapters_are_written_where_their_layers_product_adds_to_them(void **
     fixture_free(f);
 }
 
+static void a_norm_of_each_head_takes_in_the_rope_after_it(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_BF16);
+    ingot_tensor q = ingot_slice(rows(f, INGOT_BF16), -1, 64, 64);
+    ingot_tensor heads = ingot_rms_norm(ingot_reshape(q, INGOT_SHAPE(-1, 32)), INGOT_NONE, 1e-6F);
+    ingot_tensor positions = ingot_input(f.graph, "positions", INGOT_I32, INGOT_SHAPE(64));
+    q = ingot_rope(ingot_reshape(heads, INGOT_SHAPE(64, 64)), positions, &(ingot_rope_desc){32});
+    check_launches(ingot_cast(q, INGOT_BF16), 2, 5); // one of them makes RoPE's table
+    fixture_free(f);
+}
+
 static void views_move_nothing(void **state) {
     (void)state;
     fixture f = fixture_new(INGOT_PRECISION_F32);
@@ -320,6 +331,7 @@ int main(void) {
         cmocka_unit_test(a_small_table_is_multiplied_before_its_rows_are_gathered),
         cmocka_unit_test(both_gradients_of_a_product_take_one_pass),
         cmocka_unit_test(images_stay_channels_last_and_their_activations_vanish),
+        cmocka_unit_test(a_norm_of_each_head_takes_in_the_rope_after_it),
         cmocka_unit_test(views_move_nothing),
         cmocka_unit_test(a_transformer_step_has_only_the_launches_it_needs),
         cmocka_unit_test(log_probabilities_make_logits_twice_only_for_a_loss_that_is_not_linear),

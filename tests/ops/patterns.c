@@ -15,6 +15,17 @@ static value op_residual_norm(const value *x, const options *with) {
     return APPLY(op_concat, &last_axis, sum, APPLY(op_norm, with, sum, x[2], x[3]));
 }
 
+// Operands: rows of heads, their gain, and positions if they are then rotated.
+static value op_head_norm(const value *x, const options *with) {
+    value heads = APPLY(op_reshape, (&(options){.shape = INGOT_SHAPE(-1, with->head_size)}), x[0]);
+    heads = APPLY(op_norm, with, heads, x[1]);
+    return APPLY(op_reshape, (&(options){.shape = x[0].shape}), heads);
+}
+
+static value op_rotated_head_norm(const value *x, const options *with) {
+    return APPLY(op_rope, with, op_head_norm(x, with), x[2]);
+}
+
 // Operands: an input, a weight and a bias.
 static value op_dense(const value *x, const options *with) {
     return APPLY(op_activate, with, op_linear(x, NULL));
@@ -217,6 +228,18 @@ static value op_scaled_then_summed(const value *x, const options *with) {
 // clang-format on
 
 const row pattern_rows[] = {
+    PATTERN(head_norm, 1, {X(0, 64), GAIN(32)}, {.rms = true, .head_size = 32}),
+    PATTERN(head_norm, 1, {X(9, 192), GAIN(96)}, {.rms = true, .head_size = 96}, .margin = 3),
+    PATTERN(head_norm, 1, {X(3, 64)}, {.rms = true, .head_size = 32}),
+    PATTERN(head_norm, 1, {X(3, 64), GAIN(32)}, {.head_size = 32}),
+    PATTERN(rotated_head_norm, 1, {X(11, 1152), GAIN(128), FROM(3, 11)},
+            {.rms = true, .head_size = 128}),
+    PATTERN(rotated_head_norm, 1, {X(2, 5, 64), GAIN(32), FROM(0, 5)},
+            {.rms = true, .head_size = 32}, .margin = 64),
+    PATTERN(rotated_head_norm, 1, {X(5, 256), GAIN(256), FROM(0, 5)},
+            {.rms = true, .head_size = 256}),
+    PATTERN(rotated_head_norm, 1, {X(5, 64), GAIN(32), FROM(0, 5)},
+            {.rms = true, .head_size = 32, .neighbours = true}),
     PATTERN(add_norm, 1, {X(0, 5), X(0, 5), GAIN(5), X(5)}),
     PATTERN(add_norm, 1, {X(5, 37), X(5, 37), GAIN(37), X(37)}),
     PATTERN(add_norm, 1, {X(5, 13), X(13), GAIN(13)}),

@@ -49,7 +49,7 @@ MODELS: dict[str, dict[str, Any]] = {
         "sliding_window": 9,
         "max_window_layers": 1,
     },
-    "qwen3": {"model_type": "qwen3", **LLAMA, "head_dim": 14, "tie_word_embeddings": True},
+    "qwen3": {"model_type": "qwen3", **LLAMA, "head_dim": 32, "tie_word_embeddings": True},
     "gemma3": {
         "model_type": "gemma3_text",
         **LLAMA,

@@ -1,0 +1,144 @@
+// An RMS norm of each head of a row, and then RoPE by halves if there is a `table` (rope.k). A
+// group takes HEAD_TOKENS rows of `group_heads` heads, which span at most HEAD_STRIP columns. 32
+// divides the head size.
+#define HEAD_TOKENS 8u
+#define HEAD_STRIP 1024u
+
+ARGS(head_norm) {
+    reads x, gain, table;
+    writes y;
+    uint rows, heads, head_size, group_heads, table_rows, x_stride, y_stride;
+    float eps;
+};
+
+// Each group writes its share of the gain's gradient in a row of `d_gain`.
+ARGS(head_norm_backward) {
+    reads x, gain, table, dy;
+    writes dx, d_gain;
+    uint rows, heads, head_size, group_heads, table_rows, x_stride, dy_stride, dx_stride;
+    float eps;
+};
+
+#ifdef KERNEL
+// A head is too short to occupy a group. So each lane takes a vector from both halves of some head,
+// and the lanes of a head add up their sums through these arrays.
+#define HEAD_VECTORS (HEAD_STRIP / 2u / 4u)
+GROUP_ARRAY(float, head_squares, HEAD_TOKENS *HEAD_VECTORS);
+GROUP_ARRAY(float, head_products, HEAD_TOKENS *HEAD_VECTORS);
+GROUP_ARRAY(float, head_gains, HEAD_STRIP);
+
+#define HEADS_OF_GROUP                                                                             \
+    uint across = (args.heads + args.group_heads - 1u) / args.group_heads;                         \
+    uint first_row = GROUP / across * HEAD_TOKENS;                                                 \
+    uint first_head = GROUP % across * args.group_heads;                                           \
+    uint tokens = min_uint(HEAD_TOKENS, args.rows - first_row);                                    \
+    uint heads = min_uint(args.group_heads, args.heads - first_head);                              \
+    uint part = args.head_size / 2u
+
+// Where the vector at `c`, among the group's first halves, lies in its head and in the row.
+#define PLACE_OF(c)                                                                                \
+    uint head = (c) / part;                                                                        \
+    uint inside = (c)-head * part;                                                                 \
+    uint column = (first_head + head) * args.head_size + inside;                                   \
+    floats gain[2];                                                                                \
+    HALVES(k) gain[k] = present(args.gain) ? load(args.gain, inside + k * part) : splat(1.0f)
+
+#define HALVES(k)                                                                                  \
+    UNROLL                                                                                         \
+    for (uint k = 0u; k < 2u; k++)
+
+#define LOAD_HALVES(v, t, stride, row)                                                             \
+    floats v[2];                                                                                   \
+    HALVES(k) v[k] = load(t, (row) * (stride) + column + k * part)
+
+#define ROTATE(v, row, direction)                                                                  \
+    if (present(args.table)) {                                                                     \
+        uint angles =                                                                              \
+            ((row) < args.table_rows ? (row) : (row) % args.table_rows) * args.head_size + inside; \
+        floats cosine = load(args.table, angles);                                                  \
+        floats sine = load(args.table, angles + part) * (direction);                               \
+        floats first = v[0] * cosine - v[1] * sine;                                                \
+        v[1] = v[1] * cosine + v[0] * sine;                                                        \
+        v[0] = first;                                                                              \
+    }
+
+// Declares the mean over a head, given its lanes' sums.
+#define HEAD_MEAN(mean, sums, token)                                                               \
+    float mean = 0.0f;                                                                             \
+    for (uint i = 0u; i < part / WIDTH; i++)                                                       \
+        mean += sums[(token)*HEAD_VECTORS + head * (part / WIDTH) + i];                            \
+    mean /= to_float(args.head_size)
+
+KERNEL(head_norm) {
+    HEADS_OF_GROUP;
+    FOR_TILE(token, c, tokens, heads * part) {
+        uint column = (first_head + c / part) * args.head_size + c % part;
+        LOAD_HALVES(x, args.x, args.x_stride, first_row + token);
+        head_squares[token * HEAD_VECTORS + c / WIDTH] = sum_of(x[0] * x[0] + x[1] * x[1]);
+    }
+    group_barrier();
+    FOR_TILE(token, c, tokens, heads * part) {
+        uint row = first_row + token;
+        PLACE_OF(c);
+        LOAD_HALVES(x, args.x, args.x_stride, row);
+        HEAD_MEAN(variance, head_squares, token);
+        float inverse = 1.0f / sqrtf(variance + args.eps);
+        HALVES(k) x[k] = x[k] * inverse * gain[k];
+        ROTATE(x, row, 1.0f)
+        HALVES(k) store(args.y, row * args.y_stride + column + k * part, x[k]);
+    }
+}
+
+// With n the normed head and g = dy * gain: dx = inverse * (g - n * mean(g * n)). Each lane keeps
+// to its columns, so that it can sum the gain's gradient over the tokens.
+LARGE_KERNEL(head_norm_backward) {
+    HEADS_OF_GROUP;
+    FOR_ROW(c, heads * part) {
+        PLACE_OF(c);
+        for (uint token = 0u; token < tokens; token++) {
+            uint row = first_row + token;
+            LOAD_HALVES(x, args.x, args.x_stride, row);
+            LOAD_HALVES(dy, args.dy, args.dy_stride, row);
+            ROTATE(dy, row, -1.0f)
+            head_squares[token * HEAD_VECTORS + c / WIDTH] = sum_of(x[0] * x[0] + x[1] * x[1]);
+            head_products[token * HEAD_VECTORS + c / WIDTH] =
+                sum_of(dy[0] * gain[0] * x[0] + dy[1] * gain[1] * x[1]);
+        }
+    }
+    group_barrier();
+    FOR_ROW(c, heads * part) {
+        PLACE_OF(c);
+        floats d_gain[2];
+        HALVES(k) d_gain[k] = splat(0.0f);
+        for (uint token = 0u; token < tokens; token++) {
+            uint row = first_row + token;
+            LOAD_HALVES(x, args.x, args.x_stride, row);
+            LOAD_HALVES(dy, args.dy, args.dy_stride, row);
+            ROTATE(dy, row, -1.0f)
+            HEAD_MEAN(variance, head_squares, token);
+            HEAD_MEAN(product, head_products, token);
+            float inverse = 1.0f / sqrtf(variance + args.eps);
+            HALVES(k) {
+                floats n = x[k] * inverse;
+                d_gain[k] += dy[k] * n;
+                if (present(args.dx))
+                    store(args.dx, row * args.dx_stride + column + k * part,
+                          (dy[k] * gain[k] - n * (product * inverse)) * inverse);
+            }
+        }
+        HALVES(k) {
+            UNROLL
+            for (uint i = 0u; i < WIDTH; i++)
+                head_gains[head * args.head_size + k * part + inside + i] =
+                    element_of(d_gain[k], i);
+        }
+    }
+    group_barrier();
+    FOR_EACH(i, present(args.d_gain) ? args.head_size : 0u) {
+        float sum = 0.0f;
+        for (uint head = 0u; head < heads; head++)
+            sum += head_gains[head * args.head_size + i];
+        store_one(args.d_gain, GROUP * args.head_size + i, sum);
+    }
+}
+#endif
