@@ -350,6 +350,8 @@ static void gated_activations(void **state) {
     check((spec){70, 1104, 808, 16, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .plain_b = true});
     check((spec){9, 48, 64, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_GELU, .sparing = true});
     check((spec){64, 400, 24, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_RELU, .plain_b = true});
+    check((spec){200, 336, 128, 16, INGOT_F16, IG_GATED, IG_EPILOGUE_SILU, .plain_tail = true});
+    check((spec){200, 336, 128, 16, INGOT_F16, IG_GATED, IG_EPILOGUE_SILU, .plain_b = true});
     check((spec){33, 70, 37, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .nan = true});
     finish();
 }
@@ -386,6 +388,16 @@ static void exponentials(void **state) {
     finish();
 }
 
+// Few tiles and a long k, which a GPU splits; and a single row, as in decoding.
+static void thin_and_deep(void **state) {
+    (void)state;
+    check((spec){20, 48, 2100, 24, INGOT_F16, IG_GATED, IG_EPILOGUE_SILU, .bias = true});
+    check((spec){20, 40, 2100, 8, INGOT_F32, IG_GATED_GRADIENT, IG_EPILOGUE_SILU, .plain_b = true});
+    check((spec){1, 176, 1100, 16, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU});
+    check((spec){3, 70, 40, 5, INGOT_F32, IG_GATED, IG_EPILOGUE_SILU, .plain_b = true});
+    finish();
+}
+
 static void fp8_operands(void **state) {
     (void)state;
     check((spec){130, 272, 272, 48, INGOT_BF16, .fp8 = true, .bias = true});
@@ -403,6 +415,7 @@ static void large_sizes(void **state) {
     (void)state;
     if (test_device_is_gpu()) {
         check((spec){2100, 2312, 72, 16, INGOT_BF16, .bias = true});
+        check((spec){2100, 2320, 128, 32, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU});
         check((spec){2100, 2320, 48, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .fp8 = true});
         check((spec){2100, 2312, 40, 0, INGOT_BF16, IG_GATED_GRADIENT, IG_EPILOGUE_RELU,
                      .plain_b = true});
@@ -415,7 +428,7 @@ int main(void) {
         cmocka_unit_test(tails),           cmocka_unit_test(gated_activations),
         cmocka_unit_test(gated_gradients), cmocka_unit_test(gradients),
         cmocka_unit_test(exponentials),    cmocka_unit_test(fp8_operands),
-        cmocka_unit_test(large_sizes),
+        cmocka_unit_test(thin_and_deep), cmocka_unit_test(large_sizes),
     };
     return run_on_devices(tests);
 }

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-// As shaders/matmul.glsl declares them.
+// As matmul/common.glsl declares them.
 typedef struct constants {
     uint32_t lanes, tile_m, tile_n, tile_k, part_m, part_n, stages;
     uint32_t transpose_a, transpose_b;
@@ -15,17 +15,18 @@ typedef struct constants {
     uint32_t accumulate, epilogue;
     ig_sh_matrix_shape matrix;
     uint32_t has_live, ragged_m, prefetch;
+    uint32_t form, tail_k, transpose_tail, tail_aligned;
 } constants;
 
 typedef struct scalars {
     uint32_t m, n, k;
     ig_strides a, b, c;
+    uint32_t again_row;
     int32_t needless_up_to;
-    uint32_t splits, split_depth;
+    uint32_t split_depth;
 } scalars;
 
 enum {
-    TENSORS = IG_MATMUL_BEFORE + 1,
     NO_BIAS = INGOT_I32,
     SUM_LANES = 128,
 };
@@ -44,34 +45,67 @@ static const struct {
                    "matmul_khr_split", SOURCE("khr")},
 };
 
+// Whether every row of a view starts at a multiple of 16 bytes, and so does its column `other`.
+static bool is_aligned(ig_view view, uint64_t stride, uint64_t other) {
+    return !view.buffer ||
+           (view.offset | (stride | other) * ingot_dtype_size(view.dtype)) % 16 == 0;
+}
+
+static uint32_t batch_stride(const ig_matmul *product, ig_strides strides) {
+    return product->batch > 1 ? strides.batch : 0;
+}
+
+// Of the sums, or of the gate alone if they are a gate and an `up`.
+static uint32_t columns_of(const ig_matmul *product) {
+    return product->form == IG_GATED ? product->n / 2 : product->n;
+}
+
+// Where `up` starts in the rows of a B.
+static uint32_t up_in_b(const ig_matmul *product, bool transposed) {
+    return product->form == IG_GATED && !transposed ? product->n / 2 : 0;
+}
+
+static bool results_are_aligned(const ig_launch *launch) {
+    const ig_matmul *p = &launch->matmul;
+    const ig_view *views = launch->views;
+    uint32_t up = p->form ? columns_of(p) : 0;
+    return is_aligned(views[IG_MATMUL_C], p->c.row, batch_stride(p, p->c) | up) &&
+           is_aligned(views[IG_MATMUL_BIAS], 0, up) &&
+           is_aligned(views[IG_MATMUL_BEFORE], p->form ? p->argument_row : 0, 0) &&
+           is_aligned(views[IG_MATMUL_AGAIN], p->again_row, 0);
+}
+
 // Those that say what becomes of a sum.
 static constants finishing_constants(const ig_launch *launch) {
     const ig_view *bias = &launch->views[IG_MATMUL_BIAS];
     return (constants){.c_type = launch->views[IG_MATMUL_C].dtype,
                        .bias_type = bias->buffer ? (uint32_t)bias->dtype : NO_BIAS,
-                       .c_aligned = ig_sh_rows_aligned(launch, IG_MATMUL_C),
-                       .ragged_n = launch->matmul.n % 8 != 0,
+                       .c_aligned = results_are_aligned(launch),
+                       .ragged_n = columns_of(&launch->matmul) % 8 != 0,
                        .accumulate = launch->matmul.accumulate,
                        .epilogue = launch->matmul.epilogue,
+                       .form = launch->matmul.form,
                        .has_live = launch->views[IG_MATMUL_LIVE].buffer != NULL};
 }
 
 static ig_sh_dispatch *add_dispatch(ig_sh_recipe *recipe, const ig_launch *launch,
-                                    const constants *fixed, uint32_t splits, uint32_t depth) {
+                                    const constants *fixed, uint32_t depth) {
     const ig_matmul *product = &launch->matmul;
-    scalars values = {product->m,
-                      product->n,
-                      product->k,
-                      product->a,
-                      product->b,
-                      product->c,
-                      product->needless_up_to,
-                      splits,
+    scalars values = {product->m, product->n, product->k,         product->a,
+                      product->b, product->c, product->again_row, product->needless_up_to,
                       depth};
+    if (product->tail.k) {
+        values.a.batch = product->tail.a_row;
+        values.b.batch = product->tail.b_row;
+    }
+    if (product->form)
+        values.c.batch = product->argument_row;
     ig_sh_dispatch *dispatch = &recipe->dispatches[recipe->count++];
-    dispatch->tensor_count = TENSORS;
+    for (int view = 0; view <= IG_MATMUL_AGAIN; view++)
+        dispatch->tensors[dispatch->tensor_count++] = launch->views[view];
+    dispatch->tensors[dispatch->tensor_count++] = launch->views[IG_MATMUL_A_TAIL];
+    dispatch->tensors[dispatch->tensor_count++] = launch->views[IG_MATMUL_B_TAIL];
     dispatch->scalar_count = sizeof values / sizeof(uint32_t);
-    memcpy(dispatch->tensors, launch->views, TENSORS * sizeof(ig_view));
     memcpy(dispatch->scalars, &values, sizeof values);
     memcpy(dispatch->variant.constants, fixed, sizeof *fixed);
     return dispatch;
@@ -92,8 +126,18 @@ static void add_product(const ig_sh_features *features, const ig_launch *launch,
     fixed.transpose_b = product->transpose_b;
     fixed.a_type = launch->views[IG_MATMUL_A].dtype;
     fixed.b_type = launch->views[IG_MATMUL_B].dtype;
-    fixed.a_aligned = ig_sh_rows_aligned(launch, IG_MATMUL_A);
-    fixed.b_aligned = ig_sh_rows_aligned(launch, IG_MATMUL_B);
+    fixed.a_aligned =
+        is_aligned(launch->views[IG_MATMUL_A], product->a.row, batch_stride(product, product->a));
+    fixed.b_aligned =
+        is_aligned(launch->views[IG_MATMUL_B], product->b.row,
+                   batch_stride(product, product->b) | up_in_b(product, product->transpose_b));
+    if (product->tail.k) {
+        fixed.tail_k = product->tail.k;
+        fixed.transpose_tail = product->tail.transpose_b;
+        fixed.tail_aligned = is_aligned(launch->views[IG_MATMUL_A_TAIL], product->tail.a_row, 0) &&
+                             is_aligned(launch->views[IG_MATMUL_B_TAIL], product->tail.b_row,
+                                        up_in_b(product, product->tail.transpose_b));
+    }
     fixed.ragged_k = product->k % tiling->k != 0;
     if (tiling->method == IG_SH_KHR) {
         fixed.matrix = ig_sh_matrix_shape_for(features, fixed.a_type);
@@ -101,11 +145,11 @@ static void add_product(const ig_sh_features *features, const ig_launch *launch,
     }
     fixed.prefetch = !tiling->general;
     if (tiling->general) {
-        fixed.a_aligned = fixed.b_aligned = fixed.c_aligned = false;
+        fixed.a_aligned = fixed.b_aligned = fixed.c_aligned = fixed.tail_aligned = false;
         fixed.ragged_m = fixed.ragged_n = fixed.ragged_k = true;
     }
 
-    ig_sh_dispatch *dispatch = add_dispatch(recipe, launch, &fixed, tiling->splits, depth);
+    ig_sh_dispatch *dispatch = add_dispatch(recipe, launch, &fixed, depth);
     dispatch->variant.shader =
         fixed.a_type == INGOT_BF16 ? methods[tiling->method].bf16 : methods[tiling->method].f16;
     dispatch->variant.subgroup_size = recipe->choice.matrix_units ? features->subgroup_size : 0;
@@ -128,31 +172,39 @@ static void add_split_product(const ig_sh_features *features, const ig_launch *l
 
     ig_launch first = *launch;
     first.views[IG_MATMUL_C] = partials;
-    first.views[IG_MATMUL_BIAS] = first.views[IG_MATMUL_BEFORE] = (ig_view){0};
+    first.views[IG_MATMUL_BIAS] = first.views[IG_MATMUL_BEFORE] = first.views[IG_MATMUL_AGAIN] =
+        (ig_view){0};
     first.matmul.c = strides;
     first.matmul.accumulate = false;
     first.matmul.epilogue = IG_EPILOGUE_NONE;
+    first.matmul.form = IG_ACTIVATION;
     add_product(features, &first, tiling, depth, recipe);
 
     ig_launch second = *launch;
     second.views[IG_MATMUL_A] = partials;
     second.matmul.a = strides;
+    second.matmul.tail.k = 0;
     constants fixed = finishing_constants(launch);
     fixed.lanes = SUM_LANES;
-    ig_sh_dispatch *sum = add_dispatch(recipe, &second, &fixed, tiling->splits, depth);
+    ig_sh_dispatch *sum = add_dispatch(recipe, &second, &fixed, depth);
     sum->variant.shader = IG_SHADER_matmul_sum;
-    sum->groups = product->batch * (uint32_t)ig_divide_up(strides.batch / 4, SUM_LANES);
+    uint64_t quads = product->m * ig_divide_up(columns_of(product), 4);
+    sum->groups = product->batch * (uint32_t)ig_divide_up(quads, SUM_LANES);
     sum->barrier = true;
 }
 
 bool ig_sh_matmul_recipe(const ig_sh_features *features, const ig_launch *launch,
                          ig_sh_recipe *recipe) {
-    if (ig_is_fused_matmul(launch))
+    if (ig_is_fp8_matmul(launch) || launch->views[IG_MATMUL_PARTIALS].buffer ||
+        launch->matmul.form > IG_GATED_GRADIENT)
         return false;
     ig_sh_tiling tiling = ig_sh_choose_tiling(features, launch);
     uint32_t k = launch->matmul.k;
     uint32_t depth = (uint32_t)ig_round_up(ig_divide_up(k, tiling.splits), tiling.k);
     tiling.splits = (uint32_t)ig_divide_up(k, depth);
+    // The partial sums of `up` are read in whole vectors.
+    if (tiling.splits > 1 && up_in_b(&launch->matmul, false) % 4 != 0)
+        return false;
     recipe->choice = (ig_choice){methods[tiling.method].name, methods[tiling.method].source,
                                  tiling.method == IG_SH_KHR};
     if (tiling.splits > 1)

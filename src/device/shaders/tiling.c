@@ -45,21 +45,6 @@ static const double bytes_per_microsecond = 26e3; // for one core
 static const double dispatch_microseconds = 2.3;
 static const double microseconds_per_result = 1e-4; // starting a tile, and writing it
 
-bool ig_sh_rows_aligned(const ig_launch *launch, int view) {
-    const ig_matmul *product = &launch->matmul;
-    const ig_view *views = launch->views;
-    ig_strides strides = view == IG_MATMUL_A   ? product->a
-                         : view == IG_MATMUL_B ? product->b
-                                               : product->c;
-    uint64_t elements = strides.row | (product->batch > 1 ? strides.batch : 0);
-    uint64_t bytes = views[view].offset | elements * ingot_dtype_size(views[view].dtype);
-    if (view == IG_MATMUL_C && views[IG_MATMUL_BIAS].buffer)
-        bytes |= views[IG_MATMUL_BIAS].offset;
-    if (view == IG_MATMUL_C && views[IG_MATMUL_BEFORE].buffer)
-        bytes |= views[IG_MATMUL_BEFORE].offset;
-    return bytes % 16 == 0;
-}
-
 // As each shader declares it, for the transposes that need most.
 uint32_t ig_sh_tiling_shared_bytes(const ig_sh_tiling *tiling, ig_sh_matrix_shape shape) {
     uint32_t m = tiling->m, n = tiling->n, k = tiling->k;
@@ -86,6 +71,12 @@ static bool fits(const ig_sh_features *features, ig_sh_matrix_shape shape,
     return tiling->part_m % shape.m == 0 && tiling->part_n % shape.n == 0 &&
            tiling->k % shape.k == 0 &&
            IG_MIN(tiling->m, tiling->n) * tiling->k % (8 * tiling->lanes) == 0;
+}
+
+// A part must have room for columns of the gate and of `up`.
+static bool can_gate(const ig_matmul *product, ig_sh_matrix_shape shape,
+                     const ig_sh_tiling *tiling) {
+    return product->form != IG_GATED || tiling->part_n >= 2 * (shape.m ? shape.n : 4);
 }
 
 static uint64_t tile_count(const ig_matmul *product, const ig_sh_tiling *tiling) {
@@ -129,7 +120,7 @@ static ig_sh_tiling quickest(const ig_sh_features *features, const ig_matmul *pr
     for (size_t i = 0; i < count; i++) {
         candidate option = options[i];
         option.tiling.lanes *= shape.m ? features->subgroup_size : 1;
-        if (!fits(features, shape, &option.tiling))
+        if (!fits(features, shape, &option.tiling) || !can_gate(product, shape, &option.tiling))
             continue;
         for (uint32_t splits = 1; splits <= most; splits++) {
             double time = microseconds(features, product, &option, splits);
@@ -154,7 +145,8 @@ static ig_sh_tiling thin_tiling(const ig_sh_features *features, const ig_matmul 
     uint32_t lanes = rows == 8 ? 128 : IG_MIN(features->max_lanes, 256U);
     ig_sh_tiling tiling = {IG_SH_THIN, lanes, rows, 32, lanes, .splits = 1};
     if (product->transpose_b) {
-        bool deep = product->k >= 4 * lanes && product->n < 32 * features->cores;
+        bool deep = product->k >= 4 * lanes && product->n < 32 * features->cores &&
+                    product->form != IG_GATED;
         tiling.n = deep ? 4 : lanes / 16;
         tiling.k = 16 * lanes / tiling.n;
     }
@@ -178,6 +170,10 @@ static ig_sh_tiling emulated_tiling(const ig_sh_features *features, const ig_mat
         uint32_t part = IG_MAX(shape.m, shape.n) << large;
         uint32_t lanes = 4 * features->subgroup_size, k = IG_MAX(shape.k, 4 * lanes / part);
         tiling = (ig_sh_tiling){IG_SH_KHR, lanes, 2 * part, 2 * part, k, part, part, 1 + large};
+    }
+    if (!can_gate(product, shape, &tiling)) {
+        tiling.n *= 2;
+        tiling.part_n *= 2;
     }
     tiling.general = !large;
     uint32_t wanted = tile_count(product, &tiling) < 16 ? product->k / 1024 : 1;

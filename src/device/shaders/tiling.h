@@ -11,7 +11,7 @@ typedef enum ig_sh_method {
     IG_SH_KHR,
 } ig_sh_method;
 
-// shaders/matmul.glsl says what the sizes mean.
+// matmul/common.glsl says what the sizes mean.
 typedef struct ig_sh_tiling {
     ig_sh_method method;
     uint32_t lanes, m, n, k, part_m, part_n, stages;
@@ -22,9 +22,5 @@ typedef struct ig_sh_tiling {
 ig_sh_tiling ig_sh_choose_tiling(const ig_sh_features *features, const ig_launch *launch);
 
 uint32_t ig_sh_tiling_shared_bytes(const ig_sh_tiling *tiling, ig_sh_matrix_shape shape);
-
-// Whether every row of a view of the matmul starts at a multiple of 16 bytes. For IG_MATMUL_C,
-// this covers the bias and IG_MATMUL_BEFORE too.
-bool ig_sh_rows_aligned(const ig_launch *launch, int view);
 
 #endif

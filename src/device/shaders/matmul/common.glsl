@@ -1,7 +1,7 @@
-// What the product shaders share: their arguments, the order of tiles, and what becomes of a sum.
+// What the product shaders share: their arguments, their operands and the order of tiles.
 // matmul.c fills the constants and the arguments in this order.
 
-#include "device/shaders/common/tensor.glsl"
+#include "device/shaders/common/arithmetic.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint TILE_M = 64u; // a group's part of C
@@ -20,9 +20,9 @@ layout(constant_id = 12) const uint BIAS_TYPE = I32; // I32 for none
 // whole, since buffers end at such a multiple too.
 layout(constant_id = 13) const bool A_ALIGNED = false;
 layout(constant_id = 14) const bool B_ALIGNED = false;
-layout(constant_id = 15) const bool C_ALIGNED = false; // and so do the bias and `before`
+layout(constant_id = 15) const bool C_ALIGNED = false; // and so do the bias, `before` and `again`
 layout(constant_id = 16) const bool RAGGED_K = true;   // TILE_K does not divide k
-layout(constant_id = 17) const bool RAGGED_N = true;   // 8 does not divide n
+layout(constant_id = 17) const bool RAGGED_N = true;   // 8 does not divide COLUMNS
 layout(constant_id = 18) const bool ACCUMULATE = false;
 layout(constant_id = 19) const uint EPILOGUE = 0u;
 layout(constant_id = 20) const uint MATRIX_M = 16u;
@@ -31,25 +31,42 @@ layout(constant_id = 22) const uint MATRIX_K = 16u;
 layout(constant_id = 23) const bool HAS_LIVE = false;
 layout(constant_id = 24) const bool RAGGED_M = true; // 8 does not divide m
 layout(constant_id = 25) const bool PREFETCH = true; // without it, half as much code
+layout(constant_id = 26) const uint FORM = 0u;       // an ig_epilogue_form
+layout(constant_id = 27) const uint TAIL_K = 0u;
+layout(constant_id = 28) const bool TRANSPOSE_TAIL = false;
+layout(constant_id = 29) const bool TAIL_ALIGNED = false;
 
 #define LANE gl_LocalInvocationID.x
 #define LANES gl_WorkGroupSize.x
-#define RELU 1u
-#define GELU_TANH 2u
+
+// A gated matmul's sums are a gate and an `up` side by side. The first half of a tile is then some
+// columns of the gate, and the second half is the same columns of `up`.
+const bool GATED = FORM == 1u, GRADIENT = FORM == 2u;
+const uint HALVES = GATED ? 2u : 1u, TILE_COLUMNS = TILE_N / HALVES;
+#define COLUMNS (args.n / HALVES)
 
 struct arguments {
-    pointer a, b, bias, live, c, before;
+    pointer a, b, bias, live, c, before, again, a_tail, b_tail;
     uint m, n, k;
-    uint a_row, a_batch, b_row, b_batch, c_row, c_batch;
+    uint a_row, a_batch, b_row, b_batch, c_row, c_batch, again_row;
     int needless_up_to;
-    // K is cut into `splits` ranges of `split_depth`, a multiple of TILE_K. If there are several,
-    // each gives a matrix of a batch that sum.comp adds up.
-    uint splits, split_depth;
+    // K is cut into ranges of this depth, a multiple of TILE_K. If there are several, each gives a
+    // matrix of a batch that sum.comp adds up.
+    uint split_depth;
 };
 #include "target_arguments.glsl"
 
+// Push constants have no room for these strides, but a matmul that needs them has no batch.
+#define A_TAIL_ROW args.a_batch
+#define B_TAIL_ROW args.b_batch
+#define ARGUMENT_ROW args.c_batch
+
 bool is_needless() {
     return HAS_LIVE && int(load_word(args.live, 0u)) <= args.needless_up_to;
+}
+
+uint split_count() {
+    return (args.k + args.split_depth - 1u) / args.split_depth;
 }
 
 struct tile {
@@ -64,53 +81,53 @@ tile tile_of_group() {
     uint matrix = GROUP / (down * across), place = GROUP - matrix * down * across;
     uint top = place / (band_height * across) * band_height;
     uint height = min(band_height, down - top), in_band = place - top * across;
-    uint batch = matrix / args.splits, first_k = matrix % args.splits * args.split_depth;
-    return tile((top + in_band % height) * TILE_M, in_band / height * TILE_N, first_k,
+    uint batch = matrix / split_count(), first_k = matrix % split_count() * args.split_depth;
+    return tile((top + in_band % height) * TILE_M, in_band / height * TILE_COLUMNS, first_k,
                 min(first_k + args.split_depth, args.k), batch * args.a_batch, batch * args.b_batch,
                 matrix * args.c_batch);
 }
 
-float activate(float x) {
-    if (EPILOGUE == RELU)
-        return x < 0.0 ? 0.0 : x;
-    // (1 + tanh(u)) / 2 is the sigmoid of 2u, which cannot overflow to NaN.
-    return x / (1.0 + exp(min(x * (-1.5957691216 - 0.0713548163 * x * x), 80.0)));
+// The first range of k takes the tail too.
+uint tail_depth(tile t) {
+    return t.first_k == 0u ? TAIL_K : 0u;
 }
 
-vec4 load_beside_c(pointer p, uint type, uint index, uint count) {
-    return C_ALIGNED ? load4(p, type, index) : load_up_to4(p, type, index, count);
+// "Outer" is the axis that is not k: A's m, or B's n.
+struct operand {
+    pointer start;
+    uint type, first, stride, depth, outer;
+    uint corner, extent; // of the tile, along the outer axis
+    bool aligned, k_is_inner, ragged, ragged_k, halved;
+};
+
+operand operand_a(tile t) {
+    return operand(args.a, A_TYPE, t.a_start, args.a_row, args.k, args.m, t.row, TILE_M, A_ALIGNED,
+                   !TRANSPOSE_A, RAGGED_M, RAGGED_K, false);
 }
 
-void store_like_c(pointer p, uint index, uint count, vec4 v) {
-    if (C_ALIGNED && (!RAGGED_N || count >= 4u))
-        store4(p, C_TYPE, index, v);
-    else
-        store_up_to4(p, C_TYPE, index, count, v);
+operand operand_b(tile t) {
+    return operand(args.b, B_TYPE, t.b_start, args.b_row, args.k, COLUMNS, t.column, TILE_N,
+                   B_ALIGNED, TRANSPOSE_B, RAGGED_N, RAGGED_K, GATED);
 }
 
-// For four columns from a multiple of four on.
-vec4 bias_at(uint column) {
-    if (BIAS_TYPE == I32 || column >= args.n)
-        return vec4(0.0);
-    return load_beside_c(args.bias, BIAS_TYPE, column, args.n - column);
+operand tail_a(tile t) {
+    return operand(args.a_tail, A_TYPE, 0u, A_TAIL_ROW, TAIL_K, args.m, t.row, TILE_M, TAIL_ALIGNED,
+                   true, RAGGED_M, true, false);
 }
 
-// Writes the first `count` of four complete sums.
-void write_sums(uint index, uint count, vec4 sums) {
-    if (EPILOGUE != 0u) {
-        if (!is_null(args.before))
-            store_like_c(args.before, index, count, sums);
-        sums = vec4(activate(sums.x), activate(sums.y), activate(sums.z), activate(sums.w));
+operand tail_b(tile t) {
+    return operand(args.b_tail, A_TYPE, 0u, B_TAIL_ROW, TAIL_K, COLUMNS, t.column, TILE_N,
+                   TAIL_ALIGNED, TRANSPOSE_TAIL, RAGGED_N, true, GATED);
+}
+
+// Narrows a gated matmul's B to the half that serves a place in the tile.
+operand half_at(operand x, uint place) {
+    if (x.halved) {
+        uint which = place / TILE_COLUMNS;
+        x.first += which * x.outer * (x.k_is_inner ? x.stride : 1u);
+        x.corner -= which * TILE_COLUMNS;
     }
-    store_like_c(args.c, index, count, sums);
+    return x;
 }
 
-// Writes those of four sums that are inside C. Their bias is already added.
-void finish(uint c_start, uint row, uint column, vec4 sums) {
-    if (row >= args.m || column >= args.n)
-        return;
-    uint index = c_start + row * args.c_row + column, count = args.n - column;
-    if (ACCUMULATE)
-        sums += load_beside_c(args.c, C_TYPE, index, count);
-    write_sums(index, count, sums);
-}
+#include "device/shaders/matmul/finish.glsl"

@@ -8,24 +8,26 @@
 #include "device/shaders/matmul/common.glsl"
 
 // Shared memory counts in quads of 8 elements. Each row has a spare one, to shift its banks.
-const uint A_ROWS = TRANSPOSE_A ? TILE_K : TILE_M, A_QUADS = (TRANSPOSE_A ? TILE_M : TILE_K) / 8u;
-const uint B_ROWS = TRANSPOSE_B ? TILE_N : TILE_K, B_QUADS = (TRANSPOSE_B ? TILE_K : TILE_N) / 8u;
-const uint A_PITCH = A_QUADS + 1u, B_PITCH = B_QUADS + 1u;
-const uint B_START = A_ROWS * A_PITCH, STAGE = B_START + B_ROWS * B_PITCH;
-const uint A_TURNS = A_ROWS * A_QUADS / LANES, B_TURNS = B_ROWS * B_QUADS / LANES; // exactly
+#define SIZE_OF(extent, k_is_inner) (extent * TILE_K / 8u + (k_is_inner ? extent : TILE_K))
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+const uint B_START = SIZE_OF(TILE_M, !TRANSPOSE_A);
+const uint STAGE = B_START + LARGER(SIZE_OF(TILE_N, TRANSPOSE_B),
+                                    TAIL_K > 0u ? SIZE_OF(TILE_N, TRANSPOSE_TAIL) : 0u);
+const uint A_TURNS = TILE_M * TILE_K / 8u / LANES,
+           B_TURNS = TILE_N * TILE_K / 8u / LANES; // exactly
 
 const uint PARTS_M = TILE_M / PART_M, PARTS = PARTS_M * (TILE_N / PART_N);
 const uint SUBGROUP_SIZE = LANES / PARTS;
 const uint DOWN = PART_M / MATRIX_M, ACROSS = PART_N / MATRIX_N;
 // At the end, the same memory holds one row of each subgroup's matrices at a time, in f32.
-const uint C_QUADS = PART_N / 4u, C_PITCH = C_QUADS + 2u, C_SIZE = PARTS * MATRIX_M * C_PITCH;
+const uint C_PITCH = PART_N / 4u + 2u, C_SIZE = PARTS * MATRIX_M * C_PITCH;
+const uint PART_COLUMNS = PART_N / HALVES, C_QUADS = PART_COLUMNS / 4u;
 const uint ROWS_A_TURN = SUBGROUP_SIZE / C_QUADS;
 const uint C_TURNS = (MATRIX_M * C_QUADS + SUBGROUP_SIZE - 1u) / SUBGROUP_SIZE;
 const bool ROWS_DIVIDE = SUBGROUP_SIZE % C_QUADS + MATRIX_M * C_QUADS % SUBGROUP_SIZE == 0u;
 const bool WHOLE_ROWS = C_ALIGNED && ROWS_DIVIDE;
 
-const uint OPERANDS_SIZE = STAGES * STAGE;
-shared uvec4 staged[OPERANDS_SIZE > C_SIZE ? OPERANDS_SIZE : C_SIZE];
+shared uvec4 staged[LARGER(STAGES * STAGE, C_SIZE)];
 uvec4 held_a[A_TURNS], held_b[B_TURNS];
 pointer cursor_a, cursor_b;
 
@@ -37,27 +39,22 @@ matrix_c sums[DOWN][ACROSS];
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
 const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
-// "Outer" is the axis that is not k: A's m, or B's n. A lane moves one quad from each of `turns`
-// neighbouring rows.
-struct operand {
-    pointer start;
-    uint first, stride, corner, outer, quads_a_row, turns;
-    bool aligned, k_is_inner, ragged;
-};
-
-operand operand_a(tile t) {
-    return operand(args.a, t.a_start, args.a_row, t.row, args.m, A_QUADS, A_TURNS, A_ALIGNED,
-                   !TRANSPOSE_A, RAGGED_M);
+uint quads_a_row(operand x) {
+    return (x.k_is_inner ? TILE_K : x.extent) / 8u;
 }
 
-operand operand_b(tile t) {
-    return operand(args.b, t.b_start, args.b_row, t.column, args.n, B_QUADS, B_TURNS, B_ALIGNED,
-                   TRANSPOSE_B, RAGGED_N);
+// A lane moves one quad from each of so many neighbouring rows.
+uint turns_of(operand x) {
+    return x.extent * TILE_K / 8u / LANES;
 }
 
 // The row and the quad in it, within a step, that a lane moves first.
 uvec2 place_of(operand x) {
-    return uvec2(LANE / x.quads_a_row * x.turns, LANE % x.quads_a_row);
+    return uvec2(LANE / quads_a_row(x) * turns_of(x), LANE % quads_a_row(x));
+}
+
+operand lanes_half(operand x) {
+    return half_at(x, x.k_is_inner ? place_of(x).x : 8u * place_of(x).y);
 }
 
 uvec4 first_elements(uvec4 quad, uint count) {
@@ -86,9 +83,9 @@ uvec4 fetch_with_care(operand x, uint k, uint turn) {
     uvec2 at = (place_of(x) + uvec2(turn, 0u)) * uvec2(1u, 8u);
     uint outer = x.k_is_inner ? min(x.corner + at.x, x.outer - 1u)
                               : min(x.corner + at.y, (x.outer - 1u) & ~7u);
-    uint depth = k + (x.k_is_inner ? at.y : at.x), left = args.k - min(depth, args.k);
+    uint depth = k + (x.k_is_inner ? at.y : at.x), left = x.depth - min(depth, x.depth);
     // Clamped and then masked, since a branch would keep loads from overlapping.
-    depth = min(depth, x.k_is_inner ? (args.k - 1u) & ~7u : args.k - 1u);
+    depth = min(depth, x.k_is_inner ? (x.depth - 1u) & ~7u : x.depth - 1u);
     uint index = x.first + (x.k_is_inner ? outer * x.stride + depth : depth * x.stride + outer);
     uvec4 quad = x.aligned ? quads(x.start).at[index / 8u]
                            : gather(x.start, index, x.k_is_inner ? left : x.outer - outer);
@@ -98,7 +95,7 @@ uvec4 fetch_with_care(operand x, uint k, uint turn) {
 // Where an aligned operand has a lane's first quad of the step from `k` on.
 pointer cursor_at(operand x, uint k) {
     uvec2 at = place_of(x) * uvec2(1u, 8u);
-    uint last_row = x.outer - (x.ragged || x.turns > 8u ? 1u : x.turns);
+    uint last_row = x.outer - (x.ragged || turns_of(x) > 8u ? 1u : turns_of(x));
     uint index = x.k_is_inner ? min(x.corner + at.x, last_row) * x.stride + k + at.y
                               : (k + at.x) * x.stride + min(x.corner + at.y, (x.outer - 1u) & ~7u);
     return advance(x.start, 2u * (x.first + index));
@@ -109,70 +106,74 @@ pointer cursor_at(operand x, uint k) {
 uvec4 fetch_quad(operand x, pointer cursor, uint k, uint turn) {
     if (!x.aligned)
         return fetch_with_care(x, k, turn);
-    if (x.k_is_inner && (x.ragged || x.turns > 8u))
+    if (x.k_is_inner && (x.ragged || turns_of(x) > 8u))
         turn = min(turn, x.outer - 1u - min(x.corner + place_of(x).x, x.outer - 1u));
     return quads(cursor).at[turn * (x.stride / 8u)];
 }
 
-void fetch_whole_step(tile t, uint k) {
+void fetch_whole_step(operand a, operand b, uint k) {
     UNROLL
     for (uint turn = 0u; turn < A_TURNS; turn++)
-        held_a[turn] = fetch_quad(operand_a(t), cursor_a, k, turn);
+        held_a[turn] = fetch_quad(a, cursor_a, k, turn);
     UNROLL
     for (uint turn = 0u; turn < B_TURNS; turn++)
-        held_b[turn] = fetch_quad(operand_b(t), cursor_b, k, turn);
+        held_b[turn] = fetch_quad(b, cursor_b, k, turn);
     cursor_a = advance(cursor_a, 2u * TILE_K * (TRANSPOSE_A ? args.a_row : 1u));
     cursor_b = advance(cursor_b, 2u * TILE_K * (TRANSPOSE_B ? 1u : args.b_row));
 }
 
-void fetch_ragged_step(tile t, uint k) {
+void fetch_ragged_step(operand a, operand b, uint k) {
     UNROLL
     for (uint turn = 0u; turn < A_TURNS; turn++)
-        held_a[turn] = fetch_with_care(operand_a(t), k, turn);
+        held_a[turn] = fetch_with_care(a, k, turn);
     UNROLL
     for (uint turn = 0u; turn < B_TURNS; turn++)
-        held_b[turn] = fetch_with_care(operand_b(t), k, turn);
+        held_b[turn] = fetch_with_care(b, k, turn);
 }
 
-void stage(tile t, uint start) {
-    uvec2 a = place_of(operand_a(t)), b = place_of(operand_b(t));
+void stage(operand a, operand b, uint start) {
+    uvec2 in_a = place_of(a), in_b = place_of(b);
     UNROLL
     for (uint turn = 0u; turn < A_TURNS; turn++)
-        staged[start + (a.x + turn) * A_PITCH + a.y] = held_a[turn];
+        staged[start + (in_a.x + turn) * (quads_a_row(a) + 1u) + in_a.y] = held_a[turn];
     UNROLL
     for (uint turn = 0u; turn < B_TURNS; turn++)
-        staged[start + B_START + (b.x + turn) * B_PITCH + b.y] = held_b[turn];
+        staged[start + B_START + (in_b.x + turn) * (quads_a_row(b) + 1u) + in_b.y] = held_b[turn];
+}
+
+#define LOAD_MATRIX(matrix, start, extent, k_is_inner, outer, k, along_k, across_k)                \
+    if (k_is_inner)                                                                                \
+        coopMatLoad(matrix, staged, start + (outer) * (TILE_K / 8u + 1u) + k / 8u,                 \
+                    TILE_K / 8u + 1u, along_k);                                                    \
+    else                                                                                           \
+        coopMatLoad(matrix, staged, start + k * (extent / 8u + 1u) + (outer) / 8u,                 \
+                    extent / 8u + 1u, across_k)
+
+void multiply_slice(uint start, uvec2 part, uint k, bool transpose_b) {
+    matrix_b b[ACROSS];
+    UNROLL
+    for (uint j = 0u; j < ACROSS; j++) {
+        uint n = part.y + j * MATRIX_N / PART_COLUMNS * TILE_COLUMNS + j * MATRIX_N % PART_COLUMNS;
+        LOAD_MATRIX(b[j], start + B_START, TILE_N, transpose_b, n, k, BY_COLUMNS, BY_ROWS);
+    }
+    UNROLL
+    for (uint i = 0u; i < DOWN; i++) {
+        matrix_a a;
+        LOAD_MATRIX(a, start, TILE_M, !TRANSPOSE_A, part.x + i * MATRIX_M, k, BY_ROWS, BY_COLUMNS);
+        UNROLL
+        for (uint j = 0u; j < ACROSS; j++)
+            sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+    }
 }
 
 void multiply(uint start, uvec2 part) {
     UNROLL
-    for (uint k = 0u; k < TILE_K; k += MATRIX_K) {
-        matrix_b b[ACROSS];
-        UNROLL
-        for (uint j = 0u; j < ACROSS; j++) {
-            uint n = part.y + j * MATRIX_N, first = start + B_START;
-            if (TRANSPOSE_B)
-                coopMatLoad(b[j], staged, first + n * B_PITCH + k / 8u, B_PITCH, BY_COLUMNS);
-            else
-                coopMatLoad(b[j], staged, first + k * B_PITCH + n / 8u, B_PITCH, BY_ROWS);
-        }
-        UNROLL
-        for (uint i = 0u; i < DOWN; i++) {
-            uint m = part.x + i * MATRIX_M;
-            matrix_a a;
-            if (TRANSPOSE_A)
-                coopMatLoad(a, staged, start + k * A_PITCH + m / 8u, A_PITCH, BY_COLUMNS);
-            else
-                coopMatLoad(a, staged, start + m * A_PITCH + k / 8u, A_PITCH, BY_ROWS);
-            UNROLL
-            for (uint j = 0u; j < ACROSS; j++)
-                sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
-        }
-    }
+    for (uint k = 0u; k < TILE_K; k += MATRIX_K)
+        multiply_slice(start, part, k, TRANSPOSE_B);
 }
 
-void sum_last_fetched(tile t, uint start, uvec2 part) {
-    stage(t, start);
+void sum_last_fetched(operand a, operand b, uint start, uvec2 part) {
+    stage(a, b, start);
     barrier();
     multiply(start, part);
     barrier();
@@ -180,58 +181,74 @@ void sum_last_fetched(tile t, uint start, uvec2 part) {
 
 // The loop fetches whole steps, without a branch, which would cost a fifth of the speed. So the
 // last step, which may be ragged, is taken first.
-void sum_with_prefetch(tile t, uvec2 part) {
-    cursor_a = cursor_at(operand_a(t), t.first_k);
-    cursor_b = cursor_at(operand_b(t), t.first_k);
-    uint k = t.first_k, end = t.end_k, start = 0u;
+void sum_with_prefetch(operand a, operand b, uint k, uint end, uvec2 part) {
+    cursor_a = cursor_at(a, k);
+    cursor_b = cursor_at(b, k);
+    uint start = 0u;
     if (RAGGED_K) {
         end = (end - 1u) / TILE_K * TILE_K;
-        fetch_ragged_step(t, end);
+        fetch_ragged_step(a, b, end);
     } else {
-        fetch_whole_step(t, k);
+        fetch_whole_step(a, b, k);
         k += TILE_K;
     }
     NO_UNROLL
     for (; k < end; k += TILE_K) {
-        stage(t, start);
+        stage(a, b, start);
         barrier();
-        fetch_whole_step(t, k);
+        fetch_whole_step(a, b, k);
         multiply(start, part);
         if (STAGES == 1u)
             barrier();
         else
             start = STAGE - start;
     }
-    sum_last_fetched(t, start, part);
+    sum_last_fetched(a, b, start, part);
 }
 
-// Finishes MATRIX_M rows of a subgroup's part, which lie in shared memory from `start` on.
+void sum_tail(tile t, uvec2 part) {
+    operand a = tail_a(t), b = lanes_half(tail_b(t));
+    NO_UNROLL
+    for (uint first = 0u; first < tail_depth(t); first += TILE_K) {
+        fetch_ragged_step(a, b, first);
+        stage(a, b, 0u);
+        barrier();
+        UNROLL
+        for (uint k = 0u; k < (TAIL_K < TILE_K ? TAIL_K : TILE_K); k += MATRIX_K)
+            multiply_slice(0u, part, k, TRANSPOSE_TAIL);
+        barrier();
+    }
+}
+
+// Of the MATRIX_M rows of a subgroup's part that lie in shared memory from `start` on.
+columns staged_sums(uint start, uint row, uint quad) {
+    uint at = start + row * C_PITCH + quad;
+    vec4 first = uintBitsToFloat(staged[at]);
+    return columns(first, GATED ? uintBitsToFloat(staged[at + C_QUADS]) : first);
+}
+
 void finish_rows(tile t, uint start, uvec2 corner) {
     NO_UNROLL
     for (uint item = gl_SubgroupInvocationID; item < MATRIX_M * C_QUADS; item += SUBGROUP_SIZE) {
         uint row = item / C_QUADS, quad = item % C_QUADS, column = corner.y + 4u * quad;
-        finish(t.c_start, corner.x + row, column,
-               uintBitsToFloat(staged[start + row * C_PITCH + quad]) + bias_at(column));
+        finish(t.c_start, corner.x + row, column, staged_sums(start, row, quad), bias_at(column));
     }
 }
 
 // The same, for rows that are aligned and wholly inside C.
-void finish_whole_rows(tile t, uint start, uvec2 corner, vec4 bias) {
+void finish_whole_rows(tile t, uint start, uvec2 corner, columns bias) {
     uint row = gl_SubgroupInvocationID / C_QUADS, quad = gl_SubgroupInvocationID % C_QUADS;
-    uint index = t.c_start + (corner.x + row) * args.c_row + corner.y + 4u * quad;
-    vec4 old[C_TURNS]; // all are asked for before the first store, which they could not pass
-    UNROLL
-    for (uint turn = 0u; turn < C_TURNS; turn++)
-        if (ACCUMULATE)
-            old[turn] = load4(args.c, C_TYPE, index + turn * ROWS_A_TURN * args.c_row);
+    destination to = destination(t.c_start, 0u, corner.y + 4u * quad, 4u);
+    columns earlier[C_TURNS]; // all are asked for before the first store, which they could not pass
     UNROLL
     for (uint turn = 0u; turn < C_TURNS; turn++) {
-        vec4 four = uintBitsToFloat(staged[start + (row + turn * ROWS_A_TURN) * C_PITCH + quad]);
-        if (BIAS_TYPE != I32)
-            four += bias;
-        if (ACCUMULATE)
-            four += old[turn];
-        write_sums(index + turn * ROWS_A_TURN * args.c_row, 4u, four);
+        to.row = corner.x + row + turn * ROWS_A_TURN;
+        earlier[turn] = load_earlier(to);
+    }
+    UNROLL
+    for (uint turn = 0u; turn < C_TURNS; turn++) {
+        to.row = corner.x + row + turn * ROWS_A_TURN;
+        store_results(to, staged_sums(start, to.row - corner.x, quad), bias, earlier[turn]);
     }
 }
 
@@ -239,7 +256,7 @@ void finish_whole_rows(tile t, uint start, uvec2 corner, vec4 bias) {
 // memory, from which lanes take them in rows.
 void write_part(tile t, uvec2 part) {
     uint start = gl_SubgroupID * MATRIX_M * C_PITCH;
-    vec4 bias = bias_at(t.column + part.y + 4u * (gl_SubgroupInvocationID % C_QUADS));
+    columns bias = bias_at(t.column + part.y + 4u * (gl_SubgroupInvocationID % C_QUADS));
     NO_UNROLL
     for (uint turn = 0u; turn < DOWN; turn++) {
         // Registers have no run-time index. This way the code that finishes exists only once.
@@ -252,9 +269,9 @@ void write_part(tile t, uvec2 part) {
         }
         subgroupBarrier();
         uvec2 corner = uvec2(t.row + turn * MATRIX_M, t.column) + part;
-        if (WHOLE_ROWS && corner.x + MATRIX_M <= args.m && corner.y + PART_N <= args.n)
+        if (WHOLE_ROWS && corner.x + MATRIX_M <= args.m && corner.y + PART_COLUMNS <= COLUMNS)
             finish_whole_rows(t, start, corner, bias);
-        else if (corner.x < args.m && corner.y < args.n)
+        else if (corner.x < args.m && corner.y < COLUMNS)
             finish_rows(t, start, corner);
         subgroupBarrier();
     }
@@ -264,7 +281,7 @@ void main() {
     if (is_needless())
         return;
     tile t = tile_of_group();
-    uvec2 part = uvec2(gl_SubgroupID % PARTS_M * PART_M, gl_SubgroupID / PARTS_M * PART_N);
+    uvec2 part = uvec2(gl_SubgroupID % PARTS_M * PART_M, gl_SubgroupID / PARTS_M * PART_COLUMNS);
     UNROLL
     for (uint i = 0u; i < DOWN; i++) {
         UNROLL
@@ -272,13 +289,16 @@ void main() {
             sums[i][j] = matrix_c(0.0);
     }
 
+    operand a = operand_a(t), b = lanes_half(operand_b(t));
     if (PREFETCH) {
-        sum_with_prefetch(t, part);
+        sum_with_prefetch(a, b, t.first_k, t.end_k, part);
     } else {
         for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
-            fetch_ragged_step(t, k);
-            sum_last_fetched(t, 0u, part);
+            fetch_ragged_step(a, b, k);
+            sum_last_fetched(a, b, 0u, part);
         }
     }
+    if (TAIL_K > 0u)
+        sum_tail(t, part);
     write_part(t, part);
 }

@@ -21,16 +21,16 @@ uvec2 place_of(operand x, uint pitch, uint block) {
     return x.k_is_inner ? uvec2(block / deep, block % deep) : uvec2(block % pitch, block / pitch);
 }
 
-void fetch(tile t, uint k) {
+void fetch(operand a, operand b, uint k) {
     UNROLL
     for (uint turn = 0u; turn < TURNS; turn++) {
         uint block = turn * LANES + LANE;
         if (block < A_BLOCKS) {
-            uvec2 at = 4u * place_of(operand_a(t), A_PITCH, block);
-            held[turn] = load_block(operand_a(t), t.row + at.x, k + at.y);
+            uvec2 at = 4u * place_of(a, A_PITCH, block);
+            held[turn] = load_block(a, at.x, k + at.y);
         } else if (FULL_TURNS || block < A_BLOCKS + B_BLOCKS) {
-            uvec2 at = 4u * place_of(operand_b(t), B_PITCH, block - A_BLOCKS);
-            held[turn] = load_block(operand_b(t), t.column + at.x, k + at.y);
+            uvec2 at = 4u * place_of(b, B_PITCH, block - A_BLOCKS);
+            held[turn] = load_block(b, at.x, k + at.y);
         }
     }
 }
@@ -44,14 +44,14 @@ void fetch(tile t, uint k) {
             staged[4u * at.y + i][at.x] = lines[i];                                                \
     }
 
-void fill(tile t, uint stage) {
+void fill(operand a, operand b, uint stage) {
     UNROLL
     for (uint turn = 0u; turn < TURNS; turn++) {
         uint block = turn * LANES + LANE;
         if (block < A_BLOCKS)
-            STAGE_BLOCK(staged_a[stage], operand_a(t), A_PITCH, block, held[turn])
+            STAGE_BLOCK(staged_a[stage], a, A_PITCH, block, held[turn])
         else if (FULL_TURNS || block < A_BLOCKS + B_BLOCKS)
-            STAGE_BLOCK(staged_b[stage], operand_b(t), B_PITCH, block - A_BLOCKS, held[turn])
+            STAGE_BLOCK(staged_b[stage], b, B_PITCH, block - A_BLOCKS, held[turn])
     }
 }
 
@@ -77,6 +77,26 @@ void multiply(uint stage, uvec2 lane) {
     }
 }
 
+uint next_stage = 0u;
+
+void sum_steps(operand a, operand b, uint first, uint end, uvec2 lane) {
+    if (PREFETCH)
+        fetch(a, b, first);
+    for (uint k = first; k < end; k += TILE_K) {
+        if (!PREFETCH)
+            fetch(a, b, k);
+        fill(a, b, next_stage);
+        barrier();
+        if (PREFETCH)
+            fetch(a, b, k + TILE_K < end ? k + TILE_K : k); // a branch is slower
+        multiply(next_stage, lane);
+        if (STAGES == 1u)
+            barrier();
+        else
+            next_stage ^= 1u;
+    }
+}
+
 void main() {
     if (is_needless())
         return;
@@ -90,30 +110,18 @@ void main() {
             sums[i][j] = vec4(0.0);
     }
 
-    if (PREFETCH)
-        fetch(t, t.first_k);
-    uint stage = 0u;
-    for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
-        if (!PREFETCH)
-            fetch(t, k);
-        fill(t, stage);
-        barrier();
-        if (PREFETCH)
-            fetch(t, k + TILE_K < t.end_k ? k + TILE_K : k); // a branch is slower
-        multiply(stage, lane);
-        if (STAGES == 1u)
-            barrier();
-        else
-            stage ^= 1u;
-    }
+    sum_steps(operand_a(t), operand_b(t), t.first_k, t.end_k, lane);
+    if (TAIL_K > 0u)
+        sum_steps(tail_a(t), tail_b(t), 0u, tail_depth(t), lane);
 
+    const uint across = PART_N / 4u / HALVES;
     UNROLL
-    for (uint j = 0u; j < PART_N / 4u; j++) {
+    for (uint j = 0u; j < across; j++) {
         uint column = t.column + 4u * (j * LANES_N + lane.y);
-        vec4 bias = bias_at(column);
+        columns bias = bias_at(column);
         UNROLL
         for (uint i = 0u; i < PART_M; i++)
             finish(t.c_start, t.row + 4u * (i / 4u * LANES_M + lane.x) + i % 4u, column,
-                   sums[i][j] + bias);
+                   columns(sums[i][j], sums[i][(HALVES - 1u) * across + j]), bias);
     }
 }

@@ -4,22 +4,28 @@
 #extension GL_GOOGLE_include_directive : require
 #include "device/shaders/matmul/common.glsl"
 
-void main() {
-    uint groups_a_matrix = (args.a_batch / 4u + LANES - 1u) / LANES;
-    uint batch = GROUP / groups_a_matrix;
-    uint index = 4u * (GROUP % groups_a_matrix * LANES + LANE);
-    if (is_needless() || index >= args.a_batch)
-        return;
-    uint row = index / args.a_row, column = index % args.a_row;
-    vec4 sum = bias_at(column);
-    index += batch * args.splits * args.a_batch;
+vec4 sum_at(uint index, uint splits) {
+    vec4 sum = vec4(0.0);
     uint split = 0u;
-    for (; split + 4u <= args.splits; split += 4u) {
+    for (; split + 4u <= splits; split += 4u) {
         UNROLL
         for (uint i = 0u; i < 4u; i++)
             sum += load4(args.a, F32, index + (split + i) * args.a_batch);
     }
-    for (; split < args.splits; split++)
+    for (; split < splits; split++)
         sum += load4(args.a, F32, index + split * args.a_batch);
-    finish(batch * args.c_batch, row, column, sum);
+    return sum;
+}
+
+void main() {
+    uint across = args.a_row / HALVES, size = args.a_batch / HALVES;
+    uint groups_a_matrix = (size / 4u + LANES - 1u) / LANES;
+    uint batch = GROUP / groups_a_matrix;
+    uint index = 4u * (GROUP % groups_a_matrix * LANES + LANE);
+    if (is_needless() || index >= size)
+        return;
+    uint row = index / across, column = index % across, splits = split_count();
+    index = batch * splits * args.a_batch + row * args.a_row + column;
+    vec4 sum = sum_at(index, splits), up = GATED ? sum_at(index + across, splits) : sum;
+    finish(batch * args.c_batch, row, column, columns(sum, up), bias_at(column));
 }

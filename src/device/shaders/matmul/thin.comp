@@ -9,20 +9,10 @@ const uint TURNS = TILE_K / (4u * LANES_K); // blocks that a lane asks for at on
 
 shared vec4 partial[TILE_M][LANES];
 
-void main() {
-    if (is_needless())
-        return;
-    tile t = tile_of_group();
-    operand a = operand_a(t), b = operand_b(t);
-    uint lane_n = TRANSPOSE_B ? LANE / LANES_K : LANE % LANES_N;
-    uint lane_k = TRANSPOSE_B ? LANE % LANES_K : LANE / LANES_N;
-    uint column = t.column + 4u * lane_n;
+vec4 sums[TILE_M];
 
-    vec4 sums[TILE_M];
-    UNROLL
-    for (uint row = 0u; row < TILE_M; row++)
-        sums[row] = vec4(0.0);
-    for (uint k = t.first_k + 4u * lane_k; k < t.end_k; k += TILE_K) {
+void add_products(operand a, operand b, uint column, uint first, uint end) {
+    for (uint k = first; k < end; k += TILE_K) {
         mat4 blocks[TURNS];
         UNROLL
         for (uint turn = 0u; turn < TURNS; turn++)
@@ -31,10 +21,32 @@ void main() {
         for (uint turn = 0u; turn < TURNS; turn++) {
             UNROLL
             for (uint row = 0u; row < TILE_M; row++)
-                sums[row] +=
-                    by_k(b, blocks[turn]) * load_run(a, t.row + row, k + turn * 4u * LANES_K);
+                sums[row] += by_k(b, blocks[turn]) * load_run(a, row, k + turn * 4u * LANES_K);
         }
     }
+}
+
+vec4 sum_of_partials(uint row, uint first, uint step, uint count) {
+    vec4 sum = partial[row][first];
+    UNROLL
+    for (uint i = 1u; i < 8u; i++)
+        if (i < count)
+            sum += partial[row][first + i * step];
+    return sum;
+}
+
+void main() {
+    if (is_needless())
+        return;
+    tile t = tile_of_group();
+    uint lane_n = TRANSPOSE_B ? LANE / LANES_K : LANE % LANES_N;
+    uint lane_k = TRANSPOSE_B ? LANE % LANES_K : LANE / LANES_N;
+    UNROLL
+    for (uint row = 0u; row < TILE_M; row++)
+        sums[row] = vec4(0.0);
+    add_products(operand_a(t), operand_b(t), 4u * lane_n, t.first_k + 4u * lane_k, t.end_k);
+    if (TAIL_K > 0u)
+        add_products(tail_a(t), tail_b(t), 4u * lane_n, 4u * lane_k, tail_depth(t));
 
     // Eight sums become one in each round.
     uint place = lane_k * LANES_N + lane_n;
@@ -47,15 +59,14 @@ void main() {
         barrier();
         for (uint item = LANE; item < TILE_M * kept; item += LANES) {
             uint row = item / kept, at = item % kept;
-            vec4 sum = partial[row][at];
-            UNROLL
-            for (uint i = 1u; i < min(left, 8u); i++)
-                sum += partial[row][at + i * kept];
-            if (left > 8u)
+            vec4 sum = sum_of_partials(row, at, kept, left);
+            if (left > 8u) {
                 partial[row][at] = sum;
-            else
-                finish(t.c_start, t.row + row, t.column + 4u * at,
-                       sum + bias_at(t.column + 4u * at));
+            } else if (4u * at < TILE_COLUMNS) {
+                vec4 up = GATED ? sum_of_partials(row, at + LANES_N / 2u, kept, left) : sum;
+                uint column = t.column + 4u * at;
+                finish(t.c_start, t.row + row, column, columns(sum, up), bias_at(column));
+            }
         }
     }
 }
