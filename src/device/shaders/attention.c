@@ -145,37 +145,39 @@ static uint32_t kept_registers(const job *j, pass p) {
 }
 
 // Prefetching and long steps both cost registers, and so groups that could share a core. A launch
-// too small to share any lasts as long as one group, which both hasten.
+// too small to share any lasts as long as one group, which both hasten. Where a lane has room for
+// only 64 sums, these choices are the ones that AMD's compiler does not spill.
 static tiling best_steps(const job *j, pass p, uint32_t shares) {
     const ig_attention *a = j->attention;
-    bool small = ig_divide_up(a->queries, 64) * a->heads < 2ULL * j->features->cores;
     bool roomy = j->features->sums_per_lane >= 128;
-    tiling t = {.step = 32, .shares = shares};
     if (shares > 1 || a->head_size > 128)
-        t.step = 16;
-    else if (p == PASS_FORWARD ? roomy || a->head_size <= 64
-                               : roomy && a->head_size <= 64 && (p == PASS_KEYS || small))
-        t.step = 64;
-    t.prefetch = a->head_size <= 64 && (p != PASS_FORWARD || small || !roomy);
-    return t;
+        return (tiling){.step = 16, .prefetch = roomy && p == PASS_QUERIES};
+    if (a->head_size > 64)
+        return (tiling){.step = roomy && p != PASS_KEYS ? 64 : 32};
+    bool small = ig_divide_up(a->queries, 64) * a->heads < 2ULL * j->features->cores;
+    bool long_steps = p == PASS_FORWARD || (roomy && (p == PASS_KEYS || small));
+    return (tiling){.step = long_steps ? 64 : 32, .prefetch = true};
 }
 
 // All 0 if nothing fits.
 static tiling matrix_tiling(const job *j, pass p) {
     const ig_sh_features *features = j->features;
-    uint32_t most_subgroups = IG_MIN(8, features->max_lanes / features->subgroup_size);
+    // Two groups should fit a core's registers.
+    uint32_t most_subgroups =
+        IG_MIN(512 / features->sums_per_lane, features->max_lanes / features->subgroup_size);
     uint32_t room = features->sums_per_lane + 64; // what a matmul gives to its sums and operands
     uint32_t shares = 1;
     while (kept_registers(j, p) > shares * room && shares < most_subgroups)
         shares *= 2;
     tiling t = best_steps(j, p, shares);
+    t.shares = shares;
     t.step = features->software ? 2 * j->shape.k : IG_MAX(t.step, j->shape.k);
     for (uint32_t down = IG_MIN(4, most_subgroups / t.shares); down;) {
         t.lanes = down * t.shares * features->subgroup_size;
         t.rows = down * j->shape.m;
         if (t.step <= t.lanes && shared_bytes(j, p, t) <= features->shared_bytes)
             return t;
-        if (t.step > j->shape.k && t.step > t.rows)
+        if (t.step > IG_MAX(j->shape.k, IG_RANGE_BLOCK) && t.step > t.rows)
             t.step /= 2;
         else
             down /= 2;

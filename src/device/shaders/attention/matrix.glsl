@@ -90,7 +90,7 @@ void fetch_step(uint head, uint first) {
         }
     }
     if (MUTUAL)
-        fetched_bound = load_bound(tile.first + first + LANE % STEP);
+        fetched_bound = load_bound(streamed_row(tile.first + first + LANE % STEP));
 }
 
 void stage_step() {
@@ -104,7 +104,7 @@ void stage_step() {
 // The streamed rows that are in the range of every one of the subgroup's rows.
 uvec2 common_range() {
     if (TREE)
-        return summarise(args.ranges, tile.first_row + TOP_ROW, M, tile.last_row).all;
+        return summarise(tile.first_row + TOP_ROW, M).all;
     return uvec2(load_range(args.ranges, held_row(TOP_ROW + M - 1u)).x,
                  load_range(args.ranges, held_row(TOP_ROW)).y);
 }
@@ -126,6 +126,7 @@ void load_held(uint which) {
 }
 
 void hold_tile() {
+    start_list();
     FOR(which, HELD_AT_ONCE)
         stage_held(which);
     if (LANE < ROWS) {
@@ -138,8 +139,8 @@ void hold_tile() {
     if (PREFETCH && tile.first < tile.end)
         fetch_step(tile.first_streamed_head, 0u);
     seen_by_all = common_range() - tile.first;
-    list_steps();
     barrier();
+    fill_list();
 
     // Not a loop: NVIDIA's compiler would not unroll it, and would keep `held` in memory.
     load_held(0u);
@@ -150,6 +151,9 @@ void hold_tile() {
     }
     if (HELD > 1u)
         load_held(HELD - 1u);
+    if (MUTUAL)
+        barrier();
+    end_list();
 }
 
 void hide_out_of_bounds() {

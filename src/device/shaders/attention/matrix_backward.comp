@@ -65,8 +65,8 @@ void main() {
         d_values[j] = sum_matrix(0.0);
     }
 
-    uint end_head = head + tile.streamed_heads;
-    for (uint first = 0u, next; first < count; first = next) {
+    uint first = 0u, next, end_head = count > 0u ? head + tile.streamed_heads : head;
+    for (; HOLDS_KEYS ? head < end_head : first < count; first = next) {
         if (!PREFETCH) {
             fetch_step(head, first);
             fetch_statistics(head, first);
@@ -78,10 +78,10 @@ void main() {
         barrier();
         next = step_after(first);
         if (HOLDS_KEYS && next >= count) {
+            next = 0u;
             head++;
-            next = head < end_head ? 0u : next;
         }
-        if (PREFETCH && next < count) {
+        if (PREFETCH && (HOLDS_KEYS ? head < end_head : next < count)) {
             fetch_step(head, next);
             fetch_statistics(head, next);
         }

@@ -82,14 +82,15 @@ void main() {
     FOR(j, DEPTH_TILES)
         outputs[j] = sum_matrix(0.0);
 
-    for (uint first = 0u, next; first < streamed_count(); first = next) {
+    uint count = streamed_count();
+    for (uint first = 0u, next; first < count; first = next) {
         if (!PREFETCH)
             fetch_step(tile.first_streamed_head, first);
         barrier();
         stage_step();
         barrier();
         next = step_after(first);
-        if (PREFETCH && next < streamed_count())
+        if (PREFETCH && next < count)
             fetch_step(tile.first_streamed_head, next);
         share_parts();
         if (leads_joined())

@@ -29,15 +29,19 @@ uvec4 own_streamed_rows(uint first) {
 void load_ranges() {
     FOR(i, DOWN)
         ranges[i] = load_range(args.ranges, held_row(own_row(i)));
-    list_steps();
-    if (MUTUAL)
+    if (MUTUAL) {
+        start_list();
         barrier();
+        fill_list();
+        barrier();
+        end_list();
+    }
 }
 
 void load_bounds(uint first) {
     if (MUTUAL)
         FOR(j, 4u)
-            bounds[j] = load_bound(own_streamed_rows(first)[j]);
+            bounds[j] = load_bound(streamed_row(own_streamed_rows(first)[j]));
 }
 
 vec4 hide_unseen(vec4 scores, uint i, uint first) {

@@ -46,14 +46,13 @@ struct summary {
     uvec2 any, all; // what some row's range may cover, and what every row's does
 };
 
-// Of a tree's `count` rows from `first` on, up to row `last`. It may take in a few of their
-// neighbours. `count` must be a constant.
-summary summarise(pointer ranges, uint first, uint count, uint last) {
+// Of `count` held rows of a tree, a constant power of two, from a multiple of that on. Fewer than a
+// block take in their neighbours.
+summary summarise(uint first, uint count) {
     summary rows = summary(uvec2(~0u, 0u), uvec2(0u, ~0u));
-    last = min(last, first + count - 1u);
-    FOR(i, (count + RANGE_BLOCK - 1u) / RANGE_BLOCK + 1u) {
-        uint at = args.queries + min(first + i * RANGE_BLOCK, last) / RANGE_BLOCK * 2u;
-        uvec2 some = load_range(ranges, at), every = load_range(ranges, at + 1u);
+    FOR(i, (count + RANGE_BLOCK - 1u) / RANGE_BLOCK) {
+        uint at = args.queries + min(first + i * RANGE_BLOCK, tile.last_row) / RANGE_BLOCK * 2u;
+        uvec2 some = load_range(args.ranges, at), every = load_range(args.ranges, at + 1u);
         rows.any = uvec2(min(rows.any.x, some.x), max(rows.any.y, some.y));
         rows.all = uvec2(max(rows.all.x, every.x), min(rows.all.y, every.y));
     }
@@ -80,7 +79,7 @@ void find_tile() {
     tile.first_streamed_head =
         HOLDS_KEYS ? tile.head * tile.streamed_heads : tile.head / args.sharing;
     if (TREE) {
-        uvec2 covered = summarise(args.ranges, tile.first_row, ROWS, tile.last_row).any;
+        uvec2 covered = summarise(tile.first_row, ROWS).any;
         tile.first = covered.x;
         tile.end = covered.y;
     } else {
