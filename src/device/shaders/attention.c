@@ -155,7 +155,7 @@ static tiling best_steps(const job *j, pass p, uint32_t shares) {
     if (a->head_size > 64)
         return (tiling){.step = roomy && p != PASS_KEYS ? 64 : 32};
     bool small = ig_divide_up(a->queries, 64) * a->heads < 2ULL * j->features->cores;
-    bool long_steps = p == PASS_FORWARD || (roomy && (p == PASS_KEYS || small));
+    bool long_steps = roomy ? p == PASS_KEYS || small : p == PASS_FORWARD;
     return (tiling){.step = long_steps ? 64 : 32, .prefetch = true};
 }
 

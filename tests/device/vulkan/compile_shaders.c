@@ -25,8 +25,11 @@ static ingot_status compile_matmul(ig_vk_context *context, ig_matmul product, in
     product.a.row = product.transpose_a ? product.m : product.k;
     product.b.row = product.transpose_b ? product.k : product.n;
     product.c.row = product.n;
+    product.tail.a_row = product.tail.b_row = product.tail.k;
     ig_launch launch = {IG_LAUNCH_MATMUL, .matmul = product};
     launch.views[IG_MATMUL_A] = launch.views[IG_MATMUL_B] = (ig_view){&no_memory, .dtype = dtype};
+    if (product.form)
+        launch.views[IG_MATMUL_BEFORE] = (ig_view){&no_memory, .dtype = dtype};
     launch.views[IG_MATMUL_C] =
         (ig_view){&no_memory, .dtype = product.accumulate ? INGOT_F32 : dtype};
     ig_sh_recipe recipe = {0};
@@ -39,6 +42,10 @@ static ingot_status compile_matmuls(ig_vk_context *context, ingot_dtype dtype) {
         {1, TOKENS, WIDTH, WIDTH, .transpose_b = true},
         {1, TOKENS, WIDTH, WIDTH},
         {1, WIDTH, WIDTH, TOKENS, .transpose_a = true, .accumulate = true},
+        {1, TOKENS, WIDTH, WIDTH, .transpose_b = true, .epilogue = IG_EPILOGUE_SILU,
+         .form = IG_GATED, .tail = {32, true}},
+        {1, TOKENS, WIDTH, WIDTH, .epilogue = IG_EPILOGUE_SILU, .form = IG_GATED_GRADIENT,
+         .tail = {16}},
         {1, TOKENS, 16, WIDTH, .transpose_b = true},
         {1, 1, WIDTH, WIDTH, .transpose_b = true},
         {1, 8, WIDTH, WIDTH, .transpose_b = true},

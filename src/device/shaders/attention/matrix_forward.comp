@@ -90,7 +90,7 @@ void main() {
         stage_step();
         barrier();
         next = step_after(first);
-        if (PREFETCH && next < count)
+        if (PREFETCH) // even past the end, since NVIDIA's compiler would copy it around a branch
             fetch_step(tile.first_streamed_head, next);
         share_parts();
         if (leads_joined())
