@@ -124,7 +124,7 @@ static uint32_t held_tensors(pass p) {
 
 // As matrix.glsl and the files that it includes declare it.
 static uint64_t shared_bytes(const job *j, pass p, tiling t) {
-    enum { STEP_LISTS = 256 };
+    enum { STEP_LISTS = 272 };
     uint64_t depth = ig_round_up(j->attention->head_size, (uint64_t)t.shares * j->shape.k);
     uint64_t pitch = depth * 2 + 16, own_rows = (uint64_t)t.rows * t.shares;
     uint64_t held = pitch * t.rows * (depth <= 64 ? held_tensors(p) : 1);

@@ -6,11 +6,13 @@
 
 #extension GL_KHR_memory_scope_semantics : require
 
-const uint LIST_WORDS = MUTUAL ? 32u : 1u;
+// Each array is a multiple of 16 bytes. NVIDIA's compiler packs shared variables tightly, and then
+// loads matrices from those that follow as if they were aligned.
+const uint LIST_WORDS = MUTUAL ? 32u : 4u;
 
 shared uint seen_steps[LIST_WORDS];   // some streamed row's range reaches the tile
 shared uint masked_steps[LIST_WORDS]; // some streamed row's range leaves out part of the tile
-shared uint end_of_masked;
+shared uint end_of_masked[4];         // only the first is used
 uint rows_a_bit_log2;
 uint plain_from = 0u; // every step from here on is seen whole, so the sets need not be read
 uvec2 first_bounds;
@@ -54,7 +56,7 @@ void start_list() {
         masked_steps[LANE] = 0u;
     }
     if (LANE == 0u)
-        end_of_masked = 0u;
+        end_of_masked[0] = 0u;
 }
 
 void list_row(uint row, uvec2 bounds) {
@@ -63,7 +65,7 @@ void list_row(uint row, uvec2 bounds) {
         atomicOr(seen_steps[bit / 32u], 1u << bit % 32u, RELAXED);
     if (!is_within(HOLDS_KEYS ? tile.first_row : tile.last_row, bounds.y)) {
         atomicOr(masked_steps[bit / 32u], 1u << bit % 32u, RELAXED);
-        atomicMax(end_of_masked, row + 1u, RELAXED);
+        atomicMax(end_of_masked[0], row + 1u, RELAXED);
     }
 }
 
@@ -83,7 +85,7 @@ void fill_list() {
 
 void end_list() {
     if (MUTUAL)
-        plain_from = end_of_masked;
+        plain_from = end_of_masked[0];
 }
 
 // The step to take after the one at `first`. It is at least streamed_count() if none is left.
