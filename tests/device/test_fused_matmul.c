@@ -376,6 +376,7 @@ static void gradients(void **state) {
     }
     check((spec){260, 520, 72, 16, INGOT_BF16, IG_GRADIENT, IG_EPILOGUE_RELU, .plain_b = true,
                  .plain_tail = true});
+    check((spec){130, 264, 136, 0, INGOT_F16, IG_GRADIENT, IG_EPILOGUE_GELU_TANH, .sparing = true});
     check((spec){70, 48, 64, 0, INGOT_BF16, IG_GRADIENT, IG_EPILOGUE_GELU, .sparing = true});
     finish();
 }
@@ -428,7 +429,7 @@ int main(void) {
         cmocka_unit_test(tails),           cmocka_unit_test(gated_activations),
         cmocka_unit_test(gated_gradients), cmocka_unit_test(gradients),
         cmocka_unit_test(exponentials),    cmocka_unit_test(fp8_operands),
-        cmocka_unit_test(thin_and_deep), cmocka_unit_test(large_sizes),
+        cmocka_unit_test(thin_and_deep),   cmocka_unit_test(large_sizes),
     };
     return run_on_devices(tests);
 }

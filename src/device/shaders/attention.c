@@ -153,7 +153,7 @@ static tiling best_steps(const job *j, pass p, uint32_t shares) {
     if (shares > 1 || a->head_size > 128)
         return (tiling){.step = 16, .prefetch = roomy && p == PASS_QUERIES};
     if (a->head_size > 64)
-        return (tiling){.step = roomy && p != PASS_KEYS ? 64 : 32};
+        return (tiling){.step = roomy && p == PASS_FORWARD ? 64 : 32};
     bool small = ig_divide_up(a->queries, 64) * a->heads < 2ULL * j->features->cores;
     bool long_steps = roomy ? p == PASS_KEYS || small : p == PASS_FORWARD;
     return (tiling){.step = long_steps ? 64 : 32, .prefetch = true};

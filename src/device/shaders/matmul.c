@@ -68,7 +68,7 @@ static uint32_t up_in_b(const ig_matmul *product, bool transposed) {
 static bool results_are_aligned(const ig_launch *launch) {
     const ig_matmul *p = &launch->matmul;
     const ig_view *views = launch->views;
-    uint32_t up = p->form ? columns_of(p) : 0;
+    uint32_t up = p->form == IG_GATED || p->form == IG_GATED_GRADIENT ? columns_of(p) : 0;
     return is_aligned(views[IG_MATMUL_C], p->c.row, batch_stride(p, p->c) | up) &&
            is_aligned(views[IG_MATMUL_BIAS], 0, up) &&
            is_aligned(views[IG_MATMUL_BEFORE], p->form ? p->argument_row : 0, 0) &&
@@ -196,7 +196,7 @@ static void add_split_product(const ig_sh_features *features, const ig_launch *l
 bool ig_sh_matmul_recipe(const ig_sh_features *features, const ig_launch *launch,
                          ig_sh_recipe *recipe) {
     if (ig_is_fp8_matmul(launch) || launch->views[IG_MATMUL_PARTIALS].buffer ||
-        launch->matmul.form > IG_GATED_GRADIENT)
+        launch->matmul.form > IG_GRADIENT)
         return false;
     ig_sh_tiling tiling = ig_sh_choose_tiling(features, launch);
     uint32_t k = launch->matmul.k;

@@ -39,9 +39,12 @@ layout(constant_id = 29) const bool TAIL_ALIGNED = false;
 #define LANE gl_LocalInvocationID.x
 #define LANES gl_WorkGroupSize.x
 
+// The sums are the gradient of an activation's result, and C takes that of its argument.
+const bool GRADIENT = FORM >= 2u, OF_GATED = FORM == 2u;
+
 // A gated matmul's sums are a gate and an `up` side by side. The first half of a tile is then some
 // columns of the gate, and the second half is the same columns of `up`.
-const bool GATED = FORM == 1u, GRADIENT = FORM == 2u;
+const bool GATED = FORM == 1u;
 const uint HALVES = GATED ? 2u : 1u, TILE_COLUMNS = TILE_N / HALVES;
 #define COLUMNS (args.n / HALVES)
 

@@ -41,19 +41,25 @@ uint index_in_before(destination to) {
     return FORM == 0u ? index_in_c(to) : to.row * ARGUMENT_ROW + to.column;
 }
 
-// What the results depend on besides the sums: C itself, or the argument of a gated gradient.
+// What the results depend on besides the sums: C itself, or the argument of a gradient.
 columns load_earlier(destination to) {
     columns earlier = columns(vec4(0.0), vec4(0.0));
     if (ACCUMULATE)
         earlier.first = load_beside_c(args.c, C_TYPE, index_in_c(to), to.count);
-    if (GRADIENT) {
+    if (GRADIENT)
         earlier.first = load_beside_c(args.before, C_TYPE, index_in_before(to), to.count);
+    if (OF_GATED)
         earlier.up = load_beside_c(args.before, C_TYPE, index_in_before(to) + COLUMNS, to.count);
-    }
     return earlier;
 }
 
-void store_gated_gradient(destination to, vec4 dy, columns argument) {
+void store_gradient(destination to, vec4 dy, columns argument) {
+    if (!OF_GATED) {
+        vec4 x = argument.first;
+        store_like_c(args.c, index_in_c(to), to.count,
+                     dy * slope_of(EPILOGUE, x, gate_of(EPILOGUE, x)));
+        return;
+    }
     GATED_GRADIENT(y, d_gate, d_up, EPILOGUE, argument.first, argument.up, dy);
     store_like_c(args.c, index_in_c(to), to.count, d_gate);
     store_like_c(args.c, index_in_c(to) + COLUMNS, to.count, d_up);
@@ -65,7 +71,7 @@ void store_results(destination to, columns sums, columns bias, columns earlier) 
     if (BIAS_TYPE != I32)
         sums = columns(sums.first + bias.first, sums.up + bias.up);
     if (GRADIENT) {
-        store_gated_gradient(to, sums.first, earlier);
+        store_gradient(to, sums.first, earlier);
         return;
     }
     vec4 result = ACCUMULATE ? sums.first + earlier.first : sums.first;
