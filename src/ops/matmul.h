@@ -1,4 +1,4 @@
-// What matmul.c shares with its fusion rules and its epilogues.
+// What the files about matmuls share.
 #ifndef IG_OPS_MATMUL_H
 #define IG_OPS_MATMUL_H
 
@@ -26,6 +26,9 @@ bool ig_host_matmul(ig_node *host, ingot_tensor x);
 // The call for a matmul node, once its addends are in C. Its B is left out if that is in NF4.
 ig_matmul_call ig_call_of(ig_emitter *emitter, const ig_node *matmul);
 void ig_emit_call(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call);
+
+// matmul_calls.c
+
 // Emits a call's tail as a matmul of its own, and gives the call that adds the rest to that.
 ig_matmul_call ig_emit_tail(ig_emitter *emitter, ig_matmul_call call);
 

@@ -411,6 +411,61 @@ static void fp8_operands(void **state) {
     finish();
 }
 
+static double e4m3_value(uint8_t code) {
+    return ldexp(code & 0x80 ? -(8 + (code & 7)) : 8 + (code & 7), (code >> 3 & 15) - 10);
+}
+
+// FP8 units may keep fewer bits of a long sum than f32 has. That may cost one unit in the last
+// place of bf16, where rounding the operands to FP8 has cost ten times as much.
+static void long_fp8_sums(void **state) {
+    (void)state;
+    enum { SIDE = 2048, DEPTH = 4096, CHECKED = 8 * SIDE };
+    if (!ingot_device_get_info(test_device)->matrix_fp8)
+        skip();
+    uint8_t *codes = allocate(2ULL * SIDE, DEPTH), *other = codes + (size_t)SIDE * DEPTH;
+    ig_random random = {1};
+    for (size_t i = 0; i < 2ULL * SIDE * DEPTH; i++) // of either sign, over five powers of two
+        codes[i] = (uint8_t)(32 + ig_random_uniform(&random) * 40 +
+                             (ig_random_uniform(&random) < 0.5 ? 128 : 0));
+    ig_launch launch = {.kind = IG_LAUNCH_MATMUL, .label = "test"};
+    launch.matmul = (ig_matmul){1,
+                                SIDE,
+                                SIDE,
+                                DEPTH,
+                                false,
+                                true,
+                                .epilogue = IG_EPILOGUE_RELU,
+                                .a = {DEPTH / 4},
+                                .b = {DEPTH / 4},
+                                .c = {SIDE}};
+    launch.views[IG_MATMUL_A] = view_new(INGOT_I32, SIDE * DEPTH / 4, codes);
+    launch.views[IG_MATMUL_B] = view_new(INGOT_I32, SIDE * DEPTH / 4, other);
+    launch.views[IG_MATMUL_C] = view_new(INGOT_BF16, (size_t)SIDE * SIDE, NULL);
+    for (int i = 0; i < 2; i++)
+        launch.views[IG_MATMUL_A_SCALE + i] = view_new(INGOT_F32, 1, &(float){1});
+    if (ig_device_choose(test_device, &launch, &(ig_choice){0})) {
+        run_launch(launch);
+        uint16_t *c = view_read(launch.views[IG_MATMUL_C]);
+        double error = 0, size = 0;
+        for (size_t at = 0; at < CHECKED; at++) {
+            double sum = 0;
+            for (size_t i = 0; i < DEPTH; i++)
+                sum += e4m3_value(codes[at / SIDE * DEPTH + i]) *
+                       e4m3_value(other[at % SIDE * DEPTH + i]);
+            error = hypot(error, ig_bf16_to_float(c[at]) - fmax(sum, 0));
+            size = hypot(size, fmax(sum, 0));
+        }
+        printf("    relative error %.2g\n", error / size);
+        assert_true(error <= size * 0x1p-8);
+        free(c);
+        taken++;
+    }
+    for (int view = 0; view < IG_MAX_VIEWS; view++)
+        view_free(launch.views[view]);
+    free(codes);
+    finish();
+}
+
 // More tiles than a GPU has processors, in more than one band.
 static void large_sizes(void **state) {
     (void)state;
@@ -429,7 +484,8 @@ int main(void) {
         cmocka_unit_test(tails),           cmocka_unit_test(gated_activations),
         cmocka_unit_test(gated_gradients), cmocka_unit_test(gradients),
         cmocka_unit_test(exponentials),    cmocka_unit_test(fp8_operands),
-        cmocka_unit_test(thin_and_deep),   cmocka_unit_test(large_sizes),
+        cmocka_unit_test(thin_and_deep),   cmocka_unit_test(long_fp8_sums),
+        cmocka_unit_test(large_sizes),
     };
     return run_on_devices(tests);
 }
