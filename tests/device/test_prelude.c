@@ -231,7 +231,7 @@ static void test_exp_is_right_over_its_whole_range(void **state) {
     ig_view x = view_new(INGOT_F32, COUNT, values), y = view_new(INGOT_F32, COUNT, NULL);
     run_launch(IG_KERNEL(activation, ((ig_grid){1, COUNT, COUNT}), .x = x, .y = y, .rows = 1,
                          .columns = COUNT, .tile_rows = 1, .tile_columns = COUNT,
-                         .function = FUNCTION_SIGMOID));
+                         .function = IG_EPILOGUE_SIGMOID));
     float *got = floats_of_view(y);
     bool cpu = !strcmp(ingot_device_get_info(test_device)->backend, "cpu");
     for (size_t i = 0; i < COUNT; i++) {
