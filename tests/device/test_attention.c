@@ -462,6 +462,7 @@ static void test_many_items(void **state) {
         {1, 1300, 7, 1, 64, .causal = true, .packed = 300, .sharpness = 40},
         {6, 60, 2, 1, 64, .keys = 1100, .causal = true, .real_lengths = true,
          .blind_padding = true},
+        {1, 3300, 14, 2, 72, .causal = true, .packed = 12}, // in splits of unequal sizes
         {1, 4500, 4, 4, 128, .causal = true, .packed = 30},
         {1, 5000, 4, 2, 256, .causal = true, .packed = 16},
         {1, 600, 3, 1, 256, .causal = true, .tree = true, .packed = 150, .window = 90},

@@ -87,7 +87,9 @@ static uint32_t count_splits(const ig_cuda_gpu *gpu, const ig_attention *a) {
     uint32_t rows = find_kernel(gpu, a, IG_CUDA_BY_KEYS)->teams * IG_CUDA_TILE;
     uint64_t wanted = (uint64_t)gpu->processors * (gpu->hopper ? 15 : 24) / 16;
     uint64_t items = ig_divide_up(a->keys, rows) * a->key_heads;
-    return divisor_from(a->heads / a->key_heads, ig_divide_up(wanted, items));
+    uint64_t group = a->heads / a->key_heads, splits = IG_MAX(ig_divide_up(wanted, items), 1U);
+    uint64_t heads_in_split = IG_MAX((group + splits / 2) / splits, 1U);
+    return (uint32_t)ig_divide_up(group, heads_in_split);
 }
 
 static uint32_t padded_queries(const ig_attention *a) {
@@ -177,7 +179,6 @@ static ig_cuda_attention arguments_of(const ig_cuda_gpu *gpu, CUstream stream,
         .tree = a->tree,
     };
 #undef ADDRESS
-    args.split_group = args.group / args.splits;
     while (args.branch < IG_CUDA_BRANCHES && gpu->captures[args.branch] != stream)
         args.branch++;
     for (ig_cuda_pass pass = 0; pass < IG_CUDA_PASSES; pass++)

@@ -35,8 +35,7 @@ typedef struct ig_cuda_attention {
     float *log_sum;
     float *statistics, *partial_sums; // the backward pass's workspace: see attention_math.cuh
     uint32_t queries, keys, heads, key_heads, group, head_size;
-    // The pass by keys divides each key head's group of query heads into splits of `split_group`.
-    uint32_t splits, split_group;
+    uint32_t splits;         // among which the pass by keys deals out each group of query heads
     uint32_t padded_queries; // of each head in the statistics
     uint32_t branch;         // launches that may run at the same time have different ones
     float scale;

@@ -102,15 +102,19 @@ template <class S> DEVICE int limit_of(int2 other_range) {
 template <class S> struct walk {
     static constexpr int BLOCKS = TILE / IG_CUDA_SUMMARY_ROWS;
     const ig_cuda_attention &a;
-    uint key_head;
     // Each team has BLOCKS lanes, which hold its first row and the columns that its rows may see.
     int lane_row;
     int2 lane_span = {INT_MAX, 0};
     int base, end; // lane 0's step, and the end of all the spans, in columns
     uint lane_flags, pending;
-    uint member = 0; // of the query heads that share the key head
+    // The streamed head. The pass by keys repeats each step for every query head of its split.
+    uint head, first_head, end_head;
 
-    METHOD walk(const ig_cuda_attention &a, item whole) : a(a), key_head(whole.key_head) {
+    METHOD walk(const ig_cuda_attention &a, item whole) : a(a), head(whole.key_head) {
+        if (S::BY_KEYS) {
+            end_head = (head / a.splits + 1) * a.group;
+            head = first_head = end_head - a.group + head % a.splits;
+        }
         ranges own(a, S::BY_KEYS);
         int lane = threadIdx.x % WARP;
         lane_row = place_of<S>(a, whole, lane / BLOCKS).first_row;
@@ -163,13 +167,12 @@ template <class S> struct walk {
             examine();
         }
         int lane = __ffs(pending) - 1;
-        step found = {base + lane * S::STEP,
-                      int(S::BY_KEYS ? key_head * a.split_group + member : key_head),
-                      uniform(lane_flags, lane)};
-        if (!S::BY_KEYS || ++member == a.split_group) {
-            member = 0;
-            pending &= pending - 1;
-        }
+        step found = {base + lane * S::STEP, int(head), uniform(lane_flags, lane)};
+        if (S::BY_KEYS && (head += a.splits) < end_head)
+            return found;
+        if (S::BY_KEYS)
+            head = first_head;
+        pending &= pending - 1;
         return found;
     }
 };
