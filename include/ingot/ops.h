@@ -249,7 +249,11 @@ typedef struct ingot_rope_desc {
     // Optional, in place of `base`: the head_size / 2 inverse frequencies, in radians per position.
     const float *frequencies;
     bool neighbours; // interleaved: pair columns 2i and 2i + 1, not i and i + head_size / 2
-    INGOT_RESERVED;
+    // Partial RoPE: only so many columns at the start of each head rotate, as a head of that size
+    // would, and `frequencies` has half as many values. It is even; 0 is head_size.
+    int64_t rotated_size;
+    float gain; // multiplies the columns that rotate; 0 is 1
+    INGOT_RESERVED_LESS(2);
 } ingot_rope_desc;
 
 // Rotary position embedding: rotates each head of x by its token's position. `positions` is i32,

@@ -169,21 +169,24 @@ static ig_layer read_layer(ig_settings *settings, const ig_config *config, const
     return layer;
 }
 
-// Older files have rope_theta and rope_scaling at the top, and newer ones have rope_parameters.
 static void read_rope(ig_settings *settings, ig_config *config) {
     const json_t *parameters = ig_setting(settings, "rope_parameters");
-    const json_t *form = ig_setting_is_on(settings, "rope_scaling")
-                             ? ig_setting(settings, "rope_scaling")
-                             : parameters;
+    const json_t *form = ig_rope_form(settings);
     if (json_object_get(form, "full_attention") || json_object_get(parameters, "full_attention") ||
         json_object_get(parameters, "sliding_attention"))
         ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
                          "rope_parameters for each type of layer are not supported in %s",
                          config->family->type);
     ig_rope_sizes sizes = {config->layers[0].attention.head_size, config->max_length,
-                           ig_setting_count(settings, "original_max_position_embeddings", 0, 0)};
+                           ig_setting_count(settings, "original_max_position_embeddings", 0, 0),
+                           config->family->partial_rope, config->family->long_rope};
     ig_rope_read(settings, form, ig_setting_positive(settings, "rope_theta", 10000), sizes,
                  &config->rope);
+    // LongRoPE changes every key of a text that grows past this, which a cache cannot follow.
+    const ig_rope *rope = &config->rope;
+    if (rope->long_frequencies &&
+        memcmp(rope->frequencies, rope->long_frequencies, (size_t)rope->pairs * sizeof(float)) != 0)
+        config->max_length = IG_MIN(config->max_length, rope->short_length);
 }
 
 static ingot_status describe(ig_settings *settings, ig_config *config, const json_t *defaults) {

@@ -8,10 +8,15 @@
 // The frequencies of rotary position embeddings, in each form that config.json gives them.
 
 typedef struct ig_rope {
-    int64_t pairs;      // half of a head
+    int64_t pairs;      // half of the columns that rotate, which start each head
     float *frequencies; // [pairs], in radians a position; free() it
     double theta;       // their base, before any scaling
     double score_scale; // what the form multiplies attention's scores by
+    double gain;        // or, where only part of a head rotates, what it multiplies that part by
+    // LongRoPE has other frequencies for a text of over `short_length` tokens. Otherwise NULL and
+    // 0.
+    float *long_frequencies; // within the allocation of `frequencies`
+    int64_t short_length;
     // Of a YaRN whose ramp is the paper's, which is the only one that llama.cpp has; otherwise 0.
     double yarn_factor, yarn_context;
 } ig_rope;
@@ -19,8 +24,11 @@ typedef struct ig_rope {
 typedef struct ig_rope_sizes {
     int64_t head_size, max_length;
     int64_t original_length; // overrides the form's original_max_position_embeddings, unless 0
+    bool partial, long_rope; // as in ig_family
 } ig_rope_sizes;
 
+// Older files have rope_scaling, with rope_theta beside it, and newer ones have rope_parameters.
+const json_t *ig_rope_form(const ig_settings *config);
 // `form` is rope_parameters or rope_scaling, or NULL. `theta` serves if it has no rope_theta.
 // A mistake sticks to `config`.
 void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope_sizes sizes,
@@ -44,10 +52,14 @@ typedef struct ig_attention_form {
     ig_module q, k, v, out;
     ig_module qkv;            // one matrix in place of the first three
     ig_module q_norm, k_norm; // over each head
+    bool whole_norms;         // those two are over all the heads together instead
     int64_t heads, kv_heads, head_size;
     int64_t window;      // 0 sees every earlier token
     double scale;        // of the scores, before any gain of the RoPE's
     const ig_rope *rope; // NULL rotates nothing
+    // Queries are multiplied by 1 + growth * log(1 + floor(position / growth_period)).
+    float growth;
+    int64_t growth_period;
 } ig_attention_form;
 
 static inline double ig_score_scale(const ig_attention_form *attention) {

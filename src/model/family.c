@@ -38,3 +38,64 @@ int64_t ig_optional_window(ig_settings *settings, bool sliding) {
     bool used = ig_setting_flag(settings, "use_sliding_window", false) && sliding;
     return used ? ig_setting_count(settings, "sliding_window", 0, 0) : 0;
 }
+
+// Versions of transformers disagree about these settings, or pass over them.
+static void refuse_unclear_ropes(ig_settings *settings, const char *type, const json_t *scaling,
+                                 const json_t *full, const json_t *sliding) {
+    if (json_object_get(scaling, "type") && !json_object_get(scaling, "rope_type"))
+        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
+                         "rope_scaling of %s must give its kind as rope_type, not as type", type);
+    if (json_is_false(json_object_get(full, "truncate")) ||
+        json_is_false(json_object_get(sliding, "truncate")))
+        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED, "RoPE's truncate cannot be false in %s",
+                         type);
+}
+
+// rope_parameters has an object for each type of layer, and rope_scaling amends that of the full
+// ones.
+void ig_read_layer_ropes(ig_settings *settings, ig_config *config, double full_theta,
+                         double sliding_theta) {
+    ig_settings by_type = {ig_setting(settings, "rope_parameters")};
+    json_t *parts[] = {ig_setting(&by_type, "full_attention"),
+                       ig_setting(settings, "rope_scaling")};
+    const json_t *sliding = ig_setting(&by_type, "sliding_attention");
+    json_t *full = json_object();
+    for (size_t i = 0; i < 2; i++) {
+        if (parts[i] && !json_is_object(parts[i]))
+            ig_settings_fail(settings, INGOT_ERROR_FORMAT,
+                             "rope_parameters and rope_scaling must each be an object or null");
+        else if (!full || (parts[i] && json_object_update(full, parts[i])))
+            ig_settings_fail(settings, INGOT_ERROR_MEMORY, "out of memory");
+    }
+    refuse_unclear_ropes(settings, config->family->type, parts[1], full, sliding);
+    ig_rope_sizes sizes = {config->layers[0].attention.head_size, config->max_length};
+    ig_rope_read(settings, full, full_theta, sizes, &config->rope);
+    ig_rope_read(settings, sliding, sliding_theta, sizes, &config->second_rope);
+    json_decref(full);
+}
+
+void ig_make_sliding(ig_settings *settings, const ig_config *config, ig_attention_form *attention) {
+    attention->rope = &config->second_rope;
+    attention->window = ig_setting_count(settings, "sliding_window", 0, 0);
+    if (!attention->window)
+        ig_settings_fail(settings, INGOT_ERROR_FORMAT,
+                         "sliding_window must be given, since there are sliding layers");
+}
+
+int64_t ig_describe_sliding_layers(const ig_config *config, ig_gguf_network *network) {
+    const ig_layer *layers = config->layers;
+    int64_t period = 1;
+    while (period <= config->layer_count && layers[period - 1].attention.window)
+        period++;
+    for (int64_t i = 0; i < config->layer_count; i++)
+        if ((layers[i].attention.window > 0) != ((i + 1) % period != 0))
+            network->refusal = "order of layer_types";
+    if (!ig_rope_is_linear(&config->second_rope, 1))
+        network->refusal = "scaling of its sliding layers' RoPE";
+    network->has_windows = true;
+    ig_gguf_keys *keys = network->keys;
+    ig_gguf_u32(keys, ".attention.sliding_window", layers->attention.window);
+    ig_gguf_u32(keys, ".attention.sliding_window_pattern", period);
+    ig_gguf_f32(keys, ".rope.freq_base_swa", config->second_rope.theta);
+    return period;
+}

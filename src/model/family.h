@@ -16,9 +16,10 @@ typedef struct ig_config_keys {
 // What a GGUF file is about to say of a model, for its family to amend.
 typedef struct ig_gguf_network {
     ig_gguf_keys *keys;
-    double score_scale;  // that llama.cpp will use; the queries' weights take any difference
-    bool has_windows;    // the family has described them; otherwise they limit the context
-    const char *refusal; // a setting that GGUF cannot describe
+    double score_scale;     // that llama.cpp will use; the queries' weights take any difference
+    bool has_windows;       // the family has described them; otherwise they limit the context
+    bool plain_second_rope; // the keys of RoPE's scaling do not reach layers with the second RoPE
+    const char *refusal;    // a setting that GGUF cannot describe
 } ig_gguf_network;
 
 typedef struct ig_gguf_form {
@@ -42,6 +43,8 @@ typedef struct ig_family {
     void (*describe_layer)(ig_settings *settings, const ig_config *config, int64_t index,
                            ig_layer *layer);
     bool overflows_f16;
+    bool partial_rope; // its attention follows partial_rotary_factor
+    bool long_rope;    // its RoPE may be LongRoPE, for which "su" and "yarn" are older names
     ig_gguf_form gguf;
 } ig_family;
 
@@ -59,5 +62,13 @@ const char *ig_layer_type(ig_settings *settings, const ig_config *config, int64_
 bool ig_is_sliding(ig_settings *settings, const ig_config *config, int64_t index, bool otherwise);
 // sliding_window if the layer slides and use_sliding_window is set, as in Qwen; else 0.
 int64_t ig_optional_window(ig_settings *settings, bool sliding);
+// Reads a RoPE for the full layers and a second one for the sliding layers. The two bases serve
+// where rope_parameters has none.
+void ig_read_layer_ropes(ig_settings *settings, ig_config *config, double full_theta,
+                         double sliding_theta);
+// Gives a sliding layer its window and the second RoPE.
+void ig_make_sliding(ig_settings *settings, const ig_config *config, ig_attention_form *attention);
+// Adds GGUF's keys for layers that all slide but each nth, and gives n. It refuses other orders.
+int64_t ig_describe_sliding_layers(const ig_config *config, ig_gguf_network *network);
 
 #endif

@@ -46,40 +46,71 @@ static bool has_usual_ramp(ig_settings *form) {
            ig_setting_flag(form, "truncate", true);
 }
 
-// YaRN lengthens queries and keys alike, so the scores grow by the square.
-static double yarn_score_scale(ig_settings *form, double factor) {
+// What YaRN lengthens queries and keys by.
+static double yarn_gain(ig_settings *form, double factor) {
     double growth = 0.1 * log(fmax(factor, 1)), gain = 1 + growth;
     if (ig_setting_is_on(form, "mscale") && ig_setting_is_on(form, "mscale_all_dim"))
         gain = (1 + growth * ig_setting_positive(form, "mscale", 0)) /
                (1 + growth * ig_setting_positive(form, "mscale_all_dim", 0));
-    gain = ig_setting_positive(form, "attention_factor", gain);
-    return gain * gain;
+    return ig_setting_positive(form, "attention_factor", gain);
+}
+
+// LongRoPE lists a divisor for each pair.
+static void divide_by_list(ig_settings *form, const char *key, const ig_rope *rope,
+                           float *frequencies) {
+    const json_t *list = ig_setting(form, key);
+    for (int64_t pair = 0; pair < rope->pairs; pair++) {
+        double divisor = json_number_value(json_array_get(list, (size_t)pair));
+        if (json_array_size(list) != (size_t)rope->pairs || !(divisor >= 1e-9 && divisor <= 1e9))
+            ig_settings_fail(form, INGOT_ERROR_FORMAT, "%s must list %lld numbers above zero", key,
+                             (long long)rope->pairs);
+        else
+            frequencies[pair] =
+                (float)(pow(rope->theta, -(double)pair / (double)rope->pairs) / divisor);
+    }
+}
+
+static void compute_long_rope(ig_settings *form, double longest, double context, ig_rope *rope) {
+    if (context < 2 || context > INT32_MAX) {
+        ig_settings_fail(form, INGOT_ERROR_FORMAT,
+                         "original_max_position_embeddings must be from 2 to %d", INT32_MAX);
+        return;
+    }
+    rope->long_frequencies = rope->frequencies + rope->pairs;
+    rope->short_length = (int64_t)context;
+    divide_by_list(form, "short_factor", rope, rope->frequencies);
+    divide_by_list(form, "long_factor", rope, rope->long_frequencies);
+    double factor = fmax(ig_setting_positive(form, "factor", longest / context), 1);
+    rope->gain =
+        ig_setting_positive(form, "attention_factor", sqrt(1 + log(factor) / log(context)));
 }
 
 static void compute(ig_settings *form, double theta, ig_rope_sizes sizes, ig_rope *rope) {
-    int64_t head_size = sizes.head_size;
+    int64_t head_size = 2 * rope->pairs;
     const char *kind = ig_setting_text(form, "rope_type", ig_setting_text(form, "type", "default"));
     bool plain = !strcmp(kind, "default"), linear = !strcmp(kind, "linear");
     bool llama3 = !strcmp(kind, "llama3"), yarn = !strcmp(kind, "yarn");
-    if (!plain && !linear && !llama3 && !yarn)
+    bool long_rope = sizes.long_rope && (yarn || !strcmp(kind, "longrope") || !strcmp(kind, "su"));
+    if (!plain && !linear && !llama3 && !yarn && !long_rope)
         ig_settings_fail(form, INGOT_ERROR_UNSUPPORTED,
                          "rope_type \"%s\" is not supported; the kinds are default, linear, llama3 "
                          "and yarn",
                          kind);
-    if (ig_setting_positive(form, "partial_rotary_factor", 1) != 1)
-        ig_settings_fail(form, INGOT_ERROR_UNSUPPORTED, "partial_rotary_factor is not supported");
-    theta = ig_setting_positive(form, "rope_theta", theta);
+    rope->theta = theta = ig_setting_positive(form, "rope_theta", theta);
     double longest = (double)sizes.max_length, context = (double)sizes.original_length;
     if (context < 1)
         context = ig_setting_positive(form, "original_max_position_embeddings", longest);
+    if (long_rope) {
+        compute_long_rope(form, longest, context, rope);
+        return;
+    }
     double factor = plain ? 1 : ig_setting_positive(form, "factor", yarn ? longest / context : 0);
 
     if (yarn && has_usual_ramp(form)) {
         rope->yarn_factor = factor;
         rope->yarn_context = context;
     }
-    rope->theta = theta;
-    rope->score_scale = yarn ? yarn_score_scale(form, factor) : 1;
+    rope->gain = yarn ? yarn_gain(form, factor) : 1;
     for (int64_t pair = 0; pair < head_size / 2; pair++) {
         double frequency = pow(theta, -2.0 * (double)pair / (double)head_size);
         double share = llama3 ? llama3_share(form, frequency, context)
@@ -87,6 +118,28 @@ static void compute(ig_settings *form, double theta, ig_rope_sizes sizes, ig_rop
                               : 1;
         rope->frequencies[pair] = (float)(frequency * (1 - share + share / factor));
     }
+}
+
+const json_t *ig_rope_form(const ig_settings *config) {
+    bool older = ig_setting_is_on(config, "rope_scaling");
+    return ig_setting(config, older ? "rope_scaling" : "rope_parameters");
+}
+
+// How many columns of a head rotate.
+static int64_t read_rotated_size(ig_settings *config, const json_t *form, ig_rope_sizes sizes) {
+    static const char key[] = "partial_rotary_factor";
+    ig_settings own = {form, config->status};
+    double share = ig_setting_positive(&own, key, ig_setting_positive(config, key, 1));
+    config->status = config->status ? config->status : own.status;
+    if (share != 1 && !sizes.partial)
+        ig_settings_fail(config, INGOT_ERROR_UNSUPPORTED, "%s is not supported in this family",
+                         key);
+    int64_t size = (int64_t)((double)sizes.head_size * fmin(share, 1));
+    if (share != 1 && (share > 1 || size == 0 || size % 2))
+        ig_settings_fail(config, INGOT_ERROR_FORMAT,
+                         "%s must take an even number of a head's %lld columns", key,
+                         (long long)sizes.head_size);
+    return size;
 }
 
 void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope_sizes sizes,
@@ -98,12 +151,10 @@ void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope
         ig_settings_fail(config, INGOT_ERROR_FORMAT,
                          "head_dim (%lld) must be even for rotary embeddings",
                          (long long)sizes.head_size);
-    if (ig_setting_positive(config, "partial_rotary_factor", 1) != 1)
-        ig_settings_fail(config, INGOT_ERROR_UNSUPPORTED, "partial_rotary_factor is not supported");
+    rope->pairs = read_rotated_size(config, form, sizes) / 2;
     if (config->status)
         return;
-    rope->pairs = sizes.head_size / 2;
-    rope->frequencies = ig_allocate((size_t)rope->pairs, sizeof(float));
+    rope->frequencies = ig_allocate((size_t)rope->pairs, 2 * sizeof(float));
     if (!rope->frequencies) {
         config->status = INGOT_ERROR_MEMORY;
         return;
@@ -111,6 +162,11 @@ void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope
     ig_settings settings = {form};
     compute(&settings, theta, sizes, rope);
     config->status = settings.status;
+    // A gain on the whole of both queries and keys is its square on the scores, which costs
+    // nothing.
+    bool whole = 2 * rope->pairs == sizes.head_size;
+    rope->score_scale = whole ? rope->gain * rope->gain : 1;
+    rope->gain = whole ? 1 : rope->gain;
 }
 
 float ig_rope_divisor(const ig_rope *rope, int64_t pair) {

@@ -9,8 +9,8 @@
 #include <string.h>
 
 typedef struct rotation {
-    uint32_t head_size, neighbours;
-    float direction;
+    uint32_t head_size, rotated, neighbours;
+    float direction, gain;
 } rotation;
 
 static void lower_table(ig_node *node, ig_emitter *emitter) {
@@ -43,12 +43,13 @@ static void emit_rotation(const ig_node *node, ig_emitter *emitter, ig_rows x, i
     uint32_t heads = x.columns / how->head_size;
     uint32_t group_heads = IG_MAX(1024 / width, 1U);
     ig_grid grid = {(uint32_t)ig_divide_up((uint64_t)x.rows * heads, group_heads),
-                    group_heads * width, width | x.stride | y.stride};
-    ig_emit(emitter, IG_KERNEL(rope, grid, .x = x.view, .table = table.view, .y = y.view,
-                               .total_heads = x.rows * heads, .group_heads = group_heads,
-                               .heads = heads, .head_size = how->head_size,
-                               .table_rows = table.rows, .x_stride = x.stride, .y_stride = y.stride,
-                               .neighbours = how->neighbours, .direction = how->direction));
+                    group_heads * width, width | how->head_size | x.stride | y.stride};
+    ig_emit(emitter,
+            IG_KERNEL(rope, grid, .x = x.view, .table = table.view, .y = y.view,
+                      .total_heads = x.rows * heads, .group_heads = group_heads, .heads = heads,
+                      .head_size = how->head_size, .table_rows = table.rows, .x_stride = x.stride,
+                      .y_stride = y.stride, .neighbours = how->neighbours, .rotated = how->rotated,
+                      .direction = how->direction, .gain = how->gain));
 }
 
 // One launch serves two tensors that lie side by side.
@@ -123,7 +124,7 @@ static void pair_up(ig_node *node) {
 
 static void fuse_with_norm(ig_node *node) {
     const rotation *how = node->attributes;
-    if (!how->neighbours && how->direction == 1)
+    if (!how->neighbours && how->direction == 1 && how->gain == 1 && how->rotated == how->head_size)
         ig_replace(node->out[0], ig_rotated_head_norm(node->in[X], node->in[TABLE],
                                                       ingot_tensor_dtype(node->out[0])));
 }
@@ -139,14 +140,15 @@ static const ig_op rope_op = {
     .lower = lower_rope,
 };
 
-static ingot_tensor frequencies_of(ingot_graph *graph, const ingot_rope_desc *desc) {
-    int64_t pairs = desc->head_size / 2;
+static ingot_tensor frequencies_of(ingot_graph *graph, const ingot_rope_desc *desc,
+                                   int64_t rotated) {
+    int64_t pairs = rotated / 2;
     if (desc->frequencies)
         return ingot_constant(graph, INGOT_F32, INGOT_SHAPE(pairs), desc->frequencies);
     float *values = ig_graph_allocate(graph, (size_t)pairs, sizeof *values);
     float base = desc->base != 0 ? desc->base : 10000;
     for (int64_t i = 0; values && i < pairs; i++) // in f32, as transformers computes them
-        values[i] = 1 / powf(base, (float)(2 * i) / (float)desc->head_size);
+        values[i] = 1 / powf(base, (float)(2 * i) / (float)rotated);
     return ingot_constant(graph, INGOT_F32, INGOT_SHAPE(pairs), values);
 }
 
@@ -165,6 +167,13 @@ ingot_tensor ingot_rope(ingot_tensor x, ingot_tensor positions, const ingot_rope
                          ig_shape_text(shape).text, head_size);
     if (!(desc->base >= 0 && isfinite(desc->base)))
         return ig_refuse(graph, "rope", "the base is %g; it must be positive", desc->base);
+    int64_t rotated = desc->rotated_size ? desc->rotated_size : head_size;
+    if (rotated < 0 || rotated % 2 || rotated > head_size)
+        return ig_refuse(graph, "rope",
+                         "rotated_size is %" PRId64 "; it must be even and at most head_size",
+                         rotated);
+    if (!isfinite(desc->gain))
+        return ig_refuse(graph, "rope", "the gain is %g; it must be finite", desc->gain);
     ingot_shape tokens = shape;
     tokens.rank--;
     if (ingot_tensor_shape(positions).rank == 1)
@@ -172,10 +181,12 @@ ingot_tensor ingot_rope(ingot_tensor x, ingot_tensor positions, const ingot_rope
     if (!ig_check_ints("rope", "the positions", positions, tokens))
         return INGOT_NONE;
 
-    rotation how = {(uint32_t)head_size, desc->neighbours, 1};
+    rotation how = {(uint32_t)head_size, (uint32_t)rotated, desc->neighbours, 1,
+                    desc->gain != 0 ? desc->gain : 1};
     ig_type angles = {INGOT_F32,
-                      INGOT_SHAPE(ig_count(positions), head_size * (how.neighbours ? 2 : 1))};
-    ingot_tensor table = IG_RECORD(graph, &table_op, IG_IN(positions, frequencies_of(graph, desc)),
-                                   IG_OUT(angles), IG_ATTRIBUTES(how.neighbours));
+                      INGOT_SHAPE(ig_count(positions), rotated * (how.neighbours ? 2 : 1))};
+    ingot_tensor table =
+        IG_RECORD(graph, &table_op, IG_IN(positions, frequencies_of(graph, desc, rotated)),
+                  IG_OUT(angles), IG_ATTRIBUTES(how.neighbours));
     return IG_RECORD(graph, &rope_op, IG_IN(table, x), IG_OUT(ig_type_of(x)), IG_ATTRIBUTES(how));
 }

@@ -8,12 +8,14 @@ ARGS(rope_table) {
 };
 
 // A group rotates `group_heads` heads, counted over all tokens. x and y may be the same memory.
-// A `direction` of -1 rotates back, which is the gradient.
+// A `direction` of -1 rotates back, which is the gradient. The first `rotated` columns of a head
+// rotate and take the `gain`, and the others are copied.
 ARGS(rope) {
     reads x, table;
     writes y;
     uint total_heads, group_heads, heads, head_size, table_rows, x_stride, y_stride, neighbours;
-    float direction;
+    uint rotated;
+    float direction, gain;
 };
 
 #ifdef KERNEL
@@ -35,13 +37,13 @@ KERNEL(rope_table) {
 KERNEL(rope) {
     uint first = GROUP * args.group_heads;
     uint count = min_uint(args.group_heads, args.total_heads - first);
-    uint width = args.neighbours != 0u ? args.head_size : args.head_size / 2u;
+    uint width = args.neighbours != 0u ? args.rotated : args.rotated / 2u;
     FOR_TILE(r, c, count, width) {
         uint token = (first + r) / args.heads;
         uint column = (first + r - token * args.heads) * args.head_size + c;
         uint angles = (token < args.table_rows ? token : token % args.table_rows) * 2u * width + c;
-        floats cosine = load(args.table, angles);
-        floats sine = load(args.table, angles + width) * args.direction;
+        floats cosine = load(args.table, angles) * args.gain;
+        floats sine = load(args.table, angles + width) * (args.direction * args.gain);
         floats x = load(args.x, token * args.x_stride + column);
         if (args.neighbours != 0u) {
             store(args.y, token * args.y_stride + column, x * cosine + vswap_pairs(x) * sine);
@@ -49,6 +51,15 @@ KERNEL(rope) {
             floats other = load(args.x, token * args.x_stride + column + width);
             store(args.y, token * args.y_stride + column, x * cosine - other * sine);
             store(args.y, token * args.y_stride + column + width, other * cosine + x * sine);
+        }
+    }
+    uint rest = args.head_size - args.rotated;
+    if (rest != 0u) {
+        FOR_TILE(r, c, count, rest) {
+            uint token = (first + r) / args.heads;
+            uint column = (first + r - token * args.heads) * args.head_size + args.rotated + c;
+            store(args.y, token * args.y_stride + column,
+                  load(args.x, token * args.x_stride + column));
         }
     }
 }

@@ -14,7 +14,7 @@ static value record_rope(const value *x, const options *with) {
     for (int i = 0; i < MAX_PAIRS; i++)
         frequencies[i] = own_frequency(i);
     ingot_rope_desc desc = {with->head_size, with->base, with->own_frequencies ? frequencies : NULL,
-                            with->neighbours};
+                            with->neighbours, with->rotated_size, with->factor};
     return recorded(ingot_rope(x[0].tensor, x[1].tensor, &desc));
 }
 
@@ -22,7 +22,10 @@ value op_rope(const value *x, const options *with) {
     if (is_recorded(x[0]))
         return record_rope(x, with);
     value y = new_value(x[0].shape);
-    int64_t pairs = with->head_size / 2;
+    int64_t pairs = (with->rotated_size ? with->rotated_size : with->head_size) / 2;
+    double gain = with->factor != 0 ? with->factor : 1;
+    for (int64_t i = 0; i < y.count; i++)
+        y.data[i] = x[0].data[i];
     for (int64_t head = 0; head < y.count; head += with->head_size) {
         double position = x[1].data[head / width_of(y) % x[1].count];
         for (int64_t i = 0; i < pairs; i++) {
@@ -30,8 +33,8 @@ value op_rope(const value *x, const options *with) {
             double angle = position * (with->own_frequencies ? own_frequency(i) : frequency);
             int64_t a = head + (with->neighbours ? 2 * i : i);
             int64_t b = a + (with->neighbours ? 1 : pairs);
-            y.data[a] = x[0].data[a] * cos(angle) - x[0].data[b] * sin(angle);
-            y.data[b] = x[0].data[b] * cos(angle) + x[0].data[a] * sin(angle);
+            y.data[a] = gain * (x[0].data[a] * cos(angle) - x[0].data[b] * sin(angle));
+            y.data[b] = gain * (x[0].data[b] * cos(angle) + x[0].data[a] * sin(angle));
         }
     }
     add_work(y.count * 20);
@@ -162,6 +165,10 @@ const row attention_rows[] = {
     ROW(rope, {X(3, 5, 16), IDS(30, 3, 5)}, {.head_size = 8, .own_frequencies = true}),
     ROW(rope, {X(7, 20), FROM(0, 7)}, {.head_size = 10}, .margin = 3),
     ROW(rope, {X(7, 20), FROM(0, 7)}, {.head_size = 10, .neighbours = true}, .margin = 3),
+    ROW(rope, {X(7, 34), FROM(0, 7)}, {.head_size = 34, .rotated_size = 32}),
+    ROW(rope, {X(9, 256), FROM(0, 9)}, {.head_size = 128, .rotated_size = 96, .factor = 1.2f}),
+    ROW(rope, {X(7, 20), FROM(0, 7)}, {.head_size = 10, .rotated_size = 4, .neighbours = true},
+        .margin = 3),
     // Angles that a driver's own sine gets wrong. The frequency, 1, and so the angle are exact.
     ROW(rope, {X(5, 2), INTEGERS(1001, 4097, 32771, 65537, 131071)}, {.head_size = 2}),
     ROW(rope, {X(9, 64), FROM(5000, 9)}, {.head_size = 64}, .only = ONLY_BF16 | ONLY_F16),

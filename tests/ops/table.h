@@ -22,6 +22,7 @@ typedef struct options {
     bool rms;
     int64_t heads, head_size, window;
     float scale, base;
+    int64_t rotated_size;
     bool causal, neighbours, own_frequencies;
     enum {
         PACKED = 1,

@@ -115,6 +115,8 @@ def rounding_bound(kind, exact):
 @pytest.fixture(scope="module", params=FAMILIES)
 def family(request, tmp_path_factory):
     sizes = GPT2_BLOCKS if request.param == "gpt2" else BLOCKS
+    if request.param == "phi3":  # LongRoPE's lists fit one size of head
+        sizes = {**BLOCKS, "num_attention_heads": 8, "head_dim": 8}
     folder = save_model({**EXPORTED[request.param], **sizes}, tmp_path_factory.mktemp("blocks"))
     return load_model(folder), export(folder, "f32")
 

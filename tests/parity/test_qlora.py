@@ -41,7 +41,7 @@ def quantize_layers(model, transposed):
             weight.copy_(through_nf4(weight.T).T if transposed else through_nf4(weight))
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2", "gemma3"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2", "gemma3", "phi3", "olmo3", "ministral3"])
 def test_steps_of_qlora_match_peft(name, device, tmp_path):
     data = write_records(tmp_path / "ids.jsonl", EXAMPLES)
     base, start, out = save_model(MODELS[name], tmp_path / "base"), tmp_path / "a", tmp_path / "out"

@@ -1,5 +1,6 @@
 """Tiny random models of each family, with sizes that fit no tile, and examples for them."""
 
+import copy
 import random
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,40 @@ MODELS: dict[str, dict[str, Any]] = {
         "use_sliding_window": True,
         "sliding_window": 64,
     },
+    "phi3": {
+        "model_type": "phi3",
+        **LLAMA,
+        "hidden_size": 48,
+        "partial_rotary_factor": 0.75,
+        "original_max_position_embeddings": 600,
+        "rope_scaling": {
+            "type": "longrope",
+            "short_factor": [1.1, 1.7, 2.5],
+            "long_factor": [1.5, 4.0, 9.0],
+        },
+    },
+    "phi3_window": {"model_type": "phi3", **LLAMA, "sliding_window": 64},
+    "olmo3": {
+        "model_type": "olmo3",
+        **LLAMA,
+        "num_hidden_layers": 4,
+        "sliding_window": 5,
+        "rope_scaling": {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 150},
+    },
+    "ministral3": {
+        "model_type": "ministral3",
+        **LLAMA,
+        "head_dim": 10,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 100.0,
+            "factor": 60.0,
+            "original_max_position_embeddings": 20,
+            "mscale": 1.0,
+            "mscale_all_dim": 1.0,
+            "llama_4_scaling_beta": 0.4,
+        },
+    },
     **{
         f"granite4{suffix}": {
             "model_type": "granitemoehybrid",
@@ -103,7 +138,7 @@ def shake(weights: list[Any]) -> None:
 def save_model(settings: dict[str, Any], folder: Path, **options: Any) -> Path:
     torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(
-        **settings, vocab_size=VOCABULARY, pad_token_id=None, bos_token_id=None, eos_token_id=None
+        **copy.deepcopy(settings), vocab_size=VOCABULARY, pad_token_id=None, bos_token_id=None, eos_token_id=None
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     shake(list(model.parameters()))

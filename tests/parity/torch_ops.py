@@ -135,17 +135,18 @@ def recur_and_state(o: Any, *operands: Any) -> Any:
 
 def rope(o: Any, x: Any, positions: Any, head_size: int = 0) -> Any:
     """As complex numbers, which is how Llama defines it."""
-    pairs = (head_size or o.head_size) // 2
+    size = head_size or o.head_size
+    whole = x.unflatten(-1, (x.shape[-1] // size, size))
+    pairs = (o.rotated_size or size) // 2
     pair = torch.arange(pairs).double()
     frequencies = 1 / (2 + 3 * pair) if o.own_frequencies else (o.base or 1e4) ** (-pair / pairs)
-    heads = x.unflatten(
-        -1, (x.shape[-1] // pairs // 2, *((pairs, 2) if o.neighbours else (2, pairs)))
-    )
+    heads = whole[..., : 2 * pairs].unflatten(-1, (pairs, 2) if o.neighbours else (2, pairs))
     side = -1 if o.neighbours else -2
     turned = (
         torch.complex(*heads.unbind(side)) * (1j * positions[..., None, None] * frequencies).exp()
     )
-    return torch.stack([turned.real, turned.imag], side).flatten(-3)
+    turned = (o.factor or 1) * torch.stack([turned.real, turned.imag], side).flatten(-2)
+    return torch.cat([turned, whole[..., 2 * pairs :]], -1).flatten(-2)
 
 
 def attention(o: Any, q: Any, k: Any, v: Any, given: Any = None) -> Any:

@@ -21,9 +21,28 @@ static ingot_tensor project(void *user, ig_projection which, ingot_tensor x, int
 
 static ingot_tensor normalize(void *user, ig_projection which, ingot_tensor x) {
     const attending *a = user;
-    ingot_tensor heads = ingot_reshape(x, INGOT_SHAPE(-1, a->how->head_size));
+    int64_t size = a->how->whole_norms ? ig_width_of(x) : a->how->head_size;
+    ingot_tensor heads = ingot_reshape(x, INGOT_SHAPE(-1, size));
     heads = ig_norm(a->pass, which == IG_Q ? &a->how->q_norm : &a->how->k_norm, heads);
     return ingot_reshape(heads, ingot_tensor_shape(x));
+}
+
+static ingot_tensor plus(const ig_forward *pass, ingot_tensor x, float term) {
+    return ingot_add(x, ingot_constant(pass->graph, INGOT_F32, INGOT_SCALAR, &term));
+}
+
+// A factor for each token commutes with RoPE, so it may come first. Half a position keeps the
+// quotient away from the whole numbers, where rounding would decide its floor.
+static ingot_tensor grow_queries(void *user, ig_projection which, ingot_tensor x) {
+    const attending *a = user;
+    const ig_forward *pass = a->pass;
+    if (which != IG_Q || (pass->longest && pass->longest <= a->how->growth_period))
+        return x;
+    ingot_tensor at = ingot_cast(ingot_reshape(pass->positions, INGOT_SHAPE(-1, 1)), INGOT_F32);
+    ingot_tensor periods = ingot_scale(plus(pass, at, 0.5F), 1 / (float)a->how->growth_period);
+    periods = ingot_cast(ingot_cast(periods, INGOT_I32), INGOT_F32);
+    ingot_tensor growth = ingot_scale(ingot_log(plus(pass, periods, 1)), a->how->growth);
+    return ingot_cast(ingot_mul(x, plus(pass, growth, 1)), ingot_tensor_dtype(x));
 }
 
 int64_t ig_remembered_width(const ig_layer *layer) {
@@ -48,9 +67,15 @@ ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
         .key_heads = how->kv_heads,
         .head_size = how->head_size,
         .positions = how->rope ? pass->positions : INGOT_NONE,
-        .rope.frequencies = how->rope ? how->rope->frequencies : NULL,
     };
-    ig_block_parts parts = {project, how->q_norm.name ? normalize : NULL,
+    if (how->rope)
+        desc.rope = (ingot_rope_desc){.frequencies = how->rope->frequencies,
+                                      .rotated_size = 2 * how->rope->pairs,
+                                      .gain = (float)how->rope->gain};
+    ig_block_parts parts = {project,
+                            how->q_norm.name   ? normalize
+                            : how->growth != 0 ? grow_queries
+                                               : NULL,
                             pass->memory ? attend_with_memory : NULL, &(attending){pass, how}};
     return ig_linear(pass, &how->out, ig_attend(x, &desc, &parts), ig_width_of(x));
 }

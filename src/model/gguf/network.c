@@ -19,13 +19,14 @@ static double yarn_gain(const ig_config *config) {
 
 float ig_gguf_query_factor(const ig_config *config, const ig_gguf_network *network,
                            const ig_attention_form *attention) {
-    double gain = attention->rope == &config->second_rope ? yarn_gain(config) : 1;
+    bool reached = attention->rope == &config->second_rope && !network->plain_second_rope;
+    double gain = reached ? yarn_gain(config) : 1;
     return (float)(ig_score_scale(attention) * gain * gain / network->score_scale);
 }
 
 bool ig_gguf_needs_rope_table(const ig_config *config) {
     const ig_rope *rope = &config->rope;
-    return rope->frequencies && !has_yarn_keys(config) &&
+    return rope->frequencies && !has_yarn_keys(config) && !rope->long_frequencies &&
            !ig_rope_is_linear(rope, ig_rope_divisor(rope, 0));
 }
 
@@ -37,11 +38,15 @@ static void describe_rope(const ig_config *config, ig_gguf_network *network) {
     if (has_yarn_keys(config)) {
         ig_gguf_string(keys, ".rope.scaling.type", "yarn");
         ig_gguf_f32(keys, ".rope.scaling.factor", rope->yarn_factor);
-        ig_gguf_f32(keys, ".rope.scaling.attn_factor", 1 / yarn_gain(config));
+        ig_gguf_f32(keys, ".rope.scaling.attn_factor", rope->gain / yarn_gain(config));
         ig_gguf_u32(keys, ".rope.scaling.original_context_length", (int64_t)rope->yarn_context);
+    } else if (rope->long_frequencies) {
+        ig_gguf_f32(keys, ".rope.scaling.attn_factor", rope->gain);
+        ig_gguf_u32(keys, ".rope.scaling.original_context_length", rope->short_length);
     } else if (ig_gguf_needs_rope_table(config)) {
-        network->refusal =
-            config->family->gguf.takes_rope_table ? network->refusal : "rope_scaling";
+        network->refusal = config->family->gguf.takes_rope_table && rope->gain == 1
+                               ? network->refusal
+                               : "rope_scaling";
     } else if (ig_rope_divisor(rope, 0) != 1) {
         ig_gguf_string(keys, ".rope.scaling.type", "linear");
         ig_gguf_f32(keys, ".rope.scaling.factor", ig_rope_divisor(rope, 0));

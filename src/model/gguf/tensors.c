@@ -8,6 +8,7 @@
 typedef struct source {
     const ig_weight *weight; // NULL for the table of RoPE's divisors
     int64_t first_row;       // of the weight's, as [out, in]; a vector's elements are its rows
+    float *frequencies;      // of that table
 } source;
 
 typedef struct listing {
@@ -48,15 +49,25 @@ static ingot_status list_weight(listing *list, const ig_weight *weight) {
     return INGOT_OK;
 }
 
+static ingot_status list_divisors(listing *list, const char *name, float *frequencies) {
+    ig_gguf_tensor tensor = {"", INGOT_GGUF_F32, .columns = list->config->rope.pairs};
+    snprintf(tensor.name, sizeof tensor.name, "%s.weight", name);
+    IG_TRY(IG_PUSH(&list->tensors, tensor));
+    return IG_PUSH(&list->sources, (source){.frequencies = frequencies});
+}
+
 static ingot_status list_tensors(listing *list) {
     IG_EACH_WEIGHT(weight, &list->model->manifest)
         if (weight->role != IG_WEIGHT_ADAPTER)
             IG_TRY(list_weight(list, weight));
-    if (!ig_gguf_needs_rope_table(list->config))
-        return INGOT_OK;
-    IG_TRY(IG_PUSH(&list->tensors, (ig_gguf_tensor){"rope_freqs.weight", INGOT_GGUF_F32,
-                                                    .columns = list->config->rope.pairs}));
-    return IG_PUSH(&list->sources, (source){0});
+    const ig_rope *rope = &list->config->rope;
+    if (rope->long_frequencies) {
+        IG_TRY(list_divisors(list, "rope_factors_long", rope->long_frequencies));
+        return list_divisors(list, "rope_factors_short", rope->frequencies);
+    }
+    return ig_gguf_needs_rope_table(list->config)
+               ? list_divisors(list, "rope_freqs", rope->frequencies)
+               : INGOT_OK;
 }
 
 // What is done to the rows of a weight of attention.
@@ -105,8 +116,10 @@ static ingot_status fetch(void *user, size_t index, float *values) {
     const listing *list = user;
     ingot_model *model = list->model;
     const ig_weight *weight = list->sources.items[index].weight;
-    for (int64_t pair = 0; !weight && pair < list->config->rope.pairs; pair++)
-        values[pair] = ig_rope_divisor(&list->config->rope, pair);
+    ig_rope rope = list->config->rope;
+    rope.frequencies = list->sources.items[index].frequencies;
+    for (int64_t pair = 0; !weight && pair < rope.pairs; pair++)
+        values[pair] = ig_rope_divisor(&rope, pair);
     if (!weight)
         return INGOT_OK;
     // The tables, which are the largest, stay as they are.

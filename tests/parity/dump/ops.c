@@ -21,7 +21,7 @@ static json_t *describe_options(const options *with) {
 #define PAIR(field) json_object_set_new(all, #field, json_sizes(with->sliding.field, 2))
     WHOLE(axis), WHOLE(start), WHOLE(size), WHOLE(dtype), WHOLE(comparison), WHOLE(activation);
     WHOLE(heads), WHOLE(head_size), WHOLE(window), WHOLE(mask), WHOLE(reduction), WHOLE(groups);
-    WHOLE(cell), WHOLE(norm), WHOLE(join);
+    WHOLE(cell), WHOLE(norm), WHOLE(join), WHOLE(rotated_size);
     FLAG(transpose_a), FLAG(transpose_b), FLAG(rms), FLAG(causal), FLAG(neighbours);
     FLAG(own_frequencies), FLAG(training), FLAG(transposed);
     REAL(factor), REAL(low), REAL(high), REAL(eps), REAL(scale), REAL(base);
