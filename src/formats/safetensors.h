@@ -35,6 +35,14 @@ const ig_stored_tensor *ig_safetensors_find(const ig_safetensors *file, const ch
 // not of `*shape`. `shape` may be NULL.
 ingot_status ig_safetensors_get(const ig_safetensors *file, const char *name,
                                 const ingot_shape *shape, const ig_stored_tensor **tensor);
+// A tensor's bytes, of any type. `type` is as the header spells it, or NULL if there is no tensor.
+typedef struct ig_raw_tensor {
+    const char *type;
+    ingot_shape shape;
+    const void *data;
+    uint64_t bytes;
+} ig_raw_tensor;
+ig_raw_tensor ig_safetensors_raw(const ig_safetensors *file, const char *name);
 // NULL if there is none.
 const char *ig_safetensors_metadata(const ig_safetensors *file, const char *key);
 

@@ -259,6 +259,15 @@ ingot_status ig_safetensors_get(const ig_safetensors *file, const char *name,
     return INGOT_OK;
 }
 
+ig_raw_tensor ig_safetensors_raw(const ig_safetensors *file, const char *name) {
+    const entry *found = find_entry(file, name);
+    if (!found)
+        return (ig_raw_tensor){0};
+    return (ig_raw_tensor){found->type, found->tensor.shape,
+                           file->mapping.data + file->data_offset + found->begin,
+                           found->end - found->begin};
+}
+
 const char *ig_safetensors_metadata(const ig_safetensors *file, const char *key) {
     return json_string_value(json_object_get(json_object_get(file->header, "__metadata__"), key));
 }

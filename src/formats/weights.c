@@ -1,6 +1,7 @@
 #include "formats/weights.h"
 
 #include "base/file.h"
+#include "base/sizes.h"
 #include "formats/json.h"
 #include "formats/slice.h"
 
@@ -8,8 +9,11 @@
 #include <string.h>
 
 typedef struct entry {
-    const ig_stored_tensor *tensor;
+    ig_stored_tensor tensor;        // as callers see it
+    const ig_stored_tensor *stored; // as the file has it
     const ig_safetensors *file;
+    char *new_name;
+    ig_quantized *quantized; // if so, the entry owns the tensor's data, from a get to its release
 } entry;
 
 struct ig_weights {
@@ -30,7 +34,7 @@ static ingot_status open_single(ig_weights *weights) {
     const ig_safetensors *file = weights->shards.items[0];
     const ig_stored_tensor *tensor;
     for (size_t i = 0; (tensor = ig_safetensors_at(file, i)); i++)
-        IG_TRY(IG_PUSH(&weights->entries, (entry){tensor, file}));
+        IG_TRY(IG_PUSH(&weights->entries, (entry){*tensor, tensor, file}));
     return INGOT_OK;
 }
 
@@ -78,7 +82,7 @@ static ingot_status list_tensors(ig_weights *weights, json_t *map, const json_t 
             return ig_fail(INGOT_ERROR_FORMAT,
                            "%s puts \"%s\" in %s, which lacks it; they are not from one save",
                            weights->path, member.key, name);
-        IG_TRY(IG_PUSH(&weights->entries, (entry){tensor, file}));
+        IG_TRY(IG_PUSH(&weights->entries, (entry){*tensor, tensor, file}));
     }
     return INGOT_OK;
 }
@@ -131,7 +135,7 @@ static ingot_status open_files(ig_weights *weights, ig_folder *folder, const cha
 }
 
 static int compare_names(const void *left, const void *right) {
-    return strcmp(((const entry *)left)->tensor->name, ((const entry *)right)->tensor->name);
+    return strcmp(((const entry *)left)->tensor.name, ((const entry *)right)->tensor.name);
 }
 
 ingot_status ig_weights_open(ig_folder *folder, const char *stem, ig_weights **weights) {
@@ -147,9 +151,24 @@ ingot_status ig_weights_open(ig_folder *folder, const char *stem, ig_weights **w
     return status;
 }
 
+static void drop_expansion(entry *e) {
+    if (!e->quantized)
+        return;
+    free((void *)e->tensor.data);
+    e->tensor.data = NULL;
+}
+
+static void free_entry(entry *e) {
+    drop_expansion(e);
+    free(e->quantized);
+    free(e->new_name);
+}
+
 void ig_weights_close(ig_weights *weights) {
     if (!weights)
         return;
+    for (size_t i = 0; i < weights->entries.count; i++)
+        free_entry(&weights->entries.items[i]);
     for (size_t i = 0; i < weights->shards.count; i++)
         ig_safetensors_close(weights->shards.items[i]);
     free(weights->shards.items);
@@ -158,141 +177,111 @@ void ig_weights_close(ig_weights *weights) {
     free(weights);
 }
 
-static const ig_safetensors *file_of(const ig_weights *weights, const char *name) {
-    const entry *found = bsearch(&(entry){&(ig_stored_tensor){name}}, weights->entries.items,
-                                 weights->entries.count, sizeof(entry), compare_names);
-    return found ? found->file : NULL;
+static entry *find_entry(const ig_weights *weights, const char *name) {
+    return bsearch(&(entry){{name}}, weights->entries.items, weights->entries.count, sizeof(entry),
+                   compare_names);
+}
+
+ingot_status ig_weights_rename(ig_weights *weights, const char *from, const char *to) {
+    entry *entries = weights->entries.items;
+    for (entry *e = entries; e < entries + weights->entries.count; e++) {
+        if (e->new_name || strncmp(e->tensor.name, from, strlen(from)) != 0)
+            continue;
+        e->new_name = ig_format("%s%s", to, e->tensor.name + strlen(from));
+        if (!e->new_name)
+            return INGOT_ERROR_MEMORY;
+        e->tensor.name = e->new_name;
+        if (e->quantized)
+            e->quantized->matrix.name = e->new_name;
+    }
+    qsort(entries, weights->entries.count, sizeof(entry), compare_names);
+    for (size_t i = 1; i < weights->entries.count; i++)
+        if (!compare_names(&entries[i - 1], &entries[i]))
+            return ig_fail(INGOT_ERROR_FORMAT, "%s has both %s and %s, which name one tensor",
+                           weights->path, entries[i - 1].stored->name, entries[i].stored->name);
+    return INGOT_OK;
+}
+
+static ig_raw_tensor find_raw(const void *weights, const char *name) {
+    const entry *found = find_entry(weights, name);
+    return found ? ig_safetensors_raw(found->file, found->stored->name) : (ig_raw_tensor){0};
+}
+
+ingot_status ig_weights_decode(ig_weights *weights, const ig_quantization *how) {
+    entry *entries = weights->entries.items, *end = entries + weights->entries.count;
+    for (entry *e = entries; e < end && how->form; e++) {
+        ig_quantized q;
+        IG_TRY(ig_quantized_read(how, (ig_tensor_finder){find_raw, weights}, e->tensor.name, &q));
+        if (!q.form)
+            continue;
+        e->quantized = ig_allocate(1, sizeof q);
+        if (!e->quantized)
+            return INGOT_ERROR_MEMORY;
+        *e->quantized = q;
+        e->tensor = q.matrix;
+    }
+    weights->entries.count = 0;
+    for (entry *e = entries; e < end; e++) {
+        if (ig_quantized_is_part(how, e->tensor.name))
+            free_entry(e);
+        else
+            entries[weights->entries.count++] = *e;
+    }
+    return INGOT_OK;
+}
+
+const ig_quantized *ig_weights_quantized(const ig_weights *weights, const char *name) {
+    const entry *found = find_entry(weights, name);
+    return found ? found->quantized : NULL;
 }
 
 const ig_stored_tensor *ig_weights_at(const ig_weights *weights, size_t index) {
-    return index < weights->entries.count ? weights->entries.items[index].tensor : NULL;
+    return index < weights->entries.count ? &weights->entries.items[index].tensor : NULL;
 }
 
 const ig_stored_tensor *ig_weights_find(const ig_weights *weights, const char *name) {
-    const ig_safetensors *file = file_of(weights, name);
-    return file ? ig_safetensors_find(file, name) : NULL;
+    const entry *found = find_entry(weights, name);
+    return found ? &found->tensor : NULL;
+}
+
+ingot_status ig_weights_check(const ig_weights *weights, const char *name, const ingot_shape *shape,
+                              const ig_stored_tensor **tensor) {
+    const entry *found = find_entry(weights, name);
+    *tensor = NULL;
+    if (!found)
+        return ig_fail(INGOT_ERROR_FORMAT, "%s has no tensor \"%s\"", weights->path, name);
+    if (!found->quantized)
+        IG_TRY(ig_safetensors_get(found->file, found->stored->name, shape, tensor));
+    else if (shape && !ig_shape_equal(*shape, found->tensor.shape))
+        return ig_fail(INGOT_ERROR_FORMAT, "%s: tensor \"%s\" has the shape %s, but %s is needed",
+                       weights->path, found->stored->name, ig_shape_text(found->tensor.shape).text,
+                       ig_shape_text(*shape).text);
+    *tensor = &found->tensor;
+    return INGOT_OK;
 }
 
 ingot_status ig_weights_get(const ig_weights *weights, const char *name, const ingot_shape *shape,
                             const ig_stored_tensor **tensor) {
-    const ig_safetensors *file = file_of(weights, name);
-    if (file)
-        return ig_safetensors_get(file, name, shape, tensor);
-    *tensor = NULL;
-    return ig_fail(INGOT_ERROR_FORMAT, "%s has no tensor \"%s\"", weights->path, name);
+    IG_TRY(ig_weights_check(weights, name, shape, tensor));
+    entry *found = find_entry(weights, name);
+    if (found->tensor.data)
+        return INGOT_OK;
+    void *data = ig_allocate(ig_stored_bytes(*tensor), 1);
+    if (!data)
+        return INGOT_ERROR_MEMORY;
+    ig_quantized_expand(found->quantized, data);
+    found->tensor.data = data;
+    return INGOT_OK;
 }
 
 void ig_weights_release(const ig_weights *weights, const ig_stored_tensor *tensor) {
-    const ig_safetensors *file = file_of(weights, tensor->name);
-    if (file)
-        ig_safetensors_release(file, tensor);
+    entry *found = find_entry(weights, tensor->name);
+    if (!found)
+        return;
+    ig_safetensors_release(found->file, found->stored);
+    drop_expansion(found);
 }
 
 const char *ig_weights_metadata(const ig_weights *weights, const char *key) {
     return weights->shards.count ? ig_safetensors_metadata(weights->shards.items[0], key) : NULL;
-}
-
-// Writing.
-
-typedef struct save {
-    const char *folder, *stem;
-    const ig_tensor_source *source;
-    IG_ARRAY(size_t) starts; // each shard's first tensor, then the number of tensors
-    size_t shards;
-} save;
-
-static ig_text shard_name(const char *stem, size_t shard, size_t shards) {
-    return ig_text_of("%s-%05zu-of-%05zu.safetensors", stem, shard + 1, shards);
-}
-
-static ingot_status cut_into_shards(save *job, uint64_t shard_bytes) {
-    IG_TRY(IG_PUSH(&job->starts, 0));
-    uint64_t filled = 0;
-    for (size_t i = 0; i < job->source->count; i++) {
-        uint64_t bytes = ig_stored_bytes(&job->source->tensors[i]);
-        if (filled > 0 && filled + bytes > shard_bytes) {
-            IG_TRY(IG_PUSH(&job->starts, i));
-            filled = 0;
-        }
-        filled += bytes;
-    }
-    job->shards = job->starts.count;
-    return IG_PUSH(&job->starts, job->source->count);
-}
-
-typedef struct part {
-    const ig_tensor_source *whole;
-    size_t start;
-} part;
-
-static ingot_status fetch_from_part(void *user, size_t index, void *data) {
-    const part *from = user;
-    return from->whole->fetch(from->whole->user, from->start + index, data);
-}
-
-static ingot_status write_shard(const save *job, size_t shard, const char *name) {
-    part from = {job->source, job->starts.items[shard]};
-    ig_tensor_source source = {.tensors = job->source->tensors + from.start,
-                               .count = job->starts.items[shard + 1] - from.start,
-                               .fetch = fetch_from_part,
-                               .user = &from,
-                               .metadata = job->source->metadata};
-    char *path = ig_path_join(job->folder, name);
-    ingot_status status = path ? ig_safetensors_write(path, &source) : INGOT_ERROR_MEMORY;
-    free(path);
-    return status;
-}
-
-static ingot_status write_index(const save *job) {
-    json_t *map = json_object();
-    json_int_t total = 0;
-    int failed = 0;
-    for (size_t shard = 0; shard < job->shards; shard++) {
-        ig_text name = shard_name(job->stem, shard, job->shards);
-        for (size_t i = job->starts.items[shard]; i < job->starts.items[shard + 1]; i++) {
-            const ig_stored_tensor *tensor = &job->source->tensors[i];
-            total += (json_int_t)ig_stored_bytes(tensor);
-            failed |= json_object_set_new(map, tensor->name, json_string(name.text));
-        }
-    }
-    json_t *index = json_pack("{s:{s:I}, s:o}", "metadata", "total_size", total, "weight_map", map);
-    ig_text name = ig_text_of("%s.safetensors.index.json", job->stem);
-    ingot_status status = index && !failed
-                              ? ig_json_write_changed(job->folder, name.text, index, json_object())
-                              : ig_fail_memory();
-    json_decref(index);
-    return status;
-}
-
-static ingot_status write_files(const save *job) {
-    if (job->shards == 1)
-        return write_shard(job, 0, ig_text_of("%s.safetensors", job->stem).text);
-    for (size_t i = 0; i < job->shards; i++)
-        IG_TRY(write_shard(job, i, shard_name(job->stem, i, job->shards).text));
-    return write_index(job);
-}
-
-ingot_status ig_weights_save(const char *path, const char *stem, const ig_tensor_source *source,
-                             uint64_t shard_bytes) {
-    save job = {.folder = path, .stem = stem, .source = source};
-    ingot_status status = cut_into_shards(&job, shard_bytes);
-    if (!status)
-        status = ig_folder_create(path);
-    if (!status)
-        status = write_files(&job);
-    free(job.starts.items);
-    return status;
-}
-
-bool ig_is_weights_file(const char *name, const char *stem) {
-    size_t length = strlen(stem);
-    if (strncmp(name, stem, length) != 0)
-        return false;
-    const char *rest = name + length;
-    if (*rest != '-')
-        return !strcmp(rest, ".safetensors") || !strcmp(rest, ".safetensors.index.json");
-    char *after;
-    size_t shard = strtoul(rest + 1, &after, 10) - 1;
-    size_t shards = strncmp(after, "-of-", 4) == 0 ? strtoul(after + 4, NULL, 10) : 0;
-    return strcmp(name, shard_name(stem, shard, shards).text) == 0;
 }

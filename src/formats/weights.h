@@ -3,7 +3,7 @@
 #define IG_FORMATS_WEIGHTS_H
 
 #include "formats/folder.h"
-#include "formats/safetensors.h"
+#include "formats/quantized.h"
 
 typedef struct ig_weights ig_weights;
 
@@ -12,6 +12,18 @@ typedef struct ig_weights ig_weights;
 // The folder may be closed afterwards.
 ingot_status ig_weights_open(ig_folder *folder, const char *stem, ig_weights **weights);
 void ig_weights_close(ig_weights *weights);
+
+// These two change how the tensors appear, and so end the life of any that was found before.
+// Gives each name that starts with `from` the start `to`, unless it has been renamed already.
+ingot_status ig_weights_rename(ig_weights *weights, const char *from, const char *to);
+// Has each quantized matrix appear as it expands, and hides its scales. It has data only from
+// ig_weights_get to ig_weights_release.
+ingot_status ig_weights_decode(ig_weights *weights, const ig_quantization *how);
+// NULL unless the tensor is such a matrix.
+const ig_quantized *ig_weights_quantized(const ig_weights *weights, const char *name);
+// As ig_weights_get, but expands nothing.
+ingot_status ig_weights_check(const ig_weights *weights, const char *name, const ingot_shape *shape,
+                              const ig_stored_tensor **tensor);
 
 // As in safetensors.h.
 const ig_stored_tensor *ig_weights_at(const ig_weights *weights, size_t index);

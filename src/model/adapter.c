@@ -275,6 +275,13 @@ ingot_status ig_adapter_write_config(const ig_adapter *adapter, const ig_config 
         return ig_fail(INGOT_ERROR_ARGUMENT, "the name of the base model, %s, is not UTF-8", base);
     json_t *changes = json_pack("{ss ss? sf}", "base_model_name_or_path", base, "revision",
                                 revision, "lora_dropout", adapter->dropout);
+    // A tower's layers may have the same last names as the text model's, but have no adapter.
+    if (config->multimodal && !adapter->weights &&
+        json_object_set_new(changes, "exclude_modules",
+                            json_string(ig_text_of("(?!%s).*", config->root).text))) {
+        json_decref(changes);
+        return ig_fail_memory();
+    }
     if ((adapter->rows[IG_EMBEDDING].count || adapter->rows[IG_HEAD].count) &&
         json_object_set_new(changes, "trainable_token_indices", pack_rows(adapter, config))) {
         json_decref(changes);

@@ -41,6 +41,81 @@ static ingot_status find_family(const char *type, const ig_family **family) {
                    "model_type \"%s\" is not supported; the families are %s", type, known);
 }
 
+// The family of the text model, or NULL if `json` is not of a known multimodal type.
+static ingot_status find_text_family(const json_t *json, const ig_family **family) {
+    const char *type = json_string_value(json_object_get(json, "model_type"));
+    const json_t *text = json_object_get(json, "text_config");
+    const char *inner = json_string_value(json_object_get(text, "model_type"));
+    size_t known = 0, fitting = 0;
+    *family = NULL;
+    for (size_t i = 0; type && i < IG_COUNT(families); i++) {
+        if (!families[i]->multimodal || strcmp(type, families[i]->multimodal) != 0)
+            continue;
+        known++;
+        if (!inner || !strcmp(inner, families[i]->type)) {
+            *family = families[i];
+            fitting++;
+        }
+    }
+    if (known && (!json_is_object(text) || fitting > 1))
+        return ig_fail(INGOT_ERROR_FORMAT, "%s needs a text_config with a model_type", type);
+    if (known && !fitting)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "model_type \"%s\" is not supported as the text_config of %s", inner, type);
+    return INGOT_OK;
+}
+
+ingot_status ig_config_of_text(json_t *json, json_t **text) {
+    static const char *const outer_keys[] = {"bos_token_id",        "dtype",
+                                             "eos_token_id",        "quantization",
+                                             "quantization_config", "tie_word_embeddings",
+                                             "torch_dtype",         "transformers_weights"};
+    const ig_family *family;
+    ingot_status status = find_text_family(json, &family);
+    *text = status || !family ? json_incref(json) : json_object();
+    if (status || !family)
+        return status;
+    const char *name = json_string_value(json_array_get(json_object_get(json, "architectures"), 0));
+    if (name && strstr(name, "For") && !strstr(name, "ForConditionalGeneration"))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "the architecture %s is not supported", name);
+    int failed = json_object_update(*text, json_object_get(json, "text_config"));
+    failed |= json_object_set_new(*text, "model_type", json_string(family->type));
+    for (size_t i = 0; i < IG_COUNT(outer_keys); i++) {
+        json_t *value = ig_setting(&(ig_settings){json}, outer_keys[i]);
+        failed |= value && json_object_set(*text, outer_keys[i], value);
+    }
+    return failed ? ig_fail_memory() : INGOT_OK;
+}
+
+static void read_quantization(ig_settings *settings, ig_config *config) {
+    ig_settings own = {ig_setting(settings, "quantization_config"), settings->status};
+    ig_quantization *how = &config->quantization;
+    const char *method = ig_setting_text(&own, "quant_method", "null");
+    how->dtype = config->dtype;
+    if (!strcmp(method, "fp8")) {
+        how->form = IG_STORED_FP8;
+        const json_t *block = ig_setting(&own, "weight_block_size");
+        for (size_t axis = 0; block && axis < 2; axis++)
+            if ((how->block[axis] = json_integer_value(json_array_get(block, axis))) < 1)
+                ig_settings_fail(&own, INGOT_ERROR_FORMAT, "weight_block_size must list two sizes");
+    } else if (!strcmp(method, "bitsandbytes") && ig_setting_flag(&own, "load_in_4bit", false)) {
+        how->form = IG_STORED_4BIT;
+        how->usual_nf4 = !strcmp(ig_setting_text(&own, "bnb_4bit_quant_type", "fp4"), "nf4") &&
+                         ig_setting_flag(&own, "bnb_4bit_use_double_quant", false);
+    }
+    if ((own.object && !how->form) || ig_setting(settings, "quantization"))
+        ig_settings_fail(&own, INGOT_ERROR_UNSUPPORTED,
+                         "a quantization_config with the quant_method %s is not supported, apart "
+                         "from fp8 and bitsandbytes in 4 bits: use the model's unquantized form",
+                         method);
+    if (how->form && config->transposed)
+        ig_settings_fail(&own, INGOT_ERROR_UNSUPPORTED,
+                         "quantization_config is not supported in %s: use the model's unquantized "
+                         "form",
+                         config->family->type);
+    settings->status = own.status;
+}
+
 static void refuse_other_models(ig_settings *settings, const ig_family *family) {
     static const char *const unsupported[] = {"add_cross_attention",
                                               "attn_logit_softcapping",
@@ -51,9 +126,6 @@ static void refuse_other_models(ig_settings *settings, const ig_family *family) 
                                               "use_bidirectional_attention",
                                               NULL};
     ig_settings_refuse(settings, unsupported);
-    if (ig_setting(settings, "quantization_config") || ig_setting(settings, "quantization"))
-        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
-                         "quantization_config is not supported: use the model's unquantized form");
     const char *weights = ig_setting_text(settings, "transformers_weights", "model.safetensors");
     if (strcmp(weights, "model.safetensors") != 0 &&
         strcmp(weights, "model.safetensors.index.json") != 0)
@@ -203,6 +275,7 @@ static ingot_status describe(ig_settings *settings, ig_config *config, const jso
 
     if (family->describe_model)
         family->describe_model(settings, config);
+    read_quantization(settings, config);
     if (!config->positions.name && !config->rope.frequencies)
         read_rope(settings, config);
     for (int64_t i = 0; i < config->layer_count && !settings->status; i++) {
@@ -213,9 +286,10 @@ static ingot_status describe(ig_settings *settings, ig_config *config, const jso
     return settings->status;
 }
 
-ingot_status ig_config_read(json_t *json, ig_config *config) {
+static ingot_status read_text_model(json_t *json, bool multimodal, ig_config *config) {
     *config = (ig_config){
-        .root = "model.",
+        .multimodal = multimodal,
+        .root = multimodal ? "model.language_model." : "model.",
         .prefix = "layers",
         .tokens = {"embed_tokens", {"token_embd"}},
         .final_norm = {"norm", {"output_norm"}},
@@ -236,6 +310,16 @@ ingot_status ig_config_read(json_t *json, ig_config *config) {
         whole ? describe(&(ig_settings){merged}, config, defaults) : ig_fail_memory();
     json_decref(merged);
     json_decref(defaults);
+    return status;
+}
+
+ingot_status ig_config_read(json_t *json, ig_config *config) {
+    *config = (ig_config){0};
+    json_t *text;
+    ingot_status status = ig_config_of_text(json, &text);
+    if (!status)
+        status = read_text_model(text, text != json, config);
+    json_decref(text);
     return status;
 }
 

@@ -2,6 +2,7 @@
 #ifndef IG_MODEL_CONFIG_H
 #define IG_MODEL_CONFIG_H
 
+#include "formats/quantized.h"
 #include "ingot/ops.h"
 #include "model/settings.h"
 
@@ -97,6 +98,9 @@ typedef struct ig_config {
     const char *dropout; // a key that asks for it, or NULL
     float init_scale;    // the spread of fresh weights
 
+    bool multimodal;              // it is the text_config of a checkpoint that has other parts too
+    ig_quantization quantization; // of the checkpoint
+
     const char *root;   // before every name but the head's; some checkpoints leave it out
     const char *prefix; // of a layer's names, before its number
     ig_module tokens, positions, final_norm, head;
@@ -115,6 +119,9 @@ typedef struct ig_config {
 
 // Refuses by name whatever the network would compute wrongly. Free `config` even then.
 ingot_status ig_config_read(json_t *json, ig_config *config);
+// The config.json of a multimodal checkpoint's text model alone, or else `json` itself.
+// json_decref() it, even on failure.
+ingot_status ig_config_of_text(json_t *json, json_t **text);
 void ig_config_free(ig_config *config);
 
 #endif

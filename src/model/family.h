@@ -42,6 +42,7 @@ typedef struct ig_family {
     void (*describe_model)(ig_settings *settings, ig_config *config);
     void (*describe_layer)(ig_settings *settings, const ig_config *config, int64_t index,
                            ig_layer *layer);
+    const char *multimodal; // a model_type that has this family as its text_config; optional
     bool overflows_f16;
     bool partial_rope; // its attention follows partial_rotary_factor
     bool long_rope;    // its RoPE may be LongRoPE, for which "su" and "yarn" are older names

@@ -42,7 +42,30 @@ static ingot_status write_weight(ingot_model *model, const ig_weight *weight,
                               tensor->data, count);
 }
 
+// Its codes stand for it in the hashes, so that those do not depend on whether it is expanded.
+static ingot_status load_quantized(ingot_model *model, const ig_weight *weight,
+                                   const ig_quantized *stored) {
+    size_t sample = IG_MIN(stored->code_bytes, SAMPLE_BYTES);
+    model->base_sample = ig_hash(model->base_sample, stored->codes, sample);
+    if (model->network.adapter.rank)
+        model->base_digest += ig_weight_digest(weight->name, stored->codes, stored->code_bytes);
+    const ig_stored_tensor *tensor = ig_adapter_tensor(&model->network.adapter, weight->name);
+    if (ig_model_quantizes(model, weight) && ig_quantized_is_usual_nf4(stored)) {
+        model->fingerprint = ig_hash(model->fingerprint, stored->codes, sample);
+        IG_TRY(ig_model_copy_quantized(model, weight, stored));
+    } else {
+        if (!tensor)
+            IG_TRY(ig_model_get_tensor(model, weight, &tensor));
+        IG_TRY(write_weight(model, weight, tensor));
+    }
+    ig_weights_release(model->weights, &stored->matrix);
+    return INGOT_OK;
+}
+
 static ingot_status load_weight(ingot_model *model, const ig_weight *weight) {
+    const ig_quantized *quantized = ig_model_get_quantized(model, weight);
+    if (quantized)
+        return load_quantized(model, weight, quantized);
     const ig_adapter *adapter = &model->network.adapter;
     const ig_stored_tensor *base = NULL, *own = ig_adapter_tensor(adapter, weight->name);
     if (model->weights && weight->role != IG_WEIGHT_ADAPTER) {

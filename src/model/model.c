@@ -21,16 +21,27 @@ typedef struct opening {
     ig_run_summary resumed; // the run that a trainer is to resume
 } opening;
 
+// Fresh weights are drawn for the text model alone.
+static ingot_status read_config(ingot_model *model) {
+    if (!model->folder) {
+        json_t *whole = model->json;
+        ingot_status status = ig_config_of_text(whole, &model->json);
+        json_decref(whole);
+        IG_TRY(status);
+    }
+    return ig_config_read(model->json, &model->network.config);
+}
+
 static ingot_status read_config_file(ingot_model *model, const char *path) {
     IG_TRY(ig_json_read(path, &model->json));
-    ingot_status status = ig_config_read(model->json, &model->network.config);
+    ingot_status status = read_config(model);
     return status ? ig_fail_in(status, "%s", path) : INGOT_OK;
 }
 
 static ingot_status read_config_text(ingot_model *model, const char *text) {
     ingot_status status = ig_json_parse(text, &model->json);
     if (!status)
-        status = ig_config_read(model->json, &model->network.config);
+        status = read_config(model);
     return status ? ig_fail_in(status, "the configuration") : INGOT_OK;
 }
 
@@ -170,7 +181,10 @@ static ingot_status choose_quantization(const opening *o) {
     if ((unsigned)desc->quantization > INGOT_QUANTIZE_NEVER)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_quantization", desc->quantization);
     bool as_trained = o->model->origin.quantized && (!o->resumed.exists || o->resumed.quantized);
-    network->quantized = desc->quantization ? desc->quantization == INGOT_QUANTIZE_NF4 : as_trained;
+    bool as_stored = o->model->folder && network->config.quantization.usual_nf4 &&
+                     (!desc->trainable || network->adapter.rank);
+    network->quantized =
+        desc->quantization ? desc->quantization == INGOT_QUANTIZE_NF4 : as_trained || as_stored;
     if (network->quantized && desc->trainable && !network->adapter.rank)
         return ig_fail(
             INGOT_ERROR_ARGUMENT,
@@ -215,7 +229,9 @@ static ingot_status add_stop_id(ingot_model *model, int64_t id) {
 }
 
 static ingot_status add_listed_stop_ids(ingot_model *model, const json_t *settings) {
-    const json_t *ids = json_object_get(settings, "eos_token_id");
+    const json_t *ids = ig_setting(&(ig_settings){settings}, "eos_token_id");
+    if (!ids)
+        ids = json_object_get(json_object_get(settings, "text_config"), "eos_token_id");
     if (json_is_integer(ids))
         return add_stop_id(model, json_integer_value(ids));
     for (size_t i = 0; i < json_array_size(ids); i++)
@@ -361,6 +377,9 @@ void ingot_model_close(ingot_model *model) {
     ig_adapter_free(&model->network.adapter);
     json_decref(model->json);
     json_decref(model->generation_json);
+    json_decref(model->network.spared);
+    for (size_t i = 0; i < IG_PROCESSOR_FILES; i++)
+        json_decref(model->processors[i]);
     ingot_tokenizer_close(model->tokenizer);
     free(model->stop_ids.items);
     free(model->system);

@@ -18,6 +18,8 @@
 // Those that set how a model is sampled, ending in NULL. Without that file, config.json has them.
 extern const char *const ig_sampling_keys[];
 
+enum { IG_PROCESSOR_FILES = 3 };
+
 struct ingot_model {
     size_t references;
     ig_network network;
@@ -38,10 +40,12 @@ struct ingot_model {
     // What those files hold. Added tokens and an adapter may change both for the network.
     int64_t base_vocabulary;
     bool base_tied;
-    ig_origin origin; // of an opened adapter
-    bool base_named;  // by the user, and not by the adapter
-    ig_names inputs;  // the absolute paths of the files and folders that it is read from
-    char *hub_cache;  // NULL if there is none
+    bool nested; // their names are in the older of a multimodal model's two layouts
+    json_t *processors[IG_PROCESSOR_FILES]; // the settings for its images and sound; each optional
+    ig_origin origin;                       // of an opened adapter
+    bool base_named;                        // by the user, and not by the adapter
+    ig_names inputs; // the absolute paths of the files and folders that it is read from
+    char *hub_cache; // NULL if there is none
 
     bool loaded;
     uint64_t loaded_bytes; // of device memory, which loading took
@@ -79,6 +83,24 @@ ingot_status ig_model_check_adapter(const ingot_model *model);
 ingot_status ig_model_get_tensor(const ingot_model *model, const ig_weight *weight,
                                  const ig_stored_tensor **tensor);
 
+// NULL unless those files hold it quantized.
+const ig_quantized *ig_model_get_quantized(const ingot_model *model, const ig_weight *weight);
+
+// multimodal.c. For a model of text alone, there are no other parts.
+
+// Gives the text model's tensors their names in the manifest, and checks and reads the rest.
+ingot_status ig_model_open_other_parts(ingot_model *model);
+// Whether a tensor of the base is of another part, and so is saved as it is.
+bool ig_model_carries(const ingot_model *model, const char *name);
+uint64_t ig_model_carried_bytes(const ingot_model *model);
+// A name of the manifest as the base's layout has it.
+ig_text ig_model_saved_name(const ingot_model *model, const char *name);
+// Saves the tensors of `text` under those names, with the carried ones.
+ingot_status ig_model_write_all_parts(const ingot_model *model, const ig_tensor_source *text,
+                                      const char *folder);
+ingot_status ig_model_write_processors(const ingot_model *model, const char *folder);
+bool ig_is_processor_file(const char *name);
+
 // rows.c: the rows of tokens that the base never learned.
 
 // Makes room for the tokenizer's added tokens, and has an adapter train their rows.
@@ -98,6 +120,9 @@ bool ig_model_quantizes(const ingot_model *model, const ig_weight *weight);
 // Packs `stored`, or fresh values if that is NULL, into the store.
 ingot_status ig_model_write_quantized(ingot_model *model, const ig_weight *weight,
                                       const ig_stored_tensor *stored);
+// Takes the codes and scales of a checkpoint in the store's own kind of NF4.
+ingot_status ig_model_copy_quantized(ingot_model *model, const ig_weight *weight,
+                                     const ig_quantized *stored);
 // All of a loaded model's weight. One that is quantized is `expanded`, or else as it was before.
 ingot_status ig_model_read_weight(const ingot_model *model, const ig_weight *weight, bool expanded,
                                   float *values);

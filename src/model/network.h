@@ -11,6 +11,7 @@ typedef struct ig_network {
     bool trainable;           // the adapter if there is one, else the model's own weights
     ingot_dtype stored_dtype; // of the matrices that are not trained
     bool quantized;           // the layers' linear weights are packed as ig_base_nf4 says
+    json_t *spared;           // the names of those that are not, as an object's keys; optional
 } ig_network;
 
 extern const ingot_nf4_desc ig_base_nf4;

@@ -78,6 +78,19 @@ ingot_status ig_model_write_quantized(ingot_model *model, const ig_weight *weigh
     return status ? ig_fail_in(status, "quantizing %s", weight->name) : INGOT_OK;
 }
 
+ingot_status ig_model_copy_quantized(ingot_model *model, const ig_weight *weight,
+                                     const ig_quantized *stored) {
+    size_t count = (size_t)ingot_nf4_words(weight->desc.shape, &ig_base_nf4);
+    int32_t *words = ig_allocate(count, sizeof *words);
+    if (!words)
+        return INGOT_ERROR_MEMORY;
+    ig_quantized_copy_nf4(stored, words);
+    ingot_status status =
+        ingot_params_write(model->params, weight->name, INGOT_SLOT_VALUE, INGOT_I32, words, count);
+    free(words);
+    return status;
+}
+
 ingot_status ig_model_read_weight(const ingot_model *model, const ig_weight *weight, bool expanded,
                                   float *values) {
     size_t count = ig_weight_count(weight);

@@ -109,7 +109,7 @@ static ingot_status write_weights(saving *s, const char *staging, const char *or
     if (!status && s->what == PART_ADAPTER) // PEFT reads no shards
         status = ig_weights_save(staging, IG_ADAPTER_STEM, &source, UINT64_MAX);
     else if (!status)
-        status = ig_weights_save(staging, IG_MODEL_STEM, &source, IG_SHARD_BYTES);
+        status = ig_model_write_all_parts(s->model, &source, staging);
     ig_state_tensors_free(&s->tensors);
     return status;
 }
@@ -122,17 +122,34 @@ static json_t *with(json_t *object, const char *key, json_t *value) {
     return NULL;
 }
 
-static ingot_status write_config(const ingot_model *model, const char *folder, ingot_dtype dtype) {
+// A copy of config.json, or of its text_config, for weights that are saved in `dtype` and are not
+// quantized. NULL if memory ran out.
+static json_t *amend_config(const ingot_model *model, json_t *old, ingot_dtype dtype) {
     const ig_config *config = &model->network.config;
     const char *type = ig_traits_of(dtype)->names[IG_TORCH_NAME];
+    json_t *json = json_object();
+    if (json_object_update(json, old)) {
+        json_decref(json);
+        return NULL;
+    }
+    json_object_del(json, "quantization_config");
     // transformers 4 reads torch_dtype, and 5 reads dtype.
-    json_t *changes = json_pack("{s[s] ss ss}", "architectures", config->family->architecture,
-                                "dtype", type, "torch_dtype", type);
-    if (config->vocabulary != model->base_vocabulary)
-        changes = with(changes, "vocab_size", json_integer(config->vocabulary));
+    json = with(with(json, "dtype", json_string(type)), "torch_dtype", json_string(type));
     if (config->tied != model->base_tied)
-        changes = with(changes, "tie_word_embeddings", json_boolean(config->tied));
-    return ig_json_write_changed(folder, IG_CONFIG_FILE, model->json, changes);
+        json = with(json, "tie_word_embeddings", json_boolean(config->tied));
+    return json;
+}
+
+static ingot_status write_config(const ingot_model *model, const char *folder, ingot_dtype dtype) {
+    const ig_config *config = &model->network.config;
+    json_t *old = config->multimodal ? json_object_get(model->json, "text_config") : model->json;
+    json_t *json = amend_config(model, old, dtype);
+    if (config->vocabulary != model->base_vocabulary)
+        json = with(json, "vocab_size", json_integer(config->vocabulary));
+    json = config->multimodal
+               ? with(amend_config(model, model->json, dtype), "text_config", json)
+               : with(json, "architectures", json_pack("[s]", config->family->architecture));
+    return ig_json_write_changed(folder, IG_CONFIG_FILE, NULL, json);
 }
 
 // So that transformers stops where we do, at the end of a chat's turn too.
@@ -213,6 +230,7 @@ static ingot_status write_files(void *user, const char *staging) {
     IG_TRY(s->what == PART_ADAPTER ? write_adapter(s, staging) : write_model(s, staging));
     IG_TRY(write_generation_config(s->model, staging));
     IG_TRY(write_system_prompt(s->model, staging));
+    IG_TRY(ig_model_write_processors(s->model, staging));
     return s->model->tokenizer ? ingot_tokenizer_save(s->model->tokenizer, staging) : INGOT_OK;
 }
 
@@ -230,7 +248,7 @@ uint64_t ig_model_saved_bytes(const ingot_model *model, const ingot_model_save_d
     const ingot_model_info *info = &model->info;
     uint64_t size = ingot_dtype_size(ig_model_saved_dtype(model, desc));
     if (part_for(model, desc) != PART_ADAPTER)
-        return (uint64_t)info->parameters * size;
+        return (uint64_t)info->parameters * size + ig_model_carried_bytes(model);
     int64_t base = info->fresh ? info->parameters - info->trained_parameters : 0;
     return (uint64_t)info->trained_parameters * size +
            (uint64_t)base * ingot_dtype_size(info->stored_dtype);
@@ -245,8 +263,8 @@ ingot_status ig_model_write(ingot_model *model, const char *folder,
 
 ingot_status ig_model_get_saved(const ingot_model *model, const ig_weights *saved,
                                 const ig_weight *weight, const ig_stored_tensor **tensor) {
-    ig_text stored =
-        ig_text_of("%s%s", model->info.lora_rank ? IG_ADAPTER_PREFIX : "", weight->name);
+    ig_text stored = model->info.lora_rank ? ig_text_of(IG_ADAPTER_PREFIX "%s", weight->name)
+                                           : ig_model_saved_name(model, weight->name);
     return ig_weights_get(saved, stored.text, &weight->desc.shape, tensor);
 }
 

@@ -70,26 +70,39 @@ static const char *stored_name(const ingot_model *model, const ig_weight *weight
     const char *root = model->network.config.root;
     if (ig_weights_find(model->weights, name))
         return name;
-    if (!strncmp(name, root, strlen(root)) && ig_weights_find(model->weights, name + strlen(root)))
+    if (!model->network.config.multimodal && !strncmp(name, root, strlen(root)) &&
+        ig_weights_find(model->weights, name + strlen(root)))
         return name + strlen(root);
     return tied && ig_weights_find(model->weights, HEAD_WEIGHT) ? HEAD_WEIGHT : name;
 }
 
 static ingot_status get_floating(const ig_weights *weights, const char *name, ingot_shape shape,
                                  const ig_stored_tensor **tensor) {
-    IG_TRY(ig_weights_get(weights, name, &shape, tensor));
+    IG_TRY(ig_weights_check(weights, name, &shape, tensor));
     if (!ig_is_floating((*tensor)->dtype))
         return ig_fail(INGOT_ERROR_UNSUPPORTED,
                        "the tensor %s holds integers, not f32, f16 or bf16", name);
     return INGOT_OK;
 }
 
-ingot_status ig_model_get_tensor(const ingot_model *model, const ig_weight *weight,
+// A quantized tensor has no data yet.
+static ingot_status check_tensor(const ingot_model *model, const ig_weight *weight,
                                  const ig_stored_tensor **tensor) {
     ingot_shape shape = weight->desc.shape;
     if (weight->role == IG_WEIGHT_TOKENS)
         shape.dims[0] = model->base_vocabulary;
     return get_floating(model->weights, stored_name(model, weight), shape, tensor);
+}
+
+ingot_status ig_model_get_tensor(const ingot_model *model, const ig_weight *weight,
+                                 const ig_stored_tensor **tensor) {
+    IG_TRY(check_tensor(model, weight, tensor));
+    return (*tensor)->data ? INGOT_OK
+                           : ig_weights_get(model->weights, (*tensor)->name, NULL, tensor);
+}
+
+const ig_quantized *ig_model_get_quantized(const ingot_model *model, const ig_weight *weight) {
+    return model->weights ? ig_weights_quantized(model->weights, stored_name(model, weight)) : NULL;
 }
 
 // Older checkpoints store tables that transformers now computes.
@@ -116,6 +129,8 @@ static ingot_status check_for_extras(const ingot_model *model) {
     const ig_config *config = &model->network.config;
     const ig_stored_tensor *tensor;
     for (size_t i = 0; (tensor = ig_weights_at(model->weights, i)) != NULL; i++) {
+        if (ig_model_carries(model, tensor->name))
+            continue;
         ig_text rooted = ig_text_of("%s%s", config->root, tensor->name);
         const ig_weight *known = ig_manifest_find(&model->manifest, tensor->name);
         known = known ? known : ig_manifest_find(&model->manifest, rooted.text);
@@ -134,7 +149,7 @@ static ingot_status check_base(const ingot_model *model, ingot_dtype *dtype) {
         if (weight->role == IG_WEIGHT_ADAPTER)
             continue;
         const ig_stored_tensor *tensor;
-        IG_TRY(ig_model_get_tensor(model, weight, &tensor));
+        IG_TRY(check_tensor(model, weight, &tensor));
         if (weight == embedding_of(model))
             *dtype = tensor->dtype;
         else if (tensor->shape.rank > 1 && tensor->dtype != *dtype)
@@ -143,12 +158,33 @@ static ingot_status check_base(const ingot_model *model, ingot_dtype *dtype) {
     return check_for_extras(model);
 }
 
+// The publisher of a 4-bit checkpoint may have left the layers that it would harm most in 16 bits.
+static ingot_status list_spared_layers(ingot_model *model) {
+    ig_network *network = &model->network;
+    if (network->config.quantization.form != IG_STORED_4BIT)
+        return INGOT_OK;
+    json_decref(network->spared);
+    network->spared = json_object();
+    IG_EACH_WEIGHT(weight, &model->manifest)
+        if (weight->role == IG_WEIGHT_LINEAR && !ig_model_get_quantized(model, weight) &&
+            json_object_set_new(network->spared, weight->name, json_true()))
+            return ig_fail_memory();
+    return INGOT_OK;
+}
+
+static ingot_status prepare_base(ingot_model *model, ingot_dtype *dtype) {
+    IG_TRY(ig_weights_decode(model->weights, &model->network.config.quantization));
+    IG_TRY(ig_model_open_other_parts(model));
+    IG_TRY(check_base(model, dtype));
+    return list_spared_layers(model);
+}
+
 ingot_status ig_model_open_weights(ingot_model *model) {
     if (!model->folder || model->weights)
         return INGOT_OK;
     IG_TRY(ig_weights_open(model->folder, IG_MODEL_STEM, &model->weights));
     ingot_dtype dtype = INGOT_F32;
-    ingot_status status = check_base(model, &dtype);
+    ingot_status status = prepare_base(model, &dtype);
     if (status) {
         ig_weights_close(model->weights);
         model->weights = NULL;

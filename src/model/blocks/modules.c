@@ -81,8 +81,9 @@ ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_te
     const ig_network *network = pass->network;
     ig_weight weight =
         describe(pass, module, ".weight", IG_WEIGHT_LINEAR, INGOT_SHAPE(outputs, ig_width_of(x)));
-    bool quantized =
-        network->quantized && !pass->manifest && !ig_adapter_tensor(&network->adapter, weight.name);
+    bool quantized = network->quantized && !pass->manifest &&
+                     !ig_adapter_tensor(&network->adapter, weight.name) &&
+                     !json_object_get(network->spared, weight.name);
     weight.transposed = network->config.transposed && !quantized;
     if (weight.transposed)
         weight.desc.shape = INGOT_SHAPE(ig_width_of(x), outputs);

@@ -65,6 +65,7 @@ const ig_family ig_family_gemma3 = {
     .keys = {.activation = "hidden_activation"},
     .describe_model = describe_model,
     .describe_layer = describe_layer,
+    .multimodal = "gemma3",
     .overflows_f16 = true,
     .gguf = {"gemma3", INGOT_GELU_TANH, .describe = describe_gguf},
 };

@@ -40,6 +40,7 @@ const ig_family ig_family_ministral3 = {
             "type": "yarn", "rope_theta": 1e6, "factor": 16, "mscale": 1, "mscale_all_dim": 1,
             "original_max_position_embeddings": 16384, "llama_4_scaling_beta": 0.1}}),
     .describe_layer = describe_layer,
+    .multimodal = "mistral3",
     .gguf = {"mistral3", INGOT_SILU, .neighbour_pairs = true, .describe = describe_gguf},
 };
 // clang-format on

@@ -17,6 +17,7 @@ const ig_family ig_family_mistral = {
         "head_dim": null, "max_position_embeddings": 131072, "hidden_act": "silu",
         "rms_norm_eps": 1e-6, "sliding_window": 4096}),
     .describe_layer = describe_layer,
+    .multimodal = "mistral3",
     .gguf = {"llama", INGOT_SILU, .neighbour_pairs = true, .takes_rope_table = true},
 };
 // clang-format on
