@@ -202,6 +202,22 @@ ingot_status ig_weights_rename(ig_weights *weights, const char *from, const char
     return INGOT_OK;
 }
 
+void ig_weights_hide(ig_weights *weights, bool (*hides)(const void *user, const char *name),
+                     const void *user) {
+    entry *entries = weights->entries.items, *end = entries + weights->entries.count;
+    weights->entries.count = 0;
+    for (entry *e = entries; e < end; e++) {
+        if (hides(user, e->tensor.name))
+            free_entry(e);
+        else
+            entries[weights->entries.count++] = *e;
+    }
+}
+
+static bool is_part(const void *how, const char *name) {
+    return ig_quantized_is_part(how, name);
+}
+
 static ig_raw_tensor find_raw(const void *weights, const char *name) {
     const entry *found = find_entry(weights, name);
     return found ? ig_safetensors_raw(found->file, found->stored->name) : (ig_raw_tensor){0};
@@ -220,13 +236,7 @@ ingot_status ig_weights_decode(ig_weights *weights, const ig_quantization *how) 
         *e->quantized = q;
         e->tensor = q.matrix;
     }
-    weights->entries.count = 0;
-    for (entry *e = entries; e < end; e++) {
-        if (ig_quantized_is_part(how, e->tensor.name))
-            free_entry(e);
-        else
-            entries[weights->entries.count++] = *e;
-    }
+    ig_weights_hide(weights, is_part, how);
     return INGOT_OK;
 }
 

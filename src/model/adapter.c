@@ -276,7 +276,7 @@ ingot_status ig_adapter_write_config(const ig_adapter *adapter, const ig_config 
     json_t *changes = json_pack("{ss ss? sf}", "base_model_name_or_path", base, "revision",
                                 revision, "lora_dropout", adapter->dropout);
     // A tower's layers may have the same last names as the text model's, but have no adapter.
-    if (config->multimodal && !adapter->weights &&
+    if (config->multimodal && !ig_setting(&(ig_settings){adapter->json}, "exclude_modules") &&
         json_object_set_new(changes, "exclude_modules",
                             json_string(ig_text_of("(?!%s).*", config->root).text))) {
         json_decref(changes);

@@ -159,8 +159,11 @@ static ingot_status open_adapter(opening *o) {
         IG_TRY(open_named_folder(o, desc->adapter, &o->adapter_folder));
         IG_TRY(read_adapter(o));
     }
-    ingot_status status =
-        o->adapter_folder ? ig_adapter_fit(&network->adapter, &network->config) : INGOT_OK;
+    if (!o->adapter_folder)
+        return INGOT_OK;
+    ingot_status status = ig_model_narrow_adapter(o->model);
+    if (!status)
+        status = ig_adapter_fit(&network->adapter, &network->config);
     return status ? ig_fail_in(status, "the adapter %s", network->adapter.source) : INGOT_OK;
 }
 

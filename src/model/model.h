@@ -90,6 +90,9 @@ const ig_quantized *ig_model_get_quantized(const ingot_model *model, const ig_we
 
 // Gives the text model's tensors their names in the manifest, and checks and reads the rest.
 ingot_status ig_model_open_other_parts(ingot_model *model);
+// Leaves an opened adapter with the text model's tensors, or refuses it if the others have an
+// effect.
+ingot_status ig_model_narrow_adapter(ingot_model *model);
 // Whether a tensor of the base is of another part, and so is saved as it is.
 bool ig_model_carries(const ingot_model *model, const char *name);
 uint64_t ig_model_carried_bytes(const ingot_model *model);

@@ -58,6 +58,42 @@ ingot_status ig_model_open_other_parts(ingot_model *model) {
     return INGOT_OK;
 }
 
+static bool adapts_other_part(const void *model, const char *stored) {
+    return starts_with(stored, IG_ADAPTER_PREFIX) &&
+           ig_model_carries(model, stored + strlen(IG_ADAPTER_PREFIX));
+}
+
+static bool is_zero(const ig_stored_tensor *tensor) {
+    const uint8_t *bytes = tensor->data;
+    for (uint64_t i = ig_stored_bytes(tensor); bytes && i > 0; i--)
+        if (bytes[i - 1])
+            return false;
+    return bytes != NULL;
+}
+
+// PEFT also adapts a tower's layers if their names match. Training on text leaves each B at zero.
+ingot_status ig_model_narrow_adapter(ingot_model *model) {
+    const ig_config *config = &model->network.config;
+    ig_weights *weights = model->network.adapter.weights;
+    if (!config->multimodal)
+        return INGOT_OK;
+    ig_text root = ig_text_of(IG_ADAPTER_PREFIX "%s", config->root);
+    IG_TRY(ig_weights_rename(weights, IG_ADAPTER_PREFIX NESTED_ROOT, root.text));
+    const ig_stored_tensor *tensor;
+    for (size_t i = 0; (tensor = ig_weights_at(weights, i)) != NULL; i++) {
+        bool idle = !adapts_other_part(model, tensor->name) ||
+                    ig_path_ends_with(tensor->name, IG_ADAPTER_A) ||
+                    (ig_path_ends_with(tensor->name, IG_ADAPTER_B) && is_zero(tensor));
+        if (!idle)
+            return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                           "its tensor %s changes something outside the text model, %s*; merge it "
+                           "in PEFT, and use the result",
+                           tensor->name, config->root);
+    }
+    ig_weights_hide(weights, adapts_other_part, model);
+    return INGOT_OK;
+}
+
 ig_text ig_model_saved_name(const ingot_model *model, const char *name) {
     const char *root = model->network.config.root;
     if (model->nested && starts_with(name, root))

@@ -4,6 +4,8 @@
 
 #include "base/file.h"
 #include "base/replace.h"
+#include "formats/safetensors.h"
+#include "formats/slice.h"
 #include "ingot/ingot.h"
 #include "support/scratch.h"
 #include "text/fixtures.h"
@@ -21,6 +23,7 @@
 #define CHATS                                                                                      \
     "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"},"                                    \
     " {\"role\": \"assistant\", \"content\": \"b\"}]}\n"
+#define UP "language_model.model.layers.0.mlp.up_proj.weight"
 
 static uint64_t result, expected;
 
@@ -178,11 +181,72 @@ static void generating_and_exporting_may_fail_anywhere(void **state) {
         sweep("cpu", kind, (job){generate_and_export, .check = check_exports, .slow = true}, 3);
 }
 
+// Gives the base a tower, and one matrix of zeros in 4 bits, as bitsandbytes would store them.
+static void put_published_base(void) {
+    static const char state[] = "{\"shape\": [4, 4], \"blocksize\": 64}  "; // of whole words
+    static const float zeros[16];
+    ig_safetensors *file;
+    assert_ok(ig_safetensors_open("base/model.safetensors", &file));
+    ig_stored_tensor tensors[16] = {
+        {"vision_tower.weight", INGOT_F32, INGOT_SHAPE(2, 8), zeros},
+        {UP, INGOT_I32, INGOT_SHAPE(2), zeros},
+        {UP ".absmax", INGOT_F32, INGOT_SHAPE(1), zeros},
+        {UP ".quant_map", INGOT_F32, INGOT_SHAPE(16), zeros},
+        {UP ".quant_state.bitsandbytes__nf4", INGOT_I32, INGOT_SHAPE(sizeof state / 4), state},
+    };
+    size_t count = 5;
+    ig_text names[16];
+    const ig_stored_tensor *tensor;
+    for (size_t i = 0; (tensor = ig_safetensors_at(file, i)) != NULL; i++) {
+        names[i] = ig_text_of("language_model.%s", tensor->name);
+        if (strcmp(names[i].text, UP) != 0)
+            tensors[count++] =
+                (ig_stored_tensor){names[i].text, tensor->dtype, tensor->shape, tensor->data};
+    }
+    assert_ok(ig_folder_create("published"));
+    assert_ok(
+        ig_safetensors_write("published/model.safetensors", &(ig_tensor_source){tensors, count}));
+    ig_safetensors_close(file);
+    put_file("published/processor_config.json", "{\"patch_size\": 14}");
+    put_file("published/config.json",
+             "{\"model_type\": \"mistral3\", \"quantization_config\": {\"load_in_4bit\": true,"
+             "\"quant_method\": \"bitsandbytes\"}, \"text_config\": {\"model_type\": \"mistral\","
+             "\"vocab_size\": 260, \"hidden_size\": 4, \"intermediate_size\": 4,"
+             "\"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"num_key_value_heads\": 2,"
+             "\"tie_word_embeddings\": true}}");
+}
+
+static ingot_status expand_published(ingot_device *device) {
+    ingot_model *model = NULL;
+    ingot_status status = ingot_model_open(device, &(ingot_model_desc){"published"}, &model);
+    THEN(ingot_model_save(model, "plain", &(ingot_model_save_desc){.overwrite = true}));
+    ingot_model_close(model);
+    return status;
+}
+
+static void check_sizes(ingot_status outcome) {
+    result = ig_file_bytes("plain/model.safetensors") + ig_file_bytes("plain/config.json") +
+             ig_file_bytes("plain/processor_config.json");
+    expected = expected ? expected : result;
+    check_result(outcome);
+}
+
+static void a_published_checkpoint_may_fail_anywhere(void **state) {
+    (void)state;
+    put_files();
+    put_published_base();
+    assert_ok(on_cpu(expand_published));
+    expected = 0;
+    check_sizes(INGOT_OK);
+    sweep("cpu", HOST_MEMORY, (job){expand_published, .check = check_sizes, .slow = true}, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(tokenizing_may_fail_anywhere),
         scratch_test(a_run_may_fail_anywhere_and_then_resume),
         scratch_test(generating_and_exporting_may_fail_anywhere),
+        scratch_test(a_published_checkpoint_may_fail_anywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

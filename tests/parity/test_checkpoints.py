@@ -13,7 +13,7 @@ from nf4 import nearest_codes, normal_levels
 from reference import Recipe, evaluate, train
 from safetensors.torch import load_file, save_file
 from test_qlora import decade_levels
-from tiny import MODELS, VOCABULARY, load_model, make_examples, save_model, shake
+from tiny import MODELS, VOCABULARY, byte_tokenizer, load_model, make_examples, save_model, shake
 
 EXAMPLES = make_examples([2, 61, 17, 33, 4, 29])
 RECIPE = Recipe(steps=4, batch_size=3, lr=1e-2, warmup=1, weight_decay=0.1, clip=1.0)
@@ -105,6 +105,39 @@ def test_an_adapter_leaves_the_tower_alone(name, data, tmp_path):
     ingot("export", model=out, out=tmp_path / "merged")
     assert evaluate(load_multimodal(tmp_path / "merged"), EXAMPLES) == pytest.approx(want, 1e-4)
     check_carried(base, tmp_path / "merged")
+
+
+def test_a_peft_adapter_loads_unless_it_changes_the_tower(data, tmp_path):
+    base, start, out = (
+        save_multimodal("gemma3", tmp_path / "base"),
+        tmp_path / "a",
+        tmp_path / "out",
+    )
+    lora = peft.LoraConfig(r=3, target_modules=["q_proj", "down_proj"])
+    model = peft.get_peft_model(load_multimodal(base), lora)
+    factors = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
+    shake([weight for key, weight in factors.items() if "language_model" in key])
+    model.save_pretrained(start)
+    losses, _ = train(model, EXAMPLES, RECIPE)
+    ingot("train", model=start, data=data, out=out, **FLAGS)
+    assert read_metrics(out, "loss") == pytest.approx(losses, rel=1e-4)
+    tuned = peft.PeftModel.from_pretrained(load_multimodal(base), out)
+    assert evaluate(tuned, EXAMPLES) == pytest.approx(evaluate(model, EXAMPLES), rel=1e-4)
+
+    shake(list(factors.values()))
+    model.save_pretrained(start)
+    with pytest.raises(AssertionError, match=r"vision_tower.*outside the text model"):
+        ingot("eval", model=start, data=data)
+
+
+@pytest.mark.parametrize("name", MULTIMODAL)
+def test_added_tokens_grow_the_text_model(name, tmp_path):
+    base, out = save_multimodal(name, tmp_path / "base"), tmp_path / "out"
+    byte_tokenizer().save(str(base / "tokenizer.json"))
+    data = write_records(tmp_path / "ids.jsonl", [{"input_ids": [5, 264, 7]}])
+    tokens = ",".join(f"<|{n}|>" for n in range(9))
+    ingot("train", model=base, data=data, out=out, steps=1, add_tokens=tokens)
+    assert load_multimodal(out).get_input_embeddings().num_embeddings == 265
 
 
 def test_fresh_weights_are_a_text_model(tmp_path):

@@ -148,7 +148,19 @@ def test_smaller_types_lose_only_their_rounding(family, kind, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "form", ["gpt2", "smollm2", "llama3", "qwen", "granite", "llama2", "mistral", "gemma3"]
+    "form",
+    [
+        "gpt2",
+        "smollm2",
+        "llama3",
+        "qwen",
+        "granite",
+        "tekken",
+        "phi4",
+        "llama2",
+        "mistral",
+        "gemma3",
+    ],
 )
 def test_each_tokenizer_gives_the_same_ids(form, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "text")

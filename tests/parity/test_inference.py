@@ -102,6 +102,18 @@ def test_keys_that_change_a_family_are_read_alike(case, tmp_path):
     assert ours["loss"] == pytest.approx(want, rel=1e-5)
 
 
+def test_longrope_passes_its_original_length_only_with_one_list(tmp_path):
+    folder = save_model({**MODELS["phi3"], "original_max_position_embeddings": 30}, tmp_path / "m")
+    examples = make_examples([40, 35])
+    want = evaluate(load_model(folder), examples)
+    flags = {"data": write_records(tmp_path / "ids.jsonl", examples), "precision": "f32"}
+    with pytest.raises(AssertionError, match="30"):
+        ingot("eval", model=folder, max_length=40, **flags)
+    rope = json.loads((folder / "config.json").read_text())["rope_parameters"]
+    rewrite_config(folder, set(), rope_parameters=rope | {"short_factor": rope["long_factor"]})
+    assert ingot("eval", model=folder, **flags)["loss"] == pytest.approx(want, rel=1e-5)
+
+
 @pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
 def test_the_models_own_settings_give_the_ids_of_transformers(file, device, tmp_path):
     folder = save_model(MODELS["llama"], tmp_path / "model")

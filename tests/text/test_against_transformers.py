@@ -69,6 +69,14 @@ def by_words(digits, behavior="isolated", invert=False):
     )
 
 
+def by_cased_words(ending, digits, behavior="isolated", invert=False):
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    words = [r"[^\r\n\p{L}\p{N}]?" + upper + a + lower + b + ending for a, b in ("*+", "+*")]
+    rest = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    step = pre.Split(Regex("|".join([*words, digits, rest])), behavior, invert)
+    return pre.Sequence([step, pre.ByteLevel(False, use_regex=False)])
+
+
 def split(behavior, invert=False):
     steps = [pre.Split(Regex(r"\s|[^\S\d]x|\p{P}"), behavior, invert), pre.Digits()]
     return pre.Sequence([*steps, pre.ByteLevel(False, use_regex=False)])
@@ -83,6 +91,12 @@ FORMS = {
     "llama3": (None, by_words(r"\p{N}{1,3}"), "bytes start whole-words"),
     "qwen": (normalizers.NFC(), by_words(r"\p{N}"), "bytes"),
     "granite": (None, by_words(r"\p{N}{1,3}", "removed", invert=True), "bytes"),
+    "tekken": (None, by_cased_words("", r"\p{N}"), "bytes start whole-words"),
+    "phi4": (
+        None,
+        by_cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}", "removed", True),
+        "bytes",
+    ),
     "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), UNDERLINE]), None, "start strip"),
     "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False), "start strip"),
     "gemma3": (UNDERLINE, pre.Split(" ", "merged_with_previous"), "start"),

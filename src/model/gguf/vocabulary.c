@@ -15,6 +15,14 @@ typedef enum token_kind {
     BYTE,
 } token_kind;
 
+// Words that end where a capital follows a small letter, each with an optional `ending`.
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define CASED_WORDS(ending, digits)                                                                \
+    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits                 \
+               "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
 // A GGUF file cannot spell out how text is split: it names one of the ways that llama.cpp has.
 static const struct splitting {
     const char *name;
@@ -25,6 +33,8 @@ static const struct splitting {
     {"smollm", {"\\p{N}", IG_GPT2_WORDS}},
     {"llama-bpe", {IG_WORDS_WITH("\\p{N}{1,3}")}, true},
     {"dbrx", {IG_WORDS_WITH("\\p{N}{1,3}")}},
+    {"tekken", {CASED_WORDS("", "\\p{N}")}, true},
+    {"gpt-4o", {CASED_WORDS("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "\\p{N}{1,3}")}},
     {"qwen2", {IG_WORDS_WITH("\\p{N}")}},
 };
 
