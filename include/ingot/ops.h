@@ -115,6 +115,36 @@ INGOT_API ingot_tensor ingot_matmul(ingot_tensor a, ingot_tensor b, const ingot_
 // x [..., in] times the transpose of weight [out, in], plus the optional bias [out].
 INGOT_API ingot_tensor ingot_linear(ingot_tensor x, ingot_tensor weight, ingot_tensor bias);
 
+// Mixtures of experts. Each token chooses k experts, its row is copied for each choice, and the
+// copies are sorted by expert. No token is dropped, however uneven the choices are.
+
+// torch.topk on the last axis: the `k` largest elements, from the largest down. `indices`, unless
+// NULL, receives their i32 places. Equal elements keep their order, and NaN is the largest. The
+// work is k passes over each row, so it suits a small k.
+INGOT_API ingot_tensor ingot_top_k(ingot_tensor x, int64_t k, ingot_tensor *indices);
+// Sorts the i32 `choices` [tokens, k], each below `experts`, and gives the routes that the next
+// three ops take. As a tensor they are i32 [experts, 2]: each expert's first row, and one past its
+// last. An expert's rows are in the order of their tokens, and some rows of padding may follow
+// them. A choice out of range is treated as an id is by ingot_gather_rows.
+INGOT_API ingot_tensor ingot_route(ingot_tensor choices, int64_t experts);
+// x [tokens, width] as sorted rows [rows, width], whose number depends only on the shapes. The
+// padding is zeros.
+INGOT_API ingot_tensor ingot_dispatch(ingot_tensor x, ingot_tensor routes);
+
+typedef struct ingot_grouped_matmul_desc {
+    bool transpose; // the matrices are [experts, n, k], as the weights of linear layers are
+    INGOT_RESERVED;
+} ingot_grouped_matmul_desc;
+
+// Each of the sorted rows [rows, k] times its own expert's matrix, of matrices [experts, k, n]. The
+// padding must be finite. The result's is unspecified, so a loss may read it only through
+// ingot_combine.
+INGOT_API ingot_tensor ingot_grouped_matmul(ingot_tensor rows, ingot_tensor matrices,
+                                            ingot_tensor routes,
+                                            const ingot_grouped_matmul_desc *desc);
+// Adds up each token's sorted rows, times the optional `weights` [tokens, k]: [tokens, width].
+INGOT_API ingot_tensor ingot_combine(ingot_tensor rows, ingot_tensor routes, ingot_tensor weights);
+
 // torch.linalg.eigh, computed in f32 at any precision. It reads the lower triangle of the symmetric
 // matrix [n, n], and gives the eigenvalues [n] in ascending order. `vectors`, unless NULL, receives
 // the unit eigenvectors as the columns of [n, n], each with its largest element positive. There is

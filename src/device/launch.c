@@ -55,6 +55,9 @@ ig_parts ig_convolution_parts(const ig_convolution *c, uint32_t tiles, uint32_t 
 
 static double matmul_flops(const ig_launch *launch) {
     const ig_matmul *matmul = &launch->matmul;
+    if (matmul->grouped.count)
+        return 2.0 * matmul->grouped.rows * matmul->n *
+               (matmul->transpose_a ? matmul->m : matmul->k);
     return 2.0 * matmul->batch * matmul->m * matmul->n * (matmul->k + matmul->tail.k);
 }
 

@@ -119,6 +119,16 @@ typedef enum ig_epilogue_form {
 // A back end may also decline any form but the first, and a tail: a second, thin pair of operands
 // whose product is added to the sums, as LoRA's is. With either, `batch` is 1, A is not transposed,
 // nothing accumulates, and the tail and all results have one type, which is A's unless A is FP8.
+//
+// A grouped matmul goes only to a back end that has `grouped_matmuls`, which may decline it. Its
+// `batch` is 1, and it has no bias. IG_MATMUL_RANGES gives each group a range of A's stored rows,
+// in order. A range may be empty, and starts at a multiple of `grouped.tile`, so no tile of that
+// height holds rows of two groups. The rows outside the ranges are finite padding.
+//   - If A is not transposed, B is a matrix for each group, and a row of C is from its group's. C's
+//     padding must be written, with zeros or with its product by any of those matrices.
+//   - If it is, C is an f32 matrix for each group, which sums over that group's rows of A and B.
+//     The padding of one of the two is zeros, so the sums may run over whole tiles.
+// The `batch` strides lead from one group's matrix to the next.
 typedef struct ig_matmul {
     uint32_t batch, m, n, k;
     bool transpose_a; // A is stored [k, m], not [m, k]
@@ -136,8 +146,14 @@ typedef struct ig_matmul {
         bool transpose_b;
         uint32_t a_row, b_row;
     } tail;
+    struct {
+        uint32_t count; // of groups; 0 for a matmul that is not grouped
+        uint32_t tile;  // IG_LARGE_TILE, or IG_SMALL_TILE where groups have few rows
+        uint32_t rows;  // in all of the ranges
+    } grouped;
 } ig_matmul;
 
+enum { IG_SMALL_TILE = 8, IG_LARGE_TILE = 128 };
 enum { IG_MAXIMA = 1024, IG_RUN = 256 };
 
 static inline uint32_t ig_gradient_parts(uint32_t m) {
@@ -162,8 +178,9 @@ enum {
     IG_MATMUL_PARTIALS,
     IG_MATMUL_A_SCALE, // optional, and only with the next: their first f32 is read
     IG_MATMUL_B_SCALE,
-    IG_MATMUL_A_TAIL, // [m, tail.k]
-    IG_MATMUL_B_TAIL, // [tail.k, n], or stored transposed
+    IG_MATMUL_A_TAIL,                  // [m, tail.k]
+    IG_MATMUL_B_TAIL,                  // [tail.k, n], or stored transposed
+    IG_MATMUL_RANGES = IG_MATMUL_LIVE, // of groups: i32 [count, 2], a first row and an end
     // The exponentials also pick one logit from each row, unless its label is out of range.
     IG_MATMUL_LABELS = IG_MATMUL_BEFORE, // i32 [m]
     IG_MATMUL_TARGETS = IG_MATMUL_AGAIN, // f32 [m]

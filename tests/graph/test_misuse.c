@@ -79,6 +79,10 @@ static void wrong_axes_and_options(void **state) {
     mistake(dot, "[2] and f32 [1]", F(2), F(1));
     mistake(softmax, "temperature is 0", F(2), 0, 0);
     mistake(log_softmax, "no axis 1", F(2), 1, 1);
+    mistake(top_k, "k is 3", F(2), 3, NULL);
+    mistake(top_k, "k is 0", F(2), 0, NULL);
+    mistake(route, "experts, not 0", IDS(2, 2), 0);
+    mistake(dispatch, "a result of ingot_route", F(2, 3), IDS(2, 2));
     mistake(pad, "by -1", F(2), 0, -1, 0, 0);
     mistake(permute, "each axis of [2, 3] once", F(2, 3), INGOT_AXES(0, 0));
     mistake(transpose, "no axis 2", F(2, 3), 0, 2);
@@ -273,7 +277,8 @@ static void wrong_ids_are_refused_as_they_are_written(void **state) {
     check_ids(y, ids, PAIR(0, 1), PAIR(0, 2), "attention", "is 2");
     check_ids(y, ids, PAIR(0, 0), PAIR(1, 2), "attention", "is 1");
     ids = IDS(2);
-    y = ingot_attention(QKV(2, 4), HEADS(1, .causal = true, .packed_positions = ids, .trees = true));
+    y = ingot_attention(QKV(2, 4),
+                        HEADS(1, .causal = true, .packed_positions = ids, .trees = true));
     check_ids(y, ids, PAIR(0, 1), PAIR(1, 1), "attention", "element 0 of \"ids\" is 1");
     ids = IDS(2);
     y = ingot_attention(QKV(2, 4), HEADS(1, .causal = true, .cache_positions = ids));

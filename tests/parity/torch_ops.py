@@ -190,6 +190,13 @@ def log_probabilities(o: Any, logits: Any, labels: Any) -> Any:
     return -f.cross_entropy(rows, labels.flatten(), reduction="none").reshape(labels.shape)
 
 
+def experts(o: Any, x: Any, choices: Any, matrices: Any = None, weights: Any = None) -> Any:
+    rows = x[:, None].expand(-1, choices.shape[1], -1)
+    if matrices is not None:
+        rows = (rows[:, :, None] @ (matrices.mT if o.transpose_b else matrices)[choices])[:, :, 0]
+    return (rows if weights is None else rows * weights[..., None]).sum(1)
+
+
 OPS: dict[str, Callable[..., Any]] = {
     "add": lambda o, a, b: a + b,
     "sub": lambda o, a, b: a - b,
@@ -253,6 +260,11 @@ OPS: dict[str, Callable[..., Any]] = {
     "max_pool": lambda o, x: pool("max", o, x),
     "average_pool": lambda o, x: pool("avg", o, x),
     "upsample": lambda o, x: f.interpolate(x, scale_factor=o.shape, mode="nearest"),
+    # Experts. torch.topk leaves the order of equal elements open.
+    "top_k": lambda o, x: x.topk(o.size).values,
+    "top_indices": lambda o, x: x.argsort(descending=True, stable=True)[..., : o.size],
+    "route": lambda o, choices: choices.flatten().bincount(minlength=o.groups)[:, None],
+    "experts": experts,
     # Norms, cells and attention.
     "norm": norm,
     "group_norm": group_norm,

@@ -11,7 +11,7 @@ function(ingot_cpu_set name)
   add_library(${target} OBJECT simd/attention.c simd/attention_backward.c simd/attention_blocks.c
               simd/convolution.c simd/kernels_any.c simd/kernels_f32.c simd/launches.c simd/matmul.c
               simd/matmul_block.c simd/matmul_thin.c simd/own_kernels.c simd/pack.c simd/paged.c
-              simd/thin.c simd/tiles.c)
+              simd/grouped.c simd/thin.c simd/tiles.c)
   target_compile_definitions(${target} PRIVATE IG_SET=${name})
   # -O3 doubles the time to compile this code, whose loops are already vectors, and gains nothing.
   target_compile_options(${target} PRIVATE ${ARGN} -ffp-contract=fast -fno-math-errno

@@ -50,7 +50,10 @@ void ig_cpu_plan(ig_cpu_step *step, size_t threads) {
         plan_kernel(step, threads);
         break;
     case IG_LAUNCH_MATMUL:
-        ig_plan_matmul(step, threads);
+        if (step->launch.matmul.grouped.count)
+            ig_plan_grouped_matmul(step);
+        else
+            ig_plan_matmul(step, threads);
         break;
     case IG_LAUNCH_ATTENTION:
         ig_plan_attention(step, threads);

@@ -6,6 +6,7 @@
 
 #define ig_cpu_plan IG_IN_SET(ig_cpu_plan)
 #define ig_plan_matmul IG_IN_SET(ig_plan_matmul)
+#define ig_plan_grouped_matmul IG_IN_SET(ig_plan_grouped_matmul)
 #define ig_plan_attention IG_IN_SET(ig_plan_attention)
 #define ig_plan_attention_backward IG_IN_SET(ig_plan_attention_backward)
 #define ig_plan_paged_attention IG_IN_SET(ig_plan_paged_attention)
@@ -16,6 +17,7 @@
 
 void ig_cpu_plan(ig_cpu_step *step, size_t threads);
 void ig_plan_matmul(ig_cpu_step *step, size_t threads);
+void ig_plan_grouped_matmul(ig_cpu_step *step);
 void ig_plan_attention(ig_cpu_step *step, size_t threads);
 void ig_plan_attention_backward(ig_cpu_step *step, size_t threads);
 void ig_plan_paged_attention(ig_cpu_step *step, size_t threads);
