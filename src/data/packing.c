@@ -106,6 +106,8 @@ static void start_row(const ig_pass_rows *rows, size_t row, int32_t id, size_t p
     rows->positions[row] = (int32_t)position;
     rows->labels[row] = INGOT_IGNORE_LABEL;
     rows->weights[row] = 0;
+    if (rows->copies)
+        rows->copies[row] = 0;
 }
 
 ingot_status ig_packer_fill(ig_packer *packer, size_t pass, const ig_pass_rows *rows) {
@@ -121,6 +123,8 @@ ingot_status ig_packer_fill(ig_packer *packer, size_t pass, const ig_pass_rows *
             own.path[position] = (int32_t)used;
             start_row(rows, used++, own.ids[position], position);
         }
+        for (size_t position = 0; rows->copies && position < leaf->length; position++)
+            rows->copies[own.path[position]]++;
         for (size_t next = 1; next < leaf->length; next++) {
             if (own.labels[next] == INGOT_IGNORE_LABEL)
                 continue;

@@ -43,6 +43,7 @@ typedef struct ig_pass_rows {
     int32_t *positions; // in its sequences, which tells the shape of the trees
     int32_t *labels;    // the next token, or INGOT_IGNORE_LABEL
     float *weights;     // how many sequences have that label as a target
+    float *copies;      // optional: how many have the row at all
 } ig_pass_rows;
 
 // Writes a pass of the packed step. Each padding row is a sequence of its own, with id 0 and no

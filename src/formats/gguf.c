@@ -161,10 +161,12 @@ static ingot_status write_header(ig_writer *writer, const ig_gguf_keys *keys,
     uint64_t offset = 0;
     for (const ig_gguf_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         ig_gguf_string_item(&header, tensor->name, strlen(tensor->name));
-        put_number(&header, tensor->rows ? 2 : 1, 4);
+        put_number(&header, tensor->matrices ? 3 : tensor->rows ? 2 : 1, 4);
         put_number(&header, (uint64_t)tensor->columns, 8); // sizes go from the innermost out
         if (tensor->rows)
-            put_number(&header, (uint64_t)tensor->rows, 8);
+            put_number(&header, (uint64_t)(tensor->rows / IG_MAX(tensor->matrices, 1)), 8);
+        if (tensor->matrices)
+            put_number(&header, (uint64_t)tensor->matrices, 8);
         put_number(&header, types[tensor->type].tensor_code, 4);
         put_number(&header, offset, 8);
         offset += ig_round_up(bytes_of(tensor->type, count_of(tensor)), ALIGNMENT);

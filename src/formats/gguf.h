@@ -42,6 +42,7 @@ typedef struct ig_gguf_tensor {
     char name[IG_GGUF_NAME_SIZE];
     ingot_gguf_type type;  // not AUTO; a quantized one needs rows of whole blocks
     int64_t rows, columns; // 0 rows for a vector
+    int64_t matrices;      // if not 0, a third axis divides the rows among so many
 } ig_gguf_tensor;
 
 // Fills `values` with the elements of tensors[index], row by row.

@@ -47,6 +47,8 @@ typedef struct ig_module {
     const char *gguf[2];
     bool bias;
     float init_divisor; // of the spread of fresh weights; 0 is 1
+    // Of the experts' matrices: what checkpoints call each expert's one or two. See pieces.h.
+    const char *pieces[2];
 } ig_module;
 
 typedef struct ig_attention_form {
@@ -74,6 +76,13 @@ typedef struct ig_mlp_form {
     ingot_activation activation;
 } ig_mlp_form;
 
+typedef struct ig_experts_form {
+    ig_module router, gate_up, down;
+    int64_t count, chosen, width; // of experts, of those for each token, and of each one's MLP
+    ingot_activation activation;
+    bool normalize; // the weights of a token's experts add up to 1
+} ig_experts_form;
+
 // Takes and gives [tokens, width]. The blocks are in blocks/.
 struct ig_forward;
 typedef ingot_tensor ig_block_fn(const struct ig_forward *pass, ingot_tensor x);
@@ -89,6 +98,7 @@ typedef struct ig_layer {
     ig_branch mixer, feed_forward;
     ig_attention_form attention; // these are what the blocks read
     ig_mlp_form mlp;
+    ig_experts_form experts;
 } ig_layer;
 
 typedef struct ig_config {
@@ -107,6 +117,7 @@ typedef struct ig_config {
     bool tied;       // the head is the token embedding
     bool transposed; // linear layers are stored [in, out], as Conv1D has them
     float embedding_scale, logit_scale;
+    float router_loss; // the factor with which training adds ig_balancing_loss
 
     float eps;
     bool layer_norm;    // with a bias, in place of RMS norm

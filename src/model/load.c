@@ -74,12 +74,12 @@ static ingot_status load_weight(ingot_model *model, const ig_weight *weight) {
         if (adapter->rank)
             model->base_digest += ig_weight_digest(weight->name, base->data, ig_stored_bytes(base));
     }
-    IG_TRY(write_weight(model, weight, own ? own : base));
+    ingot_status status = write_weight(model, weight, own ? own : base);
     if (base)
-        ig_weights_release(model->weights, base);
+        ig_release_weight(model->weights, weight, base);
     if (own)
         ig_weights_release(adapter->weights, own);
-    return INGOT_OK;
+    return status;
 }
 
 static ingot_status check_origin(const ingot_model *model) {

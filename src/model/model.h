@@ -8,6 +8,7 @@
 #include "model/adapter.h"
 #include "model/family.h"
 #include "model/network.h"
+#include "model/pieces.h"
 
 #define IG_CONFIG_FILE "config.json"
 #define IG_GENERATION_FILE "generation_config.json"
@@ -79,7 +80,7 @@ ingot_status ig_model_open_weights(ingot_model *model);
 // Checks the tensors of an opened adapter against the model.
 ingot_status ig_model_check_adapter(const ingot_model *model);
 
-// The base's stored form of `weight`, which its files must hold.
+// The base's stored form of `weight`, which its files must hold. ig_release_weight gives it back.
 ingot_status ig_model_get_tensor(const ingot_model *model, const ig_weight *weight,
                                  const ig_stored_tensor **tensor);
 
@@ -143,7 +144,7 @@ uint64_t ig_model_saved_bytes(const ingot_model *model, const ingot_model_save_d
 // NULL, stand for the store's.
 ingot_status ig_model_write(ingot_model *model, const char *folder,
                             const ingot_model_save_desc *desc, const ig_state_tensors *instead);
-// The tensor of the trained `weight` in files that the model saved.
+// The tensor of the trained `weight` in files that the model saved, for ig_release_weight.
 ingot_status ig_model_get_saved(const ingot_model *model, const ig_weights *saved,
                                 const ig_weight *weight, const ig_stored_tensor **tensor);
 

@@ -33,15 +33,6 @@ static ingot_tensor choice_of(const token_table *table, ingot_tensor ids) {
     return ingot_compare(ingot_reshape(ids, INGOT_SHAPE(-1, 1)), INGOT_EQUAL, table->ids);
 }
 
-static ingot_tensor every_id(ingot_graph *graph, int64_t count) {
-    int32_t *ids = ig_allocate((size_t)count, sizeof *ids);
-    for (int32_t i = 0; ids && i < count; i++)
-        ids[i] = i;
-    ingot_tensor all = ingot_constant(graph, INGOT_I32, INGOT_SHAPE(count), ids);
-    free(ids);
-    return all;
-}
-
 // The residual stream is f32, except when an adapter is trained in bf16 on a base that is stored in
 // bf16. PEFT keeps it in bf16 then too, which halves what the norms move and what layers keep.
 static ingot_dtype stream_dtype(const ig_forward *pass) {
@@ -97,7 +88,7 @@ ingot_tensor ig_network_logits(const ig_forward *pass, ingot_tensor hidden) {
     ingot_tensor logits = ingot_linear(hidden, table.whole, INGOT_NONE);
     if (!table.ids.graph)
         return logits;
-    ingot_tensor choice = choice_of(&table, every_id(pass->graph, config->vocabulary));
+    ingot_tensor choice = choice_of(&table, ig_every_id(pass->graph, config->vocabulary));
     return ingot_add(
         logits, ingot_linear(ingot_linear(hidden, table.change, INGOT_NONE), choice, INGOT_NONE));
 }

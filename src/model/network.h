@@ -26,6 +26,17 @@ typedef struct ig_memory {
 // How many numbers a layer remembers of each token.
 int64_t ig_remembered_width(const ig_layer *layer);
 
+// What the routers of a pass gave each expert, summed over tokens and layers.
+typedef struct ig_router_load {
+    ingot_tensor copies; // f32 [tokens]: how many sequences have each row; 0 for padding
+    ingot_tensor choices, probabilities; // [experts]; absent until a layer adds to them
+    int64_t layers;
+} ig_router_load;
+
+// The Switch Transformer's loss, over all layers together as in transformers. It is k where each
+// token's k choices are spread evenly, and more where they are not.
+ingot_tensor ig_balancing_loss(const ig_router_load *load);
+
 // One pass through a network. Every tensor is i32 [tokens].
 typedef struct ig_forward {
     const ig_network *network;
@@ -40,6 +51,7 @@ typedef struct ig_forward {
 
     const ig_memory *memory; // optional
     ingot_tensor picked;     // [n]: the only tokens whose results are wanted; optional
+    ig_router_load *load;    // optional
 
     // For the blocks.
     ig_manifest *manifest; // takes each weight as it is declared; optional

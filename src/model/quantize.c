@@ -103,7 +103,7 @@ ingot_status ig_model_read_weight(const ingot_model *model, const ig_weight *wei
         const ig_stored_tensor *stored;
         IG_TRY(ig_model_get_tensor(model, weight, &stored));
         ig_convert(values, INGOT_F32, stored->data, stored->dtype, count);
-        ig_weights_release(model->weights, stored);
+        ig_release_weight(model->weights, weight, stored);
         return INGOT_OK;
     }
     ingot_params *original = NULL;

@@ -16,6 +16,12 @@ typedef enum part {
     PART_ADAPTER,
 } part;
 
+// A weight whose pieces are being written, in the file's type.
+typedef struct held_weight {
+    const ig_weight *weight;
+    char *data;
+} held_weight;
+
 typedef struct saving {
     ingot_model *model;
     const char *folder; // where the files will end up
@@ -24,6 +30,7 @@ typedef struct saving {
     const ig_state_tensors *instead;
     ig_state_tensors tensors; // of the file that is being written
     uint64_t digest;          // of those written so far, if they are an adapter's base
+    held_weight held[2];      // the latest first; a file has the pieces of a layer's two in turns
 } saving;
 
 static ingot_status check_range(const float *values, size_t count, ingot_dtype dtype,
@@ -67,20 +74,58 @@ static const ig_weight *weight_of(const ingot_model *model, part what, const cha
     return ig_manifest_find(&model->manifest, what == PART_ADAPTER ? name.text : stored);
 }
 
-static ingot_status fetch(void *user, size_t index, void *data) {
-    saving *s = user;
-    const ig_stored_tensor *tensor = &s->tensors.items[index];
-    const ig_weight *weight = weight_of(s->model, s->what, tensor->name);
+static ingot_status fetch_whole(saving *s, const ig_weight *weight, void *data) {
     float *values = ig_allocate(ig_weight_count(weight), sizeof(float));
     ingot_status status = values ? read_weight(s, weight, values) : INGOT_ERROR_MEMORY;
     if (!status) {
         ig_model_round(s->model, weight, s->dtype, values);
         ig_convert(data, s->dtype, values, INGOT_F32, ig_weight_count(weight));
     }
-    if (!status && s->what == PART_BASE && s->model->info.lora_rank)
-        s->digest += ig_weight_digest(weight->name, data, ig_stored_bytes(tensor));
     free(values);
     return status;
+}
+
+// All of a weight that is written in pieces, which lasts until two others have been asked for.
+static ingot_status hold(saving *s, const ig_weight *weight, const void **data) {
+    if (s->held[0].weight != weight && s->held[1].weight != weight) {
+        free(s->held[1].data);
+        s->held[1] = s->held[0];
+        s->held[0] =
+            (held_weight){weight, ig_allocate(ig_weight_count(weight), ingot_dtype_size(s->dtype))};
+        IG_TRY(s->held[0].data ? fetch_whole(s, weight, s->held[0].data) : INGOT_ERROR_MEMORY);
+    }
+    *data = s->held[s->held[0].weight != weight].data;
+    return INGOT_OK;
+}
+
+static ingot_status fetch(void *user, size_t index, void *data) {
+    saving *s = user;
+    const ig_stored_tensor *tensor = &s->tensors.items[index];
+    const ig_weight *weight = weight_of(s->model, s->what, tensor->name);
+    const void *whole = data;
+    int64_t piece = 0;
+    if (weight) {
+        IG_TRY(fetch_whole(s, weight, data));
+    } else {
+        weight = ig_find_piece(&s->model->manifest, tensor->name, &piece);
+        IG_TRY(hold(s, weight, &whole));
+        size_t bytes = ig_stored_bytes(tensor);
+        memcpy(data, (const char *)whole + (size_t)piece * bytes, bytes);
+    }
+    if (piece == 0 && s->what == PART_BASE && s->model->info.lora_rank)
+        s->digest += ig_weight_digest(weight->name, whole,
+                                      ig_weight_count(weight) * ingot_dtype_size(s->dtype));
+    return INGOT_OK;
+}
+
+static ingot_status list_weight(const ig_weight *weight, const char *prefix, ingot_dtype dtype,
+                                ig_state_tensors *tensors) {
+    if (!ig_piece_count(weight))
+        return ig_state_tensors_add(tensors, prefix, weight->name, dtype, weight->desc.shape);
+    for (int64_t i = 0; i < ig_piece_count(weight); i++)
+        IG_TRY(ig_state_tensors_add(tensors, prefix, ig_piece_name(weight, i).text, dtype,
+                                    ig_piece_shape(weight)));
+    return INGOT_OK;
 }
 
 // An adapter keeps each tensor that its file had, under the same name.
@@ -91,8 +136,7 @@ static ingot_status list_tensors(const ingot_model *model, part what, ingot_dtyp
     IG_EACH_WEIGHT(weight, &model->manifest)
         if ((weight->role == IG_WEIGHT_ADAPTER) == of_adapter &&
             !(of_adapter && ig_adapter_tensor(adapter, weight->name)))
-            IG_TRY(ig_state_tensors_add(tensors, of_adapter ? IG_ADAPTER_PREFIX : "", weight->name,
-                                        dtype, weight->desc.shape));
+            IG_TRY(list_weight(weight, of_adapter ? IG_ADAPTER_PREFIX : "", dtype, tensors));
     const ig_weights *file = of_adapter ? adapter->weights : NULL;
     const ig_stored_tensor *old;
     for (size_t i = 0; file && (old = ig_weights_at(file, i)) != NULL; i++)
@@ -111,6 +155,8 @@ static ingot_status write_weights(saving *s, const char *staging, const char *or
     else if (!status)
         status = ig_model_write_all_parts(s->model, &source, staging);
     ig_state_tensors_free(&s->tensors);
+    free(s->held[0].data);
+    free(s->held[1].data);
     return status;
 }
 
@@ -263,6 +309,8 @@ ingot_status ig_model_write(ingot_model *model, const char *folder,
 
 ingot_status ig_model_get_saved(const ingot_model *model, const ig_weights *saved,
                                 const ig_weight *weight, const ig_stored_tensor **tensor) {
+    if (!model->info.lora_rank && ig_is_in_pieces(saved, weight))
+        return ig_join_pieces(saved, weight, tensor);
     ig_text stored = model->info.lora_rank ? ig_text_of(IG_ADAPTER_PREFIX "%s", weight->name)
                                            : ig_model_saved_name(model, weight->name);
     return ig_weights_get(saved, stored.text, &weight->desc.shape, tensor);

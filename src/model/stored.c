@@ -96,6 +96,8 @@ static ingot_status check_tensor(const ingot_model *model, const ig_weight *weig
 
 ingot_status ig_model_get_tensor(const ingot_model *model, const ig_weight *weight,
                                  const ig_stored_tensor **tensor) {
+    if (ig_is_in_pieces(model->weights, weight))
+        return ig_join_pieces(model->weights, weight, tensor);
     IG_TRY(check_tensor(model, weight, tensor));
     return (*tensor)->data ? INGOT_OK
                            : ig_weights_get(model->weights, (*tensor)->name, NULL, tensor);
@@ -134,6 +136,7 @@ static ingot_status check_for_extras(const ingot_model *model) {
         ig_text rooted = ig_text_of("%s%s", config->root, tensor->name);
         const ig_weight *known = ig_manifest_find(&model->manifest, tensor->name);
         known = known ? known : ig_manifest_find(&model->manifest, rooted.text);
+        known = known ? known : ig_find_piece(&model->manifest, tensor->name, &(int64_t){0});
         if (model->base_tied && !strcmp(tensor->name, HEAD_WEIGHT))
             IG_TRY(check_tied_head(model, tensor));
         else if ((!known || known->role == IG_WEIGHT_ADAPTER) && !is_stored_buffer(tensor->name))
@@ -148,14 +151,24 @@ static ingot_status check_base(const ingot_model *model, ingot_dtype *dtype) {
     IG_EACH_WEIGHT(weight, &model->manifest) {
         if (weight->role == IG_WEIGHT_ADAPTER)
             continue;
-        const ig_stored_tensor *tensor;
-        IG_TRY(check_tensor(model, weight, &tensor));
+        ig_stored_tensor joined = {.shape = weight->desc.shape};
+        const ig_stored_tensor *tensor = &joined;
+        IG_TRY(ig_is_in_pieces(model->weights, weight)
+                   ? ig_check_pieces(model->weights, weight, &joined.dtype)
+                   : check_tensor(model, weight, &tensor));
         if (weight == embedding_of(model))
             *dtype = tensor->dtype;
         else if (tensor->shape.rank > 1 && tensor->dtype != *dtype)
             *dtype = INGOT_F32;
     }
     return check_for_extras(model);
+}
+
+static bool is_spared(const ingot_model *model, const ig_weight *weight) {
+    if (ig_is_in_pieces(model->weights, weight))
+        return !ig_weights_quantized(model->weights, ig_piece_name(weight, 0).text);
+    return (weight->role == IG_WEIGHT_LINEAR || weight->role == IG_WEIGHT_EXPERTS) &&
+           !ig_model_get_quantized(model, weight);
 }
 
 // The publisher of a 4-bit checkpoint may have left the layers that it would harm most in 16 bits.
@@ -166,7 +179,7 @@ static ingot_status list_spared_layers(ingot_model *model) {
     json_decref(network->spared);
     network->spared = json_object();
     IG_EACH_WEIGHT(weight, &model->manifest)
-        if (weight->role == IG_WEIGHT_LINEAR && !ig_model_get_quantized(model, weight) &&
+        if (is_spared(model, weight) &&
             json_object_set_new(network->spared, weight->name, json_true()))
             return ig_fail_memory();
     return INGOT_OK;

@@ -12,6 +12,7 @@ typedef struct bucket {
     size_t rows;
     ingot_tensor ids, positions, divisor;
     ig_targets targets;
+    ingot_tensor copies, step_tokens; // for the routers' loss; absent without one
     ingot_tensor measures[IG_MOST_MEASURES];
 } bucket;
 
@@ -25,11 +26,20 @@ struct ig_runner {
     bucket buckets[IG_MOST_BUCKETS]; // largest first
     size_t bucket_count;
 
-    int32_t *rows; // ids, positions and labels for the largest bucket
-    float *weights;
+    int32_t *rows;  // ids, positions and labels for the largest bucket
+    float *weights; // and then copies
     ig_packed_step packed;
     int64_t staged_step; // is packed, and has its first pass written; -1 if none
 };
+
+// That loss is of one pass, as it is of one batch in transformers. A step's is the mean of its
+// passes', weighted by their tokens.
+static void add_router_loss(const ig_forward *pass, bucket *b) {
+    b->step_tokens = ingot_input(pass->graph, "step_tokens", INGOT_F32, INGOT_SCALAR);
+    ingot_tensor share = ingot_div(ingot_sum(b->copies, INGOT_ALL_AXES), b->step_tokens);
+    share = ingot_scale(share, pass->network->config.router_loss);
+    b->measures[0] = ingot_add(b->measures[0], ingot_mul(ig_balancing_loss(pass->load), share));
+}
 
 static ingot_graph *build(const ig_runner_desc *desc, const ig_runner *runner, bucket *b) {
     ingot_graph *graph = ingot_graph_new(desc->params);
@@ -50,10 +60,17 @@ static ingot_graph *build(const ig_runner_desc *desc, const ig_runner *runner, b
                        .trees = desc->batches->trees,
                        .training = desc->optimizer != NULL,
                        .recompute = desc->recompute};
+    ig_router_load load = {0};
+    if (pass.training && desc->network->config.router_loss != 0) {
+        load.copies = b->copies = ingot_input(graph, "copies", INGOT_F32, shape);
+        pass.load = &load;
+    }
     runner->objective->sum(&pass, ig_network_hidden(&pass), b->targets, b->measures);
     for (size_t i = 0; i < runner->measure_count; i++)
         b->measures[i] =
             ingot_named(ingot_div(b->measures[i], b->divisor), runner->objective->measures[i]);
+    if (load.layers > 0)
+        add_router_loss(&pass, b);
     return graph;
 }
 
@@ -73,7 +90,10 @@ static ingot_status compile(const ig_runner_desc *desc, const ig_runner *runner,
     if (status || desc->dry_run)
         return status;
     // A plan may be profiled before any pass has used it.
-    return ingot_write(b->plan, b->divisor, &(float){(float)b->rows}, sizeof(float));
+    float rows = (float)b->rows;
+    if (b->step_tokens.graph)
+        IG_TRY(ingot_write(b->plan, b->step_tokens, &rows, sizeof rows));
+    return ingot_write(b->plan, b->divisor, &rows, sizeof rows);
 }
 
 static ingot_status set_up(const ig_runner_desc *desc, ig_runner *runner) {
@@ -92,7 +112,7 @@ static ingot_status set_up(const ig_runner_desc *desc, ig_runner *runner) {
     if (desc->optimizer && desc->network->adapter.dropout > 0)
         runner->drawing = desc->params;
     runner->rows = ig_allocate(sizes.rows[0], 3 * sizeof(int32_t));
-    runner->weights = ig_allocate(sizes.rows[0], sizeof(float));
+    runner->weights = ig_allocate(sizes.rows[0], 2 * sizeof(float));
     return runner->rows && runner->weights ? INGOT_OK : INGOT_ERROR_MEMORY;
 }
 
@@ -148,6 +168,7 @@ static ingot_status write_pass(ig_runner *runner, size_t pass) {
     const bucket *b = bucket_for(runner, pass);
     int32_t *ids = runner->rows;
     ig_pass_rows rows = {b->rows, ids, ids + b->rows, ids + 2 * b->rows, runner->weights};
+    rows.copies = b->step_tokens.graph ? runner->weights + b->rows : NULL;
     IG_TRY(ig_packer_fill(&runner->batches->packer, pass, &rows));
     size_t bytes = b->rows * sizeof(int32_t);
     IG_TRY(ingot_write(b->plan, b->ids, rows.ids, bytes));
@@ -155,6 +176,11 @@ static ingot_status write_pass(ig_runner *runner, size_t pass) {
     IG_TRY(ingot_write(b->plan, b->positions, rows.positions, bytes));
     if (runner->batches->trees)
         IG_TRY(ingot_write(b->plan, b->targets.weights, rows.weights, b->rows * sizeof(float)));
+    if (rows.copies) {
+        IG_TRY(ingot_write(b->plan, b->copies, rows.copies, b->rows * sizeof(float)));
+        IG_TRY(ingot_write(b->plan, b->step_tokens, &(float){(float)runner->packed.tokens},
+                           sizeof(float)));
+    }
     float divisor = (float)runner->objective->divisor(&runner->packed);
     return ingot_write(b->plan, b->divisor, &divisor, sizeof divisor);
 }

@@ -76,11 +76,13 @@ static ingot_status adopt(ingot_trainer *trainer, const ig_weights *saved) {
         if (weight->desc.role != INGOT_PARAM_TRAINED)
             continue;
         const ig_stored_tensor *tensor = ig_state_tensors_find(&trainer->state.best, weight->name);
-        IG_TRY(ingot_cluster_agree(
-            cluster, saved ? ig_model_get_saved(model, saved, weight, &tensor) : INGOT_OK));
-        IG_TRY(ig_ranks_write(cluster, model->params, weight->name, INGOT_SLOT_VALUE, tensor));
-        if (saved)
-            ig_weights_release(saved, tensor);
+        ingot_status found = saved ? ig_model_get_saved(model, saved, weight, &tensor) : INGOT_OK;
+        ingot_status status = ingot_cluster_agree(cluster, found);
+        if (!status)
+            status = ig_ranks_write(cluster, model->params, weight->name, INGOT_SLOT_VALUE, tensor);
+        if (saved && !found)
+            ig_release_weight(saved, weight, tensor);
+        IG_TRY(status);
     }
     return INGOT_OK;
 }

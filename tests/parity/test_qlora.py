@@ -37,11 +37,13 @@ def through_nf4(weight):
 @torch.no_grad()
 def quantize_layers(model, transposed):
     for name, weight in model.named_parameters():
-        if name.endswith("base_layer.weight"):
+        if name.endswith("base_layer.weight") or ".experts." in name:
             weight.copy_(through_nf4(weight.T).T if transposed else through_nf4(weight))
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2", "gemma3", "phi3", "olmo3", "ministral3"])
+@pytest.mark.parametrize(
+    "name", ["llama", "gpt2", "qwen2", "gemma3", "phi3", "olmo3", "ministral3", "qwen3_moe"]
+)
 def test_steps_of_qlora_match_peft(name, device, tmp_path):
     data = write_records(tmp_path / "ids.jsonl", EXAMPLES)
     base, start, out = save_model(MODELS[name], tmp_path / "base"), tmp_path / "a", tmp_path / "out"

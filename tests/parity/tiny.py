@@ -20,6 +20,8 @@ LLAMA = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 1200,
 }
+# PyTorch's grouped matmul needs rows of a multiple of 16 bytes.
+EXPERTS = {**LLAMA, "num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
 GPT2 = {"n_embd": 33, "n_layer": 2, "n_head": 3, "n_positions": 71}
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -51,6 +53,17 @@ MODELS: dict[str, dict[str, Any]] = {
         "max_window_layers": 1,
     },
     "qwen3": {"model_type": "qwen3", **LLAMA, "head_dim": 32, "tie_word_embeddings": True},
+    "qwen3_moe": {"model_type": "qwen3_moe", **EXPERTS, "head_dim": 32, "norm_topk_prob": True},
+    "qwen3_moe_mixed": {
+        "model_type": "qwen3_moe",
+        **EXPERTS,
+        "num_hidden_layers": 4,
+        "decoder_sparse_step": 2,
+        "mlp_only_layers": [3],
+        "attention_bias": True,
+        "use_sliding_window": True,
+        "sliding_window": 9,
+    },
     "gemma3": {
         "model_type": "gemma3_text",
         **LLAMA,
@@ -86,7 +99,11 @@ MODELS: dict[str, dict[str, Any]] = {
         **LLAMA,
         "num_hidden_layers": 4,
         "sliding_window": 5,
-        "rope_scaling": {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 150},
+        "rope_scaling": {
+            "rope_type": "yarn",
+            "factor": 8.0,
+            "original_max_position_embeddings": 150,
+        },
     },
     "ministral3": {
         "model_type": "ministral3",
@@ -138,7 +155,11 @@ def shake(weights: list[Any]) -> None:
 def save_model(settings: dict[str, Any], folder: Path, **options: Any) -> Path:
     torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(
-        **copy.deepcopy(settings), vocab_size=VOCABULARY, pad_token_id=None, bos_token_id=None, eos_token_id=None
+        **copy.deepcopy(settings),
+        vocab_size=VOCABULARY,
+        pad_token_id=None,
+        bos_token_id=None,
+        eos_token_id=None,
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     shake(list(model.parameters()))

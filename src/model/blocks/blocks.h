@@ -6,16 +6,21 @@
 #include "nn/blocks.h"
 
 // Each reads its own part of the pass's layer.
-ig_block_fn ig_attention_block, ig_mlp_block;
+ig_block_fn ig_attention_block, ig_mlp_block, ig_experts_block;
 
 // modules.c. Each declares its weights, under the pass's layer.
 
+// i32 [count]: 0, 1, 2 and so on.
+ingot_tensor ig_every_id(ingot_graph *graph, int64_t count);
 // A matrix [rows, width], whose name is the module's followed by `suffix`.
 ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const char *suffix,
                       ig_weight_role role, int64_t rows);
 // With the adapter's change, and from NF4 if the network is quantized.
 ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_tensor x,
                        int64_t outputs);
+// The sorted `rows`, each times its expert's matrix, from NF4 if the network is quantized.
+ingot_tensor ig_grouped_linear(const ig_forward *pass, const ig_module *module, ingot_tensor rows,
+                               ingot_tensor routes, int64_t outputs);
 // Leaves x as it is if the module has no name.
 ingot_tensor ig_norm(const ig_forward *pass, const ig_module *module, ingot_tensor x);
 

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 const ingot_nf4_desc ig_base_nf4 = {.block_size = 64, .quantize_scales = true};
 
@@ -42,11 +43,27 @@ static ingot_tensor bias_of(const ig_forward *pass, const ig_module *module, int
                    INGOT_INIT_CONSTANT, 0);
 }
 
+ingot_tensor ig_every_id(ingot_graph *graph, int64_t count) {
+    int32_t *ids = ig_allocate((size_t)count, sizeof *ids);
+    for (int32_t i = 0; ids && i < count; i++)
+        ids[i] = i;
+    ingot_tensor all = ingot_constant(graph, INGOT_I32, INGOT_SHAPE(count), ids);
+    free(ids);
+    return all;
+}
+
 ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const char *suffix,
                       ig_weight_role role, int64_t rows) {
     const ig_config *config = &pass->network->config;
     return declare(pass, describe(pass, module, suffix, role, INGOT_SHAPE(rows, config->width)),
                    INGOT_INIT_NORMAL, config->init_scale);
+}
+
+static bool is_quantized(const ig_forward *pass, const ig_weight *weight) {
+    const ig_network *network = pass->network;
+    return network->quantized && !pass->manifest &&
+           !ig_adapter_tensor(&network->adapter, weight->name) &&
+           !json_object_get(network->spared, weight->name);
 }
 
 static ingot_tensor dequantized(const ig_forward *pass, const ig_weight *weight) {
@@ -81,9 +98,7 @@ ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_te
     const ig_network *network = pass->network;
     ig_weight weight =
         describe(pass, module, ".weight", IG_WEIGHT_LINEAR, INGOT_SHAPE(outputs, ig_width_of(x)));
-    bool quantized = network->quantized && !pass->manifest &&
-                     !ig_adapter_tensor(&network->adapter, weight.name) &&
-                     !json_object_get(network->spared, weight.name);
+    bool quantized = is_quantized(pass, &weight);
     weight.transposed = network->config.transposed && !quantized;
     if (weight.transposed)
         weight.desc.shape = INGOT_SHAPE(ig_width_of(x), outputs);
@@ -97,6 +112,20 @@ ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_te
     if (ig_adapter_covers(&network->adapter, &weight))
         y = ingot_add(y, adapt(pass, module, x, outputs));
     return y;
+}
+
+ingot_tensor ig_grouped_linear(const ig_forward *pass, const ig_module *module, ingot_tensor rows,
+                               ingot_tensor routes, int64_t outputs) {
+    const ig_network *network = pass->network;
+    ig_weight weight =
+        describe(pass, module, "", IG_WEIGHT_EXPERTS,
+                 INGOT_SHAPE(pass->layer->experts.count, outputs, ig_width_of(rows)));
+    bool quantized = is_quantized(pass, &weight);
+    ingot_tensor matrices =
+        quantized ? dequantized(pass, &weight)
+                  : declare(pass, weight, INGOT_INIT_NORMAL, network->config.init_scale);
+    return ingot_grouped_matmul(rows, matrices, routes,
+                                &(ingot_grouped_matmul_desc){.transpose = true});
 }
 
 ingot_tensor ig_norm(const ig_forward *pass, const ig_module *module, ingot_tensor x) {

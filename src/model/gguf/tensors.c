@@ -21,13 +21,29 @@ typedef struct listing {
 } listing;
 
 static ingot_gguf_type type_for(ingot_gguf_type wanted, const ig_weight *weight, int64_t columns) {
-    if (weight->role != IG_WEIGHT_TOKENS && weight->role != IG_WEIGHT_LINEAR)
+    if (weight->role != IG_WEIGHT_TOKENS && weight->role != IG_WEIGHT_LINEAR &&
+        weight->role != IG_WEIGHT_EXPERTS)
         return INGOT_GGUF_F32;
     if (wanted < INGOT_GGUF_Q8_0)
         return wanted;
     if (columns % IG_GGUF_BLOCK != 0)
         return INGOT_GGUF_F16;
     return weight->role == IG_WEIGHT_TOKENS ? INGOT_GGUF_Q8_0 : wanted;
+}
+
+// Their gates and their ups are a tensor each.
+static ingot_status list_experts(listing *list, const ig_weight *weight) {
+    const int64_t *dims = weight->desc.shape.dims;
+    int64_t parts = weight->module->gguf[1] ? 2 : 1, rows = dims[1] / parts;
+    for (int64_t part = 0; part < parts; part++) {
+        ig_gguf_tensor tensor = {"", type_for(list->type, weight, dims[2]), dims[0] * rows, dims[2],
+                                 dims[0]};
+        snprintf(tensor.name, sizeof tensor.name, "blk.%lld.%s.weight", (long long)weight->layer,
+                 weight->module->gguf[part]);
+        IG_TRY(IG_PUSH(&list->tensors, tensor));
+        IG_TRY(IG_PUSH(&list->sources, (source){weight, part * rows}));
+    }
+    return INGOT_OK;
 }
 
 // A fused matrix may be two tensors in GGUF.
@@ -59,7 +75,7 @@ static ingot_status list_divisors(listing *list, const char *name, float *freque
 static ingot_status list_tensors(listing *list) {
     IG_EACH_WEIGHT(weight, &list->model->manifest)
         if (weight->role != IG_WEIGHT_ADAPTER)
-            IG_TRY(list_weight(list, weight));
+            IG_TRY((weight->role == IG_WEIGHT_EXPERTS ? list_experts : list_weight)(list, weight));
     const ig_rope *rope = &list->config->rope;
     if (rope->long_frequencies) {
         IG_TRY(list_divisors(list, "rope_factors_long", rope->long_frequencies));
@@ -112,6 +128,17 @@ static void arrange(const listing *list, size_t index, const float *stored, floa
     }
 }
 
+static void arrange_experts(const listing *list, size_t index, const float *stored, float *values) {
+    const ig_gguf_tensor *tensor = &list->tensors.items[index];
+    const source *from = &list->sources.items[index];
+    int64_t each = tensor->rows / tensor->matrices * tensor->columns;
+    for (int64_t expert = 0; expert < tensor->matrices; expert++) {
+        int64_t row = expert * from->weight->desc.shape.dims[1] + from->first_row;
+        memcpy(values + expert * each, stored + row * tensor->columns,
+               (size_t)each * sizeof(float));
+    }
+}
+
 static ingot_status fetch(void *user, size_t index, float *values) {
     const listing *list = user;
     ingot_model *model = list->model;
@@ -134,7 +161,8 @@ static ingot_status fetch(void *user, size_t index, float *values) {
     // Before the rows move, so that the file holds the same numbers as a saved folder would.
     ig_model_round(model, weight, ig_gguf_plain_dtype(list->tensors.items[index].type), stored);
     if (!in_place) {
-        arrange(list, index, stored, values);
+        (weight->role == IG_WEIGHT_EXPERTS ? arrange_experts : arrange)(list, index, stored,
+                                                                        values);
         free(stored);
     }
     return status;

@@ -1,0 +1,51 @@
+// A mixture of gated MLPs, of which a router picks a few for each token, and the router's loss.
+#include "model/blocks/blocks.h"
+
+// The sum over a pass's tokens of x [tokens, experts], added to `sum` if that is present.
+static ingot_tensor add_up(const ig_router_load *load, ingot_tensor sum, ingot_tensor x) {
+    x = ingot_sum(ingot_mul(x, ingot_reshape(load->copies, INGOT_SHAPE(-1, 1))), INGOT_AXES(0));
+    return sum.graph ? ingot_add(sum, x) : x;
+}
+
+static void note_load(const ig_forward *pass, ingot_tensor probabilities, ingot_tensor choices) {
+    const ig_experts_form *how = &pass->layer->experts;
+    ig_router_load *load = pass->load;
+    ingot_tensor chosen = ingot_compare(ingot_reshape(choices, INGOT_SHAPE(-1, how->chosen, 1)),
+                                        INGOT_EQUAL, ig_every_id(pass->graph, how->count));
+    load->choices = add_up(load, load->choices, ingot_sum(chosen, INGOT_AXES(1)));
+    load->probabilities = add_up(load, load->probabilities, probabilities);
+    load->layers++;
+}
+
+ingot_tensor ig_balancing_loss(const ig_router_load *load) {
+    ingot_tensor rows = ingot_scale(ingot_sum(load->copies, INGOT_ALL_AXES), (float)load->layers);
+    // A plan may run on nothing but padding, when it is profiled.
+    rows = ingot_maximum(rows, ingot_number(rows.graph, 1));
+    ingot_tensor loss =
+        ingot_dot(ingot_div(load->choices, rows), ingot_div(load->probabilities, rows));
+    return ingot_scale(loss, (float)ig_width_of(load->choices));
+}
+
+// Gives each token's choices and their weights.
+static ingot_tensor choose(const ig_forward *pass, ingot_tensor x, ingot_tensor *choices) {
+    const ig_experts_form *how = &pass->layer->experts;
+    ingot_tensor router = ig_table(pass, &how->router, ".weight", IG_WEIGHT_ROUTER, how->count);
+    ingot_tensor probabilities = ingot_softmax(ingot_linear(x, router, INGOT_NONE), -1, 1);
+    ingot_tensor weights = ingot_top_k(probabilities, how->chosen, choices);
+    if (pass->load)
+        note_load(pass, probabilities, *choices);
+    return how->normalize ? ingot_div(weights, ingot_sum(weights, INGOT_KEPT_AXES(-1))) : weights;
+}
+
+ingot_tensor ig_experts_block(const ig_forward *pass, ingot_tensor x) {
+    const ig_experts_form *how = &pass->layer->experts;
+    ingot_tensor choices, weights = choose(pass, x, &choices);
+    ingot_tensor routes = ingot_route(choices, how->count);
+    ingot_dtype compute = ingot_params_get_compute_dtype(pass->params);
+    ingot_tensor rows = ingot_dispatch(ingot_cast(x, compute), routes), halves[2];
+    ingot_split(ig_grouped_linear(pass, &how->gate_up, rows, routes, 2 * how->width), -1,
+                (int64_t[]){how->width, how->width}, 2, halves);
+    rows = ingot_mul(ingot_activate(halves[0], how->activation), halves[1]);
+    rows = ig_grouped_linear(pass, &how->down, rows, routes, ig_width_of(x));
+    return ingot_combine(rows, routes, weights);
+}
