@@ -34,9 +34,9 @@ typedef struct ingot_lora_desc {
 
 // How the weights of the linear layers, except the head, are stored on the device.
 typedef enum ingot_quantization {
-    INGOT_QUANTIZE_NONE = 0, // in a desc, an adapter's own quantization overrides this
+    INGOT_QUANTIZE_NONE = 0, // in a desc, an adapter's or a checkpoint's own NF4 overrides this
     INGOT_QUANTIZE_NF4,      // as in QLoRA: blocks of 64, with quantized scales
-    INGOT_QUANTIZE_NEVER,    // in a desc only: none, even under an adapter that was trained on NF4
+    INGOT_QUANTIZE_NEVER,    // in a desc only: none, even for such an adapter or checkpoint
 } ingot_quantization;
 
 typedef struct ingot_model_desc {

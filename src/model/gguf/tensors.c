@@ -8,7 +8,7 @@
 typedef struct source {
     const ig_weight *weight; // NULL for the table of RoPE's divisors
     int64_t first_row;       // of the weight's, as [out, in]; a vector's elements are its rows
-    float *frequencies;      // of that table
+    bool is_long;            // that table is the second of LongRoPE
 } source;
 
 typedef struct listing {
@@ -65,11 +65,11 @@ static ingot_status list_weight(listing *list, const ig_weight *weight) {
     return INGOT_OK;
 }
 
-static ingot_status list_divisors(listing *list, const char *name, float *frequencies) {
+static ingot_status list_divisors(listing *list, const char *name, bool is_long) {
     ig_gguf_tensor tensor = {"", INGOT_GGUF_F32, .columns = list->config->rope.pairs};
     snprintf(tensor.name, sizeof tensor.name, "%s.weight", name);
     IG_TRY(IG_PUSH(&list->tensors, tensor));
-    return IG_PUSH(&list->sources, (source){.frequencies = frequencies});
+    return IG_PUSH(&list->sources, (source){.is_long = is_long});
 }
 
 static ingot_status list_tensors(listing *list) {
@@ -78,12 +78,11 @@ static ingot_status list_tensors(listing *list) {
             IG_TRY((weight->role == IG_WEIGHT_EXPERTS ? list_experts : list_weight)(list, weight));
     const ig_rope *rope = &list->config->rope;
     if (rope->long_frequencies) {
-        IG_TRY(list_divisors(list, "rope_factors_long", rope->long_frequencies));
-        return list_divisors(list, "rope_factors_short", rope->frequencies);
+        IG_TRY(list_divisors(list, "rope_factors_long", true));
+        return list_divisors(list, "rope_factors_short", false);
     }
-    return ig_gguf_needs_rope_table(list->config)
-               ? list_divisors(list, "rope_freqs", rope->frequencies)
-               : INGOT_OK;
+    return ig_gguf_needs_rope_table(list->config) ? list_divisors(list, "rope_freqs", false)
+                                                  : INGOT_OK;
 }
 
 // What is done to the rows of a weight of attention.
@@ -144,7 +143,8 @@ static ingot_status fetch(void *user, size_t index, float *values) {
     ingot_model *model = list->model;
     const ig_weight *weight = list->sources.items[index].weight;
     ig_rope rope = list->config->rope;
-    rope.frequencies = list->sources.items[index].frequencies;
+    if (list->sources.items[index].is_long)
+        rope.frequencies = rope.long_frequencies;
     for (int64_t pair = 0; !weight && pair < rope.pairs; pair++)
         values[pair] = ig_rope_divisor(&rope, pair);
     if (!weight)
