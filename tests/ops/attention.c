@@ -13,8 +13,9 @@ static value record_rope(const value *x, const options *with) {
     float frequencies[MAX_PAIRS];
     for (int i = 0; i < MAX_PAIRS; i++)
         frequencies[i] = own_frequency(i);
-    ingot_rope_desc desc = {with->head_size, with->base, with->own_frequencies ? frequencies : NULL,
-                            with->neighbours, with->rotated_size, with->factor};
+    ingot_rope_desc desc = {
+        with->head_size,  with->base,         with->own_frequencies ? frequencies : NULL,
+        with->neighbours, with->rotated_size, with->factor};
     return recorded(ingot_rope(x[0].tensor, x[1].tensor, &desc));
 }
 
@@ -63,7 +64,8 @@ static bool is_ancestor(const double *positions, int64_t key, int64_t query) {
 static bool sees(const options *with, const double *given, int64_t item, int64_t query,
                  int64_t key) {
     if (with->mask == TREES)
-        return is_ancestor(given, key, query) && (!with->window || given[query] - given[key] < with->window);
+        return is_ancestor(given, key, query) &&
+               (!with->window || given[query] - given[key] < with->window);
     int64_t newest = with->mask == CACHED ? (int64_t)given[query] : query;
     if (with->causal && key > newest)
         return false;
