@@ -23,7 +23,7 @@ typedef struct ingot_lora_desc {
     int64_t rank; // 0 is no adapter
     float alpha;  // an adapter's output is scaled by alpha / rank; 0 is twice the rank
     // Comma-separated names of layers, such as "q_proj,v_proj". NULL is every linear layer except
-    // the head.
+    // the head. Experts get adapters only if they are named: "gate_up_proj,down_proj".
     const char *targets;
     // The dropout probability on an adapter's inputs, as PEFT's lora_dropout. It also applies to an
     // existing adapter, without `rank`: there, 0 keeps the adapter's own value, and a negative

@@ -28,21 +28,26 @@ static bool list_names_module(const json_t *targets, const char *module) {
     return false;
 }
 
-// Lists the last word of each linear layer's name, once.
-static ingot_status list_linear_layers(const ig_manifest *base, json_t *list) {
+// A target names a linear layer by its module, and experts by their parameter.
+static ig_text target_name(const ig_weight *weight) {
+    return weight->role == IG_WEIGHT_EXPERTS ? ig_text_of("%s", weight->name)
+                                             : ig_module_name(weight, "");
+}
+
+// Lists the last word of the name of each weight in that role, once.
+static ingot_status list_layers(const ig_manifest *base, ig_weight_role role, json_t *list) {
     IG_EACH_WEIGHT(weight, base) {
-        ig_text module = ig_module_name(weight, "");
-        if (weight->role == IG_WEIGHT_LINEAR && !list_names_module(list, module.text) &&
+        ig_text module = target_name(weight);
+        if (weight->role == role && !list_names_module(list, module.text) &&
             json_array_append_new(list, json_string(strrchr(module.text, '.') + 1)))
             return ig_fail_memory();
     }
     return INGOT_OK;
 }
 
-static bool names_any_layer(const ig_manifest *base, const char *target) {
+static bool names_any(const ig_manifest *base, ig_weight_role role, const char *target) {
     IG_EACH_WEIGHT(weight, base)
-        if (weight->role == IG_WEIGHT_LINEAR &&
-            names_module(target, ig_module_name(weight, "").text))
+        if (weight->role == role && names_module(target, target_name(weight).text))
             return true;
     return false;
 }
@@ -50,7 +55,8 @@ static bool names_any_layer(const ig_manifest *base, const char *target) {
 static ingot_status refuse_target(const ig_manifest *base, const char *target) {
     json_t *layers = json_array();
     char *known = NULL;
-    if (!list_linear_layers(base, layers))
+    if (!list_layers(base, IG_WEIGHT_LINEAR, layers) &&
+        !list_layers(base, IG_WEIGHT_EXPERTS, layers))
         (void)ig_json_text(layers, 0, &known);
     ig_error_set("the LoRA target \"%s\" names no linear layer of this model, which has %s", target,
                  known ? known : "others");
@@ -59,19 +65,32 @@ static ingot_status refuse_target(const ig_manifest *base, const char *target) {
     return INGOT_ERROR_ARGUMENT;
 }
 
-static ingot_status list_targets(const char *text, const ig_manifest *base, json_t *list) {
+static ingot_status add_target(json_t *settings, const char *key, const char *target) {
+    if (!json_object_get(settings, key) && json_object_set_new(settings, key, json_array()))
+        return ig_fail_memory();
+    return json_array_append_new(json_object_get(settings, key), json_string(target))
+               ? ig_fail_memory()
+               : INGOT_OK;
+}
+
+static ingot_status list_targets(const char *text, const ig_manifest *base, json_t *settings) {
     if (!text || !strcmp(text, "all-linear"))
-        return list_linear_layers(base, list);
-    for (text += strspn(text, ", "); *text; text += strspn(text, ", ")) {
+        return list_layers(base, IG_WEIGHT_LINEAR, json_object_get(settings, "target_modules"));
+    text += strspn(text, ", ");
+    do {
         size_t length = strcspn(text, ", ");
         ig_text target = ig_text_of("%.*s", (int)length, text);
-        if (!names_any_layer(base, target.text))
+        bool linear = names_any(base, IG_WEIGHT_LINEAR, target.text);
+        bool experts = names_any(base, IG_WEIGHT_EXPERTS, target.text);
+        if (!linear && !experts)
             return refuse_target(base, target.text);
-        if (json_array_append_new(list, json_string(target.text)))
-            return ig_fail_memory();
-        text += length;
-    }
-    return json_array_size(list) ? INGOT_OK : refuse_target(base, "");
+        if (linear)
+            IG_TRY(add_target(settings, "target_modules", target.text));
+        if (experts)
+            IG_TRY(add_target(settings, "target_parameters", target.text));
+        text += length + strspn(text + length, ", ");
+    } while (*text);
+    return INGOT_OK;
 }
 
 ingot_status ig_adapter_new(const ingot_lora_desc *desc, const ig_config *config,
@@ -93,7 +112,18 @@ ingot_status ig_adapter_new(const ingot_lora_desc *desc, const ig_config *config
                   "inference_mode", true, "target_modules");
     if (!adapter->json)
         return ig_fail_memory();
-    return list_targets(desc->targets, base, json_object_get(adapter->json, "target_modules"));
+    return list_targets(desc->targets, base, adapter->json);
+}
+
+// Earlier versions exchange the experts' inputs and outputs, which the shapes do not always show.
+static void refuse_old_experts(ig_settings *settings) {
+    const char *version = ig_setting_text(settings, "peft_version", "");
+    bool old = !strncmp(version, "0.18.", 5);
+    if (old && ig_setting_is_on(settings, "target_parameters"))
+        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
+                         "target_parameters from PEFT %s is not supported, since 0.19 changed "
+                         "its layout; merge the adapter with the PEFT that made it",
+                         version);
 }
 
 static ingot_status read_config(ig_adapter *adapter) {
@@ -103,7 +133,6 @@ static ingot_status read_config(ig_adapter *adapter) {
                                               "layer_replication",
                                               "lora_bias",
                                               "rank_pattern",
-                                              "target_parameters",
                                               "use_dora",
                                               "use_qalora",
                                               NULL};
@@ -113,6 +142,7 @@ static ingot_status read_config(ig_adapter *adapter) {
         ig_settings_fail(&settings, INGOT_ERROR_UNSUPPORTED,
                          "peft_type \"%s\" is not supported; LORA is", type);
     ig_settings_refuse(&settings, unsupported);
+    refuse_old_experts(&settings);
     if (strcmp(ig_setting_text(&settings, "bias", "none"), "none") != 0)
         ig_settings_fail(&settings, INGOT_ERROR_UNSUPPORTED, "bias must be \"none\"");
 
@@ -199,9 +229,23 @@ void ig_adapter_free(ig_adapter *adapter) {
     free(adapter->source);
 }
 
+static bool targets_parameter(const ig_adapter *adapter, const char *name) {
+    return list_names_module(json_object_get(adapter->json, "target_parameters"), name);
+}
+
+// PEFT wraps the experts' module once for each parameter, and down_proj comes last.
+ig_text ig_factor_name(const ig_adapter *adapter, const ig_weight *matrix, const char *suffix) {
+    ig_text last = ig_module_name(matrix, ".down_proj");
+    bool inner = matrix->role == IG_WEIGHT_EXPERTS && strcmp(matrix->name, last.text) != 0 &&
+                 targets_parameter(adapter, last.text);
+    return ig_module_name(matrix, ig_text_of("%s%s", inner ? ".base_layer" : "", suffix).text);
+}
+
 bool ig_adapter_covers(const ig_adapter *adapter, const ig_weight *matrix) {
     if (!adapter->rank)
         return false;
+    if (matrix->role == IG_WEIGHT_EXPERTS)
+        return targets_parameter(adapter, matrix->name);
     // Where the configuration is more than a plain list, the file shows what it came to.
     ig_settings settings = {adapter->json};
     const json_t *targets = ig_setting(&settings, "target_modules");

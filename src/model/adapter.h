@@ -3,6 +3,9 @@
 // A layer MODULE with an adapter adds scale * B A x, where A is the parameter MODULE.lora_A.weight
 // [rank, in] and B is MODULE.lora_B.weight [out, rank]. An adapter may also hold some rows of the
 // embedding and the head, and copies of whole weights. Both take the place of the base's.
+//
+// The experts' matrices [experts, out, in] take an adapter as PEFT's target_parameters do, from its
+// version 0.19 on. Their A is [experts * rank, in], and their B is [out, rank * experts].
 #ifndef IG_MODEL_ADAPTER_H
 #define IG_MODEL_ADAPTER_H
 
@@ -46,8 +49,10 @@ ingot_status ig_adapter_open(ig_folder *folder, ig_adapter *adapter);
 ingot_status ig_adapter_fit(ig_adapter *adapter, ig_config *config);
 void ig_adapter_free(ig_adapter *adapter);
 
-// Whether the matrix of a linear layer has an A and a B.
+// Whether the matrix of a linear layer, or of experts, has an A and a B.
 bool ig_adapter_covers(const ig_adapter *adapter, const ig_weight *matrix);
+// The name of one of them, given IG_ADAPTER_A or IG_ADAPTER_B.
+ig_text ig_factor_name(const ig_adapter *adapter, const ig_weight *matrix, const char *suffix);
 // Whether the adapter trains the parameter `name`: one of its own, or of its modules_to_save.
 bool ig_adapter_trains(const ig_adapter *adapter, const char *name);
 // The tensor of an opened adapter that gives the parameter `name` its values, or NULL.

@@ -14,7 +14,7 @@ typedef enum ig_weight_role {
     IG_WEIGHT_TOKENS, // a row for each token: the embedding or the head
     IG_WEIGHT_POSITIONS,
     IG_WEIGHT_LINEAR,  // the matrix of a linear layer, which an adapter may change and NF4 may hold
-    IG_WEIGHT_EXPERTS, // [experts, out, in], which NF4 may hold
+    IG_WEIGHT_EXPERTS, // [experts, out, in]; likewise
     IG_WEIGHT_ROUTER,
     IG_WEIGHT_GAIN, // of a norm
     IG_WEIGHT_BIAS,

@@ -26,12 +26,13 @@ static ingot_status read_factor(ingot_params *params, const char *name, bool tra
 }
 
 // values [rows, columns] += scale * the transpose of left [rank, rows] times right [rank, columns].
-static void add_product(const ig_adapter *adapter, const float *left, const float *right,
-                        size_t rows, size_t columns, float *values) {
+// The rows of `left` are `step` apart.
+static void add_product(const ig_adapter *adapter, const float *left, size_t step,
+                        const float *right, size_t rows, size_t columns, float *values) {
     for (size_t row = 0; row < rows; row++) {
         float *restrict to = values + row * columns;
         for (size_t k = 0; k < (size_t)adapter->rank; k++) {
-            float weight = adapter->scale * left[k * rows + row];
+            float weight = adapter->scale * left[k * step + row];
             const float *restrict from = right + k * columns;
             for (size_t column = 0; column < columns; column++)
                 to[column] += weight * from[column];
@@ -55,16 +56,22 @@ ingot_status ig_adapter_merge(const ig_adapter *adapter, const ig_config *config
     if (weight->role == IG_WEIGHT_TOKENS && rows->count)
         return replace_rows(rows, params, ig_module_name(weight, IG_ADAPTER_ROWS).text,
                             (size_t)config->width, values);
-    if (weight->role != IG_WEIGHT_LINEAR || !ig_adapter_covers(adapter, weight))
+    bool stacked = weight->role == IG_WEIGHT_EXPERTS;
+    if ((weight->role != IG_WEIGHT_LINEAR && !stacked) || !ig_adapter_covers(adapter, weight))
         return INGOT_OK;
     float *a = NULL, *b = NULL;
-    ingot_status status = read_factor(params, ig_module_name(weight, IG_ADAPTER_A).text, false, &a);
+    ingot_status status =
+        read_factor(params, ig_factor_name(adapter, weight, IG_ADAPTER_A).text, false, &a);
     if (!status)
-        status = read_factor(params, ig_module_name(weight, IG_ADAPTER_B).text, true, &b);
+        status = read_factor(params, ig_factor_name(adapter, weight, IG_ADAPTER_B).text, true, &b);
     const int64_t *dims = weight->desc.shape.dims;
-    if (!status)
-        add_product(adapter, weight->transposed ? a : b, weight->transposed ? b : a,
-                    (size_t)dims[0], (size_t)dims[1], values);
+    size_t count = stacked ? (size_t)dims[0] : 1;
+    size_t height = (size_t)dims[stacked], width = (size_t)dims[stacked + 1];
+    const float *left = weight->transposed ? a : b, *right = weight->transposed ? b : a;
+    for (size_t i = 0; i < count && !status; i++)
+        add_product(adapter, left + i * height, count * height,
+                    right + i * (size_t)adapter->rank * width, height, width,
+                    values + i * height * width);
     free(a);
     free(b);
     return status;

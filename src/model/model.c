@@ -172,6 +172,9 @@ static ingot_status choose_dropout(const ingot_lora_desc *desc, ig_adapter *adap
         return ig_fail(INGOT_ERROR_ARGUMENT, "LoRA's dropout needs an adapter (`lora.rank`)");
     if (desc->dropout != 0)
         adapter->dropout = desc->dropout < 0 ? 0 : desc->dropout;
+    if (adapter->dropout > 0 &&
+        ig_setting_is_on(&(ig_settings){adapter->json}, "target_parameters"))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "LoRA on experts takes no dropout, as in PEFT");
     if (!(adapter->dropout >= 0 && adapter->dropout < 1))
         return ig_fail(INGOT_ERROR_ARGUMENT, "lora_dropout must be from 0 to below 1, not %g",
                        adapter->dropout);

@@ -9,7 +9,8 @@ static int64_t pieces_of_an_expert(const ig_weight *weight) {
 }
 
 int64_t ig_piece_count(const ig_weight *weight) {
-    return weight->module->pieces[0] ? weight->desc.shape.dims[0] * pieces_of_an_expert(weight) : 0;
+    bool in_pieces = weight->role == IG_WEIGHT_EXPERTS && weight->module->pieces[0];
+    return in_pieces ? weight->desc.shape.dims[0] * pieces_of_an_expert(weight) : 0;
 }
 
 // The length of what comes before an expert's number.

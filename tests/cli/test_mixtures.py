@@ -1,5 +1,6 @@
 """Mixtures of experts: what is refused, and that their files make the round trip."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -49,12 +50,15 @@ def test_a_tensor_that_does_not_fit_is_named(change, name):
     assert name in refusal("eval --model base --data story.txt")
 
 
-def test_lora_on_the_experts_is_refused():
-    message = refusal(
-        f"{TRAIN} --model fresh/config.json --out out --lora 2 --lora-targets up_proj"
-    )
-    assert "up_proj" in message
-    assert "q_proj" in message
+def test_what_lora_on_the_experts_refuses():
+    line = f"{TRAIN} --model fresh/config.json --out out --lora 2 --lora-targets"
+    assert "gate_up_proj" in refusal(f"{line} up_proj")
+    assert '"gate"' in refusal(f"{line} gate")
+    assert "dropout" in refusal(f"{line} down_proj --lora-dropout 0.1")
+    run(f"{line} down_proj")
+    config = json.loads(Path("out/adapter_config.json").read_text())
+    write_json("out/adapter_config.json", config | {"peft_version": "0.18.1"})
+    assert "0.18.1" in refusal("eval --model out --data story.txt")
 
 
 def test_an_adapter_knows_the_base_that_it_saved_in_pieces():

@@ -235,3 +235,17 @@ def test_4_bits_keep_their_codes(double, device, data, tmp_path):
     for name, option in ("merged", {}), ("unquantized", {"quantize": "none"}):
         ingot("export", model=out, out=tmp_path / name, **option)
         assert evaluate(load_model(tmp_path / name), EXAMPLES) == pytest.approx(final, rel=1e-5)
+
+
+def test_quantized_experts_expand(data, tmp_path):
+    base, plain = save_model(MODELS["qwen3_moe"], tmp_path / "base"), tmp_path / "plain"
+    settings = {
+        "quant_method": "bitsandbytes",
+        "load_in_4bit": True,
+        "bnb_4bit_quant_type": "nf4",
+        "bnb_4bit_use_double_quant": False,
+    }
+    expanded = quantize_checkpoint(base, settings, lambda weight: in_4_bits(weight, False))
+    check_expansion(base, expanded, plain)
+    ours = ingot("eval", model=base, data=data, precision="f32")
+    assert ours["loss"] == pytest.approx(evaluate(load_model(plain), EXAMPLES), rel=1e-5)

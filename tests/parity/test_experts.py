@@ -1,14 +1,15 @@
-"""What only a mixture of experts has: the router's loss, and checkpoints in pieces."""
+"""Mixtures of experts: the router's loss, their own LoRA, and checkpoints in pieces."""
 
 import json
 from dataclasses import asdict
 
+import peft
 import pytest
 import torch
 from command import ingot, read_metrics, write_records
-from reference import IGNORED, Recipe, evaluate
+from reference import IGNORED, Recipe, evaluate, train
 from safetensors.torch import load_file, save_file
-from tiny import MODELS, load_model, make_examples, save_model
+from tiny import MODELS, load_model, make_examples, save_model, shake
 
 EXAMPLES = make_examples([2, 61, 17, 33, 4])
 # Two more that share rows with the longest, in its prompt and past it.
@@ -80,3 +81,68 @@ def test_either_layout_loads_and_the_published_one_is_saved(stacked, tmp_path):
     saved = load_file(tmp_path / "out" / "model.safetensors")
     assert saved.keys() == published.keys()
     assert all(torch.equal(saved[name], published[name]) for name in saved)
+
+
+TUNING = Recipe(steps=6, batch_size=4, lr=3e-3, warmup=2, weight_decay=0.1, clip=1.0)
+TARGETS = [["gate_up_proj", "down_proj"], ["gate_up_proj"], ["1.mlp.experts.down_proj"]]
+NEEDS_NEW_PEFT = pytest.mark.skipif(
+    tuple(int(part) for part in peft.__version__.split(".")[:2]) < (0, 19),
+    reason="PEFT before 0.19 has another layout for the experts' adapters",
+)
+
+
+class Adapted(torch.nn.Module):
+    """Adds each expert's B A to its matrix."""
+
+    def __init__(self, a, b):
+        super().__init__()
+        self.a, self.b = torch.nn.Parameter(a), torch.nn.Parameter(b)
+
+    def forward(self, matrices):
+        count = len(matrices)
+        changes = [self.b[:, e::count] @ a for e, a in enumerate(self.a.chunk(count))]
+        return matrices + 2 * torch.stack(changes)
+
+
+def test_lora_on_experts_trains_and_merges(device, data, tmp_path):
+    base = save_model(MODELS["qwen3_moe"], tmp_path / "base")
+    start, out = tmp_path / "start", tmp_path / "out"
+    flags = {"data": data, "device": device, "precision": "f32", "no_shuffle": True}
+    targets = "gate_up_proj,down_proj"
+    ingot("train", model=base, out=start, lora=3, lora_targets=targets, steps=3, lr=0.03, **flags)
+
+    model = load_model(base).requires_grad_(False)
+    factors = load_file(start / "adapter_model.safetensors")
+    for index, layer in enumerate(model.model.layers):
+        for name, inner in ("gate_up_proj", ".base_layer"), ("down_proj", ""):
+            stem = f"base_model.model.model.layers.{index}.mlp.experts{inner}"
+            change = Adapted(*(factors.pop(f"{stem}.lora_{part}.weight") for part in "AB"))
+            torch.nn.utils.parametrize.register_parametrization(layer.mlp.experts, name, change)
+    assert not factors
+    losses, norms = train(model, EXAMPLES, TUNING)
+
+    ingot("train", model=start, out=out, **asdict(TUNING), **flags)
+    assert read_metrics(out, "loss") == pytest.approx(losses, rel=1e-4)
+    assert read_metrics(out, "grad_norm") == pytest.approx(norms, rel=1e-3)
+    ingot("export", model=out, out=tmp_path / "merged")
+    merged = evaluate(load_model(tmp_path / "merged"), EXAMPLES)
+    assert merged == pytest.approx(evaluate(model, EXAMPLES), rel=1e-4)
+
+
+@NEEDS_NEW_PEFT
+@pytest.mark.parametrize("targets", TARGETS, ids=",".join)
+def test_adapters_on_experts_go_to_and_from_peft(targets, data, tmp_path):
+    base, out = save_model(MODELS["qwen3_moe"], tmp_path / "base"), tmp_path / "out"
+    lora = peft.LoraConfig(r=3, lora_alpha=5, target_modules=["q_proj"], target_parameters=targets)
+    model = peft.get_peft_model(load_model(base), lora)
+    shake([weight for weight in model.parameters() if weight.requires_grad])
+    model.save_pretrained(tmp_path / "adapter")
+    flags = {"data": data, "precision": "f32"}
+    ours = ingot("eval", model=tmp_path / "adapter", **flags)["loss"]
+    assert ours == pytest.approx(evaluate(model, EXAMPLES), rel=1e-5)
+
+    names = ",".join(targets)
+    ingot("train", model=base, out=out, lora=3, lora_targets=names, steps=5, lr=0.03, **flags)
+    theirs = evaluate(peft.PeftModel.from_pretrained(load_model(base), out), EXAMPLES)
+    assert theirs < evaluate(load_model(base), EXAMPLES) - 0.01
+    assert ingot("eval", model=out, **flags)["loss"] == pytest.approx(theirs, rel=1e-5)

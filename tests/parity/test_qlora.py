@@ -8,7 +8,7 @@ import torch
 from command import ingot, read_metrics, write_records
 from nf4 import nearest_codes, normal_levels
 from reference import Recipe, evaluate, train
-from tiny import MODELS, load_model, make_examples, save_model, shake
+from tiny import MODELS, linear_layers, load_model, make_examples, save_model, shake
 
 EXAMPLES = make_examples([2, 61, 17, 33, 4, 70, 29, 8])
 RECIPE = Recipe(steps=6, batch_size=5, lr=3e-3, warmup=2, weight_decay=0.1, clip=1.0)
@@ -47,7 +47,7 @@ def quantize_layers(model, transposed):
 def test_steps_of_qlora_match_peft(name, device, tmp_path):
     data = write_records(tmp_path / "ids.jsonl", EXAMPLES)
     base, start, out = save_model(MODELS[name], tmp_path / "base"), tmp_path / "a", tmp_path / "out"
-    lora = peft.LoraConfig(r=3, target_modules="all-linear", fan_in_fan_out=name == "gpt2")
+    lora = peft.LoraConfig(r=3, target_modules=linear_layers(name), fan_in_fan_out=name == "gpt2")
     model = peft.get_peft_model(load_model(base), lora)
     shake([weight for weight in model.parameters() if weight.requires_grad])
     model.save_pretrained(start)

@@ -12,7 +12,7 @@ import transformers
 from command import ingot, read_metrics, write_records
 from reference import Recipe, evaluate, train
 from safetensors.torch import load_file
-from tiny import FAMILIES, MODELS, load_model, make_examples, save_model, shake
+from tiny import FAMILIES, MODELS, linear_layers, load_model, make_examples, save_model, shake
 
 # Three steps an epoch, the last one short, and most of them in several passes.
 EXAMPLES = make_examples([2, 61, 17, 33, 4, 70, 29, 8, 45, 16, 3, 50, 23])
@@ -36,7 +36,7 @@ def reference_run(tmp_path_factory):
         model = load_model(start["model"])
         if adapted:
             lora = peft.LoraConfig(
-                r=3, lora_alpha=5, target_modules="all-linear", fan_in_fan_out=name == "gpt2"
+                r=3, lora_alpha=5, target_modules=linear_layers(name), fan_in_fan_out=name == "gpt2"
             )
             model = peft.get_peft_model(model, lora)
             shake([weight for weight in model.parameters() if weight.requires_grad])

@@ -145,6 +145,12 @@ FAMILIES = [
 ]
 
 
+def linear_layers(name: str) -> Any:
+    """For PEFT's target_modules. Whether its all-linear takes in experts depends on its version."""
+    attention = ["q_proj", "k_proj", "v_proj", "o_proj"]
+    return attention if "num_experts" in MODELS[name] else "all-linear"
+
+
 def shake(weights: list[Any]) -> None:
     """Moves gains and biases off their plain first values, so that misusing one shows."""
     with torch.no_grad():

@@ -18,7 +18,7 @@ ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const cha
 // With the adapter's change, and from NF4 if the network is quantized.
 ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_tensor x,
                        int64_t outputs);
-// The sorted `rows`, each times its expert's matrix, from NF4 if the network is quantized.
+// The sorted `rows`, each times its expert's matrix. Adapters and NF4 apply as above.
 ingot_tensor ig_grouped_linear(const ig_forward *pass, const ig_module *module, ingot_tensor rows,
                                ingot_tensor routes, int64_t outputs);
 // Leaves x as it is if the module has no name.

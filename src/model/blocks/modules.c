@@ -76,21 +76,30 @@ static ingot_tensor dequantized(const ig_forward *pass, const ig_weight *weight)
                                 &ig_base_nf4);
 }
 
+// The A and B of `matrix`, for so many inputs and outputs. `rank` is that of all experts together.
+static void declare_factors(const ig_forward *pass, const ig_weight *matrix, int64_t rank,
+                            int64_t inputs, int64_t outputs, ingot_tensor factors[2]) {
+    for (int i = 0; i < 2; i++) {
+        ig_weight factor = describe(pass, matrix->module, "", IG_WEIGHT_ADAPTER,
+                                    i ? INGOT_SHAPE(outputs, rank) : INGOT_SHAPE(rank, inputs));
+        ig_text name =
+            ig_factor_name(&pass->network->adapter, matrix, i ? IG_ADAPTER_B : IG_ADAPTER_A);
+        snprintf(factor.name, sizeof factor.name, "%.*s", IG_WEIGHT_NAME_SIZE - 1, name.text);
+        factors[i] = i ? declare(pass, factor, INGOT_INIT_CONSTANT, 0)
+                       : declare(pass, factor, INGOT_INIT_UNIFORM, 1 / sqrtf((float)inputs));
+    }
+}
+
 // The scale goes on the thin result in the middle, where it costs least.
-static ingot_tensor adapt(const ig_forward *pass, const ig_module *module, ingot_tensor x,
+static ingot_tensor adapt(const ig_forward *pass, const ig_weight *matrix, ingot_tensor x,
                           int64_t outputs) {
     const ig_adapter *adapter = &pass->network->adapter;
-    int64_t inputs = ig_width_of(x);
-    ig_weight a =
-        describe(pass, module, IG_ADAPTER_A, IG_WEIGHT_ADAPTER, INGOT_SHAPE(adapter->rank, inputs));
-    ig_weight b = describe(pass, module, IG_ADAPTER_B, IG_WEIGHT_ADAPTER,
-                           INGOT_SHAPE(outputs, adapter->rank));
-    ingot_tensor down = declare(pass, a, INGOT_INIT_UNIFORM, 1 / sqrtf((float)inputs));
-    ingot_tensor up = declare(pass, b, INGOT_INIT_CONSTANT, 0);
+    ingot_tensor factors[2];
+    declare_factors(pass, matrix, adapter->rank, ig_width_of(x), outputs, factors);
     if (pass->training && adapter->dropout > 0)
         x = ingot_dropout(x, (float)adapter->dropout);
-    return ingot_linear(ingot_scale(ingot_linear(x, down, INGOT_NONE), adapter->scale), up,
-                        INGOT_NONE);
+    return ingot_linear(ingot_scale(ingot_linear(x, factors[0], INGOT_NONE), adapter->scale),
+                        factors[1], INGOT_NONE);
 }
 
 ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_tensor x,
@@ -110,8 +119,26 @@ ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_te
     ingot_tensor y = weight.transposed ? ingot_matmul(x, matrix, &(ingot_matmul_desc){.bias = bias})
                                        : ingot_linear(x, matrix, bias);
     if (ig_adapter_covers(&network->adapter, &weight))
-        y = ingot_add(y, adapt(pass, module, x, outputs));
+        y = ingot_add(y, adapt(pass, &weight, x, outputs));
     return y;
+}
+
+static ingot_tensor by_expert(ingot_tensor rows, ingot_tensor matrices, ingot_tensor routes) {
+    return ingot_grouped_matmul(rows, matrices, routes,
+                                &(ingot_grouped_matmul_desc){.transpose = true});
+}
+
+static ingot_tensor adapt_experts(const ig_forward *pass, const ig_weight *matrices,
+                                  ingot_tensor rows, ingot_tensor routes) {
+    const ig_adapter *adapter = &pass->network->adapter;
+    const int64_t *dims = matrices->desc.shape.dims;
+    int64_t experts = dims[0], outputs = dims[1], inputs = dims[2], rank = adapter->rank;
+    ingot_tensor factors[2];
+    declare_factors(pass, matrices, experts * rank, inputs, outputs, factors);
+    ingot_tensor a = ingot_reshape(factors[0], INGOT_SHAPE(experts, rank, inputs));
+    ingot_tensor b = ingot_permute(ingot_reshape(factors[1], INGOT_SHAPE(outputs, rank, experts)),
+                                   INGOT_AXES(2, 0, 1));
+    return by_expert(ingot_scale(by_expert(rows, a, routes), adapter->scale), b, routes);
 }
 
 ingot_tensor ig_grouped_linear(const ig_forward *pass, const ig_module *module, ingot_tensor rows,
@@ -124,8 +151,10 @@ ingot_tensor ig_grouped_linear(const ig_forward *pass, const ig_module *module, 
     ingot_tensor matrices =
         quantized ? dequantized(pass, &weight)
                   : declare(pass, weight, INGOT_INIT_NORMAL, network->config.init_scale);
-    return ingot_grouped_matmul(rows, matrices, routes,
-                                &(ingot_grouped_matmul_desc){.transpose = true});
+    ingot_tensor y = by_expert(rows, matrices, routes);
+    if (ig_adapter_covers(&network->adapter, &weight))
+        y = ingot_add(y, adapt_experts(pass, &weight, rows, routes));
+    return y;
 }
 
 ingot_tensor ig_norm(const ig_forward *pass, const ig_module *module, ingot_tensor x) {
