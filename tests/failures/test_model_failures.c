@@ -241,12 +241,44 @@ static void a_published_checkpoint_may_fail_anywhere(void **state) {
     sweep("cpu", HOST_MEMORY, (job){expand_published, .check = check_sizes, .slow = true}, 3);
 }
 
+static ingot_status merge_experts(ingot_device *device) {
+    ingot_model *model = NULL;
+    ingot_model_desc desc = {"experts", .lora = {1, .targets = "gate_up_proj,down_proj"}};
+    ingot_status status = ingot_model_open(device, &desc, &model);
+    THEN(ingot_model_save(model, "plain",
+                          &(ingot_model_save_desc){.merge = true, .overwrite = true}));
+    result = status ? 0 : ig_file_bytes("plain/model.safetensors");
+    ingot_model_close(model);
+    return status;
+}
+
+static ingot_status save_experts(ingot_device *device) {
+    static const char config[] =
+        "{\"model_type\": \"qwen3_moe\", \"vocab_size\": 260, \"hidden_size\": 4,"
+        "\"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"num_key_value_heads\": 2,"
+        "\"num_experts\": 2, \"num_experts_per_tok\": 1, \"moe_intermediate_size\": 3}";
+    ingot_model *model = NULL;
+    ingot_status status = ingot_model_open(device, &(ingot_model_desc){.config = config}, &model);
+    THEN(ingot_model_save(model, "experts", NULL));
+    ingot_model_close(model);
+    return status;
+}
+
+static void experts_in_pieces_may_fail_anywhere(void **state) {
+    (void)state;
+    assert_ok(on_cpu(save_experts));
+    assert_ok(on_cpu(merge_experts));
+    expected = result;
+    sweep("cpu", HOST_MEMORY, (job){merge_experts, .check = check_result, .slow = true}, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(tokenizing_may_fail_anywhere),
         scratch_test(a_run_may_fail_anywhere_and_then_resume),
         scratch_test(generating_and_exporting_may_fail_anywhere),
         scratch_test(a_published_checkpoint_may_fail_anywhere),
+        scratch_test(experts_in_pieces_may_fail_anywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
