@@ -17,20 +17,12 @@ _Static_assert(IS_WORD(start, DRAW_START) && IS_WORD(length, DRAW_LENGTH) &&
 
 enum { MOST_TOKENS = DRAW_SPAN * DRAW_MOST_BLOCKS };
 
-// The penalty is applied in place, so logits that something else reads are copied.
-static ig_rows own_logits(ig_emitter *emitter, ingot_tensor logits) {
-    ig_rows given = ig_rows_of(logits);
-    if (!emitter->plain && ig_is_expendable(logits))
-        return given;
-    ig_rows copy = ig_scratch_rows(emitter, INGOT_F32, given.rows, given.columns);
-    ig_emit_copy(emitter, copy, given);
-    return copy;
-}
-
 static void lower_draws(ig_node *node, ig_emitter *emitter) {
     enum { HISTORY, LOGITS, DRAWS };
     enum { MANY_GROUPS = 2048 }; // which fill a GPU even with a quarter of the lanes each
-    ig_rows logits = own_logits(emitter, node->in[LOGITS]);
+    ig_rows logits = ig_rows_of(node->in[LOGITS]);
+    ig_view penalized = ig_scratch(emitter, INGOT_F32, (uint64_t)logits.rows * logits.stride);
+    penalized.untouched = logits.rows * logits.stride;
     ig_view draws = ig_dense(emitter, node->in[DRAWS]), history = ig_view_of(node->in[HISTORY]);
     uint32_t size = history.untouched = ig_count(node->in[HISTORY]);
     uint32_t spans = (uint32_t)ig_divide_up(logits.columns, DRAW_SPAN);
@@ -42,8 +34,9 @@ static void lower_draws(ig_node *node, ig_emitter *emitter) {
     ig_view tops = ig_scratch(emitter, INGOT_I32, (uint64_t)logits.rows * blocks);
 #define DRAWING(name, grid, ...)                                                                   \
     IG_KERNEL(name, grid, .draws = draws, .history = history, .logits = logits.view,               \
-              .bests = bests, .tops = tops, .vocabulary = logits.columns, .stride = logits.stride, \
-              .spans = spans, .blocks = blocks, .block_bits = bits, __VA_ARGS__)
+              .penalized = penalized, .bests = bests, .tops = tops, .vocabulary = logits.columns,  \
+              .stride = logits.stride, .spans = spans, .blocks = blocks, .block_bits = bits,       \
+              __VA_ARGS__)
     ig_grid grid = {logits.rows * spans, DRAW_SPAN, logits.columns | logits.stride};
     if (grid.groups >= MANY_GROUPS)
         grid.span /= 4;
@@ -75,7 +68,7 @@ ingot_tensor ingot_draw_tokens(ingot_tensor logits, ingot_tensor draws, ingot_bu
         !ig_check_ints(op, "the draws", draws, INGOT_SHAPE(shape.dims[0], DRAW_WORDS)))
         return INGOT_NONE;
     const ig_node *node =
-        IG_NODE(graph, &draw_op, IG_IN(state, ingot_cast(logits, INGOT_F32), draws),
+        IG_NODE(graph, &draw_op, IG_IN(state, logits, draws),
                 IG_OUT(ig_type_of(state), {INGOT_I32, INGOT_SHAPE(shape.dims[0])}));
     ig_succeed(ig_output(node, 0));
     return ig_output(node, 1);

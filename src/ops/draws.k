@@ -1,18 +1,18 @@
 // A draw takes the token with the highest score, which is its logit plus Gumbel noise times the
 // temperature. The noise is a hash of the token, the seed and the sequence's length.
 
-// A group takes DRAW_SPAN logits of a row. It applies the repetition penalty in place, and gives
+// A group takes DRAW_SPAN logits of a row. It gives
 // its best score with that token, and the highest logit of each block of 2^block_bits as a rank.
+// A row with a repetition penalty also goes to the f32 `penalized`, which has the same stride.
 ARGS(scan_logits) {
-    reads draws, history;
-    updates logits;
-    writes bests, tops;
+    reads draws, history, logits;
+    writes bests, tops, penalized;
     uint vocabulary, stride, spans, blocks, block_bits, history_size;
 };
 
 // A group takes a row, and finds the best score among the tokens that truncation keeps.
 ARGS(choose_token) {
-    reads draws, logits, bests, tops;
+    reads draws, logits, bests, tops, penalized;
     updates history;
     writes tokens;
     uint vocabulary, stride, spans, blocks, block_bits, history_size;
@@ -62,6 +62,11 @@ FUNCTION float draw_number(tensor draws, uint row, uint word) {
 FUNCTION float draw_temperature(tensor draws, uint row) {
     float temperature = draw_number(draws, row, DRAW_TEMPERATURE);
     return temperature > 1e-20f ? fminf(temperature, 1e20f) : 0.0f;
+}
+
+FUNCTION bool draw_penalizes(tensor draws, uint row) {
+    float penalty = draw_number(draws, row, DRAW_PENALTY);
+    return penalty > 0.0f && penalty != 1.0f;
 }
 
 // Ranks are unsigned numbers in the order of the floats that they stand for.
@@ -140,7 +145,7 @@ KERNEL(scan_logits) {
     uint length = draw_word(args.draws, row, DRAW_LENGTH);
     float temperature = draw_temperature(args.draws, row);
     float penalty = draw_number(args.draws, row, DRAW_PENALTY);
-    bool penalizes = penalty > 0.0f && penalty != 1.0f;
+    bool penalizes = draw_penalizes(args.draws, row);
     if (length == 0u)
         return;
     DRAW_KEYS(keys, row);
@@ -161,9 +166,9 @@ KERNEL(scan_logits) {
             UNROLL
             for (uint i = 0u; i < WIDTH; i++)
                 element_of(flags, i) = to_float(draw_room[c + i]);
-            floats penalized = vselect(vless(x, splat(0.0f)), x * penalty, x / penalty);
-            x = vselect(vless(splat(0.0f), flags), penalized, x);
-            store(args.logits, row * args.stride + first + c, x);
+            floats lowered = vselect(vless(x, splat(0.0f)), x * penalty, x / penalty);
+            x = vselect(vless(splat(0.0f), flags), lowered, x);
+            store(args.penalized, row * args.stride + first + c, x);
         }
         x = in_row(bounded_logits(x), -DRAW_BOUND);
         group_raise(draw_span_tops[c >> args.block_bits], rank_of(max_of(x)));
@@ -218,8 +223,7 @@ FUNCTION uint rank_reached_by(uint k, uint blocks, uint beyond) {
 #define FOR_LOGITS_FROM(c, least)                                                                  \
     FOR_ROW(c, args.vocabulary)                                                                    \
         if (float_of_rank(draw_room[(c) >> args.block_bits]) >= (least))
-#define LOGITS_AT(c)                                                                               \
-    in_row(bounded_logits(load(args.logits, GROUP *args.stride + (c))), DRAW_UNSEEN)
+#define LOGITS_AT(c) in_row(bounded_logits(load(logits, GROUP *args.stride + (c))), DRAW_UNSEEN)
 
 KERNEL(choose_token) {
     uint length = draw_word(args.draws, GROUP, DRAW_LENGTH);
@@ -236,6 +240,7 @@ KERNEL(choose_token) {
     uint id = best_of_spans(args.bests, GROUP * args.spans, args.spans);
     top = group_max(top);
     group_barrier();
+    tensor logits = draw_penalizes(args.draws, GROUP) ? args.penalized : args.logits;
     bool sound = fabsf(top) < DRAW_BOUND;
     float temperature = sound ? draw_temperature(args.draws, GROUP) : 0.0f;
     uint top_k = draw_word(args.draws, GROUP, DRAW_TOP_K);
@@ -267,7 +272,7 @@ KERNEL(choose_token) {
     bool nucleus = top_p > 0.0f && top_p < 1.0f;
     DRAW_KEYS(keys, GROUP);
     while (temperature > 0.0f && (nucleus || least > -DRAW_BOUND)) {
-        float logit = load_one(args.logits, GROUP * args.stride + id);
+        float logit = load_one(logits, GROUP * args.stride + id);
         if (logit < least) {
             floats best = splat(DRAW_UNSEEN);
             floats ids = splat(0.0f);
@@ -278,7 +283,7 @@ KERNEL(choose_token) {
                 KEEP_BEST(best, ids, scores, c);
             }
             id = to_uint(first_with(best, ids, group_max(max_of(best))));
-            logit = fmaxf(least, load_one(args.logits, GROUP * args.stride + id));
+            logit = fmaxf(least, load_one(logits, GROUP * args.stride + id));
         }
         least = logit + fmaxf(fabsf(logit) * 1.2e-7f, 1e-30f);
         if (!nucleus || least > top)

@@ -264,6 +264,12 @@ void ig_place_assignment(ig_node *node, ig_emitter *emitter);
 // ingot_from_buffer, as the state of such an op.
 ingot_tensor ig_buffer_to_change(ingot_graph *graph, ingot_buffer *buffer);
 
+// rope.c
+
+// If `x` is a rotation of the halves of heads of this size, gives what was rotated, and its table
+// as rope.k has it. Otherwise it is absent.
+ingot_tensor ig_unrotated(ingot_tensor x, uint32_t head_size, ingot_tensor *table);
+
 // paged.c
 
 // Emits forward attention whose IG_ATTENTION_LOG_SUM is not wanted as paged attention, if it has so

@@ -36,20 +36,36 @@ static ig_view cache_view(ingot_tensor cache, uint64_t tokens) {
     return view;
 }
 
+// With the last two inputs it rotates k and q, and gives q as its second output.
 static void lower_store(ig_node *node, ig_emitter *emitter) {
-    enum { CACHE, K, V, ROWS };
+    enum { CACHE, K, V, ROWS, Q, ANGLES };
     const ig_paged *sizes = node->attributes;
+    bool rotates = node->out_count > 1;
     ig_rows k = ig_rows_of(node->in[K]), v = ig_rows_of(node->in[V]);
     ig_view rows = ig_dense(emitter, node->in[ROWS]);
-    uint32_t heads = sizes->queries * sizes->key_heads;
-    uint32_t group_heads = IG_MAX(1024 / sizes->head_size, 1U);
-    ig_grid grid = {(uint32_t)ig_divide_up(heads, group_heads), group_heads * sizes->head_size,
-                    sizes->head_size | k.stride | v.stride};
-    ig_emit(emitter, IG_KERNEL(store_in_pages, grid, .k = k.view, .v = v.view, .rows = rows,
-                               .cache = cache_view(node->in[CACHE], sizes->queries),
-                               .total_heads = heads, .group_heads = group_heads,
-                               .key_heads = sizes->key_heads, .head_size = sizes->head_size,
-                               .k_stride = k.stride, .v_stride = v.stride, .pages = sizes->pages));
+    uint32_t heads = sizes->queries * (sizes->key_heads + (rotates ? sizes->heads : 0));
+    uint32_t width = sizes->head_size / (rotates ? 2 : 1), group_heads = IG_MAX(256 / width, 1U);
+    if (sizes->queries > 1)
+        group_heads *= 4;
+    ig_grid grid = {(uint32_t)ig_divide_up(heads, group_heads), group_heads * width,
+                    width | k.stride | v.stride};
+#define STORING(name, ...)                                                                         \
+    IG_KERNEL(name, grid, .k = k.view, .v = v.view, .rows = rows,                                  \
+              .cache = cache_view(node->in[CACHE], sizes->queries), .total_heads = heads,          \
+              .group_heads = group_heads, .key_heads = sizes->key_heads,                           \
+              .head_size = sizes->head_size, .k_stride = k.stride, .v_stride = v.stride,           \
+              __VA_ARGS__)
+    if (!rotates) {
+        ig_emit(emitter, STORING(store_in_pages, .pages = sizes->pages));
+        return;
+    }
+    ig_rows q = ig_rows_of(node->in[Q]);
+    grid.sizes |= q.stride;
+    ig_emit(emitter,
+            STORING(rotate_into_pages, .pages = sizes->pages, .q = q.view,
+                    .angles = ig_view_of(node->in[ANGLES]), .rotated = ig_view_of(node->out[1]),
+                    .heads = sizes->heads, .q_stride = q.stride));
+#undef STORING
 }
 
 static const ig_op store_op = {IG_ASSIGNMENT("store_in_pages"), .lower = lower_store};
@@ -182,6 +198,23 @@ static ig_paged sizes_of(ingot_tensor q, ingot_tensor k, const ingot_paged_atten
     };
 }
 
+// Gives the cache with k and v in it. If q and k come from ingot_rope, this takes over that work.
+static ingot_tensor record_store(ingot_tensor cache, ingot_tensor *q, ingot_tensor k,
+                                 ingot_tensor v, ingot_tensor rows, const ig_paged *sizes) {
+    ingot_tensor angles, same_angles;
+    ingot_tensor plain_q = ig_unrotated(*q, sizes->head_size, &angles);
+    ingot_tensor plain_k = ig_unrotated(k, sizes->head_size, &same_angles);
+    if (!ig_present(plain_q) || !ig_present(plain_k) || !ig_same(angles, same_angles))
+        return ig_succeed(IG_RECORD(NULL, &store_op, IG_IN(cache, k, v, rows),
+                                    IG_OUT(ig_type_of(cache)), IG_ATTRIBUTES(*sizes)));
+    const ig_node *node =
+        IG_NODE(NULL, &store_op, IG_IN(cache, plain_k, v, rows, plain_q, angles),
+                IG_OUT(ig_type_of(cache), {ingot_tensor_dtype(cache), ingot_tensor_shape(*q)}),
+                IG_ATTRIBUTES(*sizes));
+    *q = ig_output(node, 1);
+    return ig_succeed(ig_output(node, 0));
+}
+
 ingot_tensor ingot_paged_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
                                    const ingot_paged_attention_desc *desc) {
     ingot_paged_attention_desc how = desc ? *desc : (ingot_paged_attention_desc){0};
@@ -197,10 +230,10 @@ ingot_tensor ingot_paged_attention(ingot_tensor q, ingot_tensor k, ingot_tensor 
     ingot_tensor cache = ig_buffer_to_change(q.graph, how.cache);
     if (!ig_present(cache))
         return INGOT_NONE;
-    cache = ig_succeed(IG_RECORD(
-        NULL, &store_op, IG_IN(cache, ingot_cast(k, dtype), ingot_cast(v, dtype), how.pages.rows),
-        IG_OUT(ig_type_of(cache)), IG_ATTRIBUTES(sizes)));
-    return IG_RECORD(q.graph, &attention_op,
+    cache = record_store(cache, &q, k, v, how.pages.rows, &sizes);
+    if (!ig_present(cache))
+        return INGOT_NONE;
+    return IG_RECORD(NULL, &attention_op,
                      IG_IN(ingot_cast(q, dtype), cache, ig_output(ranges, 0), ig_output(ranges, 1),
                            how.pages.table),
                      IG_OUT({dtype, ingot_tensor_shape(q)}), IG_ATTRIBUTES(sizes));

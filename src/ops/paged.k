@@ -13,6 +13,16 @@ ARGS(store_in_pages) {
     uint total_heads, group_heads, key_heads, head_size, k_stride, v_stride, pages;
 };
 
+// The same after rotating k, which also rotates q, so that decoding needs no launch for that. Each
+// token then has `heads` of q after its `key_heads`.
+ARGS(rotate_into_pages) {
+    reads k, v, rows, q, angles;
+    updates cache;
+    writes rotated;
+    uint total_heads, group_heads, key_heads, head_size, k_stride, v_stride, pages;
+    uint heads, q_stride;
+};
+
 // Paged attention for the cases that a back end declines. A group takes one head of one query.
 ARGS(paged_plain) {
     reads q, k, v, ranges, runs, table;
@@ -61,6 +71,11 @@ KERNEL(paged_ranges) {
     }
 }
 
+FUNCTION uint place_in_pages(uint row, uint head, uint key_heads, uint head_size) {
+    return ((row / PAGE_TOKENS * key_heads + head) * 2u * PAGE_TOKENS + row % PAGE_TOKENS) *
+           head_size;
+}
+
 KERNEL(store_in_pages) {
     uint first = GROUP * args.group_heads;
     FOR_TILE(r, c, min_uint(args.group_heads, args.total_heads - first), args.head_size) {
@@ -69,11 +84,43 @@ KERNEL(store_in_pages) {
         uint row = to_uint(load_int(args.rows, token));
         floats k = load(args.k, token * args.k_stride + head * args.head_size + c);
         floats v = load(args.v, token * args.v_stride + head * args.head_size + c);
-        uint part = (row / PAGE_TOKENS * args.key_heads + head) * 2u * PAGE_TOKENS;
-        uint to = (part + row % PAGE_TOKENS) * args.head_size + c;
+        uint to = place_in_pages(row, head, args.key_heads, args.head_size) + c;
         if (row / PAGE_TOKENS < args.pages) {
             store(args.cache, to, k);
             store(args.cache, to + PAGE_TOKENS * args.head_size, v);
+        }
+    }
+}
+
+KERNEL(rotate_into_pages) {
+    uint first = GROUP * args.group_heads;
+    uint width = args.head_size / 2u;
+    FOR_TILE(r, c, min_uint(args.group_heads, args.total_heads - first), width) {
+        uint token = (first + r) / (args.key_heads + args.heads);
+        uint head = first + r - token * (args.key_heads + args.heads);
+        floats cosine = load(args.angles, token * args.head_size + c);
+        floats sine = load(args.angles, token * args.head_size + width + c);
+        if (head >= args.key_heads) {
+            uint column = (head - args.key_heads) * args.head_size + c;
+            floats x = load(args.q, token * args.q_stride + column);
+            floats y = load(args.q, token * args.q_stride + column + width);
+            uint to = token * args.heads * args.head_size + column;
+            store(args.rotated, to, x * cosine - y * sine);
+            store(args.rotated, to + width, y * cosine + x * sine);
+        } else {
+            uint row = to_uint(load_int(args.rows, token));
+            uint column = head * args.head_size + c;
+            floats x = load(args.k, token * args.k_stride + column);
+            floats y = load(args.k, token * args.k_stride + column + width);
+            floats v = load(args.v, token * args.v_stride + column);
+            floats w = load(args.v, token * args.v_stride + column + width);
+            uint to = place_in_pages(row, head, args.key_heads, args.head_size) + c;
+            if (row / PAGE_TOKENS < args.pages) {
+                store(args.cache, to, x * cosine - y * sine);
+                store(args.cache, to + width, y * cosine + x * sine);
+                store(args.cache, to + PAGE_TOKENS * args.head_size, v);
+                store(args.cache, to + PAGE_TOKENS * args.head_size + width, w);
+            }
         }
     }
 }

@@ -140,6 +140,16 @@ static const ig_op rope_op = {
     .lower = lower_rope,
 };
 
+ingot_tensor ig_unrotated(ingot_tensor x, uint32_t head_size, ingot_tensor *table) {
+    const ig_node *node = ig_made_by(x, &rope_op);
+    const rotation *how = node ? node->attributes : NULL;
+    if (!how || how->neighbours || how->head_size != head_size || how->rotated != head_size ||
+        how->direction != 1 || how->gain != 1)
+        return INGOT_NONE;
+    *table = node->in[TABLE];
+    return node->in[X];
+}
+
 static ingot_tensor frequencies_of(ingot_graph *graph, const ingot_rope_desc *desc,
                                    int64_t rotated) {
     int64_t pairs = rotated / 2;

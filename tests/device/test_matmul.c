@@ -314,6 +314,8 @@ static void few_rows(void **state) {
             check((spec){3, 101, 579, transposes, t, t, INGOT_F32, PADDED, .batch = 2});
             check((spec){8, 7, 40001, transposes, t, t, t, PADDED, .bias = true});
         }
+        check((spec){2, 19, 8712, "nt", t, t, INGOT_F32, PADDED, .bias = true, .accumulate = true});
+        check((spec){2, test_device_is_gpu() ? 40001 : 401, 40, "nt", t, t, t, DENSE});
     }
 }
 

@@ -171,12 +171,13 @@ static void prompts_and_single_tokens_see_their_own_sequences(void **state) {
     (void)state;
     check((sizes){INGOT_PRECISION_F32, 6, 2, 10, .longest = 300, .tokens = 72});
     check((sizes){INGOT_PRECISION_BF16, 8, 2, 64, .longest = 200, .tokens = 72});
+    check((sizes){INGOT_PRECISION_F16, 10, 2, 32, .longest = 200, .tokens = 72});
     check((sizes){INGOT_PRECISION_F16, 2, 2, 80, .window = 21, .longest = 170, .tokens = 72});
 }
 
 static void a_few_tokens_divide_a_long_sequence(void **state) {
     (void)state;
-    check((sizes){INGOT_PRECISION_BF16, 3, 1, 16, .longest = 1600, .tokens = 8});
+    check((sizes){INGOT_PRECISION_F16, 3, 1, 16, .longest = 1600, .tokens = 8});
 }
 
 static void the_plain_kernel_serves_any_case(void **state) {

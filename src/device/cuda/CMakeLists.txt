@@ -58,7 +58,6 @@ endfunction()
 ingot_cuda_targets(portable "${INGOT_CUDA_ARCHITECTURES}")
 set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/kernels")
 ingot_cuda_image(support "${kernels}/support.cu" ${portable})
-ingot_cuda_image(paged "${kernels}/paged.cu" ${portable})
 ingot_cuda_image(condition "${kernels}/condition.cu" ${portable})
 
 # Hopper gets attention and convolution through wgmma, which only its own target has.
@@ -72,6 +71,8 @@ endif()
 target_compile_definitions(ingot_cuda PRIVATE
                            "IG_CUDA_HOPPER=$<IN_LIST:90,${INGOT_CUDA_ARCHITECTURES}>")
 ingot_cuda_image(attention "${kernels}/attention.cu" ${attention})
+ingot_cuda_image(paged "${kernels}/paged.cu" ${attention})
+ingot_cuda_image(thin "${kernels}/thin.cu" ${attention})
 ingot_cuda_image(convolution "${kernels}/convolution.cu" ${attention})
 
 # Options for single files. Prefetching costs registers, so only rows of logits get it.
@@ -82,6 +83,11 @@ foreach(name activation arithmetic copy gather norm)
 endforeach()
 # Eight registers fewer let all of norm_backward's groups run at once.
 list(APPEND options_of_ops_norm_k -maxrregcount=80)
+
+# The kernels of decoding, which on Hopper start before the last one has ended.
+foreach(name activation arithmetic draws gather ids norm paged rope)
+  set(targets_of_ops_${name}_k ${attention})
+endforeach()
 
 # The conversion to FP8 is an instruction from Ada on, and no older GPU loads these kernels.
 set(targets_of_ops_fp8_k -gencode arch=compute_89,code=compute_89)

@@ -26,6 +26,16 @@ static ingot_status find_function(ig_cuda_gpu *gpu, const ig_cuda_dispatch *disp
     return IG_CUDA(cuModuleGetFunction, function, module, dispatch->name);
 }
 
+// Only code that was compiled for Hopper has the instruction that waits.
+static ingot_status may_start_early(const ig_cuda_gpu *gpu, const ig_cuda_dispatch *dispatch,
+                                    CUfunction function, bool *early) {
+    int target = 0;
+    if (gpu->chained && dispatch->awaits_inputs)
+        IG_TRY(IG_CUDA(cuFuncGetAttribute, &target, CU_FUNC_ATTRIBUTE_PTX_VERSION, function));
+    *early = target >= 90;
+    return INGOT_OK;
+}
+
 ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_dispatch *dispatch) {
     CUfunction function = NULL;
     IG_TRY(find_function(gpu, dispatch, &function));
@@ -33,9 +43,21 @@ ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_disp
         IG_TRY(IG_CUDA(cuFuncSetAttribute, function,
                        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                        (int)dispatch->shared_bytes));
-    void *arguments[] = {dispatch->argument};
-    return IG_CUDA(cuLaunchKernel, function, dispatch->blocks, IG_MAX(dispatch->layers, 1U), 1,
-                   dispatch->threads, 1, 1, dispatch->shared_bytes, stream, arguments, NULL);
+    bool early;
+    IG_TRY(may_start_early(gpu, dispatch, function, &early));
+    CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {dispatch->blocks,
+                             IG_MAX(dispatch->layers, 1U),
+                             1,
+                             dispatch->threads,
+                             1,
+                             1,
+                             dispatch->shared_bytes,
+                             stream,
+                             &overlap,
+                             early};
+    return IG_CUDA(cuLaunchKernelEx, &config, function, (void *[]){dispatch->argument}, NULL);
 }
 
 enum { USUAL_LANES = 256 }; // a block can have so many, whatever registers they use
@@ -84,8 +106,8 @@ ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_la
 
     char name[128];
     snprintf(name, sizeof name, "%s_%s", info->name, whole ? "whole" : "masked");
-    ig_cuda_dispatch dispatch = {kernel_images[call->id], name, call->grid.groups,
-                                 .argument = args};
+    ig_cuda_dispatch dispatch = {kernel_images[call->id], name, call->grid.groups, .argument = args,
+                                 .awaits_inputs = true};
     CUfunction function = NULL;
     int registers = 0;
     IG_TRY(find_function(gpu, &dispatch, &function));

@@ -37,6 +37,7 @@ typedef struct ig_cuda_gpu {
     // a last one for the bodies of conditional nodes.
     CUstream captures[IG_CUDA_BRANCHES + 1];
     CUevent junction;
+    const ig_program *chained; // being captured so that a kernel may start before the last ends
 
     IG_ARRAY(ig_cuda_module) modules;
     cublasLtHandle_t blas;
@@ -66,7 +67,8 @@ typedef struct ig_cuda_dispatch {
     const char *name;
     uint32_t blocks, layers; // the grid's first two axes; 0 layers is 1
     uint32_t threads, shared_bytes;
-    void *argument; // every kernel takes one
+    void *argument;     // every kernel takes one
+    bool awaits_inputs; // as kernels/elements.cuh has it
 } ig_cuda_dispatch;
 
 ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_dispatch *dispatch);
@@ -91,6 +93,10 @@ ingot_status ig_cuda_issue_skippable(ig_cuda_gpu *gpu, CUstream stream, const ig
 bool ig_cuda_choose_attention(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
 ingot_status ig_cuda_issue_attention(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
+// thin.c
+bool ig_cuda_is_thin(const ig_cuda_gpu *gpu, const ig_launch *launch);
+ingot_status ig_cuda_issue_thin(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
 // paged.c
 bool ig_cuda_choose_paged(const ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
 ingot_status ig_cuda_issue_paged(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
@@ -108,6 +114,7 @@ void ig_cuda_cudnn_close(ig_cuda_cudnn *dnn);
 // program.c
 ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,
                                  ig_program **program);
+bool ig_cuda_program_writes(const ig_program *program, ig_view view);
 void ig_cuda_program_free(ig_program *program);
 ingot_status ig_cuda_program_submit(ig_cuda_gpu *gpu, ig_program *program);
 ingot_status ig_cuda_program_profile(ig_cuda_gpu *gpu, ig_program *program, double *seconds);

@@ -22,7 +22,7 @@
     X(cuEventSynchronize) X(cuGraphInstantiateWithFlags) X(cuGraphUpload) X(cuGraphLaunch)         \
     X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuModuleLoadData) X(cuModuleUnload)                  \
     X(cuMemcpyDtoDAsync) X(cuDeviceGetUuid_v2) X(cuTensorMapEncodeTiled)                           \
-    X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernel)
+    X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernelEx)
 
 #define IG_CUDA_BLAS_FUNCTIONS(X)                                                                  \
     X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul)              \

@@ -273,6 +273,10 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
         *choice = (ig_choice){"fused_matmul", "src/device/cuda/kernels/matmul.cu", true};
         return true;
     }
+    if (ig_cuda_is_thin(gpu, launch)) {
+        *choice = (ig_choice){"matmul_thin", "src/device/cuda/kernels/thin.cu", true};
+        return true;
+    }
     walk w = {gpu};
     if (ig_is_fused_matmul(launch) || !suits(launch) || walk_product(&w, launch) != INGOT_OK)
         return false;
@@ -284,6 +288,8 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
 }
 
 static ingot_status walk_chosen(walk w, const ig_launch *launch) {
+    if (ig_cuda_is_thin(w.gpu, launch))
+        return w.stream ? ig_cuda_issue_thin(w.gpu, w.stream, launch) : INGOT_OK;
     ig_choice choice;
     if (!ig_cuda_choose_matmul(w.gpu, launch, &choice))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "no product kernel takes this case");

@@ -86,10 +86,12 @@ ingot_status ig_cuda_issue_paged(ig_cuda_gpu *gpu, CUstream stream, const ig_lau
                                args.splits,
                                warps * WARP,
                                (uint32_t)(sizeof(float) * warps * IG_CUDA_PAGED_WARP_FLOATS),
-                               .argument = &args};
+                               .argument = &args,
+                               .awaits_inputs = true};
     IG_TRY(ig_cuda_issue(gpu, stream, &attend));
     snprintf(name, sizeof name, "join_%s", type);
-    ig_cuda_dispatch join = {ig_cuda_image_paged, name, p->queries * p->heads,
-                             .threads = p->head_size / 2, .argument = &args};
+    ig_cuda_dispatch join = {ig_cuda_image_paged,   name,
+                             p->queries * p->heads, .threads = p->head_size / 2,
+                             .argument = &args,     .awaits_inputs = true};
     return args.splits > 1 ? ig_cuda_issue(gpu, stream, &join) : INGOT_OK;
 }

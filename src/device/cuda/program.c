@@ -49,7 +49,37 @@ static ingot_status issue_together(ig_cuda_gpu *gpu, const ig_launch *launches, 
     return status;
 }
 
+bool ig_cuda_program_writes(const ig_program *program, ig_view view) {
+    for (const ig_launch *at = program->launches; at < program->launches + program->count; at++)
+        for (int i = 0; i < IG_MAX_VIEWS; i++)
+            if (ig_views_overlap(at->views[i], view) && ig_launch_access(at, i) & IG_WRITE)
+                return true;
+    return false;
+}
+
+// Decoding is a long line of short kernels, so on Hopper each starts while the last still runs.
+static bool chains(const ig_cuda_gpu *gpu, const ig_program *program) {
+    bool decodes = false;
+    for (size_t i = 0; i < program->count; i++)
+        decodes |= program->launches[i].kind == IG_LAUNCH_PAGED_ATTENTION;
+    return gpu->hopper && decodes;
+}
+
+static ingot_status issue_chained(ig_cuda_gpu *gpu, const ig_program *program) {
+    ingot_status status = INGOT_OK;
+    for (size_t i = 0; i < program->count && status == INGOT_OK; i++) {
+        const ig_launch *launch = &program->launches[i];
+        bool follows_kernel = i > 0 && !ig_cuda_may_skip(launch - 1) && !ig_cuda_may_skip(launch);
+        gpu->chained = follows_kernel ? program : NULL;
+        status = issue(gpu, gpu->captures[0], launch);
+    }
+    gpu->chained = NULL;
+    return status;
+}
+
 static ingot_status issue_all(ig_cuda_gpu *gpu, const ig_program *program) {
+    if (chains(gpu, program))
+        return issue_chained(gpu, program);
     for (size_t first = 0, end = 0; first < program->count; first = end) {
         do
             end++;

@@ -7,13 +7,15 @@
 enum {
     LANES = 128, // which every device has
     MOST_HEAD_SIZE = 256,
+    MOST_MATRIX_HEAD_SIZE = 128,
+    SUBGROUPS = 4, // in a group on matrices
     MOST_PIECES = 64,
     // Lavapipe silently ends a shader's loops after some 30,000 turns in all.
-    MOST_EMULATED_KEYS = 4096,
+    MOST_EMULATED_KEYS = 1024,
 };
 
-// The shaders' constant ids, from attention/common.glsl and paged/common.glsl.
-enum { ID_LANES, ID_HEAD_SIZE, ID_TYPE, ID_ALIGNED, ID_ACROSS, ID_PAGED };
+// The shaders' constant ids, from attention/common.glsl and the files of paged/.
+enum { ID_LANES, ID_HEAD_SIZE, ID_TYPE, ID_ALIGNED, ID_ACROSS, ID_PAGED, ID_M, ID_N, ID_K };
 
 static bool is_aligned(const ig_launch *launch, uint32_t elements) {
     const ig_paged *p = &launch->paged;
@@ -55,19 +57,53 @@ static uint32_t count_pieces(const ig_sh_features *features, const ig_paged *p, 
     return (uint32_t)IG_MAX(IG_MAX(pieces, least), 1U);
 }
 
+// As matrix.comp lays it out.
+static bool suits_matrices(const ig_sh_features *features, const ig_launch *launch,
+                           ig_sh_matrix_shape shape) {
+    const ig_paged *p = &launch->paged;
+    uint32_t size = features->subgroup_size;
+    uint32_t shared = SUBGROUPS * (2 * IG_PAGE_KEYS * (2 * p->head_size + 16) + shape.m * 132);
+    return shape.m && (shape.m | shape.n | shape.k) < 2 * IG_PAGE_KEYS && size >= shape.m &&
+           size <= 4 * shape.m && features->joined == 1 &&
+           SUBGROUPS * size <= features->max_lanes && shared <= features->shared_bytes &&
+           is_aligned(launch, 8) && p->head_size % 16 == 0 &&
+           p->head_size <= MOST_MATRIX_HEAD_SIZE && p->heads / p->key_heads <= IG_RUN_ROWS;
+}
+
+static void use_matrices(const ig_sh_features *features, ig_sh_matrix_shape shape,
+                         ig_sh_variant *variant) {
+    variant->shader = variant->constants[ID_TYPE] == INGOT_BF16 ? IG_SHADER_paged_bf16
+                      : features->software                      ? IG_SHADER_paged_f16_rolled
+                                                                : IG_SHADER_paged_f16;
+    variant->subgroup_size = features->subgroup_size;
+    variant->constants[ID_LANES] = SUBGROUPS * features->subgroup_size;
+    variant->constants[ID_M] = shape.m;
+    variant->constants[ID_N] = shape.n;
+    variant->constants[ID_K] = shape.k;
+}
+
 bool ig_sh_paged_recipe(const ig_sh_features *features, const ig_launch *launch,
                         ig_sh_recipe *recipe) {
     const ig_paged *p = &launch->paged;
     if (p->head_size > MOST_HEAD_SIZE)
         return false;
-    uint64_t groups = ig_divide_up(p->heads / p->key_heads, 4) * p->key_heads * p->queries;
+    ig_sh_matrix_shape shape = ig_sh_matrix_shape_for(features, launch->views[IG_PAGED_Q].dtype);
+    bool matrices = suits_matrices(features, launch, shape);
+    uint64_t groups =
+        (uint64_t)p->key_heads * p->queries *
+        (matrices ? IG_RUN_ROWS / (SUBGROUPS * shape.m) : ig_divide_up(p->heads / p->key_heads, 4));
     uint32_t pieces = count_pieces(features, p, groups), rows = p->queries * p->heads;
     ig_sh_dispatch *attend = &recipe->dispatches[recipe->count++];
     *attend = start_dispatch(launch, pieces);
     attend->variant.shader =
         features->software ? IG_SHADER_paged_plain_rolled : IG_SHADER_paged_plain;
     attend->groups = (uint32_t)(groups * pieces);
-    recipe->choice = (ig_choice){"paged_attention", "src/device/shaders/paged/plain.comp"};
+    recipe->choice = (ig_choice){"paged_attention_plain", "src/device/shaders/paged/plain.comp"};
+    if (matrices) {
+        use_matrices(features, shape, &attend->variant);
+        recipe->choice =
+            (ig_choice){"paged_attention_matrix", "src/device/shaders/paged/matrix.comp", true};
+    }
     if (pieces == 1)
         return true;
     ig_sh_dispatch *merge = &recipe->dispatches[recipe->count++];

@@ -158,9 +158,8 @@ DRIVER(cuTensorMapEncodeTiled, (CUtensorMap *map, CUtensorMapDataType type, cuui
        void *address, const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
        const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
        CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill), call())
-DRIVER(cuLaunchKernel, (CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
-                        unsigned rows, unsigned layers, unsigned shared, CUstream stream,
-                        void **arguments, void **extra), call())
+DRIVER(cuLaunchKernelEx, (const CUlaunchConfig *config, CUfunction function, void **arguments,
+                          void **extra), call())
 
 BLAS(cublasLtCreate, (cublasLtHandle_t *handle), make(handle, 1))
 BLAS(cublasLtDestroy, (cublasLtHandle_t handle), destroy(handle))

@@ -109,6 +109,20 @@ template <uint COUNT> DEVICE float lanes_max(float x) {
     return x;
 }
 
+// Programmatic dependent launch, from Hopper on. The next kernel may start once every block of this
+// one has let it, and must then await its inputs before it touches memory that another kernel uses.
+DEVICE void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 constexpr float LOG2_E = 1.4426950408889634f, LN_2 = 0.6931471805599453f;
 
 // One instruction; results under 2^-126 are zero.

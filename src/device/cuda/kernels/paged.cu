@@ -176,6 +176,8 @@ DEVICE void finish(const ig_cuda_paged &a, const division &d, const rows<T, PANE
 }
 
 template <class T, int PANELS> DEVICE void attend(const ig_cuda_paged &a) {
+    let_next_start();
+    await_inputs();
     uint lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     division d = {blockIdx.x / a.key_heads, blockIdx.x % a.key_heads, a.heads / a.key_heads};
     const int2 *ranges = global<const int2>(a.ranges);
@@ -221,6 +223,8 @@ template <class T, int PANELS> DEVICE void attend(const ig_cuda_paged &a) {
 
 // A block takes one head of one query, and a thread two of its elements.
 template <class T> DEVICE void join(const ig_cuda_paged &a) {
+    let_next_start();
+    await_inputs();
     uint query = blockIdx.x / a.heads, head = blockIdx.x % a.heads;
     float level = NO_LEVEL, total = 0;
     float2 sums = {};

@@ -18,6 +18,8 @@ constexpr uint WIDTH = IG_CUDA_WIDTH;
 #define ARGS(name) struct name##_args
 #define KERNEL_ENTRY(name, variant, whole, limit)                                                  \
     extern "C" __global__ limit void name##_##variant(const name##_args args) {                    \
+        let_next_start();                                                                          \
+        await_inputs();                                                                            \
         name##_body<whole>(args);                                                                  \
     }
 #define LIMITED_KERNEL(name, limit)                                                                \

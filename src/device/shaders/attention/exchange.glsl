@@ -1,15 +1,6 @@
 // The two things that matrix.glsl needs and KHR cooperative matrices lack: making an operand of
 // sums, and reducing rows. With MATRIX_NV2 they stay in registers; else they cross shared memory.
 
-// lavapipe takes a subgroup's barrier for its whole group's, but runs a subgroup in lockstep.
-void subgroup_barrier() {
-    if (EMULATED)
-        subgroupMemoryBarrierShared();
-    else
-        controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
-                       gl_SemanticsAcquireRelease);
-}
-
 // Where the whole group passes, and all lanes of a joined subgroup take part (common/joined.glsl).
 void results_barrier() {
     if (JOINED == 1u)

@@ -25,4 +25,13 @@
 #include "device/shaders/common/joined.glsl"
 #include "device/shaders/common/tensor.glsl"
 
+// lavapipe takes a subgroup's barrier for its whole group's, but runs a subgroup in lockstep.
+void subgroup_barrier() {
+    if (EMULATED)
+        subgroupMemoryBarrierShared();
+    else
+        controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
+                       gl_SemanticsAcquireRelease);
+}
+
 #endif
