@@ -67,11 +67,9 @@ static outcome describe_held_out(const session *run) {
     return SUCCESS;
 }
 
-outcome load_data(session *run) {
+ingot_dataset_desc data_from_flags(const session *run) {
     const options *given = &run->flags;
-    const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
-    TRY(find_max_length(run, &(size_t){0}));
-    ingot_dataset_desc desc = {
+    return (ingot_dataset_desc){
         .max_length = whole_or(given->max_length, ingot_model_get_info(run->model)->resumed_length),
         .vocabulary = ingot_model_get_info(run->model)->vocabulary,
         .threads = (int)given->threads.whole,
@@ -88,10 +86,20 @@ outcome load_data(session *run) {
         .encoding = given->encoding.text,
         .ignore_keys = given->ignore_keys.text,
     };
+}
+
+outcome load_data(session *run) {
+    const options *given = &run->flags;
+    const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
+    TRY(find_max_length(run, &(size_t){0}));
+    ingot_dataset_desc desc = data_from_flags(run);
+    ingot_purpose held_out = given->metric.given ? INGOT_FOR_BOTH : INGOT_FOR_TRAINING;
+    desc.purpose = given->eval_data.given ? INGOT_FOR_TRAINING : held_out;
     TRY(check(ingot_dataset_new(tokenizer, &desc, &run->data)));
     for (size_t i = 0; i < given->data_count; i++)
         TRY(check(ingot_dataset_add_file(run->data, given->data_files[i])));
     if (given->eval_data.given) {
+        desc.purpose = held_out;
         TRY(check(ingot_dataset_new(tokenizer, &desc, &run->eval_data)));
         TRY(check(ingot_dataset_add_file(run->eval_data, given->eval_data.text)));
     }

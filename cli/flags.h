@@ -31,6 +31,7 @@ typedef struct options {
     setting lora, lora_alpha, lora_dropout, lora_targets;
     setting out, format, dtype, save_every, resume, overwrite, samples;
     setting prompt, max_tokens, temperature, top_p, top_k, min_p, repetition_penalty;
+    setting stop, count, metric;
     setting check, layout, profile, min_length, limit;
     setting device, precision, memory, micro_tokens, recompute, share_prefixes, threads,
         deterministic;
@@ -40,6 +41,8 @@ typedef struct options {
     const char *operand;     // the word that is not a flag
     const char **data_files; // each --data; free() it
     size_t data_count;
+    const char **stop_texts; // each --stop, and then NULL; in the memory of `data_files`
+    size_t stop_count;
 } options;
 
 // Each command's bit.

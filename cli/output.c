@@ -96,6 +96,22 @@ void complain(const char *format, ...) {
     va_end(arguments);
 }
 
+void show_passage(const char *label, const char *text, bool only_end, bool cut) {
+    enum { LABEL_COLUMNS = 10, END_BYTES = 400 };
+    size_t skipped = only_end ? strlen(text) - MIN(strlen(text), (size_t)END_BYTES) : 0;
+    while (skipped > 0 && (text[skipped] & 0xc0) == 0x80) // inside a character
+        skipped--;
+    text += skipped;
+    progress_clear();
+    fprintf(stderr, "  %-*s%s", LABEL_COLUMNS - 2, label, skipped ? "..." : "");
+    for (const char *end; (end = strchr(text, '\n')) != NULL && end[1]; text = end + 1) {
+        write_text(stderr, text, (size_t)(end - text));
+        fprintf(stderr, "\n%*s", LABEL_COLUMNS, "");
+    }
+    write_text(stderr, text, strcspn(text, "\n"));
+    fputs(cut ? "...\n" : "\n", stderr);
+}
+
 // Any other field has its flag's name, with underscores for the dashes.
 static const char *const renamed[][2] = {
     {"source", "--model"},

@@ -41,6 +41,9 @@ void print(const char *format, ...) PRINTF(1, 2);
 // A line on standard error, above any progress bar.
 void note(const char *format, ...) PRINTF(1, 2);
 void complain(const char *format, ...) PRINTF(1, 2);
+// A labelled text on standard error, with its later lines indented to the first. With `only_end`, a
+// long one loses its start. One that is `cut` ends in dots.
+void show_passage(const char *label, const char *text, bool only_end, bool cut);
 // For a rank that leaves the reporting to another: writes nothing more, and keeps its complaint.
 void hold_output(void);
 bool output_is_held(void);

@@ -166,6 +166,8 @@ static outcome read_flag(const command *chosen, int count, char **words, int *at
     TRY(read_value(row, text, value));
     if (value == &parsed->data)
         parsed->data_files[parsed->data_count++] = text;
+    if (value == &parsed->stop)
+        parsed->stop_texts[parsed->stop_count++] = text;
     return SUCCESS;
 }
 
@@ -190,9 +192,10 @@ outcome parse_options(const command *chosen, int count, char **words, options *p
         parsed->help.given |= strcmp(words[at], "--help") == 0 || strcmp(words[at], "-h") == 0;
     if (parsed->help.given)
         return SUCCESS;
-    parsed->data_files = calloc((size_t)count + 1, sizeof(const char *));
+    parsed->data_files = calloc(2 * ((size_t)count + 1), sizeof(const char *));
     if (!parsed->data_files)
         return fail("out of memory");
+    parsed->stop_texts = parsed->data_files + count + 1;
     for (int at = 0; at < count; at++) {
         if (words[at][0] == '-')
             TRY(read_flag(chosen, count, words, &at, parsed));

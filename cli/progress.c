@@ -106,15 +106,28 @@ bool show_download(void *user, const ingot_download *download) {
     return true;
 }
 
-bool show_evaluation(void *user, uint64_t done, uint64_t total) {
+static void show_count(meter *pace, const char *label, const char *noun, uint64_t done,
+                       uint64_t total, double stride) {
     double fraction = total ? (double)done / (double)total : 0;
-    if (is_due(user, fraction, 0.25)) {
-        char status[LINE_SIZE];
-        snprintf(status, sizeof status, "%s of %s%s", number_text(done).text,
-                 counted(total, "example").text, time_left(user, fraction).text);
-        show("evaluating", fraction, status, 44);
-    }
+    if (!is_due(pace, fraction, stride))
+        return;
+    char status[LINE_SIZE];
+    snprintf(status, sizeof status, "%s of %s%s", number_text(done).text, counted(total, noun).text,
+             time_left(pace, fraction).text);
+    show(label, fraction, status, 44);
+}
+
+bool show_evaluation(void *user, uint64_t done, uint64_t total) {
+    show_count(user, "evaluating", "example", done, total, 0.25);
     return true;
+}
+
+bool show_generation(void *user, uint64_t done, uint64_t total) {
+    if (done < total)
+        show_count(user, "generating", "answer", done, total, 0.25);
+    else
+        *(meter *)user = (meter){0};
+    return !interrupted();
 }
 
 static void show_training(training_meter *run, const ingot_step_report *report) {
@@ -141,6 +154,8 @@ bool show_step(void *user, const ingot_step_report *report) {
     training_meter *run = user;
     if (report->skipped)
         note("step %" PRId64 ": skipped, since its gradients were not finite", report->step);
+    if (report->step == 0 && isfinite(report->first_accuracy))
+        note("step 0: %.1f%% right", 100 * report->first_accuracy);
     if (report->evaluated)
         note("step %" PRId64 ": held-out loss %.4f", report->step, report->eval_loss);
     if (report->saved)

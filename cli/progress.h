@@ -18,6 +18,8 @@ typedef struct meter {
 // Callbacks for the library, whose `user` is a meter.
 bool show_download(void *user, const ingot_download *download);
 bool show_evaluation(void *user, uint64_t done, uint64_t total);
+// Cancels once interrupted, and starts over after the last answer.
+bool show_generation(void *user, uint64_t done, uint64_t total);
 
 typedef struct training_meter {
     meter meter;

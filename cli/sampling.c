@@ -27,6 +27,7 @@ outcome choose_sampling(const session *run, int64_t usual_max_tokens, ingot_gene
     desc->min_p = real_or(given->min_p, desc->min_p);
     desc->repetition_penalty = real_or(given->repetition_penalty, desc->repetition_penalty);
     desc->seed = (uint64_t)given->seed.whole;
+    desc->stop_texts = given->stop_texts;
     desc->on_token = given->json.given ? NULL : stream_text;
     return SUCCESS;
 }

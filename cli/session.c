@@ -36,7 +36,7 @@ outcome open_host(session *run) {
     return check(ingot_device_open(&(ingot_device_desc){.name = "cpu"}, &run->device));
 }
 
-ingot_model_desc model_from_flags(session *run) {
+ingot_model_desc model_from_flags(session *run, bool trainable) {
     const options *given = &run->flags;
     static const ingot_quantization quantizations[] = {INGOT_QUANTIZE_NEVER, INGOT_QUANTIZE_NF4};
     bool no_dropout = given->lora_dropout.given && given->lora_dropout.real == 0;
@@ -44,7 +44,8 @@ ingot_model_desc model_from_flags(session *run) {
         .source = given->model.text,
         .tokenizer = given->tokenizer.text,
         .chat_template = given->chat_template.text,
-        .resume_from = given->resume.given ? given->out.text : NULL,
+        .resume_from = given->resume.given && trainable ? given->out.text : NULL,
+        .trainable = trainable,
         .add_tokens = given->add_tokens.text,
         .adapter = given->adapter.text,
         .lora = {.rank = given->lora.whole,
@@ -60,8 +61,7 @@ ingot_model_desc model_from_flags(session *run) {
 }
 
 outcome open_model(session *run, bool trainable) {
-    ingot_model_desc desc = model_from_flags(run);
-    desc.trainable = trainable;
+    ingot_model_desc desc = model_from_flags(run, trainable);
     return check(ingot_model_open(run->device, &desc, &run->model));
 }
 

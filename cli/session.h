@@ -15,7 +15,7 @@ typedef struct session {
     ingot_dataset *data, *eval_data;
     ingot_trainer *trainer;
     ingot_generator *generator;
-    meter download;
+    meter download, scoring;
 } session;
 
 // Joins the other ranks if a launcher started this process, and keeps all but the first quiet.
@@ -25,7 +25,7 @@ void stop_cluster(const session *run, outcome result);
 outcome open_device(session *run);
 // The CPU, for a command that computes nothing.
 outcome open_host(session *run);
-ingot_model_desc model_from_flags(session *run);
+ingot_model_desc model_from_flags(session *run, bool trainable);
 outcome open_model(session *run, bool trainable);
 // The model's tokenizer, which it must have.
 outcome need_tokenizer(const session *run, const ingot_tokenizer **tokenizer);

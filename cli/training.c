@@ -12,6 +12,7 @@ static outcome check_flags(const options *given) {
         return misuse("--eval-fraction 1 would leave nothing to train on");
     const char *measuring = given->eval_every.whole                   ? "--eval-every"
                             : given->patience.given                   ? "--patience"
+                            : given->metric.given                     ? "--metric"
                             : given->keep.given && !given->keep.whole ? "--keep best"
                                                                       : NULL;
     if (measuring && !given->eval_data.given && !given->eval_fraction.given)
@@ -60,6 +61,9 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
     desc.samples = whole_or(given->samples, desc.samples);
     desc.convert = given->dtype.given;
     desc.dtype = (ingot_dtype)given->dtype.whole;
+    desc.metric = given->metric.text;
+    desc.max_tokens = given->max_tokens.whole;
+    desc.on_scoring = show_generation;
     desc.cluster = run->cluster;
     desc.shard_optimizer = given->shard_optimizer.given && run->cluster;
     return desc;
@@ -145,6 +149,7 @@ outcome prepare_trainer(session *run, bool dry_run) {
     TRY(find_max_length(run, &max_length));
     desc.eval_data = run->eval_data;
     desc.dry_run = dry_run;
+    desc.user = &run->scoring;
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
     const ingot_trainer_desc *settled = ingot_trainer_get_desc(run->trainer);
     TRY(describe_trained_rows(run));

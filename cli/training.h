@@ -9,6 +9,7 @@
 // The length that examples are cut to. Without --max-length it follows the data, so it may be
 // longer after load_data than before.
 outcome find_max_length(const session *run, size_t *length);
+ingot_dataset_desc data_from_flags(const session *run);
 // Reads --data, and holds out what the flags say.
 outcome load_data(session *run);
 

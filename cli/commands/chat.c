@@ -128,8 +128,10 @@ static outcome chat(session *run) {
                     run->flags.model.text);
     talk.max_length = MIN(whole_or(run->flags.max_length, USUAL_MAX_LENGTH),
                           ingot_model_get_info(run->model)->max_length);
-    ingot_generator_desc room = {.max_length = talk.max_length};
+    ingot_generator_desc room = {talk.max_length,
+                                 .memory_bytes = (uint64_t)run->flags.memory.whole};
     TRY(check(ingot_generator_new(run->model, &room, &run->generator)));
+    talk.max_length = ingot_generator_get_info(run->generator)->max_length;
     outcome result = converse(run, &talk);
     forget(&talk, 0, talk.count);
     free(talk.messages);

@@ -1,13 +1,46 @@
+#include "answering.h"
 #include "command.h"
 #include "training.h"
 
 #include <math.h>
+
+enum { MOST_MISSES = 5 };
+
+static bool show_miss(void *shown, const ingot_answer *answer) {
+    ingot_finish finish = answer->generation->finish;
+    if (answer->right || (*(uint64_t *)shown)++ >= MOST_MISSES)
+        return true;
+    note("missed    %s, line %zu", answer->prompt->path, answer->prompt->line);
+    show_passage("model", answer->generation->text, true,
+                 finish == INGOT_FINISH_MAX_TOKENS || finish == INGOT_FINISH_MAX_LENGTH);
+    if (answer->prompt->answer)
+        show_passage("data", answer->prompt->answer, true, false);
+    return true;
+}
+
+static outcome score(session *run) {
+    const options *given = &run->flags;
+    if (given->max_length.given || given->micro_tokens.given || given->share_prefixes.given)
+        return misuse("--max-length, --micro-tokens and --share-prefixes do nothing with --metric");
+    ingot_generate_desc greedy = {given->max_tokens.whole, .stop_texts = given->stop_texts};
+    ingot_answers_summary found;
+    TRY(answer_data(run, greedy, show_miss, &(uint64_t){0}, &found));
+    double accuracy = (double)found.right / (double)found.answers;
+    if (given->json.given)
+        return print_json(
+            json_pack("{sf sI}", "accuracy", accuracy, "examples", (json_int_t)found.answers));
+    print("%.1f%% right: %s of %s", 100 * accuracy, number_text(found.right).text,
+          counted(found.answers, "example").text);
+    return SUCCESS;
+}
 
 static outcome eval(session *run) {
     TRY(open_device(run));
     TRY(open_model(run, false));
     describe_device(run);
     describe_model(run);
+    if (run->flags.metric.given)
+        return score(run);
     TRY(load_data(run));
     meter pace = {0};
     ingot_evaluate_desc desc = {.micro_tokens = run->flags.micro_tokens.whole,
@@ -31,7 +64,7 @@ static outcome eval(session *run) {
 const command eval_command = {
     .name = "eval",
     .bit = EVAL,
-    .summary = "Measure a model's loss on data",
+    .summary = "Measure a model's loss on data, or score its answers",
     .example = "--model bard --data sonnets.txt",
     .run = eval,
 };

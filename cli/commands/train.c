@@ -86,6 +86,12 @@ static void print_words(const session *run, const watch *seen, const summary *re
     if (last->evaluated)
         print("Kept step %" PRId64 ", the %s: held-out loss %.4f as saved%s.", last->kept_step,
               best ? "best" : "last", last->eval_loss, from.text);
+    if (isfinite(last->accuracy))
+        print("On the held-out data it gets %.1f%% right%s, by --metric %s.", 100 * last->accuracy,
+              isfinite(last->first_accuracy)
+                  ? phrase_of(", from %.1f%%", 100 * last->first_accuracy).text
+                  : "",
+              quoted(run->flags.metric.text).text);
     print("The model is in %s, with a report.html. Try it:\n"
           "  ingot generate --model %s --prompt \"...\"",
           out, quoted(out).text);
@@ -95,12 +101,15 @@ static void print_words(const session *run, const watch *seen, const summary *re
 
 static outcome print_fields(const session *run, const watch *seen, const summary *result) {
     const ingot_step_report *last = &result->last;
+    bool scored = run->flags.metric.given;
     json_int_t late = (json_int_t)(seen->last_allocations - seen->first_allocations);
     // clang-format off
-    return print_json(json_pack("{sI so so so sI sI sI sI sf sI sI sI sf ss}",
+    return print_json(json_pack("{sI so so so* so* so sI sI sI sI sf sI sI sI sf ss}",
         "steps", (json_int_t)last->step,
         "loss", json_finite(last->loss),
         "eval_loss", json_finite(last->evaluated ? last->eval_loss : NAN),
+        "accuracy", scored ? json_finite(last->accuracy) : NULL,
+        "base_accuracy", scored ? json_finite(last->first_accuracy) : NULL,
         "best_step", last->best_step < 0 ? json_null() : json_integer(last->best_step),
         "kept_step", (json_int_t)last->kept_step,
         "skipped_steps", (json_int_t)last->skipped_steps,
@@ -117,38 +126,21 @@ static outcome print_fields(const session *run, const watch *seen, const summary
 
 // What the trained model writes after a few of the data's prompts, beside what its base does.
 
-enum {
-    USUAL_SAMPLES = 3,
-    LABEL_COLUMNS = 10,
-    MOST_PROMPT_BYTES = 400, // of its end, since a system prompt may fill the screen
-};
-
-// Later lines are indented to the first.
-static void show_passage(const char *label, const char *before, const char *text, bool cut) {
-    fprintf(stderr, "  %-*s%s", LABEL_COLUMNS - 2, label, before);
-    for (const char *end; (end = strchr(text, '\n')) != NULL && end[1]; text = end + 1) {
-        write_text(stderr, text, (size_t)(end - text));
-        fprintf(stderr, "\n%*s", LABEL_COLUMNS, "");
-    }
-    write_text(stderr, text, strcspn(text, "\n"));
-    fputs(cut ? "...\n" : "\n", stderr);
-}
+enum { USUAL_SAMPLES = 3 };
 
 static void show_sample(const ingot_sample *tuned, const ingot_sample *base) {
-    size_t skipped = tuned->prompt_bytes - MIN(tuned->prompt_bytes, MOST_PROMPT_BYTES);
-    while (skipped > 0 && (tuned->prompt[skipped] & 0xc0) == 0x80) // inside a character
-        skipped--;
-    show_passage("prompt", skipped ? "..." : "", tuned->prompt + skipped, false);
+    show_passage("prompt", tuned->prompt, true, false); // a system prompt may fill the screen
     if (base)
-        show_passage("base", "", base->generated, !base->stopped);
-    show_passage("tuned", "", tuned->generated, !tuned->stopped);
-    show_passage("data", "", tuned->expected, tuned->expected_cut);
+        show_passage("base", base->generated, false, !base->stopped);
+    show_passage("tuned", tuned->generated, false, !tuned->stopped);
+    show_passage("data", tuned->expected, false, tuned->expected_cut);
     fputc('\n', stderr);
 }
 
 static ingot_status sample_base(session *run, const ingot_dataset *data,
                                 const ingot_samples_desc *desc, ingot_samples **samples) {
-    ingot_model_desc base = model_from_flags(run);
+    ingot_model_desc base = model_from_flags(run, true);
+    base.trainable = false;
     base.lora = (ingot_lora_desc){0};
     ingot_status status = ingot_model_open(run->device, &base, &run->model);
     return status ? status : ingot_samples_new(run->model, data, desc, samples);

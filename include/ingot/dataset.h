@@ -12,6 +12,18 @@ INGOT_BEGIN_DECLS
 
 typedef struct ingot_dataset ingot_dataset;
 
+// What a data set keeps of each record.
+typedef enum ingot_purpose {
+    INGOT_FOR_TRAINING = 0, // its sequences and their labels
+    // Its prompt, whole, and its answer if it has one. No record is dropped, so example i is record
+    // i.
+    INGOT_FOR_GENERATION,
+    INGOT_FOR_BOTH, // records are read as for training, and keep their prompts too
+} ingot_purpose;
+
+// Called with how many examples are done. Return false to cancel.
+typedef bool (*ingot_progress_fn)(void *user, uint64_t done, uint64_t total);
+
 typedef struct ingot_dataset_desc {
     // A longer record is truncated, and plain text is cut into pieces of this length. 0 means
     // 2,048, unless `length_limit` is set.
@@ -43,7 +55,8 @@ typedef struct ingot_dataset_desc {
     // Comma-separated keys or columns to remove from every record and message. A file is refused if
     // it has an unread key that looks important, unless that key is named here.
     const char *ignore_keys;
-    INGOT_RESERVED_LESS(3);
+    ingot_purpose purpose;
+    INGOT_RESERVED_LESS(4);
 } ingot_dataset_desc;
 
 // The data set holds a reference to `tokenizer`, which may be NULL if only ids are added.
@@ -116,6 +129,25 @@ INGOT_API ingot_status ingot_dataset_read_sequence(const ingot_dataset *dataset,
 // The same for the example's last sequence.
 INGOT_API ingot_status ingot_dataset_read(const ingot_dataset *dataset, size_t index, int32_t *ids,
                                           int32_t *labels, size_t *length);
+
+// A record up to its last answer: the messages before the assistant's last, a prompt without its
+// completion, or the ids before the last stretch that is trained on.
+typedef struct ingot_prompt {
+    const int32_t *ids;
+    size_t count;
+    // The record's "answer", or else its completion, ending in a NUL. NULL if it has neither.
+    const char *answer;
+    size_t answer_bytes, completion_bytes;
+    const char *path; // of its file, owned by the data set; or NULL
+    size_t line;
+    bool chat; // it went through the chat template
+    INGOT_RESERVED;
+} ingot_prompt;
+
+// The data set's `purpose` must include generation. The caller frees the prompt.
+INGOT_API ingot_status ingot_dataset_read_prompt(const ingot_dataset *dataset, size_t index,
+                                                 ingot_prompt **prompt);
+INGOT_API void ingot_prompt_free(ingot_prompt *prompt);
 
 INGOT_END_DECLS
 

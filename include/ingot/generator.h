@@ -93,6 +93,9 @@ typedef enum ingot_finish {
     INGOT_FINISH_STOP_TEXT,
 } ingot_finish;
 
+// "stop_token", "max_tokens", "max_length", "cancelled" or "stop_text"; NULL for any other value.
+INGOT_API const char *ingot_finish_name(ingot_finish finish);
+
 // The generator owns what this points to, which is valid until its next step or ingot_generate.
 typedef struct ingot_generation {
     const int32_t *ids; // the new tokens; as in transformers, a stop token is the last of them

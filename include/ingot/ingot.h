@@ -2,6 +2,7 @@
 #ifndef INGOT_INGOT_H
 #define INGOT_INGOT_H
 
+#include "ingot/answers.h"
 #include "ingot/buffer.h"
 #include "ingot/cluster.h"
 #include "ingot/core.h"

@@ -96,7 +96,15 @@ typedef struct ingot_trainer_desc {
     // Keeping the best step holds a copy of the trained weights, in f32, in the host's memory.
     ingot_keep keep;
     ingot_sharing share_prefixes; // in training and on the held-out data
-    INGOT_RESERVED_LESS(2);
+
+    // Optional, as in answers.h. The model answers the prompts of `eval_data` greedily, before the
+    // first step and with the weights that are kept, in the memory of the activations. That data
+    // needs the purpose INGOT_FOR_BOTH. Only rank 0 generates.
+    const char *metric;
+    int64_t max_tokens;           // of an answer; 0 follows the data
+    ingot_progress_fn on_scoring; // optional
+    void *user;
+    INGOT_RESERVED_LESS(6);
 } ingot_trainer_desc;
 
 // Settings that give a good run for this model: a fine-tune, an adapter or fresh weights.
@@ -123,7 +131,8 @@ INGOT_API const ingot_trainer_desc *ingot_trainer_get_desc(const ingot_trainer *
 INGOT_API ingot_plan_memory ingot_trainer_get_memory(const ingot_trainer *trainer);
 // The trainer's plans, which it owns; NULL past the last. The first is the training plan for a full
 // pass, with the optimizer's step, so profiling it changes the weights. They are all freed once
-// ingot_trainer_run has saved the model, so that generation can use their memory.
+// ingot_trainer_run has saved the model, so that generation can use their memory. With a `metric`,
+// they are also made anew before the first step.
 INGOT_API ingot_plan *ingot_trainer_plan(ingot_trainer *trainer, size_t index);
 
 typedef struct ingot_step_report {
@@ -146,7 +155,10 @@ typedef struct ingot_step_report {
     double first_eval_loss;  // from before step 1; NaN if that is not known
     int64_t total_tokens;    // the sum of `tokens` over the whole run so far
     int64_t computed_tokens; // the same, with a token that sequences shared counted once
-    INGOT_RESERVED_LESS(5);
+    // With a `metric`, the share of right answers before step 1, and after ingot_trainer_run that
+    // of the weights as they were saved. Each is NaN while it is not known.
+    double first_accuracy, accuracy;
+    INGOT_RESERVED_LESS(7);
 } ingot_step_report;
 
 // The report of the last step that was taken, by this trainer or by the run that it resumed. No
@@ -172,9 +184,6 @@ INGOT_API ingot_samples *ingot_trainer_take_samples(ingot_trainer *trainer);
 
 // Writes a checkpoint to `out` now. An older one is removed only once the new one is complete.
 INGOT_API ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer);
-
-// Called with the number of examples that are done. Return false to cancel.
-typedef bool (*ingot_progress_fn)(void *user, uint64_t done, uint64_t total);
 
 typedef struct ingot_evaluate_desc {
     int64_t micro_tokens;          // the most tokens in one pass; 0 or AUTO lets Ingot choose

@@ -8,6 +8,7 @@ void ig_builder_free(ig_builder *builder) {
     free(builder->labels.items);
     free(builder->sequences.ends.items);
     free(builder->parts.items);
+    ig_string_free(&builder->note);
 }
 
 ingot_status ig_need_tokenizer(const ingot_tokenizer *tokenizer) {
@@ -22,6 +23,7 @@ static ingot_status start_example(ig_builder *builder) {
     ig_encoder_clear(&builder->encoder);
     builder->labels.count = builder->sequences.ends.count = builder->parts.count = 0;
     builder->sequences.cut = false;
+    ig_string_clear(&builder->note);
     return ig_need_tokenizer(builder->encoder.tokenizer);
 }
 
@@ -36,7 +38,24 @@ static ingot_status finish_example(ig_builder *builder, bool chat) {
     }
     return ig_examples_add(builder->examples, builder->desc,
                            (ig_new_example){builder->parts.items, builder->parts.count,
-                                            .cut = builder->sequences.cut, .chat = chat});
+                                            .cut = builder->sequences.cut, .chat = chat,
+                                            .note = builder->note.data,
+                                            .note_bytes = builder->note.length});
+}
+
+ingot_status ig_build_labelled(ig_builder *builder, const ig_labelled_ids *sequences,
+                               size_t count) {
+    ingot_purpose purpose = builder->desc->purpose;
+    ig_string_clear(&builder->note);
+    if (purpose == INGOT_FOR_GENERATION && count > 1)
+        return ig_fail(INGOT_ERROR_FORMAT, "it packs %zu sequences, and a prompt must be one",
+                       count);
+    if (purpose != INGOT_FOR_TRAINING)
+        IG_TRY(ig_note_ids(builder, count ? sequences[count - 1] : (ig_labelled_ids){0}));
+    return ig_examples_add(builder->examples, builder->desc,
+                           (ig_new_example){sequences, purpose == INGOT_FOR_GENERATION ? 0 : count,
+                                            .note = builder->note.data,
+                                            .note_bytes = builder->note.length});
 }
 
 ingot_status ig_insert_message(json_t *messages, size_t place, const char *role, ig_slice text) {
@@ -84,9 +103,12 @@ ingot_status ig_build_chat(ig_builder *builder, ig_conversation conversation) {
         IG_TRY(add_system(messages, ig_slice_of(system ? system : "")));
         if (json_array_size(messages) > count)
             builder->examples->summary.system = system;
+    }
+    if (builder->desc->purpose != INGOT_FOR_TRAINING)
+        IG_TRY(ig_note_chat(builder, conversation));
+    if (count > 0 && builder->desc->purpose != INGOT_FOR_GENERATION)
         IG_TRY(ig_chat_encode_answers(&builder->encoder, conversation,
                                       (size_t)builder->desc->max_length, &builder->sequences));
-    }
     const ig_encoded *out = &builder->encoder.out;
     for (size_t i = 0; i < out->ids.count; i++) {
         bool trained = out->marks.items[i] & IG_MARK_TRAINED;
@@ -133,12 +155,28 @@ static ingot_status encode_end(ig_encoder *encoder, ig_slice text) {
     return ended ? INGOT_OK : IG_PUSH(&encoder->out.ids, end);
 }
 
+// For generation alone, a text is a prompt to continue.
+static ingot_status note_text(ig_builder *builder, ig_slice prompt, ig_slice completion) {
+    ig_encoder *encoder = &builder->encoder;
+    if (!prompt.data && builder->desc->purpose != INGOT_FOR_GENERATION)
+        return INGOT_OK;
+    IG_TRY(encode_start(encoder, prompt.data ? prompt : completion));
+    IG_TRY(ig_note_prompt(builder, encoder->out.ids.items, encoder->out.ids.count,
+                          prompt.data ? completion : (ig_slice){0}));
+    ig_encoder_clear(encoder);
+    return INGOT_OK;
+}
+
 // A completion is tokenized apart from its prompt, which so has the ids that inference gives it,
 // and as a continuation, so that no space is put in front of it.
 ingot_status ig_build_text(ig_builder *builder, ig_slice prompt, ig_slice completion) {
     if (prompt.data && builder->desc->chat)
         return build_exchange(builder, prompt, completion);
     IG_TRY(start_example(builder));
+    if (builder->desc->purpose != INGOT_FOR_TRAINING)
+        IG_TRY(note_text(builder, prompt, completion));
+    if (builder->desc->purpose == INGOT_FOR_GENERATION)
+        return finish_example(builder, false);
     ig_encoder *encoder = &builder->encoder;
     const ig_ids *ids = &encoder->out.ids;
     if (encoder->tokenizer->info.end < 0)

@@ -40,6 +40,8 @@ static ingot_status check_desc(const ingot_dataset_desc *desc) {
                        INT32_MAX, (long long)desc->max_length);
     if (desc->encoding && !desc->encoding[0])
         return ig_fail(INGOT_ERROR_ARGUMENT, "`encoding` needs a name, such as windows-1252");
+    if ((unsigned)desc->purpose > INGOT_FOR_BOTH)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "%d is not an ingot_purpose", (int)desc->purpose);
     if (desc->vocabulary < 0 || desc->threads < 0)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "a data set's vocabulary and threads cannot be negative");
@@ -132,6 +134,7 @@ ingot_status ingot_dataset_add_file(ingot_dataset *dataset, const char *path) {
         unused ? ig_names_add(&dataset->files, ig_format("%s", path)) : ig_fail_memory();
     if (!status && dataset->unused && json_object_update(unused, dataset->unused))
         status = ig_fail_memory();
+    dataset->how.file = dataset->files.count;
     if (!status)
         status = ig_load_file(dataset->builder.encoder.tokenizer, &dataset->how, path,
                               &dataset->examples, unused);
@@ -172,7 +175,7 @@ ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
     if (!dataset || (!ids && count > 0))
         return ig_fail(INGOT_ERROR_ARGUMENT, "adding ids needs a data set and the ids");
     return settle(dataset,
-                  ig_examples_add_ids(&dataset->examples, &dataset->desc, ids, labels, count));
+                  ig_build_labelled(&dataset->builder, &(ig_labelled_ids){ids, labels, count}, 1));
 }
 
 static ingot_status cut_to(ingot_dataset *dataset, size_t length) {
@@ -196,12 +199,26 @@ ingot_status ingot_dataset_fit_length(ingot_dataset *dataset, ingot_dataset *hel
     return cut_to(held_out, IG_MAX(length, other));
 }
 
+static ingot_status need_sequences(const ingot_dataset *dataset) {
+    if (dataset->desc.purpose == INGOT_FOR_GENERATION)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a data set for generation alone holds nothing out");
+    return INGOT_OK;
+}
+
+// Its prompts name their files by number.
+static ingot_status copy_files(ingot_dataset *to, const ingot_dataset *from) {
+    for (size_t i = 0; i < from->files.count; i++)
+        IG_TRY(ig_names_add(&to->files, ig_format("%s", from->files.items[i])));
+    return INGOT_OK;
+}
+
 ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64_t seed,
                                  ingot_dataset **held_out) {
     if (held_out)
         *held_out = NULL;
     if (!dataset || !held_out)
         return ig_fail(INGOT_ERROR_ARGUMENT, "splitting needs a data set and a place for another");
+    IG_TRY(need_sequences(dataset));
     if (!(fraction > 0 && fraction < 1))
         return ig_fail(INGOT_ERROR_ARGUMENT, "the held-out share must lie between 0 and 1, not %g",
                        fraction);
@@ -219,6 +236,8 @@ ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64
     ingot_status status =
         chosen ? ig_examples_choose(&dataset->examples, share, seed, chosen) : INGOT_ERROR_MEMORY;
     if (!status)
+        status = copy_files(*held_out, dataset);
+    if (!status)
         status = ig_examples_split(&dataset->examples, chosen, &(*held_out)->examples);
     free(chosen);
     if (settle(*held_out, settle(dataset, status))) {
@@ -234,6 +253,8 @@ ingot_status ingot_dataset_exclude(ingot_dataset *held_out, const ingot_dataset 
         *shared = 0;
     if (!held_out || !trained)
         return ig_fail(INGOT_ERROR_ARGUMENT, "excluding examples needs two data sets");
+    IG_TRY(need_sequences(held_out));
+    IG_TRY(need_sequences(trained));
     size_t count = held_out->examples.summary.examples, found = 0;
     bool *flags = ig_allocate(count, sizeof *flags);
     ig_examples removed = {0};

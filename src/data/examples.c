@@ -118,7 +118,8 @@ size_t ig_text_length(const ingot_dataset_desc *desc) {
 // `surveys` has room for each of the sequences.
 static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, ig_new_example added,
                         ig_sequence *surveys) {
-    ig_example example = {ig_spool_size(&examples->bytes), .cut = added.cut, .chat = added.chat};
+    ig_example example = {ig_spool_size(&examples->bytes), added.note_bytes, added.note_bytes,
+                          .cut = added.cut, .chat = added.chat};
     for (size_t i = 0; i < added.count; i++) {
         const ig_labelled_ids *given = &added.sequences[i];
         bool prompted = added.chat || is_prompted(given);
@@ -135,7 +136,7 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
         example.targets += surveys[i].targets;
         example.longest = IG_MAX(example.longest, surveys[i].length);
     }
-    if (example.sequences == 0) {
+    if (example.sequences == 0 && desc->purpose != INGOT_FOR_GENERATION) {
         examples->summary.dropped++;
         return INGOT_OK;
     }
@@ -153,6 +154,8 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
         memcpy(bytes + stored++ * sizeof(ig_sequence), &surveys[i], sizeof(ig_sequence));
         offset += byte_count(&surveys[i]);
     }
+    if (added.note_bytes)
+        memcpy(bytes + offset, added.note, added.note_bytes);
     return enlist(examples, &example);
 }
 
@@ -164,12 +167,6 @@ ingot_status ig_examples_add(ig_examples *examples, const ingot_dataset_desc *de
     ingot_status status = surveys ? add(examples, desc, added, surveys) : INGOT_ERROR_MEMORY;
     free(surveys);
     return status;
-}
-
-ingot_status ig_examples_add_ids(ig_examples *examples, const ingot_dataset_desc *desc,
-                                 const int32_t *ids, const int32_t *labels, size_t count) {
-    return ig_examples_add(examples, desc,
-                           (ig_new_example){&(ig_labelled_ids){ids, labels, count}, 1});
 }
 
 static ingot_status copy(ig_examples *to, const ig_examples *from, ig_example example) {
@@ -222,8 +219,8 @@ ingot_status ig_examples_split(ig_examples *from, const bool *flags, ig_examples
     return status;
 }
 
-// Adds an example again, from the bytes that `examples` already has. `room` is for its ids and
-// labels, and `sequences` for the places of those.
+// Adds an example again, from the bytes that `examples` already has. `room` is for its ids,
+// labels and note, and `sequences` for the places of those.
 static ingot_status add_again(ig_examples *examples, const ingot_dataset_desc *desc,
                               const ig_example *example, int32_t *room,
                               ig_labelled_ids *sequences) {
@@ -234,16 +231,17 @@ static ingot_status add_again(ig_examples *examples, const ingot_dataset_desc *d
         sequences[i] = (ig_labelled_ids){room, room + sequence.length, sequence.length};
         room += 2 * (size_t)sequence.length;
     }
-    return ig_examples_add(
-        examples, desc,
-        (ig_new_example){sequences, example->sequences, example->cut, example->chat});
+    IG_TRY(ig_examples_read_note(examples, example, room));
+    return ig_examples_add(examples, desc,
+                           (ig_new_example){sequences, example->sequences, example->cut,
+                                            example->chat, room, (size_t)example->note_bytes});
 }
 
 static ingot_status enlist_cut(ig_examples *examples, const ingot_dataset_desc *desc,
                                const ig_example *example) {
     if (example->longest <= desc->max_length)
         return enlist(examples, example);
-    int32_t *room = ig_allocate((size_t)example->tokens, 2 * sizeof *room);
+    int32_t *room = ig_allocate((size_t)(2 * example->tokens + example->note_bytes), sizeof *room);
     ig_labelled_ids *sequences = ig_allocate(example->sequences, sizeof *sequences);
     ingot_status status = room && sequences ? add_again(examples, desc, example, room, sequences)
                                             : INGOT_ERROR_MEMORY;
@@ -292,6 +290,12 @@ ingot_status ig_examples_sequence(const ig_examples *examples, const ig_example 
                          sizeof *sequence));
     sequence->offset += example->offset;
     return INGOT_OK;
+}
+
+ingot_status ig_examples_read_note(const ig_examples *examples, const ig_example *example,
+                                   void *note) {
+    return ig_spool_read(&examples->bytes, example->offset + example->size - example->note_bytes,
+                         note, (size_t)example->note_bytes);
 }
 
 // Reads a sequence's ids, or with `offset` past those, its given labels as they are stored.

@@ -33,6 +33,7 @@ void ig_spool_free(ig_spool *spool);
 // Most examples are one sequence. A chat whose template rewrites its history is several.
 typedef struct ig_example {
     uint64_t offset, size; // of its bytes: an ig_sequence for each sequence, then their ids
+    uint64_t note_bytes;   // of those, the last: see prompts.c
     uint64_t hash;         // of its ids and labels
     uint64_t tokens, targets;
     uint32_t sequences, longest;
@@ -64,8 +65,10 @@ typedef struct ig_labelled_ids {
 typedef struct ig_new_example {
     const ig_labelled_ids *sequences;
     size_t count;
-    bool cut;  // its maker has already left out something that lay past the desc's length
-    bool chat; // it was rendered through the chat template
+    bool cut;         // its maker has already left out something that lay past the desc's length
+    bool chat;        // it was rendered through the chat template
+    const void *note; // optional
+    size_t note_bytes;
 } ig_new_example;
 
 enum { IG_USUAL_LENGTH = 2048 };
@@ -75,12 +78,10 @@ enum { IG_USUAL_LENGTH = 2048 };
 size_t ig_text_length(const ingot_dataset_desc *desc);
 
 // Appends one example. Each sequence is checked against `desc`, cut to its length, and left out if
-// it then has no target. An example that is left with no sequence is counted as dropped.
+// it then has no target. An example that is left with no sequence is counted as dropped, unless it
+// is for generation alone.
 ingot_status ig_examples_add(ig_examples *examples, const ingot_dataset_desc *desc,
                              ig_new_example added);
-// The same for one sequence that is not a chat.
-ingot_status ig_examples_add_ids(ig_examples *examples, const ingot_dataset_desc *desc,
-                                 const int32_t *ids, const int32_t *labels, size_t count);
 // Appends all of `from`, and empties it.
 ingot_status ig_examples_move(ig_examples *to, ig_examples *from);
 // Moves to `to` the examples whose flag is set. After a failure, `from` is as it was.
@@ -95,6 +96,8 @@ void ig_examples_free(ig_examples *examples);
 ingot_status ig_examples_at(const ig_examples *examples, size_t index, ig_example *example);
 ingot_status ig_examples_sequence(const ig_examples *examples, const ig_example *example,
                                   size_t index, ig_sequence *sequence);
+ingot_status ig_examples_read_note(const ig_examples *examples, const ig_example *example,
+                                   void *note);
 // Either array may be NULL.
 ingot_status ig_examples_read(const ig_examples *examples, const ig_sequence *sequence,
                               int32_t *ids, int32_t *labels);

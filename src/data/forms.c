@@ -265,12 +265,17 @@ const ig_data_form ig_supervised_forms[] = {
 
 static form find_form(const ig_reading *how, const json_t *record) {
     form named = named_form(how->desc), text = named_text(how->desc);
-    if (named.build && has_keys(record, named))
+    bool prompts_only = how->desc->purpose == INGOT_FOR_GENERATION; // which need no completion
+    if (named.build && (has_keys(record, named) || (prompts_only && !how->desc->completion_field &&
+                                                    ig_field(record, named.keys[0]))))
         return named;
     if (named.build) // another key is never a stand-in for one that was named
         return text.build && has_keys(record, text) ? text : (form){0};
     for (const form *known = how->forms; known->build; known++)
         if (has_keys(record, *known))
+            return *known;
+    for (const form *known = how->forms; prompts_only && known->build; known++)
+        if (ig_field(record, known->keys[0]))
             return *known;
     // Beside a role, this key is the id of the conversation that one message belongs to.
     form chat = {build_messages, IG_IN_EXCHANGE, {"conversation"}};
@@ -301,6 +306,11 @@ ingot_status ig_refuse_keys(const ig_reading *how, const json_t *record) {
         return ig_fail(INGOT_ERROR_FORMAT, "there is no field '%s' (the fields are: %s)",
                        named.keys[ig_field(record, named.keys[0]) && named.keys[1]],
                        ig_key_list(record).text);
+    if (how->desc->purpose == INGOT_FOR_GENERATION)
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the fields (%s) include no 'prompt', 'messages' or 'input_ids'; name yours "
+                       "with `prompt_field`",
+                       ig_key_list(record).text);
     IG_TRY(ig_refuse_preferences(record));
     if (ig_field(record, "role") && ig_field(record, "content"))
         return ig_fail(INGOT_ERROR_FORMAT,
@@ -323,9 +333,13 @@ ingot_status ig_build_record(ig_form_reader *reader, json_t *record) {
     form found = find_form(reader->how, record);
     if (!found.build)
         return ig_refuse_keys(reader->how, record);
+    bool prompts_only = reader->how->desc->purpose == INGOT_FOR_GENERATION;
     for (size_t i = 0; i < 2 && found.keys[i]; i++) {
         const json_t *value = ig_take(&fields, found.keys[i]);
-        if (json_is_null(value)) {
+        if (json_is_null(value) && prompts_only && i == 0)
+            return ig_fail(INGOT_ERROR_FORMAT, "'%s' is empty; fill it in, or remove the record",
+                           found.keys[0]);
+        if (json_is_null(value) && !prompts_only) {
             reader->blank = found.keys[i];
             summary->dropped++;
             return INGOT_OK;
@@ -333,6 +347,12 @@ ingot_status ig_build_record(ig_form_reader *reader, json_t *record) {
     }
     bool trained = true;
     IG_TRY(ig_take_marks(&reader->keys, &fields, found.place, &trained));
+    const json_t *answer = ig_field(record, "answer");
+    reader->builder.answer = ig_is_blank(answer) ? NULL : answer;
+    reader->builder.unsound = !trained;
+    if (reader->how->desc->purpose != INGOT_FOR_TRAINING)
+        (void)ig_take(&fields, "answer");
+    trained |= prompts_only;
     summary->dropped += !trained;
     summary->marked += !trained;
     return trained ? found.build(reader, &fields, found.keys) : INGOT_OK;

@@ -17,6 +17,12 @@ typedef struct ig_builder {
     ig_ids labels;
     ig_chat_sequences sequences;
     IG_ARRAY(ig_labelled_ids) parts;
+
+    // What a note of the record's prompt says besides. Each is optional.
+    size_t file, line;
+    const json_t *answer;
+    bool unsound; // it is marked as bad, so its answer is no reference
+    ig_string note;
 } ig_builder;
 
 void ig_builder_free(ig_builder *builder);
@@ -27,6 +33,15 @@ ingot_status ig_insert_message(json_t *messages, size_t place, const char *role,
 ingot_status ig_build_chat(ig_builder *builder, ig_conversation conversation);
 // A prompt whose data is NULL makes a `text` record.
 ingot_status ig_build_text(ig_builder *builder, ig_slice prompt, ig_slice completion);
+// Sequences that are labelled already.
+ingot_status ig_build_labelled(ig_builder *builder, const ig_labelled_ids *sequences, size_t count);
+
+// prompts.c. Each fills the builder's `note`, unless the record has no prompt.
+ingot_status ig_note_prompt(ig_builder *builder, const int32_t *ids, size_t count,
+                            ig_slice completion);
+// It uses the builder's encoder, which is empty before and after.
+ingot_status ig_note_chat(ig_builder *builder, ig_conversation conversation);
+ingot_status ig_note_ids(ig_builder *builder, ig_labelled_ids given);
 
 // Fails, saying that text needs a tokenizer, if there is none.
 ingot_status ig_need_tokenizer(const ingot_tokenizer *tokenizer);
@@ -49,6 +64,7 @@ typedef struct ig_reading {
     const ig_data_form *forms;            // a record takes the first that it has
     const struct ig_objective *objective; // whose forms those are
     const ingot_dataset_desc *desc;
+    size_t file; // that is being read, from 1
 } ig_reading;
 
 // As ingot_dataset_new.

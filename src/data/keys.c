@@ -264,6 +264,8 @@ static ingot_status check_key(const ig_keys *keys, const ig_fields *fields, ig_k
     if (json_is_true(noted))
         return INGOT_OK;
     meaning meant = meaning_of(key, place);
+    if (keys->prompts_only && meant != CONTEXT && meant != MEDIA)
+        meant = HARMLESS;
     if (meant >= CONTEXT && place & IN_MESSAGE && template_reads(keys, key))
         return INGOT_OK;
     if (meant == HARMLESS && noted && meaning_of(key, ANYWHERE) == HARMLESS)

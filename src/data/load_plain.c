@@ -96,8 +96,9 @@ static void run_job(void *context, size_t index, int thread) {
 static ingot_status close_piece(plain *state) {
     size_t count = state->piece.count;
     state->piece.count = 0;
-    return ig_examples_add_ids(state->loader->examples, state->loader->desc, state->piece.items,
-                               NULL, count);
+    return ig_examples_add(
+        state->loader->examples, state->loader->desc,
+        (ig_new_example){&(ig_labelled_ids){state->piece.items, NULL, count}, 1});
 }
 
 static ingot_status add_ids(plain *state, const ig_ids *ids) {

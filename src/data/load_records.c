@@ -53,6 +53,7 @@ static ingot_status build_all(const reading *state, job *work, ig_form_reader *r
                                    &record->object);
             json = ig_slice_from(json, record->json.length);
         }
+        reader->builder.line = record->line;
         if (!status)
             status = ig_build_record(reader, record->object);
         if (status)

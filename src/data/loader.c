@@ -25,6 +25,12 @@ static ingot_status load(ig_loader *loader) {
     char separator = take_ending(&name, ".csv") ? ',' : take_ending(&name, ".tsv") ? '\t' : 0;
     IG_TRY(ig_table_open(source, loader->how, separator, &table));
     const ingot_dataset_desc *desc = loader->desc;
+    if (!table && desc->purpose == INGOT_FOR_GENERATION)
+        return ig_fail(
+            INGOT_ERROR_FORMAT,
+            "%s is plain text, in which prompts cannot be told apart; give JSON Lines such "
+            "as {\"prompt\": \"...\"}, or a .csv with a column named prompt",
+            ig_source_path(source));
     if (!table && (desc->chat || desc->text_field || desc->prompt_field))
         ig_log(INGOT_LOG_WARNING, "%s is plain text, so field names and `chat` do not apply to it",
                ig_source_path(source));
@@ -59,10 +65,13 @@ static ingot_status start_threads(ig_loader *loader, size_t *threads) {
     if (!loader->readers)
         return INGOT_ERROR_MEMORY;
     ig_keys keys = {loader->desc->ignore_keys,
-                    loader->tokenizer ? loader->tokenizer->info.chat_template : NULL};
+                    loader->tokenizer ? loader->tokenizer->info.chat_template : NULL,
+                    .prompts_only = loader->desc->purpose == INGOT_FOR_GENERATION};
     for (size_t i = 0; i < count; i++)
-        loader->readers[i] =
-            (ig_form_reader){{loader->desc, .encoder = {loader->tokenizer}}, keys, loader->how};
+        loader->readers[i] = (ig_form_reader){
+            {loader->desc, .encoder = {loader->tokenizer}, .file = loader->how->file},
+            keys,
+            loader->how};
     loader->round_jobs = count * IG_JOBS_A_THREAD;
     *threads = count;
     return INGOT_OK;
@@ -81,7 +90,8 @@ ingot_status ig_load_file(const ingot_tokenizer *tokenizer, const ig_reading *ho
         status = check_gain(&loader, &before);
     for (size_t i = 0; i < threads; i++)
         ig_form_reader_free(&loader.readers[i]);
-    if (!status && examples->summary.chats > before.chats && tokenizer->info.end_of_turn < 0)
+    if (!status && examples->summary.chats > before.chats && tokenizer->info.end_of_turn < 0 &&
+        how->desc->purpose != INGOT_FOR_GENERATION)
         ig_log(INGOT_LOG_WARNING,
                "the chat template puts no control token after an answer, so the model will not "
                "learn to stop; have it write {{ eos_token }} there");

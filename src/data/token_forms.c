@@ -93,8 +93,7 @@ static ingot_status add_sequences(ig_form_reader *reader, const ig_ids *mask) {
         labels[kept] = labels[i];
         ids[kept++] = ids[i];
     }
-    return ig_examples_add(reader->builder.examples, reader->builder.desc,
-                           (ig_new_example){reader->sequences.items, reader->sequences.count});
+    return ig_build_labelled(&reader->builder, reader->sequences.items, reader->sequences.count);
 }
 
 ingot_status ig_build_ids(ig_form_reader *reader, ig_fields *record, const char *const *keys) {
@@ -137,6 +136,7 @@ ingot_status ig_build_segments(ig_form_reader *reader, ig_fields *record, const 
     }
     json_decref(list);
     IG_TRY(status);
-    return ig_examples_add_ids(builder->examples, builder->desc, builder->encoder.out.ids.items,
-                               reader->labels.items, reader->labels.count);
+    ig_labelled_ids all = {builder->encoder.out.ids.items, reader->labels.items,
+                           reader->labels.count};
+    return ig_build_labelled(builder, &all, 1);
 }

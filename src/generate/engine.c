@@ -9,6 +9,8 @@ enum {
     // Tokens in a pass, unless there are more slots. More would make matmuls no more efficient.
     CPU_ROWS = 512,
     GPU_ROWS = 2048,
+    FEW_ROWS = 16,
+    SHORT_LENGTH = 1024,
     MOST_HISTORY = 1 << 28, // tokens
     PLAN_BYTES = 4096,      // what each plan but the largest keeps for itself, roughly
 };
@@ -79,14 +81,16 @@ static ingot_status make_buffers(ig_engine *engine, bool trial) {
                             &engine->inputs);
 }
 
-static ingot_tensor record_pass(const ig_engine *engine, ingot_graph *graph, size_t rows) {
+static ingot_tensor record_pass(const ig_engine *engine, ingot_graph *graph,
+                                const ig_bucket *bucket) {
+    size_t rows = bucket->rows, longest = bucket->all_short ? SHORT_LENGTH : engine->max_length;
     layout at = layout_for(engine, rows);
     ingot_tensor inputs = ingot_from_buffer(graph, engine->inputs), parts[PART_COUNT];
     for (int i = 0; i < PART_COUNT; i++)
         parts[i] = ingot_slice(inputs, 0, (int64_t)at.first[i], (int64_t)at.size[i]);
     ig_memory memory = {
         engine->caches,
-        {parts[TABLE], parts[STARTS], parts[POSITIONS], parts[ROWS], (int64_t)engine->max_length}};
+        {parts[TABLE], parts[STARTS], parts[POSITIONS], parts[ROWS], (int64_t)longest}};
     ig_forward pass = {&engine->model->network,
                        engine->model->params,
                        graph,
@@ -101,20 +105,21 @@ static ingot_tensor record_pass(const ig_engine *engine, ingot_graph *graph, siz
 
 static ingot_status compile(const ig_engine *engine, ig_bucket *bucket, ingot_plan_desc desc) {
     ingot_graph *graph = ingot_graph_new(engine->model->params);
-    bucket->drawn = record_pass(engine, graph, bucket->rows);
-    desc.outputs = &bucket->drawn;
+    struct ig_compiled *made = &bucket->plans[bucket->all_short];
+    made->drawn = record_pass(engine, graph, bucket);
+    desc.outputs = &made->drawn;
     desc.output_count = 1;
-    ingot_status status = ingot_compile(graph, &desc, &bucket->plan);
+    ingot_status status = ingot_compile(graph, &desc, &made->plan);
     ingot_graph_free(graph);
     return status;
 }
 
 ingot_status ig_engine_plan(ig_engine *engine, size_t bucket, ingot_plan **plan) {
     ig_bucket *wanted = &engine->buckets[bucket];
-    const ingot_plan *largest = engine->buckets[engine->bucket_count - 1].plan;
-    if (!wanted->plan)
+    const ingot_plan *largest = engine->buckets[engine->bucket_count - 1].plans[0].plan;
+    if (!wanted->plans[wanted->all_short].plan)
         IG_TRY(compile(engine, wanted, (ingot_plan_desc){.share_scratch = largest}));
-    *plan = wanted->plan;
+    *plan = wanted->plans[wanted->all_short].plan;
     return INGOT_OK;
 }
 
@@ -135,10 +140,10 @@ static ingot_status measure(ig_engine *engine, uint64_t *bytes) {
     IG_TRY(compile(engine, &trial, (ingot_plan_desc){.dry_run = true}));
     uint64_t words =
         engine->slots * engine->max_length + layout_for(engine, engine->most_rows).total;
-    ingot_plan_memory memory = ingot_plan_get_memory(trial.plan);
+    ingot_plan_memory memory = ingot_plan_get_memory(trial.plans[0].plan);
     engine->weights_bytes = memory.weights_bytes;
     *bytes = memory.activations_bytes + words * sizeof(int32_t) + engine->bucket_count * PLAN_BYTES;
-    ingot_plan_free(trial.plan);
+    ingot_plan_free(trial.plans[0].plan);
     return INGOT_OK;
 }
 
@@ -195,20 +200,23 @@ static ingot_status fit(ig_engine *engine, budget allowed) {
     uint64_t room = room_in(engine, allowed);
     IG_TRY(shrink_passes(engine, room, one * page, &others));
     uint64_t pages = (room - IG_MIN(room, others)) / IG_MAX(page, 1U);
-    if (!allowed.bytes) // what is free is only an estimate, and no reason to shorten sequences
+    if (!allowed.bytes || allowed.apart) // only a budget that the user set may shorten sequences
         pages = IG_MAX(pages, one);
     if (pages == 0)
-        return ig_fail(
-            INGOT_ERROR_MEMORY,
-            "generating needs at least %s, of which the weights take %s, and may use "
-            "only %s; allow more memory, or quantize the model",
-            ig_bytes_text(engine->weights_bytes + others + page).text,
-            ig_bytes_text(engine->weights_bytes).text,
-            ig_bytes_text(allowed.bytes + (allowed.apart ? engine->weights_bytes : 0)).text);
+        return ig_fail(INGOT_ERROR_MEMORY,
+                       "generating needs at least %s, of which the weights take %s, and may use "
+                       "only %s; allow more memory, or quantize the model",
+                       ig_bytes_text(engine->weights_bytes + others + page).text,
+                       ig_bytes_text(engine->weights_bytes).text,
+                       ig_bytes_text(allowed.bytes).text);
     engine->pages = IG_MIN(IG_MIN(pages, most_pages), one * engine->slots);
     engine->max_length = IG_MIN(engine->max_length, engine->pages * INGOT_PAGE_TOKENS);
     engine->bytes = others + engine->pages * page;
     return INGOT_OK;
+}
+
+static bool has_short_plan(const ig_engine *engine, const ig_bucket *bucket) {
+    return bucket->rows <= FEW_ROWS && engine->max_length > SHORT_LENGTH;
 }
 
 ingot_status ig_engine_init(ig_engine *engine, ingot_model *model, const ingot_generator_desc *desc,
@@ -231,12 +239,15 @@ ingot_status ig_engine_init(ig_engine *engine, ingot_model *model, const ingot_g
         return INGOT_ERROR_MEMORY;
     ingot_plan *plan;
     IG_TRY(ig_engine_plan(engine, engine->bucket_count - 1, &plan));
+    engine->buckets[0].all_short = has_short_plan(engine, engine->buckets);
     return ig_engine_plan(engine, 0, &plan);
 }
 
 void ig_engine_free(ig_engine *engine) {
-    for (size_t i = 0; i < engine->bucket_count; i++)
-        ingot_plan_free(engine->buckets[i].plan);
+    for (size_t i = 0; i < engine->bucket_count; i++) {
+        ingot_plan_free(engine->buckets[i].plans[0].plan);
+        ingot_plan_free(engine->buckets[i].plans[1].plan);
+    }
     free_buffers(engine);
     free(engine->caches);
     free(engine->next.tokens);
@@ -274,7 +285,10 @@ ingot_status ig_engine_submit(ig_engine *engine, int32_t *drawn, ingot_ticket *t
     engine->last_bucket = 0;
     while (engine->buckets[engine->last_bucket].rows < pass.token_count)
         engine->last_bucket++;
-    const ig_bucket *bucket = &engine->buckets[engine->last_bucket];
+    ig_bucket *bucket = &engine->buckets[engine->last_bucket];
+    bucket->all_short = has_short_plan(engine, bucket);
+    for (size_t i = 0; i < pass.token_count; i++)
+        bucket->all_short &= pass.tokens[i].position < SHORT_LENGTH;
     layout at = layout_for(engine, bucket->rows);
     stage(engine->staged, &at, &pass);
     ingot_plan *plan;
@@ -282,5 +296,6 @@ ingot_status ig_engine_submit(ig_engine *engine, int32_t *drawn, ingot_ticket *t
     IG_TRY(ingot_buffer_write(engine->inputs, 0, engine->staged,
                               (at.first[TABLE] + pass.table_size) * sizeof(int32_t)));
     IG_TRY(ingot_submit(plan));
-    return ingot_read_later(plan, bucket->drawn, drawn, at.draws * sizeof *drawn, ticket);
+    return ingot_read_later(plan, bucket->plans[bucket->all_short].drawn, drawn,
+                            at.draws * sizeof *drawn, ticket);
 }

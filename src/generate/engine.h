@@ -23,11 +23,15 @@ typedef struct ig_pass {
     size_t token_count, draw_count, table_size;
 } ig_pass;
 
-// A plan for passes of up to `rows` tokens.
+// The plan for passes of up to `rows` tokens. Attention divides long sequences among more of a GPU,
+// at a cost to short ones, so a bucket of few rows has a second plan for when all are short.
 typedef struct ig_bucket {
     size_t rows;
-    ingot_plan *plan; // NULL until it is first needed
-    ingot_tensor drawn;
+    struct ig_compiled {
+        ingot_plan *plan; // NULL until it is first needed
+        ingot_tensor drawn;
+    } plans[2];
+    bool all_short; // in its last pass
 } ig_bucket;
 
 enum { IG_MOST_SLOTS = 4096, IG_MOST_BUCKETS = 24 };

@@ -53,9 +53,6 @@ ingot_status ingot_generator_new(ingot_model *model, const ingot_generator_desc 
 
 ingot_status ig_generator_new_beside(ingot_model *model, ingot_generator_desc desc,
                                      ingot_generator **generator) {
-    enum { LEAST_BYTES = 1 << 20 };
-    if (desc.memory_bytes)
-        desc.memory_bytes = IG_MAX(desc.memory_bytes, LEAST_BYTES);
     return make(model, &desc, true, generator);
 }
 
@@ -80,6 +77,12 @@ ingot_plan *ingot_generator_plan(ingot_generator *generator, size_t index) {
     return plan;
 }
 
+const char *ingot_finish_name(ingot_finish finish) {
+    static const char *const names[] = {"stop_token", "max_tokens", "max_length", "cancelled",
+                                        "stop_text"};
+    return (unsigned)finish < IG_COUNT(names) ? names[finish] : NULL;
+}
+
 // The token that an empty prompt stands for, or -1.
 static int32_t start_token(const ingot_model *model) {
     if (model->tokenizer) {
@@ -92,17 +95,16 @@ static int32_t start_token(const ingot_model *model) {
     return value >= 0 && value < model->info.vocabulary ? (int32_t)value : -1;
 }
 
-static ingot_status check_prompt(const ingot_generator *generator, const int32_t *prompt,
-                                 size_t count) {
-    const ingot_model_info *model = &generator->model->info;
-    int64_t limit = generator->scheduler.info.max_length;
+ingot_status ig_check_prompt(const ingot_model *of, const int32_t *prompt, size_t count,
+                             int64_t limit, int64_t asked) {
+    const ingot_model_info *model = &of->info;
     if (count >= (size_t)limit)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the prompt has %zu tokens, which leaves no room in the %lld that %s", count,
                        (long long)limit,
-                       limit == model->max_length         ? "the model takes"
-                       : limit == generator->asked_length ? "the generator was made for"
-                                                          : "fit in the memory allowed");
+                       limit == model->max_length ? "the model takes"
+                       : limit == asked           ? "the generator was made for"
+                                                  : "fit in the memory allowed");
     for (size_t i = 0; i < count; i++)
         if (prompt[i] < 0 || prompt[i] >= model->vocabulary)
             return ig_fail(INGOT_ERROR_ARGUMENT,
@@ -111,7 +113,7 @@ static ingot_status check_prompt(const ingot_generator *generator, const int32_t
     return INGOT_OK;
 }
 
-static ingot_status check_settings(const ingot_model *model, const ingot_generate_desc *desc) {
+ingot_status ig_check_generation(const ingot_model *model, const ingot_generate_desc *desc) {
     for (const char *const *stop = desc->stop_texts; stop && *stop; stop++) {
         ig_slice text = ig_slice_of(*stop);
         if (!model->tokenizer)
@@ -128,7 +130,7 @@ ingot_status ingot_generator_add(ingot_generator *generator, const int32_t *prom
         return ig_fail(INGOT_ERROR_ARGUMENT, "generating needs a generator and a prompt");
     IG_TRY(IG_CHECK_RESERVED(ingot_generate_desc, desc));
     ingot_generate_desc options = desc ? *desc : (ingot_generate_desc){0};
-    IG_TRY(check_settings(generator->model, &options));
+    IG_TRY(ig_check_generation(generator->model, &options));
     int32_t start = start_token(generator->model);
     if (!count) {
         if (start < 0)
@@ -138,7 +140,8 @@ ingot_status ingot_generator_add(ingot_generator *generator, const int32_t *prom
         count = 1;
         options.answer = true; // its text continues nothing
     }
-    IG_TRY(check_prompt(generator, prompt, count));
+    IG_TRY(ig_check_prompt(generator->model, prompt, count, generator->scheduler.info.max_length,
+                           generator->asked_length));
     ig_scheduler *scheduler = &generator->scheduler;
     ig_stream *stream;
     IG_TRY(ig_stream_new(generator->model, prompt, count, &options, scheduler->engine.max_length,

@@ -127,8 +127,7 @@ static ingot_status ask(sampling *s, ingot_generator *generator, const pick *p, 
 static ingot_status answer_with(sampling *s, ingot_generator *generator, ingot_samples *samples) {
     const ingot_generator_info *info = ingot_generator_get_info(generator);
     for (const pick *p = s->picks; p < s->picks + s->count; p++)
-        if ((int64_t)p->start < info->max_length)
-            IG_TRY(ask(s, generator, p, &samples->items[samples->count++]));
+        IG_TRY(ask(s, generator, p, &samples->items[samples->count++]));
     while (info->pending > 0) {
         const ingot_generation *reply;
         IG_TRY(ingot_generator_step(generator, &reply));

@@ -46,6 +46,8 @@ ingot_status ig_chat_render(const ingot_tokenizer *tokenizer, const json_t *mess
 // The same, appended to the encoder's ids.
 ingot_status ig_chat_encode(ig_encoder *encoder, const json_t *messages, const json_t *tools,
                             bool prompting);
+// The same for the prompt that follows a conversation's first `count` messages.
+ingot_status ig_chat_encode_prompt(ig_encoder *encoder, ig_conversation conversation, size_t count);
 
 typedef struct ig_chat_sequences {
     IG_ARRAY(size_t) ends; // of each, among the encoder's ids

@@ -44,9 +44,10 @@ static ingot_status write_file(ig_state_file *file) {
                   "failures_in_a_row", (json_int_t)progress->failures_in_a_row, "computed_tokens",
                   (json_int_t)report->computed_tokens);
     json_t *best =
-        json_pack("{sI so so sI}", "best_step", (json_int_t)report->best_step, "best_eval_loss",
+        json_pack("{sI so so so sI}", "best_step", (json_int_t)report->best_step, "best_eval_loss",
                   ig_pack_number(progress->best_eval_loss), "first_eval_loss",
-                  ig_pack_number(report->first_eval_loss), "misses", (json_int_t)progress->misses);
+                  ig_pack_number(report->first_eval_loss), "first_accuracy",
+                  ig_pack_number(report->first_accuracy), "misses", (json_int_t)progress->misses);
     return ig_state_write(file, last, best);
 }
 
@@ -69,6 +70,7 @@ static ingot_status unpack_progress(const ig_state_file *file, ig_progress *prog
     report->computed_tokens = json_integer_value(json_object_get(json, "computed_tokens"));
     progress->best_eval_loss = ig_unpack_number(json, "best_eval_loss");
     report->first_eval_loss = ig_unpack_number(json, "first_eval_loss");
+    report->first_accuracy = ig_unpack_number(json, "first_accuracy");
     report->loss = ig_unpack_number(json, "loss");
     report->gradient_norm = ig_unpack_number(json, "grad_norm");
     report->skipped = isnan(report->gradient_norm);

@@ -47,7 +47,7 @@ static ingot_status check_example(const ingot_model *model, const ingot_dataset 
 ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
                                const char *what, bool *used) {
     const ingot_dataset_info *summary = ingot_dataset_get_info(data);
-    if (!summary->examples)
+    if (!summary->targets)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s has no example with a token to predict", what);
     if (summary->longest > (size_t)model->info.max_length)
         return ig_fail(
@@ -89,38 +89,48 @@ ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dat
     }
 }
 
-ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job) {
-    *job = (ig_job){.evaluation_batches = desc->evaluation};
-    if (dry_run)
-        IG_TRY(ig_model_new_store(desc->model, &job->dry_store));
-    ig_runner_desc runner = {
-        .network = &desc->model->network,
-        .params = dry_run ? job->dry_store : desc->model->params,
-        .limit = fit->limit,
-        .shard_optimizer = desc->shard_optimizer,
-        .recompute = fit->recompute,
-        .dry_run = dry_run,
-    };
-    if (desc->training) {
-        IG_TRY(ingot_optimizer_new(runner.params, &desc->optimizer, &job->optimizer));
-        runner.batches = desc->training;
-        runner.optimizer = job->optimizer;
+ingot_status ig_job_restore(ig_job *job) {
+    ig_runner_desc runner = job->recipe;
+    if (runner.batches && !job->training)
         IG_TRY(ig_runner_new(&runner, &job->training));
-        runner.limit = ig_runner_capacity(job->training);
-    }
-    if (!desc->evaluation)
+    if (!job->evaluation_batches || job->evaluation)
         return INGOT_OK;
-    runner.batches = desc->evaluation;
-    runner.limit = IG_MAX(runner.limit, ingot_dataset_get_info(desc->evaluation->data)->longest);
+    runner.batches = job->evaluation_batches;
+    runner.limit = IG_MAX(job->training ? ig_runner_capacity(job->training) : runner.limit,
+                          ingot_dataset_get_info(runner.batches->data)->longest);
     runner.optimizer = NULL;
     runner.recompute = false;
     runner.lender = job->training;
     return ig_runner_new(&runner, &job->evaluation);
 }
 
-void ig_job_free(ig_job *job) {
+ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job) {
+    *job = (ig_job){.evaluation_batches = desc->evaluation};
+    if (dry_run)
+        IG_TRY(ig_model_new_store(desc->model, &job->dry_store));
+    job->recipe = (ig_runner_desc){
+        .network = &desc->model->network,
+        .batches = desc->training,
+        .params = dry_run ? job->dry_store : desc->model->params,
+        .limit = fit->limit,
+        .shard_optimizer = desc->shard_optimizer,
+        .recompute = fit->recompute,
+        .dry_run = dry_run,
+    };
+    if (desc->training)
+        IG_TRY(ingot_optimizer_new(job->recipe.params, &desc->optimizer, &job->optimizer));
+    job->recipe.optimizer = job->optimizer;
+    return ig_job_restore(job);
+}
+
+void ig_job_release(ig_job *job) {
     ig_runner_free(job->evaluation);
     ig_runner_free(job->training);
+    job->evaluation = job->training = NULL;
+}
+
+void ig_job_free(ig_job *job) {
+    ig_job_release(job);
     ingot_optimizer_free(job->optimizer);
     ingot_params_free(job->dry_store);
 }

@@ -64,6 +64,7 @@ typedef struct ig_job {
     ig_runner *training;
     ig_runner *evaluation;
     ig_batches *evaluation_batches;
+    ig_runner_desc recipe; // of the training runner
 } ig_job;
 
 // Refuses a data set that the model cannot take. `what` names it. `used`, unless NULL, has a flag
@@ -93,6 +94,10 @@ ingot_status ig_job_load(const ig_job_desc *desc, ig_fit asked, ig_fit *fit);
 // Free `job` even if this fails.
 ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job);
 void ig_job_free(ig_job *job);
+// Frees its plans, so that generation can have their memory, and keeps the optimizer.
+void ig_job_release(ig_job *job);
+// Compiles them again. It is collective, and does nothing if they are there.
+ingot_status ig_job_restore(ig_job *job);
 
 // Training's plans, then evaluation's; NULL past the last.
 ingot_plan *ig_job_plan(const ig_job *job, size_t index);

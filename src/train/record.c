@@ -32,10 +32,17 @@ static json_t *pack_frozen(const ingot_params *params) {
     return hash ? pack_hash(hash) : json_string(NONE);
 }
 
-// NULL unless the held-out losses decide the result.
+// NULL unless the held-out losses decide the result, or it is scored.
 static json_t *pack_held_out(const ingot_trainer_desc *settings) {
-    bool decides = settings->keep == INGOT_KEEP_BEST || settings->patience;
+    bool decides = settings->keep == INGOT_KEEP_BEST || settings->patience || settings->metric;
     return decides ? pack_hash(ingot_dataset_get_info(settings->eval_data)->fingerprint) : NULL;
+}
+
+// The base's score is kept with the run, so it must mean the same after a resume. NULL without one.
+static json_t *pack_metric(const ingot_trainer_desc *settings) {
+    if (settings->metric && settings->max_tokens)
+        return json_sprintf("%s in %" PRId64 " tokens", settings->metric, settings->max_tokens);
+    return json_string(settings->metric);
 }
 
 static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
@@ -43,7 +50,7 @@ static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data
     json_t *adapter = model->network.adapter.json;
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack(
-        "{so sI so sb sI sI ss sf sf sf sI ss sO* sO* sf so so sI ss so*}", "data",
+        "{so sI so sb sI sI ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}", "data",
         pack_hash(ingot_dataset_get_info(data)->fingerprint), "batch_size",
         (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
         "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",
@@ -54,7 +61,8 @@ static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data
         json_object_get(adapter, "target_modules"), "lora_dropout", model->network.adapter.dropout,
         "model", pack_hash(model->fingerprint), "frozen", pack_frozen(model->params),
         "trained_rows", (json_int_t)model->info.trained_id_count, "keep",
-        settings->keep == INGOT_KEEP_BEST ? "best" : "last", "eval_data", pack_held_out(settings));
+        settings->keep == INGOT_KEEP_BEST ? "best" : "last", "eval_data", pack_held_out(settings),
+        "metric", pack_metric(settings));
 }
 
 static json_t *pack_kernels(const ingot_plan *plan) {
@@ -162,8 +170,9 @@ static ingot_status refuse_change(const char *key, const json_t *was, const json
                        "the data has changed: its files, or the tokenizer, template, maximum "
                        "length or held-out share");
     if (!strcmp(key, "eval_data"))
-        return ig_fail(INGOT_ERROR_ARGUMENT, "the held-out data, which picks the best step, has "
-                                             "changed; set it back, or give `keep` last");
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "the held-out data, which picks the best step or is scored, has changed; "
+                       "set it back, or give `keep` last and no `metric`");
     if (!strcmp(key, "model"))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the model has changed: its configuration, its weights or its adapter");
@@ -212,7 +221,7 @@ static bool may_be_absent(const char *key, const json_t *value) {
     if (!strcmp(key, "quantize") || !strcmp(key, "frozen"))
         return ig_slice_is(ig_json_slice(value), NONE);
     return !strcmp(key, "lora_dropout") || !strcmp(key, "trained_rows") ||
-           !strcmp(key, "eval_data");
+           !strcmp(key, "eval_data") || !strcmp(key, "metric");
 }
 
 ingot_status ig_run_record_compare(json_t *earlier, json_t *now) {

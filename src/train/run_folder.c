@@ -219,6 +219,8 @@ static void read_end(const json_t *end, ingot_step_report *report) {
     report->eval_loss = ig_unpack_number(end, "eval_loss");
     report->evaluated = !isnan(report->eval_loss);
     report->first_eval_loss = ig_unpack_number(end, "first_eval_loss");
+    report->first_accuracy = ig_unpack_number(end, "first_accuracy");
+    report->accuracy = ig_unpack_number(end, "accuracy");
     report->skipped_steps = read_step(end, "skipped_steps", 0);
     report->best_step = read_step(end, "best_step", -1);
     report->kept_step = read_step(end, "kept_step", report->step);
@@ -317,6 +319,8 @@ ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report
     if (json_object_set_new(folder->record, IG_RUN_ENDED, end) ||
         !set_number(end, "loss", report->loss) ||
         !set_number(end, "eval_loss", report->evaluated ? report->eval_loss : NAN) ||
+        !set_number(end, "first_accuracy", report->first_accuracy) ||
+        !set_number(end, "accuracy", report->accuracy) ||
         !set_number(end, "first_eval_loss", report->first_eval_loss))
         return ig_fail_memory();
     IG_TRY(ig_json_write(folder->record_path, folder->record));

@@ -78,6 +78,7 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
     const char *measuring = settings->eval_every > 0            ? "evaluating every few steps"
                             : settings->keep == INGOT_KEEP_BEST ? "keeping the best step"
                             : settings->patience                ? "stopping early"
+                            : settings->metric                  ? "scoring by `metric`"
                                                                 : NULL;
     if (measuring && !settings->eval_data)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s needs held-out data (`eval_data`)", measuring);

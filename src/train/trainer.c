@@ -72,6 +72,15 @@ static ingot_status evaluate(ingot_trainer *trainer) {
     return ig_trainer_weigh_evaluation(trainer);
 }
 
+// What is measured of the model that the run starts from. Scoring may be cancelled and begun again.
+static ingot_status measure_start(ingot_trainer *trainer) {
+    ingot_step_report *report = &trainer->state.progress.report;
+    if (trainer->settings.metric && isnan(report->first_accuracy))
+        IG_TRY(ig_trainer_score(trainer, &report->first_accuracy));
+    IG_TRY(ig_job_restore(&trainer->job));
+    return evaluate(trainer);
+}
+
 ingot_status ingot_trainer_checkpoint(ingot_trainer *trainer) {
     IG_TRY(check_runnable(trainer));
     if (!trainer->out)
@@ -112,6 +121,8 @@ static ingot_status update(ingot_trainer *trainer, ig_step_result *result) {
         .skipped_steps = state.skipped_steps,
         .best_step = progress->report.best_step,
         .first_eval_loss = progress->report.first_eval_loss,
+        .first_accuracy = progress->report.first_accuracy,
+        .accuracy = NAN,
         .total_tokens = progress->report.total_tokens + (int64_t)result->tokens,
         .computed_tokens = progress->report.computed_tokens + (int64_t)result->computed_tokens,
     };
@@ -167,7 +178,7 @@ ingot_status ingot_trainer_step(ingot_trainer *trainer) {
         return ig_fail(INGOT_ERROR_ARGUMENT, "the run has taken all of its %lld steps",
                        (long long)report->steps);
     if (report->step == 0)
-        IG_TRY(evaluate(trainer));
+        IG_TRY(measure_start(trainer));
     ingot_step_report before = *report;
     ig_step_result result;
     IG_TRY(update(trainer, &result));
@@ -206,8 +217,8 @@ static ingot_status tell_of_step(ingot_trainer *trainer, ingot_step_fn on_step, 
 
 static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
     const ingot_step_report *report = &trainer->state.progress.report;
-    if (report->step == 0 && trainer->job.evaluation) {
-        IG_TRY(evaluate(trainer));
+    if (report->step == 0 && trainer->settings.eval_data) {
+        IG_TRY(measure_start(trainer));
         IG_TRY(tell_of_step(trainer, on_step, user));
     }
     while (report->step < report->steps) {
@@ -272,11 +283,18 @@ static ingot_status keep_weights(ingot_trainer *trainer) {
     return trainer->job.evaluation ? measure(trainer) : INGOT_OK;
 }
 
+static ingot_status record_end(ingot_trainer *trainer) {
+    ingot_status status = INGOT_OK;
+    if (trainer->folder) {
+        ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
+        status = ig_run_folder_finish(trainer->folder, &trainer->state.progress.report);
+    }
+    return ingot_cluster_agree(trainer->settings.cluster, status);
+}
+
 // Generation takes the place of the activations, so the run still keeps to its plan.
 static void add_samples(ingot_trainer *trainer) {
-    ig_runner_free(trainer->job.evaluation);
-    ig_runner_free(trainer->job.training);
-    trainer->job.evaluation = trainer->job.training = NULL;
+    ig_job_release(&trainer->job);
     if (!trainer->folder || !trainer->settings.samples)
         return;
     const ingot_dataset *held_out = trainer->settings.eval_data;
@@ -289,22 +307,31 @@ static void add_samples(ingot_trainer *trainer) {
             trainer, (ig_report){.state = IG_RUN_FINISHED, .samples = trainer->samples});
 }
 
+// The model is saved by now, so a failure is only a warning, and a resumed run tries again.
+static ingot_status add_score(ingot_trainer *trainer) {
+    ingot_step_report *report = &trainer->state.progress.report;
+    if (!trainer->settings.metric || !isnan(report->accuracy))
+        return INGOT_OK;
+    if (ig_trainer_score(trainer, &report->accuracy)) {
+        ig_log(INGOT_LOG_WARNING, "the trained model has no score: %s", ingot_error_message());
+        return INGOT_OK;
+    }
+    return record_end(trainer);
+}
+
 ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, void *user) {
     IG_TRY(check_runnable(trainer));
     if (trainer->finished)
-        return INGOT_OK;
+        return add_score(trainer);
     ingot_status status = take_steps(trainer, on_step, user);
     if (!status)
         status = keep_weights(trainer);
     if (status)
         return give_up(trainer, status);
-    // The samples take a while, so they come only once the run is safely over.
-    if (trainer->folder) {
-        ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
-        status = ig_run_folder_finish(trainer->folder, &trainer->state.progress.report);
-    }
-    IG_TRY(ingot_cluster_agree(trainer->settings.cluster, status));
+    // The score and the samples take a while, so they come only once the run is safely over.
+    IG_TRY(record_end(trainer));
     trainer->finished = true;
+    IG_TRY(add_score(trainer));
     if (trainer->out)
         add_samples(trainer);
     return INGOT_OK;

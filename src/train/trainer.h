@@ -11,7 +11,7 @@
 struct ingot_trainer {
     ingot_model *model;
     ingot_trainer_desc settings;
-    char *out;
+    char *out, *metric;  // what the settings point to
     ingot_dataset *data; // or a stand-in, for a dry run without any
     ig_recalled recalled;
     ig_batches training, evaluation;
@@ -45,6 +45,11 @@ ingot_status ig_trainer_weigh_evaluation(ingot_trainer *trainer);
 const ig_state_tensors *ig_trainer_kept_weights(const ingot_trainer *trainer);
 // Collective. Gives the model the weights that were saved or, without a folder, that are kept.
 ingot_status ig_trainer_adopt_kept(ingot_trainer *trainer);
+
+// Refuses held-out data that the metric, if there is one, cannot score.
+ingot_status ig_trainer_check_metric(const ingot_trainer *trainer);
+// Collective. Releases the job's plans, and gives the share of right answers.
+ingot_status ig_trainer_score(ingot_trainer *trainer, double *accuracy);
 
 // Refuses a run that could not write its model, or the checkpoints that it was asked for.
 ingot_status ig_trainer_check_room(const ingot_trainer *trainer);

@@ -62,6 +62,7 @@ static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     if (!settings->eval_data)
         return INGOT_OK;
     IG_TRY(ig_job_check_data(trainer->model, settings->eval_data, "the held-out data", NULL));
+    IG_TRY(ig_trainer_check_metric(trainer));
     return ig_job_evaluation_batches(trainer->model, settings->eval_data, settings->cluster,
                                      settings->share_prefixes, &trainer->evaluation);
 }
@@ -77,6 +78,9 @@ static ingot_status check_outputs(ingot_trainer *trainer) {
 
 static ingot_status prepare_folder(ingot_trainer *trainer) {
     ingot_trainer_desc *settings = &trainer->settings;
+    if (settings->metric &&
+        !(settings->metric = trainer->metric = ig_format("%s", settings->metric)))
+        return INGOT_ERROR_MEMORY;
     if (!trainer->data)
         IG_TRY(make_stand_in(trainer));
     if (!settings->out)
@@ -177,6 +181,9 @@ static ingot_status start_run(ingot_trainer *trainer) {
     IG_TRY(ingot_cluster_agree(cluster, trainer->folder ? start_folder(trainer) : INGOT_OK));
     IG_TRY(
         ingot_cluster_broadcast(cluster, &trainer->state.progress, sizeof trainer->state.progress));
+    ingot_step_report *report = &trainer->state.progress.report;
+    if (!trainer->settings.metric)
+        report->first_accuracy = report->accuracy = NAN;
     IG_TRY(ig_ranks_decide(cluster, false, &trainer->finished));
     if (trainer->finished) {
         ingot_status status = ig_trainer_adopt_kept(trainer);
@@ -245,7 +252,8 @@ ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset *data,
     t->data = ig_dataset_hold(data);
     t->settings = settings;
     ig_dataset_hold(settings.eval_data);
-    t->state.progress.report = (ingot_step_report){.best_step = -1, .first_eval_loss = NAN};
+    t->state.progress.report = (ingot_step_report){
+        .best_step = -1, .first_eval_loss = NAN, .first_accuracy = NAN, .accuracy = NAN};
     model->has_trainer |= !settings.dry_run;
     ingot_status status = set_up(t);
     if (status)
@@ -270,5 +278,6 @@ void ingot_trainer_free(ingot_trainer *trainer) {
     ingot_dataset_free((ingot_dataset *)trainer->settings.eval_data);
     ingot_model_close(trainer->model);
     free(trainer->out);
+    free(trainer->metric);
     free(trainer);
 }

@@ -257,3 +257,14 @@ def test_plan_shows_the_memory_of_each_rank():
     assert eight["optimizer_bytes"] == alone["optimizer_bytes"]
     assert sharded["optimizer_bytes"] < alone["optimizer_bytes"] / 5
     assert sharded["weights_bytes"] < 0.7 * alone["weights_bytes"]
+
+
+def test_scoring_leaves_a_sharded_run_as_it_was():
+    line = f"{SHORT} --shard-optimizer --precision bf16"
+    plain = json.loads(on_ranks(2, f"{line} --out plain --json")[0])
+    scored = json.loads(
+        on_ranks(2, f"{line} --out scored --metric regex:^ --max-tokens 3 --json")[0]
+    )
+    assert (scored["base_accuracy"], scored["accuracy"]) == (1, 1)
+    assert scored["peak_bytes"] == plain["peak_bytes"]
+    assert weights("scored") == weights("plain")

@@ -272,11 +272,47 @@ static void experts_in_pieces_may_fail_anywhere(void **state) {
     sweep("cpu", HOST_MEMORY, (job){merge_experts, .check = check_result, .slow = true}, 3);
 }
 
+static ingot_status answer_chats(ingot_device *device) {
+    ingot_model *model = NULL;
+    ingot_dataset *data = NULL;
+    ingot_answers_summary summary = {0};
+    ingot_answers_desc desc = {{2, .ignore_stops = true},
+                               .count = 2,
+                               .metric = "exact",
+                               .out = "answers.jsonl",
+                               .overwrite = true};
+    ingot_status status = ingot_model_open(device, &(ingot_model_desc){"out"}, &model);
+    THEN(ingot_dataset_new(ingot_model_tokenizer(model),
+                           &(ingot_dataset_desc){.purpose = INGOT_FOR_GENERATION}, &data));
+    THEN(ingot_dataset_add_file(data, "chats.jsonl"));
+    THEN(ingot_answer_prompts(model, data, &desc, &summary));
+    result = summary.tokens;
+    ingot_dataset_free(data);
+    ingot_model_close(model);
+    return status;
+}
+
+static void check_answers(ingot_status status) {
+    assert_int_equal(result, status ? 0 : expected);
+}
+
+static void answering_may_fail_anywhere(void **state) {
+    (void)state;
+    put_files();
+    assert_ok(on_cpu(train));
+    assert_ok(on_cpu(answer_chats));
+    expected = result;
+    assert_true(expected >= 4);
+    for (failure kind = HOST_MEMORY; kind <= DEVICE_LOST; kind++)
+        sweep("cpu", kind, (job){answer_chats, .check = check_answers, .slow = true}, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(tokenizing_may_fail_anywhere),
         scratch_test(a_run_may_fail_anywhere_and_then_resume),
         scratch_test(generating_and_exporting_may_fail_anywhere),
+        scratch_test(answering_may_fail_anywhere),
         scratch_test(a_published_checkpoint_may_fail_anywhere),
         scratch_test(experts_in_pieces_may_fail_anywhere),
     };

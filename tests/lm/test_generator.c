@@ -314,9 +314,10 @@ static bool stop_at_five(void *user, int32_t id, const char *text, size_t bytes)
 static void make_requests(request *requests, ingot_generate_desc sampling) {
     for (size_t i = 0; i < REQUESTS; i++) {
         request *r = &requests[i];
-        *r = (request){.prompt = 1 + i * 11 % 50, .desc = sampling};
+        *r = (request){.prompt = 1 + i * (i < 4 ? 2 : 11) % 50, .desc = sampling};
         fill_prompt(r->ids, r->prompt, 1 + i % 3);
-        r->desc.max_tokens = 1 + (int64_t)(i * 17 % 45);
+        r->desc.max_tokens =
+            i < 4 ? 60 : 1 + (int64_t)(i * 17 % 45); // the first outgrow the cache;
         r->desc.seed = i;
         r->desc.ignore_stops = true;
         r->desc.on_token = i % 4 == 1 ? stop_at_five : NULL;

@@ -11,8 +11,8 @@ INGOT = Path(os.environ.get("INGOT", Path(__file__).parents[2] / "build" / "ingo
 DEVICES = os.environ.get("INGOT_TEST_DEVICES", "cpu").split(",")
 
 
-def ingot(command: str, **flags: object) -> Any:
-    """Gives the command's JSON result. `max_length=8` is --max-length 8, and True a bare flag."""
+def run(command: str, **flags: object) -> subprocess.CompletedProcess[str]:
+    """Runs the command with --json. `max_length=8` is --max-length 8, and True a bare flag."""
     line = [str(INGOT), command, "--json"]
     for name, value in flags.items():
         line.append("--" + name.replace("_", "-"))
@@ -20,7 +20,11 @@ def ingot(command: str, **flags: object) -> Any:
             line.append(str(value))
     done = subprocess.run(line, capture_output=True, text=True, check=False)
     assert done.returncode == 0, f"{' '.join(line)}\n{done.stderr}"
-    return json.loads(done.stdout)
+    return done
+
+
+def ingot(command: str, **flags: object) -> Any:
+    return json.loads(run(command, **flags).stdout)
 
 
 def write_records(path: Path, records: Iterable[object]) -> Path:

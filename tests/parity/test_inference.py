@@ -7,7 +7,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from command import ingot, write_records
+from command import ingot, run, write_records
 from reference import IGNORED, evaluate
 from safetensors.torch import load_file
 from tiny import MODELS, VOCABULARY, byte_tokenizer, load_model, make_examples, save_model
@@ -140,6 +140,32 @@ def test_greedy_ids_match(name, device, tmp_path):
     flags = {"max_tokens": 20, "temperature": 0, "precision": "f32"}
     ours = ingot("generate", model=folder, prompt=prompt, device=device, **flags)
     assert ours["ids"] == greedy(load_model(folder), tokenizer.encode(prompt).ids, 20)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_batched_greedy_ids_match_in_a_cache_that_runs_full(name, device, tmp_path):
+    """The models are deep, so that their cache outweighs their activations as a real one's does."""
+    layers = 16
+    settings = {
+        **MODELS[name],
+        "n_layer" if "n_layer" in MODELS[name] else "num_hidden_layers": layers,
+    }
+    if "layer_types" in settings:
+        settings["layer_types"] = settings["layer_types"][:1] * layers
+    folder = save_model(settings, tmp_path / "model")
+    prompts = [example["input_ids"] for example in make_examples([3, 9, 2, 5, 34, 17, 33, 16])]
+    prompts += [prompts[4][:32], prompts[4][:20] + prompts[0], prompts[4]]
+    data = write_records(tmp_path / "prompts.jsonl", [{"input_ids": ids} for ids in prompts])
+    model = load_model(folder)
+    cache = model(torch.tensor([[0]])).past_key_values
+    token_bytes = sum(8 * layer.keys.numel() for layer in cache.layers)
+    flags = {"model": folder, "device": device, "precision": "f32"}
+    weights = ingot("plan", lora=1, **flags)["weights_bytes"]
+    flags |= {"data": data, "max_tokens": 30, "temperature": 0, "batch_size": 4}
+    done = run("generate", memory=weights + 128 * token_bytes, **flags)
+    assert "ran full" in done.stderr
+    want = [greedy(model, ids, 30) for ids in prompts]
+    assert [answer["ids"] for answer in json.loads(done.stdout)] == want
 
 
 @pytest.mark.parametrize("name", ["llama_biased", "gpt2", "gemma3"])

@@ -55,29 +55,46 @@ const char *ig_chat_tool_template(const ingot_tokenizer *tokenizer) {
     return tokenizer->chat ? tokenizer->chat->for_tools.source.data : NULL;
 }
 
-ingot_status ig_chat_render(const ingot_tokenizer *tokenizer, const json_t *messages,
-                            const json_t *tools, bool prompting, ig_string *text) {
+static ingot_status render(const ingot_tokenizer *tokenizer, ig_conversation conversation,
+                           size_t count, bool prompting, ig_string *text) {
     const ig_chat_format *format;
-    IG_TRY(ig_chat_choose(tokenizer, tools, &format));
+    IG_TRY(ig_chat_choose(tokenizer, conversation.tools, &format));
     ig_script script;
-    ingot_status status =
-        ig_script_open(&script, tokenizer, format, (ig_conversation){.tools = tools});
-    for (size_t i = 0; i < json_array_size(messages) && !status; i++)
-        status = IG_PUSH(&script.messages, ig_script_message(&script, json_array_get(messages, i),
-                                                             IG_AS_HISTORY, NULL));
+    ingot_status status = ig_script_open(&script, tokenizer, format, conversation);
+    for (size_t i = 0; i < count && !status; i++)
+        status = IG_PUSH(&script.messages,
+                         ig_script_message(&script, json_array_get(conversation.messages, i),
+                                           IG_AS_HISTORY, NULL));
     if (!status)
         status = ig_script_render(&script, prompting, NULL, text);
     return ig_script_close(&script, status);
 }
 
-ingot_status ig_chat_encode(ig_encoder *encoder, const json_t *messages, const json_t *tools,
-                            bool prompting) {
+static ingot_status encode(ig_encoder *encoder, ig_conversation conversation, size_t count,
+                           bool prompting) {
     ig_string text = {0};
-    ingot_status status = ig_chat_render(encoder->tokenizer, messages, tools, prompting, &text);
+    ingot_status status = render(encoder->tokenizer, conversation, count, prompting, &text);
     if (!status) // bare, since the template writes the start token if there is to be one
         status = ig_encode(encoder, ig_string_slice(&text), IG_ENCODE_BARE);
     ig_string_free(&text);
     return status;
+}
+
+ingot_status ig_chat_render(const ingot_tokenizer *tokenizer, const json_t *messages,
+                            const json_t *tools, bool prompting, ig_string *text) {
+    return render(tokenizer, (ig_conversation){(json_t *)messages, tools},
+                  json_array_size(messages), prompting, text);
+}
+
+ingot_status ig_chat_encode(ig_encoder *encoder, const json_t *messages, const json_t *tools,
+                            bool prompting) {
+    return encode(encoder, (ig_conversation){(json_t *)messages, tools}, json_array_size(messages),
+                  prompting);
+}
+
+ingot_status ig_chat_encode_prompt(ig_encoder *encoder, ig_conversation conversation,
+                                   size_t count) {
+    return encode(encoder, conversation, count, true);
 }
 
 ingot_status ingot_tokenizer_encode_chat(const ingot_tokenizer *tokenizer,

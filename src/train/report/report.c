@@ -173,9 +173,24 @@ static void write_loss_tile(ig_writing *page, const char *label, const ig_series
                    ig_text_of("from %s", ig_number_text(loss->first).text));
 }
 
+static void write_score_tile(ig_writing *page, const ig_report *report) {
+    double before = 100 * report->last->first_accuracy, after = 100 * report->last->accuracy;
+    if (!report->settings->metric || (isnan(before) && isnan(after)))
+        return;
+    ig_text metric = ig_excerpt(ig_slice_of(report->settings->metric));
+    if (isnan(after))
+        write_tile(page, "Right answers", ig_text_of("%.1f%%", before),
+                   ig_text_of("before training, by %s", metric.text));
+    else
+        write_tile(page, "Right answers", ig_text_of("%.1f%%", after),
+                   isnan(before) ? ig_text_of("by %s", metric.text)
+                                 : ig_text_of("from %.1f%%, by %s", before, metric.text));
+}
+
 static void write_tiles(ig_writing *page, const ig_report *report) {
     const ig_history *history = report->history;
     ig_put(page, "<section class=tiles>\n");
+    write_score_tile(page, report);
     write_loss_tile(page, "Training loss", &history->series[IG_METRIC_LOSS]);
     const ig_series *held_out = &history->series[IG_METRIC_EVAL_LOSS];
     if (report->state == IG_RUN_FINISHED && report->last->evaluated && held_out->count)
