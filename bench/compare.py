@@ -4,7 +4,8 @@
 
 Peers import and compile side by side. Then each is timed while all the others are idle or gone,
 and Ingot last. Each result also goes to standard error as it arrives. The mode `autocast` is
-eager PyTorch under bf16 autocast, and stands beside Ingot in bf16.
+eager PyTorch under bf16 autocast, and stands beside Ingot in bf16. The mode `float8` needs
+torchao, and stands beside Ingot in fp8. The mode `unsloth` needs unsloth.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-MODES = ("eager", "autocast", "compiled", "graph")
+MODES = ("eager", "autocast", "compiled", "float8", "graph", "unsloth")
 GIB = 2**30
 
 
@@ -28,9 +29,8 @@ class Peer:
     @property
     def flags(self) -> tuple[str, ...]:
         """For the run of `ingot bench` that it stands beside."""
-        return (
-            (self.workload, "--precision", "bf16") if self.mode == "autocast" else (self.workload,)
-        )
+        precision = {"autocast": "bf16", "float8": "fp8"}.get(self.mode)
+        return (self.workload, "--precision", precision) if precision else (self.workload,)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def parse_result(label: str, status: int, output: str) -> Result | None:
     if status != 0:
         print(f"{label}: failed with status {status}", file=sys.stderr)
         return None
-    fields = json.loads(output)
+    fields = json.loads(output[output.rfind("\n{") + 1 :])  # a peer's libraries may print first
     print(f"{label}: {json.dumps(fields)}", file=sys.stderr)
     return Result(fields["ms_per_step"], fields["peak_bytes"], fields["device"])
 

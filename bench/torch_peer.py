@@ -2,15 +2,18 @@
 
 A step is forward, backward, global norm clipping and fused AdamW, on random weights and data.
 On a GPU the language models but tinylm run under bf16 autocast; all else is f32.
-The mode `autocast` is eager under bf16 autocast, on any device.
+The mode `autocast` is eager under bf16 autocast, on any device. The mode `float8` is compiled,
+with the layers' matmuls in torchao's float8. The mode `unsloth` is for the LoRA workloads.
 """
 
 import argparse
 import json
 import math
+import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,6 +27,7 @@ Step = Callable[[], None]
 WARM_UP_SECONDS = 0.5  # a GPU's clocks rise only under load
 ROUND_SECONDS = 0.4
 ROUNDS = 5
+COMPILED_MODES = ("compiled", "float8")
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,13 @@ def language_model(model: nn.Module, batch: int, length: int) -> Workload:
 
 
 def llama(
-    width: int, hidden: int, layers: int, heads: int, key_heads: int, vocabulary: int
+    width: int,
+    hidden: int,
+    layers: int,
+    heads: int,
+    key_heads: int,
+    vocabulary: int,
+    tied: bool = True,
 ) -> nn.Module:
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -51,7 +61,7 @@ def llama(
         num_attention_heads=heads,
         num_key_value_heads=key_heads,
         vocab_size=vocabulary,
-        tie_word_embeddings=True,
+        tie_word_embeddings=tied,
         use_cache=False,
     )
     return LlamaForCausalLM(config)
@@ -59,6 +69,9 @@ def llama(
 
 smol_135m = partial(llama, 576, 1536, layers=30, heads=9, key_heads=3, vocabulary=49152)
 llama_1b = partial(llama, 2048, 8192, layers=16, heads=32, key_heads=8, vocabulary=128256)
+llama_8b = partial(
+    llama, 4096, 14336, layers=32, heads=32, key_heads=8, vocabulary=128256, tied=False
+)
 
 
 def gpt2() -> Workload:
@@ -75,6 +88,41 @@ def lora1b() -> Workload:
 
     adapters = LoraConfig(r=16, target_modules="all-linear")
     return language_model(get_peft_model(llama_1b().to(torch.bfloat16), adapters), 4, 2048)
+
+
+def save_fresh(make: Callable[[], nn.Module], folder: str) -> None:
+    """In bf16, with a tokenizer that nothing uses: unsloth loads models only from files."""
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
+
+    torch.set_default_dtype(torch.bfloat16)
+    with torch.device("cuda"):
+        make().save_pretrained(folder)
+    torch.set_default_dtype(torch.float32)
+    torch.cuda.empty_cache()
+    words = models.WordLevel({"<pad>": 0, "<s>": 1, "</s>": 2, "<unk>": 3}, unk_token="<unk>")
+    special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    PreTrainedTokenizerFast(tokenizer_object=Tokenizer(words), **special).save_pretrained(folder)
+
+
+# Each workload's model and its examples, and whether its base is in NF4.
+UNSLOTH_WORKLOADS = {"lora1b": (llama_1b, 4, False), "qlora8b": (llama_8b, 1, True)}
+
+
+def unsloth_workload(name: str) -> Workload:
+    """Without recomputation, as Ingot runs where memory allows. It is unsloth's fastest way."""
+    os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
+    from unsloth import FastLanguageModel
+
+    make, batch, nf4 = UNSLOTH_WORKLOADS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        save_fresh(make, folder)
+        model, _ = FastLanguageModel.from_pretrained(
+            folder, 2048, torch.bfloat16, load_in_4bit=nf4, use_gradient_checkpointing=False
+        )
+    model = FastLanguageModel.get_peft_model(model, r=16, use_gradient_checkpointing=False)
+    with torch.device("cuda"):
+        return language_model(model.train(), batch, 2048)
 
 
 def tinylm() -> Workload:
@@ -163,9 +211,15 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 
 
 def training_step(workload: Workload, device: str, mode: str) -> Step:
+    if mode == "float8":
+        from torchao.float8 import convert_to_float8_training
+
+        convert_to_float8_training(
+            workload.model, module_filter_fn=lambda _, name: name != "lm_head"
+        )
     trained = [p for p in workload.model.parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True, capturable=mode == "graph")
-    forward = torch.compile(workload.loss) if mode == "compiled" else workload.loss
+    forward = torch.compile(workload.loss) if mode in COMPILED_MODES else workload.loss
     bf16 = mode == "autocast" or (workload.bf16_on_gpu and device == "cuda")
 
     def step() -> None:
@@ -193,8 +247,11 @@ def make_step(name: str, device: str, mode: str) -> tuple[Step, int]:
     """With the number of items in it."""
     if name == "eigen":
         return eigen_step(device), 1
-    with torch.device(device):
-        workload = WORKLOADS[name]()
+    if mode == "unsloth":
+        workload = unsloth_workload(name)
+    else:
+        with torch.device(device):
+            workload = WORKLOADS[name]()
     return training_step(workload, device, mode), workload.items
 
 
@@ -265,8 +322,8 @@ def measure(name: str, device: str, mode: str, wait: bool) -> dict[str, object]:
         wait_for_turn(device)
 
     on_gpu = device == "cuda"
-    if on_gpu and mode == "compiled":
-        torch.cuda.reset_peak_memory_stats()  # the compiler's trial runs are not the step's
+    if on_gpu and mode in (*COMPILED_MODES, "unsloth"):
+        torch.cuda.reset_peak_memory_stats()  # loading and trial runs are not the step's
     seconds = median_step_seconds(step, device)
     peak = torch.cuda.max_memory_allocated() if on_gpu else peak_resident_bytes() - resident_before
     return {
@@ -281,10 +338,12 @@ def measure(name: str, device: str, mode: str, wait: bool) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=[*WORKLOADS, "eigen"])
+    parser.add_argument("workload", choices=[*WORKLOADS, "qlora8b", "eigen"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument(
-        "--mode", choices=["eager", "autocast", "compiled", "graph"], default="eager"
+        "--mode",
+        choices=["eager", "autocast", *COMPILED_MODES, "graph", "unsloth"],
+        default="eager",
     )
     parser.add_argument(
         "--wait", action="store_true", help='print "ready", then read a line, before timing'
@@ -292,8 +351,12 @@ def main() -> None:
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("this PyTorch finds no CUDA device")
-    if args.mode == "graph" and args.device != "cuda":
-        parser.error("graph replay needs --device cuda")
+    if args.mode in ("graph", "float8", "unsloth") and args.device != "cuda":
+        parser.error(f"the mode {args.mode} needs --device cuda")
+    if args.mode == "unsloth" and args.workload not in UNSLOTH_WORKLOADS:
+        parser.error(f"the mode unsloth is for {' and '.join(UNSLOTH_WORKLOADS)}")
+    if args.workload == "qlora8b" and args.mode != "unsloth":
+        parser.error("qlora8b has only the mode unsloth")
     if args.workload == "eigen" and args.mode != "eager":
         parser.error("eigen has only the eager mode")
     print(json.dumps(measure(args.workload, args.device, args.mode, args.wait)))
