@@ -247,6 +247,44 @@ typedef struct ingot_cell_state {
 INGOT_API ingot_tensor ingot_recur(ingot_cell cell, ingot_tensor projected, ingot_tensor weight,
                                    ingot_tensor bias, ingot_cell_state *state);
 
+// How the tokens of the next two ops, which are the rows of their operands, form sequences.
+typedef struct ingot_sequences {
+    // i32 [tokens]: each token's position in its sequence. Sequences lie end to end, and nothing
+    // passes from one to the next. If it is absent, all tokens are one sequence.
+    ingot_tensor positions;
+    // Optional, for generation: f32 [slots, n], with n as the op says. A sequence that starts past
+    // position 0 continues from its slot's state, and each leaves its new state there. The op then
+    // has no gradient, and changes the buffer as ingot_to_buffer does.
+    ingot_buffer *states;
+    // With `states`, i32 [tokens]: each token's slot, or -1 for padding, which gives zeros. The
+    // tokens of one slot must lie side by side, in order.
+    ingot_tensor slots;
+    INGOT_RESERVED;
+} ingot_sequences;
+
+// A depthwise causal convolution over the tokens of x [tokens, channels]. `weight` is
+// [channels, taps], and its last tap multiplies the token itself. `bias` and `sequences` are
+// optional. A slot's state has taps * channels numbers.
+INGOT_API ingot_tensor ingot_causal_conv(ingot_tensor x, ingot_tensor weight, ingot_tensor bias,
+                                         const ingot_sequences *sequences);
+
+typedef struct ingot_delta_rule_desc {
+    int64_t key_heads; // of q and k, which divides the number of heads; 0 is that number
+    float scale;       // multiplies q; 0 is 1 / sqrt(key_size)
+    ingot_sequences sequences;
+    INGOT_RESERVED;
+} ingot_delta_rule_desc;
+
+// The gated delta rule of Gated DeltaNet. Each head has a state S [key_size, value_size], which is
+// zero at the start of a sequence. For each token, S *= exp(log_decay), then
+// S += beta k (v - S^T k)^T, and the result is scale S^T q.
+// q and k are [tokens, key_heads * key_size], v and the result [tokens, heads * value_size], and
+// log_decay and beta [tokens, heads]. The rule is stable if log_decay is at most 0 and
+// beta |k|^2 is from 0 to 2. A slot's state has heads * key_size * value_size numbers.
+INGOT_API ingot_tensor ingot_gated_delta_rule(ingot_tensor q, ingot_tensor k, ingot_tensor v,
+                                              ingot_tensor log_decay, ingot_tensor beta,
+                                              const ingot_delta_rule_desc *desc);
+
 // Shapes.
 
 // One size may be -1, and is then inferred.

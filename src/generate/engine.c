@@ -16,7 +16,7 @@ enum {
 };
 
 // The parts of `inputs`. The table comes last, since a pass writes only what it uses of that.
-enum { PLACES, STARTS, POSITIONS, ROWS, PICKED, DRAWS, TABLE, PART_COUNT };
+enum { PLACES, STARTS, POSITIONS, ROWS, SLOTS, PICKED, DRAWS, TABLE, PART_COUNT };
 
 typedef struct budget {
     uint64_t bytes; // or 0
@@ -34,7 +34,7 @@ static size_t pages_of_sequence(const ig_engine *engine) {
 
 static layout layout_for(const ig_engine *engine, size_t rows) {
     size_t draws = IG_MIN(rows, engine->slots);
-    layout at = {draws, .size = {rows, rows, rows, rows, draws, draws * INGOT_DRAW_WORDS,
+    layout at = {draws, .size = {rows, rows, rows, rows, rows, draws, draws * INGOT_DRAW_WORDS,
                                  draws * pages_of_sequence(engine)}};
     for (int part = 0; part < PART_COUNT; part++) {
         at.first[part] = ig_round_up(at.total, 16); // which suits every device's vectors
@@ -52,6 +52,7 @@ static void free_buffers(ig_engine *engine) {
         ingot_buffer_free(engine->caches[i]);
         engine->caches[i] = NULL;
     }
+    ig_states_free(&engine->states);
     ingot_buffer_free(engine->history);
     ingot_buffer_free(engine->inputs);
     engine->history = engine->inputs = NULL;
@@ -69,8 +70,10 @@ static ingot_status make_buffers(ig_engine *engine, bool trial) {
         ingot_buffer_desc cache = {
             INGOT_SHAPE(trial ? 1 : (int64_t)engine->pages, page_elements(engine, i)),
             engine->model->info.compute_dtype, .name = "KV cache"};
-        IG_TRY(ingot_buffer_new(device, &cache, &engine->caches[i]));
+        if (page_elements(engine, i) > 0)
+            IG_TRY(ingot_buffer_new(device, &cache, &engine->caches[i]));
     }
+    IG_TRY(ig_states_init(&engine->states, engine->model, trial ? 1 : engine->slots));
     int64_t tokens = trial ? 1 : (int64_t)(engine->slots * engine->max_length);
     int64_t words = (int64_t)layout_for(engine, engine->most_rows).total;
     IG_TRY(ingot_buffer_new(device,
@@ -90,7 +93,9 @@ static ingot_tensor record_pass(const ig_engine *engine, ingot_graph *graph,
         parts[i] = ingot_slice(inputs, 0, (int64_t)at.first[i], (int64_t)at.size[i]);
     ig_memory memory = {
         engine->caches,
-        {parts[TABLE], parts[STARTS], parts[POSITIONS], parts[ROWS], (int64_t)longest}};
+        {parts[TABLE], parts[STARTS], parts[POSITIONS], parts[ROWS], (int64_t)longest},
+        engine->states.buffers,
+        parts[SLOTS]};
     ig_forward pass = {&engine->model->network,
                        engine->model->params,
                        graph,
@@ -143,6 +148,7 @@ static ingot_status measure(ig_engine *engine, uint64_t *bytes) {
     ingot_plan_memory memory = ingot_plan_get_memory(trial.plans[0].plan);
     engine->weights_bytes = memory.weights_bytes;
     *bytes = memory.activations_bytes + words * sizeof(int32_t) + engine->bucket_count * PLAN_BYTES;
+    *bytes += engine->slots * ig_states_slot_bytes(engine->model);
     ingot_plan_free(trial.plans[0].plan);
     return INGOT_OK;
 }
@@ -165,7 +171,7 @@ static uint64_t page_bytes(const ig_engine *engine, uint64_t *most_pages) {
     *most_pages = INT32_MAX / INGOT_PAGE_TOKENS;
     for (int64_t i = 0; i < engine->model->info.layers; i++) {
         bytes += (uint64_t)page_elements(engine, i) * size;
-        *most_pages = IG_MIN(*most_pages, elements / (uint64_t)page_elements(engine, i));
+        *most_pages = IG_MIN(*most_pages, elements / (uint64_t)IG_MAX(page_elements(engine, i), 1));
     }
     return bytes;
 }
@@ -223,7 +229,7 @@ ingot_status ig_engine_init(ig_engine *engine, ingot_model *model, const ingot_g
                             bool apart) {
     size_t length = (size_t)IG_MIN(desc->max_length, MOST_HISTORY);
     size_t slots = IG_MIN((size_t)IG_MIN(desc->slots, IG_MOST_SLOTS), MOST_HISTORY / length);
-    *engine = (ig_engine){model, slots, length};
+    *engine = (ig_engine){model, IG_MIN(slots, ig_states_most_slots(model)), length};
     engine->caches = ig_allocate((size_t)model->info.layers, sizeof(ingot_buffer *));
     if (!engine->caches)
         return INGOT_ERROR_MEMORY;
@@ -261,7 +267,8 @@ ingot_status ig_engine_write_prompt(ig_engine *engine, size_t slot, const ig_ids
                               prompt->items, prompt->count * sizeof(int32_t));
 }
 
-static void stage(int32_t *words, const layout *at, const ig_pass *pass) {
+static void stage(const ig_engine *engine, const layout *at, const ig_pass *pass) {
+    int32_t *words = engine->staged, length = (int32_t)engine->max_length;
     static const ig_pass_token padding = {.place = -1, .start = -1, .row = -1};
     static const ig_pass_draw unused = {0};
     for (size_t i = 0; i < at->size[PLACES]; i++) {
@@ -270,6 +277,7 @@ static void stage(int32_t *words, const layout *at, const ig_pass *pass) {
         words[at->first[STARTS] + i] = token->start;
         words[at->first[POSITIONS] + i] = token->position;
         words[at->first[ROWS] + i] = token->row;
+        words[at->first[SLOTS] + i] = token->place < 0 ? -1 : token->place / length;
     }
     for (size_t i = 0; i < at->draws; i++) {
         const ig_pass_draw *draw = i < pass->draw_count ? &pass->draws[i] : &unused;
@@ -290,7 +298,7 @@ ingot_status ig_engine_submit(ig_engine *engine, int32_t *drawn, ingot_ticket *t
     for (size_t i = 0; i < pass.token_count; i++)
         bucket->all_short &= pass.tokens[i].position < SHORT_LENGTH;
     layout at = layout_for(engine, bucket->rows);
-    stage(engine->staged, &at, &pass);
+    stage(engine, &at, &pass);
     ingot_plan *plan;
     IG_TRY(ig_engine_plan(engine, engine->last_bucket, &plan));
     IG_TRY(ingot_buffer_write(engine->inputs, 0, engine->staged,

@@ -2,7 +2,7 @@
 #ifndef IG_GENERATE_ENGINE_H
 #define IG_GENERATE_ENGINE_H
 
-#include "model/model.h"
+#include "generate/states.h"
 
 // One token of a pass. ingot_pages explains the last three.
 typedef struct ig_pass_token {
@@ -43,7 +43,8 @@ typedef struct ig_engine {
     uint64_t bytes, weights_bytes;   // of device memory: its own, and the model's
     ig_pass next;                    // for the caller to fill
 
-    ingot_buffer **caches; // of each layer
+    ingot_buffer **caches; // of each layer that attends
+    ig_states states;      // of the other layers
     ingot_buffer *history; // i32 [slots * max_length]
     ingot_buffer *inputs;  // i32: all that a pass reads from the host, so that one copy brings it
     int32_t *staged;       // the host's side of that

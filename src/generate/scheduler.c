@@ -65,6 +65,8 @@ void ig_scheduler_free(ig_scheduler *s) {
 // Offers its full pages to others. They can read one in the very pass that writes it, since each
 // layer stores its keys before it attends.
 static void publish(ig_scheduler *s, ig_stream *q) {
+    if (!ig_can_share_prefixes(&s->engine.model->network.config))
+        return;
     for (size_t full = IG_MIN(q->computed, q->tokens.count) / PAGE; q->published < full;
          q->published++)
         ig_page_publish(&s->pool, q->pages.items[q->published], &q->prefix,

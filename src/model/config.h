@@ -63,6 +63,7 @@ typedef struct ig_attention_form {
     // Queries are multiplied by 1 + growth * log(1 + floor(position / growth_period)).
     float growth;
     int64_t growth_period;
+    bool gated; // each head of Q is followed by a gate, whose sigmoid multiplies the head's result
 } ig_attention_form;
 
 static inline double ig_score_scale(const ig_attention_form *attention) {
@@ -83,6 +84,21 @@ typedef struct ig_experts_form {
     bool normalize; // the weights of a token's experts add up to 1
 } ig_experts_form;
 
+// A short causal convolution, and the projections into and out of the block that has it.
+typedef struct ig_conv_form {
+    ig_module in, filter, out;
+    int64_t channels, taps;
+} ig_conv_form;
+
+// The rest of Gated DeltaNet, whose convolution gives Q, K and V.
+typedef struct ig_delta_form {
+    ig_module gate, beta, step;    // linear layers
+    ig_module step_bias, log_rate; // vectors, with no suffix to their names
+    ig_module norm;                // over each head of the result; never has `gain_from_one`
+    int64_t heads, key_heads, key_size, value_size;
+    ingot_activation activation; // after the convolution
+} ig_delta_form;
+
 // Takes and gives [tokens, width]. The blocks are in blocks/.
 struct ig_forward;
 typedef ingot_tensor ig_block_fn(const struct ig_forward *pass, ingot_tensor x);
@@ -99,7 +115,14 @@ typedef struct ig_layer {
     ig_attention_form attention; // these are what the blocks read
     ig_mlp_form mlp;
     ig_experts_form experts;
+    ig_conv_form conv;
+    ig_delta_form delta;
 } ig_layer;
+
+// Whether its mixer carries a state from token to token, and does not attend.
+static inline bool ig_is_recurrent(const ig_layer *layer) {
+    return layer->conv.taps > 0;
+}
 
 typedef struct ig_config {
     const struct ig_family *family;
@@ -127,6 +150,19 @@ typedef struct ig_config {
     ig_layer *layers;
     int64_t layer_count;
 } ig_config;
+
+// The first such layer, or if there is none, the last layer.
+static inline const ig_layer *ig_first_recurrent_layer(const ig_config *config) {
+    int64_t i = 0;
+    while (i + 1 < config->layer_count && !ig_is_recurrent(&config->layers[i]))
+        i++;
+    return &config->layers[i];
+}
+
+// Sequences can share the work on a common prefix unless a layer would need its state at the fork.
+static inline bool ig_can_share_prefixes(const ig_config *config) {
+    return !ig_is_recurrent(ig_first_recurrent_layer(config));
+}
 
 // Refuses by name whatever the network would compute wrongly. Free `config` even then.
 ingot_status ig_config_read(json_t *json, ig_config *config);

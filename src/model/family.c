@@ -25,13 +25,21 @@ const char *ig_layer_type(ig_settings *settings, const ig_config *config, int64_
     return type ? type : otherwise;
 }
 
+bool ig_is_full_attention(ig_settings *settings, const char *type) {
+    bool full = !strcmp(type, "full_attention");
+    if (!full)
+        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
+                         "\"%s\" in layer_types is not supported", type);
+    return full;
+}
+
 bool ig_is_sliding(ig_settings *settings, const ig_config *config, int64_t index, bool otherwise) {
     static const char sliding[] = "sliding_attention", full[] = "full_attention";
     const char *type = ig_layer_type(settings, config, index, otherwise ? sliding : full);
-    if (strcmp(type, sliding) != 0 && strcmp(type, full) != 0)
-        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
-                         "\"%s\" in layer_types is not supported", type);
-    return !strcmp(type, sliding);
+    if (!strcmp(type, sliding))
+        return true;
+    ig_is_full_attention(settings, type);
+    return false;
 }
 
 int64_t ig_optional_window(ig_settings *settings, bool sliding) {

@@ -6,7 +6,7 @@
 #define IG_MODEL_FAMILY_H
 
 #include "formats/gguf.h"
-#include "model/config.h"
+#include "model/manifest.h"
 
 // The keys of config.json that families spell differently. NULL is Llama's spelling.
 typedef struct ig_config_keys {
@@ -29,6 +29,9 @@ typedef struct ig_gguf_form {
     bool neighbour_pairs;        // RoPE turns columns 2i and 2i + 1 of a head, not i and i + half
     bool takes_rope_table;       // a tensor of frequencies, which can hold any scaling
     void (*describe)(const ig_config *config, ig_gguf_network *network); // optional
+    bool kv_heads_by_layer; // as a list, in which 0 marks a recurrent layer
+    // Optional. It may write a layer's weight as llama.cpp wants it, and tells whether it did.
+    bool (*convert)(const ig_config *config, const ig_weight *weight, const float *from, float *to);
 } ig_gguf_form;
 
 typedef struct ig_family {
@@ -59,6 +62,8 @@ void ig_add_head_norms(ig_attention_form *attention);
 // The entry of layer_types for layer `index`, or `otherwise` if there is no such list.
 const char *ig_layer_type(ig_settings *settings, const ig_config *config, int64_t index,
                           const char *otherwise);
+// Whether such an entry is full_attention. It refuses any other.
+bool ig_is_full_attention(ig_settings *settings, const char *type);
 // Whether that entry is sliding_attention and not full_attention. It refuses any other.
 bool ig_is_sliding(ig_settings *settings, const ig_config *config, int64_t index, bool otherwise);
 // sliding_window if the layer slides and use_sliding_window is set, as in Qwen; else 0.

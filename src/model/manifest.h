@@ -18,6 +18,7 @@ typedef enum ig_weight_role {
     IG_WEIGHT_ROUTER,
     IG_WEIGHT_GAIN, // of a norm
     IG_WEIGHT_BIAS,
+    IG_WEIGHT_PLAIN,   // any other small weight, such as a convolution's
     IG_WEIGHT_ADAPTER, // exists only in an adapter
 } ig_weight_role;
 

@@ -21,8 +21,15 @@ typedef struct ig_memory {
     // For each layer, [pages, INGOT_PAGE_TOKENS * ig_remembered_width] in the compute type.
     ingot_buffer *const *caches;
     ingot_pages pages; // where this pass's tokens and their sequences are
+    // For each layer and each ig_state_kind, f32 [slots, ig_state_size]; NULL where that is 0.
+    ingot_buffer *const *states;
+    ingot_tensor slots; // of this pass's tokens, as in ingot_sequences
 } ig_memory;
 
+typedef enum ig_state_kind { IG_CONV_STATE, IG_DELTA_STATE, IG_STATE_KINDS } ig_state_kind;
+
+// How many numbers a layer remembers of each sequence, whatever its length.
+int64_t ig_state_size(const ig_layer *layer, ig_state_kind kind);
 // How many numbers a layer remembers of each token.
 int64_t ig_remembered_width(const ig_layer *layer);
 

@@ -26,6 +26,12 @@ uint32_t ig_axes_size(ingot_shape shape, int first, int end);
 ingot_dtype ig_wider(ingot_dtype a, ingot_dtype b);
 ingot_dtype ig_compute_dtype(ingot_tensor x);
 
+// sequences.c
+
+// Checks how the rows of `x` form sequences, for an op whose slots have `state_size` numbers.
+bool ig_check_sequences(const char *op, ingot_tensor x, const ingot_sequences *sequences,
+                        int64_t state_size);
+
 // ids.c
 
 // If `x` is an input, or a reshaped one, ingot_write will apply the check, saying `rule`.

@@ -81,7 +81,8 @@ ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dat
     size_t size = ig_divide_up(EVALUATION_PASSES * tokens, typical);
     for (size_t growth = 1;; growth *= 2) {
         IG_TRY(ig_batches_init(batches, data, growth * size, false, 0, cluster));
-        IG_TRY(ig_batches_survey(batches, sharing != INGOT_SHARING_OFF));
+        IG_TRY(ig_batches_survey(batches, sharing != INGOT_SHARING_OFF &&
+                                              ig_can_share_prefixes(&model->network.config)));
         if (batches->steps == 1 || growth == MOST_EVALUATION_GROWTH ||
             2 * growth * ig_batches_rows(batches, SIZE_MAX) > batches->sample_tokens)
             return INGOT_OK;

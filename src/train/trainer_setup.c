@@ -48,6 +48,8 @@ static ingot_status recall(ingot_trainer *trainer) {
 static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     ingot_trainer_desc *settings = &trainer->settings;
     IG_TRY(ig_schedule_check(settings));
+    if (!ig_can_share_prefixes(&trainer->model->network.config))
+        settings->share_prefixes = INGOT_SHARING_OFF;
     // Each sequence draws its own dropout masks, so no two compute the same.
     bool drops = trainer->model->network.adapter.dropout > 0;
     if (drops && settings->share_prefixes == INGOT_SHARING_ON && !trainer->recalled.resumed)

@@ -75,6 +75,9 @@ static void the_cache_gives_what_a_whole_pass_gives(void **state) {
     static const char *const configs[] = {
         TINY_LLAMA(LIVELY),
         TINY_GPT2(LIVELY),
+        "{" LIVELY "\"model_type\": \"lfm2\", \"vocab_size\": 259, \"hidden_size\": 64,"
+        "\"block_ff_dim\": 20, \"num_hidden_layers\": 2, \"full_attn_idxs\": [],"
+        "\"tie_embedding\": false}",
         "{" LIVELY "\"model_type\": \"gemma3_text\", \"vocab_size\": 259, \"hidden_size\": 16,"
         "\"intermediate_size\": 20, \"num_hidden_layers\": 2, \"head_dim\": 8,"
         "\"sliding_window\": 5, \"sliding_window_pattern\": 2, \"tie_word_embeddings\": false}",
@@ -377,16 +380,18 @@ static ingot_generator *crowded_generator(ingot_model *model, int64_t missing) {
 // Its cache is large beside its activations, as a real model's is.
 #define DEEP_CACHE TINY_LLAMA(LIVELY "\"head_dim\": 128,")
 
-static void many_sequences_share_few_slots_and_a_full_cache(void **state) {
-    (void)state;
+// Unless `answer` is 0, every greedy request asks for that many tokens.
+static void check_crowded(const char *config, int64_t answer) {
     ingot_model *model =
-        open_model((ingot_model_desc){.config = DEEP_CACHE, .precision = INGOT_PRECISION_F32});
+        open_model((ingot_model_desc){.config = config, .precision = INGOT_PRECISION_F32});
     ingot_generator *generator = crowded_generator(model, 4 * BATCH_LENGTH - 112);
     const ingot_generator_info *info = ingot_generator_get_info(generator);
     assert_int_equal(info->slots, 4);
     assert_int_equal(info->max_length, BATCH_LENGTH);
     static request requests[REQUESTS], alone[REQUESTS];
     make_requests(requests, (ingot_generate_desc){0});
+    for (size_t i = 0; answer && i < REQUESTS; i++)
+        requests[i].desc.max_tokens = answer;
     run_all(generator, requests, REQUESTS);
     assert_true(info->preemptions > 0);
     for (const request *r = requests; r < requests + REQUESTS; r++)
@@ -402,6 +407,27 @@ static void many_sequences_share_few_slots_and_a_full_cache(void **state) {
     }
     ingot_generator_free(generator);
     ingot_model_close(model);
+}
+
+static void many_sequences_share_few_slots_and_a_full_cache(void **state) {
+    (void)state;
+    check_crowded(DEEP_CACHE, 0);
+}
+
+#define DEEP_HYBRID(extra)                                                                         \
+    "{" LIVELY extra "\"vocab_size\": 259, \"hidden_size\": 24, \"intermediate_size\": 37,"        \
+    "\"num_hidden_layers\": 2, \"num_attention_heads\": 4, \"num_key_value_heads\": 4,"            \
+    "\"head_dim\": 128, \"max_position_embeddings\": 320}"
+
+static void recurrent_states_follow_their_sequences_through_the_slots(void **state) {
+    (void)state;
+    check_crowded(DEEP_HYBRID("\"model_type\": \"lfm2\", \"full_attn_idxs\": [1],"
+                              "\"block_multiple_of\": 8, \"tie_word_embeddings\": false,"),
+                  40);
+    check_crowded(DEEP_HYBRID("\"model_type\": \"qwen3_5_text\", \"full_attention_interval\": 2,"
+                              "\"linear_num_key_heads\": 1, \"linear_num_value_heads\": 2,"
+                              "\"linear_key_head_dim\": 8, \"linear_value_head_dim\": 5,"),
+                  40);
 }
 
 static void a_shared_prompt_is_computed_and_held_once(void **state) {
@@ -496,6 +522,7 @@ int main(void) {
         cmocka_unit_test(logits_that_are_not_finite_are_an_error),
         cmocka_unit_test(a_stop_text_ends_the_text_and_is_never_shown),
         cmocka_unit_test(many_sequences_share_few_slots_and_a_full_cache),
+        cmocka_unit_test(recurrent_states_follow_their_sequences_through_the_slots),
         cmocka_unit_test(a_shared_prompt_is_computed_and_held_once),
         cmocka_unit_test(a_training_step_reaches_the_sequences_under_way),
         cmocka_unit_test(a_budget_bounds_the_memory_and_then_the_length),

@@ -11,7 +11,7 @@
 static const row *const sections[] = {
     elementwise_rows, reduction_rows,    shape_rows,  product_rows,    norm_rows,
     attention_rows,   loss_rows,         window_rows, recurrence_rows, layer_rows,
-    pattern_rows,     random_graph_rows, expert_rows,
+    pattern_rows,     random_graph_rows, expert_rows, sequence_rows,
 };
 
 // What ANY stands for: nothing, one, and each side of a vector, a group's lanes and a tile.

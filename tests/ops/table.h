@@ -160,6 +160,6 @@ enum {
 extern const row elementwise_rows[], reduction_rows[], shape_rows[], product_rows[], norm_rows[],
     attention_rows[], loss_rows[], window_rows[], recurrence_rows[], layer_rows[], pattern_rows[],
     random_graph_rows[];
-extern const row expert_rows[];
+extern const row expert_rows[], sequence_rows[];
 
 #endif

@@ -29,6 +29,7 @@ TOWER = {
 MULTIMODAL = {
     "gemma3": {"model_type": "gemma3", "mm_tokens_per_image": 4},
     "ministral3": {"model_type": "mistral3", "tie_word_embeddings": False},
+    "qwen3_5": {"model_type": "qwen3_5"},
 }
 PROCESSOR = {"image_mean": [0.5, 0.25, 0.125]}
 
@@ -39,17 +40,18 @@ def data(tmp_path):
 
 
 def save_multimodal(name, folder, nested=True):
-    """`nested` is the layout of transformers 4, which both families were published in."""
+    """`nested` is the layout of transformers 4, in which all but Qwen3.5 were published."""
     torch.manual_seed(1)
     text = {**copy.deepcopy(MODELS[name]), "vocab_size": VOCABULARY, "pad_token_id": None}
+    tower = {**TOWER, "depth": 1, "out_hidden_size": 36} if name == "qwen3_5" else dict(TOWER)
     config = transformers.AutoConfig.for_model(
-        **MULTIMODAL[name], text_config=text, vision_config=dict(TOWER), image_token_index=999
+        **MULTIMODAL[name], text_config=text, vision_config=tower, image_token_index=999
     )
     model = transformers.AutoModelForImageTextToText.from_config(config)
     shake(list(model.parameters()))
     model.save_pretrained(folder)
     tensors = {key: weight.detach() for key, weight in model.named_parameters()}
-    if nested:
+    if nested and name != "qwen3_5":
         tensors = {
             key.replace("model.", "", key.startswith("model."))
             .replace("language_model.", "language_model.model.")

@@ -34,6 +34,7 @@ IDS = make_examples([48])[0]["input_ids"]
 UNPRINTABLE = list(range(94, VOCABULARY))
 EXPORTED = {
     **MODELS,
+    "lfm2_biased": {**MODELS["lfm2_biased"], "conv_bias": False},
     "gpt2_untied": {**MODELS["gpt2_untied"], "activation_function": "gelu_new"},
     "mistral": {**MODELS["mistral"], "sliding_window": 64},
     "qwen2": {**MODELS["qwen2"], "sliding_window": 64},
@@ -156,6 +157,7 @@ def test_smaller_types_lose_only_their_rounding(family, kind, monkeypatch):
         "smollm2",
         "llama3",
         "qwen",
+        "qwen3_5",
         "granite",
         "tekken",
         "phi4",

@@ -22,6 +22,7 @@ import torch
 import transformers
 from command import DEVICES, INGOT, ingot, read_metrics, write_records
 from reference import Recipe, mean_loss, train
+from tiny import MODELS, spread_decays
 
 GRADIENTS = Path(os.environ.get("INGOT_BUILD", INGOT.parent)) / "tests" / "parity_gradients"
 PRECISIONS = {"bf16": torch.bfloat16, "f16": torch.float16}
@@ -58,6 +59,7 @@ CONFIGS = {
     "smol135-full": llama(576, 1536, 30, 9, 49152),
     "gpt2-small": gpt2(64, 2, 1, 509),
     "smol135-small": llama(96, 128, 2, 6, 512),
+    "hybrid-small": transformers.AutoConfig.for_model(**MODELS["qwen3_5"], vocab_size=512),
 }
 NEEDS_GPU = pytest.mark.skipif(PEER == "cpu", reason="the full shapes need a GPU and CUDA PyTorch")
 CASES = [pytest.param(name, marks=NEEDS_GPU) if "full" in name else name for name in CONFIGS]
@@ -76,7 +78,9 @@ class Case:
         self.name, self.folder, self.pool, self.full = name, folder, pool, "full" in name
         torch.manual_seed(0)
         with torch.device(PEER):
-            self.model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name]).eval()
+            self.model = spread_decays(
+                transformers.AutoModelForCausalLM.from_config(CONFIGS[name])
+            ).eval()
         self.model.save_pretrained(folder / "model")
         self.start = {key: value.clone() for key, value in self.model.state_dict().items()}
 
@@ -202,7 +206,9 @@ def test_lora_on_a_bf16_base_is_within_twice_pefts_error(name, device, tmp_path)
     """Both keep the residual stream in bf16 here."""
     torch.manual_seed(0)
     with torch.device(PEER):
-        model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name], dtype=torch.bfloat16)
+        model = spread_decays(
+            transformers.AutoModelForCausalLM.from_config(CONFIGS[name], dtype=torch.bfloat16)
+        )
     model.save_pretrained(tmp_path / "model")
     lora = peft.LoraConfig(
         r=8, lora_alpha=12, target_modules="all-linear", fan_in_fan_out="gpt2" in name

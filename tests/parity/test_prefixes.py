@@ -9,7 +9,7 @@ import peft
 import pytest
 from command import ingot, read_metrics, write_records
 from reference import IGNORED, Recipe, evaluate, train
-from tiny import FAMILIES, MODELS, VOCABULARY, load_model, save_model, shake
+from tiny import FAMILIES, MODELS, RECURRENT, VOCABULARY, load_model, save_model, shake
 
 
 def make_examples():
@@ -86,7 +86,8 @@ def computed_share(want, out, data, **flags):
 # Among them are learned positions, and windows shorter than a prefix and longer than a branch.
 @pytest.mark.parametrize("name", FAMILIES)
 def test_trees_match_transformers(name, device, data, reference_run, tmp_path):
-    assert computed_share(reference_run(name, False), tmp_path / "out", data, device=device) < 0.6
+    share = computed_share(reference_run(name, False), tmp_path / "out", data, device=device)
+    assert share == 1 if name in RECURRENT else share < 0.6
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,19 @@ def quantize_layers(model, transposed):
 
 
 @pytest.mark.parametrize(
-    "name", ["llama", "gpt2", "qwen2", "gemma3", "phi3", "olmo3", "ministral3", "qwen3_moe"]
+    "name",
+    [
+        "llama",
+        "gpt2",
+        "qwen2",
+        "gemma3",
+        "phi3",
+        "olmo3",
+        "ministral3",
+        "qwen3_moe",
+        "lfm2",
+        "qwen3_5",
+    ],
 )
 def test_steps_of_qlora_match_peft(name, device, tmp_path):
     data = write_records(tmp_path / "ids.jsonl", EXAMPLES)

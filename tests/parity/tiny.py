@@ -119,6 +119,36 @@ MODELS: dict[str, dict[str, Any]] = {
             "llama_4_scaling_beta": 0.4,
         },
     },
+    "lfm2": {
+        "model_type": "lfm2",
+        **LLAMA,
+        "num_hidden_layers": 3,
+        "full_attn_idxs": [1],
+        "block_multiple_of": 8,
+        "block_ffn_dim_multiplier": 1.5,
+        "norm_eps": 1e-4,
+    },
+    "lfm2_biased": {
+        "model_type": "lfm2",
+        **LLAMA,
+        "layer_types": ["full_attention", "conv"],
+        "conv_bias": True,
+        "conv_L_cache": 5,
+        "block_auto_adjust_ff_dim": False,
+        "tie_word_embeddings": False,
+    },
+    "qwen3_5": {
+        "model_type": "qwen3_5_text",
+        **LLAMA,
+        "num_hidden_layers": 3,
+        "full_attention_interval": 2,
+        "head_dim": 32,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
+        # With smaller heads, a change in the weights' last bit moves a gradient norm by 0.1%.
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+    },
     **{
         f"granite4{suffix}": {
             "model_type": "granitemoehybrid",
@@ -137,6 +167,8 @@ MODELS: dict[str, dict[str, Any]] = {
         for suffix, positions in (("", "rope"), ("_nope", "nope"))
     },
 }
+# These have recurrent layers, and so share no prefixes.
+RECURRENT = ["lfm2", "qwen3_5"]
 # The first row of each model_type.
 FAMILIES = [
     name
@@ -158,6 +190,14 @@ def shake(weights: list[Any]) -> None:
             weight.add_(0.15 * torch.randn_like(weight))
 
 
+def spread_decays(model: Any) -> Any:
+    """Fresh Gated DeltaNet heads forget within a token or two. Some of these remember for long."""
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):
+            weight.data = torch.linspace(-6, 2, len(weight), dtype=weight.dtype)
+    return model
+
+
 def save_model(settings: dict[str, Any], folder: Path, **options: Any) -> Path:
     torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(
@@ -169,6 +209,7 @@ def save_model(settings: dict[str, Any], folder: Path, **options: Any) -> Path:
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     shake(list(model.parameters()))
+    spread_decays(model)
     model.to(options.pop("dtype", torch.float32)).save_pretrained(folder, **options)
     return folder
 

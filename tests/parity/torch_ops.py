@@ -128,6 +128,41 @@ def recur(o: Any, projected: Any, weight: Any, bias: Any = None, *state: Any) ->
     return run_cell(call, o.cell, weight.new_zeros(projected.shape[1], hidden), *state)
 
 
+def per_sequence(compute: Callable[..., Any], positions: Any, *operands: Any) -> Any:
+    """Computes each of the packed sequences apart."""
+    starts = [] if positions is None else (positions == 0).nonzero().flatten().tolist()[1:]
+    return torch.cat(list(map(compute, *(x.tensor_split(starts) for x in operands))))
+
+
+def causal_conv(_: Any, x: Any, weight: Any, bias: Any = None, positions: Any = None) -> Any:
+    def compute(part: Any) -> Any:
+        padded = f.pad(part.T, (weight.shape[1], 0))
+        return f.conv1d(padded, weight[:, None], bias, groups=len(weight)).T[1:]
+
+    return per_sequence(compute, positions, x)
+
+
+def gated_delta_rule(o: Any, *operands: Any) -> Any:
+    heads = operands[4].shape[1]
+    key_heads = o.heads or heads
+
+    def compute(q: Any, k: Any, v: Any, log_decay: Any, beta: Any) -> Any:
+        q, k = (
+            x.unflatten(1, (key_heads, 1, -1)).repeat_interleave(heads // key_heads, 1)
+            for x in (q, k)
+        )
+        state = q.new_zeros(heads, q.shape[-1], v.shape[1] // heads)
+        results = [v[:0]]
+        for t in range(len(q)):
+            state = state * log_decay[t, :, None, None].exp()
+            error = v[t].reshape(heads, 1, -1) - k[t] @ state
+            state = state + k[t].mT @ (beta[t, :, None, None] * error)
+            results.append((q[t] @ state).reshape(1, -1))
+        return torch.cat(results) * (o.scale or q.shape[-1] ** -0.5)
+
+    return per_sequence(compute, (*operands, None)[5], *operands[:5])
+
+
 def recur_and_state(o: Any, *operands: Any) -> Any:
     steps, hidden, cell = recur(o, *operands)
     return steps + (hidden if cell is None else cell - hidden)
@@ -270,6 +305,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "group_norm": group_norm,
     "batch_norm": batch_norm,
     "recur": lambda o, *operands: recur(o, *operands)[0],
+    "causal_conv": causal_conv,
+    "gated_delta_rule": gated_delta_rule,
     "recur_and_state": recur_and_state,
     "last_state": lambda o, *operands: recur(o, *operands)[2 if o.cell == 0 else 1],
     "rope": rope,

@@ -22,7 +22,7 @@ from tokenizers import (
     trainers,
 )
 from tokenizers import pre_tokenizers as pre
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast, Qwen3_5Tokenizer
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 HERE = Path(__file__).parent
@@ -90,6 +90,7 @@ FORMS = {
     "smollm2": (None, pre.Sequence([pre.Digits(True), pre.ByteLevel(False)]), "bytes"),
     "llama3": (None, by_words(r"\p{N}{1,3}"), "bytes start whole-words"),
     "qwen": (normalizers.NFC(), by_words(r"\p{N}"), "bytes"),
+    "qwen3_5": (normalizers.NFC(), Qwen3_5Tokenizer().backend_tokenizer.pre_tokenizer, "bytes"),
     "granite": (None, by_words(r"\p{N}{1,3}", "removed", invert=True), "bytes"),
     "tekken": (None, by_cased_words("", r"\p{N}"), "bytes start whole-words"),
     "phi4": (

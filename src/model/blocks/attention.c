@@ -5,11 +5,23 @@ typedef struct attending {
     const ig_forward *pass;
     const ig_attention_form *how;
     ingot_tensor fused[3]; // Q, K and V, where one matrix gives them all
+    ingot_tensor gate;     // of the result, if it has one
 } attending;
+
+static ingot_tensor project_gated_queries(attending *a, ingot_tensor x, int64_t outputs) {
+    int64_t size = a->how->head_size;
+    ingot_tensor both = ig_linear(a->pass, &a->how->q, x, 2 * outputs), halves[2];
+    ingot_split(ingot_reshape(both, INGOT_SHAPE(-1, 2 * size)), -1, (int64_t[]){size, size}, 2,
+                halves);
+    a->gate = ingot_reshape(halves[1], INGOT_SHAPE(-1, outputs));
+    return ingot_reshape(halves[0], INGOT_SHAPE(-1, outputs));
+}
 
 static ingot_tensor project(void *user, ig_projection which, ingot_tensor x, int64_t outputs) {
     attending *a = user;
     const ig_module *modules[] = {[IG_Q] = &a->how->q, [IG_K] = &a->how->k, [IG_V] = &a->how->v};
+    if (which == IG_Q && a->how->gated)
+        return project_gated_queries(a, x, outputs);
     if (!a->how->qkv.name)
         return ig_linear(a->pass, modules[which], x, outputs);
     int64_t kv_width = a->how->kv_heads * a->how->head_size;
@@ -46,7 +58,7 @@ static ingot_tensor grow_queries(void *user, ig_projection which, ingot_tensor x
 }
 
 int64_t ig_remembered_width(const ig_layer *layer) {
-    return 2 * layer->attention.kv_heads * layer->attention.head_size;
+    return ig_is_recurrent(layer) ? 0 : 2 * layer->attention.kv_heads * layer->attention.head_size;
 }
 
 static ingot_tensor attend_with_memory(void *user, ingot_tensor q, ingot_tensor k, ingot_tensor v) {
@@ -72,10 +84,14 @@ ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
         desc.rope = (ingot_rope_desc){.frequencies = how->rope->frequencies,
                                       .rotated_size = 2 * how->rope->pairs,
                                       .gain = (float)how->rope->gain};
+    attending a = {pass, how};
     ig_block_parts parts = {project,
                             how->q_norm.name   ? normalize
                             : how->growth != 0 ? grow_queries
                                                : NULL,
-                            pass->memory ? attend_with_memory : NULL, &(attending){pass, how}};
-    return ig_linear(pass, &how->out, ig_attend(x, &desc, &parts), ig_width_of(x));
+                            pass->memory ? attend_with_memory : NULL, &a};
+    ingot_tensor y = ig_attend(x, &desc, &parts);
+    if (how->gated)
+        y = ingot_mul(ingot_activate(a.gate, INGOT_SIGMOID), y);
+    return ig_linear(pass, &how->out, y, ig_width_of(x));
 }

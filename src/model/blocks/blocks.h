@@ -7,6 +7,7 @@
 
 // Each reads its own part of the pass's layer.
 ig_block_fn ig_attention_block, ig_mlp_block, ig_experts_block;
+ig_block_fn ig_gated_conv_block, ig_delta_net_block;
 
 // modules.c. Each declares its weights, under the pass's layer.
 
@@ -15,6 +16,9 @@ ingot_tensor ig_every_id(ingot_graph *graph, int64_t count);
 // A matrix [rows, width], whose name is the module's followed by `suffix`.
 ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const char *suffix,
                       ig_weight_role role, int64_t rows);
+// A weight that neither an adapter nor NF4 applies to. `init` and `scale` give its fresh values.
+ingot_tensor ig_plain_weight(const ig_forward *pass, const ig_module *module, const char *suffix,
+                             ingot_shape shape, ingot_init init, float scale);
 // With the adapter's change, and from NF4 if the network is quantized.
 ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_tensor x,
                        int64_t outputs);

@@ -52,6 +52,11 @@ ingot_tensor ig_every_id(ingot_graph *graph, int64_t count) {
     return all;
 }
 
+ingot_tensor ig_plain_weight(const ig_forward *pass, const ig_module *module, const char *suffix,
+                             ingot_shape shape, ingot_init init, float scale) {
+    return declare(pass, describe(pass, module, suffix, IG_WEIGHT_PLAIN, shape), init, scale);
+}
+
 ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const char *suffix,
                       ig_weight_role role, int64_t rows) {
     const ig_config *config = &pass->network->config;

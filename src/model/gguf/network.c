@@ -66,6 +66,17 @@ static int64_t context_length(const ig_config *config, const ig_gguf_network *ne
     return length;
 }
 
+static void describe_kv_heads(const ig_config *config, ig_gguf_keys *keys) {
+    static const char key[] = ".attention.head_count_kv";
+    if (!config->family->gguf.kv_heads_by_layer) {
+        ig_gguf_u32(keys, key, config->layers[0].attention.kv_heads);
+        return;
+    }
+    ig_gguf_array(keys, key, IG_GGUF_I32, (size_t)config->layer_count);
+    for (const ig_layer *at = config->layers; at < config->layers + config->layer_count; at++)
+        ig_gguf_i32_item(keys, ig_is_recurrent(at) ? 0 : (int32_t)at->attention.kv_heads);
+}
+
 ingot_status ig_gguf_describe_network(const ig_config *config, ig_gguf_network *network) {
     const ig_family *family = config->family;
     const ig_attention_form *attention = &config->layers[0].attention;
@@ -77,7 +88,7 @@ ingot_status ig_gguf_describe_network(const ig_config *config, ig_gguf_network *
     ig_gguf_u32(keys, ".block_count", config->layer_count);
     ig_gguf_u32(keys, ".feed_forward_length", config->layers[0].mlp.width);
     ig_gguf_u32(keys, ".attention.head_count", attention->heads);
-    ig_gguf_u32(keys, ".attention.head_count_kv", attention->kv_heads);
+    describe_kv_heads(config, keys);
     ig_gguf_u32(keys, ".attention.key_length", attention->head_size);
     ig_gguf_u32(keys, ".attention.value_length", attention->head_size);
     ig_gguf_f32(keys,

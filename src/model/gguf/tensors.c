@@ -46,19 +46,26 @@ static ingot_status list_experts(listing *list, const ig_weight *weight) {
     return INGOT_OK;
 }
 
+// ".weight" or ".bias". A weight with neither has its whole name in its module.
+static const char *suffix_of(const ig_weight *weight) {
+    const char *last = strrchr(weight->name, '.');
+    return !strcmp(last, ".weight") || !strcmp(last, ".bias") ? last : "";
+}
+
 // A fused matrix may be two tensors in GGUF.
 static ingot_status list_weight(listing *list, const ig_weight *weight) {
     const ingot_shape *shape = &weight->desc.shape;
     int64_t parts = weight->module->gguf[1] ? 2 : 1, rows = shape->dims[weight->transposed] / parts;
-    int64_t columns = shape->rank == 2 ? shape->dims[!weight->transposed] : rows;
+    int64_t columns =
+        shape->rank > 1 ? shape->dims[weight->transposed ? 0 : shape->rank - 1] : rows;
     char layer[32] = "";
     if (weight->layer >= 0)
         snprintf(layer, sizeof layer, "blk.%lld.", (long long)weight->layer);
     for (int64_t part = 0; part < parts; part++) {
         ig_gguf_tensor tensor = {"", type_for(list->type, weight, columns),
-                                 shape->rank == 2 ? rows : 0, columns};
+                                 shape->rank > 1 ? rows : 0, columns};
         snprintf(tensor.name, sizeof tensor.name, "%s%s%s", layer, weight->module->gguf[part],
-                 strrchr(weight->name, '.'));
+                 suffix_of(weight));
         IG_TRY(IG_PUSH(&list->tensors, tensor));
         IG_TRY(IG_PUSH(&list->sources, (source){weight, part * rows}));
     }
@@ -111,6 +118,9 @@ static void arrange(const listing *list, size_t index, const float *stored, floa
     const ig_gguf_tensor *tensor = &list->tensors.items[index];
     const source *from = &list->sources.items[index];
     const ig_weight *weight = from->weight;
+    const ig_gguf_form *form = &list->config->family->gguf;
+    if (form->convert && weight->layer >= 0 && form->convert(list->config, weight, stored, values))
+        return;
     row_changes how = changes_for(list, weight);
     float addend = weight->role == IG_WEIGHT_GAIN && list->config->gain_from_one ? 1 : 0;
     int64_t rows = tensor->rows ? tensor->rows : tensor->columns;

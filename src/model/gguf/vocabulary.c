@@ -35,6 +35,9 @@ static const struct splitting {
     {"dbrx", {IG_WORDS_WITH("\\p{N}{1,3}")}},
     {"tekken", {CASED_WORDS("", "\\p{N}")}, true},
     {"gpt-4o", {CASED_WORDS("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "\\p{N}{1,3}")}},
+    {"qwen35",
+     {"(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD "[\\p{L}\\p{M}]+|\\p{N}"
+      "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
     {"qwen2", {IG_WORDS_WITH("\\p{N}")}},
 };
 

@@ -1,0 +1,127 @@
+// The gated delta rule: its operands, its gradient, and the form that continues from a state.
+// docs/internals/recurrent-blocks.md describes it.
+#include "ops/delta_rule.h"
+
+#include "ops/delta_rule.k"
+
+#include <inttypes.h>
+#include <math.h>
+
+static const char name[] = "gated_delta_rule";
+
+static void gradient(ig_node *node, const ig_flow *flow) {
+    static const ig_op backward_op = {"gated_delta_rule_backward",
+                                      .lower = ig_lower_delta_chunks_backward};
+    const ingot_tensor *in = node->in;
+    const ig_node *backward =
+        IG_NODE(NULL, &backward_op,
+                IG_IN(in[0], in[1], in[2], in[3], in[4], in[5], node->out[1], flow->out[0]),
+                IG_OUT(ig_type_of(in[0]), ig_type_of(in[1]), ig_type_of(in[2]), ig_type_of(in[3]),
+                       ig_type_of(in[4])),
+                IG_ATTRIBUTES_OF(node));
+    for (int i = 0; i < IG_DELTA_POSITIONS; i++)
+        if (flow->wanted[i])
+            flow->in[i] = ig_output(backward, i);
+}
+
+static const ig_op chunks_op = {name, .gradient = gradient, .lower = ig_lower_delta_chunks};
+
+// Its outputs are the new states and the result.
+static void lower_steps(ig_node *node, ig_emitter *emitter) {
+    enum { STATES, Q, K, V, LOG_DECAY, BETA, POSITIONS, SLOTS };
+    const ig_delta_sizes *s = node->attributes;
+    const ingot_tensor *in = node->in;
+    ig_rows q = ig_rows_of(in[Q]), k = ig_rows_of(in[K]), v = ig_rows_of(in[V]);
+    ig_view log_decay = ig_dense(emitter, in[LOG_DECAY]), beta = ig_dense(emitter, in[BETA]);
+    ig_view positions = ig_dense(emitter, in[POSITIONS]), slots = ig_dense(emitter, in[SLOTS]);
+    ig_grid grid = {s->tokens * s->heads, s->value_size, s->value_size | v.stride};
+    ig_emit(emitter,
+            IG_KERNEL(delta_steps, grid, .q = q.view, .k = k.view, .v = v.view,
+                      .log_decay = log_decay, .beta = beta, .positions = positions, .slots = slots,
+                      .states = ig_view_of(in[STATES]), .result = ig_view_of(node->out[1]),
+                      .tokens = s->tokens, .heads = s->heads, .sharing = s->heads / s->key_heads,
+                      .key_size = s->key_size, .value_size = s->value_size,
+                      .slot_count = ig_row_count(in[STATES]), .q_stride = q.stride,
+                      .k_stride = k.stride, .v_stride = v.stride, .scale = s->scale));
+}
+
+static const ig_op steps_op = {IG_ASSIGNMENT(name), .lower = lower_steps};
+
+static const char *fault_in(const ingot_tensor *in, const ingot_delta_rule_desc *desc) {
+    ingot_tensor q = in[IG_DELTA_Q], v = in[IG_DELTA_V], beta = in[IG_DELTA_BETA];
+    for (int i = 0; i < IG_DELTA_POSITIONS; i++)
+        if (ingot_tensor_shape(in[i]).rank != 2 || ig_row_count(in[i]) != ig_row_count(q) ||
+            ig_column_count(in[i]) == 0)
+            return "all must be matrices with as many rows, and at least one column";
+    int64_t heads = ig_column_count(beta), key_heads = desc->key_heads ? desc->key_heads : heads;
+    if (ig_column_count(in[IG_DELTA_K]) != ig_column_count(q))
+        return "q and k must have one width";
+    if (ig_column_count(in[IG_DELTA_LOG_DECAY]) != heads || ig_column_count(v) % heads)
+        return "log_decay and beta must have a column for each of v's heads";
+    if (key_heads < 0 || heads % key_heads || ig_column_count(q) % key_heads)
+        return "`key_heads` must divide q's width and the number of heads";
+    return isfinite(desc->scale) ? NULL : "the scale must be finite";
+}
+
+static bool check_operands(const ingot_tensor *in, const ingot_delta_rule_desc *desc) {
+    static const char *const names[] = {"q", "k", "v", "log_decay", "beta"};
+    ingot_graph *graph = ig_enter(name, IG_DELTA_POSITIONS, in, IG_DELTA_POSITIONS);
+    if (!IG_CHECK_DESC(graph, ingot_delta_rule_desc, desc))
+        return false;
+    for (int i = 0; i < IG_DELTA_POSITIONS; i++)
+        if (!ig_check_floating(name, names[i], in[i]))
+            return false;
+    const char *fault = fault_in(in, desc);
+    if (fault)
+        ig_refuse(graph, name, "q is %s, k %s, v %s, log_decay %s and beta %s: %s",
+                  ig_type_text(in[0]).text, ig_type_text(in[1]).text, ig_type_text(in[2]).text,
+                  ig_type_text(in[3]).text, ig_type_text(in[4]).text, fault);
+    return !fault;
+}
+
+static ig_delta_sizes sizes_of(const ingot_tensor *in, const ingot_delta_rule_desc *desc) {
+    ig_delta_sizes s = {ig_row_count(in[IG_DELTA_Q]), ig_column_count(in[IG_DELTA_BETA])};
+    s.key_heads = desc->key_heads ? (uint32_t)desc->key_heads : s.heads;
+    s.key_size = ig_column_count(in[IG_DELTA_Q]) / s.key_heads;
+    s.value_size = ig_column_count(in[IG_DELTA_V]) / s.heads;
+    s.scale = desc->scale != 0 ? desc->scale : (float)(1 / sqrt(s.key_size));
+    return s;
+}
+
+static ingot_tensor record_chunks(const ingot_tensor *in, ig_delta_sizes s, ig_type result) {
+    int64_t matrices = (int64_t)ig_divide_up(s.tokens, IG_DELTA_CHUNK) * s.heads;
+    double side = IG_MAX(IG_MAX(s.key_size, s.value_size), (uint32_t)IG_DELTA_CHUNK);
+    if ((double)(matrices + s.heads) * side * side > IG_MAX_ELEMENTS)
+        return ig_refuse(in[0].graph, name,
+                         "the states of %u tokens and %u heads are too large for one tensor; use "
+                         "fewer tokens at a time",
+                         s.tokens, s.heads);
+    ig_type states = {result.dtype, INGOT_SHAPE(matrices * s.key_size, s.value_size)};
+    return IG_RECORD(NULL, &chunks_op, in, IG_DELTA_STATES, IG_OUT(result, states),
+                     IG_ATTRIBUTES(s));
+}
+
+ingot_tensor ingot_gated_delta_rule(ingot_tensor q, ingot_tensor k, ingot_tensor v,
+                                    ingot_tensor log_decay, ingot_tensor beta,
+                                    const ingot_delta_rule_desc *desc) {
+    ingot_delta_rule_desc how = desc ? *desc : (ingot_delta_rule_desc){0};
+    const ingot_sequences *sequences = &how.sequences;
+    const ingot_tensor in[] = {q, k, v, log_decay, beta, sequences->positions};
+    if (!check_operands(in, &how))
+        return INGOT_NONE;
+    ig_delta_sizes s = sizes_of(in, &how);
+    if (!ig_check_sequences(name, q, sequences, (int64_t)s.key_size * ig_column_count(v)))
+        return INGOT_NONE;
+    ig_type result = {ig_compute_dtype(q), ingot_tensor_shape(v)};
+    if (!sequences->states)
+        return record_chunks(in, s, result);
+    ingot_tensor states = ig_buffer_to_change(q.graph, sequences->states);
+    if (!ig_present(states))
+        return INGOT_NONE;
+    const ig_node *node =
+        IG_NODE(NULL, &steps_op,
+                IG_IN(states, q, k, v, log_decay, beta, sequences->positions, sequences->slots),
+                IG_OUT(ig_type_of(states), result), IG_ATTRIBUTES(s));
+    ig_succeed(ig_output(node, 0));
+    return ig_output(node, 1);
+}
