@@ -152,17 +152,26 @@ def test_batched_greedy_ids_match_in_a_cache_that_runs_full(name, device, tmp_pa
     }
     if "layer_types" in settings:
         settings["layer_types"] = settings["layer_types"][:1] * layers
+    if "full_attn_idxs" in settings:
+        settings["full_attn_idxs"] = list(range(2, layers))
     folder = save_model(settings, tmp_path / "model")
     prompts = [example["input_ids"] for example in make_examples([3, 9, 2, 5, 34, 17, 33, 16])]
     prompts += [prompts[4][:32], prompts[4][:20] + prompts[0], prompts[4]]
     data = write_records(tmp_path / "prompts.jsonl", [{"input_ids": ids} for ids in prompts])
     model = load_model(folder)
     cache = model(torch.tensor([[0]])).past_key_values
-    token_bytes = sum(8 * layer.keys.numel() for layer in cache.layers)
+    token_bytes = sum(8 * layer.keys.numel() for layer in cache.layers if hasattr(layer, "keys"))
+    slot_bytes = sum(
+        4 * state.numel()
+        for layer in cache.layers
+        for kind in ("conv_states", "recurrent_states")
+        for state in getattr(layer, kind, {}).values()
+        if state is not None
+    )
     flags = {"model": folder, "device": device, "precision": "f32"}
     weights = ingot("plan", lora=1, **flags)["weights_bytes"]
     flags |= {"data": data, "max_tokens": 30, "temperature": 0, "batch_size": 4}
-    done = run("generate", memory=weights + 128 * token_bytes, **flags)
+    done = run("generate", memory=weights + 128 * token_bytes + 4 * slot_bytes, **flags)
     assert "ran full" in done.stderr
     want = [greedy(model, ids, 30) for ids in prompts]
     assert [answer["ids"] for answer in json.loads(done.stdout)] == want
