@@ -6,26 +6,33 @@ chart.py < docs/guide/performance.md > docs/guide/speed.svg
 import sys
 from collections.abc import Iterable
 
-# Each bar's key in a workload's times, its label and its colour.
-BARS = (
-    ("cuda", "Ingot, CUDA", "#d9822b"),
-    ("vulkan", "Ingot, Vulkan", "#eab676"),
-    ("compiled", "PyTorch, compiled", "#5c6b7a"),
-    ("eager", "PyTorch, eager", "#a7b1bb"),
-)
-WIDTH, LEFT, LONGEST, ROW, GAP = 720, 230, 410, 20, 14
+# The label and the colour of each of Ingot's bars, by its device and its precision.
+OURS = {
+    "cuda fp8": ("Ingot, CUDA, FP8", "#b35f12"),
+    "cuda bf16": ("Ingot, CUDA, bf16", "#d9822b"),
+    "vulkan bf16": ("Ingot, Vulkan, bf16", "#eab676"),
+}
+# The peers' labels, by mode. Only the fastest is drawn.
+PEERS = {
+    "eager": "PyTorch, bf16",
+    "compiled": "Compiled PyTorch, bf16",
+    "float8": "PyTorch and torchao, FP8",
+    "unsloth": "unsloth, bf16",
+}
+WIDTH, LEFT, LONGEST, ROW, GAP = 720, 260, 380, 20, 14
 
 
 def read_times(lines: Iterable[str]) -> dict[str, dict[str, float]]:
-    """Milliseconds by workload, and then by Ingot's device or PyTorch's mode."""
+    """Milliseconds by workload, and then by the keys of OURS and PEERS."""
     times: dict[str, dict[str, float]] = {}
     for line in lines:
         cells = [cell.strip(" `") for cell in line.split("|")[1:-1]]
         if times and not cells:
             break
-        if len(cells) > 4 and cells[2] in ("eager", "compiled"):
+        if len(cells) > 4 and cells[2] in PEERS:
             workload, device, mode, ours, theirs = cells[:5]
-            times.setdefault(workload, {}).update({device: float(ours), mode: float(theirs)})
+            key = f"{device} {'fp8' if mode == 'float8' else 'bf16'}"
+            times.setdefault(workload, {}).update({key: float(ours), mode: float(theirs)})
     return times
 
 
@@ -35,14 +42,19 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 def draw(times: dict[str, dict[str, float]]) -> str:
     bold = 'font-weight="bold"'
-    parts = [text(16, 26, "One training step on an H100, in bf16; shorter is better", bold)]
+    parts = [
+        text(
+            16, 26, "One training step on an H100, beside the fastest peer; shorter is better", bold
+        )
+    ]
     y = 44
     for workload, measured in times.items():
         parts.append(text(16, y + 13, workload, bold))
-        for key, label, colour in BARS:
-            if key not in measured:
-                continue
-            length = LONGEST * measured[key] / max(measured.values())
+        best = min(PEERS.keys() & measured.keys(), key=measured.__getitem__)
+        bars = {key: bar for key, bar in OURS.items() if key in measured}
+        bars[best] = PEERS[best], "#5c6b7a"
+        for key, (label, colour) in bars.items():
+            length = LONGEST * measured[key] / max(measured[other] for other in bars)
             parts += [
                 text(LEFT - 8, y + 13, label, 'text-anchor="end"'),
                 f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="16" fill="{colour}"/>',
