@@ -20,6 +20,7 @@ int run_tests_on_devices(const struct CMUnitTest *tests, size_t count) {
     const char *required = getenv("INGOT_TEST_DEVICES");
     if (getenv("INGOT_TEST_FILTER"))
         cmocka_set_test_filter(getenv("INGOT_TEST_FILTER"));
+    setenv("INGOT_CUDA_FUSE_ALL", "1", 0); // most cases are too small to gain by a fused matmul
     char names[256];
     snprintf(names, sizeof names, "%s", required ? required : "cpu,vulkan,cuda,webgpu");
     int failures = 0;

@@ -3,6 +3,7 @@
 #include "device/cuda/tensor_map.h"
 
 #include "base/sizes.h"
+#include "base/system.h"
 #include "device/cuda/kernels/matmul.h"
 
 #include <stdio.h>
@@ -70,10 +71,13 @@ static uint32_t cluster_count(const ig_cuda_gpu *gpu, const ig_matmul *p) {
 static bool is_quicker(const ig_cuda_gpu *gpu, const ig_launch *launch) {
     enum { LAUNCH_STEPS = 6, PASS_STEPS = 10 }; // writing a tile and reading it again
     const ig_matmul *p = &launch->matmul;
+    bool saves_epilogue = p->form || (p->epilogue && ig_is_fp8_matmul(launch));
+    bool gradient = p->form == IG_GATED_GRADIENT || p->form == IG_GRADIENT;
+    double last_epilogue = gradient ? 16 : p->form || p->epilogue ? 7 : 3; // nothing overlaps it
     double waves = (double)ig_divide_up(tile_count(p), cluster_count(gpu, p));
     double even_share = (double)p->m * p->n / (ROWS * COLUMNS) / gpu->processors;
-    double steps = step_count(launch), passes = (p->tail.k > 0) + (p->form != IG_ACTIVATION);
-    return waves * steps <=
+    double steps = step_count(launch), passes = (p->tail.k > 0) + saves_epilogue;
+    return waves * steps + last_epilogue <=
            even_share * (1.1 * steps + passes * PASS_STEPS) + passes * LAUNCH_STEPS;
 }
 
@@ -89,7 +93,8 @@ bool ig_cuda_takes_fused(const ig_cuda_gpu *gpu, const ig_launch *launch) {
                           ? dtype == INGOT_BF16 && p->k <= MOST_FP8_DEPTH
                           : dtype != INGOT_F32 && views[IG_MATMUL_A].dtype == dtype &&
                                 views[IG_MATMUL_B].dtype == dtype;
-    return has_kernel && has_whole_vectors(launch) && is_quicker(gpu, launch);
+    bool forced = ig_is_fused_matmul(launch) && ig_environment("INGOT_CUDA_FUSE_ALL");
+    return has_kernel && has_whole_vectors(launch) && (forced || is_quicker(gpu, launch));
 }
 
 // A matrix whose rows run along k is copied in boxes of 128 rows, and any other in square ones.
