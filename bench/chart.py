@@ -12,9 +12,8 @@ OURS = {
     "cuda bf16": ("Ingot, CUDA, bf16", "#d9822b"),
     "vulkan bf16": ("Ingot, Vulkan, bf16", "#eab676"),
 }
-# The peers' labels, by mode. Only the fastest is drawn.
+# The peers' labels, by mode. Only the fastest is drawn, and eager PyTorch is never that.
 PEERS = {
-    "eager": "PyTorch, bf16",
     "compiled": "Compiled PyTorch, bf16",
     "float8": "PyTorch and torchao, FP8",
     "unsloth": "unsloth, bf16",
