@@ -26,7 +26,7 @@ const flag flags[] = {
     {"--adapter", AT(adapter), NAME, "FOLDER", LOADS_MODEL,
      "a PEFT folder to apply to the model; training goes on with it"},
     {"--quantize", AT(quantize), CHOICE, "none|nf4", LOADS_MODEL | BENCH,
-     "hold the layers in 4 bits (default: as stored, or as the adapter was trained)"},
+     "hold the layers in 4 bits (default: as stored, or as an adapter was trained)"},
     {"--seed", AT(seed), WHOLE, "N", EVAL | EXPORT, "of fresh weights (default: 0)"},
 
     {.help = "Data"},
