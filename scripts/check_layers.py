@@ -38,6 +38,8 @@ def faults() -> Iterator[str]:
     unlisted = {path.name for path in (ROOT / "src").iterdir()} - set(order)
     yield from (f"src/{name} is not in the table of {TABLE.name}" for name in sorted(unlisted))
     for path, used, what in [] if unlisted else uses():
+        if used.suffix == ".k" and folder_of(path) == "device":
+            continue  # the back ends compile every folder's kernels
         if order.index(folder_of(used)) > order.index(folder_of(path)):
             yield f"{path.relative_to(ROOT)} uses {what}, but src/{folder_of(used)} comes later"
 

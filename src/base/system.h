@@ -17,6 +17,11 @@ int ig_machine_core_count(void);
 uint64_t ig_host_memory_bytes(void);
 uint64_t ig_host_free_bytes(void);
 
+// Ingot uses AMX only on Linux, where a process must ask for it. The first tells whether it could
+// ask, and the second asks.
+bool ig_system_has_amx(void);
+bool ig_system_grant_amx(void);
+
 // As getenv, but in UTF-8 on every system, and NULL for an empty value too.
 const char *ig_environment(const char *name);
 

@@ -26,7 +26,7 @@ ARGS(range_summaries) {
 
 #ifdef KERNEL
 #define FOR_OWN(i, count)                                                                          \
-    FOR_EACH(i, min_uint(TREE_ITEMS_A_GROUP, (count) - GROUP * TREE_ITEMS_A_GROUP))
+    FOR_EACH(i, min_uint(TREE_ITEMS_A_GROUP, (count)-GROUP * TREE_ITEMS_A_GROUP))
 
 KERNEL(tree_minima) {
     FOR_OWN(i, (args.tokens + SEARCH_BLOCK - 1u) / SEARCH_BLOCK) {
@@ -48,7 +48,8 @@ FUNCTION uint next_at_most(tensor positions, tensor minima, uint tokens, uint at
 // The last such token up to `at`, or else 0.
 FUNCTION uint last_at_most(tensor positions, tensor minima, uint at, int level) {
     while (at > 0u && load_int(positions, at) > level)
-        at -= min_uint(at, load_int(minima, at / SEARCH_BLOCK) > level ? at % SEARCH_BLOCK + 1u : 1u);
+        at -=
+            min_uint(at, load_int(minima, at / SEARCH_BLOCK) > level ? at % SEARCH_BLOCK + 1u : 1u);
     return at;
 }
 
@@ -56,7 +57,8 @@ KERNEL(tree_ranges) {
     FOR_OWN(i, args.tokens) {
         uint own = GROUP * TREE_ITEMS_A_GROUP + i;
         int position = load_int(args.positions, own);
-        int reach = to_int(min_uint(args.window != 0u ? args.window : args.tokens, args.tokens)) - 1;
+        int reach =
+            to_int(min_uint(args.window != 0u ? args.window : args.tokens, args.tokens)) - 1;
         uint first = last_at_most(args.positions, args.minima, own, max_int(position - reach, 0));
         uint end = next_at_most(args.positions, args.minima, args.tokens, own + 1u, position);
         if (args.window != 0u)
@@ -75,7 +77,8 @@ KERNEL(range_summaries) {
         int any_end = 0;
         int all_first = 0;
         int all_end = 0x7fffffff;
-        for (uint row = block * args.block; row < min_uint((block + 1u) * args.block, args.rows); row++) {
+        for (uint row = block * args.block; row < min_uint((block + 1u) * args.block, args.rows);
+             row++) {
             int first = load_int(args.ranges, row * 2u);
             int end = load_int(args.ranges, row * 2u + 1u);
             any_first = min_int(any_first, first);

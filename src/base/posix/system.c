@@ -16,6 +16,29 @@
 #include <mach/mach.h>
 #endif
 
+#if defined(__linux__) && defined(__x86_64__)
+#include <sys/syscall.h>
+
+enum { GET_SUPPORTED_STATES = 0x1021, REQUEST_STATE = 0x1023, TILE_STATE = 18 };
+
+bool ig_system_has_amx(void) {
+    uint64_t states = 0;
+    return syscall(SYS_arch_prctl, GET_SUPPORTED_STATES, &states) == 0 && states >> TILE_STATE & 1;
+}
+
+bool ig_system_grant_amx(void) {
+    return syscall(SYS_arch_prctl, REQUEST_STATE, (unsigned long)TILE_STATE) == 0;
+}
+#else
+bool ig_system_has_amx(void) {
+    return false;
+}
+
+bool ig_system_grant_amx(void) {
+    return false;
+}
+#endif
+
 double ig_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

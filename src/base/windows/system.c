@@ -7,6 +7,14 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+bool ig_system_has_amx(void) {
+    return false;
+}
+
+bool ig_system_grant_amx(void) {
+    return false;
+}
+
 double ig_seconds(void) {
     LARGE_INTEGER ticks;
     LARGE_INTEGER a_second;

@@ -4,15 +4,11 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "base/system.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#ifdef __linux__
-#include <sys/syscall.h>
-#include <unistd.h>
-#endif
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -48,19 +44,6 @@ static const ig_cpu_set sets[SET_COUNT] = {
 };
 
 #ifdef __x86_64__
-// Ingot uses AMX only on Linux, where a process must ask for it. This is that system call.
-enum { GET_SUPPORTED_STATES = 0x1021, REQUEST_STATE = 0x1023, TILE_STATE = 18 };
-
-static bool state_call(int request, uintptr_t argument) {
-#ifdef __linux__
-    return syscall(SYS_arch_prctl, request, argument) == 0;
-#else
-    (void)request;
-    (void)argument;
-    return false;
-#endif
-}
-
 static int best_with_avx512(void) {
     enum { DOTS_BIT = 1 << 5, AMX_BF16_BIT = 1 << 22 };
     unsigned unused = 0, first = 0, second = 0;
@@ -68,10 +51,7 @@ static int best_with_avx512(void) {
     __get_cpuid_count(7, 1, &second, &unused, &unused, &unused);
     if (!(second & DOTS_BIT))
         return AVX512;
-    uint64_t states = 0;
-    bool tiles = first & AMX_BF16_BIT && state_call(GET_SUPPORTED_STATES, (uintptr_t)&states) &&
-                 states >> TILE_STATE & 1;
-    return tiles ? AMX : AVX512_BF16;
+    return first & AMX_BF16_BIT && ig_system_has_amx() ? AMX : AVX512_BF16;
 }
 #endif
 
@@ -113,7 +93,7 @@ ig_cpu_bf16 ig_cpu_bf16_of(const ig_cpu_set *set) {
 #ifdef __x86_64__
     // Permission for AMX makes every signal stack of the process need 8 KiB more, so it is asked
     // for only when a matmul would use it.
-    if (set->bf16 == IG_CPU_BF16_AMX && state_call(REQUEST_STATE, TILE_STATE))
+    if (set->bf16 == IG_CPU_BF16_AMX && ig_system_grant_amx())
         return IG_CPU_BF16_AMX;
     // Dot products have twice the rate of f32's arithmetic on Zen, but half of it on Intel's Xeons.
     if (set->bf16 != IG_CPU_BF16_WIDENED && __builtin_cpu_is("amd"))
