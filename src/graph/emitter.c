@@ -25,6 +25,13 @@ ig_rows ig_as_rows(ig_view view, uint32_t rows, uint32_t columns) {
     return ig_part((ig_rows){.view = view, .stride = columns}, 0, rows, 0, columns);
 }
 
+bool ig_continues(ig_rows left, ig_rows right) {
+    uint64_t row_bytes = left.columns * ingot_dtype_size(left.view.dtype);
+    return left.view.buffer == right.view.buffer && left.stride == right.stride &&
+           left.rows == right.rows && left.view.offset + row_bytes == right.view.offset &&
+           left.columns + right.columns <= left.stride;
+}
+
 ig_rows ig_rows_of(ingot_tensor x) {
     if (!ig_present(x))
         return (ig_rows){0};

@@ -42,6 +42,8 @@ ig_rows ig_rows_if_used(ingot_tensor x);
 ig_rows ig_as_rows(ig_view view, uint32_t rows, uint32_t columns);
 // A block of rows and columns out of them.
 ig_rows ig_part(ig_rows whole, uint32_t row, uint32_t rows, uint32_t column, uint32_t columns);
+// Whether each row of `right` lies straight after the same row of `left`.
+bool ig_continues(ig_rows left, ig_rows right);
 
 static inline ig_view ig_view_of(ingot_tensor x) {
     return ig_rows_of(x).view;

@@ -68,12 +68,9 @@ static void emit_backward(const ig_node *node, ig_emitter *emitter) {
 
 // The two as one matrix, if they lie side by side in the type of `like`; else absent.
 static ig_rows side_by_side(ig_rows left, ig_rows right, ig_rows like) {
-    ig_rows both = ig_part(left, 0, left.rows, 0, 2 * left.columns);
-    ig_view second = ig_part(both, 0, left.rows, left.columns, left.columns).view;
-    bool joined = right.view.buffer == second.buffer && right.view.offset == second.offset &&
-                  right.stride == left.stride && left.view.dtype == like.view.dtype &&
+    bool joined = ig_continues(left, right) && left.view.dtype == like.view.dtype &&
                   right.view.dtype == like.view.dtype;
-    return joined ? both : (ig_rows){0};
+    return joined ? ig_part(left, 0, left.rows, 0, 2 * left.columns) : (ig_rows){0};
 }
 
 // Emits the call with its epilogue, and the FP8 scales that are wanted of C and of `again`.

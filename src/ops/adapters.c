@@ -26,7 +26,7 @@ static void lower_joint(ig_node *node, ig_emitter *emitter) {
             ig_emit_fill(emitter, y, 0);
             continue;
         }
-        ig_tiles tiles = ig_tile_blocks(y.rows, y.columns, 16, MOST_TAIL, 0);
+        ig_tiles tiles = ig_tile_blocks(y.rows, y.columns, 16, MOST_JOINT_RANK, 0);
         tiles.grid.span = 4 * tiles.tile_rows * tiles.tile_columns;
         ig_emit(emitter,
                 IG_TILED_KERNEL(diagonal_block, tiles, .x = x.view, .y = y.view, .first = b->column,

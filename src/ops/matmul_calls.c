@@ -3,7 +3,7 @@
 
 static ig_launch matmul_launch(const ig_matmul_call *call) {
     const ig_matmul_sizes *sizes = &call->sizes;
-    ig_launch launch = {
+    return (ig_launch){
         .kind = IG_LAUNCH_MATMUL,
         .views = {[IG_MATMUL_A] = call->a.view,
                   [IG_MATMUL_B] = call->b.view,
@@ -23,7 +23,6 @@ static ig_launch matmul_launch(const ig_matmul_call *call) {
                    .tail = {call->tail.a.columns, call->tail.transpose_b, call->tail.a.stride,
                             call->tail.b.stride}},
     };
-    return launch;
 }
 
 // A copy in another type, with the same strides.

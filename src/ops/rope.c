@@ -26,13 +26,6 @@ static void lower_table(ig_node *node, ig_emitter *emitter) {
 
 static const ig_op table_op = {"rope_table", IG_OP_SHARED, .lower = lower_table};
 
-static bool continues(ig_rows left, ig_rows right) {
-    uint64_t row_bytes = left.columns * ingot_dtype_size(left.view.dtype);
-    return left.view.buffer == right.view.buffer && left.stride == right.stride &&
-           left.rows == right.rows && left.view.offset + row_bytes == right.view.offset &&
-           left.columns + right.columns <= left.stride;
-}
-
 // A node rotates one tensor or two. Input i + X becomes output i.
 enum { TABLE, X };
 
@@ -59,9 +52,9 @@ static void lower_rope(ig_node *node, ig_emitter *emitter) {
         x[i] = ig_rows_of(node->in[X + i]);
         y[i] = ig_rows_of(node->out[i]);
     }
-    int left = continues(x[1], x[0]);
+    int left = ig_continues(x[1], x[0]);
     uint32_t columns = x[0].columns + x[1].columns;
-    bool joined = continues(x[left], x[!left]) && continues(y[left], y[!left]);
+    bool joined = ig_continues(x[left], x[!left]) && ig_continues(y[left], y[!left]);
     if (joined)
         emit_rotation(node, emitter, ig_part(x[left], 0, x->rows, 0, columns),
                       ig_part(y[left], 0, y->rows, 0, columns));
