@@ -74,6 +74,23 @@ llama_8b = partial(
 )
 
 
+def qwen_hybrid() -> nn.Module:
+    """Its fast kernels are those of flash-linear-attention and causal-conv1d, if installed."""
+    from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
+
+    config = Qwen3_5TextConfig(
+        hidden_size=1024,
+        intermediate_size=3584,
+        num_hidden_layers=24,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        linear_num_value_heads=16,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    return Qwen3_5ForCausalLM(config)
+
+
 def gpt2() -> Workload:
     from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -83,11 +100,11 @@ def gpt2() -> Workload:
     return language_model(GPT2LMHeadModel(config), 16, 1024)
 
 
-def lora1b() -> Workload:
+def with_lora(make: Callable[[], nn.Module]) -> Workload:
     from peft import LoraConfig, get_peft_model
 
     adapters = LoraConfig(r=16, target_modules="all-linear")
-    return language_model(get_peft_model(llama_1b().to(torch.bfloat16), adapters), 4, 2048)
+    return language_model(get_peft_model(make().to(torch.bfloat16), adapters), 4, 2048)
 
 
 def save_fresh(make: Callable[[], nn.Module], folder: str) -> None:
@@ -106,7 +123,11 @@ def save_fresh(make: Callable[[], nn.Module], folder: str) -> None:
 
 
 # Each workload's model and its examples, and whether its base is in NF4.
-UNSLOTH_WORKLOADS = {"lora1b": (llama_1b, 4, False), "qlora8b": (llama_8b, 1, True)}
+UNSLOTH_WORKLOADS = {
+    "lora1b": (llama_1b, 4, False),
+    "qlora8b": (llama_8b, 1, True),
+    "hybrid": (qwen_hybrid, 4, False),
+}
 
 
 def unsloth_workload(name: str) -> Workload:
@@ -199,7 +220,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "smol135": lambda: language_model(smol_135m(), 16, 1024),
     "smol135s": lambda: language_model(smol_135m(), 1, 512),
     "llama1b": lambda: language_model(llama_1b(), 4, 2048),
-    "lora1b": lora1b,
+    "lora1b": partial(with_lora, llama_1b),
+    "hybrid": partial(with_lora, qwen_hybrid),
     "tinylm": tinylm,
     "mlp": mlp,
     "cnn": cnn,
@@ -354,7 +376,7 @@ def main() -> None:
     if args.mode in ("graph", "float8", "unsloth") and args.device != "cuda":
         parser.error(f"the mode {args.mode} needs --device cuda")
     if args.mode == "unsloth" and args.workload not in UNSLOTH_WORKLOADS:
-        parser.error(f"the mode unsloth is for {' and '.join(UNSLOTH_WORKLOADS)}")
+        parser.error(f"the mode unsloth is for {', '.join(UNSLOTH_WORKLOADS)}")
     if args.workload == "qlora8b" and args.mode != "unsloth":
         parser.error("qlora8b has only the mode unsloth")
     if args.workload == "eigen" and args.mode != "eager":

@@ -48,6 +48,11 @@ static const workload workloads[] = {
     {"prefix1b", llama1b_config, 32, 1800, .lora_rank = 16, .prompt = 1500},
     {"qlora8b", LLAMA(4096, 14336, 32, 32, 8, 128256, false), 1, 2048, .lora_rank = 16,
      .quantization = INGOT_QUANTIZE_NF4},
+    {"hybrid",
+     "{\"model_type\": \"qwen3_5_text\", \"hidden_size\": 1024, \"intermediate_size\": 3584, "
+     "\"num_hidden_layers\": 24, \"num_attention_heads\": 8, \"num_key_value_heads\": 2, "
+     "\"linear_num_value_heads\": 16, \"tie_word_embeddings\": true, \"dtype\": \"bfloat16\"}",
+     4, 2048, .lora_rank = 16},
     {"tinylm", LLAMA(128, 384, 4, 4, 2, 256, true), 16, 128, .always_f32 = true},
     {own_shape, NULL, 4, 2048},
 };
