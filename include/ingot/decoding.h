@@ -36,12 +36,14 @@ typedef struct ingot_paged_attention_desc {
     // page is the op's own.
     ingot_buffer *cache;
     ingot_pages pages;
-    INGOT_RESERVED;
+    ingot_tensor sinks; // [heads], optional: as in ingot_attention_desc
+    INGOT_RESERVED_LESS(2);
 } ingot_paged_attention_desc;
 
 // Stores k and v in the cache, and then gives the causal attention of each token over its own
 // sequence. q, k and v are [tokens, heads * head_size]. Padding gives zeros. A wrong page number
-// gives wrong values, but never touches memory outside the cache.
+// gives wrong values, but never touches memory outside the cache. With both k and v absent, it
+// stores nothing and reads what an earlier op stored, as a layer does that shares another's cache.
 INGOT_API ingot_tensor ingot_paged_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
                                              const ingot_paged_attention_desc *desc);
 

@@ -350,7 +350,10 @@ typedef struct ingot_attention_desc {
     // the last earlier token whose position is one less. For example, 0 1 2 3 2 3 4 holds two
     // sequences, of four and five tokens, that share their first two. A window counts positions.
     bool trees;
-    INGOT_RESERVED_LESS(1);
+    // [heads], optional: attention sinks. Each is one more score in its head's softmax, which
+    // `scale` does not multiply and whose value is zero.
+    ingot_tensor sinks;
+    INGOT_RESERVED_LESS(3);
 } ingot_attention_desc;
 
 // Scaled dot-product attention. The result has q's shape, and a query that sees no key gives zeros.

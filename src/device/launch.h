@@ -287,6 +287,7 @@ enum {
     // that it begins, or 0. Without these two, each query is a run, and the list is 0, 1, 2...
     IG_PAGED_RUNS,
     IG_PAGED_TABLE,
+    IG_PAGED_SINKS, // optional, f32 [heads]: one more scaled score in each softmax, of a zero value
     IG_PAGED_OUT,
 };
 

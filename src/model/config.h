@@ -55,6 +55,7 @@ typedef struct ig_attention_form {
     ig_module q, k, v, out;
     ig_module qkv;            // one matrix in place of the first three
     ig_module q_norm, k_norm; // over each head
+    ig_module sinks;          // a vector [heads], with no suffix to its name
     bool whole_norms;         // those two are over all the heads together instead
     int64_t heads, kv_heads, head_size;
     int64_t window;      // 0 sees every earlier token

@@ -7,7 +7,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { Q, K, V, KEY_RANGES, QUERY_RANGES, OUT, LOG_SUM, D_OUT };
+enum { Q, K, V, KEY_RANGES, QUERY_RANGES, SINKS };
+enum { OUT = QUERY_RANGES + 1, LOG_SUM, D_OUT }; // the backward op has these in place of the sinks
 
 typedef struct masking {
     uint32_t item_queries, item_keys, causal, window;
@@ -80,6 +81,17 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
 
 static const ig_op backward_op = {"attention_backward", IG_OP_STRIDED, .lower = lower_backward};
 
+// A sink takes its probability times the dot product of the result and that result's gradient.
+static ingot_tensor sinks_gradient(const ig_node *node, ingot_tensor d_out) {
+    const ig_attention *sizes = node->attributes;
+    ingot_tensor products = ingot_mul(ingot_cast(node->out[0], INGOT_F32), d_out);
+    products = ingot_reshape(products, INGOT_SHAPE(sizes->queries, sizes->heads, sizes->head_size));
+    ingot_tensor log_shares = ingot_sub(node->in[SINKS], ingot_transpose(node->out[1], 0, 1));
+    ingot_tensor terms = ingot_mul(ingot_exp(log_shares), ingot_sum(products, INGOT_AXES(2)));
+    return ingot_neg(ingot_sum(terms, INGOT_AXES(0)));
+}
+
+// With sinks the backward op needs no change, since the result and the log-sum-exp include them.
 static void attention_gradient(ig_node *node, const ig_flow *flow) {
     const ig_attention *sizes = node->attributes;
     const ingot_tensor *in = node->in;
@@ -93,12 +105,32 @@ static void attention_gradient(ig_node *node, const ig_flow *flow) {
         IG_OUT(ig_type_of(in[Q]), ig_type_of(in[K]), ig_type_of(in[V])), IG_ATTRIBUTES(*sizes));
     for (int i = Q; i <= V; i++)
         flow->in[i] = ig_output(backward, i);
+    if (flow->wanted[SINKS] && sizes->keys > 0)
+        flow->in[SINKS] = sinks_gradient(node, flow->out[0]);
+}
+
+// The back end attends without the sinks, and its log-sum-exp then tells what share they take.
+static void emit_with_sinks(const ig_node *node, ig_emitter *emitter, ig_launch *launch) {
+    const ig_attention *sizes = &launch->attention;
+    ig_view *log_sum = &launch->views[IG_ATTENTION_LOG_SUM];
+    *log_sum = ig_scratch(emitter, INGOT_F32, ig_count(node->out[1]));
+    emit_attention(node, emitter, launch);
+    ig_view sinks = ig_dense(emitter, node->in[SINKS]);
+    ig_grid grid = {sizes->queries, sizes->heads * sizes->head_size,
+                    sizes->head_size | sizes->stride.out};
+    ig_emit(emitter, IG_KERNEL(attention_sinks, grid, .sinks = sinks, .keys_log_sum = *log_sum,
+                               .result = launch->views[IG_ATTENTION_OUT],
+                               .log_sum = ig_view_of(node->out[1]), .queries = sizes->queries,
+                               .heads = sizes->heads, .head_size = sizes->head_size,
+                               .stride = sizes->stride.out));
 }
 
 static void lower_attention(ig_node *node, ig_emitter *emitter) {
     ig_launch launch = start_launch(node, IG_LAUNCH_ATTENTION, node->out);
     bool only_out = ig_get(node->out[1])->uses == 0 && !emitter->plain;
-    if (!only_out || !ig_try_decoding(emitter, &launch))
+    if (ig_present(node->in[SINKS]) && launch.attention.queries > 0 && launch.attention.keys > 0)
+        emit_with_sinks(node, emitter, &launch);
+    else if (!only_out || !ig_try_decoding(emitter, &launch))
         emit_attention(node, emitter, &launch);
 }
 
@@ -193,10 +225,11 @@ ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
                              const ingot_attention_desc *desc) {
     const char *op = "attention";
     ingot_attention_desc how = desc ? *desc : (ingot_attention_desc){0};
-    ingot_graph *graph =
-        IG_ENTER(op, 3, q, k, v, how.packed_positions, how.cache_positions, how.key_lengths);
+    ingot_graph *graph = IG_ENTER(op, 3, q, k, v, how.packed_positions, how.cache_positions,
+                                  how.key_lengths, how.sinks);
     if (!graph || !ig_check_floating(op, "q", q) || !ig_check_floating(op, "k", k) ||
         !ig_check_floating(op, "v", v) || !check_shapes(q, k, v, how.heads) ||
+        !ig_check_vector(op, "sinks", how.sinks, how.heads) ||
         !IG_CHECK_DESC(graph, ingot_attention_desc, desc))
         return INGOT_NONE;
     ingot_shape shape = ingot_tensor_shape(q);
@@ -220,7 +253,9 @@ ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
     if (!check_mask(q, &sizes, &how))
         return INGOT_NONE;
     ingot_dtype dtype = ig_compute_dtype(q);
-    ingot_tensor in[QUERY_RANGES + 1] = {q, k, v};
+    ingot_tensor in[SINKS + 1] = {q, k, v};
+    if (ig_present(how.sinks))
+        in[SINKS] = ingot_cast(how.sinks, INGOT_F32);
     if (sizes.tree) {
         const ig_node *ranges = ig_tree_ranges(how.packed_positions, &sizes);
         in[KEY_RANGES] = ig_output(ranges, 0);

@@ -12,6 +12,15 @@ ARGS(query_ranges) {
     uint queries, keys;
 };
 
+// Makes room for each head's sink in a softmax that was taken over the keys alone. A group takes
+// one query.
+ARGS(attention_sinks) {
+    reads sinks, keys_log_sum;
+    updates result;
+    writes log_sum;
+    uint queries, heads, head_size, stride;
+};
+
 #define RANGES_A_GROUP 256u
 
 #ifdef KERNEL
@@ -58,6 +67,24 @@ KERNEL(query_ranges) {
         int end = first_past(args.key_ranges, args.queries, 0u, key);
         store_int(args.ranges, (start + i) * 2u, first);
         store_int(args.ranges, (start + i) * 2u + 1u, max_int(first, end));
+    }
+}
+
+FUNCTION float log_add_exp(float a, float b) {
+    return fmaxf(a, b) + logf(1.0f + expf(fminf(a, b) - fmaxf(a, b)));
+}
+
+KERNEL(attention_sinks) {
+    FOR_TILE(head, c, args.heads, args.head_size) {
+        float lead =
+            load_one(args.sinks, head) - load_one(args.keys_log_sum, head * args.queries + GROUP);
+        uint at = GROUP * args.stride + head * args.head_size + c;
+        store(args.result, at, load(args.result, at) * expf(-log_add_exp(lead, 0.0f)));
+    }
+    FOR_EACH(head, args.heads) {
+        uint at = head * args.queries + GROUP;
+        store_one(args.log_sum, at,
+                  log_add_exp(load_one(args.sinks, head), load_one(args.keys_log_sum, at)));
     }
 }
 #endif

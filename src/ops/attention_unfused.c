@@ -26,6 +26,17 @@ static ingot_tensor mask_of(ingot_tensor ranges, uint32_t rows, const ig_attenti
     return ingot_mul(from, ingot_compare(keys, INGOT_LESS, ingot_slice(ranges, 3, 1, 1)));
 }
 
+// Over the last axis of [batch, heads, queries, keys], with each head's sink as one more score.
+static ingot_tensor softmax_beside(ingot_tensor scores, ingot_tensor sinks) {
+    if (!ig_present(sinks))
+        return ingot_softmax(scores, -1, 1);
+    ingot_shape column = ingot_tensor_shape(scores);
+    column.dims[3] = 1;
+    sinks = ig_broadcast(ingot_reshape(sinks, INGOT_SHAPE(-1, 1, 1)), column);
+    ingot_tensor all = ingot_softmax(ingot_concat((ingot_tensor[]){scores, sinks}, 2, 3), -1, 1);
+    return ingot_slice(all, 3, 0, ig_column_count(scores));
+}
+
 ingot_tensor ig_unfused_attention(const ingot_tensor *in, const ig_attention *sizes,
                                   const char *name) {
     ingot_graph *graph = in[0].graph;
@@ -47,7 +58,7 @@ ingot_tensor ig_unfused_attention(const ingot_tensor *in, const ig_attention *si
     ingot_named(scores, ig_part_name(graph, name, "scores"));
 
     ingot_tensor sees_any = ingot_max(mask, INGOT_KEPT_AXES(3));
-    ingot_tensor weights = ingot_softmax(ingot_where(sees_any, scores, zero), -1, 1);
+    ingot_tensor weights = softmax_beside(ingot_where(sees_any, scores, zero), in[5]);
     weights = ingot_where(mask, weights, zero);
     ingot_named(weights, ig_part_name(graph, name, "probabilities"));
 

@@ -304,7 +304,7 @@ const ig_node *ig_tree_ranges(ingot_tensor positions, const ig_attention *sizes)
 
 // attention_unfused.c
 
-// Attention of q, k, v and the ranges, with tensors "NAME.scores" and "NAME.probabilities".
+// Attention of q, k, v, ranges and sinks, with tensors "NAME.scores" and "NAME.probabilities".
 ingot_tensor ig_unfused_attention(const ingot_tensor *in, const ig_attention *sizes,
                                   const char *name);
 

@@ -74,19 +74,19 @@ static void emit_plainly(ig_emitter *emitter, const ig_launch *launch) {
     const ig_paged *p = &launch->paged;
     const ig_view *views = launch->views;
     ig_grid grid = {p->queries * p->heads, 2 * PAGED_KEYS_AT_ONCE};
-    ig_emit(emitter,
-            IG_KERNEL(paged_plain, grid, .q = views[IG_PAGED_Q], .k = views[IG_PAGED_K],
-                      .v = views[IG_PAGED_V], .ranges = views[IG_PAGED_RANGES],
-                      .runs = views[IG_PAGED_RUNS], .table = views[IG_PAGED_TABLE],
-                      .result = views[IG_PAGED_OUT], .heads = p->heads,
-                      .sharing = p->heads / p->key_heads, .head_size = p->head_size,
-                      .pages = p->pages, .q_stride = p->stride.q, .result_stride = p->stride.out,
-                      .page_stride = p->stride.page, .head_stride = p->stride.head,
-                      .key_stride = p->stride.key, .scale = p->scale));
+    ig_emit(emitter, IG_KERNEL(paged_plain, grid, .q = views[IG_PAGED_Q], .k = views[IG_PAGED_K],
+                               .v = views[IG_PAGED_V], .ranges = views[IG_PAGED_RANGES],
+                               .runs = views[IG_PAGED_RUNS], .table = views[IG_PAGED_TABLE],
+                               .sinks = views[IG_PAGED_SINKS], .result = views[IG_PAGED_OUT],
+                               .heads = p->heads, .sharing = p->heads / p->key_heads,
+                               .head_size = p->head_size, .pages = p->pages,
+                               .q_stride = p->stride.q, .result_stride = p->stride.out,
+                               .page_stride = p->stride.page, .head_stride = p->stride.head,
+                               .key_stride = p->stride.key, .scale = p->scale));
 }
 
 static void lower_attention(ig_node *node, ig_emitter *emitter) {
-    enum { Q, CACHE, RANGES, RUNS, TABLE };
+    enum { Q, CACHE, RANGES, RUNS, TABLE, SINKS };
     ig_launch launch = {IG_LAUNCH_PAGED_ATTENTION, .paged = *(const ig_paged *)node->attributes};
     ig_paged *p = &launch.paged;
     ig_rows q = ig_rows_of(node->in[Q]), out = ig_rows_of(node->out[0]);
@@ -102,6 +102,7 @@ static void lower_attention(ig_node *node, ig_emitter *emitter) {
     launch.views[IG_PAGED_RANGES] = ig_view_of(node->in[RANGES]);
     launch.views[IG_PAGED_RUNS] = ig_view_of(node->in[RUNS]);
     launch.views[IG_PAGED_TABLE] = ig_dense(emitter, node->in[TABLE]);
+    launch.views[IG_PAGED_SINKS] = ig_dense(emitter, node->in[SINKS]);
     launch.views[IG_PAGED_OUT] = out.view;
     if (p->queries > 0 && (emitter->plain || !ig_try_emit(emitter, launch)))
         emit_plainly(emitter, &launch);
@@ -134,20 +135,28 @@ bool ig_try_decoding(ig_emitter *emitter, const ig_launch *attention) {
     return ig_try_emit(emitter, launch);
 }
 
+// The shape of k, or if that is absent, of the keys that the cache is made for.
+static ingot_shape keys_shape(ingot_tensor q, ingot_tensor k, const ingot_buffer_desc *cache) {
+    if (ig_present(k))
+        return ingot_tensor_shape(k);
+    bool sized = cache && cache->shape.rank == 2;
+    return INGOT_SHAPE(ig_row_count(q), sized ? cache->shape.dims[1] / (2 * PAGE_TOKENS) : 0);
+}
+
 static const char *fault_in(ingot_tensor q, ingot_tensor k, ingot_tensor v,
                             const ingot_paged_attention_desc *desc) {
-    ingot_shape queries = ingot_tensor_shape(q), keys = ingot_tensor_shape(k);
-    int64_t head_size = desc->heads > 0 ? ig_column_count(q) / desc->heads : 0;
-    int64_t key_heads = head_size > 0 ? ig_column_count(k) / head_size : 0;
     const ingot_buffer_desc *cache = ingot_buffer_get_desc(desc->cache);
+    ingot_shape queries = ingot_tensor_shape(q), keys = keys_shape(q, k, cache);
+    int64_t head_size = desc->heads > 0 ? ig_column_count(q) / desc->heads : 0;
+    int64_t key_heads = head_size > 0 ? keys.dims[1] / head_size : 0;
     if (queries.rank != 2 || keys.rank != 2 || queries.dims[0] != keys.dims[0] ||
-        !ig_shape_equal(keys, ingot_tensor_shape(v)))
+        !ig_shape_equal(ingot_tensor_shape(k), ingot_tensor_shape(v)))
         return "q, k and v must be matrices with as many rows, and k and v of one width";
     if (head_size == 0 || head_size * desc->heads != ig_column_count(q))
         return "`heads` must divide q's width";
     if (head_size > PAGED_LARGEST_HEAD)
         return "a head may have at most 1,024 elements";
-    if (key_heads == 0 || key_heads * head_size != ig_column_count(k) || desc->heads % key_heads)
+    if (key_heads == 0 || key_heads * head_size != keys.dims[1] || desc->heads % key_heads)
         return "k must hold whole heads of q's size, in a number that divides `heads`";
     if (!cache || cache->dtype != ig_compute_dtype(q) || cache->shape.rank != 2 ||
         cache->shape.dims[0] == 0 || cache->shape.dims[1] != keys.dims[1] * 2 * PAGE_TOKENS)
@@ -160,8 +169,8 @@ static const char *fault_in(ingot_tensor q, ingot_tensor k, ingot_tensor v,
 static bool check_operands(ingot_tensor q, ingot_tensor k, ingot_tensor v,
                            const ingot_paged_attention_desc *desc) {
     const ingot_pages *pages = &desc->pages;
-    ingot_graph *graph =
-        IG_ENTER(name, 7, q, k, v, pages->table, pages->starts, pages->positions, pages->rows);
+    ingot_graph *graph = IG_ENTER(name, 5, q, pages->table, pages->starts, pages->positions,
+                                  pages->rows, k, v, desc->sinks);
     if (!IG_CHECK_DESC(graph, ingot_paged_attention_desc, desc) ||
         !IG_CHECK_DESC(graph, ingot_pages, pages) || !ig_check_floating(name, "q", q) ||
         !ig_check_floating(name, "k", k) || !ig_check_floating(name, "v", v))
@@ -172,14 +181,14 @@ static bool check_operands(ingot_tensor q, ingot_tensor k, ingot_tensor v,
                   ig_type_text(q).text, ig_type_text(k).text, ig_type_text(v).text, desc->heads,
                   fault);
     ingot_shape tokens = INGOT_SHAPE(ig_row_count(q));
-    return !fault &&
+    return !fault && ig_check_vector(name, "sinks", desc->sinks, desc->heads) &&
            ig_check_ints(name, "the table", pages->table, INGOT_SHAPE(ig_count(pages->table))) &&
            ig_check_ints(name, "the starts", pages->starts, tokens) &&
            ig_check_ints(name, "the positions", pages->positions, tokens) &&
            ig_check_ints(name, "the rows", pages->rows, tokens);
 }
 
-static ig_paged sizes_of(ingot_tensor q, ingot_tensor k, const ingot_paged_attention_desc *desc) {
+static ig_paged sizes_of(ingot_tensor q, const ingot_paged_attention_desc *desc) {
     uint32_t heads = (uint32_t)desc->heads, head_size = ig_column_count(q) / heads;
     const int64_t *cache = ingot_buffer_get_desc(desc->cache)->shape.dims;
     int64_t longest = cache[0] * PAGE_TOKENS;
@@ -187,7 +196,7 @@ static ig_paged sizes_of(ingot_tensor q, ingot_tensor k, const ingot_paged_atten
     return (ig_paged){
         ig_row_count(q),
         heads,
-        ig_column_count(k) / head_size,
+        (uint32_t)cache[1] / (2 * PAGE_TOKENS * head_size),
         head_size,
         .pages = (uint32_t)cache[0],
         .longest = (uint32_t)(desc->window ? IG_MIN(longest, desc->window) : longest),
@@ -220,7 +229,7 @@ ingot_tensor ingot_paged_attention(ingot_tensor q, ingot_tensor k, ingot_tensor 
     ingot_paged_attention_desc how = desc ? *desc : (ingot_paged_attention_desc){0};
     if (!check_operands(q, k, v, &how))
         return INGOT_NONE;
-    ig_paged sizes = sizes_of(q, k, &how);
+    ig_paged sizes = sizes_of(q, &how);
     ranging mask = {ig_count(how.pages.table), (uint32_t)IG_MIN(how.window, IG_MAX_ELEMENTS),
                     ig_longest_run(&sizes)};
     ig_type pairs = {INGOT_I32, INGOT_SHAPE(sizes.queries, 2)};
@@ -228,13 +237,13 @@ ingot_tensor ingot_paged_attention(ingot_tensor q, ingot_tensor k, ingot_tensor 
                                     IG_OUT(pairs, pairs), IG_ATTRIBUTES(mask));
     ingot_dtype dtype = ig_compute_dtype(q);
     ingot_tensor cache = ig_buffer_to_change(q.graph, how.cache);
+    if (ig_present(cache) && ig_present(k))
+        cache = record_store(cache, &q, k, v, how.pages.rows, &sizes);
     if (!ig_present(cache))
         return INGOT_NONE;
-    cache = record_store(cache, &q, k, v, how.pages.rows, &sizes);
-    if (!ig_present(cache))
-        return INGOT_NONE;
+    ingot_tensor sinks = ig_present(how.sinks) ? ingot_cast(how.sinks, INGOT_F32) : INGOT_NONE;
     return IG_RECORD(NULL, &attention_op,
                      IG_IN(ingot_cast(q, dtype), cache, ig_output(ranges, 0), ig_output(ranges, 1),
-                           how.pages.table),
+                           how.pages.table, sinks),
                      IG_OUT({dtype, ingot_tensor_shape(q)}), IG_ATTRIBUTES(sizes));
 }

@@ -25,7 +25,7 @@ ARGS(rotate_into_pages) {
 
 // Paged attention for the cases that a back end declines. A group takes one head of one query.
 ARGS(paged_plain) {
-    reads q, k, v, ranges, runs, table;
+    reads q, k, v, ranges, runs, table, sinks;
     writes result;
     uint heads, sharing, head_size, pages;
     uint q_stride, result_stride, page_stride, head_stride, key_stride;
@@ -142,6 +142,10 @@ KERNEL(paged_plain) {
     }
     float level = -1e30f;
     float total = 0.0f;
+    if (present(args.sinks)) {
+        level = fmaxf(level, load_one(args.sinks, head));
+        total = 1.0f;
+    }
     for (uint first = to_uint(load_int(args.ranges, 2u * query)); first < end;
          first += PAGED_KEYS_AT_ONCE) {
         uint count = min_uint(PAGED_KEYS_AT_ONCE, end - first);

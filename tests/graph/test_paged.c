@@ -9,13 +9,15 @@
 #include <string.h>
 
 enum { PAGE = INGOT_PAGE_TOKENS, SEQUENCES = 3, MOST_TOKENS = 72, SHARED_PAGES = 2 };
+enum { MOST_SINKS = 16 };
 
 typedef struct sizes {
     ingot_precision precision;
     int heads, key_heads, head_size, window;
     int longest; // each sequence grows to about this
     int tokens;  // in a pass
-    bool plain;
+    bool plain, sinks;
+    bool shares; // the result is that of a second op, which only reads the cache
 } sizes;
 
 // The sequences have their first pages in common, and the rest scattered.
@@ -41,6 +43,10 @@ static size_t place_of(const problem *p, int sequence, int position) {
     return (size_t)(owner * p->s.longest + position) * p->s.key_heads * p->s.head_size;
 }
 
+static float sink_of(int head) {
+    return (float)(head * 5 % 11) - 2;
+}
+
 static void compile(problem *p, fixture f) {
     sizes s = p->s;
     int width = s.key_heads * s.head_size, total = SEQUENCES * p->pages;
@@ -64,7 +70,14 @@ static void compile(problem *p, fixture f) {
         s.heads, .window = s.window, .cache = cache,
         .pages = {ingot_constant(f.graph, INGOT_I32, INGOT_SHAPE(total), p->table), p->starts,
                   p->positions, p->rows, s.longest}};
+    float sinks[MOST_SINKS];
+    for (int head = 0; head < MOST_SINKS; head++)
+        sinks[head] = sink_of(head);
+    if (s.sinks)
+        desc.sinks = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(s.heads), sinks);
     p->out = ingot_paged_attention(p->q, p->k, p->v, &desc);
+    if (s.shares)
+        p->out = ingot_paged_attention(p->q, INGOT_NONE, INGOT_NONE, &desc);
     assert_ok(
         ingot_compile(f.graph, &(ingot_plan_desc){&p->out, 1, .no_fusion = s.plain}, &p->plan));
     ingot_buffer_free(cache);
@@ -75,7 +88,7 @@ static void attend(const problem *p, int sequence, int position, const float *q,
     int first = s.window && position >= s.window ? position + 1 - s.window : 0;
     for (int head = 0; head < s.heads; head++, q += s.head_size, out += s.head_size) {
         size_t offset = (size_t)(head / (s.heads / s.key_heads)) * s.head_size;
-        double total = 0;
+        double total = s.sinks ? exp(sink_of(head)) : 0;
         for (int key = first; key <= position; key++) {
             size_t at = place_of(p, sequence, key) + offset;
             double score = 0;
@@ -186,6 +199,16 @@ static void the_plain_kernel_serves_any_case(void **state) {
     check((sizes){INGOT_PRECISION_BF16, 1, 1, 264, .longest = 60, .tokens = 40});
 }
 
+static void sinks_take_their_share_and_a_cache_can_be_shared(void **state) {
+    (void)state;
+    check((sizes){INGOT_PRECISION_F32, 6, 2, 10, .longest = 90, .tokens = 40, .sinks = true,
+                  .shares = true});
+    check((sizes){INGOT_PRECISION_F16, 3, 1, 16, .longest = 1100, .tokens = 8, .sinks = true});
+    check((sizes){INGOT_PRECISION_BF16, 8, 2, 64, 21, .longest = 90, .tokens = 40, .sinks = true});
+    check((sizes){INGOT_PRECISION_F32, 2, 1, 7, .longest = 60, .tokens = 40, .plain = true,
+                  .sinks = true});
+}
+
 static void wide_heads_and_many_sharers(void **state) {
     (void)state;
     if (ingot_device_get_info(test_device)->software)
@@ -261,6 +284,7 @@ int main(void) {
         cmocka_unit_test(prompts_and_single_tokens_see_their_own_sequences),
         cmocka_unit_test(a_few_tokens_divide_a_long_sequence),
         cmocka_unit_test(the_plain_kernel_serves_any_case),
+        cmocka_unit_test(sinks_take_their_share_and_a_cache_can_be_shared),
         cmocka_unit_test(wide_heads_and_many_sharers),
         cmocka_unit_test(a_contiguous_cache_is_decoded_alike),
         cmocka_unit_test(wrong_operands_are_refused_and_wrong_pages_are_harmless),

@@ -44,6 +44,7 @@ value op_rope(const value *x, const options *with) {
 
 static value record_attention(const value *x, const options *with) {
     ingot_attention_desc desc = {with->heads, with->scale, with->causal, with->window};
+    desc.sinks = with->sinks ? x[3 + (with->mask != 0)].tensor : INGOT_NONE;
     desc.trees = with->mask == TREES;
     if (with->mask == PACKED || with->mask == TREES)
         desc.packed_positions = x[3].tensor;
@@ -77,12 +78,12 @@ static bool sees(const options *with, const double *given, int64_t item, int64_t
 }
 
 // One head of one query. `scores` is -infinity for a key that it does not see.
-static void mix_values(value scores, const double *values, int64_t stride, int64_t size,
-                       double *out) {
-    double largest = -INFINITY;
+static void mix_values(value scores, double sink, const double *values, int64_t stride,
+                       int64_t size, double *out) {
+    double largest = sink;
     for (int64_t key = 0; key < scores.count; key++)
         largest = fmax(largest, scores.data[key]);
-    double total = 0;
+    double total = isinf(sink) ? 0 : exp(sink - largest);
     for (int64_t key = 0; key < scores.count; key++) {
         if (isinf(scores.data[key]))
             continue;
@@ -126,7 +127,9 @@ value op_attention(const value *x, const options *with) {
                 sees(with, x[3].data, item, token % queries, key)
                     ? scale * dot(x[0].data + at, x[1].data + first + key * key_width, size)
                     : -INFINITY;
-        mix_values(scores, x[2].data + first, key_width, size, y.data + at);
+        double sink =
+            with->sinks ? x[3 + (with->mask != 0)].data[at / size % with->heads] : -INFINITY;
+        mix_values(scores, sink, x[2].data + first, key_width, size, y.data + at);
     }
     return y;
 }
@@ -229,6 +232,12 @@ const row attention_rows[] = {
     ROW(attention, {QKV(7, 15)}, {.heads = 3, .causal = true}, .margin = 3),
     ROW(attention, {QKV(2, 19, 64)}, {.heads = 1, .causal = true}, .margin = 64),
     ROW(attention, {QKV(19, 64)}, {.heads = 1, .causal = true}, .margin = 1),
+    ROW(attention, {X(7, 30), KV(7, 10), X(6)}, {.heads = 6, .causal = true, .sinks = true},
+        .margin = 3),
+    ROW(attention, {X(67, 128), KV(67, 64), SEQUENCES(40, 67), X(2)},
+        {.heads = 2, .causal = true, .window = 9, .mask = PACKED, .sinks = true}),
+    ROW(attention, {X(2, 3, 12), KV(2, 7, 6), INTEGERS(0, 5), X(2)},
+        {.heads = 2, .mask = KEY_LENGTHS, .sinks = true}),
     // Scores near 100, which overflow exp unless their largest is taken off first. The keys' common
     // part cancels from q's gradient, but 16-bit rounding of that part does not.
     LOUD_ROWS(attention, {LOUD(19, 16), LOUD(19, 16), X(19, 16)}, {.heads = 1}, .measured = true),

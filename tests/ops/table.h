@@ -23,7 +23,7 @@ typedef struct options {
     int64_t heads, head_size, window;
     float scale, base;
     int64_t rotated_size;
-    bool causal, neighbours, own_frequencies;
+    bool causal, sinks, neighbours, own_frequencies;
     enum {
         PACKED = 1,
         CACHED,

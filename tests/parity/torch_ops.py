@@ -184,7 +184,8 @@ def rope(o: Any, x: Any, positions: Any, head_size: int = 0) -> Any:
     return torch.cat([turned, whole[..., 2 * pairs :]], -1).flatten(-2)
 
 
-def attention(o: Any, q: Any, k: Any, v: Any, given: Any = None) -> Any:
+def attention(o: Any, q: Any, k: Any, v: Any, *more: Any) -> Any:
+    given: Any = more[0] if o.mask else None
     size = q.shape[-1] // o.heads
     query, key = torch.arange(q.shape[-2])[:, None], torch.arange(k.shape[-2])
     newest = given[:, None] if o.mask == CACHED else query
@@ -199,6 +200,10 @@ def attention(o: Any, q: Any, k: Any, v: Any, given: Any = None) -> Any:
         seen = seen & (key >= query - given[:, None])
     if o.mask == KEY_LENGTHS:
         seen = seen & (key < given[:, None, None, None])
+    if o.sinks:  # a last key and value of zeros, whose score the mask gives
+        k, v = (f.pad(x, (0, 0, 0, 1)) for x in (k, v))
+        last = f.one_hot(torch.tensor(len(key)), len(key) + 1) * more[-1][:, None, None]
+        seen = f.pad(seen.to(q.dtype).log(), (0, 1)) + last
     heads = (x.unflatten(-1, (x.shape[-1] // size, size)).transpose(-2, -3) for x in (q, k, v))
     mixed = f.scaled_dot_product_attention(*heads, seen, scale=o.scale or None, enable_gqa=True)
     return mixed.transpose(-2, -3).flatten(-2)

@@ -49,6 +49,7 @@ static ig_cuda_paged arguments_of(const ig_cuda_gpu *gpu, const ig_launch *launc
         .ranges = ADDRESS(IG_PAGED_RANGES),
         .runs = ADDRESS(IG_PAGED_RUNS),
         .table = ADDRESS(IG_PAGED_TABLE),
+        .sinks = ADDRESS(IG_PAGED_SINKS),
         .out = ADDRESS(IG_PAGED_OUT),
         .partials = ADDRESS(IG_WORKSPACE),
         .page_stride = 2ULL * p->stride.page,

@@ -5,7 +5,8 @@ typedef struct attending {
     const ig_forward *pass;
     const ig_attention_form *how;
     ingot_tensor fused[3]; // Q, K and V, where one matrix gives them all
-    ingot_tensor gate;     // of the result, if it has one
+    ingot_tensor sinks;
+    ingot_tensor gate; // of the result, if it has one
 } attending;
 
 static ingot_tensor project_gated_queries(attending *a, ingot_tensor x, int64_t outputs) {
@@ -65,8 +66,9 @@ static ingot_tensor attend_with_memory(void *user, ingot_tensor q, ingot_tensor 
     const attending *a = user;
     const ig_memory *memory = a->pass->memory;
     ingot_paged_attention_desc desc = {
-        a->how->heads, (float)ig_score_scale(a->how), a->how->window,
-        memory->caches[a->pass->layer - a->pass->network->config.layers], memory->pages};
+        a->how->heads,  (float)ig_score_scale(a->how),
+        a->how->window, memory->caches[a->pass->layer - a->pass->network->config.layers],
+        memory->pages,  a->sinks};
     return ingot_paged_attention(q, k, v, &desc);
 }
 
@@ -85,6 +87,10 @@ ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
                                       .rotated_size = 2 * how->rope->pairs,
                                       .gain = (float)how->rope->gain};
     attending a = {pass, how};
+    if (how->sinks.name)
+        desc.attention.sinks = a.sinks =
+            ig_plain_weight(pass, &how->sinks, "", INGOT_SHAPE(how->heads), INGOT_INIT_NORMAL,
+                            pass->network->config.init_scale);
     ig_block_parts parts = {project,
                             how->q_norm.name   ? normalize
                             : how->growth != 0 ? grow_queries

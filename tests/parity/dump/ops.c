@@ -22,7 +22,7 @@ static json_t *describe_options(const options *with) {
     WHOLE(axis), WHOLE(start), WHOLE(size), WHOLE(dtype), WHOLE(comparison), WHOLE(activation);
     WHOLE(heads), WHOLE(head_size), WHOLE(window), WHOLE(mask), WHOLE(reduction), WHOLE(groups);
     WHOLE(cell), WHOLE(norm), WHOLE(join), WHOLE(rotated_size);
-    FLAG(transpose_a), FLAG(transpose_b), FLAG(rms), FLAG(causal), FLAG(neighbours);
+    FLAG(transpose_a), FLAG(transpose_b), FLAG(rms), FLAG(causal), FLAG(sinks), FLAG(neighbours);
     FLAG(own_frequencies), FLAG(training), FLAG(transposed);
     REAL(factor), REAL(low), REAL(high), REAL(eps), REAL(scale), REAL(base);
     PAIR(stride), PAIR(padding), PAIR(dilation), PAIR(output_padding);

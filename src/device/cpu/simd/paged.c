@@ -16,6 +16,7 @@ typedef struct run {
     const ig_paged *sizes;
     const int32_t *ranges; // of its queries
     const int32_t *pages;  // of its sequence, or NULL
+    const float *sinks;    // of its heads, or NULL
     size_t queries, heads, rows, key_head, padded;
     float *q, *sums, *added; // [rows][padded]
     float *scores;           // [rows][KEYS_AT_ONCE]
@@ -127,7 +128,9 @@ static void attend(const run *r) {
     memset(r->sums, 0, r->rows * r->padded * sizeof(float));
     for (size_t row = 0; row < r->rows; row++) {
         r->level[row] = -3e38F; // finite, so that the difference of two is never NaN
-        r->total[row] = 0;
+        if (r->sinks)
+            r->level[row] = fmaxf(r->level[row], r->sinks[row % r->heads]);
+        r->total[row] = r->sinks ? 1 : 0;
     }
     size_t last = (size_t)r->ranges[2 * r->queries - 1];
     for (size_t first = (size_t)r->ranges[0], end; first < last; first = end) {
@@ -153,12 +156,14 @@ static ig_matrix heads_in(const run *r, int view, size_t stride, size_t query, s
 static void run_task(const ig_cpu_step *step, size_t task, float *scratch) {
     const ig_paged *p = &step->launch.paged;
     const int32_t *runs = (const int32_t *)step->tensors[IG_PAGED_RUNS].data;
+    const float *sinks = (const float *)step->tensors[IG_PAGED_SINKS].data;
     size_t heads = step->heads_together;
     size_t query = task * heads / p->heads, head = task * heads % p->heads;
     run r = {step,
              p,
              (const int32_t *)step->tensors[IG_PAGED_RANGES].data + 2 * query,
              runs ? (const int32_t *)step->tensors[IG_PAGED_TABLE].data + runs[2 * query] : NULL,
+             .sinks = sinks ? sinks + head : NULL,
              .queries = runs ? (size_t)runs[2 * query + 1] : 1,
              .heads = heads,
              .key_head = head / (p->heads / p->key_heads),

@@ -107,7 +107,9 @@ DEVICE float *partial_of(const ig_cuda_paged &a, uint query, uint head, uint spl
 
 template <class T>
 DEVICE void store_pair(const ig_cuda_paged &a, uint query, uint head, uint column, float2 sums,
-                       float total) {
+                       float level, float total) {
+    if (a.sinks)
+        total += quick_exp2(global<const float>(a.sinks)[head] * LOG2_E - level);
     float factor = total == 0 ? 0 : 1 / total;
     *global<uint>(a.out + uint64_t(query) * a.out_stride + (head * a.head_size + column) * 2) =
         T::pack(sums.x * factor, sums.y * factor);
@@ -136,7 +138,7 @@ DEVICE void gather(const ig_cuda_paged &a, const division &d, const float *share
             sums = {fmaf(factor, from[pair], sums.x), fmaf(factor, from[pair + 1], sums.y)};
         }
         if (a.splits == 1) {
-            store_pair<T>(a, d.query(row), d.head(row), column, sums, total);
+            store_pair<T>(a, d.query(row), d.head(row), column, sums, level, total);
             continue;
         }
         float2 *kept = (float2 *)partial_of(a, d.query(row), d.head(row), blockIdx.y);
@@ -238,7 +240,7 @@ template <class T> DEVICE void join(const ig_cuda_paged &a) {
         total = total * mine + facts.y * theirs;
         sums = {sums.x * mine + other.x * theirs, sums.y * mine + other.y * theirs};
     }
-    store_pair<T>(a, query, head, 2 * threadIdx.x, sums, total);
+    store_pair<T>(a, query, head, 2 * threadIdx.x, sums, level, total);
 }
 
 #define ATTEND(type, panels)                                                                       \

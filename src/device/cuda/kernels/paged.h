@@ -6,7 +6,7 @@
 
 // As ig_paged has them, but the strides count bytes.
 typedef struct ig_cuda_paged {
-    uint64_t q, k, v, ranges, runs, table, out;
+    uint64_t q, k, v, ranges, runs, table, sinks, out;
     uint64_t partials; // f32 [queries, heads, splits, head_size + 2], if there are splits
     uint64_t page_stride;
     uint32_t q_stride, out_stride, head_stride, key_stride;

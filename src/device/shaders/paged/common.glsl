@@ -6,7 +6,7 @@ layout(constant_id = 4) const uint ACROSS = 16u; // a power of two, at least QUA
 layout(constant_id = 5) const bool PAGED = true; // there are runs and a table
 
 struct arguments {
-    pointer q, k, v, ranges, runs, table, outputs, records;
+    pointer q, k, v, ranges, runs, table, sinks, outputs, records;
     uint q_stride, output_stride, page_stride, head_stride, key_stride;
     uint key_heads, sharing, pages, pieces;
     float scale;
@@ -29,7 +29,9 @@ uint record_of(uint query, uint head, uint piece) {
     return ((query * args.key_heads * args.sharing + head) * args.pieces + piece) * RECORD_QUADS;
 }
 
-void store_output(uint query, uint head, uint quad, vec4 total, float sum) {
+void store_output(uint query, uint head, uint quad, vec4 total, float maximum, float sum) {
+    if (!is_null(args.sinks)) // the bound keeps the sum finite
+        sum += exp2(min(load1(args.sinks, F32, head) * LOG2_E - maximum, 100.0));
     store_head(args.outputs, TYPE, query * args.output_stride + head * HEAD_SIZE, 4u * quad,
                total * inverse_of(sum));
 }
@@ -38,7 +40,7 @@ void store_output(uint query, uint head, uint quad, vec4 total, float sum) {
 void finish_piece(uint query, uint head, uint piece, uint quad, vec4 total, float maximum,
                   float sum) {
     if (args.pieces == 1u) {
-        store_output(query, head, quad, total, sum);
+        store_output(query, head, quad, total, maximum, sum);
         return;
     }
     uint record = record_of(query, head, piece);

@@ -34,5 +34,5 @@ void main() {
         return;
     for (uint other = LANE + ACROSS; other < LANES; other += ACROSS)
         join(team_totals[other], team_statistics[other]);
-    store_output(query, head, LANE, total, sum);
+    store_output(query, head, LANE, total, maximum, sum);
 }
