@@ -43,8 +43,8 @@ static size_t place_of(const problem *p, int sequence, int position) {
     return (size_t)(owner * p->s.longest + position) * p->s.key_heads * p->s.head_size;
 }
 
-static float sink_of(int head) {
-    return (float)(head * 5 % 11) - 2;
+static double sink_of(int head) {
+    return head * 5 % 11 - 2;
 }
 
 static void compile(problem *p, fixture f) {
@@ -72,7 +72,7 @@ static void compile(problem *p, fixture f) {
                   p->positions, p->rows, s.longest}};
     float sinks[MOST_SINKS];
     for (int head = 0; head < MOST_SINKS; head++)
-        sinks[head] = sink_of(head);
+        sinks[head] = (float)sink_of(head);
     if (s.sinks)
         desc.sinks = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(s.heads), sinks);
     p->out = ingot_paged_attention(p->q, p->k, p->v, &desc);
