@@ -85,6 +85,7 @@ ingot_dataset_desc data_from_flags(const session *run) {
         .length_limit = ingot_model_get_info(run->model)->max_length,
         .encoding = given->encoding.text,
         .ignore_keys = given->ignore_keys.text,
+        .objective = (ingot_objective)given->objective.whole,
     };
 }
 
@@ -100,6 +101,7 @@ outcome load_data(session *run) {
         TRY(check(ingot_dataset_add_file(run->data, given->data_files[i])));
     if (given->eval_data.given) {
         desc.purpose = held_out;
+        desc.objective = ingot_dataset_get_info(run->data)->objective;
         TRY(check(ingot_dataset_new(tokenizer, &desc, &run->eval_data)));
         TRY(check(ingot_dataset_add_file(run->eval_data, given->eval_data.text)));
     }
@@ -107,6 +109,9 @@ outcome load_data(session *run) {
     if (!run->eval_data && given->eval_fraction.given)
         TRY(check(ingot_dataset_split(run->data, given->eval_fraction.real,
                                       (uint64_t)given->seed.whole, &run->eval_data)));
+    ingot_objective objective = ingot_dataset_get_info(run->data)->objective;
+    if (objective != INGOT_OBJECTIVE_SFT)
+        note("%-10s%s", "objective", ingot_objective_name(objective));
     describe_data("data", run->data);
     advise(run, &desc);
     return run->eval_data ? describe_held_out(run) : SUCCESS;

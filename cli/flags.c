@@ -35,6 +35,8 @@ const flag flags[] = {
      .required = TRAIN | EVAL | TOKENIZE},
     {"--data", AT(data), NAME, "FILE", GENERATE,
      "answer each record's prompt: JSON Lines, JSON, CSV or TSV; may be repeated"},
+    {"--objective", AT(objective), CHOICE, "auto|sft|dpo|grpo|classify|embed", READS_DATA,
+     "what to learn from the records (default: auto, by their keys)", .needs = "--data"},
     {"--eval-data", AT(eval_data), NAME, "FILE", TRAINS,
      "held-out examples to measure the loss on", .needs = "--data"},
     {"--eval-fraction", AT(eval_fraction), FRACTION, "X", TRAINS,

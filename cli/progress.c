@@ -1,6 +1,5 @@
 #include "progress.h"
 
-#include "output.h"
 #include "platform.h"
 
 #include <inttypes.h>
@@ -130,6 +129,23 @@ bool show_generation(void *user, uint64_t done, uint64_t total) {
     return !interrupted();
 }
 
+phrase measure_text(const ingot_measure *measure, double value) {
+    return measure->share ? phrase_of("%.1f%%", 100 * value) : phrase_of("%.4g", value);
+}
+
+// The objective's measures that are known, each after `gap`.
+static phrase list_measures(const training_meter *run, bool held_out, const char *gap) {
+    phrase list = {""};
+    const ingot_measure *measure;
+    for (size_t i = 0; (measure = ingot_trainer_get_measure(run->trainer, i)) != NULL; i++) {
+        double value = held_out ? measure->eval_value : measure->value;
+        if (isfinite(value))
+            list = phrase_of("%s%s%s %s", list.text, gap, measure->name,
+                             measure_text(measure, value).text);
+    }
+    return list;
+}
+
 static void show_training(training_meter *run, const ingot_step_report *report) {
     run->steps++;
     run->tokens += (double)report->tokens;
@@ -144,7 +160,8 @@ static void show_training(training_meter *run, const ingot_step_report *report) 
     int digits = snprintf(NULL, 0, "%" PRId64, report->steps);
     snprintf(label, sizeof label, "step %*" PRId64 "/%" PRId64, digits, report->step,
              report->steps);
-    snprintf(status, sizeof status, "loss %.4f  %s tokens/s%s", report->loss,
+    snprintf(status, sizeof status, "loss %.4f%s  %s tokens/s%s", report->loss,
+             list_measures(run, false, "  ").text,
              number_text((uint64_t)(run->recent_tokens / fmax(run->recent_seconds, 1e-9))).text,
              time_left(&run->meter, fraction).text);
     show(label, fraction, status, 48);
@@ -157,7 +174,8 @@ bool show_step(void *user, const ingot_step_report *report) {
     if (report->step == 0 && isfinite(report->first_accuracy))
         note("step 0: %.1f%% right", 100 * report->first_accuracy);
     if (report->evaluated)
-        note("step %" PRId64 ": held-out loss %.4f", report->step, report->eval_loss);
+        note("step %" PRId64 ": held-out loss %.4f%s", report->step, report->eval_loss,
+             list_measures(run, true, ", ").text);
     if (report->saved)
         note("step %" PRId64 ": saved a checkpoint", report->step);
     if (report->step > 0)

@@ -4,6 +4,7 @@
 
 #include "ingot/hub.h"
 #include "ingot/trainer.h"
+#include "output.h"
 
 // Wipes the bar, if one shows, so that a line can be written.
 void progress_clear(void);
@@ -22,11 +23,15 @@ bool show_evaluation(void *user, uint64_t done, uint64_t total);
 bool show_generation(void *user, uint64_t done, uint64_t total);
 
 typedef struct training_meter {
+    const ingot_trainer *trainer; // for its measures; optional
     meter meter;
     double tokens, seconds;               // of all the steps so far
     double recent_tokens, recent_seconds; // the same, with older steps fading
     int64_t steps;
 } training_meter;
+
+// A value of `measure`, as a percentage if it is a share.
+phrase measure_text(const ingot_measure *measure, double value);
 
 // `user` is a training_meter. Cancels once interrupted.
 bool show_step(void *user, const ingot_step_report *report);

@@ -39,7 +39,7 @@ void set_memory(const options *given, ingot_trainer_desc *desc) {
 
 static ingot_trainer_desc settings_from_flags(const session *run) {
     const options *given = &run->flags;
-    ingot_trainer_desc desc = ingot_trainer_defaults(run->model);
+    ingot_trainer_desc desc = ingot_trainer_defaults_for(run->model, run->data);
     desc.batch_size = whole_or(given->batch_size, desc.batch_size);
     desc.steps = whole_or(given->steps, desc.steps);
     desc.epochs = whole_or(given->epochs, desc.epochs);
@@ -139,12 +139,12 @@ outcome prepare_trainer(session *run, bool dry_run) {
         note("%-10s%d%s", "ranks", ingot_cluster_get_info(run->cluster)->ranks,
              run->flags.shard_optimizer.given ? ", with a sharded optimizer" : "");
     describe_model(run);
-    ingot_trainer_desc desc = settings_from_flags(run);
     size_t max_length;
     TRY(find_max_length(run, &max_length));
     if (run->flags.data.given)
         TRY(load_data(run));
-    else if (run->flags.max_length.given)
+    ingot_trainer_desc desc = settings_from_flags(run);
+    if (!run->data && run->flags.max_length.given)
         TRY(make_random_data(run, (size_t)desc.batch_size, max_length, max_length, 0));
     TRY(find_max_length(run, &max_length));
     desc.eval_data = run->eval_data;

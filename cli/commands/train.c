@@ -24,18 +24,22 @@ static bool on_step(void *user, const ingot_step_report *report) {
     return go_on;
 }
 
+enum { MOST_MEASURES = 8 };
+
 // What is told of a run once its model is closed.
 typedef struct summary {
     ingot_step_report last;
     double speed, seconds;
     uint64_t planned_bytes, peak_bytes;
     bool stopped_early, chats;
+    ingot_measure measures[MOST_MEASURES];
+    size_t measure_count;
 } summary;
 
 static summary summarize(const session *run, const watch *seen) {
     const ingot_step_report *last = ingot_trainer_get_report(run->trainer);
     const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
-    return (summary){
+    summary result = {
         .last = *last,
         .speed = seen->meter.seconds > 0 ? seen->meter.tokens / seen->meter.seconds : 0,
         .seconds = seconds_running(),
@@ -45,6 +49,11 @@ static summary summarize(const session *run, const watch *seen) {
         .chats = tokenizer && ingot_tokenizer_get_info(tokenizer)->chat_template &&
                  !ingot_model_get_info(run->model)->plain,
     };
+    const ingot_measure *measure;
+    while (result.measure_count < MOST_MEASURES &&
+           (measure = ingot_trainer_get_measure(run->trainer, result.measure_count)) != NULL)
+        result.measures[result.measure_count++] = *measure;
+    return result;
 }
 
 static void warn_of_outcome(const summary *result) {
@@ -62,6 +71,16 @@ static void warn_of_outcome(const summary *result) {
     else if (last->evaluated && last->eval_loss >= last->first_eval_loss)
         note("warning: the saved model does no better on the held-out data than the one that the "
              "run started from; try a lower --lr");
+}
+
+static void print_measure(const ingot_measure *measure) {
+    if (isfinite(measure->eval_value) && isfinite(measure->first_eval_value))
+        print("  held-out %s: %s, from %s", measure->name,
+              measure_text(measure, measure->eval_value).text,
+              measure_text(measure, measure->first_eval_value).text);
+    else if (isfinite(measure->value))
+        print("  %s in the last step: %s", measure->name,
+              measure_text(measure, measure->value).text);
 }
 
 static void print_words(const session *run, const watch *seen, const summary *result) {
@@ -86,6 +105,8 @@ static void print_words(const session *run, const watch *seen, const summary *re
     if (last->evaluated)
         print("Kept step %" PRId64 ", the %s: held-out loss %.4f as saved%s.", last->kept_step,
               best ? "best" : "last", last->eval_loss, from.text);
+    for (size_t i = 0; i < result->measure_count; i++)
+        print_measure(&result->measures[i]);
     if (isfinite(last->accuracy))
         print("On the held-out data it gets %.1f%% right%s, by --metric %s.", 100 * last->accuracy,
               isfinite(last->first_accuracy)
@@ -99,12 +120,29 @@ static void print_words(const session *run, const watch *seen, const summary *re
         print("  ingot chat --model %s", quoted(out).text);
 }
 
+// Gives `fields`, or NULL if memory ran out.
+static json_t *with_measures(json_t *fields, const summary *result) {
+    for (const ingot_measure *m = result->measures; m < result->measures + result->measure_count;
+         m++) {
+        if (json_object_set_new(fields, m->name, json_finite(m->value)) ||
+            json_object_set_new(fields, phrase_of("eval_%s", m->name).text,
+                                json_finite(m->eval_value)) ||
+            json_object_set_new(fields, phrase_of("eval_%s_before", m->name).text,
+                                json_finite(m->first_eval_value))) {
+            json_decref(fields);
+            return NULL;
+        }
+    }
+    return fields;
+}
+
 static outcome print_fields(const session *run, const watch *seen, const summary *result) {
     const ingot_step_report *last = &result->last;
     bool scored = run->flags.metric.given;
     json_int_t late = (json_int_t)(seen->last_allocations - seen->first_allocations);
     // clang-format off
-    return print_json(json_pack("{sI so so so* so* so sI sI sI sI sf sI sI sI sf ss}",
+    json_t *fields = json_pack("{ss sI so so so* so* so sI sI sI sI sf sI sI sI sf ss}",
+        "objective", ingot_objective_name(ingot_dataset_get_info(run->data)->objective),
         "steps", (json_int_t)last->step,
         "loss", json_finite(last->loss),
         "eval_loss", json_finite(last->evaluated ? last->eval_loss : NAN),
@@ -120,8 +158,9 @@ static outcome print_fields(const session *run, const watch *seen, const summary
         "peak_bytes", (json_int_t)result->peak_bytes,
         "allocations_after_first_step", late,
         "seconds", result->seconds,
-        "device", ingot_device_get_info(run->device)->name));
+        "device", ingot_device_get_info(run->device)->name);
     // clang-format on
+    return print_json(with_measures(fields, result));
 }
 
 // What the trained model writes after a few of the data's prompts, beside what its base does.
@@ -175,7 +214,7 @@ static outcome train(session *run) {
     outlive_readers();
     TRY(join_cluster(run));
     TRY(prepare_trainer(run, false));
-    watch seen = {.device = run->device};
+    watch seen = {.meter = {run->trainer}, .device = run->device};
     catch_interrupt();
     ingot_status status = ingot_trainer_run(run->trainer, on_step, &seen);
     release_interrupt();

@@ -21,6 +21,21 @@ typedef enum ingot_purpose {
     INGOT_FOR_BOTH, // records are read as for training, and keep their prompts too
 } ingot_purpose;
 
+// What a model learns from a data set. It decides which records the data set reads, and the loss.
+typedef enum ingot_objective {
+    // The keys of the first record decide, and the data is refused if two objectives could be
+    // meant. It never picks GRPO.
+    INGOT_OBJECTIVE_AUTO = 0,
+    INGOT_OBJECTIVE_SFT,      // supervised fine-tuning: the next-token loss
+    INGOT_OBJECTIVE_DPO,      // preferences between a "chosen" and a "rejected" answer
+    INGOT_OBJECTIVE_GRPO,     // reinforcement learning from rewards for answers to each "prompt"
+    INGOT_OBJECTIVE_CLASSIFY, // a "label" for each "text"
+    INGOT_OBJECTIVE_EMBED,    // embeddings that put each "anchor" near its "positive"
+} ingot_objective;
+
+// "auto", "sft", "dpo", "grpo", "classify" or "embed"; NULL for any other value.
+INGOT_API const char *ingot_objective_name(ingot_objective objective);
+
 // Called with how many examples are done. Return false to cancel.
 typedef bool (*ingot_progress_fn)(void *user, uint64_t done, uint64_t total);
 
@@ -56,7 +71,9 @@ typedef struct ingot_dataset_desc {
     // it has an unread key that looks important, unless that key is named here.
     const char *ignore_keys;
     ingot_purpose purpose;
-    INGOT_RESERVED_LESS(4);
+    ingot_objective objective;
+    bool encoder; // the model is an encoder, so that AUTO chooses between CLASSIFY and EMBED
+    INGOT_RESERVED_LESS(5);
 } ingot_dataset_desc;
 
 // The data set holds a reference to `tokenizer`, which may be NULL if only ids are added.
@@ -69,6 +86,9 @@ INGOT_API void ingot_dataset_free(ingot_dataset *dataset);
 
 // Plain text, JSON Lines, a JSON array, CSV or TSV, any of them gzipped.
 INGOT_API ingot_status ingot_dataset_add_file(ingot_dataset *dataset, const char *path);
+// One record as JSON text, read as a line of a JSON Lines file is. It suits every objective, and
+// the next three calls suit only SFT.
+INGOT_API ingot_status ingot_dataset_add_record(ingot_dataset *dataset, const char *json);
 // Trains on `completion` and the end token. With a NULL `prompt`, that is a `text` record.
 INGOT_API ingot_status ingot_dataset_add_text(ingot_dataset *dataset, const char *prompt,
                                               const char *completion);
@@ -109,8 +129,9 @@ typedef struct ingot_dataset_info {
     size_t marked;        // dropped records that a label or a weight excluded from training
     size_t pairs;         // prompt and completion records that were read without the chat template
     int64_t max_length;   // the length that examples are truncated to
-    const char *unused_keys; // keys that were not read, as "id, source"; or NULL
-    INGOT_RESERVED_LESS(6);
+    const char *unused_keys;   // keys that were not read, as "id, source"; or NULL
+    ingot_objective objective; // AUTO only while there is no example
+    INGOT_RESERVED_LESS(7);
 } ingot_dataset_info;
 
 // Owned by the data set, and kept up to date.

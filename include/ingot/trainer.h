@@ -1,11 +1,13 @@
 // Training a language model on a data set, and measuring its loss on one.
 //
 // A step takes a batch of examples, packs them into passes (micro-batches) that fit the memory, and
-// updates the weights once with AdamW. Its loss is the mean over all of its target tokens.
+// updates the weights once with AdamW. The data set's objective gives the loss, which for
+// supervised fine-tuning is the mean over all of the step's target tokens.
 #ifndef INGOT_TRAINER_H
 #define INGOT_TRAINER_H
 
 #include "ingot/dataset.h"
+#include "ingot/generator.h"
 #include "ingot/model.h"
 #include "ingot/plan.h"
 #include "ingot/samples.h"
@@ -37,6 +39,24 @@ typedef enum ingot_sharing {
     INGOT_SHARING_ON,
     INGOT_SHARING_OFF,
 } ingot_sharing;
+
+// Gives a finite `reward` to one of the model's answers. `record` is the JSON text of the record
+// that held the prompt. Returning false stops the run, with a checkpoint.
+typedef bool (*ingot_reward_fn)(void *user, const char *record, const ingot_generation *answer,
+                                double *reward);
+
+// How GRPO samples answers and rewards them. Give exactly one of the first three fields.
+typedef struct ingot_grpo_desc {
+    const char *reward; // a metric of answers.h: 1 for a right answer, and 0 for a wrong one
+    // A program and its arguments, ending in NULL. Each rank starts it once, without a shell. It
+    // reads a line of JSON for each answer, and writes a line with a number for each.
+    const char *const *reward_command;
+    ingot_reward_fn on_reward;
+    void *user;
+    double reward_seconds; // how long the program may take over one answer; 0 is 300
+    int64_t group_size;    // answers to each prompt; 0 is 8
+    INGOT_RESERVED;
+} ingot_grpo_desc;
 
 // Zero does not select a default in most fields, so start from ingot_trainer_defaults(). AUTO below
 // means INGOT_AUTO.
@@ -104,11 +124,20 @@ typedef struct ingot_trainer_desc {
     int64_t max_tokens;           // of an answer; 0 follows the data
     ingot_progress_fn on_scoring; // optional
     void *user;
-    INGOT_RESERVED_LESS(6);
+
+    // DPO's inverse temperature, where 0 means 0.1; or GRPO's weight on the KL divergence from the
+    // model that the run starts with.
+    double beta;
+    const ingot_grpo_desc *grpo; // for that objective alone, which needs it
+    INGOT_RESERVED_LESS(8);
 } ingot_trainer_desc;
 
 // Settings that give a good run for this model: a fine-tune, an adapter or fresh weights.
 INGOT_API ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model);
+// The same for the objective of `data`, which may call for another rate or batch size. NULL data
+// stands for supervised fine-tuning.
+INGOT_API ingot_trainer_desc ingot_trainer_defaults_for(const ingot_model *model,
+                                                        const ingot_dataset *data);
 
 // Checks the settings, data, folder and memory, loads the weights and compiles every plan, so that
 // nothing is allocated later. The trainer holds references to the model, the data sets and the
@@ -165,6 +194,22 @@ typedef struct ingot_step_report {
 // steps are left when `step` equals `steps`. Owned by the trainer, and kept up to date.
 INGOT_API const ingot_step_report *ingot_trainer_get_report(const ingot_trainer *trainer);
 
+// A number that an objective reports beside its loss, such as DPO's margin. Each value is NaN while
+// it is not known.
+typedef struct ingot_measure {
+    const char *name;        // its key in metrics.jsonl
+    double value;            // of the last step
+    double eval_value;       // measured with the last `eval_loss`
+    double first_eval_value; // measured with `first_eval_loss`
+    bool share;              // it is a share of the examples, from 0 to 1
+    INGOT_RESERVED;
+} ingot_measure;
+
+// NULL past the last. Owned by the trainer, and kept up to date. After a resume, only rank 0 knows
+// the values from before it.
+INGOT_API const ingot_measure *ingot_trainer_get_measure(const ingot_trainer *trainer,
+                                                         size_t index);
+
 // Takes the next step and waits for it. It then evaluates, and writes metrics and a checkpoint, if
 // they are due. Returns INGOT_ERROR_NUMERIC if many steps in a row were skipped. It never saves the
 // model, so end a loop of these calls with ingot_trainer_run, which does.
@@ -195,7 +240,7 @@ typedef struct ingot_evaluate_desc {
 } ingot_evaluate_desc;
 
 typedef struct ingot_evaluation {
-    double loss; // the mean over the target tokens
+    double loss; // the objective's: for SFT, the mean over the target tokens
     int64_t targets;
     INGOT_RESERVED;
 } ingot_evaluation;

@@ -45,6 +45,7 @@ void ig_batches_free(ig_batches *batches) {
     free(batches->sample.items);
     free(batches->part_sizes.items);
     free(batches->order);
+    free(batches->reference);
 }
 
 int64_t ig_batches_per_epoch(const ig_batches *batches) {

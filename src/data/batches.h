@@ -16,6 +16,7 @@ typedef struct ig_batches {
     int64_t epoch;
     ingot_cluster *cluster; // whose ranks share each step; optional
     ig_packer packer;
+    float *reference; // for each example, what the model made of it before training; optional
 
     // From ig_batches_survey.
     bool trees;                  // steps are merged into prefix trees

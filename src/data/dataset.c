@@ -9,8 +9,9 @@ struct ingot_dataset {
     atomic_int references;
     ingot_dataset_desc desc;
     ig_reading how;
-    ig_names files; // that were added
-    ig_names texts; // what the desc points to
+    ig_reading at_first; // to which it returns while it has no example
+    ig_names files;      // that were added
+    ig_names texts;      // what the desc points to
     ig_examples examples;
     ig_examples settled; // a copy of that struct from when the last call ended
     ig_builder builder;
@@ -75,8 +76,9 @@ ingot_status ig_dataset_new(const ingot_tokenizer *tokenizer, ig_reading how,
     else
         made->desc.max_length = IG_USUAL_LENGTH;
     made->examples.summary.max_length = made->desc.max_length;
+    made->examples.summary.objective = made->desc.objective;
     made->settled = made->examples;
-    made->how = (ig_reading){how.forms, how.objective, &made->desc};
+    made->how = made->at_first = (ig_reading){how.schema, &made->desc, how.choices};
     made->builder = (ig_builder){&made->desc, &made->examples, {ig_tokenizer_hold(tokenizer)}};
     ingot_status status = check_desc(&made->desc);
     if (!status)
@@ -86,6 +88,11 @@ ingot_status ig_dataset_new(const ingot_tokenizer *tokenizer, ig_reading how,
     else
         *dataset = made;
     return status;
+}
+
+const char *ingot_objective_name(ingot_objective objective) {
+    static const char *const names[] = {"auto", "sft", "dpo", "grpo", "classify", "embed"};
+    return (unsigned)objective < IG_COUNT(names) ? names[objective] : NULL;
 }
 
 const ig_reading *ig_dataset_reading(const ingot_dataset *dataset) {
@@ -121,23 +128,24 @@ void ingot_dataset_free(ingot_dataset *dataset) {
 static ingot_status settle(ingot_dataset *dataset, ingot_status status) {
     if (status)
         ig_examples_undo(&dataset->examples, &dataset->settled);
+    if (dataset->examples.summary.examples == 0) {
+        dataset->how = dataset->at_first;
+    } else {
+        dataset->how.choices = NULL;
+        dataset->examples.summary.objective = dataset->how.schema->objective;
+    }
     dataset->settled = dataset->examples;
     return status;
 }
 
-ingot_status ingot_dataset_add_file(ingot_dataset *dataset, const char *path) {
-    if (!dataset || !path)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "adding a file needs a data set and a path");
+// Adds the examples of `source`, and notes its unused keys in the object `unused`.
+typedef ingot_status (*adder)(ingot_dataset *dataset, const char *source, json_t *unused);
+
+static ingot_status add_records(ingot_dataset *dataset, adder add, const char *source) {
     json_t *unused = json_object();
     char *list = NULL;
-    ingot_status status =
-        unused ? ig_names_add(&dataset->files, ig_format("%s", path)) : ig_fail_memory();
-    if (!status && dataset->unused && json_object_update(unused, dataset->unused))
-        status = ig_fail_memory();
-    dataset->how.file = dataset->files.count;
-    if (!status)
-        status = ig_load_file(dataset->builder.encoder.tokenizer, &dataset->how, path,
-                              &dataset->examples, unused);
+    bool copied = unused && !(dataset->unused && json_object_update(unused, dataset->unused));
+    ingot_status status = copied ? add(dataset, source, unused) : ig_fail_memory();
     if (!status)
         status = ig_list_unused(unused, &list);
     json_decref(status ? unused : dataset->unused);
@@ -149,10 +157,48 @@ ingot_status ingot_dataset_add_file(ingot_dataset *dataset, const char *path) {
     return settle(dataset, status);
 }
 
+static ingot_status add_file(ingot_dataset *dataset, const char *path, json_t *unused) {
+    IG_TRY(ig_names_add(&dataset->files, ig_format("%s", path)));
+    dataset->how.file = dataset->files.count;
+    return ig_load_file(dataset->builder.encoder.tokenizer, &dataset->how, path, &dataset->examples,
+                        unused);
+}
+
+ingot_status ingot_dataset_add_file(ingot_dataset *dataset, const char *path) {
+    if (!dataset || !path)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "adding a file needs a data set and a path");
+    return add_records(dataset, add_file, path);
+}
+
+static ingot_status add_record(ingot_dataset *dataset, const char *json, json_t *unused) {
+    const ingot_tokenizer *tokenizer = dataset->builder.encoder.tokenizer;
+    ig_form_reader reader = {{&dataset->desc, &dataset->examples, {tokenizer}},
+                             ig_keys_for(tokenizer, &dataset->desc),
+                             &dataset->how};
+    reader.keys.unused = unused;
+    json_t *record = NULL;
+    IG_TRY(ig_check_utf8(ig_slice_of(json)));
+    ingot_status status = ig_parse_json(ig_slice_of(json), &(size_t){1}, &record);
+    if (!status)
+        status = ig_choose_schema(&dataset->how, ig_open_fields(&reader.keys, record).object);
+    if (!status)
+        status = ig_build_record(&reader, record);
+    json_decref(record);
+    ig_form_reader_free(&reader);
+    return status;
+}
+
+ingot_status ingot_dataset_add_record(ingot_dataset *dataset, const char *json) {
+    if (!dataset || !json)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "adding a record needs a data set and its JSON");
+    return add_records(dataset, add_record, json);
+}
+
 ingot_status ingot_dataset_add_text(ingot_dataset *dataset, const char *prompt,
                                     const char *completion) {
     if (!dataset || !completion)
         return ig_fail(INGOT_ERROR_ARGUMENT, "adding text needs a data set and a completion");
+    IG_TRY(ig_need_supervised(&dataset->how, "text"));
     ig_slice given = prompt ? ig_slice_of(prompt) : (ig_slice){0};
     IG_TRY(ig_check_utf8(given));
     IG_TRY(ig_check_utf8(ig_slice_of(completion)));
@@ -163,6 +209,7 @@ ingot_status ingot_dataset_add_chat(ingot_dataset *dataset, const ingot_message 
                                     size_t count) {
     if (!dataset)
         return ig_fail(INGOT_ERROR_ARGUMENT, "adding a chat needs a data set");
+    IG_TRY(ig_need_supervised(&dataset->how, "a chat"));
     json_t *list;
     IG_TRY(ig_chat_messages(messages, count, &list));
     ingot_status status = ig_build_chat(&dataset->builder, (ig_conversation){list});
@@ -174,6 +221,7 @@ ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
                                    const int32_t *labels, size_t count) {
     if (!dataset || (!ids && count > 0))
         return ig_fail(INGOT_ERROR_ARGUMENT, "adding ids needs a data set and the ids");
+    IG_TRY(ig_need_supervised(&dataset->how, "ids"));
     return settle(dataset,
                   ig_build_labelled(&dataset->builder, &(ig_labelled_ids){ids, labels, count}, 1));
 }

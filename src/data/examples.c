@@ -76,6 +76,7 @@ static ingot_status enlist(ig_examples *examples, const ig_example *example) {
     summary->examples++;
     summary->sequences += example->sequences;
     summary->longest = IG_MAX(summary->longest, (size_t)example->longest);
+    examples->most_sequences = IG_MAX(examples->most_sequences, (size_t)example->sequences);
     summary->tokens += example->tokens;
     summary->targets += example->targets;
     summary->cut += example->cut;
@@ -118,16 +119,22 @@ size_t ig_text_length(const ingot_dataset_desc *desc) {
 // `surveys` has room for each of the sequences.
 static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, ig_new_example added,
                         ig_sequence *surveys) {
-    ig_example example = {ig_spool_size(&examples->bytes), added.note_bytes, added.note_bytes,
-                          .cut = added.cut, .chat = added.chat};
+    ig_example example = {ig_spool_size(&examples->bytes),
+                          added.note_bytes,
+                          added.note_bytes,
+                          .cut = added.cut,
+                          .chat = added.chat,
+                          .kind = (uint8_t)added.kind};
     for (size_t i = 0; i < added.count; i++) {
         const ig_labelled_ids *given = &added.sequences[i];
-        bool prompted = added.chat || is_prompted(given);
+        bool prompted = added.chat || added.kind || is_prompted(given);
         size_t longest = prompted ? (size_t)desc->max_length : ig_text_length(desc);
         surveys[i] = (ig_sequence){.length = (uint32_t)IG_MIN(given->count, longest)};
         example.prompted |= prompted;
         example.cut |= given->count > surveys[i].length;
         IG_TRY(survey(&surveys[i], desc->vocabulary, given->ids, labels_of(given)));
+        if (added.kind == IG_EXAMPLE_UNLABELLED)
+            surveys[i].targets = surveys[i].length;
         if (surveys[i].targets == 0)
             continue;
         example.sequences++;
@@ -136,7 +143,8 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
         example.targets += surveys[i].targets;
         example.longest = IG_MAX(example.longest, surveys[i].length);
     }
-    if (example.sequences == 0 && desc->purpose != INGOT_FOR_GENERATION) {
+    bool useless = example.sequences == 0 || (added.kind && example.sequences < added.count);
+    if (useless && desc->purpose != INGOT_FOR_GENERATION) {
         examples->summary.dropped++;
         return INGOT_OK;
     }
@@ -156,6 +164,8 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
     }
     if (added.note_bytes)
         memcpy(bytes + offset, added.note, added.note_bytes);
+    if (added.kind == IG_EXAMPLE_UNLABELLED)
+        example.hash = ig_hash(example.hash, bytes + offset, added.note_bytes);
     return enlist(examples, &example);
 }
 
@@ -200,7 +210,8 @@ static ingot_dataset_info without_examples(ingot_dataset_info summary) {
                                 .marked = summary.marked,
                                 .pairs = summary.pairs,
                                 .max_length = summary.max_length,
-                                .unused_keys = summary.unused_keys};
+                                .unused_keys = summary.unused_keys,
+                                .objective = summary.objective};
 }
 
 // The examples that stay get a new list, and their bytes stay where they are.
@@ -215,7 +226,7 @@ ingot_status ig_examples_split(ig_examples *from, const bool *flags, ig_examples
     }
     ig_spool_free(status ? &kept.list : &from->list);
     if (!status)
-        *from = (ig_examples){kept.list, from->bytes, kept.summary};
+        *from = (ig_examples){kept.list, from->bytes, kept.summary, kept.most_sequences};
     return status;
 }
 
@@ -234,7 +245,8 @@ static ingot_status add_again(ig_examples *examples, const ingot_dataset_desc *d
     IG_TRY(ig_examples_read_note(examples, example, room));
     return ig_examples_add(examples, desc,
                            (ig_new_example){sequences, example->sequences, example->cut,
-                                            example->chat, room, (size_t)example->note_bytes});
+                                            example->chat, room, (size_t)example->note_bytes,
+                                            (ig_example_kind)example->kind});
 }
 
 static ingot_status enlist_cut(ig_examples *examples, const ingot_dataset_desc *desc,
@@ -272,6 +284,7 @@ void ig_examples_undo(ig_examples *examples, const ig_examples *earlier) {
     ig_spool_cut(&examples->list, ig_spool_size(&earlier->list));
     ig_spool_cut(&examples->bytes, ig_spool_size(&earlier->bytes));
     examples->summary = earlier->summary;
+    examples->most_sequences = earlier->most_sequences;
 }
 
 void ig_examples_free(ig_examples *examples) {

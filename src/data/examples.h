@@ -30,6 +30,14 @@ ingot_status ig_spool_read(const ig_spool *spool, uint64_t offset, void *data, s
 void ig_spool_cut(ig_spool *spool, uint64_t size);
 void ig_spool_free(ig_spool *spool);
 
+typedef enum ig_example_kind {
+    IG_EXAMPLE_LOOSE = 0, // a sequence that has no target is left out
+    IG_EXAMPLE_WHOLE,     // it is dropped unless every sequence has a target
+    // Its sequences are only read, as by a classifier, and all their tokens count as targets. What
+    // is to be learned from them may be in its note, so that is part of its hash.
+    IG_EXAMPLE_UNLABELLED,
+} ig_example_kind;
+
 // Most examples are one sequence. A chat whose template rewrites its history is several.
 typedef struct ig_example {
     uint64_t offset, size; // of its bytes: an ig_sequence for each sequence, then their ids
@@ -38,8 +46,9 @@ typedef struct ig_example {
     uint64_t tokens, targets;
     uint32_t sequences, longest;
     bool cut, chat;
-    bool prompted;      // some token is not trained on, as in any example that has an answer
-    uint8_t padding[5]; // zeros, since it may go to a file
+    bool prompted; // some token is not trained on, as in any example that has an answer
+    uint8_t kind;
+    uint8_t padding[4]; // zeros, since it may go to a file
 } ig_example;
 
 typedef struct ig_sequence {
@@ -55,6 +64,7 @@ typedef struct ig_examples {
     ig_spool list; // of ig_example
     ig_spool bytes;
     ingot_dataset_info summary;
+    size_t most_sequences; // in one example
 } ig_examples;
 
 typedef struct ig_labelled_ids {
@@ -69,6 +79,7 @@ typedef struct ig_new_example {
     bool chat;        // it was rendered through the chat template
     const void *note; // optional
     size_t note_bytes;
+    ig_example_kind kind;
 } ig_new_example;
 
 enum { IG_USUAL_LENGTH = 2048 };

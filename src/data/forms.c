@@ -1,6 +1,7 @@
 #include "data/forms.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef ig_data_form form;
 
@@ -263,7 +264,30 @@ const ig_data_form ig_supervised_forms[] = {
     {0},
 };
 
+static const char *renamed(const ingot_dataset_desc *desc, const char *key) {
+    if (key && desc->text_field && !strcmp(key, "text"))
+        return desc->text_field;
+    return key && desc->prompt_field && !strcmp(key, "prompt") ? desc->prompt_field : key;
+}
+
+static form find_own_form(const ig_reading *how, const json_t *record) {
+    for (const form *known = how->schema->forms; known->build; known++) {
+        form own = {known->build,
+                    known->place,
+                    {renamed(how->desc, known->keys[0]), renamed(how->desc, known->keys[1])}};
+        if (has_keys(record, own))
+            return own;
+    }
+    return (form){0};
+}
+
+static bool is_supervised(const ig_reading *how) {
+    return how->schema->forms == ig_supervised_forms;
+}
+
 static form find_form(const ig_reading *how, const json_t *record) {
+    if (!is_supervised(how))
+        return find_own_form(how, record);
     form named = named_form(how->desc), text = named_text(how->desc);
     bool prompts_only = how->desc->purpose == INGOT_FOR_GENERATION; // which need no completion
     if (named.build && (has_keys(record, named) || (prompts_only && !how->desc->completion_field &&
@@ -271,10 +295,10 @@ static form find_form(const ig_reading *how, const json_t *record) {
         return named;
     if (named.build) // another key is never a stand-in for one that was named
         return text.build && has_keys(record, text) ? text : (form){0};
-    for (const form *known = how->forms; known->build; known++)
+    for (const form *known = ig_supervised_forms; known->build; known++)
         if (has_keys(record, *known))
             return *known;
-    for (const form *known = how->forms; prompts_only && known->build; known++)
+    for (const form *known = ig_supervised_forms; prompts_only && known->build; known++)
         if (ig_field(record, known->keys[0]))
             return *known;
     // Beside a role, this key is the id of the conversation that one message belongs to.
@@ -282,8 +306,46 @@ static form find_form(const ig_reading *how, const json_t *record) {
     return has_keys(record, chat) && !ig_field(record, "role") ? chat : (form){0};
 }
 
+// The first two of the choices that have a form for `record`; NULL where there are fewer. Keys that
+// the user has named for supervised fine-tuning leave no doubt.
+static void find_schemas(const ig_reading *how, const json_t *record, const ig_schema *found[2]) {
+    unsigned model = how->desc->encoder ? IG_FOR_ENCODERS : IG_FOR_DECODERS;
+    size_t count = 0;
+    found[0] = found[1] = NULL;
+    for (const ig_schema *const *choice = how->choices; choice && *choice && count < 2; choice++) {
+        ig_reading trial = {*choice, how->desc};
+        if (!((*choice)->chosen_for & model) || !find_form(&trial, record).build)
+            continue;
+        found[count++] = *choice;
+        if (is_supervised(&trial) && named_form(how->desc).build)
+            return;
+    }
+}
+
+ingot_status ig_choose_schema(ig_reading *how, const json_t *record) {
+    const ig_schema *found[2];
+    find_schemas(how, record, found);
+    if (found[1])
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the fields (%s) would suit both %s and %s; choose one with `objective`",
+                       ig_key_list(record).text, ingot_objective_name(found[0]->objective),
+                       ingot_objective_name(found[1]->objective));
+    how->schema = found[0] ? found[0] : how->schema;
+    how->choices = NULL;
+    return INGOT_OK;
+}
+
+ingot_status ig_need_supervised(const ig_reading *how, const char *what) {
+    if (is_supervised(how))
+        return INGOT_OK;
+    return ig_fail(INGOT_ERROR_FORMAT, "the objective %s needs records with %s, not %s",
+                   ingot_objective_name(how->schema->objective), how->schema->needs, what);
+}
+
 int ig_form_keys(const ig_reading *how, const json_t *record) {
-    form found = find_form(how, record);
+    const ig_schema *suited[2];
+    find_schemas(how, record, suited);
+    form found = find_form(&(ig_reading){suited[0] ? suited[0] : how->schema, how->desc}, record);
     return (found.keys[0] != NULL) + (found.keys[1] != NULL);
 }
 
@@ -301,6 +363,10 @@ ingot_status ig_refuse_keys(const ig_reading *how, const json_t *record) {
         return ig_fail(INGOT_ERROR_FORMAT,
                        "the records seem to lie inside '%s'; save that list by itself",
                        ig_excerpt(ig_slice_of(wrapper)).text);
+    if (!is_supervised(how))
+        return ig_fail(INGOT_ERROR_FORMAT, "the fields are (%s), and the objective %s needs %s",
+                       ig_key_list(record).text, ingot_objective_name(how->schema->objective),
+                       how->schema->needs);
     form named = named_form(how->desc);
     if (named.build)
         return ig_fail(INGOT_ERROR_FORMAT, "there is no field '%s' (the fields are: %s)",
@@ -346,7 +412,8 @@ ingot_status ig_build_record(ig_form_reader *reader, json_t *record) {
         }
     }
     bool trained = true;
-    IG_TRY(ig_take_marks(&reader->keys, &fields, found.place, &trained));
+    if (found.place != IG_IN_OWN_FORM)
+        IG_TRY(ig_take_marks(&reader->keys, &fields, found.place, &trained));
     const json_t *answer = ig_field(record, "answer");
     reader->builder.answer = ig_is_blank(answer) ? NULL : answer;
     reader->builder.unsound = !trained;

@@ -59,13 +59,31 @@ typedef struct ig_data_form {
 // Those of chats, prompts with completions, text and ids. A list of forms ends in one of zeros.
 extern const ig_data_form ig_supervised_forms[];
 
+enum { IG_FOR_DECODERS = 1, IG_FOR_ENCODERS = 2 };
+
+// The records that an objective reads.
+typedef struct ig_schema {
+    ingot_objective objective;
+    // A record takes the first that it has. The desc's `text_field` and `prompt_field` stand for
+    // the keys "text" and "prompt".
+    const ig_data_form *forms;
+    const char *needs;   // for a refusal: the keys that would do, as "'chosen' and 'rejected'"
+    unsigned chosen_for; // the models for which INGOT_OBJECTIVE_AUTO may choose it
+} ig_schema;
+
 // How a data set reads its records.
 typedef struct ig_reading {
-    const ig_data_form *forms;            // a record takes the first that it has
-    const struct ig_objective *objective; // whose forms those are
+    const ig_schema *schema;
     const ingot_dataset_desc *desc;
+    // While the first record is still to choose the schema, those to choose from, ending in NULL.
+    const ig_schema *const *choices;
     size_t file; // that is being read, from 1
 } ig_reading;
+
+// Settles the schema by the keys of `record`, if that is still open. It fails if two would suit.
+ingot_status ig_choose_schema(ig_reading *how, const json_t *record);
+// Fails unless the objective trains on `what`, which is text, a chat or ids.
+ingot_status ig_need_supervised(const ig_reading *how, const char *what);
 
 // As ingot_dataset_new.
 ingot_status ig_dataset_new(const ingot_tokenizer *tokenizer, ig_reading how,

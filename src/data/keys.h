@@ -57,6 +57,7 @@ typedef enum ig_key_place {
     IG_IN_EXCHANGE = 8,   // a record with a prompt and an answer, or a chat
     IG_IN_ANSWER = 16,    // an assistant's message, or a part of one
     IG_IN_PROMPT = 32,    // any other message
+    IG_IN_OWN_FORM = 64,  // a record in which no key is a mark, and none stops the run
 } ig_key_place;
 
 typedef struct ig_keys {

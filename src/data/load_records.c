@@ -95,6 +95,18 @@ static ingot_status fill_job(reading *state, job *work, bool *ended) {
     return INGOT_OK;
 }
 
+static ingot_status choose_schema(const ig_loader *loader, const job *work) {
+    ig_data_record first = work->records.items[0];
+    json_t *record = json_incref(first.object);
+    ig_slice json = ig_slice_part(ig_string_slice(&work->json), 0, first.json.length);
+    ingot_status status = record ? INGOT_OK : ig_parse_json(json, &first.line, &record);
+    if (!status)
+        status =
+            ig_choose_schema(loader->how, ig_open_fields(&loader->readers->keys, record).object);
+    json_decref(record);
+    return status ? ig_fail_at(status, loader->source, first.line) : INGOT_OK;
+}
+
 // The records before one that cannot be read are still built, so that the first mistake is told.
 static ingot_status run_round(reading *state, bool *ended) {
     ig_loader *loader = state->loader;
@@ -102,6 +114,8 @@ static ingot_status run_round(reading *state, bool *ended) {
     size_t jobs = 0;
     while (jobs < loader->round_jobs && !*ended && !reader.status)
         ig_job_end(&reader, fill_job(state, &state->jobs[jobs++], ended));
+    if (loader->how->choices && state->jobs->records.count > 0)
+        IG_TRY(choose_schema(loader, state->jobs));
     ig_pool_run(loader->pool, jobs, run_job, state);
     for (job *work = state->jobs; work < state->jobs + jobs; work++) {
         IG_TRY(ig_job_status(&work->failure));

@@ -31,6 +31,8 @@ static ingot_status load(ig_loader *loader) {
             "%s is plain text, in which prompts cannot be told apart; give JSON Lines such "
             "as {\"prompt\": \"...\"}, or a .csv with a column named prompt",
             ig_source_path(source));
+    if (!table && ig_need_supervised(loader->how, "plain text"))
+        return ig_fail_in(INGOT_ERROR_FORMAT, "%s", ig_source_path(source));
     if (!table && (desc->chat || desc->text_field || desc->prompt_field))
         ig_log(INGOT_LOG_WARNING, "%s is plain text, so field names and `chat` do not apply to it",
                ig_source_path(source));
@@ -57,6 +59,11 @@ static ingot_status check_gain(const ig_loader *loader, const ingot_dataset_info
         path, dropped, dropped == 1 ? "" : "s", (size_t)loader->desc->max_length);
 }
 
+ig_keys ig_keys_for(const ingot_tokenizer *tokenizer, const ingot_dataset_desc *desc) {
+    return (ig_keys){desc->ignore_keys, tokenizer ? tokenizer->info.chat_template : NULL,
+                     .prompts_only = desc->purpose == INGOT_FOR_GENERATION};
+}
+
 static ingot_status start_threads(ig_loader *loader, size_t *threads) {
     bool small = ig_source_ended(loader->source); // within its first block
     IG_TRY(ig_pool_new(small ? 1 : loader->desc->threads, &loader->pool));
@@ -64,20 +71,17 @@ static ingot_status start_threads(ig_loader *loader, size_t *threads) {
     loader->readers = ig_allocate(count, sizeof(ig_form_reader));
     if (!loader->readers)
         return INGOT_ERROR_MEMORY;
-    ig_keys keys = {loader->desc->ignore_keys,
-                    loader->tokenizer ? loader->tokenizer->info.chat_template : NULL,
-                    .prompts_only = loader->desc->purpose == INGOT_FOR_GENERATION};
     for (size_t i = 0; i < count; i++)
         loader->readers[i] = (ig_form_reader){
             {loader->desc, .encoder = {loader->tokenizer}, .file = loader->how->file},
-            keys,
+            ig_keys_for(loader->tokenizer, loader->desc),
             loader->how};
     loader->round_jobs = count * IG_JOBS_A_THREAD;
     *threads = count;
     return INGOT_OK;
 }
 
-ingot_status ig_load_file(const ingot_tokenizer *tokenizer, const ig_reading *how, const char *path,
+ingot_status ig_load_file(const ingot_tokenizer *tokenizer, ig_reading *how, const char *path,
                           ig_examples *examples, json_t *unused) {
     ig_loader loader = {tokenizer, how, how->desc, .examples = examples, .unused = unused};
     IG_TRY(ig_source_open(path, how->desc->encoding, &loader.source));

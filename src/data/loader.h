@@ -61,7 +61,7 @@ void ig_conversations_free(ig_conversations *all);
 
 // Appends the file's examples, and notes its unused keys in the object `unused`; after a failure,
 // some of them.
-ingot_status ig_load_file(const ingot_tokenizer *tokenizer, const ig_reading *how, const char *path,
+ingot_status ig_load_file(const ingot_tokenizer *tokenizer, ig_reading *how, const char *path,
                           ig_examples *examples, json_t *unused);
 
 enum {
@@ -71,7 +71,7 @@ enum {
 
 typedef struct ig_loader {
     const ingot_tokenizer *tokenizer;
-    const ig_reading *how;
+    ig_reading *how;
     const ingot_dataset_desc *desc; // its own
     ig_source *source;
     ig_examples *examples;
@@ -96,6 +96,9 @@ static inline void ig_job_end(ig_job_failure *failure, ingot_status status) {
 static inline ingot_status ig_job_status(const ig_job_failure *failure) {
     return failure->status ? ig_fail(failure->status, "%s", failure->message) : INGOT_OK;
 }
+
+// What a reader of records needs to know of their keys. `tokenizer` may be NULL.
+ig_keys ig_keys_for(const ingot_tokenizer *tokenizer, const ingot_dataset_desc *desc);
 
 ingot_status ig_load_plain(ig_loader *loader);
 // Reads the rows of `table`, or JSON if it is NULL.

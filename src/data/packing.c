@@ -6,6 +6,8 @@
 
 void ig_packer_free(ig_packer *packer) {
     free(packer->sequences.items);
+    free(packer->indices.items);
+    free(packer->members.items);
     free(packer->leaves.items);
     free(packer->of_pass.items);
     free(packer->rows.items);
@@ -25,7 +27,10 @@ static ingot_status take_example(ig_packer *packer, size_t index) {
         ig_leaf leaf = {sequence.length, .source = (uint32_t)packer->sequences.count};
         IG_TRY(IG_PUSH(&packer->sequences, sequence));
         IG_TRY(IG_PUSH(&packer->leaves, leaf));
+        IG_TRY(IG_PUSH(&packer->members,
+                       (ig_place_in_step){(uint32_t)packer->indices.count, (uint32_t)i}));
     }
+    IG_TRY(IG_PUSH(&packer->indices, index));
     packer->tokens += (size_t)example.tokens;
     packer->targets += (size_t)example.targets;
     return INGOT_OK;
@@ -59,7 +64,9 @@ static ingot_status describe_rows(ig_packer *packer) {
             int32_t follows = next == leaf->length                     ? INGOT_IGNORE_LABEL
                               : own.labels[next] == INGOT_IGNORE_LABEL ? own.ids[next]
                                                                        : own.labels[next];
-            *rows++ = (uint64_t)own.ids[next - 1] << 32 | (uint32_t)follows;
+            uint64_t apart = packer->by_sequence && next < leaf->length &&
+                             own.labels[next] != INGOT_IGNORE_LABEL;
+            *rows++ = apart << 63 | (uint64_t)own.ids[next - 1] << 32 | (uint32_t)follows;
         }
     }
     return INGOT_OK;
@@ -69,6 +76,7 @@ ingot_status ig_packer_take(ig_packer *packer, const ingot_dataset *dataset, con
                             size_t count, bool share, int ranks) {
     packer->examples = ig_dataset_examples(dataset);
     packer->sequences.count = packer->leaves.count = packer->tokens = packer->targets = 0;
+    packer->indices.count = packer->members.count = 0;
     for (size_t i = 0; i < count; i++)
         IG_TRY(take_example(packer, indices[i]));
     IG_TRY(IG_RESERVE(&packer->of_pass, packer->leaves.count));
@@ -83,7 +91,7 @@ ingot_status ig_packer_take(ig_packer *packer, const ingot_dataset *dataset, con
 
 ingot_status ig_packer_pack(ig_packer *packer, int rank, size_t limit, ig_packed_step *step) {
     *step = (ig_packed_step){packer->pass_rows.items, .tokens = packer->tokens,
-                             .targets = packer->targets};
+                             .targets = packer->targets, .examples = packer->indices.count};
     ig_leaf *leaves = packer->leaves.items;
     size_t count = ig_leaves_select(leaves, packer->leaves.count, (uint32_t)rank, leaves);
     packer->leaves.count = count;
@@ -108,6 +116,8 @@ static void start_row(const ig_pass_rows *rows, size_t row, int32_t id, size_t p
     rows->weights[row] = 0;
     if (rows->copies)
         rows->copies[row] = 0;
+    if (rows->ends)
+        rows->ends[row] = (int32_t)row + 1;
 }
 
 ingot_status ig_packer_fill(ig_packer *packer, size_t pass, const ig_pass_rows *rows) {
@@ -125,6 +135,10 @@ ingot_status ig_packer_fill(ig_packer *packer, size_t pass, const ig_pass_rows *
         }
         for (size_t position = 0; rows->copies && position < leaf->length; position++)
             rows->copies[own.path[position]]++;
+        for (size_t position = 0; rows->ends && position < leaf->length; position++)
+            rows->ends[own.path[position]] = (int32_t)used;
+        if (rows->lasts)
+            rows->lasts[leaf->source] = own.path[leaf->length - 1];
         for (size_t next = 1; next < leaf->length; next++) {
             if (own.labels[next] == INGOT_IGNORE_LABEL)
                 continue;

@@ -13,9 +13,10 @@ static double divisor(const ig_packed_step *step) {
     return (double)step->targets;
 }
 
-static const ig_objective next_token = {ig_supervised_forms, {"loss"}, sum, divisor};
-
-ingot_status ingot_dataset_new(const ingot_tokenizer *tokenizer, const ingot_dataset_desc *desc,
-                               ingot_dataset **dataset) {
-    return ig_dataset_new(tokenizer, (ig_reading){next_token.forms, &next_token, desc}, dataset);
-}
+const ig_objective ig_sft = {
+    .schema = {INGOT_OBJECTIVE_SFT, ig_supervised_forms, .chosen_for = IG_FOR_DECODERS},
+    .measures = {{"loss"}},
+    .divisor = divisor,
+    .sum = sum,
+    .writes = true,
+};

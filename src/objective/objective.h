@@ -1,12 +1,14 @@
 // An objective: what a run minimizes. Each is a file in this folder.
 //
-// It says how records become sequences, and what a pass over some of those adds to the loss. The
-// trainer does the rest: batches, passes, memory, ranks, checkpoints and the report.
+// It says how records become sequences, and what those add to the loss. The trainer does the rest:
+// batches, passes, memory, ranks, checkpoints and the report. docs/internals/adding-an-objective.md
+// has an example.
 #ifndef IG_OBJECTIVE_OBJECTIVE_H
 #define IG_OBJECTIVE_OBJECTIVE_H
 
 #include "data/forms.h"
 #include "data/packing.h"
+#include "ingot/trainer.h"
 #include "model/network.h"
 
 enum { IG_MOST_MEASURES = 8 };
@@ -26,25 +28,83 @@ static inline ingot_tensor ig_sum_over_targets(ig_targets targets, ingot_tensor 
                      INGOT_ALL_AXES);
 }
 
+// Where a step's sequences lie in one pass. There is a slot for each sequence that a step can have.
+// The slot of one that is in another pass, or in none, points to row 0, and its result is not used.
+typedef struct ig_slots {
+    ingot_tensor labels;        // i32 [tokens], as in ig_targets
+    ingot_tensor ends;          // i32 [tokens]: one past the last row of each row's subtree
+    ingot_tensor firsts, lasts; // i32 [slots]: the rows of a sequence's first and last tokens
+} ig_slots;
+
+// f32 [slots, tokens]: 1 where the row is one of the sequence's tokens, and 0 elsewhere.
+ingot_tensor ig_slot_rows(ig_slots slots);
+// f32 [slots, 1]: the sum of `values` [tokens] over each sequence's rows.
+ingot_tensor ig_slot_sums(ig_slots slots, ingot_tensor values);
+
+// A whole step, however it is cut into passes and shared among ranks. Every tensor is f32, and is 0
+// where the step lacks that example or the example that sequence.
+typedef struct ig_pooled_step {
+    const ingot_model *model;
+    const ingot_trainer_desc *settings; // NULL where there is no trainer
+    ingot_tensor values;                // [examples, sequences, width]: what `pool` gave
+    ingot_tensor present;               // [examples, sequences]: 1 for each that is there
+    ingot_tensor numbers;               // [examples]: from the objective's `number`
+    ingot_tensor reference;             // with `has_reference`: `values` before the first step
+} ig_pooled_step;
+
+typedef struct ig_measure {
+    const char *name;  // its key in metrics.jsonl
+    const char *title; // in report.html; the loss needs none
+    bool share;        // it is shown as a percentage
+} ig_measure;
+
+// It has either `sum`, or `pool` and `score`. Every other function is optional.
 typedef struct ig_objective {
-    // The columns that it reads, and how such a record becomes an example: one or more sequences,
-    // which always share a step.
-    const ig_data_form *forms;
-    // The names of what it measures, the loss first. Each is a field of metrics.jsonl.
-    const char *measures[IG_MOST_MEASURES];
-    // Gives each measure's sum over the pass, as an f32 scalar. `hidden` is [tokens, width]. To
-    // keep the logits from being held whole, give ig_network_logits straight to
-    // ingot_log_probabilities.
+    ig_schema schema; // how a record becomes an example, whose sequences always share a step
+    ig_measure measures[IG_MOST_MEASURES]; // the loss first
+    // What a step's sums are divided by; NULL is its number of examples. It is of the whole step,
+    // so that the result does not depend on how the step is cut into passes or shared among ranks.
+    double (*divisor)(const ig_packed_step *step);
+
+    // For a loss that adds up over tokens. Gives each measure's sum over the pass, as an f32
+    // scalar. `hidden` is [tokens, width]. To keep the logits from being held whole, give
+    // ig_network_logits straight to ingot_log_probabilities.
     void (*sum)(const ig_forward *pass, ingot_tensor hidden, ig_targets targets,
                 ingot_tensor *sums);
-    // What a step's sums are divided by. It is of the whole step, so that the result does not
-    // depend on how the step is cut into passes or shared among ranks.
-    double (*divisor)(const ig_packed_step *step);
+
+    // For a loss of whole sequences. Gives f32 [slots, width], such as an embedding of each.
+    ingot_tensor (*pool)(const ig_forward *pass, const ingot_model *model, ingot_tensor hidden,
+                         ig_slots slots);
+    // Gives each measure of each example, as f32 [examples]. They must be finite, and so must their
+    // gradients, for missing examples too.
+    void (*score)(const ig_pooled_step *step, ingot_tensor *measures);
+    // A number that goes with example `index`, such as its class.
+    ingot_status (*number)(const ingot_model *model, const ingot_dataset *data, size_t index,
+                           float *number);
+    bool couples_examples; // one example's score depends on the values of others
+    bool has_reference;
+
+    bool writes; // the trained model generates text, so it has samples and may have a `metric`
+    // Changes the settings that ingot_trainer_defaults gives for supervised fine-tuning.
+    void (*defaults)(const ingot_model_info *model, ingot_trainer_desc *settings);
+    // Checks the settings and the data, and readies the model, before anything is planned or
+    // loaded. `settings` is NULL in ingot_evaluate.
+    ingot_status (*prepare)(ingot_model *model, const ingot_dataset *data,
+                            ingot_trainer_desc *settings);
 } ig_objective;
+
+extern const ig_objective ig_sft;
 
 // That which a data set was made for.
 static inline const ig_objective *ig_objective_of(const ingot_dataset *data) {
-    return ig_dataset_reading(data)->objective;
+    return (const ig_objective *)ig_dataset_reading(data)->schema;
+}
+
+static inline size_t ig_measure_count(const ig_objective *objective) {
+    size_t count = 0;
+    while (count < IG_MOST_MEASURES && objective->measures[count].name)
+        count++;
+    return count;
 }
 
 #endif

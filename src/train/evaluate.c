@@ -14,7 +14,8 @@ static ingot_status evaluate(const ig_job_desc *work, const ingot_evaluate_desc 
     ingot_evaluation found;
     ingot_status status = ig_job_compile(work, &fit, false, &job);
     if (!status)
-        status = ig_job_evaluate(&job, desc->on_progress, desc->user, &found);
+        status = ig_job_evaluate(&job, desc->on_progress, desc->user, &found,
+                                 (double[IG_MOST_MEASURES]){0});
     ig_job_free(&job);
     IG_TRY(status);
     if (!isfinite(found.loss))
@@ -38,11 +39,14 @@ ingot_status ingot_evaluate(ingot_model *model, const ingot_dataset *data,
     if (options.micro_tokens < 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the tokens in a pass cannot be negative");
     IG_TRY(ig_schedule_check_sharing(options.share_prefixes));
+    if (ig_objective_of(data)->prepare)
+        IG_TRY(ig_objective_of(data)->prepare(model, data, NULL));
     IG_TRY(ig_job_check_data(model, data, "the data", NULL));
 
     ig_batches batches;
-    ingot_status status =
-        ig_job_evaluation_batches(model, data, NULL, options.share_prefixes, &batches);
+    ingot_status status = ig_job_evaluation_batches(
+        model, data, NULL, options.share_prefixes,
+        (size_t)ingot_trainer_defaults_for(model, data).batch_size, &batches);
     if (!status)
         status = evaluate(&(ig_job_desc){.model = model, .evaluation = &batches}, &options, result);
     ig_batches_free(&batches);

@@ -15,6 +15,8 @@ enum {
     EVALUATION_PASSES = 4,
     // Where most tokens are shared, it takes up to this many times the examples to fill them.
     MOST_EVALUATION_GROWTH = 16,
+    // Pooling takes memory for each pair of a step's sequences and a pass's rows.
+    MOST_POOLED_EXAMPLES = 256,
     LEAST_ADVISED_TOKENS = 32,
 };
 
@@ -72,18 +74,22 @@ static size_t useful_tokens(const ingot_model *model) {
 
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
                                        ingot_cluster *cluster, ingot_sharing sharing,
-                                       ig_batches *batches) {
+                                       size_t batch_size, ig_batches *batches) {
+    const ig_objective *objective = ig_objective_of(data);
     const ingot_dataset_info *summary = ingot_dataset_get_info(data);
     size_t typical = ig_divide_up(summary->tokens, summary->examples);
     // Ranks must agree on the batches, whatever their devices.
     size_t tokens = cluster ? (size_t)ingot_cluster_get_info(cluster)->ranks * USEFUL_GPU_TOKENS
                             : useful_tokens(model);
     size_t size = ig_divide_up(EVALUATION_PASSES * tokens, typical);
+    if (objective->pool)
+        size = objective->couples_examples ? batch_size : IG_MIN(size, MOST_POOLED_EXAMPLES);
     for (size_t growth = 1;; growth *= 2) {
         IG_TRY(ig_batches_init(batches, data, growth * size, false, 0, cluster));
+        batches->packer.by_sequence = objective->pool != NULL;
         IG_TRY(ig_batches_survey(batches, sharing != INGOT_SHARING_OFF &&
                                               ig_can_share_prefixes(&model->network.config)));
-        if (batches->steps == 1 || growth == MOST_EVALUATION_GROWTH ||
+        if (objective->pool || batches->steps == 1 || growth == MOST_EVALUATION_GROWTH ||
             2 * growth * ig_batches_rows(batches, SIZE_MAX) > batches->sample_tokens)
             return INGOT_OK;
         ig_batches_free(batches);
@@ -110,6 +116,8 @@ ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry
     if (dry_run)
         IG_TRY(ig_model_new_store(desc->model, &job->dry_store));
     job->recipe = (ig_runner_desc){
+        .model = desc->model,
+        .settings = desc->settings,
         .network = &desc->model->network,
         .batches = desc->training,
         .params = dry_run ? job->dry_store : desc->model->params,
@@ -368,22 +376,25 @@ ingot_status ig_job_load(const ig_job_desc *desc, ig_fit asked, ig_fit *fit) {
 }
 
 ingot_status ig_job_evaluate(ig_job *job, ingot_progress_fn on_progress, void *user,
-                             ingot_evaluation *result) {
+                             ingot_evaluation *result, double measures[IG_MOST_MEASURES]) {
     const ig_batches *batches = job->evaluation_batches;
     size_t examples = ingot_dataset_get_info(batches->data)->examples;
-    double sum = 0, divisor = 0;
+    double sums[IG_MOST_MEASURES] = {0}, divisor = 0;
     size_t targets = 0;
     for (int64_t step = 0; step < batches->steps; step++) {
         if (on_progress && !on_progress(user, (size_t)step * batches->batch_size, examples))
             return ig_fail(INGOT_ERROR_CANCELLED, "the evaluation was cancelled");
         ig_step_result part;
         IG_TRY(ig_runner_step(job->evaluation, step, &part));
-        sum += part.measures[0] * part.divisor;
+        for (size_t i = 0; i < IG_MOST_MEASURES; i++)
+            sums[i] += part.measures[i] * part.divisor;
         divisor += part.divisor;
         targets += part.targets;
     }
     if (on_progress)
         on_progress(user, examples, examples);
-    *result = (ingot_evaluation){.loss = sum / divisor, .targets = (int64_t)targets};
+    for (size_t i = 0; i < IG_MOST_MEASURES; i++)
+        measures[i] = sums[i] / divisor;
+    *result = (ingot_evaluation){.loss = measures[0], .targets = (int64_t)targets};
     return INGOT_OK;
 }

@@ -13,6 +13,8 @@
 typedef struct ig_runner ig_runner;
 
 typedef struct ig_runner_desc {
+    const ingot_model *model;
+    const ingot_trainer_desc *settings; // for the objective; NULL where there is no trainer
     const ig_network *network;
     ingot_params *params;
     ig_batches *batches;        // must outlive the runner
@@ -32,7 +34,7 @@ void ig_runner_free(ig_runner *runner);
 size_t ig_runner_capacity(const ig_runner *runner);
 // An estimate of the operations that the batches' sample of steps takes.
 double ig_runner_work(const ig_runner *runner);
-// Largest first; NULL past the last, or if `runner` is NULL.
+// Largest first, and then those of any sweeps; NULL past the last, or if `runner` is NULL.
 ingot_plan *ig_runner_plan(const ig_runner *runner, size_t index);
 
 typedef struct ig_step_result {
@@ -50,7 +52,8 @@ ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *res
 // Training, evaluation or both. What it points to must outlive the job.
 typedef struct ig_job_desc {
     ingot_model *model;
-    ig_batches *training; // optional, with `optimizer`
+    const ingot_trainer_desc *settings; // as in ig_runner_desc
+    ig_batches *training;               // optional, with `optimizer`
     ingot_optimizer_desc optimizer;
     bool shard_optimizer;
     ig_batches *evaluation; // optional
@@ -72,10 +75,11 @@ typedef struct ig_job {
 ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
                                const char *what, bool *used);
 // Batches that go through `data` once, in order, shared by the ranks of `cluster` unless that is
-// NULL. They are surveyed already. Free them even if this fails.
+// NULL. They are surveyed already. `batch_size` is training's, which counts only if the objective
+// couples examples. Free them even if this fails.
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
                                        ingot_cluster *cluster, ingot_sharing sharing,
-                                       ig_batches *batches);
+                                       size_t batch_size, ig_batches *batches);
 
 typedef struct ig_fit {
     size_t limit;    // the most tokens in a pass; on the way in, 0 picks
@@ -103,8 +107,8 @@ ingot_status ig_job_restore(ig_job *job);
 ingot_plan *ig_job_plan(const ig_job *job, size_t index);
 ingot_plan_memory ig_job_memory(const ig_job *job);
 
-// `on_progress` is optional.
+// `on_progress` is optional. `measures` receives the mean of each of the objective's.
 ingot_status ig_job_evaluate(ig_job *job, ingot_progress_fn on_progress, void *user,
-                             ingot_evaluation *result);
+                             ingot_evaluation *result, double measures[IG_MOST_MEASURES]);
 
 #endif

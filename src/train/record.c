@@ -48,9 +48,12 @@ static json_t *pack_metric(const ingot_trainer_desc *settings) {
 static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
                              const ingot_trainer_desc *settings) {
     json_t *adapter = model->network.adapter.json;
+    ingot_objective objective = ingot_dataset_get_info(data)->objective;
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack(
-        "{so sI so sb sI sI ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}", "data",
+        "{ss* so* so sI so sb sI sI ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}", "objective",
+        objective == INGOT_OBJECTIVE_SFT ? NULL : ingot_objective_name(objective), "beta",
+        objective == INGOT_OBJECTIVE_SFT ? NULL : json_real(settings->beta), "data",
         pack_hash(ingot_dataset_get_info(data)->fingerprint), "batch_size",
         (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
         "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",

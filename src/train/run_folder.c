@@ -254,28 +254,49 @@ ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ig_run_s
     return ig_writer_append(folder->metrics_path, &folder->metrics);
 }
 
+ingot_status ig_run_folder_recall(ig_run_folder *folder, int64_t steps, ingot_measure *measures) {
+    ig_history *history = &folder->history;
+    history->steps = steps;
+    history->measures = measures;
+    if (!measures[1].name || !ig_is_file(folder->metrics_path))
+        return INGOT_OK;
+    IG_TRY(ig_history_update(history, folder->metrics_path));
+    const json_t *end = json_object_get(folder->record, IG_RUN_ENDED);
+    for (size_t i = 1; i < IG_MOST_MEASURES && measures[i].name; i++) {
+        const ig_series *own = &history->training[i], *held_out = &history->held_out[i];
+        measures[i].value = own->count ? own->last : NAN;
+        measures[i].first_eval_value = held_out->bins[0].count ? held_out->first : NAN;
+        measures[i].eval_value = end ? ig_unpack_number(end, ig_eval_key(&measures[i], false).text)
+                                 : held_out->count ? held_out->last
+                                                   : NAN;
+    }
+    return INGOT_OK;
+}
+
 // Nine digits give an f32 back exactly. A number that is not finite is null, never 0.
 static bool set_number(json_t *line, const char *key, double value) {
     return json_object_set_new(line, key, ig_pack_number(value)) == 0;
 }
 
 ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *report,
-                               const ig_objective *objective, const double *measures,
-                               const double *first_eval_loss) {
+                               const ingot_measure *measures, bool with_start) {
     if (!folder->metrics)
         IG_TRY(ig_writer_append(folder->metrics_path, &folder->metrics));
     json_t *line = json_pack("{sI}", "step", (json_int_t)report->step);
     bool whole = true;
-    for (size_t i = 0; i < IG_MOST_MEASURES && objective->measures[i]; i++)
-        whole &= set_number(line, objective->measures[i], measures[i]);
+    for (size_t i = 0; i < IG_MOST_MEASURES && measures[i].name; i++)
+        whole &= set_number(line, measures[i].name, measures[i].value);
     whole = whole && set_number(line, "grad_norm", report->gradient_norm) &&
             set_number(line, "lr", report->rate) &&
             set_number(line, "tokens_per_second", (double)report->tokens / report->seconds) &&
             set_number(line, "epoch", report->epoch) &&
             !json_object_set_new(line, "tokens", json_integer(report->tokens)) &&
-            (!report->skipped || !json_object_set_new(line, "skipped", json_true())) &&
-            (!report->evaluated || set_number(line, "eval_loss", report->eval_loss)) &&
-            (!first_eval_loss || set_number(line, "eval_loss_before", *first_eval_loss));
+            (!report->skipped || !json_object_set_new(line, "skipped", json_true()));
+    for (const ingot_measure *m = measures; m < measures + IG_MOST_MEASURES && m->name; m++)
+        whole =
+            whole &&
+            (!report->evaluated || set_number(line, ig_eval_key(m, false).text, m->eval_value)) &&
+            (!with_start || set_number(line, ig_eval_key(m, true).text, m->first_eval_value));
     char *text;
     ingot_status status = ig_json_text(whole ? line : NULL, JSON_REAL_PRECISION(9), &text);
     json_decref(line);
@@ -302,7 +323,6 @@ ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, const ig_run_state 
 }
 
 ingot_status ig_run_folder_report(ig_run_folder *folder, ig_report report) {
-    folder->history.steps = report.settings->steps;
     report.history = &folder->history;
     IG_TRY(ig_history_update(&folder->history, folder->metrics_path));
     char *path = ig_path_join(folder->path, IG_RUN_REPORT);
@@ -311,7 +331,8 @@ ingot_status ig_run_folder_report(ig_run_folder *folder, ig_report report) {
     return status;
 }
 
-ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report) {
+ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report,
+                                  const ingot_measure *measures) {
     json_t *end = json_pack(
         "{sI sI sI sI sI}", "steps", (json_int_t)report->step, "skipped_steps",
         (json_int_t)report->skipped_steps, "best_step", (json_int_t)report->best_step, "kept_step",
@@ -323,6 +344,9 @@ ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report
         !set_number(end, "accuracy", report->accuracy) ||
         !set_number(end, "first_eval_loss", report->first_eval_loss))
         return ig_fail_memory();
+    for (size_t i = 1; i < IG_MOST_MEASURES && measures[i].name; i++)
+        if (!set_number(end, ig_eval_key(&measures[i], false).text, measures[i].eval_value))
+            return ig_fail_memory();
     IG_TRY(ig_json_write(folder->record_path, folder->record));
     return prune(folder, 1);
 }

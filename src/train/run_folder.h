@@ -30,16 +30,20 @@ ingot_status ig_run_folder_start(ig_run_folder *folder, json_t *record, ig_run_s
 // The path of the checkpoint that it restored; NULL if there was none, or `folder` is NULL.
 const char *ig_run_folder_restored(const ig_run_folder *folder);
 
-// Appends a line of metrics. `first_eval_loss`, from before step 1, is optional.
+// These take the objective's measures: IG_MOST_MEASURES of them, of which the unused have no name.
+
+// Gives a started run of so many steps the measures that it has on record.
+ingot_status ig_run_folder_recall(ig_run_folder *folder, int64_t steps, ingot_measure *measures);
+// Appends a line of metrics, which `with_start` also has the held-out ones from before step 1.
 ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *report,
-                               const ig_objective *objective, const double *measures,
-                               const double *first_eval_loss);
+                               const ingot_measure *measures, bool with_start);
 // Writes a checkpoint, and keeps only the one before it.
 ingot_status ig_run_folder_checkpoint(ig_run_folder *folder, const ig_run_state *state);
 // Writes report.html. The history is the folder's to give.
 ingot_status ig_run_folder_report(ig_run_folder *folder, ig_report report);
 // Records that the trained model is saved, and keeps only the newest checkpoint.
-ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report);
+ingot_status ig_run_folder_finish(ig_run_folder *folder, const ingot_step_report *report,
+                                  const ingot_measure *measures);
 bool ig_run_folder_is_finished(const ig_run_folder *folder);
 
 #endif

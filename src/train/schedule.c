@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "generate/generator.h"
+#include "objective/objective.h"
 
 #include <math.h>
 
@@ -34,6 +35,13 @@ ingot_trainer_desc ingot_trainer_defaults(const ingot_model *model) {
         .save_every = INGOT_AUTO,
         .eval_every = INGOT_AUTO,
     };
+}
+
+ingot_trainer_desc ingot_trainer_defaults_for(const ingot_model *model, const ingot_dataset *data) {
+    ingot_trainer_desc settings = ingot_trainer_defaults(model);
+    if (model && data && ig_objective_of(data)->defaults)
+        ig_objective_of(data)->defaults(ingot_model_get_info(model), &settings);
+    return settings;
 }
 
 static ingot_status check_count(const char *what, int64_t value, int least, bool may_be_auto) {

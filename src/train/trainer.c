@@ -16,6 +16,7 @@ static ingot_status write_report(ingot_trainer *trainer, ig_report report) {
     report.data = trainer->training.data;
     report.settings = &trainer->settings;
     report.last = &trainer->state.progress.report;
+    report.measures = trainer->measures;
     report.memory = trainer->memory;
     trainer->report_time = ig_seconds();
     return ig_run_folder_report(trainer->folder, report);
@@ -42,6 +43,11 @@ const ingot_step_report *ingot_trainer_get_report(const ingot_trainer *trainer) 
     return trainer ? &trainer->state.progress.report : NULL;
 }
 
+const ingot_measure *ingot_trainer_get_measure(const ingot_trainer *trainer, size_t index) {
+    bool has = trainer && index < IG_MOST_MEASURES - 1 && trainer->measures[index + 1].name;
+    return has ? &trainer->measures[index + 1] : NULL;
+}
+
 ingot_samples *ingot_trainer_take_samples(ingot_trainer *trainer) {
     ingot_samples *samples = trainer ? trainer->samples : NULL;
     if (samples)
@@ -59,7 +65,13 @@ static ingot_status check_runnable(const ingot_trainer *trainer) {
 
 static ingot_status measure(ingot_trainer *trainer) {
     ingot_evaluation result;
-    IG_TRY(ig_job_evaluate(&trainer->job, NULL, NULL, &result));
+    double measures[IG_MOST_MEASURES];
+    IG_TRY(ig_job_evaluate(&trainer->job, NULL, NULL, &result, measures));
+    for (size_t i = 0; i < IG_MOST_MEASURES; i++) {
+        trainer->measures[i].eval_value = measures[i];
+        if (trainer->state.progress.report.step == 0)
+            trainer->measures[i].first_eval_value = measures[i];
+    }
     trainer->state.progress.report.evaluated = true;
     trainer->state.progress.report.eval_loss = result.loss;
     return INGOT_OK;
@@ -127,6 +139,8 @@ static ingot_status update(ingot_trainer *trainer, ig_step_result *result) {
         .computed_tokens = progress->report.computed_tokens + (int64_t)result->computed_tokens,
     };
     ig_trainer_place_report(trainer);
+    for (size_t i = 0; i < IG_MOST_MEASURES; i++)
+        trainer->measures[i].value = result->measures[i];
     trainer->updates = state.steps;
     // In f16, overflow is how the loss scale finds its level.
     bool scale_was_too_large = isfinite(progress->report.loss) && state.loss_scale > 1;
@@ -179,7 +193,7 @@ ingot_status ingot_trainer_step(ingot_trainer *trainer) {
                        (long long)report->steps);
     if (report->step == 0)
         IG_TRY(measure_start(trainer));
-    ingot_step_report before = *report;
+    bool measured_start = !report->step && report->evaluated;
     ig_step_result result;
     IG_TRY(update(trainer, &result));
 
@@ -187,9 +201,7 @@ ingot_status ingot_trainer_step(ingot_trainer *trainer) {
     if (report->step == report->steps || (every && report->step % every == 0))
         IG_TRY(evaluate(trainer));
     if (trainer->folder)
-        IG_TRY(ig_run_folder_log(trainer->folder, report, ig_objective_of(trainer->data),
-                                 result.measures,
-                                 !before.step && before.evaluated ? &before.eval_loss : NULL));
+        IG_TRY(ig_run_folder_log(trainer->folder, report, trainer->measures, measured_start));
     IG_TRY(check_divergence(trainer));
     if (trainer->folder && ig_seconds() - trainer->report_time >= REPORT_SECONDS)
         ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
@@ -287,7 +299,8 @@ static ingot_status record_end(ingot_trainer *trainer) {
     ingot_status status = INGOT_OK;
     if (trainer->folder) {
         ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_FINISHED});
-        status = ig_run_folder_finish(trainer->folder, &trainer->state.progress.report);
+        status = ig_run_folder_finish(trainer->folder, &trainer->state.progress.report,
+                                      trainer->measures);
     }
     return ingot_cluster_agree(trainer->settings.cluster, status);
 }

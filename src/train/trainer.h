@@ -21,6 +21,7 @@ struct ingot_trainer {
     bool was_plain;        // the model took plain prompts before this run
     bool finished;         // the model holds the kept weights, and is saved if it is to be
     ig_run_state state;
+    ingot_measure measures[IG_MOST_MEASURES]; // the objective's, the loss first
     ingot_samples *samples;
     int64_t updates;         // steps that changed the weights
     double checkpoint_time;  // of the last one, or of the start

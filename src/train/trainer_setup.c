@@ -45,9 +45,31 @@ static ingot_status recall(ingot_trainer *trainer) {
     return INGOT_OK;
 }
 
+static ingot_status prepare_objective(ingot_trainer *trainer) {
+    ingot_trainer_desc *settings = &trainer->settings;
+    const ig_objective *objective = ig_objective_of(trainer->data);
+    const char *name = ingot_objective_name(objective->schema.objective);
+    const ig_objective *held_out =
+        settings->eval_data ? ig_objective_of(settings->eval_data) : objective;
+    if (held_out != objective)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "the data is for %s and the held-out data for %s; give both the same keys",
+                       name, ingot_objective_name(held_out->schema.objective));
+    if (!objective->writes && (settings->metric || settings->samples))
+        return ig_fail(
+            INGOT_ERROR_ARGUMENT,
+            "`metric` and `samples` need a model that writes text, which %s does not train", name);
+    for (size_t i = 0; i < ig_measure_count(objective); i++)
+        trainer->measures[i] = (ingot_measure){objective->measures[i].name, NAN, NAN, NAN,
+                                               objective->measures[i].share};
+    return objective->prepare ? objective->prepare(trainer->model, trainer->data, settings)
+                              : INGOT_OK;
+}
+
 static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     ingot_trainer_desc *settings = &trainer->settings;
     IG_TRY(ig_schedule_check(settings));
+    IG_TRY(prepare_objective(trainer));
     if (!ig_can_share_prefixes(&trainer->model->network.config))
         settings->share_prefixes = INGOT_SHARING_OFF;
     // Each sequence draws its own dropout masks, so no two compute the same.
@@ -57,6 +79,7 @@ static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     IG_TRY(ig_job_check_data(trainer->model, trainer->data, "the data", used_ids));
     IG_TRY(ig_batches_init(&trainer->training, trainer->data, (size_t)settings->batch_size,
                            settings->shuffle, settings->seed, settings->cluster));
+    trainer->training.packer.by_sequence = ig_objective_of(trainer->data)->pool != NULL;
     IG_TRY(ig_schedule_resolve(settings, ig_batches_per_epoch(&trainer->training)));
     trainer->training.steps = trainer->state.progress.report.steps = settings->steps;
     IG_TRY(ig_batches_survey(&trainer->training,
@@ -66,7 +89,8 @@ static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     IG_TRY(ig_job_check_data(trainer->model, settings->eval_data, "the held-out data", NULL));
     IG_TRY(ig_trainer_check_metric(trainer));
     return ig_job_evaluation_batches(trainer->model, settings->eval_data, settings->cluster,
-                                     settings->share_prefixes, &trainer->evaluation);
+                                     settings->share_prefixes, (size_t)settings->batch_size,
+                                     &trainer->evaluation);
 }
 
 static ingot_status check_outputs(ingot_trainer *trainer) {
@@ -117,6 +141,7 @@ static ingot_status compile(ingot_trainer *trainer, const bool *used_ids) {
     ingot_trainer_desc *settings = &trainer->settings;
     ig_job_desc work = {
         .model = trainer->model,
+        .settings = settings,
         .training = &trainer->training,
         .optimizer = ig_schedule_optimizer(settings),
         .shard_optimizer = settings->shard_optimizer,
@@ -153,10 +178,12 @@ static ingot_status start_folder(ingot_trainer *trainer) {
     ingot_status status = ig_run_folder_start(trainer->folder, record, &trainer->state);
     json_decref(record);
     IG_TRY(status);
+    IG_TRY(ig_run_folder_recall(trainer->folder, trainer->settings.steps, trainer->measures));
     free(model->run);
     IG_TRY(ig_path_absolute(trainer->out, &model->run));
     ingot_step_report *report = &trainer->state.progress.report;
     IG_TRY(ig_batches_count_tokens(&trainer->training, report->step, &report->total_tokens));
+    trainer->measures[0].first_eval_value = report->first_eval_loss;
     // A run that has no such count on record has shared nothing.
     if (report->computed_tokens <= 0 || report->computed_tokens > report->total_tokens)
         report->computed_tokens = report->total_tokens;
@@ -238,7 +265,7 @@ ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset *data,
                                const ingot_trainer_desc *desc, ingot_trainer **trainer) {
     if (trainer)
         *trainer = NULL;
-    ingot_trainer_desc settings = desc ? *desc : ingot_trainer_defaults(model);
+    ingot_trainer_desc settings = desc ? *desc : ingot_trainer_defaults_for(model, data);
     if (!model || !trainer || (!data && !settings.dry_run))
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_trainer_new needs a model, data and a result");
     IG_TRY(IG_CHECK_RESERVED(ingot_trainer_desc, desc));

@@ -16,8 +16,8 @@ static double divisor(const ig_packed_step *step) {
 }
 
 const ig_objective ig_focal = {
-    .forms = ig_supervised_forms,
-    .measures = {"loss", "cross_entropy"},
+    .schema = {INGOT_OBJECTIVE_SFT, ig_supervised_forms},
+    .measures = {{"loss"}, {"cross_entropy", "Cross-entropy"}},
     .sum = sum,
     .divisor = divisor,
 };

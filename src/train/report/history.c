@@ -6,13 +6,17 @@
 
 #include <string.h>
 
-enum { MOST_LINE_BYTES = 1023 }; // several times what the trainer writes
+enum { MOST_LINE_BYTES = 4095 }; // several times what the trainer writes
 
-static void add_value(ig_history *history, ig_metric metric, int64_t step, const json_t *number) {
+ig_text ig_eval_key(const ingot_measure *measure, bool before) {
+    return ig_text_of("eval_%s%s", measure->name, before ? "_before" : "");
+}
+
+static void add_value(const ig_history *history, ig_series *series, int64_t step,
+                      const json_t *number) {
     if (!json_is_number(number))
         return;
     double value = json_number_value(number);
-    ig_series *series = &history->series[metric];
     ig_bin *bin = &series->bins[ig_divide_up(step, ig_divide_up(history->steps, IG_HISTORY_BINS))];
     bin->steps += (double)step;
     bin->values += value;
@@ -24,8 +28,6 @@ static void add_value(ig_history *history, ig_metric metric, int64_t step, const
 
 static void add_line(ig_history *history, const json_t *line) {
     static const char *const keys[IG_METRIC_COUNT] = {
-        [IG_METRIC_LOSS] = "loss",
-        [IG_METRIC_EVAL_LOSS] = "eval_loss",
         [IG_METRIC_GRADIENT_NORM] = "grad_norm",
         [IG_METRIC_RATE] = "lr",
         [IG_METRIC_SPEED] = "tokens_per_second",
@@ -33,9 +35,15 @@ static void add_line(ig_history *history, const json_t *line) {
     int64_t step = json_integer_value(json_object_get(line, "step"));
     if (step < 1 || step > history->steps)
         return;
-    add_value(history, IG_METRIC_EVAL_LOSS, 0, json_object_get(line, "eval_loss_before"));
+    for (size_t i = 0; i < IG_MOST_MEASURES && history->measures[i].name; i++) {
+        const ingot_measure *measure = &history->measures[i];
+        ig_series *held_out = &history->held_out[i];
+        add_value(history, &history->training[i], step, json_object_get(line, measure->name));
+        add_value(history, held_out, 0, json_object_get(line, ig_eval_key(measure, true).text));
+        add_value(history, held_out, step, json_object_get(line, ig_eval_key(measure, false).text));
+    }
     for (int metric = 0; metric < IG_METRIC_COUNT; metric++)
-        add_value(history, (ig_metric)metric, step, json_object_get(line, keys[metric]));
+        add_value(history, &history->series[metric], step, json_object_get(line, keys[metric]));
     history->skipped += json_is_true(json_object_get(line, "skipped"));
     double tokens = json_number_value(json_object_get(line, "tokens"));
     double speed = json_number_value(json_object_get(line, keys[IG_METRIC_SPEED]));

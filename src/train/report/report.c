@@ -187,12 +187,34 @@ static void write_score_tile(ig_writing *page, const ig_report *report) {
                                  : ig_text_of("from %.1f%%, by %s", before, metric.text));
 }
 
+static ig_text measure_text(const ingot_measure *measure, double value) {
+    return measure->share ? ig_text_of("%.1f%%", 100 * value) : ig_number_text(value);
+}
+
+// Those beside the loss, on the held-out data if they were measured there.
+static void write_measure_tiles(ig_writing *page, const ig_report *report) {
+    const ig_objective *objective = ig_objective_of(report->data);
+    for (size_t i = 1; i < ig_measure_count(objective); i++) {
+        const ingot_measure *measure = &report->measures[i];
+        const ig_series *own = &report->history->training[i];
+        if (isfinite(measure->eval_value) && isfinite(measure->first_eval_value))
+            write_tile(page, objective->measures[i].title,
+                       measure_text(measure, measure->eval_value),
+                       ig_text_of("held out, from %s",
+                                  measure_text(measure, measure->first_eval_value).text));
+        else if (own->count)
+            write_tile(page, objective->measures[i].title, measure_text(measure, own->last),
+                       ig_text_of("from %s", measure_text(measure, own->first).text));
+    }
+}
+
 static void write_tiles(ig_writing *page, const ig_report *report) {
     const ig_history *history = report->history;
     ig_put(page, "<section class=tiles>\n");
     write_score_tile(page, report);
-    write_loss_tile(page, "Training loss", &history->series[IG_METRIC_LOSS]);
-    const ig_series *held_out = &history->series[IG_METRIC_EVAL_LOSS];
+    write_measure_tiles(page, report);
+    write_loss_tile(page, "Training loss", history->training);
+    const ig_series *held_out = history->held_out;
     if (report->state == IG_RUN_FINISHED && report->last->evaluated && held_out->count)
         write_tile(page, "Held-out loss", ig_number_text(report->last->eval_loss),
                    ig_text_of("as saved, from %s", ig_number_text(held_out->first).text));
@@ -216,7 +238,8 @@ static void write_tiles(ig_writing *page, const ig_report *report) {
     ig_put(page, "</section>\n");
 }
 
-static void write_charts(ig_writing *page, const ig_history *history) {
+static void write_charts(ig_writing *page, const ig_objective *objective,
+                         const ig_history *history) {
     const ig_series *series = history->series;
     int64_t steps = history->steps;
     const ig_chart small[] = {
@@ -226,8 +249,11 @@ static void write_charts(ig_writing *page, const ig_history *history) {
         {"Learning rate", steps, &series[IG_METRIC_RATE], .from_zero = true},
     };
     ig_put(page, "<section class=row>\n");
-    ig_chart_write(page, &(ig_chart){"Loss", steps, &series[IG_METRIC_LOSS],
-                                     &series[IG_METRIC_EVAL_LOSS], .smooth = true, .wide = true});
+    ig_chart_write(page, &(ig_chart){"Loss", steps, history->training, history->held_out,
+                                     .smooth = true, .wide = true});
+    for (size_t i = 1; i < ig_measure_count(objective); i++)
+        ig_chart_write(page, &(ig_chart){objective->measures[i].title, steps, &history->training[i],
+                                         &history->held_out[i], .smooth = true});
     for (size_t i = 0; i < IG_COUNT(small); i++)
         ig_chart_write(page, &small[i]);
     ig_put(page, "</section>\n");
@@ -316,6 +342,7 @@ static void write_data(ig_writing *page, const ig_report *report) {
     const ingot_dataset_info *data = ingot_dataset_get_info(report->data);
     const ingot_dataset *held_out = report->settings->eval_data;
     ig_put(page, "<div class=card><h3>Data</h3><dl>\n");
+    write_fact(page, "Objective", ingot_objective_name(data->objective));
     write_fact(page, "Examples", ig_count_text(data->examples).text);
     write_fact(page, "Tokens", ig_count_text(data->tokens).text);
     write_fact(page, "Trained on",
@@ -348,7 +375,7 @@ ingot_status ig_report_write(const ig_report *report, const char *path) {
     write_head(&page, report);
     write_header(&page, report);
     write_tiles(&page, report);
-    write_charts(&page, report->history);
+    write_charts(&page, ig_objective_of(report->data), report->history);
     write_samples(&page, report);
     write_memory(&page, report);
     ig_put(&page, "<h2>Settings</h2>\n<section class=row>\n");

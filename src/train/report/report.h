@@ -5,14 +5,13 @@
 #include "formats/slice.h"
 #include "ingot/trainer.h"
 #include "model/model.h"
+#include "objective/objective.h"
 
 // A run's metrics, averaged down to a number of points that does not grow with the run.
 
 enum { IG_HISTORY_BINS = 500 };
 
 typedef enum ig_metric {
-    IG_METRIC_LOSS,
-    IG_METRIC_EVAL_LOSS,
     IG_METRIC_GRADIENT_NORM,
     IG_METRIC_RATE,
     IG_METRIC_SPEED,
@@ -31,14 +30,19 @@ typedef struct ig_series {
     int64_t count;
 } ig_series;
 
-// Zero it, and set `steps`.
+// Zero it, and set the first two fields.
 typedef struct ig_history {
-    int64_t steps; // in the whole run
+    int64_t steps;                 // in the whole run
+    const ingot_measure *measures; // the objective's, for their names
+    ig_series training[IG_MOST_MEASURES], held_out[IG_MOST_MEASURES];
     ig_series series[IG_METRIC_COUNT];
     int64_t skipped;
     double tokens, seconds;
     size_t bytes_read;
 } ig_history;
+
+// The key in metrics.jsonl of a measure on the held-out data, or of that from `before` step 1.
+ig_text ig_eval_key(const ingot_measure *measure, bool before);
 
 // Takes in the lines that metrics.jsonl has gained since the last call, and passes over damaged
 // ones.
@@ -79,6 +83,7 @@ typedef struct ig_report {
     const ingot_dataset *data;
     const ingot_trainer_desc *settings; // worked out
     const ingot_step_report *last;
+    const ingot_measure *measures;
     const ig_history *history;
     ingot_plan_memory memory;
     ig_run_stage state;
