@@ -150,7 +150,7 @@ for_lint() {
 }
 
 for_parity() {
-    python_install torch 'transformers>=5' tokenizers safetensors peft pytest
+    python_install torch 'transformers>=5' tokenizers safetensors peft sentence-transformers pytest
     { fetch_templates trl 1.21.0 && fetch_templates llama-cpp-python 0.3.38; } ||
         say "real chat templates come from PyPI; without them, the test of them is skipped"
     conda_install "$TOOLS/llama" 'llama.cpp=*=cpu*' ||

@@ -24,10 +24,10 @@ typedef struct ingot_tokenizer_desc {
     INGOT_RESERVED_LESS(1);
 } ingot_tokenizer_desc;
 
-// `path` is a tokenizer.json, or the folder or hub name that holds one. The files beside it name
-// the start and end tokens and the chat template. If there is no tokenizer.json, it returns
-// INGOT_ERROR_NOT_FOUND. A NULL path gives the byte tokenizer, in which ids 0 to 255 are bytes and
-// 256 is the end token.
+// `path` is a tokenizer.json, or the folder or hub name that holds one or else a vocab.txt. The
+// files beside it name the start and end tokens and the chat template. If there is neither, it
+// returns INGOT_ERROR_NOT_FOUND. A NULL path gives the byte tokenizer, in which ids 0 to 255 are
+// bytes and 256 is the end token.
 INGOT_API ingot_status ingot_tokenizer_open(const char *path, const ingot_tokenizer_desc *desc,
                                             ingot_tokenizer **tokenizer);
 INGOT_API void ingot_tokenizer_close(ingot_tokenizer *tokenizer);

@@ -241,13 +241,18 @@ static void what_would_be_wrong_is_refused_by_name(void **state) {
         ingot_status status;
         const char *words;
     } cases[] = {
-        {"", "'type': 'Unigram', 'vocab': [['a', 0.0]]", no, "tokenizer.json: the model 'Unigram'"},
+        {"", "'type': 'WordLevel', 'vocab': {}", no, "tokenizer.json: the model 'WordLevel'"},
+        {"", "'type': 'Unigram', 'vocab': [['a', 0.0]], 'unk_id': 1", no, "'unk_id'"},
+        {"", "'type': 'Unigram', 'vocab': [['a', null]]", bad, "'a' needs a score"},
+        {"", LETTERS ", 'max_input_chars_per_word': 9, 'unk_token': '?'", bad, "unknown token"},
+        {"'normalizer': {'type': 'Precompiled', 'precompiled_charsmap': 'CAAAAA=='}", PLAIN, bad,
+         "is cut off"},
         {"", PLAIN ", 'dropout': 0.1", no, "'dropout'"},
         {"", PLAIN ", 'end_of_word_suffix': '</w>'", no, "'end_of_word_suffix'"},
-        {"'normalizer': {'type': 'Precompiled'}", PLAIN, no, "normalizer 'Precompiled'"},
+        {"'normalizer': {'type': 'Nmt'}", PLAIN, no, "normalizer 'Nmt'"},
         {"'pre_tokenizer': {'type': 'Whitespace'}", PLAIN, no, "pre-tokenizer 'Whitespace'"},
         {"'post_processor': {'type': 'New'}", PLAIN, no, "post-processor 'New'"},
-        {"'decoder': {'type': 'WordPiece'}", PLAIN, no, "decoder 'WordPiece'"},
+        {"'decoder': {'type': 'CTC'}", PLAIN, no, "decoder 'CTC'"},
         {SPLIT("a\\\\w"), PLAIN, no, "from '\\w'"},
         {SPLIT("[a[b]]"), PLAIN, no, "from '[b]]'"},
         {SPLIT("a*"), PLAIN, no, "can match nothing"},

@@ -144,7 +144,7 @@ static void add_symbol(ig_bpe_scratch *scratch, int32_t id, size_t start) {
         scratch->symbols.items[index - 1].next = index;
 }
 
-static bool can_fall_back(const ig_bpe *bpe, ig_slice character) {
+bool ig_can_fall_back(const ig_bpe *bpe, ig_slice character) {
     bool can = bpe->byte_fallback;
     for (size_t i = 0; can && i < character.length; i++)
         can = bpe->fallback_ids[(unsigned char)character.data[i]] >= 0;
@@ -159,7 +159,7 @@ static ingot_status spell_out(const ig_bpe *bpe, ig_bpe_scratch *scratch, ig_sli
     for (size_t at = 0; at < word.length;) {
         size_t start = at;
         int32_t id = take_character(bpe, word, &at);
-        if (id < 0 && can_fall_back(bpe, ig_slice_part(word, start, at))) {
+        if (id < 0 && ig_can_fall_back(bpe, ig_slice_part(word, start, at))) {
             for (size_t i = start; i < at; i++)
                 add_symbol(scratch, bpe->fallback_ids[(unsigned char)word.data[i]], i);
             continue;

@@ -34,6 +34,8 @@ typedef struct ig_bpe {
 // Call it once the fields above are set.
 ingot_status ig_bpe_prepare(ig_bpe *bpe);
 void ig_bpe_free(ig_bpe *bpe);
+// Whether each byte of `character` has a token to fall back on.
+bool ig_can_fall_back(const ig_bpe *bpe, ig_slice character);
 
 typedef IG_ARRAY(int32_t) ig_ids;
 

@@ -28,6 +28,10 @@ ingot_status ig_decoding_read(ig_decoding *decoding, const json_t *json) {
         decoding->byte_level = true;
     } else if (ig_slice_is(type, "ByteFallback")) {
         decoding->byte_fallback = true;
+    } else if (ig_slice_is(type, "WordPiece")) {
+        decoding->joiner = ig_json_member(json, "prefix");
+        decoding->tidies = ig_json_flag(json, "cleanup", true);
+        decoding->strips_space = true;
     } else if (ig_slice_is(type, "Metaspace")) {
         decoding->space = ig_json_member(json, "replacement");
         decoding->strips_space = ig_metaspace_prefixes(json);
@@ -53,10 +57,24 @@ static bool spells_bytes(ig_slice spelling) {
     return true;
 }
 
+static ingot_status append_piece(const ig_decoding *decoding, ig_slice spelling, ig_string *out) {
+    static const char *const ATTACHED[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+    if (ig_slice_starts(spelling, decoding->joiner))
+        return ig_string_append(out, ig_slice_from(spelling, decoding->joiner.length));
+    bool spaced = true;
+    for (size_t i = 0; decoding->tidies && i < IG_COUNT(ATTACHED); i++)
+        spaced &= !ig_slice_starts(spelling, ig_slice_of(ATTACHED[i]));
+    if (spaced)
+        IG_TRY(append_byte(out, ' '));
+    return ig_string_append(out, spelling);
+}
+
 static ingot_status append_token(const ingot_tokenizer *tokenizer, int32_t id, ig_string *out) {
     const ig_decoding *decoding = &tokenizer->decoding;
     ig_slice spelling = ig_vocabulary_spelling(&tokenizer->bpe.vocabulary, id);
     bool added = tokenizer->bpe.vocabulary.tokens.items[id].added;
+    if (decoding->joiner.data)
+        return append_piece(decoding, spelling, out);
     if (decoding->byte_level && !added && spells_bytes(spelling)) {
         for (size_t at = 0; at < spelling.length;)
             IG_TRY(append_byte(out, ig_character_byte(ig_utf8_next(spelling, &at))));

@@ -3,8 +3,18 @@
 
 #include <stdlib.h>
 
+int32_t ig_encoder_find(const ig_encoder *encoder, ig_slice spelling) {
+    const ig_vocabulary *vocabulary = &encoder->tokenizer->bpe.vocabulary;
+    int32_t id = ig_vocabulary_find(vocabulary, spelling);
+    return id >= 0 && encoder->bpe.guarded && vocabulary->tokens.items[id].control ? -1 : id;
+}
+
 static ingot_status take_word(void *context, ig_slice word) {
     ig_encoder *encoder = context;
+    if (encoder->tokenizer->model == IG_WORDPIECE)
+        return ig_wordpiece_encode(encoder, word);
+    if (encoder->tokenizer->model == IG_UNIGRAM)
+        return ig_unigram_encode(encoder, word);
     return ig_bpe_encode(&encoder->tokenizer->bpe, &encoder->bpe, word, &encoder->out);
 }
 
@@ -18,7 +28,7 @@ static ingot_status encode_gap(ig_encoder *encoder, ig_slice text, bool normaliz
     if (normalized)
         return ig_split(&tokenizer->splitter, &encoder->split, text, place);
     IG_TRY(
-        ig_normalize(&tokenizer->normalizer, encoder->normalized, place == IG_PLACE_WITHIN, &text));
+        ig_normalize(&tokenizer->normalizer, &encoder->normalize, place == IG_PLACE_WITHIN, &text));
     return encode_around(encoder, text, true, literal, place);
 }
 
@@ -65,8 +75,8 @@ void ig_encoder_clear(ig_encoder *encoder) {
 void ig_encoder_free(ig_encoder *encoder) {
     free(encoder->out.ids.items);
     free(encoder->out.marks.items);
-    ig_string_free(&encoder->normalized[0]);
-    ig_string_free(&encoder->normalized[1]);
+    free(encoder->paths.items);
+    ig_normalize_run_free(&encoder->normalize);
     ig_split_run_free(&encoder->split);
     ig_bpe_scratch_free(&encoder->bpe);
 }

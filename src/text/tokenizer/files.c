@@ -7,46 +7,24 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum {
-    MOST_TEMPLATE_BYTES = 1 << 20,
-    BYTES_END = 256,
-};
+enum { MOST_TEMPLATE_BYTES = 1 << 20 };
 
-// The byte tokenizer is a tokenizer.json like any other, so saving it needs nothing special.
-static ingot_status describe_bytes(ingot_tokenizer *tokenizer) {
-    json_t *vocab = json_object();
-    ig_string spelling = {0};
-    bool failed = false;
-    for (int byte = 0; byte < BYTES_END && !failed; byte++) {
-        ig_string_clear(&spelling);
-        failed = ig_string_append_code(&spelling, ig_byte_character((unsigned char)byte), 0) ||
-                 json_object_set_new(vocab, spelling.data, json_integer(byte));
-    }
-    ig_string_free(&spelling);
-    json_t *level = json_pack("{ss sb sb sb}", "type", "ByteLevel", "add_prefix_space", false,
-                              "trim_offsets", false, "use_regex", false);
-    json_t *end = json_pack("{si ss sb sb sb sb sb}", "id", BYTES_END, "content", "<|endoftext|>",
-                            "single_word", false, "lstrip", false, "rstrip", false, "normalized",
-                            false, "special", true);
-    json_t *all = json_pack("{ss s[o] sO so s{ss so s[]}}", "version", "1.0", "added_tokens", end,
-                            "pre_tokenizer", level, "decoder", level, "model", "type", "BPE",
-                            "vocab", vocab, "merges");
-    char *text;
-    ingot_status status = ig_json_text(failed ? NULL : all, JSON_INDENT(2), &text);
-    json_decref(all);
-    IG_TRY(status);
-    tokenizer->source = ig_slice_of(text);
-    return ig_tokenizer_read(tokenizer);
-}
-
-static ingot_status read_source(ingot_tokenizer *tokenizer, const char *path) {
+static ingot_status read_source(ingot_tokenizer *tokenizer, const char *path, bool lines) {
     char *text;
     size_t bytes;
     IG_TRY(ig_file_read(path, IG_JSON_MOST_BYTES, &text, &bytes));
-    tokenizer->source = (ig_slice){text, bytes};
-    IG_TRY(ig_refuse_lfs_pointer(path, text, bytes));
-    ingot_status status = ig_tokenizer_read(tokenizer);
-    return status ? ig_fail_in(status, "%s", path) : INGOT_OK;
+    if (!lines)
+        tokenizer->source = (ig_slice){text, bytes};
+    ingot_status status = ig_refuse_lfs_pointer(path, text, bytes);
+    if (!status) {
+        status = lines ? ig_tokenizer_of_lines(tokenizer, (ig_slice){text, bytes})
+                       : ig_tokenizer_read(tokenizer);
+        if (status)
+            ig_error_prefix("%s", path);
+    }
+    if (lines)
+        free(text);
+    return status;
 }
 
 static ingot_status set_text(json_t *object, const char *key, ig_slice text) {
@@ -124,20 +102,39 @@ static ingot_status read_templates(ingot_tokenizer *tokenizer, ig_folder *folder
 }
 
 // Where the tokenizer's own files name no start or end token, as GPT-2's do not, the model's may.
-static ingot_status borrow_token(ingot_tokenizer *tokenizer, ig_folder *folder, const char *key,
+static ingot_status borrow_token(ingot_tokenizer *tokenizer, const json_t *model, const char *key,
                                  const char *model_key) {
     if (json_object_get(tokenizer->config, key))
         return INGOT_OK;
-    json_t *model;
-    IG_TRY(ig_folder_read_json(folder, "config.json", &model));
     const json_t *value = json_object_get(model, model_key);
     value = json_is_array(value) ? json_array_get(value, 0) : value;
     int64_t id = json_is_integer(value) ? json_integer_value(value) : -1;
-    json_decref(model);
     const ig_vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
     if (!ig_vocabulary_has(vocabulary, id) || !vocabulary->tokens.items[id].added)
         return INGOT_OK;
     return set_text(tokenizer->config, key, ig_vocabulary_spelling(vocabulary, (int32_t)id));
+}
+
+static bool lists_types(const json_t *inputs) {
+    for (size_t i = 0; i < json_array_size(inputs); i++)
+        if (ig_slice_is(ig_json_slice(json_array_get(inputs, i)), "token_type_ids"))
+            return true;
+    return false;
+}
+
+// transformers has these from the tokenizer's class, which a saved tokenizer does not name.
+static ingot_status borrow_from_model(ingot_tokenizer *tokenizer, ig_folder *folder) {
+    json_t *model;
+    IG_TRY(ig_folder_read_json(folder, "config.json", &model));
+    tokenizer->takes_types = ig_slice_is(ig_json_member(model, "model_type"), "bert") ||
+                             lists_types(json_object_get(tokenizer->config, "model_input_names"));
+    ingot_status status = borrow_token(tokenizer, model, "bos_token", "bos_token_id");
+    if (!status)
+        status = borrow_token(tokenizer, model, "eos_token", "eos_token_id");
+    if (!status)
+        status = borrow_token(tokenizer, model, "pad_token", "pad_token_id");
+    json_decref(model);
+    return status;
 }
 
 static ingot_status read_settings(ingot_tokenizer *tokenizer, ig_folder *folder) {
@@ -152,8 +149,25 @@ static ingot_status read_settings(ingot_tokenizer *tokenizer, ig_folder *folder)
         if (failed)
             return ig_fail_memory();
     }
-    IG_TRY(borrow_token(tokenizer, folder, "bos_token", "bos_token_id"));
-    IG_TRY(borrow_token(tokenizer, folder, "eos_token", "eos_token_id"));
+    return INGOT_OK;
+}
+
+// Older BERT models have only a vocab.txt.
+static ingot_status read_from(ingot_tokenizer *tokenizer, ig_folder *folder, bool has_source) {
+    char *json = NULL, *lines = NULL;
+    ingot_status status = has_source ? INGOT_OK : ig_folder_find(folder, "tokenizer.json", &json);
+    if (!status && !has_source && !json)
+        status = ig_folder_find(folder, "vocab.txt", &lines);
+    if (!status && !has_source && !json && !lines)
+        status = ig_folder_get(folder, "tokenizer.json", &json);
+    if (!status)
+        status = read_settings(tokenizer, folder);
+    if (!status && !has_source)
+        status = read_source(tokenizer, lines ? lines : json, lines != NULL);
+    free(json);
+    free(lines);
+    IG_TRY(status);
+    IG_TRY(borrow_from_model(tokenizer, folder));
     return read_templates(tokenizer, folder);
 }
 
@@ -162,18 +176,13 @@ static ingot_status read_folder(ingot_tokenizer *tokenizer, const char *path,
     bool is_file =
         !ig_is_folder(path) && (ig_path_exists(path) || ig_path_ends_with(path, ".json"));
     if (is_file)
-        IG_TRY(read_source(tokenizer, path));
-    char *name = is_file ? ig_path_folder(path) : ig_format("%s", path), *found = NULL;
+        IG_TRY(read_source(tokenizer, path, false));
+    char *name = is_file ? ig_path_folder(path) : ig_format("%s", path);
     ig_folder *folder = NULL;
     ingot_status status = name ? ig_folder_open(name, hub, &folder) : INGOT_ERROR_MEMORY;
-    if (!status && !is_file)
-        status = ig_folder_get(folder, "tokenizer.json", &found);
-    if (!status && !is_file)
-        status = read_source(tokenizer, found);
     if (!status)
-        status = read_settings(tokenizer, folder);
+        status = read_from(tokenizer, folder, is_file);
     ig_folder_close(folder);
-    free(found);
     free(name);
     return status;
 }
@@ -251,7 +260,7 @@ static ingot_status load(ingot_tokenizer *tokenizer, const char *path,
     tokenizer->templates = json_object();
     if (!tokenizer->config || !tokenizer->templates)
         return ig_fail_memory();
-    IG_TRY(path ? read_folder(tokenizer, path, &desc->hub) : describe_bytes(tokenizer));
+    IG_TRY(path ? read_folder(tokenizer, path, &desc->hub) : ig_tokenizer_of_bytes(tokenizer));
     if (desc->chat_template) {
         json_object_clear(tokenizer->templates);
         IG_TRY(read_template(tokenizer->templates, ig_slice_of("default"), desc->chat_template));
@@ -310,6 +319,11 @@ void ingot_tokenizer_close(ingot_tokenizer *tokenizer) {
     ig_splitter_free(&tokenizer->splitter);
     ig_bpe_free(&tokenizer->bpe);
     ig_chat_free(tokenizer->chat);
+    ig_normalizer_free(&tokenizer->normalizer);
+    free(tokenizer->unigram.scores.items);
+    free(tokenizer->pair.prefix.items);
+    free(tokenizer->pair.middle.items);
+    free(tokenizer->pair.suffix.items);
     free(tokenizer->prefix.items);
     free(tokenizer->suffix.items);
     free((char *)tokenizer->source.data);

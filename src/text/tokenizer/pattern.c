@@ -1,4 +1,4 @@
-#include "text/tokenizer/splitter.h"
+#include "text/tokenizer/pattern.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,6 @@
 // Reading tokenizer.json.
 #include "text/tokenizer/tokenizer.h"
 
-enum { MOST_FRAMING_TOKENS = 64 };
-
 typedef struct large_parts {
     // Where the two members start that are nearly all of the file, and never become jansson's
     // values.
@@ -106,11 +104,22 @@ static ingot_status read_merges(ig_bpe *bpe, ig_scan *scan, ig_string *joined) {
     }
 }
 
-static ingot_status check_model(const json_t *model, const large_parts *parts) {
+// Old files leave the type out.
+static ingot_status choose_model(ingot_tokenizer *tokenizer, const json_t *model,
+                                 const large_parts *parts) {
     if (!model)
         return ig_fail(INGOT_ERROR_FORMAT, "it has no 'model', so it is not a tokenizer");
-    ig_slice type = ig_json_member(model, "type"); // old files leave it out
-    if (type.length > 0 && !ig_slice_is(type, "BPE"))
+    ig_slice type = ig_json_member(model, "type");
+    if (type.length == 0)
+        type = ig_slice_of(json_object_get(model, "max_input_chars_per_word") ? "WordPiece"
+                           : json_object_get(model, "unk_id")                 ? "Unigram"
+                                                                              : "BPE");
+    tokenizer->model = ig_slice_is(type, "WordPiece") ? IG_WORDPIECE
+                       : ig_slice_is(type, "Unigram") ? IG_UNIGRAM
+                                                      : IG_BPE;
+    if (tokenizer->model != IG_BPE)
+        return parts->vocab ? INGOT_OK : ig_fail(INGOT_ERROR_FORMAT, "its model has no 'vocab'");
+    if (!ig_slice_is(type, "BPE"))
         return ig_refuse_stage("model", model);
     if (!parts->vocab || !parts->merges)
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "its model is not BPE, with 'vocab' and 'merges'");
@@ -123,12 +132,10 @@ static ingot_status check_model(const json_t *model, const large_parts *parts) {
     return INGOT_OK;
 }
 
-static ingot_status read_model(ig_bpe *bpe, const json_t *model, const large_parts *parts,
-                               ig_scan *scan, ig_string *scratch) {
-    bpe->byte_fallback = ig_json_flag(model, "byte_fallback", false);
+static ingot_status read_bpe(ig_bpe *bpe, const json_t *model, const large_parts *parts,
+                             ig_scan *scan, ig_string *scratch) {
     bpe->ignore_merges = ig_json_flag(model, "ignore_merges", false);
     bpe->fuse_unknown = ig_json_flag(model, "fuse_unk", false);
-    scan->at = parts->vocab;
     IG_TRY(read_vocabulary(&bpe->vocabulary, scan, scratch));
     scan->at = parts->merges;
     IG_TRY(read_merges(bpe, scan, scratch));
@@ -140,6 +147,24 @@ static ingot_status read_model(ig_bpe *bpe, const json_t *model, const large_par
             return ig_fail(INGOT_ERROR_UNSUPPORTED,
                            "'byte_fallback' is not supported together with ByteLevel");
     return INGOT_OK;
+}
+
+static ingot_status read_model(ingot_tokenizer *tokenizer, const json_t *model,
+                               const large_parts *parts, ig_scan *scan, ig_string *scratch) {
+    ig_bpe *bpe = &tokenizer->bpe;
+    bpe->byte_level = tokenizer->splitter.byte_level;
+    bpe->byte_fallback = ig_json_flag(model, "byte_fallback", false);
+    scan->at = parts->vocab;
+    if (tokenizer->model == IG_BPE)
+        return read_bpe(bpe, model, parts, scan, scratch);
+    if (bpe->byte_level)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED, "ByteLevel is only supported together with BPE");
+    if (tokenizer->model == IG_UNIGRAM) {
+        IG_TRY(ig_unigram_read(tokenizer, model, scan, scratch));
+        return ig_bpe_prepare(bpe);
+    }
+    IG_TRY(read_vocabulary(&bpe->vocabulary, scan, scratch));
+    return ig_wordpiece_read(tokenizer, model);
 }
 
 int32_t ig_tokenizer_find(const ingot_tokenizer *tokenizer, ig_slice spelling) {
@@ -163,12 +188,11 @@ static ingot_status insert_added(ingot_tokenizer *tokenizer, const json_t *json,
         return ig_fail_memory();
     if (!normalized)
         return ig_added_insert(&tokenizer->added, token);
-    ig_string buffers[2] = {{0}};
-    ingot_status status = ig_normalize(&tokenizer->normalizer, buffers, false, &token.text);
+    ig_normalize_run run = {0};
+    ingot_status status = ig_normalize(&tokenizer->normalizer, &run, false, &token.text);
     if (!status)
         status = ig_added_insert(&tokenizer->added_normalized, token);
-    ig_string_free(&buffers[0]);
-    ig_string_free(&buffers[1]);
+    ig_normalize_run_free(&run);
     return status;
 }
 
@@ -194,56 +218,6 @@ ingot_status ig_tokenizer_add(ingot_tokenizer *tokenizer, const json_t *json, in
     return insert_added(tokenizer, json, id);
 }
 
-static ingot_status push_framing(const ingot_tokenizer *tokenizer, ig_ids *ids, const json_t *id) {
-    if (!json_is_integer(id) ||
-        !ig_vocabulary_has(&tokenizer->bpe.vocabulary, json_integer_value(id)))
-        return ig_fail(INGOT_ERROR_FORMAT, "the post-processor adds an id that has no token");
-    if (ids->count == MOST_FRAMING_TOKENS)
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "the post-processor adds over %d tokens",
-                       MOST_FRAMING_TOKENS);
-    return IG_PUSH(ids, (int32_t)json_integer_value(id));
-}
-
-static ingot_status read_template(ingot_tokenizer *tokenizer, const json_t *json) {
-    const json_t *single = json_object_get(json, "single");
-    size_t texts = 0;
-    for (size_t i = 0; i < json_array_size(single); i++) {
-        const json_t *piece = json_array_get(single, i);
-        texts += json_object_get(piece, "Sequence") != NULL;
-        ig_slice name = ig_json_member(json_object_get(piece, "SpecialToken"), "id");
-        const json_t *token = json_object_get(json_object_get(json, "special_tokens"), name.data);
-        const json_t *ids = json_object_get(token, "ids");
-        for (size_t j = 0; j < json_array_size(ids); j++)
-            IG_TRY(push_framing(tokenizer, texts ? &tokenizer->suffix : &tokenizer->prefix,
-                                json_array_get(ids, j)));
-    }
-    if (texts != 1)
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "the post-processor must hold the text once");
-    return INGOT_OK;
-}
-
-static ingot_status read_post_processor(ingot_tokenizer *tokenizer, const json_t *json) {
-    ig_slice type = ig_json_member(json, "type");
-    if (!json || json_is_null(json) || ig_slice_is(type, "ByteLevel"))
-        return INGOT_OK;
-    if (ig_slice_is(type, "Sequence")) {
-        const json_t *steps = json_object_get(json, "processors");
-        for (size_t i = 0; i < json_array_size(steps); i++)
-            IG_TRY(read_post_processor(tokenizer, json_array_get(steps, i)));
-        return INGOT_OK;
-    }
-    if (tokenizer->prefix.count + tokenizer->suffix.count > 0)
-        return ig_fail(INGOT_ERROR_UNSUPPORTED, "two post-processors add tokens");
-    if (ig_slice_is(type, "TemplateProcessing"))
-        return read_template(tokenizer, json);
-    if (!ig_slice_is(type, "RobertaProcessing") && !ig_slice_is(type, "BertProcessing"))
-        return ig_refuse_stage("post-processor", json);
-    IG_TRY(push_framing(tokenizer, &tokenizer->prefix,
-                        json_array_get(json_object_get(json, "cls"), 1)));
-    return push_framing(tokenizer, &tokenizer->suffix,
-                        json_array_get(json_object_get(json, "sep"), 1));
-}
-
 static ingot_status read_stages(ingot_tokenizer *tokenizer, ig_scan *scan, ig_string *scratch) {
     json_t *stages = tokenizer->stages;
     large_parts parts = {0};
@@ -251,11 +225,10 @@ static ingot_status read_stages(ingot_tokenizer *tokenizer, ig_scan *scan, ig_st
     IG_TRY(read_object(scan, stages, false, scratch, &parts));
     tokenizer->added_text = parts.added;
     const json_t *model = json_object_get(stages, "model");
-    IG_TRY(check_model(model, &parts));
+    IG_TRY(choose_model(tokenizer, model, &parts));
     IG_TRY(ig_normalizer_read(&tokenizer->normalizer, json_object_get(stages, "normalizer")));
     IG_TRY(ig_splitter_read(&tokenizer->splitter, json_object_get(stages, "pre_tokenizer")));
-    tokenizer->bpe.byte_level = tokenizer->splitter.byte_level;
-    IG_TRY(read_model(&tokenizer->bpe, model, &parts, scan, scratch));
+    IG_TRY(read_model(tokenizer, model, &parts, scan, scratch));
     tokenizer->next_added_id = (int32_t)tokenizer->bpe.vocabulary.indexed;
     const json_t *added = json_object_get(stages, "added_tokens");
     for (size_t i = 0; i < json_array_size(added); i++) {
@@ -263,7 +236,7 @@ static ingot_status read_stages(ingot_tokenizer *tokenizer, ig_scan *scan, ig_st
         IG_TRY(
             ig_tokenizer_add(tokenizer, token, json_integer_value(json_object_get(token, "id"))));
     }
-    IG_TRY(read_post_processor(tokenizer, json_object_get(stages, "post_processor")));
+    IG_TRY(ig_framing_read(tokenizer, json_object_get(stages, "post_processor")));
     tokenizer->decoding.byte_level = tokenizer->splitter.byte_level;
     return ig_decoding_read(&tokenizer->decoding, json_object_get(stages, "decoder"));
 }

@@ -129,8 +129,9 @@ static ingot_status fill_config(const ingot_tokenizer *tokenizer, const json_t *
 // those in tokenizer.json, and SmolLM2's ids change. The plain class takes the file as it is.
 static ingot_status save_config(const ingot_tokenizer *tokenizer, const json_t *added,
                                 const char *folder) {
-    json_t *config = json_pack("{ss s[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
-                               "model_input_names", "input_ids", "attention_mask");
+    json_t *config =
+        json_pack("{ss s[ss*s]}", "tokenizer_class", "PreTrainedTokenizerFast", "model_input_names",
+                  "input_ids", tokenizer->takes_types ? "token_type_ids" : NULL, "attention_mask");
     ingot_status status = fill_config(tokenizer, added, folder, config);
     if (!status)
         status = ig_json_write_changed(folder, "tokenizer_config.json", config, json_object());

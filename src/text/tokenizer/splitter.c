@@ -1,5 +1,9 @@
 #include "text/tokenizer/splitter.h"
 
+// BERT takes all of ASCII's symbols for punctuation, and each for a word.
+#define PUNCTUATION "!-/:-@\\[-`{-~\\p{P}"
+#define BERT_WORDS "[" PUNCTUATION "]|[^\\s" PUNCTUATION "]+"
+
 static ingot_status set_pattern(ig_split_step *step, ig_slice source, bool literal) {
     step->source = source;
     return ig_pattern_new(source, literal, &step->pattern);
@@ -66,6 +70,11 @@ ingot_status ig_splitter_read(ig_splitter *splitter, const json_t *json) {
     if (ig_slice_is(type, "Digits")) {
         bool apart = ig_json_flag(json, "individual_digits", false);
         return set_pattern(step, ig_slice_of(apart ? "\\p{N}" : "\\p{N}+"), false);
+    }
+    if (ig_slice_is(type, "WhitespaceSplit") || ig_slice_is(type, "BertPreTokenizer")) {
+        step->behavior = IG_SPLIT_REMOVED;
+        step->invert = ig_slice_is(type, "BertPreTokenizer");
+        return set_pattern(step, ig_slice_of(step->invert ? BERT_WORDS : "\\s+"), false);
     }
     if (!ig_slice_is(type, "ByteLevel"))
         return ig_refuse_stage("pre-tokenizer", json);
