@@ -178,12 +178,14 @@ static bool check_mask(ingot_tensor q, const ig_attention *sizes,
     const char *fault = NULL;
     if (packed + cached + ig_present(desc->key_lengths) > 1)
         fault = "give at most one of packed_positions, cache_positions and key_lengths";
-    else if ((packed || cached) && (!desc->causal || ingot_tensor_shape(q).rank != 2))
-        fault = "packed_positions and cache_positions need `causal`, and no batch axis";
+    else if ((packed || cached) && ingot_tensor_shape(q).rank != 2)
+        fault = "packed_positions and cache_positions take no batch axis";
+    else if ((cached || desc->trees) && !desc->causal)
+        fault = "cache_positions and `trees` need `causal`";
     else if (packed && sizes->queries != sizes->keys)
         fault = "packed sequences need as many keys as queries";
-    else if (desc->window < 0 || (desc->window > 0 && !desc->causal))
-        fault = "a window must be positive, and needs `causal`";
+    else if (desc->window < 0 || (desc->window > 0 && !desc->causal && !packed))
+        fault = "a window must be positive, and needs `causal` or packed_positions";
     else if (desc->longest < 0 || (desc->longest > 0 && !packed))
         fault = "`longest` must be positive, and needs packed_positions";
     else if (desc->trees && !packed)
@@ -206,7 +208,8 @@ static bool check_mask(ingot_tensor q, const ig_attention *sizes,
 static ingot_tensor record_key_ranges(ingot_graph *graph, const ig_attention *sizes,
                                       const ingot_attention_desc *desc) {
     uint32_t batch = IG_MAX(sizes->batch, 1U);
-    masking mask = {sizes->queries / batch, sizes->keys / batch, sizes->causal, sizes->window};
+    masking mask = {sizes->queries / batch, sizes->keys / batch, sizes->causal,
+                    (uint32_t)IG_MIN(desc->window, IG_MAX_ELEMENTS)};
     uint32_t longest = sizes->longest ? sizes->longest : sizes->queries;
     ig_check_on_write(
         desc->packed_positions, IG_CHECK_COUNTING, longest,
@@ -252,6 +255,8 @@ ingot_tensor ingot_attention(ingot_tensor q, ingot_tensor k, ingot_tensor v,
     };
     if (!check_mask(q, &sizes, &how))
         return INGOT_NONE;
+    if (sizes.window && !sizes.causal) // it reaches both ways
+        sizes.window = 2 * sizes.window - 1;
     ingot_dtype dtype = ig_compute_dtype(q);
     ingot_tensor in[SINKS + 1] = {q, k, v};
     if (ig_present(how.sinks))

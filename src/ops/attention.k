@@ -24,6 +24,21 @@ ARGS(attention_sinks) {
 #define RANGES_A_GROUP 256u
 
 #ifdef KERNEL
+// One past the last token of `own`'s sequence, or `limit` if that is less. A token's place less its
+// position is the start of its sequence, which never decreases, so a binary search finds it.
+FUNCTION int sequence_end(tensor positions, int own, int limit) {
+    int low = own + 1;
+    int high = limit;
+    while (low < high) {
+        int middle = low + (high - low) / 2;
+        if (load_int(positions, to_uint(middle)) < middle - own)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return min_int(low, limit);
+}
+
 KERNEL(key_ranges) {
     uint start = GROUP * RANGES_A_GROUP;
     FOR_EACH(i, min_uint(RANGES_A_GROUP, args.queries - start)) {
@@ -37,6 +52,10 @@ KERNEL(key_ranges) {
         if (present(args.key_lengths))
             end = min_int(end, max_int(load_int(args.key_lengths, item), 0));
         int first = args.window != 0u ? max_int(own + 1 - to_int(args.window), 0) : 0;
+        if (args.causal == 0u && args.window != 0u)
+            end = min_int(end, own + min_int(to_int(args.window), keys - own));
+        if (args.causal == 0u && present(args.packed_positions))
+            end = sequence_end(args.packed_positions, own, end);
         if (present(args.packed_positions))
             first = max_int(first, own - max_int(load_int(args.packed_positions, query), 0));
         int base = to_int(item * args.item_keys);

@@ -125,6 +125,8 @@ static void bound_keys(chunk *c) {
     uint32_t seen = item_keys;
     if (sizes->causal && (sizes->packed || !sizes->run_time))
         seen = IG_MIN(last % item_queries + 1, item_keys);
+    else if (sizes->longest)
+        seen = IG_MIN(last + sizes->longest, item_keys);
     c->first_key = c->first_query / item_queries * item_keys;
     if (sizes->longest && !sizes->tree && c->first_query > sizes->longest) // there is no batch then
         c->first_key = (c->first_query - sizes->longest) / 16 * 16;

@@ -235,7 +235,7 @@ static void wrong_attention(void **state) {
     mistake(attention, "v [3, 6]", F(2, 6), F(2, 6), F(3, 6), HEADS(3));
     mistake(attention, "one batch size", F(2, 2, 6), F(3, 2, 6), F(3, 2, 6), HEADS(3));
     mistake(attention, "`causal`", QKV(2, 6), HEADS(1, .window = 2));
-    mistake(attention, "`causal`", QKV(2, 6), HEADS(1, .packed_positions = IDS(2)));
+    mistake(attention, "`causal`", QKV(2, 6), HEADS(1, .cache_positions = IDS(2)));
     mistake(attention, "`trees` needs", QKV(2, 6), HEADS(1, .causal = true, .trees = true));
     mistake(attention, "batch", QKV(1, 2, 6), HEADS(1, .causal = true, .cache_positions = IDS(2)));
     mistake(attention, "at most one", QKV(2, 6),

@@ -2,6 +2,7 @@
 #include "ops/table.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { MAX_PAIRS = 64 };
 
@@ -70,9 +71,9 @@ static bool sees(const options *with, const double *given, int64_t item, int64_t
     int64_t newest = with->mask == CACHED ? (int64_t)given[query] : query;
     if (with->causal && key > newest)
         return false;
-    if (with->window && key <= newest - with->window)
+    if (with->window && llabs(newest - key) >= with->window)
         return false;
-    if (with->mask == PACKED && key < query - given[query])
+    if (with->mask == PACKED && key - given[key] != query - given[query])
         return false;
     return with->mask != KEY_LENGTHS || key < given[item];
 }
@@ -206,6 +207,9 @@ const row attention_rows[] = {
         {.heads = 2, .causal = true, .mask = PACKED}),
     ROW(attention, {QKV(67, 16), SEQUENCES(40, 67)},
         {.heads = 1, .causal = true, .window = 5, .mask = PACKED}),
+    ROW(attention, {QKV(7, 12), INTEGERS(0, 1, 2, 0, 0, 1, 0)}, {.heads = 2, .mask = PACKED}),
+    ROW(attention, {X(131, 128), KV(131, 64), SEQUENCES(90, 131)}, {.heads = 2, .mask = PACKED}),
+    ROW(attention, {QKV(67, 16), SEQUENCES(40, 67)}, {.heads = 1, .window = 5, .mask = PACKED}),
     ROW(attention, {QKV(0, 8), FROM(0, 0)}, {.heads = 2, .causal = true, .mask = TREES}),
     ROW(attention, {QKV(11, 12), INTEGERS(0, 1, 2, 3, 2, 3, 3, 1, 0, 0, 1)},
         {.heads = 2, .causal = true, .mask = TREES}),

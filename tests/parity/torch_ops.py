@@ -195,9 +195,9 @@ def attention(o: Any, q: Any, k: Any, v: Any, *more: Any) -> Any:
         seen = seen & (ended.cumsum(0) == 0)
         key, newest = given, given[:, None]
     if o.window:
-        seen = seen & (key > newest - o.window)
+        seen = seen & ((newest - key).abs() < o.window)
     if o.mask == PACKED:
-        seen = seen & (key >= query - given[:, None])
+        seen = seen & (key - given == query - given[:, None])
     if o.mask == KEY_LENGTHS:
         seen = seen & (key < given[:, None, None, None])
     if o.sinks:  # a last key and value of zeros, whose score the mask gives
