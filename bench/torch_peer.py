@@ -91,6 +91,19 @@ def qwen_hybrid() -> nn.Module:
     return Qwen3_5ForCausalLM(config)
 
 
+def qwen_experts() -> nn.Module:
+    from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
+
+    config = Qwen3MoeConfig(
+        num_hidden_layers=12,
+        head_dim=128,
+        norm_topk_prob=True,
+        use_cache=False,
+        experts_implementation="grouped_mm",
+    )
+    return Qwen3MoeForCausalLM(config)
+
+
 def gpt2() -> Workload:
     from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -100,10 +113,10 @@ def gpt2() -> Workload:
     return language_model(GPT2LMHeadModel(config), 16, 1024)
 
 
-def with_lora(make: Callable[[], nn.Module]) -> Workload:
+def with_lora(make: Callable[[], nn.Module], targets: str | list[str] = "all-linear") -> Workload:
     from peft import LoraConfig, get_peft_model
 
-    adapters = LoraConfig(r=16, target_modules="all-linear")
+    adapters = LoraConfig(r=16, target_modules=targets)
     return language_model(get_peft_model(make().to(torch.bfloat16), adapters), 4, 2048)
 
 
@@ -222,6 +235,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "llama1b": lambda: language_model(llama_1b(), 4, 2048),
     "lora1b": partial(with_lora, llama_1b),
     "hybrid": partial(with_lora, qwen_hybrid),
+    "experts": partial(with_lora, qwen_experts, ["q_proj", "k_proj", "v_proj", "o_proj"]),
     "tinylm": tinylm,
     "mlp": mlp,
     "cnn": cnn,

@@ -53,6 +53,12 @@ static const workload workloads[] = {
      "\"num_hidden_layers\": 24, \"num_attention_heads\": 8, \"num_key_value_heads\": 2, "
      "\"linear_num_value_heads\": 16, \"tie_word_embeddings\": true, \"dtype\": \"bfloat16\"}",
      4, 2048, .lora_rank = 16},
+    {"experts",
+     "{\"model_type\": \"qwen3_moe\", \"hidden_size\": 2048, \"moe_intermediate_size\": 768, "
+     "\"num_hidden_layers\": 12, \"num_attention_heads\": 32, \"num_key_value_heads\": 4, "
+     "\"head_dim\": 128, \"num_experts\": 128, \"num_experts_per_tok\": 8, "
+     "\"norm_topk_prob\": true, \"dtype\": \"bfloat16\"}",
+     4, 2048, .lora_rank = 16},
     {"tinylm", LLAMA(128, 384, 4, 4, 2, 256, true), 16, 128, .always_f32 = true},
     {own_shape, NULL, 4, 2048},
 };

@@ -132,8 +132,9 @@ INGOT_API ingot_tensor ingot_route(ingot_tensor choices, int64_t experts);
 INGOT_API ingot_tensor ingot_dispatch(ingot_tensor x, ingot_tensor routes);
 
 typedef struct ingot_grouped_matmul_desc {
-    bool transpose; // the matrices are [experts, n, k], as the weights of linear layers are
-    INGOT_RESERVED;
+    bool transpose;    // the matrices are [experts, n, k], as the weights of linear layers are
+    ingot_tensor bias; // optional: [experts, n], of which each row takes its own expert's
+    INGOT_RESERVED_LESS(2);
 } ingot_grouped_matmul_desc;
 
 // Each of the sorted rows [rows, k] times its own expert's matrix, of matrices [experts, k, n]. The

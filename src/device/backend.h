@@ -34,7 +34,6 @@ enum { IG_MAX_ADAPTERS = 16 };
 
 struct ig_backend {
     const char *name;
-    bool grouped_matmuls; // `choose` knows them
 
     // Describes up to IG_MAX_ADAPTERS usable devices in zeroed `infos`, best first, all but their
     // `index` and `backend`. With none, it fails with the reason and the remedy: with

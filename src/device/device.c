@@ -59,9 +59,6 @@ bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *
         choice->source = ig_kernels[launch->kernel.id].source;
         return true;
     }
-    if (launch->kind == IG_LAUNCH_MATMUL && launch->matmul.grouped.count &&
-        !device->backend->grouped_matmuls)
-        return false;
     if (ig_is_fp8_matmul(launch) && !device->info.matrix_fp8)
         return false;
     ig_lock(&device->lock);

@@ -220,7 +220,7 @@ static void claim_halves(ig_node *node) {
     if (!split || split->out_count != 2 || !ig_same(split->out[1], node->in[UP]) ||
         ig_count(node->in[X]) == 0)
         return;
-    ig_node *matmul = ig_sole_source(split->in[0], &ig_matmul_op);
+    ig_node *matmul = ig_sole_matmul(split->in[0]);
     if (matmul && !matmul->guest && !sizes_of(matmul)->activation &&
         sizes_of(matmul)->n == 2 * ig_column_count(node->in[X])) {
         matmul->guest = node;

@@ -1,10 +1,10 @@
 #define GROUPED_ROWS 8u // of C, that a lane sums at once; they divide any tile of the routes
 #define GROUPED_COLUMNS 256u
 
-// The grouped matmul of launch.h on dense operands, for a back end that has none of its own. A
-// group takes GROUPED_ROWS by GROUPED_COLUMNS of C.
+// The grouped matmul of launch.h on dense operands, for what a back end declines. A group
+// takes GROUPED_ROWS by GROUPED_COLUMNS of C.
 ARGS(grouped_matmul) {
-    reads a, b, ranges;
+    reads a, b, bias, ranges;
     updates c;
     uint m, n, k, experts;
     uint transpose_a, transpose_b, accumulate;
@@ -40,9 +40,11 @@ LARGE_KERNEL(grouped_matmul) {
     uint c_first = by_depth ? expert * args.m * args.n : 0u;
     FOR_ROW(c, min_uint(GROUPED_COLUMNS, args.n - column)) {
         floats sums[GROUPED_ROWS];
+        floats bias =
+            present(args.bias) ? load(args.bias, expert * args.n + column + c) : splat(0.0f);
         UNROLL
         for (uint r = 0u; r < GROUPED_ROWS; r++)
-            sums[r] = splat(0.0f);
+            sums[r] = bias;
         for (uint i = first; i < depth; i++) {
             floats b = splat(0.0f);
             if (args.transpose_b != 0u) {

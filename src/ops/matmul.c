@@ -21,9 +21,14 @@ static uint32_t step_of(ig_rows operand, uint32_t matrix_rows) {
     return operand.rows > matrix_rows ? matrix_rows * operand.stride : 0;
 }
 
+ig_node *ig_sole_matmul(ingot_tensor x) {
+    ig_node *matmul = ig_sole_source(x, &ig_matmul_op);
+    return matmul ? matmul : ig_sole_source(x, &ig_grouped_matmul_op);
+}
+
 // The matmul runs later than the schedule says, so it must not read state that could change.
 bool ig_host_matmul(ig_node *host, ingot_tensor x) {
-    ig_node *matmul = ig_sole_source(x, &ig_matmul_op);
+    ig_node *matmul = ig_sole_matmul(x);
     if (!matmul || sizes_of(matmul)->activation || ig_count(x) == 0 || !ig_is_unplaced(x))
         return false;
     for (int i = 0; i < matmul->in_count; i++)
@@ -73,6 +78,8 @@ static void gather_addends(ig_emitter *emitter, const ig_node *node, ig_rows *c)
 
 ig_matmul_call ig_call_of(ig_emitter *emitter, const ig_node *matmul) {
     const ig_matmul_sizes *sizes = sizes_of(matmul);
+    if (sizes->grouped.count)
+        return ig_grouped_call_of(emitter, matmul);
     ig_matmul_call call = {ig_rows_of(matmul->in[A]), .c = ig_rows_of(matmul->out[0]),
                            .bias = ig_view_of(matmul->in[BIAS]), .sizes = *sizes};
     if (sizes->activation)
@@ -92,6 +99,10 @@ ig_matmul_call ig_call_of(ig_emitter *emitter, const ig_node *matmul) {
 
 void ig_emit_call(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call) {
     const ig_matmul_sizes *sizes = &call.sizes;
+    if (sizes->grouped.count) {
+        ig_emit_grouped_call(emitter, matmul, call);
+        return;
+    }
     if (ig_try_nf4_matmul(emitter, &call, matmul->in[B]))
         return;
     call.b = ig_weight_rows(emitter, matmul->in[B]);

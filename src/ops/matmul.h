@@ -20,6 +20,8 @@ static inline const ig_matmul_sizes *sizes_of(const ig_node *node) {
 ig_node *ig_record_matmul(const ingot_tensor *in, int in_count, ig_matmul_sizes sizes,
                           ig_type result);
 
+// The matmul, grouped or not, that gives `x`, if `x` has one use; else NULL.
+ig_node *ig_sole_matmul(ingot_tensor x);
 // For a `claim` hook: makes `host` emit the matmul that gives `x`, and tells whether it could. It
 // must be that result's only reader.
 bool ig_host_matmul(ig_node *host, ingot_tensor x);
@@ -27,8 +29,15 @@ bool ig_host_matmul(ig_node *host, ingot_tensor x);
 ig_matmul_call ig_call_of(ig_emitter *emitter, const ig_node *matmul);
 void ig_emit_call(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call call);
 
+// grouped_matmul.c: ig_call_of and ig_emit_call for a node whose sizes are `grouped`.
+
+extern const ig_op ig_grouped_matmul_op;
+ig_matmul_call ig_grouped_call_of(ig_emitter *emitter, const ig_node *node);
+void ig_emit_grouped_call(ig_emitter *emitter, const ig_node *node, ig_matmul_call call);
+
 // matmul_calls.c
 
+ig_launch ig_matmul_launch(const ig_matmul_call *call);
 // Emits a call's tail as a matmul of its own, and gives the call that adds the rest to that.
 ig_matmul_call ig_emit_tail(ig_emitter *emitter, ig_matmul_call call);
 

@@ -1,7 +1,7 @@
 // Turning a matmul's call into launches, and working around whatever the device declines.
 #include "ops/matmul.h"
 
-static ig_launch matmul_launch(const ig_matmul_call *call) {
+ig_launch ig_matmul_launch(const ig_matmul_call *call) {
     const ig_matmul_sizes *sizes = &call->sizes;
     return (ig_launch){
         .kind = IG_LAUNCH_MATMUL,
@@ -21,7 +21,8 @@ static ig_launch matmul_launch(const ig_matmul_call *call) {
                    .c = {call->c.stride, call->c_step}, .needless_up_to = call->needless_up_to,
                    .tf32 = sizes->tf32, .epilogue = (ig_epilogue)sizes->activation,
                    .tail = {call->tail.a.columns, call->tail.transpose_b, call->tail.a.stride,
-                            call->tail.b.stride}},
+                            call->tail.b.stride},
+                   .grouped = {sizes->grouped.count, sizes->grouped.tile, sizes->grouped.rows}},
     };
 }
 
@@ -47,7 +48,7 @@ static void emit_empty_matmul(ig_emitter *emitter, const ig_matmul_call *call) {
 static void emit_converted(ig_emitter *emitter, ig_matmul_call call) {
     if (call.a_scale.buffer) {
         ig_widen_fp8_operands(emitter, &call);
-        if (ig_try_emit(emitter, matmul_launch(&call)))
+        if (ig_try_emit(emitter, ig_matmul_launch(&call)))
             return;
     }
     ig_rows c = call.c;
@@ -59,14 +60,14 @@ static void emit_converted(ig_emitter *emitter, ig_matmul_call call) {
         call.c.view = ig_scratch(emitter, INGOT_F32, c.view.bytes / ingot_dtype_size(c.view.dtype));
         call.c.adds = false;
     }
-    ig_emit(emitter, matmul_launch(&call));
+    ig_emit(emitter, ig_matmul_launch(&call));
     if (adds_apart)
         ig_emit_copy(emitter, c, call.c);
 }
 
 static void emit_without_tail(ig_emitter *emitter, const ig_matmul_call *call) {
     const ig_matmul_sizes *sizes = &call->sizes;
-    if (sizes->k > 0 && ig_try_emit(emitter, matmul_launch(call)))
+    if (sizes->k > 0 && ig_try_emit(emitter, ig_matmul_launch(call)))
         return;
 
     ig_matmul_call plain = *call;
@@ -75,7 +76,7 @@ static void emit_without_tail(ig_emitter *emitter, const ig_matmul_call *call) {
     plain.before = (ig_rows){0};
     if (sizes->k == 0)
         emit_empty_matmul(emitter, &plain);
-    else if (!ig_try_emit(emitter, matmul_launch(&plain)))
+    else if (!ig_try_emit(emitter, ig_matmul_launch(&plain)))
         emit_converted(emitter, plain);
     if (sizes->activation)
         ig_emit_activation(emitter, sizes->activation, call->c, plain.c);
@@ -109,14 +110,14 @@ static bool may_fuse(const ig_matmul_call *call) {
 void ig_emit_matmul(ig_emitter *emitter, const ig_matmul_call *call) {
     if (call->sizes.batch == 0 || call->sizes.m == 0 || call->sizes.n == 0)
         return;
-    if (call->tail.a.columns && may_fuse(call) && ig_try_emit(emitter, matmul_launch(call)))
+    if (call->tail.a.columns && may_fuse(call) && ig_try_emit(emitter, ig_matmul_launch(call)))
         return;
     ig_matmul_call rest = ig_emit_tail(emitter, *call);
     emit_without_tail(emitter, &rest);
 }
 
 static ig_launch epilogue_launch(const ig_matmul_call *call, const ig_epilogue_call *epilogue) {
-    ig_launch launch = matmul_launch(call);
+    ig_launch launch = ig_matmul_launch(call);
     launch.views[IG_MATMUL_C] = epilogue->c.view;
     launch.views[IG_MATMUL_BEFORE] = epilogue->before.view;
     launch.views[IG_MATMUL_AGAIN] = epilogue->again.view;

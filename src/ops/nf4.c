@@ -14,7 +14,8 @@ enum {
     USUAL_BLOCK = 64,
     SCALE_LEVELS = 256,
     WIDEST_VECTOR = 16,
-    MOST_FUSED_ROWS = 4, // with more, expanding the weight once costs less than once a row
+    MOST_FUSED_ROWS = 4,    // with more, expanding the weight once costs less than once a row
+    MOST_FUSED_CHOICES = 2, // likewise for each expert, on average
     MOST_EXPANDED_BYTES = 128 << 20, // unless one weight is larger
 };
 
@@ -293,35 +294,45 @@ ig_rows ig_weight_rows(ig_emitter *emitter, ingot_tensor x) {
     return expanded;
 }
 
-static bool suits_fused_kernel(const ig_node *deferred, const ig_matmul_sizes *sizes) {
-    for (int i = PACKED; i < deferred->in_count; i++)
-        if (!ig_nf4_block_shift(layout_at(deferred, i)))
+bool ig_nf4_reads_codes(ingot_tensor weight, const ig_matmul_sizes *sizes) {
+    for (int part = 0; part < ig_nf4_part_count(weight); part++)
+        if (!ig_nf4_block_shift(ig_nf4_layout_of(weight, part)))
             return false;
-    return sizes->batch == 1 && sizes->m <= MOST_FUSED_ROWS && sizes->transpose_b &&
+    bool few = sizes->grouped.count
+                   ? sizes->grouped.rows <= MOST_FUSED_CHOICES * sizes->grouped.count
+                   : sizes->m <= MOST_FUSED_ROWS;
+    return ig_nf4_is_deferred(weight) && few && sizes->batch == 1 && sizes->transpose_b &&
            !sizes->transpose_a && sizes->k > 0 && sizes->k % WIDEST_VECTOR == 0;
 }
 
-static void emit_fused(ig_emitter *emitter, const ig_matmul_call *whole, const ig_node *deferred) {
+void ig_emit_nf4_product(ig_emitter *emitter, const ig_matmul_call *whole, ingot_tensor weight,
+                         ig_view places, ig_view choices) {
+    const ig_node *deferred = ig_get(weight)->node;
     const ig_matmul_call rest = ig_emit_tail(emitter, *whole), *call = &rest;
     const ig_matmul_sizes *sizes = &call->sizes;
+    uint32_t experts = IG_MAX(sizes->grouped.count, 1U);
+    uint32_t rows = sizes->grouped.count ? sizes->grouped.rows : sizes->m;
+    if (rows < sizes->m) // the others are padding
+        ig_emit_fill(emitter, call->c, 0);
     ig_rows sums = call->before.view.buffer ? call->before : call->c;
     uint32_t first = 0;
     for (int i = PACKED; i < deferred->in_count; i++) {
         const layout *l = layout_at(deferred, i);
-        uint32_t outputs = l->count / sizes->k;
+        uint32_t outputs = l->count / sizes->k / experts;
         // Where groups are many, each has fewer lanes, so that its final sums cost less.
-        ig_grid grid = {sizes->m * (uint32_t)ig_divide_up(outputs, NF4_OUTPUTS),
-                        outputs > 4096 ? sizes->k / 2 : sizes->k, sizes->k | call->a.stride};
+        ig_grid grid = {rows * (uint32_t)ig_divide_up(outputs, NF4_OUTPUTS),
+                        outputs * (places.buffer ? rows : 1) > 4096 ? sizes->k / 2 : sizes->k,
+                        sizes->k | call->a.stride};
         ig_view packed = ig_dense(emitter, deferred->in[i]);
         ig_launch launch = IG_KERNEL(
             nf4_product, grid, .x = call->a.view, .packed = packed,
             .levels = ig_view_of(deferred->in[LEVELS]),
-            .bias = ig_subview(call->bias, first, outputs),
-            .y = ig_part(sums, 0, sizes->m, first, outputs).view, .rows = sizes->m,
-            .outputs = outputs, .depth = sizes->k, .x_stride = call->a.stride,
+            .bias = ig_subview(call->bias, first, (uint64_t)experts * outputs), .places = places,
+            .choices = choices, .y = ig_part(sums, 0, sizes->m, first, outputs).view, .rows = rows,
+            .experts = experts, .outputs = outputs, .depth = sizes->k, .x_stride = call->a.stride,
             .y_stride = sums.stride, .accumulate = sums.adds, .block_shift = ig_nf4_block_shift(l),
             .low_first = l->low_first, .scales_at = l->scales_at, .mean_at = l->mean_at);
-        launch.kernel.overwrites = !sums.adds;
+        launch.kernel.overwrites = !sums.adds && rows == sizes->m;
         ig_emit(emitter, launch);
         first += outputs;
     }
@@ -365,8 +376,8 @@ static void emit_in_pieces(ig_emitter *emitter, const ig_matmul_call *call, cons
 
 bool ig_nf4_may_expand(ingot_tensor weight, const ig_matmul_sizes *sizes) {
     uint64_t bytes = (uint64_t)ig_count(weight) * ingot_dtype_size(ingot_tensor_dtype(weight));
-    return !suits_fused_kernel(ig_get(weight)->node, sizes) &&
-           bytes <= 4ULL * MOST_EXPANDED_BYTES &&
+    return !ig_nf4_reads_codes(weight, sizes) &&
+           (sizes->grouped.count || bytes <= 4ULL * MOST_EXPANDED_BYTES) &&
            bytes <= ig_device_max_buffer_bytes(weight.graph->params->device);
 }
 
@@ -375,8 +386,8 @@ bool ig_try_nf4_matmul(ig_emitter *emitter, const ig_matmul_call *call, ingot_te
     uint64_t buffer = ig_device_max_buffer_bytes(emitter->graph->params->device);
     uint64_t room = IG_MIN(buffer, (uint64_t)MOST_EXPANDED_BYTES) /
                     ingot_dtype_size(ingot_tensor_dtype(weight));
-    if (deferred && suits_fused_kernel(deferred, &call->sizes))
-        emit_fused(emitter, call, deferred);
+    if (ig_nf4_reads_codes(weight, &call->sizes))
+        ig_emit_nf4_product(emitter, call, weight, (ig_view){0}, (ig_view){0});
     else if (deferred && deferred->in_count > PACKED + 1 && ig_count(weight) > room)
         emit_in_pieces(emitter, call, deferred, room);
     else

@@ -32,6 +32,11 @@ uint32_t ig_nf4_block_shift(const ig_nf4_layout *layout);
 
 // ig_rows_of(x), or for a deferred weight scratch that it is now expanded into.
 ig_rows ig_weight_rows(ig_emitter *emitter, ingot_tensor x);
+// Whether `weight` is deferred, and the matmul has so few rows that they should read its codes.
+bool ig_nf4_reads_codes(ingot_tensor weight, const ig_matmul_sizes *sizes);
+// Emits such a matmul. If it is grouped, `places` and `choices` give each choice's row and expert.
+void ig_emit_nf4_product(ig_emitter *emitter, const ig_matmul_call *whole, ingot_tensor weight,
+                         ig_view places, ig_view choices);
 // Whether a deferred weight is worth expanding whole, for a matmul with a gated epilogue.
 bool ig_nf4_may_expand(ingot_tensor weight, const ig_matmul_sizes *sizes);
 // Emits a matmul with `weight` for the call's B, if that is deferred and need not be expanded

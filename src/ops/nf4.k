@@ -37,11 +37,12 @@ ARGS(nf4_expand) {
 };
 
 // y = x W' + bias, or y += that, for a few rows and the packed W [outputs, depth], whose rows are
-// whole vectors that each lie in one block.
+// whole vectors that each lie in one block. With `places`, those are the rows to take, and
+// `choices` has the expert whose W and bias each of them takes.
 ARGS(nf4_product) {
-    reads x, packed, levels, bias;
+    reads x, packed, levels, bias, places, choices;
     updates y;
-    uint rows, outputs, depth, x_stride, y_stride, accumulate;
+    uint rows, experts, outputs, depth, x_stride, y_stride, accumulate;
     uint block_shift, low_first, scales_at, mean_at;
 };
 
@@ -176,6 +177,11 @@ KERNEL(nf4_expand) {
 
 KERNEL(nf4_product) {
     uint row = GROUP % args.rows;
+    uint earlier = 0u; // the outputs of the experts before its own
+    if (present(args.places)) {
+        earlier = min_uint(to_uint(load_int(args.choices, row)), args.experts - 1u) * args.outputs;
+        row = to_uint(load_int(args.places, row));
+    }
     uint first = GROUP / args.rows * NF4_OUTPUTS;
     floats sums[NF4_OUTPUTS];
     UNROLL
@@ -185,7 +191,7 @@ KERNEL(nf4_product) {
         uint places[NF4_OUTPUTS], codes[NF4_OUTPUTS], scale_words[NF4_OUTPUTS];
         UNROLL
         for (uint i = 0u; i < NF4_OUTPUTS; i++) {
-            places[i] = min_uint(first + i, args.outputs - 1u) * args.depth + c;
+            places[i] = (earlier + min_uint(first + i, args.outputs - 1u)) * args.depth + c;
             codes[i] = nf4_codes(args.packed, args.low_first, places[i]);
             scale_words[i] = nf4_scale_word(args.packed, args.scales_at, args.mean_at,
                                             places[i] >> args.block_shift);
@@ -210,7 +216,7 @@ KERNEL(nf4_product) {
         for (uint j = 0u; j < NF4_OUTPUTS; j++)
             total = i == j ? totals[j] : total;
         if (present(args.bias))
-            total += load_one(args.bias, first + i);
+            total += load_one(args.bias, earlier + first + i);
         if (args.accumulate != 0u)
             total += load_one(args.y, row * args.y_stride + first + i);
         store_one(args.y, row * args.y_stride + first + i, total);

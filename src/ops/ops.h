@@ -194,6 +194,9 @@ typedef struct ig_matmul_sizes {
     bool transpose_a, transpose_b;
     ingot_activation activation; // if there is one, output 1 is its argument
     bool tf32;                   // see ig_matmul
+    struct {
+        uint32_t count, tile, rows;
+    } grouped; // likewise; the call's `live` is then the ranges
 } ig_matmul_sizes;
 
 // ingot_matmul for a convolution or a recurrent layer: in TF32 if the store allows that.

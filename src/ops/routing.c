@@ -36,9 +36,6 @@ ingot_tensor ingot_top_k(ingot_tensor x, int64_t k, ingot_tensor *indices) {
 
 // Routes.
 
-// The outputs of a route. The public tensor is the first, and leads to the others.
-enum { RANGES, PLACES, SOURCES };
-
 static void lower_route(ig_node *node, ig_emitter *emitter) {
     const ig_routes *sizes = node->attributes;
     uint32_t count = ig_count(node->in[0]);
@@ -49,9 +46,9 @@ static void lower_route(ig_node *node, ig_emitter *emitter) {
                                .count = count, .experts = sizes->experts));
     ig_emit(emitter,
             IG_KERNEL(place_choices, grid, .choices = choices, .counts = counts,
-                      .ranges = ig_view_of(node->out[RANGES]),
-                      .places = ig_view_of(node->out[PLACES]),
-                      .sources = ig_view_of(node->out[SOURCES]), .count = count,
+                      .ranges = ig_view_of(node->out[IG_RANGES]),
+                      .places = ig_view_of(node->out[IG_PLACES]),
+                      .sources = ig_view_of(node->out[IG_SOURCES]), .count = count,
                       .experts = sizes->experts, .tile = sizes->tile, .rows = sizes->rows));
 }
 
@@ -161,7 +158,7 @@ static ingot_tensor move_rows(const ig_op *op, ingot_tensor x, ingot_tensor rout
     ig_type result = {ingot_tensor_dtype(x), INGOT_SHAPE(rows, ig_column_count(x))};
     if (ig_present(weights))
         result.dtype = ig_wider(result.dtype, ingot_tensor_dtype(weights));
-    return IG_RECORD(NULL, op, IG_IN(x, route->out[PLACES], route->out[SOURCES], weights),
+    return IG_RECORD(NULL, op, IG_IN(x, route->out[IG_PLACES], route->out[IG_SOURCES], weights),
                      IG_OUT(result));
 }
 

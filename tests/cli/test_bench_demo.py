@@ -60,6 +60,7 @@ def test_bench_packs_mixed_lengths_and_prints_a_table():
         ("llama1b", 1_235_814_400),
         ("lora1b", 11_272_192),
         ("qlora8b", 41_943_040),
+        ("experts", 3_342_336),
         ("tinylm", 820_352),
     ],
 )

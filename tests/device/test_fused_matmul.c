@@ -1,5 +1,6 @@
-// Matmuls with a tail or a later form of epilogue, on every back end that takes them, against loops
-// in doubles. The operands are eighths, so that every sum is exact in any order and in FP8.
+// Matmuls with a tail, a later form of epilogue or groups, on every back end that takes them,
+// against loops in doubles. The operands are eighths, so that every sum is exact in any order and
+// in FP8.
 #include "views.h"
 
 #include "base/dtype.h"
@@ -20,7 +21,14 @@ typedef struct spec {
     bool sparing; // without the optional outputs
     float size;   // of the bias; 0 for 1
     bool nan;     // one element of A is
+    // If `tile` is set, A's rows are groups of `m` times each of GROUP_SHARES, and then padding.
+    uint32_t tile;
+    bool wide_c; // it is f32
 } spec;
+
+// With a tile of 128 and an `m` near it, groups start in both blocks of Hopper's clusters.
+static const float GROUP_SHARES[] = {0, 1, 0.01F, 0, 0, 3.1F, 0.5F, 0};
+enum { GROUPS = sizeof GROUP_SHARES / sizeof *GROUP_SHARES, IDLE_TILES = 3 };
 
 // Rows are padded, and the padding holds bytes that read as NaN.
 typedef struct matrix {
@@ -34,6 +42,7 @@ typedef struct problem {
     matrix at[IG_MAX_VIEWS];
     double largest[2];
     int32_t *labels;
+    uint32_t ranges[GROUPS][2];
     char name[128];
 } problem;
 
@@ -50,6 +59,15 @@ static uint8_t e4m3_of_eighths(float x) {
     return isnan(x) ? 0x7f : codes[(int)(fabsf(x) * 8)] | (x < 0 ? 0x80 : 0);
 }
 
+// GROUPS for a row of padding.
+static size_t group_of(const problem *p, size_t row) {
+    size_t group = 0;
+    while (p->spec.tile && group < GROUPS &&
+           (row < p->ranges[group][0] || row >= p->ranges[group][1]))
+        group++;
+    return group;
+}
+
 // Gives its stride. With i32 it holds FP8 codes. An output starts as NaN.
 static uint32_t add_matrix(problem *p, int view, ingot_dtype dtype, uint32_t rows, uint32_t columns,
                            bool input) {
@@ -63,6 +81,9 @@ static uint32_t add_matrix(problem *p, int view, ingot_dtype dtype, uint32_t row
     for (size_t i = 0; input && i < (size_t)rows * columns; i++) {
         x->values[i] = (float)(floor(ig_random_uniform(&random) * 17) - 8) / 8;
         x->values[i] *= view == IG_MATMUL_BIAS && p->spec.size ? p->spec.size : 1;
+        if (p->launch.matmul.transpose_a && view == IG_MATMUL_A &&
+            group_of(p, i / columns) == GROUPS)
+            x->values[i] = 0;
         if (p->spec.nan && view == IG_MATMUL_A && i == columns)
             x->values[i] = NAN;
         uint8_t *to = image + (i / columns * stride + i % columns) * size;
@@ -77,7 +98,25 @@ static uint32_t add_matrix(problem *p, int view, ingot_dtype dtype, uint32_t row
 }
 
 static uint32_t add_right_side(problem *p, int view, ingot_dtype dtype, uint32_t k, bool plain) {
-    return add_matrix(p, view, dtype, plain ? k : p->spec.n, plain ? p->spec.n : k, true);
+    uint32_t rows = (plain ? k : p->spec.n) * (p->spec.tile ? GROUPS : 1);
+    return add_matrix(p, view, dtype, rows, plain ? p->spec.n : k, true);
+}
+
+// Gives the number of rows, with the padding.
+static uint32_t add_groups(problem *p, uint32_t unit, uint32_t tile) {
+    uint32_t row = 0, used = 0;
+    for (int i = 0; i < GROUPS; i++) {
+        uint32_t count = (uint32_t)ceilf((float)unit * GROUP_SHARES[i]);
+        p->ranges[i][0] = row;
+        p->ranges[i][1] = row + count;
+        row += (count + tile - 1) / tile * tile;
+        used += count;
+    }
+    p->launch.views[IG_MATMUL_RANGES] = view_new(INGOT_I32, 2ULL * GROUPS, p->ranges);
+    p->launch.matmul.grouped.count = GROUPS;
+    p->launch.matmul.grouped.tile = tile;
+    p->launch.matmul.grouped.rows = used;
+    return row + IDLE_TILES * tile;
 }
 
 // The partial results are dense, so they count as one row.
@@ -118,17 +157,20 @@ static void make_problem(problem *p, spec s) {
                      .epilogue = s.function,
                      .form = s.form,
                      .tail = {s.tail, !s.plain_tail}};
+    if (s.tile)
+        p->spec.m = s.m = m->m = add_groups(p, s.m, s.tile);
     ingot_dtype operand = s.fp8 ? INGOT_I32 : s.dtype;
     m->a.row = add_matrix(p, IG_MATMUL_A, operand, s.m, s.k, true);
     m->b.row = add_right_side(p, IG_MATMUL_B, operand, s.k, s.plain_b);
+    m->b.batch = s.tile ? m->b.row * (s.plain_b ? s.k : s.n) : 0;
     uint32_t width = s.form == IG_GATED_GRADIENT ? 2 * s.n : s.form == IG_GATED ? s.n / 2 : s.n;
-    m->c.row = add_matrix(p, IG_MATMUL_C, s.dtype, s.m, width, false);
+    m->c.row = add_matrix(p, IG_MATMUL_C, s.wide_c ? INGOT_F32 : s.dtype, s.m, width, false);
     if (s.tail) {
         m->tail.a_row = add_matrix(p, IG_MATMUL_A_TAIL, s.dtype, s.m, s.tail, true);
         m->tail.b_row = add_right_side(p, IG_MATMUL_B_TAIL, s.dtype, s.tail, s.plain_tail);
     }
     if (s.bias)
-        add_matrix(p, IG_MATMUL_BIAS, INGOT_F32, 1, s.n, true);
+        add_matrix(p, IG_MATMUL_BIAS, INGOT_F32, 1, s.n * (s.tile ? GROUPS : 1), true);
     add_epilogue(p);
     for (int i = 0; i < 2 && s.fp8; i++)
         p->launch.views[IG_MATMUL_A_SCALE + i] = view_new(INGOT_F32, 1, &FP8_SCALES[i]);
@@ -151,9 +193,10 @@ static void read_output(problem *p, int view) {
 
 static double dot(const problem *p, int a, int b, bool plain, size_t row, size_t column) {
     size_t k = p->at[a].columns, down = plain ? p->spec.n : 1, across = plain ? 1 : k;
+    size_t first = group_of(p, row) * p->spec.n * k;
     double sum = 0;
     for (size_t i = 0; i < k; i++)
-        sum += p->at[a].values[row * k + i] * p->at[b].values[column * across + i * down];
+        sum += p->at[a].values[row * k + i] * p->at[b].values[first + column * across + i * down];
     return sum;
 }
 
@@ -161,9 +204,10 @@ static double dot(const problem *p, int a, int b, bool plain, size_t row, size_t
 static void sums_at(const problem *p, size_t row, size_t column, double sums[2]) {
     const spec *s = &p->spec;
     double scale = s->fp8 ? FP8_SCALES[0] * FP8_SCALES[1] : 1;
-    float sum = (float)(scale * dot(p, IG_MATMUL_A, IG_MATMUL_B, s->plain_b, row, column) +
-                        dot(p, IG_MATMUL_A_TAIL, IG_MATMUL_B_TAIL, s->plain_tail, row, column) +
-                        (s->bias ? p->at[IG_MATMUL_BIAS].values[column] : 0));
+    float sum =
+        (float)(scale * dot(p, IG_MATMUL_A, IG_MATMUL_B, s->plain_b, row, column) +
+                dot(p, IG_MATMUL_A_TAIL, IG_MATMUL_B_TAIL, s->plain_tail, row, column) +
+                (s->bias ? p->at[IG_MATMUL_BIAS].values[group_of(p, row) * s->n + column] : 0));
     float stored, rounded;
     ig_convert(&stored, s->dtype, &sum, INGOT_F32, 1);
     ig_convert(&rounded, INGOT_F32, &stored, s->dtype, 1);
@@ -215,6 +259,12 @@ static void check_place(problem *p, size_t row, size_t column) {
     ig_epilogue f = p->spec.function;
     size_t n = p->spec.n;
     double s[2], up[2];
+    if (group_of(p, row) == GROUPS) {
+        const matrix *c = &p->at[IG_MATMUL_C];
+        require(isfinite(c->values[row * c->columns + column]), "%s: row %zu is not written",
+                p->name, row);
+        return;
+    }
     sums_at(p, row, column, s);
     if (p->spec.form == IG_GATED) {
         sums_at(p, row, column + n / 2, up);
@@ -287,33 +337,69 @@ static void check_runs(const problem *p) {
 
 static int taken;
 
+// False if the device declines it.
+static bool run_problem(problem *p) {
+    ig_choice choice;
+    if (!ig_device_choose(test_device, &p->launch, &choice)) {
+        printf("    declined: %s\n", p->name);
+        return false;
+    }
+    if (choice.workspace_bytes)
+        p->launch.views[IG_WORKSPACE] = view_new(INGOT_F32, choice.workspace_bytes / 4 + 1, NULL);
+    run_launch(p->launch);
+    for (int view = 0; view < IG_WORKSPACE; view++)
+        if (ig_launch_access(&p->launch, view) & IG_WRITE)
+            read_output(p, view);
+    taken++;
+    return true;
+}
+
+static void free_problem(problem *p) {
+    for (int view = 0; view < IG_MAX_VIEWS; view++) {
+        free(p->at[view].values);
+        view_free(p->launch.views[view]);
+    }
+    free(p->labels);
+}
+
 static void check(spec s) {
     problem p;
     make_problem(&p, s);
-    ig_choice choice;
-    if (ig_device_choose(test_device, &p.launch, &choice)) {
-        if (choice.workspace_bytes)
-            p.launch.views[IG_WORKSPACE] =
-                view_new(INGOT_F32, choice.workspace_bytes / 4 + 1, NULL);
-        run_launch(p.launch);
-        for (int view = 0; view < IG_WORKSPACE; view++)
-            if (ig_launch_access(&p.launch, view) & IG_WRITE)
-                read_output(&p, view);
+    if (run_problem(&p)) {
         size_t columns = s.form == IG_GATED ? s.n / 2 : s.n;
-        for (size_t i = 0; i < s.m * columns; i++)
+        for (size_t i = 0; i < p.spec.m * columns; i++)
             check_place(&p, i / columns, i % columns);
         (s.form == IG_GRADIENT       ? check_column_sums
          : s.form == IG_EXPONENTIALS ? check_runs
                                      : check_maxima)(&p);
-        taken++;
-    } else {
-        printf("    declined: %s\n", p.name);
     }
-    for (int view = 0; view < IG_MAX_VIEWS; view++) {
-        free(p.at[view].values);
-        view_free(p.launch.views[view]);
-    }
-    free(p.labels);
+    free_problem(&p);
+}
+
+// The gradient of groups' matrices. Here `k` is the unit of the groups' sizes.
+static void check_by_group(spec s, bool accumulate) {
+    problem p = {s, {.kind = IG_LAUNCH_MATMUL, .label = "test"}};
+    ig_matmul *m = &p.launch.matmul;
+    *m = (ig_matmul){1, s.m, s.n, .transpose_a = true, .accumulate = accumulate};
+    m->k = add_groups(&p, s.k, s.tile);
+    m->a.row = add_matrix(&p, IG_MATMUL_A, s.dtype, m->k, s.m, true);
+    m->b.row = add_matrix(&p, IG_MATMUL_B, s.dtype, m->k, s.n, true);
+    m->c.row = add_matrix(&p, IG_MATMUL_C, INGOT_F32, GROUPS * s.m, s.n, accumulate);
+    m->c.batch = s.m * m->c.row;
+    ig_launch_describe(&p.launch, p.name, sizeof p.name);
+    const float *a = p.at[IG_MATMUL_A].values, *b = p.at[IG_MATMUL_B].values;
+    size_t each = (size_t)s.m * s.n;
+    float *sums = allocate(GROUPS * each, sizeof *sums), *c = p.at[IG_MATMUL_C].values;
+    memcpy(sums, c, GROUPS * each * sizeof *sums);
+    for (size_t row = 0; row < m->k; row++)
+        for (size_t group = group_of(&p, row), i = 0; group < GROUPS && i < s.m; i++)
+            for (size_t j = 0; j < s.n; j++)
+                sums[group * each + i * s.n + j] += a[row * s.m + i] * b[row * s.n + j];
+    if (run_problem(&p))
+        for (size_t i = 0; i < GROUPS * each; i++)
+            require(c[i] == sums[i], "%s: element %zu is %g, not %g", p.name, i, c[i], sums[i]);
+    free(sums);
+    free_problem(&p);
 }
 
 // A test of which the device took nothing counts as skipped.
@@ -399,6 +485,47 @@ static void thin_and_deep(void **state) {
     finish();
 }
 
+static void groups(void **state) {
+    (void)state;
+    const ig_epilogue silu = IG_EPILOGUE_SILU;
+    EVERY_DTYPE(t) {
+        check((spec){125, 72, 72, 0, t, .bias = true, .tile = IG_LARGE_TILE});
+        check((spec){12, 72, 136, 0, t, .bias = true, .tile = IG_SMALL_TILE});
+    }
+    check((spec){100, 72, 40, 0, INGOT_BF16, .plain_b = true, .tile = IG_LARGE_TILE});
+    check((spec){12, 72, 456, 0, INGOT_BF16, .plain_b = true, .tile = IG_SMALL_TILE});
+    check((spec){100, 16, 200, 0, INGOT_BF16, .tile = IG_LARGE_TILE});
+    check((spec){2, 35, 37, 0, INGOT_BF16, .bias = true, .tile = IG_SMALL_TILE});
+    check((spec){100, 80, 24, 0, INGOT_BF16, IG_GATED, silu, .bias = true, .tile = IG_LARGE_TILE});
+    check((spec){2, 80, 24, 0, INGOT_BF16, IG_GATED, silu, .tile = IG_SMALL_TILE});
+    check((spec){100, 72, 24, 0, INGOT_BF16, IG_GATED_GRADIENT, silu, .plain_b = true,
+                 .tile = IG_LARGE_TILE});
+    // With an f32 result, Hopper runs the kernel that other NVIDIA GPUs use.
+    for (int plain = 0; plain <= 1 && test_device_is_gpu(); plain++) {
+        check((spec){125, 264, 264, 0, INGOT_BF16, .plain_b = plain, .bias = true,
+                     .tile = IG_LARGE_TILE, .wide_c = true});
+        check((spec){900, 1040, 136, 0, INGOT_BF16, IG_GATED, silu, .plain_b = plain,
+                     .tile = IG_LARGE_TILE});
+    }
+    finish();
+}
+
+static void gradients_of_groups(void **state) {
+    (void)state;
+    for (int adds = 0; adds <= 1; adds++) {
+        check_by_group((spec){72, 72, 50, 0, INGOT_BF16, .tile = IG_LARGE_TILE}, adds);
+        check_by_group((spec){40, 24, 25, 0, INGOT_F16, .tile = IG_SMALL_TILE}, adds);
+        if (test_device_is_gpu()) {
+            check_by_group(
+                (spec){776, 520, 80, 0, adds ? INGOT_BF16 : INGOT_F16, .tile = IG_LARGE_TILE},
+                adds);
+            check_by_group((spec){136, 264, 80, 0, INGOT_BF16, .tile = IG_SMALL_TILE}, adds);
+        }
+    }
+    check_by_group((spec){13, 19, 9, 0, INGOT_F32, .tile = IG_SMALL_TILE}, true);
+    finish();
+}
+
 static void fp8_operands(void **state) {
     (void)state;
     check((spec){130, 272, 272, 48, INGOT_BF16, .fp8 = true, .bias = true});
@@ -481,11 +608,17 @@ static void large_sizes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(tails),           cmocka_unit_test(gated_activations),
-        cmocka_unit_test(gated_gradients), cmocka_unit_test(gradients),
-        cmocka_unit_test(exponentials),    cmocka_unit_test(fp8_operands),
-        cmocka_unit_test(thin_and_deep),   cmocka_unit_test(long_fp8_sums),
+        cmocka_unit_test(tails),
+        cmocka_unit_test(gated_activations),
+        cmocka_unit_test(gated_gradients),
+        cmocka_unit_test(gradients),
+        cmocka_unit_test(exponentials),
+        cmocka_unit_test(fp8_operands),
+        cmocka_unit_test(thin_and_deep),
+        cmocka_unit_test(long_fp8_sums),
         cmocka_unit_test(large_sizes),
+        cmocka_unit_test(groups),
+        cmocka_unit_test(gradients_of_groups),
     };
     return run_on_devices(tests);
 }

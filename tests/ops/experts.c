@@ -1,6 +1,8 @@
 // Routing and the grouped matmul. The references know nothing of the sorted rows.
 #include "ops/table.h"
 
+#include <math.h>
+
 // How many of its row's elements come before x[at] in a stable sort, largest first.
 static int64_t rank_in_row(value x, int64_t at) {
     int64_t first = at - at % width_of(x), rank = 0;
@@ -46,15 +48,15 @@ static value op_route(const value *x, const options *with) {
     return y;
 }
 
-// Of x, the choices, the matrices and the weights. The last two are optional.
+// Of x, the choices, the matrices, the weights and the bias. The last three are optional.
 static value op_experts(const value *x, const options *with) {
     bool tb = with->transpose_b;
     if (is_recorded(x[0])) {
         ingot_tensor routes = ingot_route(x[1].tensor, with->groups);
         ingot_tensor rows = ingot_dispatch(x[0].tensor, routes);
         if (x[2].tensor.graph)
-            rows =
-                ingot_grouped_matmul(rows, x[2].tensor, routes, &(ingot_grouped_matmul_desc){tb});
+            rows = ingot_grouped_matmul(rows, x[2].tensor, routes,
+                                        &(ingot_grouped_matmul_desc){tb, x[4].tensor});
         return recorded(ingot_combine(rows, routes, x[3].tensor));
     }
     int64_t in = width_of(x[0]), out = x[2].data ? x[2].shape.dims[2 - tb] : in;
@@ -63,13 +65,46 @@ static value op_experts(const value *x, const options *with) {
         int64_t token = choice / width_of(x[1]), matrix = (int64_t)x[1].data[choice] * in * out;
         const double *own = x[0].data + token * in;
         for (int64_t j = 0; j < out; j++) {
-            double sum = x[2].data ? 0 : own[j];
+            double sum = x[4].data   ? x[4].data[(int64_t)x[1].data[choice] * out + j]
+                         : x[2].data ? 0
+                                     : own[j];
             for (int64_t i = 0; x[2].data && i < in; i++)
                 sum += own[i] * x[2].data[matrix + (tb ? j * in + i : i * out + j)];
             y.data[token * out + j] += sum * (x[3].data ? x[3].data[choice] : 1);
         }
     }
     add_work(x[1].count * in * out);
+    return y;
+}
+
+// Of x, the choices, the gates' and ups' matrices, the weights and the last matrices.
+static value op_gated_experts(const value *x, const options *with) {
+    int64_t in = width_of(x[0]), inner = width_of(x[4]);
+    if (is_recorded(x[0])) {
+        const ingot_grouped_matmul_desc linear = {.transpose = true};
+        ingot_tensor routes = ingot_route(x[1].tensor, with->groups), halves[2];
+        ingot_tensor rows = ingot_dispatch(x[0].tensor, routes);
+        ingot_split(ingot_grouped_matmul(rows, x[2].tensor, routes, &linear), -1,
+                    (int64_t[]){inner, inner}, 2, halves);
+        rows =
+            ingot_grouped_matmul(ingot_swiglu(halves[0], halves[1]), x[4].tensor, routes, &linear);
+        return recorded(ingot_combine(rows, routes, x[3].tensor));
+    }
+    value y = new_value(x[0].shape);
+    for (int64_t choice = 0; choice < x[1].count; choice++) {
+        int64_t token = choice / width_of(x[1]), expert = (int64_t)x[1].data[choice];
+        for (int64_t j = 0; j < inner; j++) {
+            double gate = 0, up = 0;
+            for (int64_t i = 0, at = (2 * expert * inner + j) * in; i < in; i++) {
+                gate += x[0].data[token * in + i] * x[2].data[at + i];
+                up += x[0].data[token * in + i] * x[2].data[at + inner * in + i];
+            }
+            double middle = gate / (1 + exp(-gate)) * up * x[3].data[choice];
+            for (int64_t i = 0; i < in; i++)
+                y.data[token * in + i] += middle * x[4].data[(expert * in + i) * inner + j];
+        }
+    }
+    add_work(3 * x[1].count * in * inner);
     return y;
 }
 
@@ -93,6 +128,14 @@ const row expert_rows[] = {
     ROW(experts, {X(3, 5), IDS(4, 3, 2), W(4, 5, 7), GAIN(3, 2)}, {.groups = 4}, .depth = 1),
     ROW(experts, {X(7, 13), IDS(4, 7, 2), W(4, 5, 13), GAIN(7, 2)},
         {.groups = 4, .transpose_b = true}, .depth = 1, .margin = 3),
+    ROW(experts, {X(7, 5), IDS(4, 7, 2), W(4, 5, 3), GAIN(7, 2), X(4, 3)}, {.groups = 4},
+        .depth = 1),
+    ROW(experts, {X(150, 72), IDS(3, 150, 2), W(4, 80, 72), GAIN(150, 2), X(4, 80)},
+        {.groups = 4, .transpose_b = true}, BOTH),
+    ROW(gated_experts, {X(70, 72), IDS(3, 70, 2), W(4, 160, 72), GAIN(70, 2), W(4, 72, 80)},
+        {.groups = 4}, .depth = 3, .pattern = true),
+    ROW(gated_experts, {X(3, 16), IDS(4, 3, 2), W(4, 48, 16), GAIN(3, 2), W(4, 16, 24)},
+        {.groups = 4}, .depth = 3, .pattern = true),
     ROW(experts, {X(0, 5), IDS(3, 0, 2), W(3, 5, 7), GAIN(0, 2)}, {.groups = 3}, BOTH),
     ROW(experts, {X(3, 0), IDS(3, 3, 2), X(3, 0, 7), GAIN(3, 2)}, {.groups = 3}, BOTH),
     ROW(experts, {X(1, 64), IDS(16, 1, 4), W(16, 48, 64), GAIN(1, 4)},

@@ -170,7 +170,6 @@ static ingot_status wait_for(ingot_device *device, ig_ticket ticket, double seco
 
 const ig_backend ig_cpu_backend = {
     .name = "cpu",
-    .grouped_matmuls = true,
     .list = list,
     .open = open_device,
     .close = close_device,

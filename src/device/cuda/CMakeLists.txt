@@ -72,6 +72,7 @@ target_compile_definitions(ingot_cuda PRIVATE
                            "IG_CUDA_HOPPER=$<IN_LIST:90,${INGOT_CUDA_ARCHITECTURES}>")
 ingot_cuda_image(attention "${kernels}/attention.cu" ${attention})
 ingot_cuda_image(paged "${kernels}/paged.cu" ${attention})
+ingot_cuda_image(matmul_grouped "${kernels}/matmul_grouped.cu" ${attention})
 ingot_cuda_image(thin "${kernels}/thin.cu" ${attention})
 ingot_cuda_image(convolution "${kernels}/convolution.cu" ${attention})
 

@@ -1,10 +1,9 @@
-// Matmuls with a tail or an epilogue, on Hopper: which ones kernels/matmul.cu takes, and its
-// launch.
+// Matmuls with a tail, an epilogue or groups, on Hopper: which ones kernels/matmul.cu takes, and
+// its launch.
 #include "device/cuda/tensor_map.h"
 
 #include "base/sizes.h"
 #include "base/system.h"
-#include "device/cuda/kernels/matmul.h"
 
 #include <stdio.h>
 
@@ -52,7 +51,8 @@ static bool has_whole_vectors(const ig_launch *launch) {
 }
 
 static uint64_t tile_count(const ig_matmul *p) {
-    return ig_divide_up(p->m, (uint64_t)CLUSTER * ROWS) * ig_divide_up(p->n, COLUMNS);
+    return ig_divide_up(p->m, (uint64_t)CLUSTER * ROWS) * ig_divide_up(p->n, COLUMNS) *
+           (p->transpose_a ? p->grouped.count : 1);
 }
 
 static uint32_t step_count(const ig_launch *launch) {
@@ -81,10 +81,26 @@ static bool is_quicker(const ig_cuda_gpu *gpu, const ig_launch *launch) {
            even_share * (1.1 * steps + passes * PASS_STEPS) + passes * LAUNCH_STEPS;
 }
 
+// The groups' matrices are mapped as one tall matrix. Where most of a tile would be empty, the
+// smaller tiles of matmul_grouped.cu are quicker.
+static bool takes_grouped(const ig_launch *launch) {
+    enum { NARROW = 64 };
+    const ig_matmul *p = &launch->matmul;
+    ingot_dtype dtype = launch->views[IG_MATMUL_A].dtype;
+    ig_strides matrices = p->transpose_a ? p->c : p->b;
+    bool writes = p->transpose_a ? p->m > NARROW
+                                 : launch->views[IG_MATMUL_C].dtype == dtype && !p->accumulate;
+    return writes && p->n > NARROW && p->grouped.tile % ROWS == 0 && ingot_dtype_size(dtype) == 2 &&
+           launch->views[IG_MATMUL_B].dtype == dtype && has_whole_vectors(launch) &&
+           matrices.batch % matrices.row == 0;
+}
+
 // A large matmul with a plain activation is also quicker here than with cuBLASLt's epilogue.
 bool ig_cuda_takes_fused(const ig_cuda_gpu *gpu, const ig_launch *launch) {
     const ig_matmul *p = &launch->matmul;
     const ig_view *views = launch->views;
+    if (p->grouped.count)
+        return gpu->hopper && takes_grouped(launch);
     if (!gpu->hopper || (!ig_is_fused_matmul(launch) && !p->epilogue) || p->batch > 1 ||
         p->transpose_a || p->m <= MOST_THIN_ROWS)
         return false;
@@ -108,7 +124,8 @@ static ingot_status map_operand(ig_cuda_map *map, ig_view view, uint32_t stride,
 }
 
 static ig_cuda_rows rows_of(ig_view view, uint32_t stride) {
-    return (ig_cuda_rows){ig_cuda_tensor_of(view).address, 2 * stride};
+    return (ig_cuda_rows){ig_cuda_tensor_of(view).address,
+                          (uint32_t)ingot_dtype_size(view.dtype) * stride};
 }
 
 ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream,
@@ -130,9 +147,15 @@ ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream,
         .tail_is_transposed = p->tail.transpose_b,
         .form = p->form,
         .function = p->epilogue,
+        .groups = ig_cuda_groups_of(launch),
+        .group_rows = p->transpose_a ? p->c.batch / p->c.row : p->b.batch / p->b.row,
+        .accumulate = p->accumulate,
     };
-    IG_TRY(map_operand(&args.a, views[IG_MATMUL_A], p->a.row, p->m, p->k, true));
-    IG_TRY(map_operand(&args.b, views[IG_MATMUL_B], p->b.row, p->n, p->k, p->transpose_b));
+    uint32_t earlier =
+        p->grouped.count && !p->transpose_a ? (p->grouped.count - 1) * args.group_rows : 0;
+    IG_TRY(map_operand(&args.a, views[IG_MATMUL_A], p->a.row, p->m, p->k, !p->transpose_a));
+    IG_TRY(map_operand(&args.b, views[IG_MATMUL_B], p->b.row, p->n + (p->transpose_b ? earlier : 0),
+                       p->k + (p->transpose_b ? 0 : earlier), p->transpose_b));
     if (p->tail.k) {
         IG_TRY(map_operand(&args.a_tail, views[IG_MATMUL_A_TAIL], p->tail.a_row, p->m, p->tail.k,
                            true));
@@ -142,7 +165,7 @@ ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream,
     char name[64];
     snprintf(name, sizeof name, "matmul_%s_%s",
              ig_is_fp8_matmul(launch) ? "fp8" : ingot_dtype_name(views[IG_MATMUL_A].dtype),
-             p->transpose_b ? "transposed" : "plain");
+             ig_cuda_layout_name(p));
     ig_cuda_dispatch dispatch = {ig_cuda_image_matmul,
                                  name,
                                  CLUSTER * cluster_count(gpu, p),

@@ -4,7 +4,7 @@
 #define IG_DEVICE_CUDA_GPU_H
 
 #include "device/backend.h"
-#include "device/cuda/kernels/arguments.h"
+#include "device/cuda/kernels/matmul.h"
 #include "device/cuda/queue.h"
 
 typedef struct ig_cuda_buffer {
@@ -84,6 +84,13 @@ ingot_status ig_cuda_issue_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_la
 // fused_matmul.c
 bool ig_cuda_takes_fused(const ig_cuda_gpu *gpu, const ig_launch *launch);
 ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+
+// grouped_matmul.c
+bool ig_cuda_takes_grouped(const ig_launch *launch);
+ingot_status ig_cuda_issue_grouped(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
+ig_cuda_groups ig_cuda_groups_of(const ig_launch *launch);
+// How a kernel's name says which operands are transposed.
+const char *ig_cuda_layout_name(const ig_matmul *p);
 
 // skipping.c
 bool ig_cuda_may_skip(const ig_launch *launch);

@@ -273,6 +273,10 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
         *choice = (ig_choice){"fused_matmul", "src/device/cuda/kernels/matmul.cu", true};
         return true;
     }
+    if (launch->matmul.grouped.count) {
+        *choice = (ig_choice){"grouped", "src/device/cuda/kernels/matmul_grouped.cu", true};
+        return ig_cuda_takes_grouped(launch);
+    }
     if (ig_cuda_is_thin(gpu, launch)) {
         *choice = (ig_choice){"matmul_thin", "src/device/cuda/kernels/thin.cu", true};
         return true;
@@ -288,6 +292,8 @@ bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice 
 }
 
 static ingot_status walk_chosen(walk w, const ig_launch *launch) {
+    if (launch->matmul.grouped.count)
+        return w.stream ? ig_cuda_issue_grouped(w.gpu, w.stream, launch) : INGOT_OK;
     if (ig_cuda_is_thin(w.gpu, launch))
         return w.stream ? ig_cuda_issue_thin(w.gpu, w.stream, launch) : INGOT_OK;
     ig_choice choice;

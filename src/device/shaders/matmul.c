@@ -16,6 +16,7 @@ typedef struct constants {
     ig_sh_matrix_shape matrix;
     uint32_t has_live, ragged_m, prefetch;
     uint32_t form, tail_k, transpose_tail, tail_aligned;
+    uint32_t group_tile;
 } constants;
 
 typedef struct scalars {
@@ -52,7 +53,7 @@ static bool is_aligned(ig_view view, uint64_t stride, uint64_t other) {
 }
 
 static uint32_t batch_stride(const ig_matmul *product, ig_strides strides) {
-    return product->batch > 1 ? strides.batch : 0;
+    return product->batch > 1 || product->grouped.count ? strides.batch : 0;
 }
 
 // Of the sums, or of the gate alone if they are a gate and an `up`.
@@ -70,7 +71,7 @@ static bool results_are_aligned(const ig_launch *launch) {
     const ig_view *views = launch->views;
     uint32_t up = p->form == IG_GATED || p->form == IG_GATED_GRADIENT ? columns_of(p) : 0;
     return is_aligned(views[IG_MATMUL_C], p->c.row, batch_stride(p, p->c) | up) &&
-           is_aligned(views[IG_MATMUL_BIAS], 0, up) &&
+           is_aligned(views[IG_MATMUL_BIAS], p->grouped.count ? p->n : 0, up) &&
            is_aligned(views[IG_MATMUL_BEFORE], p->form ? p->argument_row : 0, 0) &&
            is_aligned(views[IG_MATMUL_AGAIN], p->again_row, 0);
 }
@@ -85,7 +86,9 @@ static constants finishing_constants(const ig_launch *launch) {
                        .accumulate = launch->matmul.accumulate,
                        .epilogue = launch->matmul.epilogue,
                        .form = launch->matmul.form,
-                       .has_live = launch->views[IG_MATMUL_LIVE].buffer != NULL};
+                       .group_tile = launch->matmul.grouped.tile,
+                       .has_live =
+                           launch->views[IG_MATMUL_LIVE].buffer && !launch->matmul.grouped.count};
 }
 
 static ig_sh_dispatch *add_dispatch(ig_sh_recipe *recipe, const ig_launch *launch,
@@ -100,6 +103,8 @@ static ig_sh_dispatch *add_dispatch(ig_sh_recipe *recipe, const ig_launch *launc
     }
     if (product->form)
         values.c.batch = product->argument_row;
+    if (product->grouped.count)
+        values.needless_up_to = (int32_t)product->grouped.count;
     ig_sh_dispatch *dispatch = &recipe->dispatches[recipe->count++];
     for (int view = 0; view <= IG_MATMUL_AGAIN; view++)
         dispatch->tensors[dispatch->tensor_count++] = launch->views[view];
@@ -138,7 +143,8 @@ static void add_product(const ig_sh_features *features, const ig_launch *launch,
                              is_aligned(launch->views[IG_MATMUL_B_TAIL], product->tail.b_row,
                                         up_in_b(product, product->tail.transpose_b));
     }
-    fixed.ragged_k = product->k % tiling->k != 0;
+    bool by_depth = product->grouped.count && product->transpose_a;
+    fixed.ragged_k = by_depth || product->k % tiling->k != 0;
     if (tiling->method == IG_SH_KHR) {
         fixed.matrix = ig_sh_matrix_shape_for(features, fixed.a_type);
         fixed.ragged_m = product->m % 8 != 0;
@@ -153,8 +159,10 @@ static void add_product(const ig_sh_features *features, const ig_launch *launch,
     dispatch->variant.shader =
         fixed.a_type == INGOT_BF16 ? methods[tiling->method].bf16 : methods[tiling->method].f16;
     dispatch->variant.subgroup_size = recipe->choice.matrix_units ? features->subgroup_size : 0;
-    dispatch->groups = product->batch * tiling->splits *
-                       (uint32_t)ig_divide_up(product->m, tiling->m) *
+    uint32_t row_step =
+        product->grouped.count && !by_depth ? IG_MIN(product->grouped.tile, tiling->m) : tiling->m;
+    dispatch->groups = (by_depth ? product->grouped.count : product->batch * tiling->splits) *
+                       (uint32_t)ig_divide_up(product->m, row_step) *
                        (uint32_t)ig_divide_up(product->n, tiling->n);
 }
 
@@ -202,8 +210,9 @@ bool ig_sh_matmul_recipe(const ig_sh_features *features, const ig_launch *launch
     uint32_t k = launch->matmul.k;
     uint32_t depth = (uint32_t)ig_round_up(ig_divide_up(k, tiling.splits), tiling.k);
     tiling.splits = (uint32_t)ig_divide_up(k, depth);
-    // The partial sums of `up` are read in whole vectors.
-    if (tiling.splits > 1 && up_in_b(&launch->matmul, false) % 4 != 0)
+    // The partial sums of `up` are read in whole vectors, and a grouped matmul is never split.
+    if (tiling.splits > 1 &&
+        (up_in_b(&launch->matmul, false) % 4 != 0 || launch->matmul.grouped.count))
         return false;
     recipe->choice = (ig_choice){methods[tiling.method].name, methods[tiling.method].source,
                                  tiling.method == IG_SH_KHR};

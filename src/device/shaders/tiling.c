@@ -89,6 +89,8 @@ static uint64_t bytes_of_one_split(const ig_matmul *product) {
 }
 
 static uint32_t most_splits(const ig_sh_features *features, const ig_matmul *product) {
+    if (product->grouped.count)
+        return 1;
     uint64_t room = IG_MIN(features->max_buffer_bytes, MOST_WORKSPACE);
     return (uint32_t)IG_MIN(IG_MAX(room / bytes_of_one_split(product), 1U), MOST_SPLITS);
 }
@@ -181,12 +183,25 @@ static ig_sh_tiling emulated_tiling(const ig_sh_features *features, const ig_mat
     return fits(features, shape, &tiling) ? tiling : (ig_sh_tiling){0};
 }
 
+// A grouped matmul costs what a batch would, if its groups had equally many rows. A few rows take a
+// whole tile of the matrix units, which then still keep up with memory.
+static ig_matmul as_batch(ig_matmul product, ig_sh_matrix_shape shape) {
+    if (!product.grouped.count)
+        return product;
+    uint32_t rows = IG_MAX(product.grouped.rows, 1U), used = IG_MIN(product.grouped.count, rows);
+    uint32_t each =
+        (uint32_t)ig_round_up(rows / used, IG_MAX(product.grouped.tile, shape.m ? 16 : 1));
+    product.batch = product.transpose_a ? product.grouped.count : used;
+    *(product.transpose_a ? &product.k : &product.m) = each;
+    return product;
+}
+
 ig_sh_tiling ig_sh_choose_tiling(const ig_sh_features *features, const ig_launch *launch) {
-    const ig_matmul *product = &launch->matmul;
     ingot_dtype dtype = launch->views[IG_MATMUL_A].dtype;
     ig_sh_matrix_shape none = {0}, shape = ig_sh_matrix_shape_for(features, dtype);
     if (launch->views[IG_MATMUL_B].dtype != dtype)
         shape = none;
+    const ig_matmul batch = as_batch(launch->matmul, shape), *product = &batch;
     ig_sh_tiling tiling = {0};
     if (features->software)
         tiling = emulated_tiling(features, product, shape);
@@ -196,7 +211,7 @@ ig_sh_tiling ig_sh_choose_tiling(const ig_sh_features *features, const ig_launch
         tiling = quickest(features, product, shape);
     if (!tiling.lanes)
         tiling = quickest(features, product, none);
-    uint64_t steps = ig_divide_up(product->k, tiling.k);
+    uint64_t steps = ig_divide_up(launch->matmul.k, tiling.k);
     if (features->software)
         tiling.splits = (uint32_t)IG_MAX(tiling.splits, ig_divide_up(steps, MOST_STEPS));
     return tiling;

@@ -61,6 +61,8 @@ static void run_expert(const ig_cpu_step *step, size_t task, float *scratch) {
                     column * (whole->transpose_b ? whole->b.row : 1));
         move_on(&part.tensors[IG_MATMUL_C],
                 (by_depth ? expert * whole->c.batch : row * whole->c.row) + column);
+        if (part.tensors[IG_MATMUL_BIAS].data)
+            move_on(&part.tensors[IG_MATMUL_BIAS], expert * whole->n + column);
         for (size_t i = 0; i < part.tasks; i++)
             part.run(&part, i, scratch);
         if (part.finish)
@@ -83,7 +85,7 @@ static bool reserve(ig_cpu_step *step, size_t column) {
 
 void ig_plan_grouped_matmul(ig_cpu_step *step) {
     const ig_matmul *whole = &step->launch.matmul;
-    if (!reserve(step, 0) || !reserve(step, (strips_of(whole) - 1) * STRIP))
+    if (whole->form || !reserve(step, 0) || !reserve(step, (strips_of(whole) - 1) * STRIP))
         return;
     step->tasks = whole->grouped.count * strips_of(whole);
     step->run = run_expert;

@@ -1,4 +1,5 @@
-// Matmuls with a tail or an epilogue, on Hopper. docs/internals/matmuls.md describes the design.
+// Matmuls with a tail, an epilogue or groups, on Hopper. docs/internals/matmuls.md describes the
+// design.
 //
 // A block stays on its processor and takes tile after tile. Its first warp copies, the next three
 // run the epilogue, and the last two teams multiply.
@@ -21,10 +22,14 @@ template <class T, operands KIND> DEVICE void matmul(const arguments &args) {
     uint warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); // so that it is known to be uniform
     if (warp >= HELPERS / WARP) {
         grow_registers<184>();
-        multiply_tiles<T, KIND>(args, (warp * WARP - HELPERS) / TEAM);
+        uint team = (warp * WARP - HELPERS) / TEAM;
+        if constexpr (KIND == A_TRANSPOSED)
+            multiply_group_tiles<T>(args, team);
+        else
+            multiply_tiles<T, KIND>(args, team);
     } else {
         shrink_registers<136>();
-        if (warp > 0)
+        if (warp > 0 && KIND != A_TRANSPOSED)
             finish_tiles<T>(args, warp - 1);
         else if (threadIdx.x == 0)
             copy_operands<KIND>(args);
@@ -42,4 +47,6 @@ ENTRY(bf16_plain, bf16, B_PLAIN)
 ENTRY(bf16_transposed, bf16, B_TRANSPOSED)
 ENTRY(f16_plain, f16, B_PLAIN)
 ENTRY(f16_transposed, f16, B_TRANSPOSED)
+ENTRY(bf16_by_group, bf16, A_TRANSPOSED)
+ENTRY(f16_by_group, f16, A_TRANSPOSED)
 ENTRY(fp8_transposed, bf16, FP8)

@@ -1,4 +1,4 @@
-// The argument and the sizes of Hopper's matmul kernel. It compiles as C and as CUDA.
+// The arguments and the sizes of matmul.cu and matmul_grouped.cu. It compiles as C and as CUDA.
 #ifndef IG_DEVICE_CUDA_KERNELS_MATMUL_H
 #define IG_DEVICE_CUDA_KERNELS_MATMUL_H
 
@@ -9,7 +9,12 @@ typedef struct ig_cuda_rows {
     uint32_t stride; // in bytes
 } ig_cuda_rows;
 
-// An ig_matmul with a 16-bit result. Absent operands are NULL.
+typedef struct ig_cuda_groups {
+    uint32_t *ranges; // NULL unless the matmul is grouped
+    uint32_t count;
+} ig_cuda_groups;
+
+// An ig_matmul with a 16-bit result, or the gradient of groups' matrices. Absent operands are NULL.
 typedef struct ig_cuda_matmul {
     ig_cuda_map a, b, a_tail, b_tail;
     ig_cuda_rows c, before, again;
@@ -20,7 +25,29 @@ typedef struct ig_cuda_matmul {
     uint32_t tail_k; // in elements
     uint32_t tail_is_transposed;
     uint32_t form, function;
+    ig_cuda_groups groups;
+    uint32_t group_rows; // from one group's matrix to the next, in stored rows of B or of C
+    uint32_t accumulate;
 } ig_cuda_matmul;
+
+// A grouped ig_matmul without an epilogue. The strides count elements.
+typedef struct ig_cuda_grouped {
+    uint64_t a, b;
+    ig_cuda_tensor c, bias;
+    ig_cuda_groups groups;
+    uint32_t m, n, k, a_row, b_row, c_row;
+    uint32_t batch;    // of B, or of C if A is transposed
+    uint32_t row_step; // between the rows at which a block may start
+    uint32_t accumulate;
+} ig_cuda_grouped;
+
+// Its two sizes of tile, for groups of many rows and of few.
+typedef struct ig_cuda_grouped_tile {
+    uint32_t rows, columns, threads, stages;
+} ig_cuda_grouped_tile;
+
+#define IG_CUDA_GROUPED_LARGE 128, 128, 256, 3
+#define IG_CUDA_GROUPED_SMALL 32, 64, 128, 6
 
 enum {
     // A block's tile. The two blocks of a cluster lie one above the other, and share B.

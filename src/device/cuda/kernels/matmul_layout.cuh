@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/cuda/kernels/hopper.cuh"
-#include "device/cuda/kernels/matmul.h"
+#include "device/cuda/kernels/matmul_groups.cuh"
 #include "device/cuda/kernels/tiles.cuh"
 
 typedef ig_cuda_matmul arguments;
@@ -49,4 +49,24 @@ template <class Visit> DEVICE void each_tile(const arguments &args, Visit visit)
         uint column = (band % 2 ? across - 1 - step : step) * (gated ? HALF : COLUMNS);
         visit(tile{row * ROWS, column, column + (gated ? args.n / 2 : HALF)});
     }
+}
+
+// For the gradient of groups' matrices, each group has tiles of its own. `visit` also gets the
+// group and its range of rows, which is the depth of the sums.
+template <class Visit> DEVICE void each_group_tile(const arguments &args, Visit visit) {
+    uint down = (args.m + CLUSTER * ROWS - 1) / (CLUSTER * ROWS);
+    uint tiles = down * ((args.n + COLUMNS - 1) / COLUMNS);
+    _Pragma("unroll 1") for (uint i = blockIdx.x / CLUSTER; i < tiles * args.groups.count;
+                             i += gridDim.x / CLUSTER) {
+        uint group = i / tiles, inside = i - group * tiles, column = inside / down * COLUMNS;
+        uint row = inside % down * CLUSTER + blockIdx.x % CLUSTER;
+        visit(tile{row * ROWS, column, column + HALF}, group, range_of(args.groups, group));
+    }
+}
+
+// Tiles past the last group's rows only have to be finite, so they take a single step.
+DEVICE uint steps_of(const arguments &args, tile t) {
+    uint top = t.row - blockIdx.x % CLUSTER * ROWS;
+    bool idle = args.groups.ranges && top >= range_of(args.groups, args.groups.count - 1).y;
+    return idle ? 1 : args.steps;
 }

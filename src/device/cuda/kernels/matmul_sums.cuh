@@ -4,38 +4,78 @@
 
 #include "device/cuda/kernels/matmul_layout.cuh"
 
-// How the operands are stored. A's rows always run along k.
-enum operands { B_PLAIN, B_TRANSPOSED, FP8 };
+// How the operands are stored. A's rows run along k, except for the gradient of groups' matrices,
+// where both operands have a row for each k.
+enum operands { B_PLAIN, B_TRANSPOSED, FP8, A_TRANSPOSED };
 
-// Each block copies its own rows of A, and one half of B for both blocks of the cluster.
+// The matrix of B that a block multiplies by.
+struct right_matrix {
+    uint first_row;
+    bool shared; // with the other block of the cluster
+};
+
+// Each block copies its own rows of A. If the two blocks of the cluster share their B, each copies
+// one half of it for both.
 DEVICE void copy_stage(ring<STAGES> &at, const ig_cuda_map &a, const ig_cuda_map &b, tile t, uint k,
-                       bool transposed) {
+                       operands kind, right_matrix matrix = {0, true}) {
     constexpr uint16_t BOTH = (1 << CLUSTER) - 1;
-    uint stage = shared_start() + at.stage * STAGE_BYTES, rank = blockIdx.x % CLUSTER;
+    uint stage = shared_start() + at.stage * STAGE_BYTES;
     uint full = shared_start() + STAGE_FULL + at.stage * BARRIER_BYTES;
-    uint half = stage + A_BYTES + rank * HALF * ROW_BYTES;
-    uint column = rank ? t.second_column : t.column;
+    auto copy_half = [&](uint half, auto copy) {
+        uint to = stage + A_BYTES + half * HALF * ROW_BYTES;
+        uint column = half ? t.second_column : t.column;
+        if (kind == B_TRANSPOSED || kind == FP8) {
+            copy(to, k, matrix.first_row + column);
+        } else {
+            copy(to, column, matrix.first_row + k);
+            copy(to + TILE_BYTES, column + TILE, matrix.first_row + k);
+        }
+    };
     await_phase(shared_start() + STAGE_EMPTY + at.stage * BARRIER_BYTES, at.parity ^ 1);
     arrive_expecting(full, STAGE_BYTES);
-    copy_box(stage, a, k, t.row, full);
-    if (transposed) {
-        multicast_box(half, b, k, column, full, BOTH);
+    if (kind == A_TRANSPOSED) {
+        copy_box(stage, a, t.row, k, full);
+        copy_box(stage + TILE_BYTES, a, t.row + TILE, k, full);
     } else {
-        multicast_box(half, b, column, k, full, BOTH);
-        multicast_box(half + TILE_BYTES, b, column + TILE, k, full, BOTH);
+        copy_box(stage, a, k, t.row, full);
+    }
+    if (matrix.shared) {
+        copy_half(blockIdx.x % CLUSTER,
+                  [&](uint to, uint x, uint y) { multicast_box(to, b, x, y, full, BOTH); });
+    } else {
+        for (uint half = 0; half < 2; half++)
+            copy_half(half, [&](uint to, uint x, uint y) { copy_box(to, b, x, y, full); });
     }
     at.advance();
+}
+
+DEVICE right_matrix matrix_of(const arguments &args, tile t) {
+    if (!args.groups.ranges)
+        return {0, true};
+    uint group = group_at(args.groups, t.row);
+    bool shared = blockIdx.x % CLUSTER ? range_of(args.groups, group).x < t.row
+                                       : group + 1 == args.groups.count ||
+                                             range_of(args.groups, group + 1).x > t.row + ROWS;
+    return {group * args.group_rows, shared};
 }
 
 template <operands KIND> DEVICE void copy_operands(const arguments &args) {
     constexpr uint DEPTH = KIND == FP8 ? 2 * TILE : TILE;
     ring<STAGES> at;
-    each_tile(args, [&](tile t) {
-        for (uint step = 0; step < args.steps; step++)
-            copy_stage(at, args.a, args.b, t, step * DEPTH, KIND != B_PLAIN);
-        for (uint k = 0; k < args.tail_k; k += TILE)
-            copy_stage(at, args.a_tail, args.b_tail, t, k, args.tail_is_transposed);
-    });
+    if constexpr (KIND == A_TRANSPOSED)
+        each_group_tile(args, [&](tile t, uint, uint2 range) {
+            for (uint k = range.x; k < range.y; k += DEPTH)
+                copy_stage(at, args.a, args.b, t, k, KIND);
+        });
+    else
+        each_tile(args, [&](tile t) {
+            right_matrix matrix = matrix_of(args, t);
+            for (uint step = 0, steps = steps_of(args, t); step < steps; step++)
+                copy_stage(at, args.a, args.b, t, step * DEPTH, KIND, matrix);
+            for (uint k = 0; k < args.tail_k; k += TILE)
+                copy_stage(at, args.a_tail, args.b_tail, t, k,
+                           args.tail_is_transposed ? B_TRANSPOSED : B_PLAIN);
+        });
 }
 
 // A lane's share of its team's 64 rows of the tile, laid out as `sums` is.
@@ -62,8 +102,8 @@ struct wide_sums {
     asm volatile("{.reg .pred add; setp.ne.b32 add, %130, 0; wgmma.mma_async.sync.aligned." shape  \
                      WIDE_REGISTERS "%128, %129, add, 1, 1" transposes ";}"                        \
                  : WIDE_SUMS(c.at)                                                                 \
-                 : "l"(a), "l"(b), "r"(int(add)), "n"(int(KIND == B_PLAIN)))
-#define NARROW_PRODUCT(type) WIDE_PRODUCT("m64n256k16.f32." type "." type, ", 0, %131")
+                 : "l"(a), "l"(b), "r"(int(add)), "n"(int(A_DOWN)), "n"(int(B_DOWN)))
+#define NARROW_PRODUCT(type) WIDE_PRODUCT("m64n256k16.f32." type "." type, ", %131, %132")
 
 DEVICE void ready(wide_sums &c) {
     asm volatile("" : WIDE_SUMS(c.at)::"memory");
@@ -79,9 +119,10 @@ DEVICE uint64_t describe_tiles(uint address) {
 // Starts the product of one slice of a stage: 32 bytes along k.
 template <class T, operands KIND>
 DEVICE void multiply_slice(wide_sums &c, uint stage, uint team, uint slice, bool add) {
-    constexpr uint SLICE_BYTES = 32, B_SLICE_BYTES = KIND == B_PLAIN ? 16 * ROW_BYTES : SLICE_BYTES;
-    uint64_t a = describe_tiles(stage + team * TILE_BYTES) + slice * (SLICE_BYTES >> 4);
-    uint64_t b = describe_tiles(stage + A_BYTES) + slice * (B_SLICE_BYTES >> 4);
+    constexpr bool A_DOWN = KIND == A_TRANSPOSED, B_DOWN = A_DOWN || KIND == B_PLAIN; // k runs down
+    constexpr uint ALONG = 32 >> 4, DOWN = 16 * ROW_BYTES >> 4;
+    uint64_t a = describe_tiles(stage + team * TILE_BYTES) + slice * (A_DOWN ? DOWN : ALONG);
+    uint64_t b = describe_tiles(stage + A_BYTES) + slice * (B_DOWN ? DOWN : ALONG);
     if constexpr (KIND == FP8)
         WIDE_PRODUCT("m64n256k32.f32.e4m3.e4m3", "");
     else
@@ -136,8 +177,9 @@ DEVICE void multiply_tail(wide_sums &c, ring<STAGES> &at, uint team, uint k) {
 // Each lane fetches the bias of two columns, and the team shares them through shared memory.
 DEVICE float2 fetch_bias(const arguments &args, tile t) {
     uint first = t.column + threadIdx.x % TEAM, second = t.second_column + threadIdx.x % TEAM;
-    return {load_one(args.bias, min(first, args.n - 1)),
-            load_one(args.bias, min(second, args.n - 1))};
+    uint start = args.groups.ranges ? group_at(args.groups, t.row) * args.n : 0;
+    return {load_one(args.bias, start + min(first, args.n - 1)),
+            load_one(args.bias, start + min(second, args.n - 1))};
 }
 
 DEVICE void add_bias(wide_sums &c, uint team, float2 fetched) {
@@ -172,7 +214,7 @@ template <class T, operands KIND> DEVICE void multiply_tiles(const arguments &ar
     each_tile(args, [&](tile t) {
         wide_sums c;
         float2 bias = args.bias.address ? fetch_bias(args, t) : float2{};
-        multiply_stages<T, KIND>(c, at, team, args.steps, false);
+        multiply_stages<T, KIND>(c, at, team, steps_of(args, t), false);
         if constexpr (KIND == FP8) {
             UNROLL
             for (float &sum : c.at)
@@ -186,5 +228,37 @@ template <class T, operands KIND> DEVICE void multiply_tiles(const arguments &ar
             add_bias(c, team, bias);
         hand_over<T>(c, team, parity);
         parity ^= 1;
+    });
+}
+
+// The gradient of groups' matrices is f32, which has no room in shared memory, so the teams store
+// it themselves. Each element is added to only once, so the atomic addition is deterministic, and
+// it spares the wait for a load.
+template <class T> DEVICE void multiply_group_tiles(const arguments &args, uint team) {
+    ring<STAGES> at;
+    each_group_tile(args, [&](tile t, uint group, uint2 range) {
+        wide_sums c;
+        if (range.x < range.y)
+            multiply_stages<T, A_TRANSPOSED>(c, at, team, (range.y - range.x + TILE - 1) / TILE,
+                                             false);
+        else if (args.accumulate)
+            return;
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            uint row = t.row + team * TILE + sums::row(half);
+            uint64_t offset = uint64_t(group * args.group_rows + row) * args.c.stride;
+            float *start = reinterpret_cast<float *>(args.c.address + offset) + t.column;
+            uint columns = row < args.m ? args.n - t.column : 0;
+            UNROLL
+            for (int i = 2 * half; i < wide_sums::COUNT; i += 4) {
+                float2 *to = reinterpret_cast<float2 *>(start + sums::column(i));
+                float2 pair = range.x < range.y ? float2{c.at[i], c.at[i + 1]} : float2{};
+                if (i / 4 * 8 < columns && args.accumulate)
+                    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to), "f"(pair.x),
+                                 "f"(pair.y));
+                else if (i / 4 * 8 < columns)
+                    __stcs(to, pair);
+            }
+        }
     });
 }

@@ -35,6 +35,7 @@ layout(constant_id = 26) const uint FORM = 0u;       // an ig_epilogue_form
 layout(constant_id = 27) const uint TAIL_K = 0u;
 layout(constant_id = 28) const bool TRANSPOSE_TAIL = false;
 layout(constant_id = 29) const bool TAIL_ALIGNED = false;
+layout(constant_id = 30) const uint GROUP_TILE = 0u; // of a grouped matmul; 0 for any other
 
 #define LANE gl_LocalInvocationID.x
 #define LANES gl_WorkGroupSize.x
@@ -63,10 +64,20 @@ struct arguments {
 #define A_TAIL_ROW args.a_batch
 #define B_TAIL_ROW args.b_batch
 #define ARGUMENT_ROW args.c_batch
+// Nor for these, but a grouped matmul is never needless.
+#define RANGES args.live
+#define EXPERTS uint(args.needless_up_to)
 
-bool is_needless() {
-    return HAS_LIVE && int(load_word(args.live, 0u)) <= args.needless_up_to;
-}
+// To keep them apart from groups of lanes, a grouped matmul's groups are called experts here.
+const bool BY_DEPTH = GROUP_TILE > 0u && TRANSPOSE_A,
+           BY_ROWS_OF_A = GROUP_TILE > 0u && !TRANSPOSE_A;
+// A tile may start at each multiple of this. Where that is less than its height, the groups between
+// an expert's tiles have nothing to do.
+const uint ROW_STEP = BY_ROWS_OF_A && GROUP_TILE < TILE_M ? GROUP_TILE : TILE_M;
+
+// The expert whose rows hold this group's tile, and the row at which the next expert starts.
+uint own_expert = 0u, own_end = 0u;
+#define END_ROW (BY_ROWS_OF_A ? own_end : args.m)
 
 uint split_count() {
     return (args.k + args.split_depth - 1u) / args.split_depth;
@@ -77,17 +88,58 @@ struct tile {
     uint a_start, b_start, c_start; // of its matrices in their batches
 };
 
-// Groups run down bands of tiles, so that those that run together share operands in the cache.
-tile tile_of_group() {
+// The matrix of the batch, and the corner of the tile in it. Groups run down bands of tiles, so
+// that those that run together share operands in the cache.
+uvec3 place_of_group() {
     const uint band_height = 8u;
-    uint down = (args.m + TILE_M - 1u) / TILE_M, across = (args.n + TILE_N - 1u) / TILE_N;
+    uint down = (args.m + ROW_STEP - 1u) / ROW_STEP, across = (args.n + TILE_N - 1u) / TILE_N;
     uint matrix = GROUP / (down * across), place = GROUP - matrix * down * across;
     uint top = place / (band_height * across) * band_height;
     uint height = min(band_height, down - top), in_band = place - top * across;
-    uint batch = matrix / split_count(), first_k = matrix % split_count() * args.split_depth;
-    return tile((top + in_band % height) * TILE_M, in_band / height * TILE_COLUMNS, first_k,
-                min(first_k + args.split_depth, args.k), batch * args.a_batch, batch * args.b_batch,
-                matrix * args.c_batch);
+    return uvec3(matrix, (top + in_band % height) * ROW_STEP, in_band / height * TILE_COLUMNS);
+}
+
+uint first_row_of(uint expert) {
+    return load_word(RANGES, 2u * expert);
+}
+
+uint end_row_of(uint expert) {
+    return load_word(RANGES, 2u * expert + 1u);
+}
+
+// Every shader starts here, so this also finds the group's expert.
+bool is_needless() {
+    if (!BY_ROWS_OF_A)
+        return HAS_LIVE && int(load_word(args.live, 0u)) <= args.needless_up_to;
+    uint row = place_of_group().y;
+    own_end = args.m;
+    for (uint high = EXPERTS; high - own_expert > 1u;) {
+        uint middle = (own_expert + high) / 2u, first = first_row_of(middle);
+        own_expert = first <= row ? middle : own_expert;
+        own_end = first <= row ? own_end : first;
+        high = first <= row ? high : middle;
+    }
+    return (row - first_row_of(own_expert)) % TILE_M != 0u;
+}
+
+tile tile_of_group() {
+    uvec3 at = place_of_group();
+    if (BY_ROWS_OF_A)
+        return tile(at.y, at.z, 0u, at.y < end_row_of(own_expert) ? args.k : 0u, 0u,
+                    own_expert * args.b_batch, 0u);
+    if (BY_DEPTH) {
+        uint first = first_row_of(at.x);
+        return tile(at.y, at.z, 0u, end_row_of(at.x) - first, first * args.a_row,
+                    first * args.b_row, at.x * args.c_batch);
+    }
+    uint batch = at.x / split_count(), first_k = at.x % split_count() * args.split_depth;
+    return tile(at.y, at.z, first_k, min(first_k + args.split_depth, args.k), batch * args.a_batch,
+                batch * args.b_batch, at.x * args.c_batch);
+}
+
+// A tile of padding has nothing to sum, nor has an expert without rows.
+bool has_sums(tile t) {
+    return GROUP_TILE == 0u || t.end_k > 0u;
 }
 
 // The first range of k takes the tail too.
@@ -103,13 +155,17 @@ struct operand {
     bool aligned, k_is_inner, ragged, ragged_k, halved;
 };
 
+uint depth_of(tile t) {
+    return BY_DEPTH ? t.end_k : args.k;
+}
+
 operand operand_a(tile t) {
-    return operand(args.a, A_TYPE, t.a_start, args.a_row, args.k, args.m, t.row, TILE_M, A_ALIGNED,
-                   !TRANSPOSE_A, RAGGED_M, RAGGED_K, false);
+    return operand(args.a, A_TYPE, t.a_start, args.a_row, depth_of(t), args.m, t.row, TILE_M,
+                   A_ALIGNED, !TRANSPOSE_A, RAGGED_M, RAGGED_K, false);
 }
 
 operand operand_b(tile t) {
-    return operand(args.b, B_TYPE, t.b_start, args.b_row, args.k, COLUMNS, t.column, TILE_N,
+    return operand(args.b, B_TYPE, t.b_start, args.b_row, depth_of(t), COLUMNS, t.column, TILE_N,
                    B_ALIGNED, TRANSPOSE_B, RAGGED_N, RAGGED_K, GATED);
 }
 

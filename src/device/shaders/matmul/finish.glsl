@@ -22,9 +22,10 @@ columns bias_at(uint column) {
     columns bias = columns(vec4(0.0), vec4(0.0));
     if (BIAS_TYPE == I32 || column >= COLUMNS)
         return bias;
-    bias.first = load_beside_c(args.bias, BIAS_TYPE, column, COLUMNS - column);
+    uint index = own_expert * args.n + column;
+    bias.first = load_beside_c(args.bias, BIAS_TYPE, index, COLUMNS - column);
     if (GATED)
-        bias.up = load_beside_c(args.bias, BIAS_TYPE, COLUMNS + column, COLUMNS - column);
+        bias.up = load_beside_c(args.bias, BIAS_TYPE, COLUMNS + index, COLUMNS - column);
     return bias;
 }
 
@@ -88,7 +89,7 @@ void store_results(destination to, columns sums, columns bias, columns earlier) 
 
 // Finishes those of four sums that are inside C.
 void finish(uint c_start, uint row, uint column, columns sums, columns bias) {
-    if (row >= args.m || column >= COLUMNS)
+    if (row >= END_ROW || column >= COLUMNS)
         return;
     destination to = destination(c_start, row, column, COLUMNS - column);
     store_results(to, sums, bias, load_earlier(to));

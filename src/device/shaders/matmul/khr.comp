@@ -269,9 +269,9 @@ void write_part(tile t, uvec2 part) {
         }
         subgroupBarrier();
         uvec2 corner = uvec2(t.row + turn * MATRIX_M, t.column) + part;
-        if (WHOLE_ROWS && corner.x + MATRIX_M <= args.m && corner.y + PART_COLUMNS <= COLUMNS)
+        if (WHOLE_ROWS && corner.x + MATRIX_M <= END_ROW && corner.y + PART_COLUMNS <= COLUMNS)
             finish_whole_rows(t, start, corner, bias);
-        else if (corner.x < args.m && corner.y < COLUMNS)
+        else if (corner.x < END_ROW && corner.y < COLUMNS)
             finish_rows(t, start, corner);
         subgroupBarrier();
     }
@@ -290,9 +290,9 @@ void main() {
     }
 
     operand a = operand_a(t), b = lanes_half(operand_b(t));
-    if (PREFETCH) {
+    if (PREFETCH && has_sums(t)) {
         sum_with_prefetch(a, b, t.first_k, t.end_k, part);
-    } else {
+    } else if (!PREFETCH) {
         for (uint k = t.first_k; k < t.end_k; k += TILE_K) {
             fetch_ragged_step(a, b, k);
             sum_last_fetched(a, b, 0u, part);

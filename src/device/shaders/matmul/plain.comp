@@ -110,7 +110,8 @@ void main() {
             sums[i][j] = vec4(0.0);
     }
 
-    sum_steps(operand_a(t), operand_b(t), t.first_k, t.end_k, lane);
+    if (has_sums(t))
+        sum_steps(operand_a(t), operand_b(t), t.first_k, t.end_k, lane);
     if (TAIL_K > 0u)
         sum_steps(tail_a(t), tail_b(t), 0u, tail_depth(t), lane);
 
