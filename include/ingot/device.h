@@ -99,7 +99,8 @@ typedef struct ingot_device_memory {
     uint64_t peak_bytes;      // the highest value of allocated_bytes so far
     uint64_t allocations;     // made since the device was opened
     uint64_t free_bytes;      // what could still be allocated, by the system's estimate
-    INGOT_RESERVED;
+    uint64_t host_bytes;      // host memory that offloading holds, which the others do not count
+    INGOT_RESERVED_LESS(1);
 } ingot_device_memory;
 
 INGOT_API ingot_device_memory ingot_device_get_memory(ingot_device *device);

@@ -81,6 +81,16 @@ INGOT_API ingot_status ingot_read_into(ingot_plan *plan, ingot_tensor output, in
 INGOT_API ingot_status ingot_inspect(ingot_plan *plan, const char *name, ingot_slot slot,
                                      float *data, size_t count);
 
+// What a trainer keeps in host memory, and brings to the device only while it is needed. Each
+// includes those before it.
+typedef enum ingot_offloaded {
+    INGOT_OFFLOADED_NOTHING = 0,
+    INGOT_OFFLOADED_INPUTS,    // of the recomputed layers, and a frozen embedding table
+    INGOT_OFFLOADED_OPTIMIZER, // its state, and in a 16-bit precision the master weights
+    INGOT_OFFLOADED_GRADIENTS,
+    INGOT_OFFLOADED_WEIGHTS,
+} ingot_offloaded;
+
 // The device memory that a plan needs. The first three are the store's and are shared by its plans.
 typedef struct ingot_plan_memory {
     uint64_t weights_bytes; // with their 16-bit copies, and state such as KV caches
@@ -90,7 +100,8 @@ typedef struct ingot_plan_memory {
     uint64_t total_bytes;       // the four together
     uint64_t padding_bytes;     // the part of the total that never holds an element
     uint64_t blocks, elements;  // the blocks of ingot_plan_block, and their elements
-    INGOT_RESERVED;
+    uint64_t host_bytes;        // what is offloaded to host memory, which the others do not count
+    INGOT_RESERVED_LESS(1);
 } ingot_plan_memory;
 
 INGOT_API ingot_plan_memory ingot_plan_get_memory(const ingot_plan *plan);
@@ -99,8 +110,8 @@ INGOT_API ingot_plan_memory ingot_plan_get_memory(const ingot_plan *plan);
 typedef struct ingot_block_info {
     // A named tensor's gradient is "NAME.grad", and an unnamed block has the name of its op.
     const char *name;
-    // "weights", "weights16", "masters", "gradients", "optimizer", "io", "scratch", or the name of
-    // an optimizer's slot, such as "moment1"
+    // "weights", "weights16", "masters", "gradients", "optimizer", "io", "scratch", "host" for
+    // offloaded activations, or the name of an optimizer's slot, such as "moment1"
     const char *arena;
     int slab; // which allocation of that arena
     uint64_t offset, bytes;
@@ -112,7 +123,8 @@ typedef struct ingot_block_info {
     INGOT_RESERVED;
 } ingot_block_info;
 
-// Every block of the plan and its store, owned by the plan; NULL past the last.
+// Every block of the plan, and those of its store that are on the device. They are owned by the
+// plan; NULL past the last.
 INGOT_API const ingot_block_info *ingot_plan_block(const ingot_plan *plan, size_t index);
 // One slot of a parameter, or the value or gradient of a named tensor, which may be a part of a
 // listed block. NULL if the plan never holds it, as when it is fused away.

@@ -4,9 +4,9 @@
 // seeing all that came before. device.c checks arguments and holds the device's lock around every
 // call, so a back end needs no locks against its callers.
 //
-// A call that makes a device, a buffer or a program gives it out as soon as it is allocated. If the
-// call then fails, the caller passes that unfinished object to `close`, `buffer_free` or
-// `program_free`.
+// A call that makes a device, a buffer, a program or a transfer gives it out as soon as it is
+// allocated. If the call then fails, the caller passes that unfinished object to `close`,
+// `buffer_free`, `program_free` or `release`.
 #ifndef IG_DEVICE_BACKEND_H
 #define IG_DEVICE_BACKEND_H
 
@@ -15,6 +15,10 @@
 
 typedef struct ig_backend ig_backend;
 typedef struct ig_callbacks ig_callbacks;
+// Each back end defines these for itself: a program's launches between two transfers, and a
+// transfer.
+typedef struct ig_recording ig_recording;
+typedef struct ig_transfer ig_transfer;
 
 // A back end's own struct starts with this one.
 struct ingot_device {
@@ -31,6 +35,17 @@ struct ingot_device {
 };
 
 enum { IG_MAX_ADAPTERS = 16 };
+
+// Transfers that run beside the device's queue. Those of one direction end in the order of
+// starting.
+typedef struct ig_transfers {
+    ingot_status (*make)(ingot_device *device, const ig_launch *launch, ig_transfer **transfer);
+    void (*release)(ingot_device *device, ig_transfer *transfer);
+    // It runs after all that is queued so far. Neither call blocks.
+    ingot_status (*start)(ingot_device *device, ig_transfer *transfer);
+    // What is queued from here on runs after it.
+    ingot_status (*finish)(ingot_device *device, ig_transfer *transfer);
+} ig_transfers;
 
 struct ig_backend {
     const char *name;
@@ -53,6 +68,8 @@ struct ig_backend {
 
     // `bytes` is a positive multiple of IG_ALIGNMENT. The buffer reads as zeros.
     ingot_status (*buffer_new)(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
+    // Optional. Likewise in host memory, which every launch and every call here can use too.
+    ingot_status (*host_buffer_new)(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
     // Stands for a program's own buffer, of which the first `bytes`, a multiple of 16, are used.
     ingot_status (*buffer_adopt)(ingot_device *device, const ingot_buffer_handles *handles,
                                  uint64_t bytes, ig_buffer **buffer);
@@ -71,6 +88,8 @@ struct ig_backend {
     ingot_status (*read)(ingot_device *device, ig_view from, void *data);
     // Between such views, of one size, that do not overlap. Does not wait.
     ingot_status (*copy)(ingot_device *device, ig_view to, ig_view from);
+    // Optional. Without it, a transfer is a `copy`.
+    const ig_transfers *transfers;
 
     // See ig_device_takes_one_turn. Absent where a group is one lane.
     bool (*takes_one_turn)(const ingot_device *device, ig_grid grid);
@@ -79,17 +98,21 @@ struct ig_backend {
     // gives the same answer for the same question, which program_new then keeps to.
     bool (*choose)(ingot_device *device, const ig_launch *launch, ig_choice *choice);
 
-    // Compiles and records all that the launches need, so that submitting does neither.
+    // Optional. Sees all of a program's launches before any is recorded, and leaves memory as it
+    // was.
+    ingot_status (*tune)(ingot_device *device, const ig_launch *launches, size_t count);
+    // Compiles and records all that the launches need, so that submitting does neither. None of
+    // them is a transfer.
     ingot_status (*program_new)(ingot_device *device, const ig_launch *launches, size_t count,
-                                ig_program **program);
+                                ig_recording **program);
     // It is not running.
-    void (*program_free)(ingot_device *device, ig_program *program);
+    void (*program_free)(ingot_device *device, ig_recording *program);
     // Does not wait. The program may still be running from an earlier call.
-    ingot_status (*submit)(ingot_device *device, ig_program *program);
+    ingot_status (*submit)(ingot_device *device, ig_recording *program);
     // Adds its launches to a program's own commands, with barriers before and after.
-    ingot_status (*record)(ingot_device *device, ig_program *program, void *commands);
+    ingot_status (*record)(ingot_device *device, ig_recording *program, void *commands);
     // Runs it once with no two launches overlapping, waits, and gives each one's time.
-    ingot_status (*profile)(ingot_device *device, ig_program *program, double *seconds);
+    ingot_status (*profile)(ingot_device *device, ig_recording *program, double *seconds);
 
     // Starts all that is queued, and gives a ticket for its end. Tickets never decrease.
     ingot_status (*mark)(ingot_device *device, ig_ticket *ticket);
@@ -98,6 +121,18 @@ struct ig_backend {
     ingot_status (*wait)(ingot_device *device, ig_ticket ticket, double seconds);
 };
 
+static inline ingot_status ig_device_unlock(ingot_device *device, ingot_status status) {
+    ig_unlock(&device->lock);
+    return status;
+}
+
+// Gives the status of a back end's function, called under the device's lock.
+#define IG_LOCKED(device, function, ...)                                                           \
+    (ig_lock(&(device)->lock),                                                                     \
+     ig_device_unlock(device, (device)->backend->function(device, __VA_ARGS__)))
+
+// Fails, since the back end takes no buffers or commands of a program's own.
+ingot_status ig_device_refuse_sharing(const ingot_device *device);
 // Waits for the queue before something is freed, with the lock held. A lost device counts as idle.
 void ig_device_drain(ingot_device *device);
 // Whether the caller is the thread of callbacks.c. This and the next accept NULL.

@@ -8,15 +8,6 @@
 #include <math.h>
 #include <stdio.h>
 
-// Gives the status of a back end's function, called under the device's lock.
-#define LOCKED(device, function, ...)                                                              \
-    (ig_lock(&(device)->lock), unlock(device, (device)->backend->function(device, __VA_ARGS__)))
-
-static ingot_status unlock(ingot_device *device, ingot_status status) {
-    ig_unlock(&device->lock);
-    return status;
-}
-
 void ig_device_drain(ingot_device *device) {
     ig_ticket ticket;
     if (device->backend->mark(device, &ticket) == INGOT_OK)
@@ -59,6 +50,11 @@ bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *
         choice->source = ig_kernels[launch->kernel.id].source;
         return true;
     }
+    if (launch->kind == IG_LAUNCH_TRANSFER) {
+        choice->kernel = launch->transfer.outward ? "send" : "fetch";
+        choice->source = "src/device/program.c";
+        return true;
+    }
     if (ig_is_fp8_matmul(launch) && !device->info.matrix_fp8)
         return false;
     ig_lock(&device->lock);
@@ -89,10 +85,36 @@ ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buf
         ig_error_prefix("allocating %s on %s, with %s already held", ig_bytes_text(bytes).text,
                         device->info.name, ig_bytes_text(memory->allocated_bytes).text);
     }
-    return unlock(device, status);
+    return ig_device_unlock(device, status);
 }
 
-static ingot_status refuse_sharing(const ingot_device *device) {
+bool ig_device_has_host_buffers(const ingot_device *device) {
+    return device->backend->host_buffer_new != NULL;
+}
+
+ingot_status ig_host_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
+    *buffer = NULL;
+    bytes = ig_round_up(IG_MAX(bytes, 1U), IG_ALIGNMENT);
+    ig_lock(&device->lock);
+    ingot_status status = device->backend->host_buffer_new(device, bytes, buffer);
+    if (status == INGOT_OK) {
+        (*buffer)->bytes = bytes;
+        (*buffer)->on_host = true;
+        device->memory.allocations++;
+        device->memory.host_bytes += bytes;
+        return ig_device_unlock(device, status);
+    }
+    if (*buffer)
+        device->backend->buffer_free(device, *buffer);
+    *buffer = NULL;
+    if (status == INGOT_ERROR_MEMORY)
+        ig_error_set("out of host memory: %s more could not be pinned for offloading, with %s "
+                     "already held; free some, or set a lower `host_memory_bytes`",
+                     ig_bytes_text(bytes).text, ig_bytes_text(device->memory.host_bytes).text);
+    return ig_device_unlock(device, status);
+}
+
+ingot_status ig_device_refuse_sharing(const ingot_device *device) {
     return ig_fail(INGOT_ERROR_UNSUPPORTED,
                    "%s takes no buffers or commands of the program's; use vulkan or webgpu, or "
                    "work on Ingot's own handles",
@@ -103,13 +125,13 @@ ingot_status ig_buffer_adopt(ingot_device *device, const ingot_buffer_handles *h
                              uint64_t bytes, ig_buffer **buffer) {
     *buffer = NULL;
     if (!device->backend->buffer_adopt)
-        return refuse_sharing(device);
+        return ig_device_refuse_sharing(device);
     if (bytes > ig_device_max_buffer_bytes(device))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s works on at most %s of a buffer, not %s",
                        device->info.name, ig_bytes_text(device->info.max_buffer_bytes).text,
                        ig_bytes_text(bytes).text);
     bytes = ig_round_up(IG_MAX(bytes, 1U), 16);
-    IG_TRY(LOCKED(device, buffer_adopt, handles, bytes, buffer));
+    IG_TRY(IG_LOCKED(device, buffer_adopt, handles, bytes, buffer));
     (*buffer)->bytes = bytes;
     (*buffer)->adopted = true;
     return INGOT_OK;
@@ -120,7 +142,8 @@ void ig_buffer_free(ingot_device *device, ig_buffer *buffer) {
         return;
     ig_lock(&device->lock);
     ig_device_drain(device);
-    device->memory.allocated_bytes -= buffer->adopted ? 0 : buffer->bytes;
+    uint64_t *held = buffer->on_host ? &device->memory.host_bytes : &device->memory.allocated_bytes;
+    *held -= buffer->adopted ? 0 : buffer->bytes;
     device->backend->buffer_free(device, buffer);
     ig_unlock(&device->lock);
 }
@@ -142,15 +165,15 @@ ingot_device_handles ingot_device_get_handles(ingot_device *device) {
 }
 
 ingot_status ig_device_copy(ingot_device *device, ig_view to, ig_view from) {
-    return to.bytes ? LOCKED(device, copy, to, from) : INGOT_OK;
+    return to.bytes ? IG_LOCKED(device, copy, to, from) : INGOT_OK;
 }
 
 ingot_status ig_device_write(ingot_device *device, ig_view to, const void *data) {
-    return to.bytes ? LOCKED(device, write, to, data) : INGOT_OK;
+    return to.bytes ? IG_LOCKED(device, write, to, data) : INGOT_OK;
 }
 
 ingot_status ig_device_queue_read(ingot_device *device, ig_view from, void *data) {
-    return from.bytes ? LOCKED(device, read, from, data) : INGOT_OK;
+    return from.bytes ? IG_LOCKED(device, read, from, data) : INGOT_OK;
 }
 
 ingot_status ig_device_read_later(ingot_device *device, ig_view from, void *data,
@@ -170,7 +193,7 @@ ingot_status ig_device_mark(ingot_device *device, ig_ticket *ticket) {
     ingot_status status = device->backend->mark(device, ticket);
     if (status == INGOT_OK)
         device->last_ticket = *ticket;
-    return unlock(device, status);
+    return ig_device_unlock(device, status);
 }
 
 void ig_device_spoil(ingot_device *device, const char *reason) {
@@ -190,7 +213,7 @@ static ingot_status wait_locked(ingot_device *device, ig_ticket ticket, double s
 
 ingot_status ig_device_wait(ingot_device *device, ig_ticket ticket, double seconds) {
     ig_lock(&device->lock);
-    return unlock(device, wait_locked(device, ticket, seconds));
+    return ig_device_unlock(device, wait_locked(device, ticket, seconds));
 }
 
 ingot_status ingot_device_mark(ingot_device *device, ingot_ticket *ticket) {
@@ -210,7 +233,7 @@ ingot_status ingot_device_wait_for(ingot_device *device, ingot_ticket ticket, do
                                         "ingot_device_wait_for: the ticket is not this device's");
     if (status == INGOT_ERROR_TIMEOUT)
         ig_error_set("the device's work is still running");
-    return unlock(device, status);
+    return ig_device_unlock(device, status);
 }
 
 ingot_status ingot_device_wait(ingot_device *device) {
@@ -219,61 +242,4 @@ ingot_status ingot_device_wait(ingot_device *device) {
     ig_ticket ticket;
     IG_TRY(ig_device_mark(device, &ticket));
     return ig_device_wait(device, ticket, INFINITY);
-}
-
-static void place_barriers(ig_launch *launches, size_t count) {
-    enum { MOST_TOGETHER = 32 }; // keeps the search linear; so many launches fill any device
-    size_t first = 0;
-    for (size_t i = 0; i < count; i++) {
-        bool barrier = i - first == MOST_TOGETHER;
-        for (size_t earlier = first; !barrier && earlier < i; earlier++)
-            barrier = ig_launch_depends(&launches[i], &launches[earlier]);
-        launches[i].barrier = barrier;
-        if (barrier)
-            first = i;
-    }
-}
-
-ingot_status ig_program_new(ingot_device *device, ig_launch *launches, size_t count,
-                            ig_program **program) {
-    *program = NULL;
-    place_barriers(launches, count);
-    ingot_status status = LOCKED(device, program_new, launches, count, program);
-    if (status != INGOT_OK) {
-        ig_program_free(device, *program);
-        *program = NULL;
-    }
-    return status;
-}
-
-void ig_program_free(ingot_device *device, ig_program *program) {
-    if (!program)
-        return;
-    ig_lock(&device->lock);
-    ig_device_drain(device);
-    device->backend->program_free(device, program);
-    ig_unlock(&device->lock);
-}
-
-ingot_status ig_program_submit(ingot_device *device, ig_program *program) {
-    return LOCKED(device, submit, program);
-}
-
-ingot_status ig_program_record(ingot_device *device, ig_program *program, void *commands) {
-    return device->backend->record ? LOCKED(device, record, program, commands)
-                                   : refuse_sharing(device);
-}
-
-ingot_status ig_program_profile(ingot_device *device, ig_program *program, double *seconds) {
-    return LOCKED(device, profile, program, seconds);
-}
-
-ingot_status ig_device_run(ingot_device *device, ig_launch *launches, size_t count) {
-    ig_program *program;
-    IG_TRY(ig_program_new(device, launches, count, &program));
-    ingot_status status = ig_program_submit(device, program);
-    if (status == INGOT_OK)
-        status = ingot_device_wait(device);
-    ig_program_free(device, program);
-    return status;
 }

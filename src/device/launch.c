@@ -100,6 +100,7 @@ static const struct {
                                         convolution_flops},
     [IG_LAUNCH_CONVOLUTION_ADJOINT] = {IG_PRIMITIVE_CONVOLUTION, IG_CONVOLUTION_RESULT,
                                        convolution_flops},
+    [IG_LAUNCH_TRANSFER] = {IG_PRIMITIVE_TRANSFER, IG_TRANSFER_TO},
 };
 _Static_assert(IG_COUNT(kinds) == IG_LAUNCH_KIND_COUNT, "each kind has a row");
 
@@ -182,6 +183,9 @@ void ig_launch_describe(const ig_launch *launch, char *text, size_t size) {
         snprintf(text, size, "%ux%ux%u, %ux%u of %u to %u %s", c->batch, c->y.places, c->x.places,
                  c->y.taps, c->x.taps, c->inputs, c->groups * c->outputs,
                  type_name(launch, c->tf32));
+        break;
+    case IG_PRIMITIVE_TRANSFER:
+        snprintf(text, size, "%s", ig_bytes_text(launch->views[IG_TRANSFER_TO].bytes).text);
         break;
     }
 }

@@ -10,6 +10,7 @@
 typedef struct ig_buffer {
     uint64_t bytes;
     bool adopted; // it is the program's own
+    bool on_host;
 } ig_buffer;
 
 // Buffers, and the tensors that the planner places in them, start at multiples of this many bytes.
@@ -348,6 +349,25 @@ typedef struct ig_parts {
 ig_parts ig_convolution_parts(const ig_convolution *c, uint32_t tiles, uint32_t step,
                               uint32_t cores);
 
+typedef struct ig_launch ig_launch;
+
+// What carries out a transfer in place of the back end, as a collective does. It is called without
+// the device's lock: `start` when the launches before the transfer have been submitted, and
+// `finish` before any launch that depends on it is.
+typedef struct ig_mover {
+    ingot_status (*start)(struct ig_mover *mover, const ig_launch *transfer, uint64_t *ticket);
+    ingot_status (*finish)(struct ig_mover *mover, uint64_t ticket);
+} ig_mover;
+
+// A copy between the device's own memory and memory elsewhere, which overlaps the launches that do
+// not depend on it. Its two views have one size.
+typedef struct ig_transfer_call {
+    bool outward;
+    ig_mover *mover; // NULL for host memory
+} ig_transfer_call;
+
+enum { IG_TRANSFER_FROM, IG_TRANSFER_TO };
+
 // Of every primitive: the bytes that the back end asked for, holding anything at the start.
 enum { IG_WORKSPACE = IG_MAX_VIEWS - 1 };
 
@@ -362,11 +382,12 @@ typedef enum ig_launch_kind {
     // A whole layer's adjoint at once, for a vendor's library. It has the layer's own sizes and
     // weights, but IG_CONVOLUTION_IMAGE holds the places, and IG_CONVOLUTION_RESULT the image.
     IG_LAUNCH_CONVOLUTION_ADJOINT,
+    IG_LAUNCH_TRANSFER,
 } ig_launch_kind;
 
-enum { IG_LAUNCH_KIND_COUNT = IG_LAUNCH_CONVOLUTION_ADJOINT + 1 }; // launch.c has their traits
+enum { IG_LAUNCH_KIND_COUNT = IG_LAUNCH_TRANSFER + 1 }; // launch.c has their traits
 
-typedef struct ig_launch {
+struct ig_launch {
     ig_launch_kind kind;
     const char *label; // the op that it serves, for debuggers; static
     ig_view views[IG_MAX_VIEWS];
@@ -379,8 +400,9 @@ typedef struct ig_launch {
         ig_attention attention;
         ig_paged paged;
         ig_convolution convolution;
+        ig_transfer_call transfer;
     };
-} ig_launch;
+};
 
 static inline bool ig_is_fp8_matmul(const ig_launch *launch) {
     return launch->kind == IG_LAUNCH_MATMUL && launch->views[IG_MATMUL_A_SCALE].buffer;
@@ -397,6 +419,7 @@ typedef enum ig_primitive {
     IG_PRIMITIVE_ATTENTION,
     IG_PRIMITIVE_PAGED_ATTENTION,
     IG_PRIMITIVE_CONVOLUTION,
+    IG_PRIMITIVE_TRANSFER,
 } ig_primitive;
 
 ig_primitive ig_primitive_of(const ig_launch *launch);

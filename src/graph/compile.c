@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/sizes.h"
 #include "device/buffer.h"
+#include "graph/staging.h"
 
 #include <stdlib.h>
 
@@ -163,6 +164,7 @@ static ingot_status run_passes(compilation *c) {
         (ig_emitter){.graph = c->graph, .plain = !fuse, .debug = debug, .faults = &c->plan->faults};
     ig_lower(&c->emitter, &schedule);
     free(schedule.items);
+    c->plan->pass_cost = ig_stage(&c->emitter);
     return ingot_graph_get_status(c->graph);
 }
 
@@ -173,8 +175,11 @@ static ingot_status plan_memory(compilation *c, ingot_slot slot) {
     const ingot_plan *lender = c->desc->share_scratch;
     if (lender && !lender->debug && !plan->debug) // one plan would overwrite the other's guards
         IG_TRY(ig_arena_borrow(&plan->scratch, &lender->scratch));
+    if (lender)
+        IG_TRY(ig_arena_borrow(&plan->parked, &lender->parked));
     bool reuse = !c->desc->no_reuse && !c->desc->debug;
     IG_TRY(ig_arena_plan(&plan->scratch, device, blocks, IG_SCRATCH, reuse));
+    IG_TRY(ig_arena_plan(&plan->parked, device, blocks, IG_PARKED, reuse));
     IG_TRY(ig_arena_plan(&plan->kept, device, blocks, IG_KEPT, false));
     plan->pass_launches = c->emitter.launches.count;
     IG_TRY(ig_report_launches(plan, &c->emitter.launches));
@@ -188,6 +193,7 @@ static ingot_status allocate(compilation *c, ingot_slot slot) {
     ingot_device *device = plan->params->device;
     IG_TRY(ig_params_allocate(plan->params, slot));
     IG_TRY(ig_arena_allocate(&plan->scratch, device, &c->emitter.blocks, IG_SCRATCH));
+    IG_TRY(ig_arena_allocate(&plan->parked, device, &c->emitter.blocks, IG_PARKED));
     return ig_arena_allocate(&plan->kept, device, &c->emitter.blocks, IG_KEPT);
 }
 
@@ -218,7 +224,8 @@ static ingot_status record(compilation *c, ingot_slot slot) {
     for (size_t i = 0; i < plan->ports.count; i++)
         plan->ports.items[i].view = ig_resolve(ig_view_of(c->ported.items[i]));
     plan->trains = slot != INGOT_SLOT_VALUE;
-    plan->params->pinned = true;
+    plan->params->pinned = plan->recorded = true;
+    plan->params->plans++;
     if (plan->trains) {
         note_frozen(plan->params);
         IG_TRY(ig_record_first_pass(plan, &c->emitter.launches));

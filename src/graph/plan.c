@@ -14,6 +14,8 @@ void ig_plan_free(ingot_plan *plan) {
     ig_pieces_free(device, &plan->first_pieces);
     ig_arena_free(&plan->scratch, device);
     ig_arena_free(&plan->kept, device);
+    ig_arena_free(&plan->parked, device);
+    plan->params->plans -= plan->recorded;
     ig_buffers_free(&plan->buffers);
     ig_report_free(plan);
     ig_faults_free(&plan->faults);

@@ -31,7 +31,10 @@ struct ingot_plan {
     bool trains, debug;
     bool has_run; // or has been recorded into a program's commands
     size_t pass_launches;
-    ig_arena kept, scratch;
+    ig_arena kept, scratch, parked;
+    bool recorded; // the store counts it among its `plans`
+    // As in ig_launch_cost: of a pass with its waits for transfers, and of the optimizer's step.
+    double pass_cost, step_cost;
     IG_ARRAY(ig_port) ports;
     IG_ARRAY(ig_check) checks;
     ig_buffers buffers; // that it reads, each with a hold
@@ -76,6 +79,7 @@ ingot_status ig_stop_overwriting(ingot_params *params);
 bool ig_names_slot(const char *full, const char *name, ingot_slot slot);
 
 // report.c
+// Those of the pass, and then in another call those of the optimizer's step.
 ingot_status ig_report_launches(ingot_plan *plan, const ig_launches *launches);
 ingot_status ig_report_memory(ingot_plan *plan, const ig_blocks *blocks, ingot_slot slot);
 ingot_status ig_report_name(ingot_plan *plan, const char *name, ingot_tensor x);

@@ -114,8 +114,9 @@ ingot_status ig_arena_allocate(ig_arena *arena, ingot_device *device, const ig_b
                                ig_lifetime lifetime) {
     for (size_t i = arena->borrowed; i < arena->slabs.count; i++) {
         ig_slab *slab = arena->slabs.items[i];
-        IG_TRY(ig_buffer_new(device, slab->bytes, &slab->buffer));
-        ig_buffer_label(device, slab->buffer, lifetime == IG_KEPT ? "io" : "scratch");
+        IG_TRY((lifetime == IG_PARKED ? ig_host_buffer_new : ig_buffer_new)(device, slab->bytes,
+                                                                            &slab->buffer));
+        ig_buffer_label(device, slab->buffer, ig_arena_name(lifetime));
     }
     for (size_t i = 0; i < blocks->count; i++) {
         ig_block *block = blocks->items[i];

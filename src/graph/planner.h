@@ -33,6 +33,10 @@ ingot_status ig_arena_allocate(ig_arena *arena, ingot_device *device, const ig_b
 uint64_t ig_arena_bytes(const ig_arena *arena);
 void ig_arena_free(ig_arena *arena, ingot_device *device);
 
+static inline const char *ig_arena_name(ig_lifetime lifetime) {
+    return lifetime == IG_KEPT ? "io" : lifetime == IG_PARKED ? "host" : "scratch";
+}
+
 // A scratch block that no launch touches gets no memory.
 static inline bool ig_block_is_needed(const ig_block *block) {
     return block->lifetime != IG_SCRATCH || block->first_launch >= 0;

@@ -2,12 +2,15 @@
 #include "graph/plan.h"
 
 #include "base/sizes.h"
+#include "graph/staging.h"
 
 #include <stdlib.h>
 
 ingot_status ig_report_launches(ingot_plan *plan, const ig_launches *launches) {
+    double *cost = plan->launches.count < plan->pass_launches ? &plan->pass_cost : &plan->step_cost;
     for (size_t i = 0; i < launches->count; i++) {
         ig_launch launch = launches->items[i];
+        *cost += launch.kind == IG_LAUNCH_TRANSFER ? 0 : ig_launch_cost(&launch);
         if (launch.kind != IG_LAUNCH_KERNEL)
             launch.views[IG_WORKSPACE] = (ig_view){0};
         ig_choice choice;
@@ -53,8 +56,9 @@ static ingot_status add_slot(ingot_plan *plan, int slot, uint64_t *total) {
     const char *arena = params->slots[slot].name;
     for (size_t i = 0; i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
-        *total += segment->arrays[slot].stand_in.bytes;
-        if (slot != INGOT_SLOT_VALUE && ig_is_sharded_slot(segment, slot))
+        const ig_block *array = &segment->arrays[slot];
+        *(array->on_host ? &plan->memory.host_bytes : total) += array->stand_in.bytes;
+        if (!array->on_host && slot != INGOT_SLOT_VALUE && ig_is_sharded_slot(segment, slot))
             IG_TRY(add_entry(&plan->blocks, lasting("shard", arena, segment->number), NULL,
                              ig_segment_view(params, segment, slot)));
     }
@@ -63,7 +67,7 @@ static ingot_status add_slot(ingot_plan *plan, int slot, uint64_t *total) {
         ig_view view = ig_param_view(params, param, slot);
         ingot_block_info info = lasting(param->name, arena, param->segment->number);
         info.backward = slot == INGOT_SLOT_GRADIENT;
-        if (view.buffer)
+        if (view.buffer && !ig_block_of(view)->on_host)
             IG_TRY(add_entry(&plan->blocks, info, param, view));
     }
     return INGOT_OK;
@@ -99,7 +103,7 @@ static ingot_status add_view(ig_block_infos *list, const char *name, ig_view vie
         return INGOT_OK;
     ingot_block_info info = {
         name,
-        block->lifetime == IG_KEPT ? "io" : "scratch",
+        ig_arena_name(block->lifetime),
         block->slab,
         block->offset,
         .first_launch = block->first_launch,
@@ -128,7 +132,7 @@ static uint64_t covered_bytes(const ingot_plan *plan, const ig_blocks *blocks) {
     const ig_block *last = NULL;
     for (size_t i = 0; i < blocks->count; i++) {
         const ig_block *block = blocks->items[i];
-        if (!ig_block_is_needed(block) ||
+        if (!ig_block_is_needed(block) || block->on_host ||
             (block->lifetime == IG_SCRATCH && (size_t)block->slab < plan->scratch.borrowed))
             continue;
         if (last && (last->lifetime != block->lifetime || last->slab != block->slab))
@@ -154,6 +158,7 @@ ingot_status ig_report_memory(ingot_plan *plan, const ig_blocks *blocks, ingot_s
         IG_TRY(add_view(&plan->blocks, block->name, view));
     }
     memory->activations_bytes = ig_arena_bytes(&plan->kept) + ig_arena_bytes(&plan->scratch);
+    memory->host_bytes += ig_arena_bytes(&plan->parked);
     memory->total_bytes = memory->weights_bytes + memory->gradients_bytes +
                           memory->optimizer_bytes + memory->activations_bytes;
     memory->padding_bytes = memory->total_bytes - used - covered_bytes(plan, blocks);

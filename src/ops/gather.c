@@ -105,9 +105,11 @@ static const ig_op gather_op = {
 ingot_tensor ig_gather(ingot_tensor table, ingot_tensor ids) {
     if (!IG_ENTER(gather_op.name, 2, table, ids))
         return INGOT_NONE;
+    ig_param *param = ig_param_of(table);
+    if (param)
+        param->table = true;
     // How a weight is stored does not set the type of what follows.
-    ig_type result = {ig_param_of(table) ? INGOT_F32 : ingot_tensor_dtype(table),
-                      ingot_tensor_shape(ids)};
+    ig_type result = {param ? INGOT_F32 : ingot_tensor_dtype(table), ingot_tensor_shape(ids)};
     result.shape.dims[result.shape.rank++] = ig_column_count(table);
     return IG_RECORD(NULL, &gather_op, IG_IN(table, ids), IG_OUT(result));
 }

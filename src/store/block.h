@@ -13,6 +13,7 @@ typedef enum ig_lifetime {
     IG_STORED,  // the store's
     IG_KEPT,    // a plan's input, constant or output
     IG_SCRATCH, // reused once its last launch has run
+    IG_PARKED,  // likewise, but in host memory
 } ig_lifetime;
 
 typedef struct ig_block {
@@ -23,6 +24,10 @@ typedef struct ig_block {
     int slab;
     uint64_t offset;
     ig_buffer *buffer; // once allocated
+    // With either, a plan's launches work on copies of its parts: see graph/staging.c.
+    bool on_host;
+    ig_mover *mover; // for a block that lies in shards over the ranks
+    bool parks;      // a scratch block that waits on the host between uses that are far apart
     // The rest describes a plan's own blocks.
     ingot_dtype dtype;
     uint64_t count;

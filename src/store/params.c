@@ -164,9 +164,11 @@ static uint64_t run_length(ig_param *head, uint64_t capacity) {
 // A segment from `oldest` on with room for `count` more elements like `param`'s.
 static ingot_status find_room(ingot_params *params, size_t oldest, const ig_param *param,
                               uint64_t count, ig_segment **found) {
+    bool table = param->table && param->desc.role == INGOT_PARAM_FROZEN;
     for (size_t i = params->segments.count; i > oldest; i--) {
         *found = params->segments.items[i - 1];
-        if ((*found)->role != param->desc.role || (*found)->dtype != param->desc.dtype)
+        if ((*found)->role != param->desc.role || (*found)->dtype != param->desc.dtype ||
+            (*found)->tables != table)
             continue;
         if ((*found)->count + count <= segment_capacity(params, param->desc.dtype))
             return INGOT_OK;
@@ -176,7 +178,8 @@ static ingot_status find_room(ingot_params *params, size_t oldest, const ig_para
     *found = ig_allocate(1, sizeof **found);
     if (!*found)
         return INGOT_ERROR_MEMORY;
-    **found = (ig_segment){param->desc.role, param->desc.dtype, (int)params->segments.count};
+    **found = (ig_segment){param->desc.role, param->desc.dtype, (int)params->segments.count,
+                           .tables = table};
     params->segments.items[params->segments.count++] = *found;
     return INGOT_OK;
 }
@@ -234,6 +237,7 @@ void ig_segment_size(const ingot_params *params, ig_segment *segment) {
         segment->arrays[slot].stand_in.bytes =
             count * ingot_dtype_size(slot_dtype(params, segment, slot));
     }
+    ig_segment_reside(params, segment);
 }
 
 void ig_params_declare_state(ingot_params *params, const ig_slot *slots, int count) {
@@ -295,7 +299,8 @@ void ig_params_free_block(ingot_params *params, ig_block *block) {
 ingot_status ig_params_allocate_block(ingot_params *params, ig_block *block, const char *label) {
     if (block->buffer || block->stand_in.bytes == 0)
         return INGOT_OK;
-    IG_TRY(ig_buffer_new(params->device, block->stand_in.bytes, &block->buffer));
+    IG_TRY((block->on_host ? ig_host_buffer_new
+                           : ig_buffer_new)(params->device, block->stand_in.bytes, &block->buffer));
     ig_buffer_label(params->device, block->buffer, label);
     return INGOT_OK;
 }

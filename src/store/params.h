@@ -8,6 +8,7 @@
 #define IG_STORE_PARAMS_H
 
 #include "ingot/params.h"
+#include "ingot/plan.h"
 #include "store/block.h"
 
 #include <string.h>
@@ -49,6 +50,7 @@ typedef struct ig_segment {
     // whole copies.
     bool sharded, split;
     uint64_t shard_count, copies_count;
+    bool tables; // it holds the frozen tables alone, so that they can be offloaded apart
 } ig_segment;
 
 typedef struct ig_param {
@@ -61,6 +63,7 @@ typedef struct ig_param {
     ig_segment *segment;             // NULL until it is laid out
     uint64_t first;                  // its first element in the segment
     bool has_value;
+    bool table;          // rows are looked up in it
     bool frozen;         // by ingot_params_freeze
     bool left_out;       // a training plan was compiled while it was frozen
     bool has_source;     // one was compiled while it was not, or its gradient has been written
@@ -85,8 +88,10 @@ struct ingot_params {
     IG_ARRAY(ig_segment *) segments;
     ig_slot slots[IG_SLOT_COUNT]; // the values' type is each segment's own
     int state_slots;              // how many the optimizer has declared; 0 if there is no optimizer
-    ig_block loss_scale;      // one f32 by which gradients are multiplied; of size 0 unless in f16
-    ig_block optimizer;       // the optimizer's counters and tables; it sets the size
+    ig_block loss_scale; // one f32 by which gradients are multiplied; of size 0 unless in f16
+    ig_block optimizer;  // the optimizer's counters and tables; it sets the size
+    ingot_offloaded offloaded;
+    int plans;                // that are recorded on its arrays
     ig_replicas *replicas;    // NULL outside a cluster
     bool pinned;              // a program has been recorded on the values, so they may not be split
     bool chooses_overwritten; // the next training plan decides which gradients are `overwritten`
@@ -136,6 +141,10 @@ int ig_params_state_end(const ingot_params *params);
 bool ig_slot_shape(const ig_slot *slot, const ingot_param_desc *param, ingot_shape *shape);
 // Sizes a segment's arrays from its slots and its sharding.
 void ig_segment_size(const ingot_params *params, ig_segment *segment);
+// Settles which of its arrays, of those that are not yet allocated, are to lie on the host.
+void ig_segment_reside(const ingot_params *params, ig_segment *segment);
+// Sets what the store and its later plans offload. Allocated arrays move, unless they are in use.
+ingot_status ig_params_offload(ingot_params *params, ingot_offloaded level);
 // Gives every parameter its place. Allocates no device memory.
 ingot_status ig_params_lay_out(ingot_params *params);
 // Lays out, and allocates whatever is missing of `slot` and the slots before it. A value comes with

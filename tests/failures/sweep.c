@@ -77,7 +77,7 @@ static ingot_status buffer_new(ingot_device *device, uint64_t bytes, ig_buffer *
 }
 
 static ingot_status program_new(ingot_device *device, const ig_launch *launches, size_t count,
-                                ig_program **program) {
+                                ig_recording **program) {
     return UNLESS_FULL(program_new(device, launches, count, program));
 }
 
@@ -89,7 +89,7 @@ static ingot_status read_view(ingot_device *device, ig_view from, void *data) {
     return UNLESS_LOST(read(device, from, data));
 }
 
-static ingot_status submit(ingot_device *device, ig_program *program) {
+static ingot_status submit(ingot_device *device, ig_recording *program) {
     return UNLESS_LOST(submit(device, program));
 }
 

@@ -133,24 +133,24 @@ static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *cho
 }
 
 static ingot_status program_new(ingot_device *device, const ig_launch *launches, size_t count,
-                                ig_program **program) {
+                                ig_recording **program) {
     IG_TRY(ig_cpu_program_new(workers_of(device), launches, count, program));
     return reserve_scratch((cpu_device *)device, (*program)->scratch_floats);
 }
 
-static void program_free(ingot_device *device, ig_program *program) {
+static void program_free(ingot_device *device, ig_recording *program) {
     (void)device;
     free(program->steps);
     free(program->stages);
     free(program);
 }
 
-static ingot_status submit(ingot_device *device, ig_program *program) {
+static ingot_status submit(ingot_device *device, ig_recording *program) {
     ig_cpu_queue_run(queue_of(device), program);
     return INGOT_OK;
 }
 
-static ingot_status profile(ingot_device *device, ig_program *program, double *seconds) {
+static ingot_status profile(ingot_device *device, ig_recording *program, double *seconds) {
     ig_cpu_queue_drain(queue_of(device));
     ig_cpu_program_profile(program, workers_of(device), seconds);
     return INGOT_OK;
@@ -175,6 +175,7 @@ const ig_backend ig_cpu_backend = {
     .close = close_device,
     .free_bytes = free_bytes,
     .buffer_new = buffer_new,
+    .host_buffer_new = buffer_new,
     .buffer_free = buffer_free,
     .buffer_handles = buffer_handles,
     .write = write_view,

@@ -20,7 +20,7 @@ typedef struct ig_cpu_stage {
     bool brief; // ends sooner on one thread than others could join in
 } ig_cpu_stage;
 
-typedef struct ig_program {
+typedef struct ig_recording {
     ig_cpu_step *steps;
     ig_cpu_stage *stages;
     size_t step_count, stage_count;

@@ -98,6 +98,9 @@ static void close_gpu(ingot_device *device) {
         ig_cuda.cuModuleUnload(gpu->modules.items[i].module);
     for (int i = 0; i <= IG_CUDA_BRANCHES && gpu->captures[i]; i++)
         ig_cuda.cuStreamDestroy(gpu->captures[i]);
+    for (size_t i = 0; i < IG_COUNT(gpu->transfers); i++)
+        if (gpu->transfers[i])
+            ig_cuda.cuStreamDestroy(gpu->transfers[i]);
     if (gpu->junction)
         ig_cuda.cuEventDestroy(gpu->junction);
     ig_cuda_queue_close(&gpu->queue);
@@ -178,9 +181,30 @@ static ingot_status buffer_new(ingot_device *device, uint64_t bytes, ig_buffer *
     return INSIDE(device, allocate(device, bytes, &made->address));
 }
 
+// Pinned memory has one address for the host and the GPU.
+static ingot_status pin(ingot_device *device, uint64_t bytes, CUdeviceptr *address) {
+    void *memory = NULL;
+    IG_TRY(IG_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP));
+    *address = (uintptr_t)memory;
+    return IG_CUDA(cuMemsetD8Async, *address, 0, bytes, queue_of(device)->stream);
+}
+
+static ingot_status host_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
+    ig_cuda_buffer *made = ig_allocate(1, sizeof *made);
+    if (!made)
+        return INGOT_ERROR_MEMORY;
+    *buffer = &made->base;
+    made->base.on_host = true;
+    return INSIDE(device, pin(device, bytes, &made->address));
+}
+
 static void buffer_free(ingot_device *device, ig_buffer *buffer) {
-    if (((ig_cuda_buffer *)buffer)->address && enter_quietly(device)) {
-        ig_cuda.cuMemFree(((ig_cuda_buffer *)buffer)->address);
+    CUdeviceptr address = ((ig_cuda_buffer *)buffer)->address;
+    if (address && enter_quietly(device)) {
+        if (buffer->on_host)
+            ig_cuda.cuMemFreeHost(ig_cuda_pointer(address));
+        else
+            ig_cuda.cuMemFree(address);
         leave(INGOT_OK);
     }
     free(buffer);
@@ -224,23 +248,50 @@ static bool choose(ingot_device *device, const ig_launch *launch, ig_choice *cho
     return accepted;
 }
 
+static ingot_status make_transfer(ingot_device *device, const ig_launch *launch,
+                                  ig_transfer **transfer) {
+    return INSIDE(device, ig_cuda_transfer_new((ig_cuda_gpu *)device, launch, transfer));
+}
+
+static void release_transfer(ingot_device *device, ig_transfer *transfer) {
+    bool entered = enter_quietly(device);
+    ig_cuda_transfer_free(transfer);
+    if (entered)
+        leave(INGOT_OK);
+}
+
+static ingot_status start_transfer(ingot_device *device, ig_transfer *transfer) {
+    return INSIDE(device, ig_cuda_transfer_start((ig_cuda_gpu *)device, transfer));
+}
+
+static ingot_status finish_transfer(ingot_device *device, ig_transfer *transfer) {
+    return INSIDE(device, ig_cuda_transfer_finish((ig_cuda_gpu *)device, transfer));
+}
+
+static const ig_transfers transfers = {make_transfer, release_transfer, start_transfer,
+                                       finish_transfer};
+
+static ingot_status tune(ingot_device *device, const ig_launch *launches, size_t count) {
+    return INSIDE(device, ig_cuda_tune((ig_cuda_gpu *)device, launches, count));
+}
+
 static ingot_status program_new(ingot_device *device, const ig_launch *launches, size_t count,
-                                ig_program **program) {
+                                ig_recording **program) {
     return INSIDE(device, ig_cuda_program_new((ig_cuda_gpu *)device, launches, count, program));
 }
 
-static void program_free(ingot_device *device, ig_program *program) {
+static void program_free(ingot_device *device, ig_recording *program) {
     bool entered = enter_quietly(device);
     ig_cuda_program_free(program);
     if (entered)
         leave(INGOT_OK);
 }
 
-static ingot_status submit(ingot_device *device, ig_program *program) {
+static ingot_status submit(ingot_device *device, ig_recording *program) {
     return INSIDE(device, ig_cuda_program_submit((ig_cuda_gpu *)device, program));
 }
 
-static ingot_status profile(ingot_device *device, ig_program *program, double *seconds) {
+static ingot_status profile(ingot_device *device, ig_recording *program, double *seconds) {
     return INSIDE(device, ig_cuda_program_profile((ig_cuda_gpu *)device, program, seconds));
 }
 
@@ -259,14 +310,17 @@ const ig_backend ig_cuda_backend = {
     .close = close_gpu,
     .free_bytes = free_bytes,
     .buffer_new = buffer_new,
+    .host_buffer_new = host_buffer_new,
     .buffer_free = buffer_free,
     .buffer_handles = buffer_handles,
     .handles = handles,
     .write = write_view,
     .read = read_view,
     .copy = copy_view,
+    .transfers = &transfers,
     .takes_one_turn = ig_cuda_takes_one_turn,
     .choose = choose,
+    .tune = tune,
     .program_new = program_new,
     .program_free = program_free,
     .submit = submit,

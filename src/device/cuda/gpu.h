@@ -32,12 +32,13 @@ typedef struct ig_cuda_gpu {
     bool hopper;      // and the build has machine code for it, with wgmma and TMA
     int shared_bytes; // the most that a block may have
     ig_cuda_queue queue;
+    CUstream transfers[2]; // inward and outward; made for the first transfer
 
     // Programs are captured on these streams, which never run anything: one for each branch, and
     // a last one for the bodies of conditional nodes.
     CUstream captures[IG_CUDA_BRANCHES + 1];
     CUevent junction;
-    const ig_program *chained; // being captured so that a kernel may start before the last ends
+    const ig_recording *chained; // being captured so that a kernel may start before the last ends
 
     IG_ARRAY(ig_cuda_module) modules;
     cublasLtHandle_t blas;
@@ -118,12 +119,20 @@ bool ig_cuda_choose_cudnn(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *
 ingot_status ig_cuda_issue_cudnn(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 void ig_cuda_cudnn_close(ig_cuda_cudnn *dnn);
 
+// transfers.c
+ingot_status ig_cuda_transfer_new(ig_cuda_gpu *gpu, const ig_launch *launch,
+                                  ig_transfer **transfer);
+void ig_cuda_transfer_free(ig_transfer *transfer);
+ingot_status ig_cuda_transfer_start(ig_cuda_gpu *gpu, ig_transfer *transfer);
+ingot_status ig_cuda_transfer_finish(ig_cuda_gpu *gpu, ig_transfer *transfer);
+
 // program.c
+ingot_status ig_cuda_tune(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count);
 ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,
-                                 ig_program **program);
-bool ig_cuda_program_writes(const ig_program *program, ig_view view);
-void ig_cuda_program_free(ig_program *program);
-ingot_status ig_cuda_program_submit(ig_cuda_gpu *gpu, ig_program *program);
-ingot_status ig_cuda_program_profile(ig_cuda_gpu *gpu, ig_program *program, double *seconds);
+                                 ig_recording **program);
+bool ig_cuda_program_writes(const ig_recording *program, ig_view view);
+void ig_cuda_program_free(ig_recording *program);
+ingot_status ig_cuda_program_submit(ig_cuda_gpu *gpu, ig_recording *program);
+ingot_status ig_cuda_program_profile(ig_cuda_gpu *gpu, ig_recording *program, double *seconds);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-struct ig_program {
+struct ig_recording {
     CUgraphExec graph;
     ig_launch *launches; // kept for profiles
     size_t count;
@@ -49,7 +49,7 @@ static ingot_status issue_together(ig_cuda_gpu *gpu, const ig_launch *launches, 
     return status;
 }
 
-bool ig_cuda_program_writes(const ig_program *program, ig_view view) {
+bool ig_cuda_program_writes(const ig_recording *program, ig_view view) {
     for (const ig_launch *at = program->launches; at < program->launches + program->count; at++)
         for (int i = 0; i < IG_MAX_VIEWS; i++)
             if (ig_views_overlap(at->views[i], view) && ig_launch_access(at, i) & IG_WRITE)
@@ -58,14 +58,14 @@ bool ig_cuda_program_writes(const ig_program *program, ig_view view) {
 }
 
 // Decoding is a long line of short kernels, so on Hopper each starts while the last still runs.
-static bool chains(const ig_cuda_gpu *gpu, const ig_program *program) {
+static bool chains(const ig_cuda_gpu *gpu, const ig_recording *program) {
     bool decodes = false;
     for (size_t i = 0; i < program->count; i++)
         decodes |= program->launches[i].kind == IG_LAUNCH_PAGED_ATTENTION;
     return gpu->hopper && decodes;
 }
 
-static ingot_status issue_chained(ig_cuda_gpu *gpu, const ig_program *program) {
+static ingot_status issue_chained(ig_cuda_gpu *gpu, const ig_recording *program) {
     ingot_status status = INGOT_OK;
     for (size_t i = 0; i < program->count && status == INGOT_OK; i++) {
         const ig_launch *launch = &program->launches[i];
@@ -77,7 +77,7 @@ static ingot_status issue_chained(ig_cuda_gpu *gpu, const ig_program *program) {
     return status;
 }
 
-static ingot_status issue_all(ig_cuda_gpu *gpu, const ig_program *program) {
+static ingot_status issue_all(ig_cuda_gpu *gpu, const ig_recording *program) {
     if (chains(gpu, program))
         return issue_chained(gpu, program);
     for (size_t first = 0, end = 0; first < program->count; first = end) {
@@ -100,7 +100,7 @@ stamp(ig_cuda_gpu *gpu,
 // Stamps with nothing between them, which show what a stamp itself takes.
 enum { IDLE_STAMPS = 16 };
 
-static ingot_status issue_stamped(ig_cuda_gpu *gpu, const ig_program *program, uint64_t *times) {
+static ingot_status issue_stamped(ig_cuda_gpu *gpu, const ig_recording *program, uint64_t *times) {
     for (size_t i = 0; i < program->count + IDLE_STAMPS; i++) {
         IG_TRY(stamp(gpu, &times[i]));
         if (i < program->count)
@@ -110,7 +110,7 @@ static ingot_status issue_stamped(ig_cuda_gpu *gpu, const ig_program *program, u
 }
 
 // With `times`, the launches run one by one with a stamp before each.
-static ingot_status capture(ig_cuda_gpu *gpu, const ig_program *program, uint64_t *times,
+static ingot_status capture(ig_cuda_gpu *gpu, const ig_recording *program, uint64_t *times,
                             CUgraphExec *ready) {
     // Relaxed, so that modules can load meanwhile and other threads can go on using CUDA.
     IG_TRY(IG_CUDA(cuStreamBeginCapture, gpu->captures[0], CU_STREAM_CAPTURE_MODE_RELAXED));
@@ -129,7 +129,7 @@ static ingot_status capture(ig_cuda_gpu *gpu, const ig_program *program, uint64_
 }
 
 // Only training, which adds to gradients, runs long enough to repay the timing of algorithms.
-static ingot_status tune(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count) {
+ingot_status ig_cuda_tune(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count) {
     bool trains = false;
     for (size_t i = 0; i < count; i++)
         trains |= launches[i].kind == IG_LAUNCH_MATMUL && launches[i].matmul.accumulate;
@@ -140,9 +140,8 @@ static ingot_status tune(ig_cuda_gpu *gpu, const ig_launch *launches, size_t cou
 }
 
 ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, size_t count,
-                                 ig_program **program) {
-    IG_TRY(tune(gpu, launches, count));
-    ig_program *made = *program = ig_allocate(1, sizeof *made);
+                                 ig_recording **program) {
+    ig_recording *made = *program = ig_allocate(1, sizeof *made);
     if (!made || count == 0)
         return made ? INGOT_OK : INGOT_ERROR_MEMORY;
     made->launches = ig_duplicate(launches, count * sizeof *launches);
@@ -150,14 +149,14 @@ ingot_status ig_cuda_program_new(ig_cuda_gpu *gpu, const ig_launch *launches, si
     return made->launches ? capture(gpu, made, NULL, &made->graph) : INGOT_ERROR_MEMORY;
 }
 
-void ig_cuda_program_free(ig_program *program) {
+void ig_cuda_program_free(ig_recording *program) {
     if (program->graph)
         ig_cuda.cuGraphExecDestroy(program->graph);
     free(program->launches);
     free(program);
 }
 
-ingot_status ig_cuda_program_submit(ig_cuda_gpu *gpu, ig_program *program) {
+ingot_status ig_cuda_program_submit(ig_cuda_gpu *gpu, ig_recording *program) {
     return program->graph ? IG_CUDA(cuGraphLaunch, program->graph, gpu->queue.stream) : INGOT_OK;
 }
 
@@ -170,7 +169,7 @@ static void read_stamps(const uint64_t *times, size_t count, double *seconds) {
 
 // The host could not launch short kernels as fast as they run, so a profile is a graph too. The
 // stamps go straight to pinned memory, which has one address for the host and the GPU.
-ingot_status ig_cuda_program_profile(ig_cuda_gpu *gpu, ig_program *program, double *seconds) {
+ingot_status ig_cuda_program_profile(ig_cuda_gpu *gpu, ig_recording *program, double *seconds) {
     void *times = NULL;
     IG_TRY(IG_CUDA(cuMemHostAlloc, &times, (program->count + IDLE_STAMPS) * sizeof(uint64_t),
                    CU_MEMHOSTALLOC_DEVICEMAP));

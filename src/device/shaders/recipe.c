@@ -21,6 +21,8 @@ static bool find_recipe(const ig_sh_features *features, const ig_launch *launch,
     case IG_PRIMITIVE_CONVOLUTION:
         return launch->kind != IG_LAUNCH_CONVOLUTION_ADJOINT &&
                ig_sh_convolution_recipe(features, launch, recipe);
+    case IG_PRIMITIVE_TRANSFER:
+        break;
     }
     return false;
 }

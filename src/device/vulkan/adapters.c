@@ -228,6 +228,11 @@ static ingot_status survey_queues(survey *device) {
             device->adapter->queue_family = i;
             device->adapter->timestamp_bits = families[i].timestampValidBits;
         }
+        VkQueueFlags work = families[i].queueFlags & ~(VkQueueFlags)VK_QUEUE_SPARSE_BINDING_BIT;
+        if (work == VK_QUEUE_TRANSFER_BIT && !device->adapter->heaps.host_memory) {
+            device->adapter->copy_family = i;
+            device->adapter->copy_queues = IG_MIN(families[i].queueCount, 2U);
+        }
     }
     return best ? INGOT_OK : ig_fail(INGOT_ERROR_UNSUPPORTED, "it has no queue for computing");
 }
@@ -278,6 +283,7 @@ ingot_status ig_vk_describe_adopted(ig_vk_adapter *adapter, int queue_family) {
         !(families[queue_family].queueFlags & VK_QUEUE_COMPUTE_BIT))
         return ig_fail(INGOT_ERROR_ARGUMENT, "queue family %d cannot compute", queue_family);
     adapter->queue_family = (uint32_t)queue_family;
+    adapter->copy_queues = 0;
     adapter->timestamp_bits = families[queue_family].timestampValidBits;
     return INGOT_OK;
 }

@@ -14,6 +14,7 @@ typedef struct ig_vk_adapter {
 
     ig_vk_heaps heaps;
     uint32_t queue_family, timestamp_bits;
+    uint32_t copy_family, copy_queues; // of a discrete GPU's copy engines: two, one or none
     double tick_seconds;
     bool has_budget, has_portability_subset, has_float16, has_memory_model;
     bool can_keep_nan;   // shaders may ask it to honour NaN, infinities and the sign of zero

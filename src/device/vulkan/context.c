@@ -66,13 +66,16 @@ static void ask_for_matrices(request *wanted, const ig_sh_features *features) {
 
 static ingot_status create_device(ig_vk_context *context) {
     const ig_vk_adapter *adapter = &context->adapter;
-    const float priority = 0.5F;
-    VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                     .queueFamilyIndex = adapter->queue_family, .queueCount = 1,
-                                     .pQueuePriorities = &priority};
+    const float priorities[] = {0.5F, 0.5F};
+    const VkStructureType type = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO;
+    VkDeviceQueueCreateInfo queues[] = {
+        {type, NULL, 0, adapter->queue_family, 1, priorities},
+        {type, NULL, 0, adapter->copy_family, adapter->copy_queues, priorities},
+    };
     request wanted = {
-        .info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, .queueCreateInfoCount = 1,
-                 .pQueueCreateInfos = &queue, .ppEnabledExtensionNames = wanted.extensions},
+        .info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                 .queueCreateInfoCount = adapter->copy_queues ? 2 : 1, .pQueueCreateInfos = queues,
+                 .ppEnabledExtensionNames = wanted.extensions},
         .core11 = {PHYSICAL(VULKAN_1_1_FEATURES), .storageBuffer16BitAccess = true},
         .core12 = {PHYSICAL(VULKAN_1_2_FEATURES), .bufferDeviceAddress = true,
                    .timelineSemaphore = true},
@@ -155,6 +158,7 @@ void ig_vk_close(ingot_device *device) {
     const ig_vk_api *vk = context->vk;
     if (context->device) {
         ig_vk_queue_stop(context);
+        ig_vk_close_lanes(context);
         for (size_t i = 0; i < context->pipelines.count; i++)
             vk->DestroyPipeline(context->device, context->pipelines.items[i].handle, NULL);
         vk->DestroyPipelineLayout(context->device, context->layout, NULL);

@@ -11,9 +11,9 @@ typedef struct ig_vk_buffer {
     ig_buffer base;
     VkBuffer handle;
     VkDeviceMemory memory;
-    uint32_t heap;           // that the memory is from
-    VkDeviceAddress address; // of one on the device
-    char *mapped;            // of one on the host
+    uint32_t heap; // that the memory is from
+    VkDeviceAddress address;
+    char *mapped; // of one on the host
 } ig_vk_buffer;
 
 typedef struct ig_vk_pipeline {
@@ -22,6 +22,14 @@ typedef struct ig_vk_pipeline {
 } ig_vk_pipeline;
 
 typedef struct ig_vk_queue ig_vk_queue;
+
+// Where the transfers of one direction run.
+typedef struct ig_vk_lane {
+    VkQueue queue;
+    VkCommandPool pool;
+    VkSemaphore timeline; // counts those that have ended
+    uint64_t started;
+} ig_vk_lane;
 
 typedef struct ig_vk_context {
     ingot_device base;
@@ -34,6 +42,7 @@ typedef struct ig_vk_context {
     IG_ARRAY(ig_vk_pipeline) pipelines;
     int threads; // for compiling
     ig_vk_queue *queue;
+    ig_vk_lane lanes[2]; // inward and outward; opened for the first transfer
 } ig_vk_context;
 
 // ---- context.c
@@ -67,13 +76,20 @@ void ig_vk_barrier(const ig_vk_context *context, VkCommandBuffer commands,
 
 enum { IG_VK_ALL_WORK = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT };
 
+ingot_status ig_vk_timeline_new(ig_vk_context *context, VkSemaphore *timeline);
 // Stop it even if starting fails.
 ingot_status ig_vk_queue_start(ig_vk_context *context, VkQueue handle);
 void ig_vk_queue_stop(ig_vk_context *context);
 // Submits the transfers so far, then each command buffer apart. The first must open with a barrier.
 ingot_status ig_vk_queue_submit(ig_vk_context *context, const VkCommandBuffer *commands,
                                 size_t count);
+// Runs `commands` on a lane, after all that is queued so far. Their ticket is the lane's `started`.
+ingot_status ig_vk_queue_fork(ig_vk_context *context, const ig_vk_lane *lane,
+                              VkCommandBuffer commands);
+// Later work waits for that ticket of the lane.
+ingot_status ig_vk_queue_join(ig_vk_context *context, const ig_vk_lane *lane, uint64_t ticket);
 ingot_status ig_vk_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
+ingot_status ig_vk_host_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
 ingot_status ig_vk_write(ingot_device *device, ig_view to, const void *data);
 ingot_status ig_vk_read(ingot_device *device, ig_view from, void *data);
 ingot_status ig_vk_copy(ingot_device *device, ig_view to, ig_view from);
@@ -82,6 +98,11 @@ ingot_status ig_vk_mark(ingot_device *device, ig_ticket *ticket);
 ingot_status ig_vk_wait(ingot_device *device, ig_ticket ticket, double seconds);
 // Waits for everything so far, and keeps the device's lock.
 ingot_status ig_vk_finish(ig_vk_context *context);
+
+// ---- transfers.c
+
+extern const ig_transfers ig_vk_transfers;
+void ig_vk_close_lanes(ig_vk_context *context);
 
 // ---- pipelines.c
 
@@ -94,10 +115,10 @@ ingot_status ig_vk_compile_pipelines(ig_vk_context *context);
 // ---- programs.c
 
 ingot_status ig_vk_program_new(ingot_device *device, const ig_launch *launches, size_t count,
-                               ig_program **made);
-void ig_vk_program_free(ingot_device *device, ig_program *program);
-ingot_status ig_vk_submit(ingot_device *device, ig_program *program);
-ingot_status ig_vk_record(ingot_device *device, ig_program *program, void *commands);
-ingot_status ig_vk_profile(ingot_device *device, ig_program *program, double *seconds);
+                               ig_recording **made);
+void ig_vk_program_free(ingot_device *device, ig_recording *program);
+ingot_status ig_vk_submit(ingot_device *device, ig_recording *program);
+ingot_status ig_vk_record(ingot_device *device, ig_recording *program, void *commands);
+ingot_status ig_vk_profile(ingot_device *device, ig_recording *program, double *seconds);
 
 #endif

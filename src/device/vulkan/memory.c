@@ -15,8 +15,7 @@ static ingot_status back_with_memory(ig_vk_context *context, bool on_host, ig_vk
     vk->GetBufferMemoryRequirements(context->device, buffer->handle, &needs);
     VkMemoryAllocateFlagsInfo flags = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-    VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, on_host ? NULL : &flags,
-                                 needs.size};
+    VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size};
     VkDeviceMemory memory = VK_NULL_HANDLE;
     VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
     // Other programs may have filled the best heap.
@@ -26,7 +25,7 @@ static ingot_status back_with_memory(ig_vk_context *context, bool on_host, ig_vk
             break;
         info.memoryTypeIndex = (uint32_t)type;
         result = vk->AllocateMemory(context->device, &info, NULL, &memory);
-        allowed &= ig_vk_other_types(heaps, type);
+        allowed &= on_host ? 0 : ig_vk_other_types(heaps, type);
     }
     IG_TRY(ig_vk_check(result, "allocating"));
     buffer->memory = memory;
@@ -39,26 +38,29 @@ static ingot_status back_with_memory(ig_vk_context *context, bool on_host, ig_vk
 ingot_status ig_vk_allocate(ig_vk_context *context, uint64_t bytes, bool on_host,
                             ig_vk_buffer *buffer) {
     const ig_vk_api *vk = context->vk;
-    VkBufferCreateInfo info = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = bytes,
-                               .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                        VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    if (!on_host)
-        info.usage |=
-            VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    const ig_vk_adapter *adapter = &context->adapter;
+    VkBufferCreateInfo info = {
+        VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = bytes,
+        .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT};
+    const uint32_t families[] = {adapter->queue_family, adapter->copy_family};
+    if (adapter->copy_queues) {
+        info.sharingMode = VK_SHARING_MODE_CONCURRENT;
+        info.queueFamilyIndexCount = IG_COUNT(families);
+        info.pQueueFamilyIndices = families;
+    }
     VkBuffer handle = VK_NULL_HANDLE;
     IG_TRY(ig_vk_check(vk->CreateBuffer(context->device, &info, NULL, &handle), "making a buffer"));
     *buffer = (ig_vk_buffer){{bytes}, handle};
     IG_TRY(back_with_memory(context, on_host, buffer));
-    if (on_host) {
-        void *mapped = NULL;
-        VkResult result = vk->MapMemory(context->device, buffer->memory, 0, bytes, 0, &mapped);
-        buffer->mapped = mapped;
-        return ig_vk_check(result, "mapping a buffer");
-    }
     VkBufferDeviceAddressInfo which = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                        .buffer = handle};
     buffer->address = vk->GetBufferDeviceAddress(context->device, &which);
-    return INGOT_OK;
+    void *mapped = NULL;
+    VkResult result =
+        on_host ? vk->MapMemory(context->device, buffer->memory, 0, bytes, 0, &mapped) : VK_SUCCESS;
+    buffer->mapped = mapped;
+    return ig_vk_check(result, "mapping a buffer");
 }
 
 void ig_vk_release(ig_vk_context *context, ig_vk_buffer *buffer) {

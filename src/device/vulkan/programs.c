@@ -22,7 +22,7 @@ typedef struct step {
 // Command buffers that are submitted one by one, each with a bounded amount of work.
 typedef IG_ARRAY(VkCommandBuffer) segments;
 
-struct ig_program {
+struct ig_recording {
     size_t launch_count;
     IG_ARRAY(step) steps;
     ig_vk_buffer stored; // the arguments that are too large to push
@@ -44,8 +44,8 @@ static void pack_arguments(const ig_sh_dispatch *dispatch, step *made) {
 }
 
 // `barrier` is one that is still owed, since a launch may have no groups to carry it.
-static ingot_status add_launch(ig_vk_context *context, ig_program *program, const ig_launch *launch,
-                               bool *barrier) {
+static ingot_status add_launch(ig_vk_context *context, ig_recording *program,
+                               const ig_launch *launch, bool *barrier) {
     ig_sh_recipe recipe;
     IG_TRY(ig_sh_need_recipe(&context->adapter.features, launch, &recipe));
     *barrier |= launch->barrier;
@@ -76,7 +76,7 @@ static uint64_t stored_bytes(const step *one) {
 }
 
 // Moves large arguments to the device, and leaves their address in their place.
-static ingot_status store_arguments(ig_vk_context *context, ig_program *program) {
+static ingot_status store_arguments(ig_vk_context *context, ig_recording *program) {
     uint64_t total = 0, used = 0;
     for (size_t i = 0; i < program->steps.count; i++)
         total += stored_bytes(&program->steps.items[i]);
@@ -164,7 +164,7 @@ static ingot_status record_step(recorder *tape, const step *one) {
 }
 
 // With `clock`, no two launches overlap, and launch i runs between timestamps 2i and 2i + 1.
-static ingot_status record(ig_vk_context *context, const ig_program *program, VkQueryPool clock,
+static ingot_status record(ig_vk_context *context, const ig_recording *program, VkQueryPool clock,
                            segments *recorded) {
     const ig_vk_api *vk = context->vk;
     const VkPipelineStageFlagBits compute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
@@ -201,9 +201,9 @@ static void free_segments(ig_vk_context *context, segments *recorded) {
 // ---- The back end's calls
 
 ingot_status ig_vk_program_new(ingot_device *device, const ig_launch *launches, size_t count,
-                               ig_program **made) {
+                               ig_recording **made) {
     ig_vk_context *context = (ig_vk_context *)device;
-    ig_program *program = *made = ig_allocate(1, sizeof *program);
+    ig_recording *program = *made = ig_allocate(1, sizeof *program);
     if (!program)
         return INGOT_ERROR_MEMORY;
     bool barrier = false;
@@ -218,7 +218,7 @@ ingot_status ig_vk_program_new(ingot_device *device, const ig_launch *launches, 
     return record(context, program, VK_NULL_HANDLE, &program->segments);
 }
 
-void ig_vk_program_free(ingot_device *device, ig_program *program) {
+void ig_vk_program_free(ingot_device *device, ig_recording *program) {
     ig_vk_context *context = (ig_vk_context *)device;
     free_segments(context, &program->segments);
     ig_vk_release(context, &program->stored);
@@ -226,12 +226,12 @@ void ig_vk_program_free(ingot_device *device, ig_program *program) {
     free(program);
 }
 
-ingot_status ig_vk_submit(ingot_device *device, ig_program *program) {
+ingot_status ig_vk_submit(ingot_device *device, ig_recording *program) {
     return ig_vk_queue_submit((ig_vk_context *)device, program->segments.items,
                               program->segments.count);
 }
 
-ingot_status ig_vk_record(ingot_device *device, ig_program *program, void *commands) {
+ingot_status ig_vk_record(ingot_device *device, ig_recording *program, void *commands) {
     const VkPipelineStageFlags compute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
     recorder tape = {(ig_vk_context *)device, NULL, commands};
     ig_vk_barrier(tape.context, commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, compute);
@@ -259,7 +259,7 @@ static ingot_status read_clock(const ig_vk_context *context, VkQueryPool clock, 
     return INGOT_OK;
 }
 
-ingot_status ig_vk_profile(ingot_device *device, ig_program *program, double *seconds) {
+ingot_status ig_vk_profile(ingot_device *device, ig_recording *program, double *seconds) {
     ig_vk_context *context = (ig_vk_context *)device;
     if (context->adapter.timestamp_bits == 0)
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s has no timestamps to profile with",

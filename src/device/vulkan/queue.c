@@ -66,17 +66,20 @@ static ingot_status check(const ig_vk_context *context, VkResult result) {
     return ig_vk_check(context->queue->failure, "running work");
 }
 
+ingot_status ig_vk_timeline_new(ig_vk_context *context, VkSemaphore *timeline) {
+    VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                      .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    VkSemaphoreCreateInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type};
+    return ig_vk_check(context->vk->CreateSemaphore(context->device, &info, NULL, timeline),
+                       "making a semaphore");
+}
+
 ingot_status ig_vk_queue_start(ig_vk_context *context, VkQueue handle) {
-    const ig_vk_api *vk = context->vk;
     ig_vk_queue *queue = context->queue = ig_allocate(1, sizeof *queue);
     if (!queue)
         return INGOT_ERROR_MEMORY;
     queue->handle = handle;
-    VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
-                                      .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
-    VkSemaphoreCreateInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type};
-    IG_TRY(ig_vk_check(vk->CreateSemaphore(context->device, &info, NULL, &queue->timeline),
-                       "making a semaphore"));
+    IG_TRY(ig_vk_timeline_new(context, &queue->timeline));
     return ig_vk_allocate(context, RING_BYTES, true, &queue->ring);
 }
 
@@ -147,6 +150,33 @@ static ingot_status close_batch(ig_vk_context *context) {
     return INGOT_OK;
 }
 
+// A value of a timeline semaphore.
+typedef struct point {
+    VkSemaphore timeline;
+    uint64_t value;
+} point;
+
+// `after` may be absent.
+static ingot_status submit_between(const ig_vk_context *context, VkQueue queue, point after,
+                                   const VkCommandBuffer *commands, uint32_t count, point reached) {
+    const VkPipelineStageFlags stages = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+    uint32_t waits = after.timeline != VK_NULL_HANDLE;
+    VkTimelineSemaphoreSubmitInfo values = {
+        VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, .waitSemaphoreValueCount = waits,
+        .pWaitSemaphoreValues = &after.value, .signalSemaphoreValueCount = 1,
+        .pSignalSemaphoreValues = &reached.value};
+    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                         .pNext = &values,
+                         .waitSemaphoreCount = waits,
+                         .pWaitSemaphores = &after.timeline,
+                         .pWaitDstStageMask = &stages,
+                         .commandBufferCount = count,
+                         .pCommandBuffers = commands,
+                         .signalSemaphoreCount = 1,
+                         .pSignalSemaphores = &reached.timeline};
+    return check(context, context->vk->QueueSubmit(queue, 1, &info, VK_NULL_HANDLE));
+}
+
 // The open batch and then `commands`, if there is either.
 static ingot_status submit_one(ig_vk_context *context, VkCommandBuffer commands) {
     ig_vk_queue *queue = context->queue;
@@ -161,17 +191,23 @@ static ingot_status submit_one(ig_vk_context *context, VkCommandBuffer commands)
         both[count++] = commands;
     if (count == 0)
         return INGOT_OK;
-    queue->submitted++;
-    VkTimelineSemaphoreSubmitInfo ticket = {VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
-                                            .signalSemaphoreValueCount = 1,
-                                            .pSignalSemaphoreValues = &queue->submitted};
-    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                         .pNext = &ticket,
-                         .commandBufferCount = count,
-                         .pCommandBuffers = both,
-                         .signalSemaphoreCount = 1,
-                         .pSignalSemaphores = &queue->timeline};
-    return check(context, context->vk->QueueSubmit(queue->handle, 1, &info, VK_NULL_HANDLE));
+    return submit_between(context, queue->handle, (point){0}, both, count,
+                          (point){queue->timeline, ++queue->submitted});
+}
+
+ingot_status ig_vk_queue_fork(ig_vk_context *context, const ig_vk_lane *lane,
+                              VkCommandBuffer commands) {
+    const ig_vk_queue *queue = context->queue;
+    IG_TRY(submit_one(context, VK_NULL_HANDLE));
+    return submit_between(context, lane->queue, (point){queue->timeline, queue->submitted},
+                          &commands, 1, (point){lane->timeline, lane->started});
+}
+
+ingot_status ig_vk_queue_join(ig_vk_context *context, const ig_vk_lane *lane, uint64_t ticket) {
+    ig_vk_queue *queue = context->queue;
+    IG_TRY(submit_one(context, VK_NULL_HANDLE));
+    return submit_between(context, queue->handle, (point){lane->timeline, ticket}, NULL, 0,
+                          (point){queue->timeline, ++queue->submitted});
 }
 
 ingot_status ig_vk_queue_submit(ig_vk_context *context, const VkCommandBuffer *commands,
@@ -284,19 +320,28 @@ static ingot_status begin_transfer(ig_vk_context *context, ig_view view) {
     return INGOT_OK;
 }
 
+static ingot_status make_buffer(ig_vk_context *context, uint64_t bytes, bool on_host,
+                                ig_buffer **buffer) {
+    ig_vk_buffer *made = ig_allocate(1, sizeof *made);
+    if (!made)
+        return INGOT_ERROR_MEMORY;
+    *buffer = &made->base;
+    IG_TRY(ig_vk_allocate(context, bytes, on_host, made));
+    IG_TRY(begin_transfer(context, (ig_view){*buffer, 0, bytes}));
+    context->vk->CmdFillBuffer(context->queue->open, made->handle, 0, bytes, 0);
+    return INGOT_OK;
+}
+
 ingot_status ig_vk_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
     ig_vk_context *context = (ig_vk_context *)device;
     // Some drivers would agree, and then page to the host or fail at the first submission.
     if (device->memory.allocated_bytes + bytes > context->adapter.info.memory_bytes)
         return ig_vk_check(VK_ERROR_OUT_OF_DEVICE_MEMORY, "allocating");
-    ig_vk_buffer *made = ig_allocate(1, sizeof *made);
-    if (!made)
-        return INGOT_ERROR_MEMORY;
-    *buffer = &made->base;
-    IG_TRY(ig_vk_allocate(context, bytes, false, made));
-    IG_TRY(begin_transfer(context, (ig_view){*buffer, 0, bytes}));
-    context->vk->CmdFillBuffer(context->queue->open, made->handle, 0, bytes, 0);
-    return INGOT_OK;
+    return make_buffer(context, bytes, false, buffer);
+}
+
+ingot_status ig_vk_host_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
+    return make_buffer((ig_vk_context *)device, bytes, true, buffer);
 }
 
 ingot_status ig_vk_copy(ingot_device *device, ig_view to, ig_view from) {

@@ -128,11 +128,11 @@ ingot_status ig_wg_compile_pipelines(ig_wg_context *context);
 // ---- programs.c
 
 ingot_status ig_wg_program_new(ingot_device *device, const ig_launch *launches, size_t count,
-                               ig_program **made);
-void ig_wg_program_free(ingot_device *device, ig_program *program);
-ingot_status ig_wg_submit(ingot_device *device, ig_program *program);
-ingot_status ig_wg_record(ingot_device *device, ig_program *program, void *commands);
-ingot_status ig_wg_profile(ingot_device *device, ig_program *program, double *seconds);
+                               ig_recording **made);
+void ig_wg_program_free(ingot_device *device, ig_recording *program);
+ingot_status ig_wg_submit(ingot_device *device, ig_recording *program);
+ingot_status ig_wg_record(ingot_device *device, ig_recording *program, void *commands);
+ingot_status ig_wg_profile(ingot_device *device, ig_recording *program, double *seconds);
 // Submits a copy between views at any even offset.
 ingot_status ig_wg_copy_halves(ig_wg_context *context, ig_view to, ig_view from);
 

@@ -25,7 +25,7 @@ typedef struct step {
     WGPUBindGroup bindings;
 } step;
 
-struct ig_program {
+struct ig_recording {
     size_t launch_count;
     IG_ARRAY(step) steps;
     IG_ARRAY(arguments) arguments; // of each step
@@ -63,7 +63,7 @@ static ingot_status bind_tensors(const ig_sh_dispatch *dispatch, step *made, arg
     return INGOT_OK;
 }
 
-static ingot_status add_dispatch(ig_wg_context *context, ig_program *program,
+static ingot_status add_dispatch(ig_wg_context *context, ig_recording *program,
                                  const ig_sh_dispatch *dispatch, unsigned halves, double work) {
     step made = {program->launch_count};
     arguments passed = {0};
@@ -86,7 +86,7 @@ static ingot_status add_dispatch(ig_wg_context *context, ig_program *program,
     return INGOT_OK;
 }
 
-static ingot_status add_launch(ig_wg_context *context, ig_program *program,
+static ingot_status add_launch(ig_wg_context *context, ig_recording *program,
                                const ig_launch *launch) {
     ig_sh_recipe recipe;
     IG_TRY(ig_sh_need_recipe(&context->features, launch, &recipe));
@@ -99,7 +99,7 @@ static ingot_status add_launch(ig_wg_context *context, ig_program *program,
     return INGOT_OK;
 }
 
-static ingot_status make_bind_groups(ig_wg_context *context, ig_program *program) {
+static ingot_status make_bind_groups(ig_wg_context *context, ig_recording *program) {
     ig_view all = {&program->passed.base, 0, program->steps.count * sizeof(arguments)};
     if (all.bytes == 0)
         return INGOT_OK;
@@ -125,9 +125,9 @@ static ingot_status make_bind_groups(ig_wg_context *context, ig_program *program
 }
 
 ingot_status ig_wg_program_new(ingot_device *device, const ig_launch *launches, size_t count,
-                               ig_program **made) {
+                               ig_recording **made) {
     ig_wg_context *context = (ig_wg_context *)device;
-    ig_program *program = *made = ig_allocate(1, sizeof *program);
+    ig_recording *program = *made = ig_allocate(1, sizeof *program);
     if (!program)
         return INGOT_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
@@ -139,7 +139,7 @@ ingot_status ig_wg_program_new(ingot_device *device, const ig_launch *launches, 
     return make_bind_groups(context, program);
 }
 
-static void drop_ready(ig_program *program) {
+static void drop_ready(ig_recording *program) {
     for (size_t i = 0; i < program->ready.count; i++)
         if (program->ready.items[i])
             ig_wg.CommandBufferRelease(program->ready.items[i]);
@@ -147,7 +147,7 @@ static void drop_ready(ig_program *program) {
 }
 
 // WebGPU keeps whatever submitted work still uses.
-static void release(ig_program *program) {
+static void release(ig_recording *program) {
     drop_ready(program);
     for (size_t i = 0; i < program->steps.count; i++)
         if (program->steps.items[i].bindings)
@@ -159,7 +159,7 @@ static void release(ig_program *program) {
     free(program->steps.items);
 }
 
-void ig_wg_program_free(ingot_device *device, ig_program *program) {
+void ig_wg_program_free(ingot_device *device, ig_recording *program) {
     (void)device;
     release(program);
     free(program);
@@ -184,7 +184,7 @@ static void encode(const ig_wg_context *context, WGPUCommandEncoder encoder, con
     ig_wg.ComputePassEncoderRelease(pass);
 }
 
-static ingot_status make_ready(ig_wg_context *context, ig_program *program) {
+static ingot_status make_ready(ig_wg_context *context, ig_recording *program) {
     const step *steps = program->steps.items;
     ingot_status status = INGOT_OK;
     for (size_t first = 0, end = 0; first < program->steps.count && !status; first = end) {
@@ -203,7 +203,7 @@ static ingot_status make_ready(ig_wg_context *context, ig_program *program) {
     return status;
 }
 
-ingot_status ig_wg_submit(ingot_device *device, ig_program *program) {
+ingot_status ig_wg_submit(ingot_device *device, ig_recording *program) {
     ig_wg_context *context = (ig_wg_context *)device;
     if (program->ready.count == 0)
         IG_TRY(make_ready(context, program));
@@ -218,7 +218,7 @@ ingot_status ig_wg_submit(ingot_device *device, ig_program *program) {
     return status == INGOT_OK && replayed ? make_ready(context, program) : status;
 }
 
-ingot_status ig_wg_record(ingot_device *device, ig_program *program, void *commands) {
+ingot_status ig_wg_record(ingot_device *device, ig_recording *program, void *commands) {
     ig_wg_context *context = (ig_wg_context *)device;
     ig_wg_watch(context);
     if (program->steps.count > 0)
@@ -236,7 +236,7 @@ ingot_status ig_wg_copy_halves(ig_wg_context *context, ig_view to, ig_view from)
                                .scalar_count = 1,
                                .tensors = {to, from},
                                .scalars = {count}};
-    ig_program program = {0};
+    ig_recording program = {0};
     ingot_status status = add_dispatch(context, &program, &dispatch, IG_WRITE, 0);
     if (status == INGOT_OK)
         status = make_bind_groups(context, &program);
@@ -256,7 +256,7 @@ typedef struct stopwatch {
 enum { TIMED_AT_ONCE = 256 };
 
 // Times `count` launches from `launch` on, whose steps start at `*next`, and moves that past them.
-static ingot_status time_launches(ig_wg_context *context, const ig_program *program,
+static ingot_status time_launches(ig_wg_context *context, const ig_recording *program,
                                   stopwatch *watch, size_t launch, uint32_t count, size_t *next,
                                   double *seconds) {
     const step *steps = program->steps.items;
@@ -284,7 +284,7 @@ static ingot_status time_launches(ig_wg_context *context, const ig_program *prog
     return INGOT_OK;
 }
 
-ingot_status ig_wg_profile(ingot_device *device, ig_program *program, double *seconds) {
+ingot_status ig_wg_profile(ingot_device *device, ig_recording *program, double *seconds) {
     ig_wg_context *context = (ig_wg_context *)device;
     if (!ig_wg.DeviceHasFeature(context->device, WGPUFeatureName_TimestampQuery))
         return ig_fail(INGOT_ERROR_UNSUPPORTED, "%s has no timestamps to profile with",

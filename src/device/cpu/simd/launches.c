@@ -69,6 +69,7 @@ void ig_cpu_plan(ig_cpu_step *step, size_t threads) {
         ig_plan_convolution(step, threads);
         break;
     case IG_LAUNCH_CONVOLUTION_ADJOINT: // declined
+    case IG_LAUNCH_TRANSFER:            // no back end is given one
         break;
     }
 }
