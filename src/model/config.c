@@ -19,12 +19,6 @@ static const ig_family *const families[] = {
 #include "family_list.h"
 };
 
-// Far beyond any real model; they bound the work that a damaged file can ask for.
-enum {
-    MOST_LAYERS = 1024,
-    MOST_HEAD_SIZE = 4096,
-};
-
 #define KEY(config, field, usual)                                                                  \
     ((config)->family->keys.field ? (config)->family->keys.field : (usual))
 
@@ -116,16 +110,16 @@ static void read_quantization(ig_settings *settings, ig_config *config) {
     settings->status = own.status;
 }
 
-static void refuse_other_models(ig_settings *settings, const ig_family *family) {
-    static const char *const unsupported[] = {"add_cross_attention",
-                                              "attn_logit_softcapping",
-                                              "final_logit_softcapping",
-                                              "per_layer_config",
-                                              "pruned_heads",
-                                              "rope_interleaved",
-                                              "use_bidirectional_attention",
-                                              NULL};
-    ig_settings_refuse(settings, unsupported);
+// A family that has a default for one of these keys reads it.
+static void refuse_other_models(ig_settings *settings, const ig_family *family,
+                                const json_t *defaults) {
+    static const char *const unsupported[] = {
+        "add_cross_attention",        "attn_logit_softcapping", "final_logit_softcapping",
+        "per_layer_config",           "pruned_heads",           "rope_interleaved",
+        "use_bidirectional_attention"};
+    for (size_t i = 0; i < IG_COUNT(unsupported); i++)
+        if (!json_object_get(defaults, unsupported[i]))
+            ig_settings_refuse(settings, (const char *[]){unsupported[i], NULL});
     const char *weights = ig_setting_text(settings, "transformers_weights", "model.safetensors");
     if (strcmp(weights, "model.safetensors") != 0 &&
         strcmp(weights, "model.safetensors.index.json") != 0)
@@ -153,9 +147,9 @@ static void read_model(ig_settings *settings, ig_config *config) {
     config->width = read_size(settings, keys->width, "hidden_size", 1);
     config->max_length = read_size(settings, keys->max_length, "max_position_embeddings", 2);
     config->layer_count = read_size(settings, keys->layers, "num_hidden_layers", 1);
-    if (config->layer_count > MOST_LAYERS)
+    if (config->layer_count > IG_MOST_LAYERS)
         ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED, "%s is over the limit of %d",
-                         KEY(config, layers, "num_hidden_layers"), MOST_LAYERS);
+                         KEY(config, layers, "num_hidden_layers"), IG_MOST_LAYERS);
     config->eps = (float)ig_setting_positive(settings, KEY(config, eps, "rms_norm_eps"), 0);
     config->init_scale = (float)ig_setting_positive(settings, "initializer_range", 0.02);
     config->tied = ig_setting_flag(settings, "tie_word_embeddings", false);
@@ -186,10 +180,6 @@ static ig_attention_form read_attention(ig_settings *settings, const ig_config *
     attention.kv_heads = attention.heads;
     if (json_object_get(defaults, "num_key_value_heads"))
         attention.kv_heads = ig_setting_count(settings, "num_key_value_heads", 1, attention.heads);
-    if (attention.heads % attention.kv_heads)
-        ig_settings_fail(settings, INGOT_ERROR_FORMAT,
-                         "%s (%lld) is not a multiple of num_key_value_heads (%lld)", heads,
-                         (long long)attention.heads, (long long)attention.kv_heads);
 
     attention.head_size = config->width / attention.heads;
     if (json_object_get(defaults, "head_dim") && ig_setting(settings, "head_dim"))
@@ -198,9 +188,7 @@ static ig_attention_form read_attention(ig_settings *settings, const ig_config *
         ig_settings_fail(settings, INGOT_ERROR_FORMAT, "%s (%lld) is not a multiple of %s (%lld)",
                          KEY(config, width, "hidden_size"), (long long)config->width, heads,
                          (long long)attention.heads);
-    if (attention.head_size > MOST_HEAD_SIZE)
-        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED, "head_dim is over the limit of %d",
-                         MOST_HEAD_SIZE);
+    ig_check_heads(settings, heads, &attention);
     attention.scale = 1 / sqrt((double)attention.head_size);
     return attention;
 }
@@ -263,7 +251,7 @@ static void read_rope(ig_settings *settings, ig_config *config) {
 
 static ingot_status describe(ig_settings *settings, ig_config *config, const json_t *defaults) {
     const ig_family *family = config->family;
-    refuse_other_models(settings, family);
+    refuse_other_models(settings, family, defaults);
     read_model(settings, config);
     ig_layer usual = read_layer(settings, config, defaults);
     IG_TRY(settings->status);

@@ -6,6 +6,8 @@
 #include "ingot/ops.h"
 #include "model/settings.h"
 
+enum { IG_MOST_LAYERS = 1024 }; // far beyond any real model
+
 // The frequencies of rotary position embeddings, in each form that config.json gives them.
 
 typedef struct ig_rope {
@@ -26,6 +28,7 @@ typedef struct ig_rope_sizes {
     int64_t head_size, max_length;
     int64_t original_length; // overrides the form's original_max_position_embeddings, unless 0
     bool partial, long_rope; // as in ig_family
+    bool proportional;       // the form may be Gemma 4's, in which the slowest pairs stand still
 } ig_rope_sizes;
 
 // Older files have rope_scaling, with rope_theta beside it, and newer ones have rope_parameters.
@@ -35,7 +38,8 @@ const json_t *ig_rope_form(const ig_settings *config);
 void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope_sizes sizes,
                   ig_rope *rope);
 
-// What the frequency of `pair` is divided by, against a plain RoPE of the same base.
+// What the frequency of `pair` is divided by, against a plain RoPE of the same base. It is finite
+// even for a pair that stands still.
 float ig_rope_divisor(const ig_rope *rope, int64_t pair);
 // Whether each frequency is divided by `divisor`, to rounding.
 bool ig_rope_is_linear(const ig_rope *rope, float divisor);
@@ -57,6 +61,10 @@ typedef struct ig_attention_form {
     ig_module q_norm, k_norm; // over each head
     ig_module sinks;          // a vector [heads], with no suffix to its name
     bool whole_norms;         // those two are over all the heads together instead
+    bool value_norm;          // each head of V has a norm without a weight
+    bool keys_as_values;      // K's projection gives V too
+    // It has no K or V, and takes those of the last layer with its own that slides if it does.
+    bool borrows;
     int64_t heads, kv_heads, head_size;
     int64_t window;      // 0 sees every earlier token
     double scale;        // of the scores, before any gain of the RoPE's
@@ -82,8 +90,23 @@ typedef struct ig_experts_form {
     ig_module router, gate_up, down;
     int64_t count, chosen, width; // of experts, of those for each token, and of each one's MLP
     ingot_activation activation;
-    bool normalize; // the weights of a token's experts add up to 1
+    bool normalize;   // the weights of a token's experts add up to 1
+    ig_module scales; // a vector with no suffix to its name, which then multiplies those weights
 } ig_experts_form;
+
+// The norms of an MLP and of experts that work side by side, as in Gemma 4.
+typedef struct ig_side_by_side_form {
+    ig_module before_mlp, after_mlp, before_experts, after_experts;
+    ig_module before_router; // its weight has no suffix to its name
+} ig_side_by_side_form;
+
+// Per-layer embeddings. Each layer gets an input of its own for each token, made from a table and
+// from the token's embedding, and gates it into the residual stream.
+typedef struct ig_layer_input_form {
+    int64_t width;                     // of a layer's input; 0 if the model has none
+    ig_module table, projection, norm; // outside the layers
+    ig_module gate, out;               // in each layer
+} ig_layer_input_form;
 
 // A short causal convolution, and the projections into and out of the block that has it.
 typedef struct ig_conv_form {
@@ -113,9 +136,12 @@ typedef struct ig_branch {
 
 typedef struct ig_layer {
     ig_branch mixer, feed_forward;
+    ig_branch own_input;    // optional
+    ig_module output_scale; // a number that multiplies the layer's result, and is never trained
     ig_attention_form attention; // these are what the blocks read
     ig_mlp_form mlp;
     ig_experts_form experts;
+    ig_side_by_side_form sides;
     ig_conv_form conv;
     ig_delta_form delta;
 } ig_layer;
@@ -141,6 +167,8 @@ typedef struct ig_config {
     bool tied;       // the head is the token embedding
     bool transposed; // linear layers are stored [in, out], as Conv1D has them
     float embedding_scale, logit_scale;
+    float logit_cap; // unless it is 0, the logits become cap * tanh(logits / cap)
+    ig_layer_input_form layer_inputs;
     float router_loss; // the factor with which training adds ig_balancing_loss
 
     float eps;
@@ -158,6 +186,17 @@ static inline const ig_layer *ig_first_recurrent_layer(const ig_config *config) 
     while (i + 1 < config->layer_count && !ig_is_recurrent(&config->layers[i]))
         i++;
     return &config->layers[i];
+}
+
+// The layer whose keys and values `layer` attends over, which is mostly itself. NULL if there is
+// none.
+static inline const ig_layer *ig_keys_source(const ig_config *config, const ig_layer *layer) {
+    for (int64_t i = layer - config->layers; i >= 0; i--) {
+        const ig_attention_form *other = &config->layers[i].attention;
+        if (!other->borrows && !other->window == !layer->attention.window)
+            return &config->layers[i];
+    }
+    return NULL;
 }
 
 // Sequences can share the work on a common prefix unless a layer would need its state at the fork.

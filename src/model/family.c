@@ -2,6 +2,17 @@
 
 #include <string.h>
 
+void ig_check_heads(ig_settings *settings, const char *key, const ig_attention_form *attention) {
+    enum { MOST_HEAD_SIZE = 4096 }; // bounds the work that a damaged file can ask for
+    if (attention->heads % attention->kv_heads)
+        ig_settings_fail(settings, INGOT_ERROR_FORMAT,
+                         "%s (%lld) is not a multiple of num_key_value_heads (%lld)", key,
+                         (long long)attention->heads, (long long)attention->kv_heads);
+    if (attention->head_size > MOST_HEAD_SIZE)
+        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED, "head_dim is over the limit of %d",
+                         MOST_HEAD_SIZE);
+}
+
 void ig_set_attention_bias(ig_attention_form *attention, bool bias) {
     attention->q.bias = attention->k.bias = attention->v.bias = attention->out.bias = bias;
 }
@@ -13,6 +24,12 @@ void ig_set_mlp_bias(ig_mlp_form *mlp, bool bias) {
 void ig_add_head_norms(ig_attention_form *attention) {
     attention->q_norm = (ig_module){"self_attn.q_norm", {"attn_q_norm"}};
     attention->k_norm = (ig_module){"self_attn.k_norm", {"attn_k_norm"}};
+}
+
+void ig_add_sandwich_norms(ig_layer *layer) {
+    layer->mixer.after = (ig_module){"post_attention_layernorm", {"post_attention_norm"}};
+    layer->feed_forward.before.name = "pre_feedforward_layernorm";
+    layer->feed_forward.after = (ig_module){"post_feedforward_layernorm", {"post_ffw_norm"}};
 }
 
 const char *ig_layer_type(ig_settings *settings, const ig_config *config, int64_t index,

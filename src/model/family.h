@@ -30,6 +30,7 @@ typedef struct ig_gguf_form {
     bool takes_rope_table;       // a tensor of frequencies, which can hold any scaling
     void (*describe)(const ig_config *config, ig_gguf_network *network); // optional
     bool kv_heads_by_layer; // as a list, in which 0 marks a recurrent layer
+    bool needs_rope_table;  // even for a RoPE without scaling
     // Optional. It may write a layer's weight as llama.cpp wants it, and tells whether it did.
     bool (*convert)(const ig_config *config, const ig_weight *weight, const float *from, float *to);
 } ig_gguf_form;
@@ -56,9 +57,13 @@ typedef struct ig_family {
 
 // What several families have in common.
 
+// Refuses sizes that do not fit together. `key` is that of the number of heads.
+void ig_check_heads(ig_settings *settings, const char *key, const ig_attention_form *attention);
 void ig_set_attention_bias(ig_attention_form *attention, bool bias);
 void ig_set_mlp_bias(ig_mlp_form *mlp, bool bias);
 void ig_add_head_norms(ig_attention_form *attention);
+// Gemma's norms, before and after each block.
+void ig_add_sandwich_norms(ig_layer *layer);
 // The entry of layer_types for layer `index`, or `otherwise` if there is no such list.
 const char *ig_layer_type(ig_settings *settings, const ig_config *config, int64_t index,
                           const char *otherwise);

@@ -12,6 +12,7 @@ enum { IG_WEIGHT_NAME_SIZE = 160 };
 
 typedef enum ig_weight_role {
     IG_WEIGHT_TOKENS, // a row for each token: the embedding or the head
+    IG_WEIGHT_BAND,   // one layer's columns of the table of per-layer embeddings; see pieces.h
     IG_WEIGHT_POSITIONS,
     IG_WEIGHT_LINEAR,  // the matrix of a linear layer, which an adapter may change and NF4 may hold
     IG_WEIGHT_EXPERTS, // [experts, out, in]; likewise
@@ -19,6 +20,7 @@ typedef enum ig_weight_role {
     IG_WEIGHT_GAIN, // of a norm
     IG_WEIGHT_BIAS,
     IG_WEIGHT_PLAIN,   // any other small weight, such as a convolution's
+    IG_WEIGHT_FIXED,   // a buffer in transformers, which is never trained
     IG_WEIGHT_ADAPTER, // exists only in an adapter
 } ig_weight_role;
 

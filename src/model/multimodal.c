@@ -4,6 +4,7 @@
 
 #include "base/sizes.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define HEAD "lm_head."
@@ -26,9 +27,26 @@ bool ig_is_processor_file(const char *name) {
     return false;
 }
 
+// Gemma 4's checkpoints have K and V also for the layers that borrow theirs.
+static bool is_unused(const ig_config *config, const char *name) {
+    ig_text layers = ig_text_of("%s%s.", config->root, config->prefix);
+    char *rest = NULL;
+    long long index =
+        starts_with(name, layers.text) ? strtoll(name + strlen(layers.text), &rest, 10) : -1;
+    if (index < 0 || index >= config->layer_count || !config->layers[index].attention.borrows)
+        return false;
+    const ig_attention_form *attention = &config->layers[index].attention;
+    const ig_module *modules[] = {&attention->k, &attention->v, &attention->k_norm};
+    for (size_t i = 0; i < IG_COUNT(modules); i++)
+        if (starts_with(rest, ig_text_of(".%s.", modules[i]->name).text))
+            return true;
+    return false;
+}
+
 bool ig_model_carries(const ingot_model *model, const char *name) {
     const ig_config *config = &model->network.config;
-    return config->multimodal && !starts_with(name, config->root) && !starts_with(name, HEAD);
+    return is_unused(config, name) ||
+           (config->multimodal && !starts_with(name, config->root) && !starts_with(name, HEAD));
 }
 
 // The next carried tensor from `*index` on, or NULL.
@@ -75,10 +93,9 @@ static bool is_zero(const ig_stored_tensor *tensor) {
 ingot_status ig_model_narrow_adapter(ingot_model *model) {
     const ig_config *config = &model->network.config;
     ig_weights *weights = model->network.adapter.weights;
-    if (!config->multimodal)
-        return INGOT_OK;
     ig_text root = ig_text_of(IG_ADAPTER_PREFIX "%s", config->root);
-    IG_TRY(ig_weights_rename(weights, IG_ADAPTER_PREFIX NESTED_ROOT, root.text));
+    if (config->multimodal)
+        IG_TRY(ig_weights_rename(weights, IG_ADAPTER_PREFIX NESTED_ROOT, root.text));
     const ig_stored_tensor *tensor;
     for (size_t i = 0; (tensor = ig_weights_at(weights, i)) != NULL; i++) {
         bool idle = !adapts_other_part(model, tensor->name) ||

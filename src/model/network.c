@@ -62,16 +62,28 @@ static ingot_tensor add_branch(const ig_forward *pass, const ig_branch *branch, 
     return ingot_add(x, stream_dtype(pass) == INGOT_F32 ? change : ingot_cast(change, INGOT_BF16));
 }
 
+static ingot_tensor apply_layer(const ig_forward *pass, ingot_tensor x) {
+    const ig_layer *layer = pass->layer;
+    x = add_branch(pass, &layer->mixer, x);
+    x = add_branch(pass, &layer->feed_forward, x);
+    if (layer->own_input.block)
+        x = add_branch(pass, &layer->own_input, x);
+    if (!layer->output_scale.name)
+        return x;
+    return ingot_cast(ingot_mul(x, ig_fixed_scale(pass, &layer->output_scale)), stream_dtype(pass));
+}
+
 ingot_tensor ig_network_hidden(const ig_forward *pass) {
     const ig_config *config = &pass->network->config;
     ingot_tensor x = ingot_cast(embed(pass), stream_dtype(pass));
     ig_forward inside = *pass;
+    inside.handed = &(ig_handed_on){0};
+    ig_project_layer_inputs(&inside, x);
     for (int64_t i = 0; i < config->layer_count; i++) {
         inside.layer = &config->layers[i];
         if (pass->recompute)
             ingot_recompute_begin(pass->graph);
-        x = add_branch(&inside, &inside.layer->mixer, x);
-        x = add_branch(&inside, &inside.layer->feed_forward, x);
+        x = apply_layer(&inside, x);
         if (pass->recompute)
             ingot_recompute_end(pass->graph);
     }
@@ -80,10 +92,8 @@ ingot_tensor ig_network_hidden(const ig_forward *pass) {
     return ig_norm(pass, &config->final_norm, x);
 }
 
-// The scale goes before the head, so that a loss can still take the logits a chunk at a time.
-ingot_tensor ig_network_logits(const ig_forward *pass, ingot_tensor hidden) {
+static ingot_tensor apply_head(const ig_forward *pass, ingot_tensor hidden) {
     const ig_config *config = &pass->network->config;
-    hidden = scaled(hidden, config->logit_scale);
     token_table table = declare_table(pass, config->tied ? IG_EMBEDDING : IG_HEAD);
     ingot_tensor logits = ingot_linear(hidden, table.whole, INGOT_NONE);
     if (!table.ids.graph)
@@ -91,6 +101,16 @@ ingot_tensor ig_network_logits(const ig_forward *pass, ingot_tensor hidden) {
     ingot_tensor choice = choice_of(&table, ig_every_id(pass->graph, config->vocabulary));
     return ingot_add(
         logits, ingot_linear(ingot_linear(hidden, table.change, INGOT_NONE), choice, INGOT_NONE));
+}
+
+// The scales go before the head, so that a loss can still take the logits a chunk at a time.
+ingot_tensor ig_network_logits(const ig_forward *pass, ingot_tensor hidden) {
+    const ig_config *config = &pass->network->config;
+    float cap = config->logit_cap;
+    ingot_tensor logits =
+        apply_head(pass, scaled(hidden, config->logit_scale / (cap != 0 ? cap : 1)));
+    return cap != 0 ? ingot_scale(ingot_cast(ingot_activate(logits, INGOT_TANH), INGOT_F32), cap)
+                    : logits;
 }
 
 ingot_status ig_network_declare(const ig_network *network, ingot_params *params,

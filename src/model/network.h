@@ -44,6 +44,12 @@ typedef struct ig_router_load {
 // token's k choices are spread evenly, and more where they are not.
 ingot_tensor ig_balancing_loss(const ig_router_load *load);
 
+// What the layers of a pass hand to later ones, besides the residual stream.
+typedef struct ig_handed_on {
+    ingot_tensor keys[2], values[2];           // the latest of a full layer, and of a sliding one
+    ingot_tensor layer_inputs[IG_MOST_LAYERS]; // each layer's part of the embedding's projection
+} ig_handed_on;
+
 // One pass through a network. Every tensor is i32 [tokens].
 typedef struct ig_forward {
     const ig_network *network;
@@ -64,6 +70,7 @@ typedef struct ig_forward {
     ig_manifest *manifest; // takes each weight as it is declared; optional
     ingot_status *status;  // with a manifest, takes a failure to grow it
     const ig_layer *layer; // that is being built; NULL outside the layers
+    ig_handed_on *handed;
 } ig_forward;
 
 // Each token's state after the final norm, [tokens, width].

@@ -86,9 +86,48 @@ ingot_status ig_join_pieces(const ig_weights *files, const ig_weight *weight,
     return INGOT_OK;
 }
 
+ig_text ig_band_table_name(const ig_weight *band) {
+    return ig_text_of("%.*s", (int)stem_length(band) - 1, band->name);
+}
+
+const ig_weight *ig_find_bands(const ig_manifest *manifest, const char *name) {
+    const ig_weight *first = ig_manifest_find(manifest, ig_text_of("%s.0", name).text);
+    return first && first->role == IG_WEIGHT_BAND ? first : NULL;
+}
+
+ingot_status ig_cut_band(const ig_weights *files, const ig_weight *band, const char *table,
+                         const ig_stored_tensor **tensor) {
+    const ig_stored_tensor *whole;
+    IG_TRY(ig_weights_get(files, table, NULL, &whole));
+    size_t size = ingot_dtype_size(whole->dtype), rows = (size_t)whole->shape.dims[0];
+    size_t bytes = (size_t)band->desc.shape.dims[1] * size,
+           stride = (size_t)whole->shape.dims[1] * size;
+    size_t start = (size_t)band->layer * bytes;
+    ig_stored_tensor *cut = ig_allocate(sizeof *cut + rows * bytes, 1);
+    if (!cut)
+        return INGOT_ERROR_MEMORY;
+    *cut = (ig_stored_tensor){band->name, whole->dtype,
+                              INGOT_SHAPE((int64_t)rows, band->desc.shape.dims[1]), cut + 1};
+    for (size_t row = 0; row < rows; row++)
+        memcpy((char *)(cut + 1) + row * bytes, (const char *)whole->data + row * stride + start,
+               bytes);
+    if (start + bytes == stride) // each band touches most pages of the table
+        ig_weights_release(files, whole);
+    *tensor = cut;
+    return INGOT_OK;
+}
+
+void ig_put_band(const ig_weight *band, const float *values, int64_t layers, ingot_dtype dtype,
+                 void *table) {
+    size_t width = (size_t)band->desc.shape.dims[1], bytes = width * ingot_dtype_size(dtype);
+    for (size_t row = 0; row < (size_t)band->desc.shape.dims[0]; row++)
+        ig_convert((char *)table + (row * (size_t)layers + (size_t)band->layer) * bytes, dtype,
+                   values + row * width, INGOT_F32, width);
+}
+
 void ig_release_weight(const ig_weights *files, const ig_weight *weight,
                        const ig_stored_tensor *tensor) {
-    if (ig_is_in_pieces(files, weight))
+    if (ig_is_in_pieces(files, weight) || weight->role == IG_WEIGHT_BAND)
         free((void *)tensor);
     else
         ig_weights_release(files, tensor);

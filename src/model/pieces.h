@@ -22,7 +22,22 @@ ingot_status ig_check_pieces(const ig_weights *files, const ig_weight *weight, i
 // The pieces as one tensor, in new memory.
 ingot_status ig_join_pieces(const ig_weights *files, const ig_weight *weight,
                             const ig_stored_tensor **tensor);
-// Gives back the tensor of `weight`, whether it was joined or lies in the files.
+
+// The table of per-layer embeddings is the other way round. Files hold it as one tensor, with more
+// elements than one on a device may have, so each layer's band of its columns is a weight. A band's
+// name is the table's, followed by a dot and the layer's number.
+
+ig_text ig_band_table_name(const ig_weight *band);
+// The band that starts the table of this name, or NULL.
+const ig_weight *ig_find_bands(const ig_manifest *manifest, const char *name);
+// Copies a band out of `table`, a tensor of `files` that has been checked, into new memory.
+ingot_status ig_cut_band(const ig_weights *files, const ig_weight *band, const char *table,
+                         const ig_stored_tensor **tensor);
+// Converts a band's `values` into their place in a `table` of so many `layers`.
+void ig_put_band(const ig_weight *band, const float *values, int64_t layers, ingot_dtype dtype,
+                 void *table);
+
+// Gives back the tensor of `weight`, whether it was joined, cut or lies in the files.
 void ig_release_weight(const ig_weights *files, const ig_weight *weight,
                        const ig_stored_tensor *tensor);
 

@@ -85,6 +85,19 @@ static void compute_long_rope(ig_settings *form, double longest, double context,
         ig_setting_positive(form, "attention_factor", sqrt(1 + log(factor) / log(context)));
 }
 
+// Unlike a partial RoPE's, the pairs that turn keep their places and frequencies in a whole head.
+static void compute_proportional(ig_settings *form, double theta, ig_rope *rope) {
+    double share = ig_setting_positive(form, "partial_rotary_factor", 1);
+    double factor = ig_setting_positive(form, "factor", 1);
+    if (share > 1)
+        ig_settings_fail(form, INGOT_ERROR_FORMAT, "partial_rotary_factor must be at most 1");
+    rope->theta = ig_setting_positive(form, "rope_theta", theta);
+    rope->gain = 1;
+    for (int64_t pair = 0; pair < (int64_t)(fmin(share, 1) * (double)rope->pairs); pair++)
+        rope->frequencies[pair] =
+            (float)(pow(rope->theta, -(double)pair / (double)rope->pairs) / factor);
+}
+
 static void compute(ig_settings *form, double theta, ig_rope_sizes sizes, ig_rope *rope) {
     int64_t head_size = 2 * rope->pairs;
     const char *kind = ig_setting_text(form, "rope_type", ig_setting_text(form, "type", "default"));
@@ -151,7 +164,9 @@ void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope
         ig_settings_fail(config, INGOT_ERROR_FORMAT,
                          "head_dim (%lld) must be even for rotary embeddings",
                          (long long)sizes.head_size);
-    rope->pairs = read_rotated_size(config, form, sizes) / 2;
+    const char *kind = json_string_value(json_object_get(form, "rope_type"));
+    bool proportional = sizes.proportional && kind && !strcmp(kind, "proportional");
+    rope->pairs = (proportional ? sizes.head_size : read_rotated_size(config, form, sizes)) / 2;
     if (config->status)
         return;
     rope->frequencies = ig_allocate((size_t)rope->pairs, 2 * sizeof(float));
@@ -160,7 +175,10 @@ void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope
         return;
     }
     ig_settings settings = {form};
-    compute(&settings, theta, sizes, rope);
+    if (proportional)
+        compute_proportional(&settings, theta, rope);
+    else
+        compute(&settings, theta, sizes, rope);
     config->status = settings.status;
     // A gain on the whole of both queries and keys is its square on the scores, which costs
     // nothing.
@@ -170,7 +188,8 @@ void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope
 }
 
 float ig_rope_divisor(const ig_rope *rope, int64_t pair) {
-    return (float)pow(rope->theta, -(double)pair / (double)rope->pairs) / rope->frequencies[pair];
+    float plain = (float)pow(rope->theta, -(double)pair / (double)rope->pairs);
+    return rope->frequencies[pair] != 0 ? plain / rope->frequencies[pair] : 1e30F;
 }
 
 bool ig_rope_is_linear(const ig_rope *rope, float divisor) {

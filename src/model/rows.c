@@ -132,7 +132,7 @@ ingot_status ig_model_train_unlearned(ingot_model *model, const bool *used) {
 // predictions nearly as they were.
 ingot_status ig_model_write_grown(ingot_model *model, const ig_weight *weight,
                                   const ig_stored_tensor *stored) {
-    size_t width = (size_t)model->info.width, rows = (size_t)model->info.vocabulary;
+    size_t width = (size_t)stored->shape.dims[1], rows = (size_t)model->info.vocabulary;
     size_t known = (size_t)stored->shape.dims[0];
     float *values = ig_allocate(rows * width, sizeof *values);
     if (!values)

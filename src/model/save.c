@@ -98,10 +98,36 @@ static ingot_status hold(saving *s, const ig_weight *weight, const void **data) 
     return INGOT_OK;
 }
 
+static void add_to_digest(saving *s, const ig_weight *weight, const void *data) {
+    if (s->what == PART_BASE && s->model->info.lora_rank)
+        s->digest += ig_weight_digest(weight->name, data,
+                                      ig_weight_count(weight) * ingot_dtype_size(s->dtype));
+}
+
+static ingot_status fetch_bands(saving *s, const ig_weight *first, void *data) {
+    size_t count = ig_weight_count(first), size = ingot_dtype_size(s->dtype);
+    float *values = ig_allocate(count, sizeof(float) + size); // then the same in the file's type
+    ingot_status status = values ? INGOT_OK : INGOT_ERROR_MEMORY;
+    IG_EACH_WEIGHT(band, &s->model->manifest) {
+        if (status || band->role != IG_WEIGHT_BAND ||
+            (status = read_weight(s, band, values)) != INGOT_OK)
+            continue;
+        ig_model_round(s->model, band, s->dtype, values);
+        ig_put_band(band, values, s->model->info.layers, s->dtype, data);
+        ig_convert(values + count, s->dtype, values, INGOT_F32, count);
+        add_to_digest(s, band, values + count);
+    }
+    free(values);
+    return status;
+}
+
 static ingot_status fetch(void *user, size_t index, void *data) {
     saving *s = user;
     const ig_stored_tensor *tensor = &s->tensors.items[index];
-    const ig_weight *weight = weight_of(s->model, s->what, tensor->name);
+    const ig_weight *weight = ig_find_bands(&s->model->manifest, tensor->name);
+    if (weight)
+        return fetch_bands(s, weight, data);
+    weight = weight_of(s->model, s->what, tensor->name);
     const void *whole = data;
     int64_t piece = 0;
     if (weight) {
@@ -112,14 +138,19 @@ static ingot_status fetch(void *user, size_t index, void *data) {
         size_t bytes = ig_stored_bytes(tensor);
         memcpy(data, (const char *)whole + (size_t)piece * bytes, bytes);
     }
-    if (piece == 0 && s->what == PART_BASE && s->model->info.lora_rank)
-        s->digest += ig_weight_digest(weight->name, whole,
-                                      ig_weight_count(weight) * ingot_dtype_size(s->dtype));
+    if (piece == 0)
+        add_to_digest(s, weight, whole);
     return INGOT_OK;
 }
 
-static ingot_status list_weight(const ig_weight *weight, const char *prefix, ingot_dtype dtype,
-                                ig_state_tensors *tensors) {
+static ingot_status list_weight(const ingot_model *model, const ig_weight *weight,
+                                const char *prefix, ingot_dtype dtype, ig_state_tensors *tensors) {
+    const int64_t *dims = weight->desc.shape.dims;
+    if (weight->role == IG_WEIGHT_BAND)
+        return weight->layer
+                   ? INGOT_OK
+                   : ig_state_tensors_add(tensors, prefix, ig_band_table_name(weight).text, dtype,
+                                          INGOT_SHAPE(dims[0], dims[1] * model->info.layers));
     if (!ig_piece_count(weight))
         return ig_state_tensors_add(tensors, prefix, weight->name, dtype, weight->desc.shape);
     for (int64_t i = 0; i < ig_piece_count(weight); i++)
@@ -136,7 +167,7 @@ static ingot_status list_tensors(const ingot_model *model, part what, ingot_dtyp
     IG_EACH_WEIGHT(weight, &model->manifest)
         if ((weight->role == IG_WEIGHT_ADAPTER) == of_adapter &&
             !(of_adapter && ig_adapter_tensor(adapter, weight->name)))
-            IG_TRY(list_weight(weight, of_adapter ? IG_ADAPTER_PREFIX : "", dtype, tensors));
+            IG_TRY(list_weight(model, weight, of_adapter ? IG_ADAPTER_PREFIX : "", dtype, tensors));
     const ig_weights *file = of_adapter ? adapter->weights : NULL;
     const ig_stored_tensor *old;
     for (size_t i = 0; file && (old = ig_weights_at(file, i)) != NULL; i++)
@@ -192,6 +223,8 @@ static ingot_status write_config(const ingot_model *model, const char *folder, i
     json_t *json = amend_config(model, old, dtype);
     if (config->vocabulary != model->base_vocabulary)
         json = with(json, "vocab_size", json_integer(config->vocabulary));
+    if (config->vocabulary != model->base_vocabulary && config->layer_inputs.width)
+        json = with(json, "vocab_size_per_layer_input", json_integer(config->vocabulary));
     json = config->multimodal
                ? with(amend_config(model, model->json, dtype), "text_config", json)
                : with(json, "architectures", json_pack("[s]", config->family->architecture));
@@ -311,6 +344,13 @@ ingot_status ig_model_get_saved(const ingot_model *model, const ig_weights *save
                                 const ig_weight *weight, const ig_stored_tensor **tensor) {
     if (!model->info.lora_rank && ig_is_in_pieces(saved, weight))
         return ig_join_pieces(saved, weight, tensor);
+    if (weight->role == IG_WEIGHT_BAND) {
+        ig_text table = ig_model_saved_name(model, ig_band_table_name(weight).text);
+        ingot_shape shape = weight->desc.shape;
+        shape.dims[1] *= model->info.layers;
+        IG_TRY(ig_weights_check(saved, table.text, &shape, tensor));
+        return ig_cut_band(saved, weight, table.text, tensor);
+    }
     ig_text stored = model->info.lora_rank ? ig_text_of(IG_ADAPTER_PREFIX "%s", weight->name)
                                            : ig_model_saved_name(model, weight->name);
     return ig_weights_get(saved, stored.text, &weight->desc.shape, tensor);

@@ -51,6 +51,8 @@ ingot_status ig_model_describe(ingot_model *model) {
         .trained_id_count = adapter->rows[IG_EMBEDDING].count,
     };
     IG_EACH_WEIGHT(weight, &model->manifest) {
+        if (weight->role == IG_WEIGHT_FIXED)
+            continue;
         model->info.parameters += (int64_t)ig_weight_count(weight);
         if (!adapter->rank || ig_adapter_trains(adapter, weight->name))
             model->info.trained_parameters += (int64_t)ig_weight_count(weight);
@@ -64,16 +66,18 @@ static const ig_weight *embedding_of(const ingot_model *model) {
 
 // The name of a base weight in the files: with or without the root, and a tied table perhaps only
 // under the other's name. If it is missing, its own.
-static const char *stored_name(const ingot_model *model, const ig_weight *weight) {
+static ig_text stored_name(const ingot_model *model, const ig_weight *weight) {
     bool tied = model->base_tied && weight->role == IG_WEIGHT_TOKENS;
-    const char *name = (tied ? embedding_of(model) : weight)->name;
+    ig_text name = weight->role == IG_WEIGHT_BAND
+                       ? ig_band_table_name(weight)
+                       : ig_text_of("%s", (tied ? embedding_of(model) : weight)->name);
     const char *root = model->network.config.root;
-    if (ig_weights_find(model->weights, name))
+    if (ig_weights_find(model->weights, name.text))
         return name;
-    if (!model->network.config.multimodal && !strncmp(name, root, strlen(root)) &&
-        ig_weights_find(model->weights, name + strlen(root)))
-        return name + strlen(root);
-    return tied && ig_weights_find(model->weights, HEAD_WEIGHT) ? HEAD_WEIGHT : name;
+    if (!model->network.config.multimodal && !strncmp(name.text, root, strlen(root)) &&
+        ig_weights_find(model->weights, name.text + strlen(root)))
+        return ig_text_of("%s", name.text + strlen(root));
+    return tied && ig_weights_find(model->weights, HEAD_WEIGHT) ? (ig_text){HEAD_WEIGHT} : name;
 }
 
 static ingot_status get_floating(const ig_weights *weights, const char *name, ingot_shape shape,
@@ -89,9 +93,11 @@ static ingot_status get_floating(const ig_weights *weights, const char *name, in
 static ingot_status check_tensor(const ingot_model *model, const ig_weight *weight,
                                  const ig_stored_tensor **tensor) {
     ingot_shape shape = weight->desc.shape;
-    if (weight->role == IG_WEIGHT_TOKENS)
+    if (weight->role == IG_WEIGHT_TOKENS || weight->role == IG_WEIGHT_BAND)
         shape.dims[0] = model->base_vocabulary;
-    return get_floating(model->weights, stored_name(model, weight), shape, tensor);
+    if (weight->role == IG_WEIGHT_BAND)
+        shape.dims[1] *= model->info.layers;
+    return get_floating(model->weights, stored_name(model, weight).text, shape, tensor);
 }
 
 ingot_status ig_model_get_tensor(const ingot_model *model, const ig_weight *weight,
@@ -99,12 +105,15 @@ ingot_status ig_model_get_tensor(const ingot_model *model, const ig_weight *weig
     if (ig_is_in_pieces(model->weights, weight))
         return ig_join_pieces(model->weights, weight, tensor);
     IG_TRY(check_tensor(model, weight, tensor));
+    if (weight->role == IG_WEIGHT_BAND)
+        return ig_cut_band(model->weights, weight, (*tensor)->name, tensor);
     return (*tensor)->data ? INGOT_OK
                            : ig_weights_get(model->weights, (*tensor)->name, NULL, tensor);
 }
 
 const ig_quantized *ig_model_get_quantized(const ingot_model *model, const ig_weight *weight) {
-    return model->weights ? ig_weights_quantized(model->weights, stored_name(model, weight)) : NULL;
+    return model->weights ? ig_weights_quantized(model->weights, stored_name(model, weight).text)
+                          : NULL;
 }
 
 // Older checkpoints store tables that transformers now computes.
@@ -127,6 +136,11 @@ static ingot_status check_tied_head(const ingot_model *model, const ig_stored_te
     return INGOT_OK;
 }
 
+static const ig_weight *find_whole(const ig_manifest *manifest, const char *name) {
+    const ig_weight *weight = ig_manifest_find(manifest, name);
+    return weight ? weight : ig_find_bands(manifest, name);
+}
+
 static ingot_status check_for_extras(const ingot_model *model) {
     const ig_config *config = &model->network.config;
     const ig_stored_tensor *tensor;
@@ -134,8 +148,8 @@ static ingot_status check_for_extras(const ingot_model *model) {
         if (ig_model_carries(model, tensor->name))
             continue;
         ig_text rooted = ig_text_of("%s%s", config->root, tensor->name);
-        const ig_weight *known = ig_manifest_find(&model->manifest, tensor->name);
-        known = known ? known : ig_manifest_find(&model->manifest, rooted.text);
+        const ig_weight *known = find_whole(&model->manifest, tensor->name);
+        known = known ? known : find_whole(&model->manifest, rooted.text);
         known = known ? known : ig_find_piece(&model->manifest, tensor->name, &(int64_t){0});
         if (model->base_tied && !strcmp(tensor->name, HEAD_WEIGHT))
             IG_TRY(check_tied_head(model, tensor));

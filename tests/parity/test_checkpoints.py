@@ -13,7 +13,16 @@ from nf4 import nearest_codes, normal_levels
 from reference import Recipe, evaluate, train
 from safetensors.torch import load_file, save_file
 from test_qlora import decade_levels
-from tiny import MODELS, VOCABULARY, byte_tokenizer, load_model, make_examples, save_model, shake
+from tiny import (
+    MODELS,
+    VOCABULARY,
+    byte_tokenizer,
+    load_model,
+    make_examples,
+    save_model,
+    shake,
+    soften_scores,
+)
 
 EXAMPLES = make_examples([2, 61, 17, 33, 4, 29])
 RECIPE = Recipe(steps=4, batch_size=3, lr=1e-2, warmup=1, weight_decay=0.1, clip=1.0)
@@ -28,9 +37,11 @@ TOWER = {
 }
 MULTIMODAL = {
     "gemma3": {"model_type": "gemma3", "mm_tokens_per_image": 4},
+    "gemma4": {"model_type": "gemma4"},
     "ministral3": {"model_type": "mistral3", "tie_word_embeddings": False},
     "qwen3_5": {"model_type": "qwen3_5"},
 }
+UNUSED = "model.language_model.layers.3.self_attn."
 PROCESSOR = {"image_mean": [0.5, 0.25, 0.125]}
 
 
@@ -40,23 +51,32 @@ def data(tmp_path):
 
 
 def save_multimodal(name, folder, nested=True):
-    """`nested` is the layout of transformers 4, in which all but Qwen3.5 were published."""
+    """`nested` is the layout of transformers 4, in which Gemma 3 and Ministral 3 were published."""
     torch.manual_seed(1)
     text = {**copy.deepcopy(MODELS[name]), "vocab_size": VOCABULARY, "pad_token_id": None}
+    if name == "gemma4":  # it needs one, and no example has this id
+        text["pad_token_id"] = min(
+            set(range(VOCABULARY)).difference(*(e["input_ids"] for e in EXAMPLES))
+        )
     tower = {**TOWER, "depth": 1, "out_hidden_size": 36} if name == "qwen3_5" else dict(TOWER)
     config = transformers.AutoConfig.for_model(
         **MULTIMODAL[name], text_config=text, vision_config=tower, image_token_index=999
     )
     model = transformers.AutoModelForImageTextToText.from_config(config)
     shake(list(model.parameters()))
-    model.save_pretrained(folder)
+    soften_scores(model).save_pretrained(folder)
     tensors = {key: weight.detach() for key, weight in model.named_parameters()}
-    if nested and name != "qwen3_5":
+    if nested and name in ("gemma3", "ministral3"):
         tensors = {
             key.replace("model.", "", key.startswith("model."))
             .replace("language_model.", "language_model.model.")
             .replace("lm_head", "language_model.lm_head"): weight
             for key, weight in tensors.items()
+        }
+    if name == "gemma4":  # published with K and V even in the layers that share another's
+        tensors = load_file(folder / "model.safetensors")
+        tensors |= {
+            f"{UNUSED}{part}.weight": torch.randn(3) for part in ("k_proj", "v_proj", "k_norm")
         }
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
@@ -76,6 +96,7 @@ def check_carried(base, out):
     assert before.keys() == after.keys()
     others = [key for key in before if "language_model" not in key and "lm_head" not in key]
     assert others
+    others += [key for key in before if key.startswith((f"{UNUSED}k_", f"{UNUSED}v_"))]
     assert all(torch.equal(before[key], after[key]) for key in others)
     assert json.loads((out / "preprocessor_config.json").read_text()) == PROCESSOR
 

@@ -152,6 +152,8 @@ def test_batched_greedy_ids_match_in_a_cache_that_runs_full(name, device, tmp_pa
     }
     if "layer_types" in settings:
         settings["layer_types"] = settings["layer_types"][:1] * layers
+    if "num_kv_shared_layers" in settings:
+        settings["layer_types"] = MODELS[name]["layer_types"][:2] * (layers // 2)
     if "full_attn_idxs" in settings:
         settings["full_attn_idxs"] = list(range(2, layers))
     folder = save_model(settings, tmp_path / "model")

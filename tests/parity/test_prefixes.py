@@ -102,6 +102,6 @@ def test_trees_match_transformers(name, device, data, reference_run, tmp_path):
     ids=str,
 )
 def test_settings_change_only_the_work(adapted, flags, device, data, reference_run, tmp_path):
-    want = reference_run("gemma3", adapted)
+    want = reference_run("gemma4", adapted)
     share = computed_share(want, tmp_path / "out", data, device=device, **flags)
     assert share == 1 if "share_prefixes" in flags else share < 0.7

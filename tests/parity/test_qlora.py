@@ -48,6 +48,8 @@ def quantize_layers(model, transposed):
         "gpt2",
         "qwen2",
         "gemma3",
+        "gemma4",
+        "gemma4_experts",
         "phi3",
         "olmo3",
         "ministral3",

@@ -22,6 +22,16 @@ LLAMA = {
 }
 # PyTorch's grouped matmul needs rows of a multiple of 16 bytes.
 EXPERTS = {**LLAMA, "num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
+GEMMA4 = {
+    "model_type": "gemma4_text",
+    **LLAMA,
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "head_dim": 10,
+    "global_head_dim": 32,
+    "sliding_window": 5,
+    "final_logit_softcapping": 2.5,
+}
 GPT2 = {"n_embd": 33, "n_layer": 2, "n_head": 3, "n_positions": 71}
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -73,6 +83,26 @@ MODELS: dict[str, dict[str, Any]] = {
         "sliding_window": 5,
         "sliding_window_pattern": 2,
         "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+    "gemma4": {
+        **GEMMA4,
+        "vocab_size_per_layer_input": VOCABULARY,
+        "hidden_size_per_layer_input": 7,
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
+    },
+    "gemma4_experts": {
+        **GEMMA4,
+        "num_hidden_layers": 2,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "hidden_size_per_layer_input": 0,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "use_bidirectional_attention": "vision",
+        "enable_moe_block": True,
+        "num_experts": 5,
+        "top_k_experts": 2,
+        "moe_intermediate_size": 20,
     },
     "smollm3": {
         "model_type": "smollm3",
@@ -180,6 +210,8 @@ FAMILIES = [
 def linear_layers(name: str) -> Any:
     """For PEFT's target_modules. Whether its all-linear takes in experts depends on its version."""
     attention = ["q_proj", "k_proj", "v_proj", "o_proj"]
+    if "enable_moe_block" in MODELS[name]:
+        return [*attention, "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"]
     return attention if "num_experts" in MODELS[name] else "all-linear"
 
 
@@ -198,6 +230,14 @@ def spread_decays(model: Any) -> Any:
     return model
 
 
+def soften_scores(model: Any) -> Any:
+    """Gemma 4 leaves the scale of its scores to a gain. At 1, even f32 and f64 train apart."""
+    for name, weight in model.named_parameters():
+        if model.config.model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
+            weight.data /= len(weight) ** 0.5
+    return model
+
+
 def save_model(settings: dict[str, Any], folder: Path, **options: Any) -> Path:
     torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(
@@ -209,7 +249,8 @@ def save_model(settings: dict[str, Any], folder: Path, **options: Any) -> Path:
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     shake(list(model.parameters()))
-    spread_decays(model)
+    shake([buffer for key, buffer in model.named_buffers() if key.endswith("layer_scalar")])
+    soften_scores(spread_decays(model))
     model.to(options.pop("dtype", torch.float32)).save_pretrained(folder, **options)
     return folder
 

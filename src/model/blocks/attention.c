@@ -4,9 +4,9 @@
 typedef struct attending {
     const ig_forward *pass;
     const ig_attention_form *how;
-    ingot_tensor fused[3]; // Q, K and V, where one matrix gives them all
-    ingot_tensor sinks;
-    ingot_tensor gate; // of the result, if it has one
+    ingot_multi_head_desc desc;
+    ingot_tensor fused[3]; // Q, K and V, where one matrix gives several
+    ingot_tensor gate;     // of the result, if it has one
 } attending;
 
 static ingot_tensor project_gated_queries(attending *a, ingot_tensor x, int64_t outputs) {
@@ -18,18 +18,30 @@ static ingot_tensor project_gated_queries(attending *a, ingot_tensor x, int64_t 
     return ingot_reshape(halves[0], INGOT_SHAPE(-1, outputs));
 }
 
-static ingot_tensor project(void *user, ig_projection which, ingot_tensor x, int64_t outputs) {
-    attending *a = user;
+static ingot_tensor project_plainly(attending *a, ig_projection which, ingot_tensor x,
+                                    int64_t outputs) {
     const ig_module *modules[] = {[IG_Q] = &a->how->q, [IG_K] = &a->how->k, [IG_V] = &a->how->v};
     if (which == IG_Q && a->how->gated)
         return project_gated_queries(a, x, outputs);
+    if (which == IG_V && a->how->keys_as_values)
+        return a->fused[IG_K];
     if (!a->how->qkv.name)
-        return ig_linear(a->pass, modules[which], x, outputs);
+        return a->fused[which] = ig_linear(a->pass, modules[which], x, outputs);
     int64_t kv_width = a->how->kv_heads * a->how->head_size;
     if (which == IG_Q)
         ingot_split(ig_linear(a->pass, &a->how->qkv, x, outputs + 2 * kv_width), -1,
                     (int64_t[]){outputs, kv_width, kv_width}, 3, a->fused);
     return a->fused[which];
+}
+
+static ingot_tensor project(void *user, ig_projection which, ingot_tensor x, int64_t outputs) {
+    attending *a = user;
+    x = project_plainly(a, which, x, outputs);
+    if (which != IG_V || !a->how->value_norm)
+        return x;
+    ingot_tensor heads = ingot_reshape(x, INGOT_SHAPE(-1, a->how->head_size));
+    heads = ingot_rms_norm(heads, INGOT_NONE, a->pass->network->config.eps);
+    return ingot_reshape(heads, ingot_tensor_shape(x));
 }
 
 static ingot_tensor normalize(void *user, ig_projection which, ingot_tensor x) {
@@ -59,21 +71,38 @@ static ingot_tensor grow_queries(void *user, ig_projection which, ingot_tensor x
 }
 
 int64_t ig_remembered_width(const ig_layer *layer) {
-    return ig_is_recurrent(layer) ? 0 : 2 * layer->attention.kv_heads * layer->attention.head_size;
+    const ig_attention_form *how = &layer->attention;
+    return ig_is_recurrent(layer) || how->borrows ? 0 : 2 * how->kv_heads * how->head_size;
 }
 
-static ingot_tensor attend_with_memory(void *user, ingot_tensor q, ingot_tensor k, ingot_tensor v) {
+// In a layer that borrows its keys and values, k and v are absent.
+static ingot_tensor attend(void *user, ingot_tensor q, ingot_tensor k, ingot_tensor v) {
     const attending *a = user;
-    const ig_memory *memory = a->pass->memory;
-    ingot_paged_attention_desc desc = {
-        a->how->heads,  (float)ig_score_scale(a->how),
-        a->how->window, memory->caches[a->pass->layer - a->pass->network->config.layers],
-        memory->pages,  a->sinks};
-    return ingot_paged_attention(q, k, v, &desc);
+    const ig_forward *pass = a->pass;
+    const ingot_attention_desc *how = &a->desc.attention;
+    if (pass->memory) {
+        const ig_config *config = &pass->network->config;
+        ingot_buffer *cache =
+            pass->memory->caches[ig_keys_source(config, pass->layer) - config->layers];
+        return ingot_paged_attention(
+            q, k, v,
+            &(ingot_paged_attention_desc){how->heads, how->scale, how->window, cache,
+                                          pass->memory->pages, how->sinks});
+    }
+    bool slides = how->window > 0;
+    if (!a->how->borrows) {
+        pass->handed->keys[slides] = k;
+        pass->handed->values[slides] = v;
+    }
+    return ingot_attention(q, pass->handed->keys[slides], pass->handed->values[slides], how);
 }
 
-ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
-    const ig_attention_form *how = &pass->layer->attention;
+static ingot_tensor attend_over_borrowed(attending *a, ingot_tensor x) {
+    ingot_tensor q = normalize(a, IG_Q, project(a, IG_Q, x, a->how->heads * a->how->head_size));
+    return attend(a, ingot_rope(q, a->desc.positions, &a->desc.rope), INGOT_NONE, INGOT_NONE);
+}
+
+static ingot_multi_head_desc describe(const ig_forward *pass, const ig_attention_form *how) {
     ingot_multi_head_desc desc = {
         .attention = {how->heads, (float)ig_score_scale(how), .causal = true, .window = how->window,
                       .packed_positions = pass->positions, .longest = pass->longest,
@@ -83,20 +112,24 @@ ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
         .positions = how->rope ? pass->positions : INGOT_NONE,
     };
     if (how->rope)
-        desc.rope = (ingot_rope_desc){.frequencies = how->rope->frequencies,
-                                      .rotated_size = 2 * how->rope->pairs,
-                                      .gain = (float)how->rope->gain};
-    attending a = {pass, how};
+        desc.rope =
+            (ingot_rope_desc){how->head_size, .frequencies = how->rope->frequencies,
+                              .rotated_size = 2 * how->rope->pairs, .gain = (float)how->rope->gain};
     if (how->sinks.name)
-        desc.attention.sinks = a.sinks =
-            ig_plain_weight(pass, &how->sinks, "", INGOT_SHAPE(how->heads), INGOT_INIT_NORMAL,
-                            pass->network->config.init_scale);
+        desc.attention.sinks = ig_plain_weight(pass, &how->sinks, "", INGOT_SHAPE(how->heads),
+                                               INGOT_INIT_NORMAL, pass->network->config.init_scale);
+    return desc;
+}
+
+ingot_tensor ig_attention_block(const ig_forward *pass, ingot_tensor x) {
+    const ig_attention_form *how = &pass->layer->attention;
+    attending a = {pass, how, describe(pass, how)};
     ig_block_parts parts = {project,
                             how->q_norm.name   ? normalize
                             : how->growth != 0 ? grow_queries
                                                : NULL,
-                            pass->memory ? attend_with_memory : NULL, &a};
-    ingot_tensor y = ig_attend(x, &desc, &parts);
+                            attend, &a};
+    ingot_tensor y = how->borrows ? attend_over_borrowed(&a, x) : ig_attend(x, &a.desc, &parts);
     if (how->gated)
         y = ingot_mul(ingot_activate(a.gate, INGOT_SIGMOID), y);
     return ig_linear(pass, &how->out, y, ig_width_of(x));

@@ -8,6 +8,12 @@
 // Each reads its own part of the pass's layer.
 ig_block_fn ig_attention_block, ig_mlp_block, ig_experts_block;
 ig_block_fn ig_gated_conv_block, ig_delta_net_block;
+ig_block_fn ig_side_by_side_block, ig_layer_input_block;
+
+// The experts' block, with a router that reads `routed` in place of x.
+ingot_tensor ig_mix_experts(const ig_forward *pass, ingot_tensor routed, ingot_tensor x);
+// Makes the pass's layer_inputs from the tokens' embeddings, if the model has them.
+void ig_project_layer_inputs(const ig_forward *pass, ingot_tensor embedded);
 
 // modules.c. Each declares its weights, under the pass's layer.
 
@@ -19,6 +25,10 @@ ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const cha
 // A weight that neither an adapter nor NF4 applies to. `init` and `scale` give its fresh values.
 ingot_tensor ig_plain_weight(const ig_forward *pass, const ig_module *module, const char *suffix,
                              ingot_shape shape, ingot_init init, float scale);
+// A number [1] that starts as 1 and is never trained.
+ingot_tensor ig_fixed_scale(const ig_forward *pass, const ig_module *module);
+// The layer's columns of the table of per-layer embeddings.
+ingot_tensor ig_layer_table(const ig_forward *pass);
 // With the adapter's change, and from NF4 if the network is quantized.
 ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_tensor x,
                        int64_t outputs);

@@ -34,12 +34,19 @@ static ingot_tensor choose(const ig_forward *pass, ingot_tensor x, ingot_tensor 
     ingot_tensor weights = ingot_top_k(probabilities, how->chosen, choices);
     if (pass->load)
         note_load(pass, probabilities, *choices);
-    return how->normalize ? ingot_div(weights, ingot_sum(weights, INGOT_KEPT_AXES(-1))) : weights;
+    if (how->normalize)
+        weights = ingot_div(weights, ingot_sum(weights, INGOT_KEPT_AXES(-1)));
+    if (!how->scales.name)
+        return weights;
+    ingot_tensor scales =
+        ig_plain_weight(pass, &how->scales, "", INGOT_SHAPE(how->count), INGOT_INIT_CONSTANT, 1);
+    scales = ingot_gather_rows(ingot_reshape(scales, INGOT_SHAPE(-1, 1)), *choices);
+    return ingot_mul(weights, ingot_reshape(scales, ingot_tensor_shape(weights)));
 }
 
-ingot_tensor ig_experts_block(const ig_forward *pass, ingot_tensor x) {
+ingot_tensor ig_mix_experts(const ig_forward *pass, ingot_tensor routed, ingot_tensor x) {
     const ig_experts_form *how = &pass->layer->experts;
-    ingot_tensor choices, weights = choose(pass, x, &choices);
+    ingot_tensor choices, weights = choose(pass, routed, &choices);
     ingot_tensor routes = ingot_route(choices, how->count);
     ingot_dtype compute = ingot_params_get_compute_dtype(pass->params);
     ingot_tensor rows = ingot_dispatch(ingot_cast(x, compute), routes), halves[2];
@@ -48,4 +55,8 @@ ingot_tensor ig_experts_block(const ig_forward *pass, ingot_tensor x) {
     rows = ingot_mul(ingot_activate(halves[0], how->activation), halves[1]);
     rows = ig_grouped_linear(pass, &how->down, rows, routes, ig_width_of(x));
     return ingot_combine(rows, routes, weights);
+}
+
+ingot_tensor ig_experts_block(const ig_forward *pass, ingot_tensor x) {
+    return ig_mix_experts(pass, x, x);
 }

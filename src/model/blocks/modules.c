@@ -26,7 +26,8 @@ static ingot_tensor declare(const ig_forward *pass, ig_weight weight, ingot_init
                             float scale) {
     const ig_network *network = pass->network;
     bool of_adapter = ig_adapter_trains(&network->adapter, weight.name);
-    bool trained = network->trainable && (!network->adapter.rank || of_adapter);
+    bool trained = network->trainable && (!network->adapter.rank || of_adapter) &&
+                   weight.role != IG_WEIGHT_FIXED;
     bool wide = trained || of_adapter || weight.desc.shape.rank == 1;
     weight.desc.dtype = wide ? INGOT_F32 : network->stored_dtype;
     weight.desc.role = trained ? INGOT_PARAM_TRAINED : INGOT_PARAM_FROZEN;
@@ -62,6 +63,21 @@ ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const cha
     const ig_config *config = &pass->network->config;
     return declare(pass, describe(pass, module, suffix, role, INGOT_SHAPE(rows, config->width)),
                    INGOT_INIT_NORMAL, config->init_scale);
+}
+
+ingot_tensor ig_fixed_scale(const ig_forward *pass, const ig_module *module) {
+    return declare(pass, describe(pass, module, "", IG_WEIGHT_FIXED, INGOT_SHAPE(1)),
+                   INGOT_INIT_CONSTANT, 1);
+}
+
+ingot_tensor ig_layer_table(const ig_forward *pass) {
+    const ig_config *config = &pass->network->config;
+    const ig_layer_input_form *how = &config->layer_inputs;
+    ig_weight band = describe(pass, &how->table, "", IG_WEIGHT_BAND,
+                              INGOT_SHAPE(config->vocabulary, how->width));
+    snprintf(band.name, sizeof band.name, "%s%s.weight.%lld", config->root, how->table.name,
+             (long long)band.layer);
+    return declare(pass, band, INGOT_INIT_NORMAL, config->init_scale);
 }
 
 static bool is_quantized(const ig_forward *pass, const ig_weight *weight) {

@@ -20,9 +20,7 @@ static void describe_model(ig_settings *settings, ig_config *config) {
 
 static void describe_layer(ig_settings *settings, const ig_config *config, int64_t index,
                            ig_layer *layer) {
-    layer->mixer.after = (ig_module){"post_attention_layernorm", {"post_attention_norm"}};
-    layer->feed_forward.before.name = "pre_feedforward_layernorm";
-    layer->feed_forward.after = (ig_module){"post_feedforward_layernorm", {"post_ffw_norm"}};
+    ig_add_sandwich_norms(layer);
 
     ig_attention_form *attention = &layer->attention;
     ig_add_head_norms(attention);

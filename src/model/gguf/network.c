@@ -27,7 +27,8 @@ float ig_gguf_query_factor(const ig_config *config, const ig_gguf_network *netwo
 bool ig_gguf_needs_rope_table(const ig_config *config) {
     const ig_rope *rope = &config->rope;
     return rope->frequencies && !has_yarn_keys(config) && !rope->long_frequencies &&
-           !ig_rope_is_linear(rope, ig_rope_divisor(rope, 0));
+           (config->family->gguf.needs_rope_table ||
+            !ig_rope_is_linear(rope, ig_rope_divisor(rope, 0)));
 }
 
 static void describe_rope(const ig_config *config, ig_gguf_network *network) {
@@ -77,16 +78,30 @@ static void describe_kv_heads(const ig_config *config, ig_gguf_keys *keys) {
         ig_gguf_i32_item(keys, ig_is_recurrent(at) ? 0 : (int32_t)at->attention.kv_heads);
 }
 
+static void describe_mlp_widths(const ig_config *config, ig_gguf_keys *keys) {
+    static const char key[] = ".feed_forward_length";
+    const ig_layer *first = config->layers, *last = first + config->layer_count - 1;
+    if (first->mlp.width == last->mlp.width) {
+        ig_gguf_u32(keys, key, first->mlp.width);
+        return;
+    }
+    ig_gguf_array(keys, key, IG_GGUF_I32, (size_t)config->layer_count);
+    for (const ig_layer *at = first; at <= last; at++)
+        ig_gguf_i32_item(keys, (int32_t)at->mlp.width);
+}
+
 ingot_status ig_gguf_describe_network(const ig_config *config, ig_gguf_network *network) {
     const ig_family *family = config->family;
-    const ig_attention_form *attention = &config->layers[0].attention;
+    // Where sliding layers have smaller heads, the last layer is a full one, which these keys
+    // describe.
+    const ig_attention_form *attention = &config->layers[config->layer_count - 1].attention;
     ig_gguf_keys *keys = network->keys;
     keys->prefix = family->gguf.architecture;
     ig_gguf_string(keys, "general.architecture", family->gguf.architecture);
     ig_gguf_u32(keys, ".vocab_size", config->vocabulary);
     ig_gguf_u32(keys, ".embedding_length", config->width);
     ig_gguf_u32(keys, ".block_count", config->layer_count);
-    ig_gguf_u32(keys, ".feed_forward_length", config->layers[0].mlp.width);
+    describe_mlp_widths(config, keys);
     ig_gguf_u32(keys, ".attention.head_count", attention->heads);
     describe_kv_heads(config, keys);
     ig_gguf_u32(keys, ".attention.key_length", attention->head_size);

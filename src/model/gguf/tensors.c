@@ -21,14 +21,16 @@ typedef struct listing {
 } listing;
 
 static ingot_gguf_type type_for(ingot_gguf_type wanted, const ig_weight *weight, int64_t columns) {
-    if (weight->role != IG_WEIGHT_TOKENS && weight->role != IG_WEIGHT_LINEAR &&
-        weight->role != IG_WEIGHT_EXPERTS)
+    bool table = weight->role == IG_WEIGHT_TOKENS || weight->role == IG_WEIGHT_BAND;
+    if (!table && weight->role != IG_WEIGHT_LINEAR && weight->role != IG_WEIGHT_EXPERTS)
+        return INGOT_GGUF_F32;
+    if (!table && weight->layer < 0) // llama.cpp's quantizer spares the one such matrix
         return INGOT_GGUF_F32;
     if (wanted < INGOT_GGUF_Q8_0)
         return wanted;
     if (columns % IG_GGUF_BLOCK != 0)
         return INGOT_GGUF_F16;
-    return weight->role == IG_WEIGHT_TOKENS ? INGOT_GGUF_Q8_0 : wanted;
+    return table ? INGOT_GGUF_Q8_0 : wanted;
 }
 
 // Their gates and their ups are a tensor each.
@@ -72,6 +74,18 @@ static ingot_status list_weight(listing *list, const ig_weight *weight) {
     return INGOT_OK;
 }
 
+// The first band stands for the whole table.
+static ingot_status list_band(listing *list, const ig_weight *band) {
+    if (band->layer > 0)
+        return INGOT_OK;
+    int64_t columns = band->desc.shape.dims[1] * list->config->layer_count;
+    ig_gguf_tensor tensor = {"", type_for(list->type, band, columns), band->desc.shape.dims[0],
+                             columns};
+    snprintf(tensor.name, sizeof tensor.name, "%s.weight", band->module->gguf[0]);
+    IG_TRY(IG_PUSH(&list->tensors, tensor));
+    return IG_PUSH(&list->sources, (source){band});
+}
+
 static ingot_status list_divisors(listing *list, const char *name, bool is_long) {
     ig_gguf_tensor tensor = {"", INGOT_GGUF_F32, .columns = list->config->rope.pairs};
     snprintf(tensor.name, sizeof tensor.name, "%s.weight", name);
@@ -81,7 +95,9 @@ static ingot_status list_divisors(listing *list, const char *name, bool is_long)
 
 static ingot_status list_tensors(listing *list) {
     IG_EACH_WEIGHT(weight, &list->model->manifest)
-        if (weight->role != IG_WEIGHT_ADAPTER)
+        if (weight->role == IG_WEIGHT_BAND)
+            IG_TRY(list_band(list, weight));
+        else if (weight->role != IG_WEIGHT_ADAPTER)
             IG_TRY((weight->role == IG_WEIGHT_EXPERTS ? list_experts : list_weight)(list, weight));
     const ig_rope *rope = &list->config->rope;
     if (rope->long_frequencies) {
@@ -148,6 +164,21 @@ static void arrange_experts(const listing *list, size_t index, const float *stor
     }
 }
 
+static ingot_status fetch_bands(const listing *list, size_t index, float *table) {
+    const ingot_model *model = list->model;
+    float *values = ig_allocate(ig_weight_count(list->sources.items[index].weight), sizeof(float));
+    ingot_status status = values ? INGOT_OK : INGOT_ERROR_MEMORY;
+    IG_EACH_WEIGHT(band, &model->manifest) {
+        if (status || band->role != IG_WEIGHT_BAND ||
+            (status = ig_model_read_weight(model, band, false, values)) != INGOT_OK)
+            continue;
+        ig_model_round(model, band, ig_gguf_plain_dtype(list->tensors.items[index].type), values);
+        ig_put_band(band, values, model->info.layers, INGOT_F32, table);
+    }
+    free(values);
+    return status;
+}
+
 static ingot_status fetch(void *user, size_t index, float *values) {
     const listing *list = user;
     ingot_model *model = list->model;
@@ -159,6 +190,8 @@ static ingot_status fetch(void *user, size_t index, float *values) {
         values[pair] = ig_rope_divisor(&rope, pair);
     if (!weight)
         return INGOT_OK;
+    if (weight->role == IG_WEIGHT_BAND)
+        return fetch_bands(list, index, values);
     // The tables, which are the largest, stay as they are.
     bool in_place = weight->role == IG_WEIGHT_TOKENS;
     float *stored = in_place ? values : ig_allocate(ig_weight_count(weight), sizeof(float));
