@@ -87,7 +87,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "gemma4": {
         **GEMMA4,
         "vocab_size_per_layer_input": VOCABULARY,
-        "hidden_size_per_layer_input": 7,
+        "hidden_size_per_layer_input": 19,
         "num_kv_shared_layers": 2,
         "use_double_wide_mlp": True,
     },
