@@ -141,6 +141,10 @@ const flag flags[] = {
     {"--lora-targets", AT(lora_targets), NAME, "NAMES", TRAINS,
      "layers such as q_proj,v_proj (default: every linear one but the head)", .needs = "--lora"},
 
+    {.help = "Preferences and rewards"},
+    {"--beta", AT(beta), REAL, "X", TRAINS,
+     "DPO's (default: 0.1), or GRPO's weight on the KL divergence (default: 0)"},
+
     {.help = "Workload"},
     {"--batch-size", AT(batch_size), WHOLE, "N", BENCH,
      "examples in a step, in place of the workload's", .least = 1},

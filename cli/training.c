@@ -64,6 +64,7 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
     desc.metric = given->metric.text;
     desc.max_tokens = given->max_tokens.whole;
     desc.on_scoring = show_generation;
+    desc.beta = given->beta.real;
     desc.cluster = run->cluster;
     desc.shard_optimizer = given->shard_optimizer.given && run->cluster;
     return desc;
@@ -79,6 +80,8 @@ static void describe_settings(const ingot_trainer_desc *desc, size_t examples, s
          desc->batch_size, max_length, desc->seed, desc->shuffle ? "" : " --no-shuffle");
     note("%-10s--lr %g --schedule %s --warmup %" PRId64 " --weight-decay %g --clip %g", "",
          desc->rate, schedules[desc->schedule], desc->warmup, desc->weight_decay, desc->clip);
+    if (desc->beta > 0)
+        note("%-10s--beta %g", "", desc->beta);
     if (desc->eval_data)
         note("%-10s--eval-every %" PRId64 " --keep %s", "", desc->eval_every,
              desc->keep == INGOT_KEEP_BEST ? "best" : "last");
@@ -148,6 +151,9 @@ outcome prepare_trainer(session *run, bool dry_run) {
         TRY(make_random_data(run, (size_t)desc.batch_size, max_length, max_length, 0));
     TRY(find_max_length(run, &max_length));
     desc.eval_data = run->eval_data;
+    bool pairs = run->data && ingot_dataset_get_info(run->data)->objective == INGOT_OBJECTIVE_DPO;
+    if (pairs && run->flags.beta.given && desc.beta == 0)
+        return misuse("DPO learns nothing with --beta 0; usual values are from 0.01 to 0.5");
     desc.dry_run = dry_run;
     desc.user = &run->scoring;
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));

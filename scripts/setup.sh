@@ -151,6 +151,8 @@ for_lint() {
 
 for_parity() {
     python_install torch 'transformers>=5' tokenizers safetensors peft sentence-transformers pytest
+    # conda-forge's TRL is too old for this transformers.
+    python_has "$PYTHON_TOOLS/bin/python" trl || "$PYTHON_TOOLS/bin/python" -m pip install -q 'trl==1.21.*'
     { fetch_templates trl 1.21.0 && fetch_templates llama-cpp-python 0.3.38; } ||
         say "real chat templates come from PyPI; without them, the test of them is skipped"
     conda_install "$TOOLS/llama" 'llama.cpp=*=cpu*' ||

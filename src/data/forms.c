@@ -130,8 +130,7 @@ static ingot_status read_question(ig_string *out, ig_fields *record, const char 
     return INGOT_OK;
 }
 
-// Whether a prompt or an answer is given as messages. A table's cell holds them as JSON text.
-static bool has_messages(const ig_form_reader *reader, const json_t *value) {
+bool ig_has_messages(const ig_form_reader *reader, const json_t *value) {
     ig_scan scan = {ig_json_slice(value)};
     if (!reader->in_table || !ig_scan_take(&scan, '[') || !ig_scan_take(&scan, '{'))
         return ig_holds_messages(value);
@@ -142,7 +141,7 @@ static bool has_messages(const ig_form_reader *reader, const json_t *value) {
 static ingot_status append_prompt(ig_form_reader *reader, ig_fields *record,
                                   const char *const *keys, json_t *messages) {
     const json_t *prompt = ig_field(record->object, keys[0]);
-    if (has_messages(reader, prompt))
+    if (ig_has_messages(reader, prompt))
         return ig_append_messages(reader, messages, prompt, keys[0], false);
     json_t *history;
     IG_TRY(ig_take_json(record, "history", &history));
@@ -158,7 +157,7 @@ static ingot_status append_prompt(ig_form_reader *reader, ig_fields *record,
 static ingot_status append_answer(ig_form_reader *reader, ig_fields *record, const char *key,
                                   json_t *messages) {
     const json_t *answer = ig_field(record->object, key);
-    if (has_messages(reader, answer))
+    if (ig_has_messages(reader, answer))
         return ig_append_messages(reader, messages, answer, key, true);
     size_t place = json_array_size(messages);
     IG_TRY(read_text(&reader->answer, record, key));
@@ -197,7 +196,7 @@ static ingot_status build_instruction(ig_form_reader *reader, ig_fields *record,
 
 static ingot_status build_completion(ig_form_reader *reader, ig_fields *record,
                                      const char *const *keys) {
-    if (reader->builder.desc->chat || has_messages(reader, ig_field(record->object, keys[0])) ||
+    if (reader->builder.desc->chat || ig_has_messages(reader, ig_field(record->object, keys[0])) ||
         ig_holds_messages(ig_field(record->object, keys[1])))
         return build_exchange(reader, record, keys);
     IG_TRY(read_text(&reader->prompt, record, keys[0]));
@@ -210,7 +209,7 @@ static ingot_status build_completion(ig_form_reader *reader, ig_fields *record,
 
 static ingot_status build_whole(ig_form_reader *reader, ig_fields *record,
                                 const char *const *keys) {
-    if (has_messages(reader, ig_field(record->object, keys[0])))
+    if (ig_has_messages(reader, ig_field(record->object, keys[0])))
         return build_messages(reader, record, keys);
     IG_TRY(read_text(&reader->answer, record, keys[0]));
     IG_TRY(ig_check_unused(&reader->keys, record,
@@ -423,4 +422,24 @@ ingot_status ig_build_record(ig_form_reader *reader, json_t *record) {
     summary->dropped += !trained;
     summary->marked += !trained;
     return trained ? found.build(reader, &fields, found.keys) : INGOT_OK;
+}
+
+ingot_status ig_build_aside(ig_form_reader *reader, const ingot_dataset_desc *desc, json_t *record,
+                            ig_examples *aside) {
+    static const ig_schema supervised = {INGOT_OBJECTIVE_SFT, ig_supervised_forms};
+    const ig_reading *how = reader->how;
+    ig_examples *examples = reader->builder.examples;
+    ig_reading inner = {&supervised, desc, .file = how->file};
+    reader->how = &inner;
+    reader->builder.desc = desc;
+    reader->builder.examples = aside;
+    ingot_status status = ig_build_record(reader, record);
+    reader->how = how;
+    reader->builder.desc = how->desc;
+    reader->builder.examples = examples;
+    examples->summary.dropped += aside->summary.dropped;
+    examples->summary.marked += aside->summary.marked;
+    if (aside->summary.system)
+        examples->summary.system = aside->summary.system;
+    return status;
 }

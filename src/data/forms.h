@@ -108,11 +108,18 @@ void ig_form_reader_free(ig_form_reader *reader);
 // May change the record.
 ingot_status ig_build_record(ig_form_reader *reader, json_t *record);
 
+// Builds `record` as supervised fine-tuning would under `desc`, into `aside`, so that another
+// objective can make its example from that one. If it gives none, the reader counts it as dropped.
+ingot_status ig_build_aside(ig_form_reader *reader, const ingot_dataset_desc *desc, json_t *record,
+                            ig_examples *aside);
+
 // How many keys the form of a record needs, or 0 if it has no form.
 int ig_form_keys(const ig_reading *how, const json_t *record);
 // Fails, naming the keys that it has and those that would do.
 ingot_status ig_refuse_keys(const ig_reading *how, const json_t *record);
 
+// Reads a list of whole numbers, which `key` holds.
+ingot_status ig_read_numbers(const json_t *value, const char *key, ig_ids *numbers);
 // The forms that say token by token what is trained on. `keys[0]` holds the ids or the segments.
 ingot_status ig_build_ids(ig_form_reader *reader, ig_fields *record, const char *const *keys);
 ingot_status ig_build_segments(ig_form_reader *reader, ig_fields *record, const char *const *keys);
@@ -121,6 +128,8 @@ ingot_status ig_build_segments(ig_form_reader *reader, ig_fields *record, const 
 
 // Whether `value` is a message, or a list that starts with one.
 bool ig_holds_messages(const json_t *value);
+// The same for a record's field. A table's cell holds them as JSON text.
+bool ig_has_messages(const ig_form_reader *reader, const json_t *value);
 // Appends one message or a list of them, which `name` holds. Unless `trained`, no answer is.
 ingot_status ig_append_messages(ig_form_reader *reader, json_t *messages, const json_t *value,
                                 const char *name, bool trained);

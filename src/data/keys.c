@@ -144,10 +144,12 @@ typedef enum meaning {
 
 // What each is, and the first remedy.
 static const char *const ADVICE[] = {
-    [PREFERENCE] = "belongs to preference pairs, which Ingot does not train on; to train on the "
-                   "better answers alone, name the keys with `prompt_field` and `completion_field` "
-                   "(or `text_field` for one that holds a whole chat), and the worse ones with "
-                   "`ignore_keys`",
+    [PREFERENCE] =
+        "belongs to preference pairs, which `objective` dpo trains on if they have 'chosen' "
+        "and 'rejected'; to train on the better answers alone, name the keys with `prompt_field` "
+        "and `completion_field` "
+        "(or `text_field` for one that holds a whole chat), and the worse ones with "
+        "`ignore_keys`",
     [RATING] = "seems to say how good an answer is, and every answer would be trained on alike; "
                "remove the bad ones, or give them \"label\": false",
     [LABEL] = "looks like a class to predict, which is not trained on; to teach the model to write "
@@ -264,7 +266,8 @@ static ingot_status check_key(const ig_keys *keys, const ig_fields *fields, ig_k
     if (json_is_true(noted))
         return INGOT_OK;
     meaning meant = meaning_of(key, place);
-    if (keys->prompts_only && meant != CONTEXT && meant != MEDIA)
+    if ((keys->prompts_only && meant != CONTEXT && meant != MEDIA) ||
+        (keys->pairs && meant <= RATING))
         meant = HARMLESS;
     if (meant >= CONTEXT && place & IN_MESSAGE && template_reads(keys, key))
         return INGOT_OK;

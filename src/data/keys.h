@@ -65,6 +65,7 @@ typedef struct ig_keys {
     const char *template; // the chat template's source, or NULL
     json_t *unused;       // an object with the keys that were noted, in order; not owned
     bool prompts_only;    // nothing is trained, so only what a prompt would lose can stop the run
+    bool pairs;           // answers are ranked, so keys that say how good they are do not stop it
 } ig_keys;
 
 bool ig_is_ignored(const ig_keys *keys, const char *key);

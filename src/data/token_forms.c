@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static ingot_status read_numbers(const json_t *value, const char *key, ig_ids *numbers) {
+ingot_status ig_read_numbers(const json_t *value, const char *key, ig_ids *numbers) {
     json_t *list;
     IG_TRY(ig_read_list(value, key, &list));
     numbers->count = 0;
@@ -32,7 +32,7 @@ static ingot_status read_beside(const ig_form_reader *reader, ig_fields *record,
     list->count = 0;
     if (!value || json_is_null(value))
         return INGOT_OK;
-    IG_TRY(read_numbers(value, key, list));
+    IG_TRY(ig_read_numbers(value, key, list));
     if (list->count == reader->ids.count)
         return INGOT_OK;
     return ig_fail(INGOT_ERROR_FORMAT, "'%s' has %zu items and 'input_ids' %zu; they must line up",
@@ -67,7 +67,7 @@ static ingot_status read_starts(ig_form_reader *reader, ig_fields *record) {
     const json_t *given = ig_take(record, "seq_lengths");
     if (ig_is_blank(given))
         return INGOT_OK;
-    IG_TRY(read_numbers(given, "seq_lengths", lengths));
+    IG_TRY(ig_read_numbers(given, "seq_lengths", lengths));
     starts->count = 0;
     for (size_t i = 0; i < lengths->count; i++)
         for (int32_t at = 0; at < lengths->items[i] && starts->count <= reader->ids.count; at++)
@@ -97,7 +97,7 @@ static ingot_status add_sequences(ig_form_reader *reader, const ig_ids *mask) {
 }
 
 ingot_status ig_build_ids(ig_form_reader *reader, ig_fields *record, const char *const *keys) {
-    IG_TRY(read_numbers(ig_field(record->object, keys[0]), keys[0], &reader->ids));
+    IG_TRY(ig_read_numbers(ig_field(record->object, keys[0]), keys[0], &reader->ids));
     IG_TRY(read_labels(reader, record));
     IG_TRY(read_starts(reader, record));
     IG_TRY(read_beside(reader, record, "attention_mask", &reader->marks));

@@ -7,6 +7,7 @@
 
 #define IG_RUN_CHECKPOINTS "checkpoints"
 #define IG_RUN_FILE IG_RUN_CHECKPOINTS "/run.json"
+#define IG_RUN_REFERENCE IG_RUN_CHECKPOINTS "/reference.safetensors"
 #define IG_RUN_ENDED "finished" // its key, once the model is saved
 #define IG_RUN_USUAL_LENGTH "usual_length"
 #define IG_RUN_METRICS "metrics.jsonl"

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
+#include "data/examples.h"
 #include "model/model.h"
 
 #include <stdlib.h>
@@ -78,6 +79,14 @@ static bool is_new(const sampling *s, const pick *p) {
     return true;
 }
 
+// Of a pair of answers, the first is the one to learn.
+static ingot_status read_example(sampling *s, size_t index, size_t *length) {
+    ig_example example;
+    IG_TRY(ig_examples_at(ig_dataset_examples(s->data), index, &example));
+    size_t sequence = example.kind == IG_EXAMPLE_LOOSE ? example.sequences - 1 : 0;
+    return ingot_dataset_read_sequence(s->data, index, sequence, s->ids, s->labels, length);
+}
+
 // From evenly spaced places, since files are often sorted by topic.
 static ingot_status choose(sampling *s, size_t wanted) {
     size_t examples = ingot_dataset_get_info(s->data)->examples;
@@ -85,7 +94,7 @@ static ingot_status choose(sampling *s, size_t wanted) {
         size_t first = (size_t)((uint64_t)i * examples / wanted);
         for (size_t offset = 0; offset < IG_MIN(examples, MOST_TRIES); offset++) {
             size_t example = (first + offset) % examples, length;
-            IG_TRY(ingot_dataset_read(s->data, example, s->ids, s->labels, &length));
+            IG_TRY(read_example(s, example, &length));
             pick p = split(s, example, length);
             if (p.new_tokens && is_new(s, &p)) {
                 s->picks[s->count++] = p;
@@ -111,7 +120,7 @@ static ingot_status decode(const sampling *s, const int32_t *ids, size_t count, 
 }
 
 static ingot_status ask(sampling *s, ingot_generator *generator, const pick *p, ingot_sample *out) {
-    IG_TRY(ingot_dataset_read(s->data, p->example, s->ids, NULL, NULL));
+    IG_TRY(read_example(s, p->example, NULL));
     out->temperature = p->is_text ? TEXT_TEMPERATURE : 0;
     ingot_generate_desc desc = {.max_tokens = (int64_t)p->new_tokens,
                                 .temperature = out->temperature,

@@ -6,6 +6,7 @@
 // Where a record suits none, the first that may be chosen for the model says what is missing.
 static const ig_schema *const schemas[] = {
     &ig_sft.schema,
+    &ig_dpo.schema,
     NULL,
 };
 

@@ -83,8 +83,10 @@ typedef struct ig_objective {
                            float *number);
     bool couples_examples; // one example's score depends on the values of others
     bool has_reference;
+    bool without_dropout; // it compares log probabilities, which an adapter's dropout would blur
 
-    bool writes; // the trained model generates text, so it has samples and may have a `metric`
+    bool has_beta; // it reads that setting
+    bool writes;   // the trained model generates text, so it has samples and may have a `metric`
     // Changes the settings that ingot_trainer_defaults gives for supervised fine-tuning.
     void (*defaults)(const ingot_model_info *model, ingot_trainer_desc *settings);
     // Checks the settings and the data, and readies the model, before anything is planned or
@@ -93,7 +95,7 @@ typedef struct ig_objective {
                             ingot_trainer_desc *settings);
 } ig_objective;
 
-extern const ig_objective ig_sft;
+extern const ig_objective ig_sft, ig_dpo;
 
 // That which a data set was made for.
 static inline const ig_objective *ig_objective_of(const ingot_dataset *data) {

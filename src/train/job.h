@@ -49,6 +49,12 @@ typedef struct ig_step_result {
 // Each pass is written while the one before it runs, and so is the next step's first.
 ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *result);
 
+// For an objective that pools: how many values it gives for one example.
+size_t ig_runner_example_width(const ig_runner *runner);
+// Collective. Runs `step` forward only, and stores each of its examples' values in `values`, at the
+// example's index in the data set.
+ingot_status ig_runner_pool(ig_runner *runner, int64_t step, float *values);
+
 // Training, evaluation or both. What it points to must outlive the job.
 typedef struct ig_job_desc {
     ingot_model *model;

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "formats/json_scan.h"
 #include "formats/run_file.h"
+#include "objective/objective.h"
 #include "train/checkpoint.h"
 #include "train/schedule.h"
 
@@ -53,7 +54,7 @@ static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data
     return json_pack(
         "{ss* so* so sI so sb sI sI ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}", "objective",
         objective == INGOT_OBJECTIVE_SFT ? NULL : ingot_objective_name(objective), "beta",
-        objective == INGOT_OBJECTIVE_SFT ? NULL : json_real(settings->beta), "data",
+        ig_objective_of(data)->has_beta ? json_real(settings->beta) : NULL, "data",
         pack_hash(ingot_dataset_get_info(data)->fingerprint), "batch_size",
         (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
         "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",

@@ -140,7 +140,7 @@ ingot_status ig_run_check_outputs(const char *path, const ingot_model *model) {
     ingot_status status =
         checkpoints ? ig_folder_paths(checkpoints, is_checkpoint, &paths) : INGOT_ERROR_MEMORY;
     free(checkpoints);
-    const char *const names[] = {IG_RUN_METRICS, IG_RUN_REPORT, IG_RUN_FILE};
+    const char *const names[] = {IG_RUN_METRICS, IG_RUN_REPORT, IG_RUN_FILE, IG_RUN_REFERENCE};
     for (size_t i = 0; !status && i < IG_COUNT(names); i++)
         status = ig_names_add(&paths, ig_path_join(path, names[i]));
     for (size_t i = 0; !status && i < paths.count; i++)

@@ -59,7 +59,10 @@ static ingot_graph *build(const ig_runner_desc *desc, ig_runner *runner, bucket 
         b->targets.weights = ingot_input(graph, "weights", INGOT_F32, shape);
     b->divisor = ingot_input(graph, "divisor", INGOT_F32, INGOT_SCALAR);
     size_t longest = ingot_dataset_get_info(desc->batches->data)->longest;
-    ig_forward pass = {desc->network,
+    ig_network network = *desc->network;
+    if (runner->objective->without_dropout)
+        network.adapter.dropout = 0;
+    ig_forward pass = {&network,
                        desc->params,
                        graph,
                        b->ids,
@@ -129,7 +132,8 @@ static ingot_status set_up(const ig_runner_desc *desc, ig_runner *runner) {
         runner->buckets[i].rows = sizes.rows[i];
         IG_TRY(compile(desc, runner, &runner->buckets[i]));
     }
-    if (desc->optimizer && desc->network->adapter.dropout > 0)
+    if (desc->optimizer && desc->network->adapter.dropout > 0 &&
+        !runner->objective->without_dropout)
         runner->drawing = desc->params;
     if (runner->objective->pool)
         IG_TRY(ig_pooling_allocate(&runner->pooling));
@@ -252,11 +256,12 @@ static ingot_status seed_draws(const ig_runner *runner, int64_t step, size_t pas
                               1);
 }
 
-// Finds the pooled values that other passes need. Without other ranks, the first pass can give its
-// own when it runs for the loss.
-static ingot_status sweep(ig_runner *runner, int64_t step) {
-    for (size_t pass = !runner->batches->cluster; pass < runner->packed.pass_count; pass++) {
-        if (!ig_pooling_is_needed(&runner->pooling, pass))
+// Finds the pooled values of `all` passes, or those that other passes need. Without other ranks,
+// the first pass can give its own when it runs for the loss.
+static ingot_status sweep(ig_runner *runner, int64_t step, bool all) {
+    for (size_t pass = !all && !runner->batches->cluster; pass < runner->packed.pass_count;
+         pass++) {
+        if (!all && !ig_pooling_is_needed(&runner->pooling, pass))
             continue;
         const bucket *b = bucket_for(runner, pass);
         IG_TRY(seed_draws(runner, step, pass));
@@ -265,6 +270,22 @@ static ingot_status sweep(ig_runner *runner, int64_t step) {
         IG_TRY(ig_pooling_read(&runner->pooling, b->sweep, &b->pooled, pass));
     }
     return ig_pooling_share(&runner->pooling);
+}
+
+size_t ig_runner_example_width(const ig_runner *runner) {
+    return runner->pooling.width * ig_dataset_examples(runner->batches->data)->most_sequences;
+}
+
+ingot_status ig_runner_pool(ig_runner *runner, int64_t step, float *values) {
+    IG_TRY(stage(runner, step));
+    runner->staged_step = -1;
+    IG_TRY(sweep(runner, step, true));
+    const ig_packer *packer = &runner->batches->packer;
+    size_t width = ig_runner_example_width(runner);
+    for (size_t i = 0; i < packer->indices.count; i++)
+        memcpy(values + packer->indices.items[i] * width, runner->pooling.known + i * width,
+               width * sizeof *values);
+    return INGOT_OK;
 }
 
 // Adds up the measures, and this rank's `rows`, over the ranks.
@@ -282,7 +303,7 @@ ingot_status ig_runner_step(ig_runner *runner, int64_t step, ig_step_result *res
         IG_TRY(stage(runner, step));
     runner->staged_step = -1;
     if (runner->buckets->sweep)
-        IG_TRY(sweep(runner, step));
+        IG_TRY(sweep(runner, step, false));
     IG_TRY(seed_draws(runner, step, 0));
     *result = (ig_step_result){
         .divisor = divisor_of(runner),

@@ -74,6 +74,7 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
     IG_TRY(check_count("the steps between checkpoints", settings->save_every, 0, true));
     IG_TRY(check_amount("the learning rate", settings->rate));
     IG_TRY(check_amount("the weight decay", settings->weight_decay));
+    IG_TRY(check_amount("`beta`", settings->beta));
     IG_TRY(check_amount("the clipping norm", settings->clip));
     if ((unsigned)settings->schedule > INGOT_SCHEDULE_CONSTANT)
         return ig_fail(INGOT_ERROR_ARGUMENT, "there is no schedule %d", (int)settings->schedule);

@@ -47,6 +47,12 @@ const ig_state_tensors *ig_trainer_kept_weights(const ingot_trainer *trainer);
 // Collective. Gives the model the weights that were saved or, without a folder, that are kept.
 ingot_status ig_trainer_adopt_kept(ingot_trainer *trainer);
 
+// Collective. If the objective has a reference, takes it from the run that is resumed, or else
+// computes it. The model must still hold the weights that the run starts from.
+ingot_status ig_trainer_find_reference(ingot_trainer *trainer);
+// Keeps it with the run, once the folder is that run's.
+ingot_status ig_trainer_save_reference(ingot_trainer *trainer);
+
 // Refuses held-out data that the metric, if there is one, cannot score.
 ingot_status ig_trainer_check_metric(const ingot_trainer *trainer);
 // Collective. Releases the job's plans, and gives the share of right answers.

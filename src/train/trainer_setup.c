@@ -59,6 +59,10 @@ static ingot_status prepare_objective(ingot_trainer *trainer) {
         return ig_fail(
             INGOT_ERROR_ARGUMENT,
             "`metric` and `samples` need a model that writes text, which %s does not train", name);
+    if (settings->beta != 0 && !objective->has_beta)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "`beta` does nothing for the objective %s", name);
+    if (objective->without_dropout && trainer->model->network.adapter.dropout > 0)
+        ig_log(INGOT_LOG_WARNING, "%s trains without the adapter's dropout", name);
     for (size_t i = 0; i < ig_measure_count(objective); i++)
         trainer->measures[i] = (ingot_measure){objective->measures[i].name, NAN, NAN, NAN,
                                                objective->measures[i].share};
@@ -73,7 +77,8 @@ static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     if (!ig_can_share_prefixes(&trainer->model->network.config))
         settings->share_prefixes = INGOT_SHARING_OFF;
     // Each sequence draws its own dropout masks, so no two compute the same.
-    bool drops = trainer->model->network.adapter.dropout > 0;
+    bool drops = !ig_objective_of(trainer->data)->without_dropout &&
+                 trainer->model->network.adapter.dropout > 0;
     if (drops && settings->share_prefixes == INGOT_SHARING_ON && !trainer->recalled.resumed)
         ig_log(INGOT_LOG_WARNING, "LoRA dropout keeps the training steps from sharing prefixes");
     IG_TRY(ig_job_check_data(trainer->model, trainer->data, "the data", used_ids));
@@ -195,6 +200,7 @@ static ingot_status start_folder(ingot_trainer *trainer) {
                trainer->out);
         return INGOT_OK;
     }
+    IG_TRY(ig_trainer_save_reference(trainer));
     if (report->step)
         ig_log(INGOT_LOG_INFO, "resuming after step %lld of %lld", (long long)report->step,
                (long long)trainer->settings.steps);
@@ -252,6 +258,7 @@ static ingot_status set_up(ingot_trainer *trainer) {
     trainer->was_plain = trainer->model->info.plain;
     IG_TRY(adopt_form(trainer->model, ingot_dataset_get_info(trainer->data)));
     IG_TRY(ingot_cluster_agree(trainer->settings.cluster, ig_trainer_reserve_best(trainer)));
+    IG_TRY(ig_trainer_find_reference(trainer));
     if (trainer->out)
         IG_TRY(start_run(trainer));
     if (trainer->model->network.config.dropout)

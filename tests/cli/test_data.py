@@ -334,7 +334,7 @@ def test_keys_that_would_be_lost_stop_the_run(record, words, keys):
 @pytest.mark.parametrize(
     ("record", "words"),
     [
-        ({"prompt": "Q", "chosen": "C", "rejected": "R"}, "preference pairs"),
+        ({"prompt": "Q", "chosen": "C", "rejected_response": "R"}, "preference pairs"),
         ({"input": CHAT, "preferred_output": [], "non_preferred_output": []}, "preference pairs"),
         (chat(user("Q"), assistant(PARTLY)), "only some of its parts"),
         (chat(user([{"type": "image_url", "value": "a.png"}]), assistant("A")), "'image_url'"),
