@@ -265,9 +265,9 @@ static const ig_op activation_op = {
     .lower = lower_activation,
 };
 
-ingot_tensor ig_rectified(ingot_tensor x) {
+ingot_tensor ig_argument_of(ingot_tensor x, ingot_activation function) {
     const ig_node *node = ig_made_by(x, &activation_op);
-    return node && function_of(node) == INGOT_RELU ? node->in[X] : INGOT_NONE;
+    return node && function_of(node) == function ? node->in[X] : INGOT_NONE;
 }
 
 static const ig_op gated_op = {

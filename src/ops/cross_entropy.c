@@ -23,6 +23,7 @@ enum { RESULT, GRADIENTS };
 typedef struct settings {
     uint32_t classes, form; // a FORM_ of the kernel's
     uint32_t transpose_weight[TERMS];
+    float cap; // unless it is 0, a head's logits are this times the tanh of its matmuls' sum
 } settings;
 
 // One matmul of a head. Gradients that nothing wants are absent.
@@ -36,6 +37,7 @@ typedef struct loss_job {
     ig_emitter *emitter;
     const settings *how;
     ig_view labels, upstream, total, sources, places, losses;
+    ig_view capped; // room for a chunk's logits, if they have a cap
     term terms[TERMS];
     int term_count;
 } loss_job;
@@ -72,6 +74,21 @@ static void emit_rows(const loss_job *job, uint32_t first, ig_rows logits, ig_ro
                       .losses = job->losses, .d_logits = d_logits.view, .first = first,
                       .classes = logits.columns, .stride = logits.stride,
                       .d_stride = d_logits.stride, .form = job->how->form));
+}
+
+static void emit_capped_rows(const loss_job *job, uint32_t first, ig_rows logits) {
+    ig_rows capped = logits;
+    capped.view = job->capped;
+    ig_grid grid = {logits.rows, logits.columns, logits.columns | logits.stride};
+#define CAPPING(direction)                                                                         \
+    IG_KERNEL(cap_logits, grid, .labels = job->labels, .logits = logits.view,                      \
+              .capped = capped.view, .first = first, .classes = logits.columns,                    \
+              .stride = logits.stride, .back = (direction), .cap = job->how->cap)
+    ig_emit(job->emitter, CAPPING(0));
+    emit_rows(job, first, capped, job->upstream.buffer ? capped : (ig_rows){0});
+    if (job->upstream.buffer)
+        ig_emit(job->emitter, CAPPING(1));
+#undef CAPPING
 }
 
 // The call for one term's share of the logits of a chunk, which starts at row `first`.
@@ -121,7 +138,8 @@ static void emit_scaled(ig_emitter *emitter, ig_rows y, ig_rows x, ig_view facto
 static bool try_exponentials(const loss_job *job, uint32_t first, ig_rows logits) {
     ig_emitter *emitter = job->emitter;
     const term *t = job->terms;
-    if (job->term_count > 1 || t->d_bias.view.buffer || logits.view.dtype != INGOT_BF16)
+    if (job->term_count > 1 || job->capped.buffer || t->d_bias.view.buffer ||
+        logits.view.dtype != INGOT_BF16)
         return false;
     uint32_t rows = logits.rows, runs = (uint32_t)ig_divide_up(logits.columns, IG_RUN);
     ig_epilogue_call epilogue = {IG_EXPONENTIALS, .c = logits,
@@ -171,7 +189,10 @@ static void emit_chunk(const loss_job *whole, uint32_t first, ig_rows logits) {
         call.c.adds = i < job.term_count - 1;
         ig_emit_matmul(job.emitter, &call);
     }
-    emit_rows(&job, first, logits, job.upstream.buffer ? logits : (ig_rows){0});
+    if (job.capped.buffer)
+        emit_capped_rows(&job, first, logits);
+    else
+        emit_rows(&job, first, logits, job.upstream.buffer ? logits : (ig_rows){0});
     for (int i = 0; i < job.term_count; i++)
         emit_term_gradients(&job, &job.terms[i], first, logits);
 }
@@ -221,7 +242,10 @@ static void emit_head(loss_job *job, uint32_t rows) {
     ingot_dtype dtype = job->emitter->graph->params->compute;
     uint32_t classes = job->how->classes;
     uint32_t stride = (uint32_t)ig_round_up(classes, 64); // keeps the matmuls' rows aligned
-    uint32_t most = chunk_rows(job, rows, stride * ingot_dtype_size(dtype));
+    bool capped = job->how->cap != 0;
+    uint32_t most = chunk_rows(job, rows, stride * ingot_dtype_size(dtype) * (1 + capped));
+    if (capped)
+        job->capped = ig_scratch(job->emitter, dtype, (uint64_t)most * stride);
     ig_rows logits = {ig_scratch(job->emitter, dtype, (uint64_t)most * stride), .stride = stride};
     logits = ig_part(logits, 0, most, 0, classes);
     if (most < rows || job->how->form == FORM_MEAN)
@@ -324,7 +348,7 @@ static bool is_forward_of(const ig_node *node, const ig_node *backward) {
     for (int i = 0; i <= LABELS; i++)
         if (!ig_same(node->in[i], backward->in[i]))
             return false;
-    return memcmp(node->attributes, backward->attributes, sizeof(settings)) == 0;
+    return memcmp(node->attributes, backward->attributes, node->attribute_bytes) == 0;
 }
 
 static void drop_forward(ig_node *backward) {
@@ -336,11 +360,21 @@ static void drop_forward(ig_node *backward) {
     }
 }
 
+// What `logits` are the soft-capped form of, or else the logits themselves.
+static ingot_tensor uncapped(ingot_tensor logits, float *cap) {
+    const ig_node *scale = ig_sole_source(logits, &ig_scale_op);
+    ingot_tensor raw = scale && ig_get(scale->in[0])->uses == 1
+                           ? ig_argument_of(scale->in[0], INGOT_TANH)
+                           : INGOT_NONE;
+    *cap = ig_present(raw) ? *(const float *)scale->attributes : 0;
+    return *cap != 0 ? raw : logits;
+}
+
 // ig_fuse_matmul_sum has by now made the second of two matmuls an addend of the first.
 static void fuse_head(ig_node *node) {
     settings how = *(const settings *)node->attributes;
     ingot_tensor in[] = {[LABELS] = node->in[LABELS]};
-    ingot_tensor rest = node->in[A];
+    ingot_tensor rest = uncapped(node->in[A], &how.cap);
     for (ptrdiff_t i = 0; ig_present(rest); i++) {
         const ig_node *matmul = i < TERMS ? ig_sole_source(rest, &ig_matmul_op) : NULL;
         const ig_matmul_sizes *sizes = matmul ? sizes_of(matmul) : NULL;

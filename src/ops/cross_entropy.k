@@ -42,6 +42,15 @@ ARGS(cross_entropy_of_runs) {
     uint first, classes, stride, form, run_count;
 };
 
+// capped = cap * tanh(logits), a row a group, as in cross_entropy. Going `back`, it takes `capped`
+// for the gradient of that, and replaces the logits with theirs.
+ARGS(cap_logits) {
+    reads labels;
+    updates logits, capped;
+    uint first, classes, stride, back;
+    float cap;
+};
+
 // y = x times each row's factor.
 ARGS(scale_rows) {
     reads x, factors;
@@ -228,6 +237,23 @@ KERNEL(cross_entropy_of_runs) {
         floats e = load(args.exponentials, row + c) * exp_of(lower);
         mask hit = vequal(iota(), splat(to_float(label - to_int(c))));
         store(args.exponentials, row + c, vselect(hit, splat(at_label), e));
+    }
+}
+
+KERNEL(cap_logits) {
+    bool skipped = load_int(args.labels, args.first + GROUP) == SKIPPED_LABEL;
+    FOR_ROW(c, args.classes) {
+        uint at = GROUP * args.stride + c;
+        if (!skipped) {
+            floats squashed = vtanh(load(args.logits, at));
+            if (args.back != 0u)
+                store(args.logits, at,
+                      load(args.capped, at) * (1.0f - squashed * squashed) * args.cap);
+            else
+                store(args.capped, at, squashed * args.cap);
+        } else if (args.back != 0u) {
+            store(args.logits, at, splat(0.0f));
+        }
     }
 }
 

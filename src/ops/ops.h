@@ -132,8 +132,8 @@ ingot_tensor ig_softplus(ingot_tensor x);
 ingot_tensor ig_activation_gradient(ingot_activation function, ingot_tensor x, ingot_tensor y,
                                     ingot_tensor dy);
 void ig_emit_activation(ig_emitter *emitter, ingot_activation function, ig_rows y, ig_rows x);
-// The argument of the ReLU that makes `x`; absent if none does.
-ingot_tensor ig_rectified(ingot_tensor x);
+// The argument of the activation `function` that makes `x`; absent if none does.
+ingot_tensor ig_argument_of(ingot_tensor x, ingot_activation function);
 // The fusion rule of mul: f(gate) * up becomes one op.
 void ig_fuse_gate(ig_node *mul);
 // If `x` is an activation's gradient, has that op give its column sums too; else absent.

@@ -77,7 +77,7 @@ static void adjoint_gradient(ig_node *node, const ig_flow *flow) {
 
 // A ReLU before a maximum only raises that to zero. Then neither pass needs the larger image again.
 static void absorb_rectifier(ig_node *node) {
-    ingot_tensor before = ig_rectified(node->in[0]);
+    ingot_tensor before = ig_argument_of(node->in[0], INGOT_RELU);
     if (!ig_present(before) || ig_get(node->in[0])->uses > 1 ||
         ingot_tensor_dtype(before) != ingot_tensor_dtype(node->in[0]))
         return;

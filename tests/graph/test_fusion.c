@@ -166,7 +166,7 @@ static void a_transformer_step_has_only_the_launches_it_needs(void **state) {
 }
 
 // How many times a training step on the log probabilities of an adapted head computes its logits.
-static int passes_over_logits(ingot_precision precision, bool linear) {
+static int passes_over_logits(ingot_precision precision, bool linear, bool capped) {
     enum { TOKENS = 4096, CLASSES = 2048 };
     fixture f = fixture_new(precision);
     ingot_tensor x = ingot_input(f.graph, "x", INGOT_F32, INGOT_SHAPE(TOKENS, 16));
@@ -175,6 +175,8 @@ static int passes_over_logits(ingot_precision precision, bool linear) {
     ingot_tensor thin = ingot_dense(ingot_scale(x, 2), "down", &(ingot_dense_desc){4});
     ingot_tensor logits = ingot_add(ingot_dense(x, "head", &(ingot_dense_desc){CLASSES}),
                                     ingot_dense(thin, "up", &(ingot_dense_desc){CLASSES}));
+    if (capped)
+        logits = ingot_scale(ingot_cast(ingot_activate(logits, INGOT_TANH), INGOT_F32), 30);
     ingot_tensor each = ingot_log_probabilities(logits, labels);
     ingot_tensor loss = ingot_sum(ingot_mul(each, linear ? weights : each), INGOT_ALL_AXES);
     ingot_plan *plan;
@@ -192,8 +194,9 @@ static int passes_over_logits(ingot_precision precision, bool linear) {
 static void log_probabilities_make_logits_twice_only_for_a_loss_that_is_not_linear(void **state) {
     (void)state;
     for (ingot_precision p = INGOT_PRECISION_F32; p <= INGOT_PRECISION_BF16; p++) {
-        assert_int_equal(passes_over_logits(p, true), 1);
-        assert_int_equal(passes_over_logits(p, false), 2);
+        assert_int_equal(passes_over_logits(p, true, false), 1);
+        assert_int_equal(passes_over_logits(p, true, true), 1);
+        assert_int_equal(passes_over_logits(p, false, false), 2);
     }
 }
 

@@ -142,6 +142,11 @@ static value op_head_loss(const value *x, const options *with) {
     return APPLY(op_cross_entropy, with, op_linear(x, NULL), x[3]);
 }
 
+static value op_capped_head_loss(const value *x, const options *with) {
+    value squashed = APPLY(op_activate, (&(options){.activation = INGOT_TANH}), op_linear(x, NULL));
+    return APPLY(op_cross_entropy, with, APPLY(op_named("scale"), with, squashed), x[3]);
+}
+
 static value op_matmul_loss(const value *x, const options *with) {
     return APPLY(op_cross_entropy, with, op_matmul(x, with), x[3]);
 }
@@ -329,6 +334,9 @@ const row pattern_rows[] = {
     PATTERN(head_loss, 1, {X(8209, 4), W(5, 4), X(5), SKIPPING(0.2, 5, 8209)}),
     PATTERN(head_loss, 1, {X(8209, 4), W(5, 4), NONE, PROMPTED(8000, 5, 8209)}),
     PATTERN(matmul_loss, 1, {X(7, 13), W(13, 17), X(17), IDS(17, 7)}),
+    PATTERN(capped_head_loss, 2, {X(7, 13), W(37, 13), X(37), SKIPPING(0.3, 37, 7)}, {.factor = 3}),
+    PATTERN(capped_head_loss, 2, {X(2053, 4), W(5, 4), NONE, PROMPTED(1500, 5, 2053)},
+            {.factor = 3}),
     PATTERN(squared_head_loss, 2, {X(7, 13), W(37, 13), X(37), IDS(37, 7)}),
     PATTERN(two_head_losses, 2, {X(7, 13), W(17, 13), NONE, IDS(17, 7), W(19, 13)}),
     PATTERN(head_loss_and_logits, 2, {X(7, 13), W(17, 13), NONE, IDS(17, 7)}),
