@@ -109,7 +109,7 @@ ingot_tensor ig_network_logits(const ig_forward *pass, ingot_tensor hidden) {
     float cap = config->logit_cap;
     ingot_tensor logits =
         apply_head(pass, scaled(hidden, config->logit_scale / (cap != 0 ? cap : 1)));
-    return cap != 0 ? ingot_scale(ingot_cast(ingot_activate(logits, INGOT_TANH), INGOT_F32), cap)
+    return cap != 0 ? ingot_scale(ingot_activate(ingot_cast(logits, INGOT_F32), INGOT_TANH), cap)
                     : logits;
 }
 

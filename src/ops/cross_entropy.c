@@ -367,7 +367,10 @@ static ingot_tensor uncapped(ingot_tensor logits, float *cap) {
                            ? ig_argument_of(scale->in[0], INGOT_TANH)
                            : INGOT_NONE;
     *cap = ig_present(raw) ? *(const float *)scale->attributes : 0;
-    return *cap != 0 ? raw : logits;
+    if (*cap == 0)
+        return logits;
+    const ig_node *cast = ig_sole_source(raw, &ig_cast_op);
+    return cast && ingot_tensor_dtype(raw) == INGOT_F32 ? cast->in[0] : raw;
 }
 
 // ig_fuse_matmul_sum has by now made the second of two matmuls an addend of the first.

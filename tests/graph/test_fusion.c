@@ -176,7 +176,7 @@ static int passes_over_logits(ingot_precision precision, bool linear, bool cappe
     ingot_tensor logits = ingot_add(ingot_dense(x, "head", &(ingot_dense_desc){CLASSES}),
                                     ingot_dense(thin, "up", &(ingot_dense_desc){CLASSES}));
     if (capped)
-        logits = ingot_scale(ingot_cast(ingot_activate(logits, INGOT_TANH), INGOT_F32), 30);
+        logits = ingot_scale(ingot_activate(ingot_cast(logits, INGOT_F32), INGOT_TANH), 30);
     ingot_tensor each = ingot_log_probabilities(logits, labels);
     ingot_tensor loss = ingot_sum(ingot_mul(each, linear ? weights : each), INGOT_ALL_AXES);
     ingot_plan *plan;
