@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 // Examples that start with the same `prompt` tokens, of which every other one trains on those too.
 static ingot_dataset *prompted(size_t examples, size_t prompt, size_t answer) {
@@ -34,15 +35,19 @@ typedef struct stepped {
     ingot_step_report report;
 } stepped;
 
-static stepped step_once(const char *config, ingot_precision precision, const ingot_dataset *data,
-                         ingot_sharing how) {
-    stepped s = {open_model(
-        (ingot_model_desc){.config = config, .trainable = true, .precision = precision})};
+static stepped step_model(ingot_model_desc desc, const ingot_dataset *data, ingot_sharing how) {
+    desc.trainable = true;
+    stepped s = {open_model(desc)};
     s.trainer = new_trainer(s.model, data, sharing(how, 1));
     assert_ok(ingot_trainer_step(s.trainer));
     assert_ok(ingot_model_load(s.model, &s.params));
     s.report = *ingot_trainer_get_report(s.trainer);
     return s;
+}
+
+static stepped step_once(const char *config, ingot_precision precision, const ingot_dataset *data,
+                         ingot_sharing how) {
+    return step_model((ingot_model_desc){.config = config, .precision = precision}, data, how);
 }
 
 static void release(stepped s) {
@@ -89,15 +94,52 @@ static void every_gradient_is_as_without_sharing(void **state) {
     ingot_dataset_free(data);
 }
 
-// Heads of 64 in 16 bits reach a GPU's own attention kernels, and the branches span whole tiles.
-static void in_bf16_sharing_errs_no_more_than_rounding_does(void **state) {
+static bool launches(const stepped *s, const char *part_of_name) {
+    const ingot_launch_info *launch;
+    for (size_t i = 0; (launch = ingot_plan_launch(ingot_trainer_plan(s->trainer, 0), i)); i++)
+        if (strstr(launch->kernel, part_of_name))
+            return true;
+    return false;
+}
+
+// Wide enough for NF4's blocks and FP8's vectors.
+#define WIDER_LLAMA                                                                                \
+    "{\"model_type\": \"llama\", \"vocab_size\": 259, \"hidden_size\": 64, \"head_dim\": 64,"      \
+    "\"intermediate_size\": 128, \"num_hidden_layers\": 2, \"num_attention_heads\": 2,"            \
+    "\"num_key_value_heads\": 1, \"initializer_range\": 0.05}"
+
+static void adapters_on_nf4_get_the_same_gradients(void **state) {
     (void)state;
-    const char *config = TINY_LLAMA("\"head_dim\": 64, \"initializer_range\": 0.1,"), *name;
+    ingot_model_desc desc = {.config = WIDER_LLAMA, .lora = {4}, .quantization = INGOT_QUANTIZE_NF4, .precision = INGOT_PRECISION_F32};
+    ingot_dataset *data = prompted(4, 40, 9);
+    stepped apart = step_model(desc, data, INGOT_SHARING_OFF);
+    stepped shared = step_model(desc, data, INGOT_SHARING_ON);
+    assert_true(shared.report.computed_tokens < shared.report.total_tokens && launches(&shared, "nf4"));
+    assert_near(shared.report.loss, apart.report.loss, 1e-6);
+    size_t checked = 0;
+    const char *name;
+    for (size_t i = 0; (name = ingot_params_name(apart.params, i)) != NULL; i++) {
+        if (!strstr(name, "lora_B")) // which starts as zeros, so that A has no gradient yet
+            continue;
+        double error = gradient_error(&shared, &apart, name);
+        require(error < 2e-5, "%s errs by %g", name, error);
+        checked++;
+    }
+    assert_int_equal(checked, 2 * 7);
+    release(apart);
+    release(shared);
+    ingot_dataset_free(data);
+}
+
+// Heads of 64 in 16 bits reach a GPU's own attention kernels, and the branches span whole tiles.
+static void assert_errs_as_rounding_does(const char *config, ingot_precision precision) {
     ingot_dataset *data = prompted(4, 150, 140);
     stepped exact = step_once(config, INGOT_PRECISION_F32, data, INGOT_SHARING_OFF);
-    stepped apart = step_once(config, INGOT_PRECISION_BF16, data, INGOT_SHARING_OFF);
-    stepped shared = step_once(config, INGOT_PRECISION_BF16, data, INGOT_SHARING_ON);
+    stepped apart = step_once(config, precision, data, INGOT_SHARING_OFF);
+    stepped shared = step_once(config, precision, data, INGOT_SHARING_ON);
     assert_true(shared.report.computed_tokens < shared.report.total_tokens);
+    assert_int_equal(launches(&shared, "fp8"), precision == INGOT_PRECISION_FP8);
+    const char *name;
     for (size_t i = 0; (name = ingot_params_name(exact.params, i)) != NULL; i++) {
         double error = gradient_error(&shared, &exact, name),
                usual = gradient_error(&apart, &exact, name);
@@ -107,6 +149,20 @@ static void in_bf16_sharing_errs_no_more_than_rounding_does(void **state) {
     release(apart);
     release(shared);
     ingot_dataset_free(data);
+}
+
+static void in_bf16_sharing_errs_no_more_than_rounding_does(void **state) {
+    (void)state;
+    assert_errs_as_rounding_does(TINY_LLAMA("\"head_dim\": 64, \"initializer_range\": 0.1,"), INGOT_PRECISION_BF16);
+}
+
+static void in_fp8_sharing_errs_no_more_than_rounding_does(void **state) {
+    (void)state;
+    const ingot_device_info *device = ingot_device_get_info(test_device);
+    if (!device->matrix_fp8 && strcmp(device->backend, "cpu") != 0)
+        skip();
+    setenv("INGOT_FP8_THRESHOLD", "0", 1); // so that even these small matmuls are in FP8
+    assert_errs_as_rounding_does(WIDER_LLAMA, INGOT_PRECISION_FP8);
 }
 
 // Frees the data.
@@ -189,7 +245,9 @@ static void evaluation_is_as_without_sharing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_gradient_is_as_without_sharing),
+        cmocka_unit_test(adapters_on_nf4_get_the_same_gradients),
         cmocka_unit_test(in_bf16_sharing_errs_no_more_than_rounding_does),
+        cmocka_unit_test(in_fp8_sharing_errs_no_more_than_rounding_does),
         cmocka_unit_test(unrelated_data_and_dropout_run_as_without_sharing),
         cmocka_unit_test(passes_grow_to_hold_a_long_prefix_and_its_branches),
         cmocka_unit_test(evaluation_is_as_without_sharing),
