@@ -49,7 +49,7 @@ typedef struct ingot_answers_desc {
     // data's order after the last. docs/guide/generation.md lists its keys.
     const char *out;
     bool overwrite; // replace what `out` holds
-    bool resume;    // keep that, and generate only the answers that it lacks
+    bool resume;    // keep that, if it is of the same job, and add the answers that it lacks
 
     ingot_answer_fn on_answer;     // optional; called in the data's order, for new answers
     ingot_progress_fn on_progress; // optional; called after each pass, and counts answers

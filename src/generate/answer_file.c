@@ -1,27 +1,45 @@
 #include "generate/answer_file.h"
 
 #include "formats/json.h"
+#include "formats/json_scan.h"
 #include "formats/slice.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { RELEASED_BYTES = 1 << 20 }; // of a mapped file, at a time
 
-ingot_status ig_answer_json(const ingot_answer *answer, bool scored, char **text) {
+enum { MARK_PART = 9 }; // characters of each hash, with the hyphen after it
+
+typedef struct mark_text {
+    char text[3 * MARK_PART];
+} mark_text;
+
+static mark_text text_of(ig_job_mark mark) {
+    mark_text made;
+    snprintf(made.text, sizeof made.text, "%08" PRIx32 "-%08" PRIx32 "-%08" PRIx32,
+             (uint32_t)mark.model, (uint32_t)mark.data, (uint32_t)mark.settings);
+    return made;
+}
+
+ingot_status ig_answer_json(const ingot_answer *answer, bool scored, ig_job_mark mark,
+                            char **text) {
     const ingot_generation *made = answer->generation;
     json_t *ids = json_array();
     bool whole = true;
     for (size_t i = 0; i < made->count; i++)
         whole &= json_array_append_new(ids, json_integer(made->ids[i])) == 0;
     // clang-format off
-    json_t *line = json_pack("{sI sI ss% so ss so*}",
+    json_t *line = json_pack("{sI sI ss% so ss so* ss}",
         "index", (json_int_t)answer->example,
         "repeat", (json_int_t)answer->repeat,
         "text", made->text, made->text_bytes,
         "ids", ids,
         "finish", ingot_finish_name(made->finish),
-        "right", scored ? json_boolean(answer->right) : NULL);
+        "right", scored ? json_boolean(answer->right) : NULL,
+        "job", text_of(mark).text);
     // clang-format on
     ingot_status status = ig_json_text(whole ? line : NULL, JSON_ENSURE_ASCII, text);
     json_decref(line);
@@ -41,14 +59,34 @@ static void release(const ig_mapping *mapping, uint64_t bytes, size_t last) {
         ig_mapping_release(mapping, 0, mapping->bytes);
 }
 
-static ingot_status recall_line(ig_answer_file *file, ig_slice text) {
+// What differs between a line's job and this one, or NULL.
+static const char *change_in(const json_t *line, const mark_text *mark) {
+    static const char *const parts[] = {
+        "another model, adapter or quantization",
+        "other prompts: the data, the tokenizer, the template, `system` or `tools` has changed",
+        "other settings of the sampling, `seed`, `max_tokens`, `stop` or `metric`"};
+    ig_slice earlier = ig_json_member(line, "job");
+    if (earlier.length != strlen(mark->text))
+        return "a job that it does not name";
+    for (size_t i = 0; i < IG_COUNT(parts); i++)
+        if (memcmp(earlier.data + i * MARK_PART, mark->text + i * MARK_PART, MARK_PART - 1) != 0)
+            return parts[i];
+    return NULL;
+}
+
+static ingot_status recall_line(ig_answer_file *file, const mark_text *mark, ig_slice text) {
     json_t *line = json_loadb(text.data, text.length, JSON_ALLOW_NUL, NULL);
     int64_t example, repeat;
-    bool known = ig_json_count(line, "index", &example) && ig_json_count(line, "repeat", &repeat) &&
-                 (size_t)example < file->examples && (size_t)repeat < file->repeats &&
-                 !file->starts[(size_t)example * file->repeats + (size_t)repeat];
+    bool placed = ig_json_count(line, "index", &example) && ig_json_count(line, "repeat", &repeat);
+    const char *change = change_in(line, mark);
     json_decref(line);
-    if (!known)
+    if (placed && change)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "%s, line %zu: this answer comes from %s; `resume` needs the same job, and "
+                       "`overwrite` starts again",
+                       file->path, file->lines + 1, change);
+    if (!placed || (size_t)example >= file->examples || (size_t)repeat >= file->repeats ||
+        file->starts[(size_t)example * file->repeats + (size_t)repeat])
         return ig_fail(INGOT_ERROR_FORMAT,
                        "%s, line %zu: this is not an answer of this job; `resume` needs the same "
                        "data and `count`, and `overwrite` starts again",
@@ -59,19 +97,22 @@ static ingot_status recall_line(ig_answer_file *file, ig_slice text) {
     return INGOT_OK;
 }
 
-static ingot_status recall(ig_answer_file *file) {
+ingot_status ig_answer_file_recall(ig_answer_file *file, ig_job_mark mark) {
+    if (ig_file_bytes(file->path) == 0)
+        return INGOT_OK;
+    mark_text ours = text_of(mark);
     ig_mapping mapping;
     IG_TRY(ig_file_map(file->path, &mapping));
     ingot_status status = INGOT_OK;
     for (ig_slice text; !status && (text = line_at(&mapping, file->bytes)).length > 0;) {
-        status = recall_line(file, text);
+        status = recall_line(file, &ours, text);
         release(&mapping, file->bytes, text.length);
     }
     // Only the start of an answer may be left without its line feed.
     ig_slice rest = {(const char *)mapping.data + file->bytes, mapping.bytes - (size_t)file->bytes};
     ig_slice opening = ig_slice_of("{\"index\": ");
     if (!status && !ig_slice_starts(rest, opening) && !ig_slice_starts(opening, rest))
-        status = recall_line(file, ig_slice_of(""));
+        status = recall_line(file, &ours, ig_slice_of(""));
     ig_file_unmap(&mapping);
     return status;
 }
@@ -80,16 +121,13 @@ ingot_status ig_answer_file_open(ig_answer_file *file, const ingot_answers_desc 
     if (ig_path_exists(file->path) && !ig_is_file(file->path))
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s is not a regular file, which `out` must be",
                        file->path);
-    bool holds = ig_file_bytes(file->path) > 0;
-    if (holds && !desc->resume && !desc->overwrite)
+    if (ig_file_bytes(file->path) > 0 && !desc->resume && !desc->overwrite)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "%s exists; `resume` adds the answers that it lacks, and `overwrite` "
                        "replaces it",
                        file->path);
     file->starts = ig_allocate(file->examples * file->repeats, sizeof *file->starts);
-    if (!file->starts)
-        return INGOT_ERROR_MEMORY;
-    return holds && desc->resume ? recall(file) : INGOT_OK;
+    return file->starts ? INGOT_OK : INGOT_ERROR_MEMORY;
 }
 
 // Replaces the file, atomically, with its answers in order.

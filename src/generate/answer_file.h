@@ -6,6 +6,11 @@
 #include "base/file.h"
 #include "ingot/answers.h"
 
+// What the answers follow from, as hashes. Each line has them, so that two jobs are never mixed.
+typedef struct ig_job_mark {
+    uint64_t model, data, settings;
+} ig_job_mark;
+
 // An answer's number is example * repeats + repeat.
 typedef struct ig_answer_file {
     const char *path;
@@ -17,11 +22,13 @@ typedef struct ig_answer_file {
 } ig_answer_file;
 
 // free() the text.
-ingot_status ig_answer_json(const ingot_answer *answer, bool scored, char **text);
+ingot_status ig_answer_json(const ingot_answer *answer, bool scored, ig_job_mark mark, char **text);
 
-// Set the first three fields. This refuses a file that is in the way, reads one to resume, and
-// changes nothing. Close it even if this fails.
+// Set the first three fields. This refuses a file that is in the way, and changes nothing. Close it
+// even if this fails.
 ingot_status ig_answer_file_open(ig_answer_file *file, const ingot_answers_desc *desc);
+// Finds the answers that it holds, if any, and refuses those of another job.
+ingot_status ig_answer_file_recall(ig_answer_file *file, ig_job_mark mark);
 // Leaves the file with only the whole lines that it is to keep, ready for more.
 ingot_status ig_answer_file_start(ig_answer_file *file);
 ingot_status ig_answer_file_add(ig_answer_file *file, const ingot_answer *answer);

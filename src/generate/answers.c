@@ -33,6 +33,7 @@ typedef struct job {
     ingot_metric *metric;
     ingot_generator *generator;
     ig_answer_file file;
+    ig_job_mark mark;
     size_t examples, longest;        // the prompts, and the tokens of the longest
     size_t total, done;              // answers
     entry *window;                   // answer n is at n % window_size
@@ -47,10 +48,41 @@ static ingot_status fail_at(ingot_status status, const ingot_prompt *prompt, siz
                         : ig_fail_in(status, "example %zu", example + 1);
 }
 
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    return text ? ig_hash(hash, text, strlen(text) + 1) : hash;
+}
+
+static uint64_t hash_prompt(const job *j, const ingot_prompt *prompt) {
+    uint64_t sizes[] = {prompt->count, j->metric ? prompt->answer_bytes : 0};
+    uint64_t hash = ig_hash(j->mark.data, sizes, sizeof sizes);
+    hash = ig_hash(hash, prompt->ids, prompt->count * sizeof *prompt->ids);
+    return sizes[1] ? ig_hash(hash, prompt->answer, prompt->answer_bytes) : hash;
+}
+
+// The device, the precision and the batch change answers only by rounding, so they may differ.
+static ingot_status mark_job(job *j) {
+    const ingot_model *model = j->model;
+    IG_TRY(ingot_model_load(j->model, NULL));
+    uint64_t weights[] = {model->fingerprint, model->revision, model->info.quantization};
+    j->mark.model = ig_hash(0, weights, sizeof weights);
+    j->mark.model =
+        ig_hash(j->mark.model, model->stop_ids.items, model->stop_ids.count * sizeof(int32_t));
+    const ingot_generate_desc *how = &j->desc.sampling;
+    double reals[] = {how->temperature, how->top_p, how->min_p, how->repetition_penalty};
+    uint64_t wholes[] = {how->seed, (uint64_t)how->top_k, (uint64_t)j->summary.max_tokens,
+                         how->ignore_stops};
+    uint64_t hash = ig_hash(ig_hash(0, reals, sizeof reals), wholes, sizeof wholes);
+    for (const char *const *stop = how->stop_texts; stop && *stop; stop++)
+        hash = hash_text(hash, *stop);
+    j->mark.settings = hash_text(hash, j->desc.metric);
+    return INGOT_OK;
+}
+
 static ingot_status survey_one(job *j, const ingot_prompt *prompt) {
     const ingot_generator_info *info = ingot_generator_get_info(j->generator);
     IG_TRY(ig_check_prompt(j->model, prompt->ids, prompt->count,
                            info ? info->max_length : j->model->info.max_length, 0));
+    j->mark.data = hash_prompt(j, prompt);
     j->longest = IG_MAX(j->longest, IG_MAX(prompt->count, 1U));
     if (!j->desc.sampling.max_tokens)
         j->summary.max_tokens =
@@ -62,6 +94,7 @@ static ingot_status survey_one(job *j, const ingot_prompt *prompt) {
 
 // Checks every record against the model, or against the generator once there is one.
 static ingot_status survey(job *j) {
+    j->mark.data = 0;
     for (size_t i = 0; i < j->examples; i++) {
         ingot_prompt *prompt;
         IG_TRY(ingot_dataset_read_prompt(j->data, i, &prompt));
@@ -103,9 +136,7 @@ static ingot_status open_file(job *j) {
     j->file = (ig_answer_file){j->desc.out, j->examples, (size_t)j->desc.count};
     if (!ig_is_folder(j->desc.out))
         IG_TRY(ig_model_check_output(j->model, j->desc.out));
-    IG_TRY(ig_answer_file_open(&j->file, &j->desc));
-    j->done = j->file.lines;
-    return INGOT_OK;
+    return ig_answer_file_open(&j->file, &j->desc);
 }
 
 static ingot_status make_generator(job *j, bool apart) {
@@ -164,7 +195,7 @@ static ingot_status keep(job *j, const ingot_generation *made) {
                                        e->prompt->answer_bytes, &e->answer.right),
                     e->prompt, e->answer.example));
     char *json;
-    IG_TRY(ig_answer_json(&e->answer, j->metric != NULL, &json));
+    IG_TRY(ig_answer_json(&e->answer, j->metric != NULL, j->mark, &json));
     e->answer.json = json;
     e->ended = true;
     j->done++;
@@ -225,6 +256,10 @@ static ingot_status run(job *j, bool apart) {
     IG_TRY(check(j));
     if (j->desc.out)
         IG_TRY(open_file(j));
+    IG_TRY(mark_job(j));
+    if (j->desc.resume)
+        IG_TRY(ig_answer_file_recall(&j->file, j->mark));
+    j->done = j->file.lines;
     if (j->done < j->total)
         IG_TRY(make_generator(j, apart));
     if (j->desc.out)

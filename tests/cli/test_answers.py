@@ -105,6 +105,33 @@ def test_out_is_never_written_over_by_accident():
     assert len(read_lines("answers.jsonl")) == 6
 
 
+def test_resuming_refuses_the_answers_of_another_job(taught):
+    write_prompts(3)
+    write_lines("other.jsonl", [{"prompt": "0:"}, {"prompt": "b"}, {"prompt": "c"}])
+    flags = {"model": "model", "data": "prompts.jsonl", "max-tokens": 3, "seed": 1}
+
+    def line(changes):
+        words = " ".join(f"--{name} {value}" for name, value in (flags | changes).items())
+        return f"generate {words} --out answers.jsonl --resume"
+
+    run(line({}))
+    whole = read_lines("answers.jsonl")
+    write_lines("answers.jsonl", whole[:1])
+    cases = [
+        ({"model": taught}, "another model"),
+        ({"seed": 2}, "other settings"),
+        ({"data": "other.jsonl"}, "other prompts"),
+        ({"max-tokens": 4}, "other settings"),
+        ({"temperature": 0.3}, "other settings"),
+        ({"stop": "a"}, "other settings"),
+    ]
+    for changes, words in cases:
+        assert f"line 1: this answer comes from {words}" in refusal(line(changes))
+        assert read_lines("answers.jsonl") == whole[:1]
+    run(line({"batch-size": 1, "count": 2}))
+    assert read_lines("answers.jsonl")[::2] == whole
+
+
 def test_a_killed_job_keeps_its_answers_and_resumes():
     skip_under_wine("a program cannot be killed by a signal")
     write_prompts(1500)
