@@ -73,7 +73,9 @@ typedef struct ingot_dataset_desc {
     ingot_purpose purpose;
     ingot_objective objective;
     bool encoder; // the model is an encoder, so that AUTO chooses between CLASSIFY and EMBED
-    INGOT_RESERVED_LESS(5);
+    // Tools for each chat that has none, as ingot_tokenizer_encode_chat_with_tools takes them.
+    const char *tools;
+    INGOT_RESERVED_LESS(6);
 } ingot_dataset_desc;
 
 // The data set holds a reference to `tokenizer`, which may be NULL if only ids are added.

@@ -84,6 +84,13 @@ INGOT_API ingot_status ingot_tokenizer_encode_chat(const ingot_tokenizer *tokeni
                                                    const ingot_message *messages, size_t count,
                                                    ingot_tokens *tokens);
 
+// The same with tools that the model may call. `tools` is a JSON list of their definitions, or the
+// path of a file that holds one; NULL is none. Fails if the template would leave them out.
+INGOT_API ingot_status ingot_tokenizer_encode_chat_with_tools(const ingot_tokenizer *tokenizer,
+                                                              const ingot_message *messages,
+                                                              size_t count, const char *tools,
+                                                              ingot_tokens *tokens);
+
 // A streaming decoder. It turns ids into text as they come, and holds back the first bytes of a
 // character until it is complete. Invalid UTF-8 becomes U+FFFD.
 typedef struct ingot_decoder ingot_decoder;

@@ -91,7 +91,7 @@ static ingot_status drop_end_token(const ingot_tokenizer *tokenizer, json_t *mes
     return INGOT_OK;
 }
 
-ingot_status ig_build_chat(ig_builder *builder, ig_conversation conversation) {
+static ingot_status build_chat(ig_builder *builder, ig_conversation conversation) {
     json_t *messages = conversation.messages;
     IG_TRY(start_example(builder));
     size_t count = json_array_size(messages);
@@ -115,6 +115,17 @@ ingot_status ig_build_chat(ig_builder *builder, ig_conversation conversation) {
         IG_TRY(IG_PUSH(&builder->labels, trained ? out->ids.items[i] : INGOT_IGNORE_LABEL));
     }
     return finish_example(builder, true);
+}
+
+ingot_status ig_build_chat(ig_builder *builder, ig_conversation conversation) {
+    json_t *tools = NULL;
+    if (!conversation.tools && builder->desc->tools) {
+        IG_TRY(ig_json_parse(builder->desc->tools, &tools));
+        conversation.tools = tools;
+    }
+    ingot_status status = build_chat(builder, conversation);
+    json_decref(tools);
+    return status;
 }
 
 static ingot_status build_exchange(ig_builder *builder, ig_slice question, ig_slice answer) {

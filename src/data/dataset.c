@@ -1,3 +1,4 @@
+#include "data/given_tools.h"
 #include "data/loader.h"
 #include "text/chat.h"
 
@@ -33,6 +34,18 @@ static ingot_status copy_texts(ingot_dataset *dataset) {
         *fields[i] = dataset->texts.items[dataset->texts.count - 1];
     }
     return INGOT_OK;
+}
+
+// The desc keeps their JSON text, so that a file is read only once.
+static ingot_status read_tools(ingot_dataset *dataset, const ingot_tokenizer *tokenizer) {
+    json_t *tools;
+    char *text = NULL;
+    ingot_status status = ig_read_given_tools(tokenizer, dataset->desc.tools, &tools);
+    if (!status)
+        status = ig_json_text(tools, JSON_COMPACT, &text);
+    json_decref(tools);
+    dataset->desc.tools = text;
+    return status ? status : ig_names_add(&dataset->texts, text);
 }
 
 static ingot_status check_desc(const ingot_dataset_desc *desc) {
@@ -83,6 +96,8 @@ ingot_status ig_dataset_new(const ingot_tokenizer *tokenizer, ig_reading how,
     ingot_status status = check_desc(&made->desc);
     if (!status)
         status = copy_texts(made);
+    if (!status && made->desc.tools)
+        status = read_tools(made, tokenizer);
     if (status)
         ingot_dataset_free(made);
     else
