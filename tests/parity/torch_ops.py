@@ -230,11 +230,20 @@ def log_probabilities(o: Any, logits: Any, labels: Any) -> Any:
     return -f.cross_entropy(rows, labels.flatten(), reduction="none").reshape(labels.shape)
 
 
-def experts(o: Any, x: Any, choices: Any, matrices: Any = None, weights: Any = None) -> Any:
+def experts(
+    o: Any, x: Any, choices: Any, matrices: Any = None, weights: Any = None, bias: Any = None
+) -> Any:
     rows = x[:, None].expand(-1, choices.shape[1], -1)
     if matrices is not None:
         rows = (rows[:, :, None] @ (matrices.mT if o.transpose_b else matrices)[choices])[:, :, 0]
+    if bias is not None:
+        rows = rows + bias[choices]
     return (rows if weights is None else rows * weights[..., None]).sum(1)
+
+
+def clamped_swiglu(o: Any, x: Any) -> Any:
+    gate, up = x[..., ::2].clamp(max=o.high), x[..., 1::2].clamp(-o.high, o.high)
+    return gate * torch.sigmoid(o.factor * gate) * (up + 1)
 
 
 OPS: dict[str, Callable[..., Any]] = {
@@ -263,6 +272,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "activate": lambda o, a: ACTIVATIONS[o.activation](a),
     "leaky_relu": lambda o, a: f.leaky_relu(a, o.factor),
     "elu": lambda o, a: f.elu(a, o.factor),
+    "clamped_swiglu": clamped_swiglu,
     "swiglu": lambda o, gate, up: f.silu(gate) * up,
     "assign": lambda o, state, x: state.copy_(x),
     "assign_add": lambda o, state, x: state.add_(x),
