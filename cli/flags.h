@@ -34,8 +34,8 @@ typedef struct options {
     setting prompt, max_tokens, temperature, top_p, top_k, min_p, repetition_penalty;
     setting stop, count, metric;
     setting check, layout, profile, min_length, limit;
-    setting device, precision, memory, micro_tokens, recompute, share_prefixes, threads,
-        deterministic;
+    setting device, precision, memory, host_memory, offload, micro_tokens, recompute,
+        share_prefixes, threads, deterministic;
     setting ranks, shard_optimizer;
     setting json, verbose, help;
 

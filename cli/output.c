@@ -119,6 +119,7 @@ static const char *const renamed[][2] = {
     {"rate", "--lr"},
     {"quantization", "--quantize"},
     {"memory_bytes", "--memory"},
+    {"host_memory_bytes", "--host-memory"},
     {"ingot_model_save", "--format hf"},
 };
 

@@ -33,6 +33,8 @@ ingot_sharing sharing_of(const options *given) {
 void set_memory(const options *given, ingot_trainer_desc *desc) {
     desc->micro_tokens = whole_or(given->micro_tokens, desc->micro_tokens);
     desc->memory_bytes = (uint64_t)given->memory.whole;
+    desc->host_memory_bytes = (uint64_t)given->host_memory.whole;
+    desc->offload = (ingot_offload)given->offload.whole;
     desc->recompute = INGOT_AUTO + (int)given->recompute.whole;
     desc->share_prefixes = sharing_of(given);
 }
@@ -133,6 +135,45 @@ static void warn_of_slips(const session *run, const ingot_trainer_desc *desc) {
     }
 }
 
+static void describe_recomputation(const session *run, const ingot_savings *savings) {
+    int64_t layers = ingot_model_get_info(run->model)->layers;
+    if (savings->recomputed_layers)
+        note("%-10srecomputing %" PRId64 " of %s%s", "", savings->recomputed_layers,
+             counted((uint64_t)layers, "layer").text,
+             savings->recomputed_mlps ? ", and the MLPs of the others" : "");
+    else if (savings->recomputed_mlps)
+        note("%-10srecomputing the MLPs of %" PRId64 " of %s", "", savings->recomputed_mlps,
+             counted((uint64_t)layers, "layer").text);
+    if (savings->chunk_tokens)
+        note("%-10srunning the MLPs in chunks of %s", "",
+             counted((uint64_t)savings->chunk_tokens, "token").text);
+}
+
+void describe_memory(const session *run) {
+    static const char *const offloaded[] = {[INGOT_OFFLOADED_INPUTS] = "the layers' inputs",
+                                            [INGOT_OFFLOADED_OPTIMIZER] = "the optimizer's state",
+                                            [INGOT_OFFLOADED_GRADIENTS] = "the gradients",
+                                            [INGOT_OFFLOADED_WEIGHTS] = "the weights"};
+    const ingot_trainer_desc *settled = ingot_trainer_get_desc(run->trainer);
+    ingot_plan_memory memory = ingot_trainer_get_memory(run->trainer);
+    ingot_savings savings = ingot_trainer_get_savings(run->trainer);
+    bool partly = savings.recomputed_layers < ingot_model_get_info(run->model)->layers;
+    note("%-10s%s of a budget of %s, with --micro-tokens %" PRId64 " --recompute %s", "memory",
+         bytes_text(memory.total_bytes).text, bytes_text(settled->memory_bytes).text,
+         settled->micro_tokens,
+         !settled->recompute ? "off"
+         : partly            ? "auto"
+                             : "on");
+    describe_recomputation(run, &savings);
+    if (savings.offloaded)
+        note("%-10soffloading up to %s: %s of host memory, of a budget of %s", "",
+             offloaded[savings.offloaded], bytes_text(memory.host_bytes).text,
+             bytes_text(settled->host_memory_bytes).text);
+    if (savings.slowdown >= 1.005)
+        note("%-10sa step should take about %.0f%% longer than with unlimited memory", "",
+             100 * (savings.slowdown - 1));
+}
+
 outcome prepare_trainer(session *run, bool dry_run) {
     TRY(check_flags(&run->flags));
     TRY(open_device(run));
@@ -166,10 +207,7 @@ outcome prepare_trainer(session *run, bool dry_run) {
         note("%-10snone given; planning for full batches of %s of %s", "data",
              counted((uint64_t)settled->batch_size, "example").text,
              counted(max_length, "token").text);
-    note("%-10s%s of a budget of %s, with --micro-tokens %" PRId64 " --recompute %s", "memory",
-         bytes_text(ingot_trainer_get_memory(run->trainer).total_bytes).text,
-         bytes_text(settled->memory_bytes).text, settled->micro_tokens,
-         settled->recompute ? "on" : "off");
+    describe_memory(run);
     return SUCCESS;
 }
 

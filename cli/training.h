@@ -25,4 +25,7 @@ void set_memory(const options *given, ingot_trainer_desc *desc);
 outcome make_random_data(session *run, size_t count, size_t shortest, size_t longest,
                          size_t prompt);
 
+// Says what the run's trainer needs, and how it saves memory.
+void describe_memory(const session *run);
+
 #endif

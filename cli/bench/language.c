@@ -94,7 +94,9 @@ static outcome prepare(session *run, const workload *chosen) {
     desc.warmup = 0;
     desc.weight_decay = 0.01;
     set_memory(given, &desc);
-    return check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer));
+    TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
+    describe_memory(run);
+    return SUCCESS;
 }
 
 // With mixed lengths the batches differ in their passes, and perhaps only one gives the largest

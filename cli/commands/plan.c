@@ -2,6 +2,7 @@
 #include "training.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static json_t *layout_json(ingot_trainer *trainer) {
     json_t *list = json_array();
@@ -41,17 +42,28 @@ static void print_layout(const ingot_plan *plan, size_t number) {
 static outcome print_plan(const session *run, ingot_plan_memory memory) {
     const ingot_trainer_desc *settings = ingot_trainer_get_desc(run->trainer);
     if (run->flags.json.given) {
+        static const char *const levels[] = {"nothing", "inputs", "optimizer", "gradients",
+                                             "weights"};
+        ingot_savings savings = ingot_trainer_get_savings(run->trainer);
         // clang-format off
-        return print_json(json_pack("{sI sI sI sI sI sI sb sI sb si so*}",
+        return print_json(json_pack("{sI sI sI sI sI sI sI sI sb sI sb sI sI sI ss so si so*}",
             "total_bytes", (json_int_t)memory.total_bytes,
             "weights_bytes", (json_int_t)memory.weights_bytes,
             "gradients_bytes", (json_int_t)memory.gradients_bytes,
             "optimizer_bytes", (json_int_t)memory.optimizer_bytes,
             "activations_bytes", (json_int_t)memory.activations_bytes,
             "budget_bytes", (json_int_t)settings->memory_bytes,
-            "fits", memory.total_bytes <= settings->memory_bytes,
+            "host_bytes", (json_int_t)memory.host_bytes,
+            "host_budget_bytes", (json_int_t)settings->host_memory_bytes,
+            "fits", memory.total_bytes <= settings->memory_bytes &&
+                    memory.host_bytes <= settings->host_memory_bytes,
             "micro_tokens", (json_int_t)settings->micro_tokens,
             "recompute", settings->recompute != 0,
+            "recomputed_layers", (json_int_t)savings.recomputed_layers,
+            "recomputed_mlps", (json_int_t)savings.recomputed_mlps,
+            "chunk_tokens", (json_int_t)savings.chunk_tokens,
+            "offloaded", levels[savings.offloaded],
+            "slowdown", isnan(savings.slowdown) ? json_null() : json_real(savings.slowdown),
             "ranks", ingot_cluster_get_info(run->cluster)->ranks,
             "layout", run->flags.layout.given ? layout_json(run->trainer) : NULL));
         // clang-format on
@@ -63,6 +75,8 @@ static outcome print_plan(const session *run, ingot_plan_memory memory) {
     print("optimizer   %12s", bytes_text(memory.optimizer_bytes).text);
     print("activations %12s", bytes_text(memory.activations_bytes).text);
     print("total       %12s", bytes_text(memory.total_bytes).text);
+    if (memory.host_bytes)
+        print("on the host %12s", bytes_text(memory.host_bytes).text);
     const ingot_plan *plan;
     for (size_t i = 0; run->flags.layout.given && (plan = ingot_trainer_plan(run->trainer, i)); i++)
         print_layout(plan, i);
@@ -76,10 +90,18 @@ static outcome plan(session *run) {
     TRY(prepare_trainer(run, true));
     ingot_plan_memory memory = ingot_trainer_get_memory(run->trainer);
     TRY(print_plan(run, memory));
-    uint64_t budget = ingot_trainer_get_desc(run->trainer)->memory_bytes;
+    const ingot_trainer_desc *settings = ingot_trainer_get_desc(run->trainer);
+    uint64_t budget = settings->memory_bytes;
+    // Planning for another machine is no failure; missing a budget that was asked for is.
+    if (memory.host_bytes > settings->host_memory_bytes) {
+        note("%s: offloading needs %s of host memory and does not fit in %s",
+             run->flags.host_memory.given ? "error" : "warning", bytes_text(memory.host_bytes).text,
+             bytes_text(settings->host_memory_bytes).text);
+        if (run->flags.host_memory.given)
+            return FAILURE;
+    }
     if (memory.total_bytes <= budget)
         return SUCCESS;
-    // Planning for another machine is no failure; missing a budget that was asked for is.
     bool asked = run->flags.memory.given;
     const ingot_model_info *model = ingot_model_get_info(run->model);
     const char *other = !model->lora_rank     ? ", or --lora 16"

@@ -40,6 +40,13 @@ typedef enum ingot_sharing {
     INGOT_SHARING_OFF,
 } ingot_sharing;
 
+// Whether to keep tensors in host memory, as ingot_offloaded lists them.
+typedef enum ingot_offload {
+    INGOT_OFFLOAD_AUTO = 0, // where that is the quickest way to fit; never on an integrated GPU
+    INGOT_OFFLOAD_ON,       // up to the optimizer's state, and more if the run needs that to fit
+    INGOT_OFFLOAD_OFF,
+} ingot_offload;
+
 // Gives a finite `reward` to one of the model's answers. `record` is the JSON text of the record
 // that held the prompt. Returning false stops the run, with a checkpoint.
 typedef bool (*ingot_reward_fn)(void *user, const char *record, const ingot_generation *answer,
@@ -78,8 +85,8 @@ typedef struct ingot_trainer_desc {
     // largest useful size that fits `memory_bytes`.
     int64_t micro_tokens;
     // Gradient checkpointing. 1 computes each layer again in the backward pass, which takes about a
-    // third more time and far less memory, and 0 does not. AUTO does so if the run would not
-    // fit otherwise, or if larger passes would then save more than that by sharing prefixes.
+    // quarter more time and far less memory, and 0 does not. AUTO does so for as few layers or MLPs
+    // as make the run fit, or for more if larger passes then save more time than that costs.
     int recompute;
     uint64_t memory_bytes; // the device memory to stay within; 0 is nine tenths of what is free
 
@@ -129,7 +136,12 @@ typedef struct ingot_trainer_desc {
     // model that the run starts with.
     double beta;
     const ingot_grpo_desc *grpo; // for that objective alone, which needs it
-    INGOT_RESERVED_LESS(8);
+
+    // The host memory that offloading may pin; 0 is nine tenths of what is free, within a
+    // container's limit, divided among the machine's ranks.
+    uint64_t host_memory_bytes;
+    ingot_offload offload;
+    INGOT_RESERVED_LESS(10);
 } ingot_trainer_desc;
 
 // Settings that give a good run for this model: a fine-tune, an adapter or fresh weights.
@@ -154,10 +166,26 @@ INGOT_API ingot_status ingot_trainer_new(ingot_model *model, const ingot_dataset
 INGOT_API void ingot_trainer_free(ingot_trainer *trainer);
 
 // The settings in force, with `steps`, `epochs`, `warmup`, `eval_every`, `keep`, `micro_tokens`,
-// `recompute`, `share_prefixes` and `memory_bytes` worked out. Owned by the trainer.
+// `recompute`, `share_prefixes` and the two budgets worked out. `recompute` is 1 if anything is
+// recomputed. Owned by the trainer.
 INGOT_API const ingot_trainer_desc *ingot_trainer_get_desc(const ingot_trainer *trainer);
 // The device memory of the whole run.
 INGOT_API ingot_plan_memory ingot_trainer_get_memory(const ingot_trainer *trainer);
+
+// How a run saves memory. Each changes its result only by rounding, or by LoRA dropout's draws.
+typedef struct ingot_savings {
+    int64_t recomputed_layers; // the backward pass computes the first so many layers again,
+    int64_t recomputed_mlps;   // and the MLPs of so many layers after those
+    int64_t chunk_tokens; // an MLP takes at most so many tokens at once; 0 if there is no limit
+    // An estimate of a step's time over its time with unlimited memory; NaN if there is no such
+    // step, because a tensor would be too large.
+    double slowdown;
+    ingot_offloaded offloaded;
+    INGOT_RESERVED;
+} ingot_savings;
+
+INGOT_API ingot_savings ingot_trainer_get_savings(const ingot_trainer *trainer);
+
 // The trainer's plans, which it owns; NULL past the last. The first is the training plan for a full
 // pass, with the optimizer's step, so profiling it changes the weights. They are all freed once
 // ingot_trainer_run has saved the model, so that generation can use their memory. With a `metric`,

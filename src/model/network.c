@@ -1,5 +1,7 @@
 #include "model/blocks/blocks.h"
 
+#include "base/sizes.h"
+
 #include <stdlib.h>
 
 static ingot_tensor scaled(ingot_tensor x, float factor) {
@@ -62,15 +64,53 @@ static ingot_tensor add_branch(const ig_forward *pass, const ig_branch *branch, 
     return ingot_add(x, stream_dtype(pass) == INGOT_F32 ? change : ingot_cast(change, INGOT_BF16));
 }
 
-static ingot_tensor apply_layer(const ig_forward *pass, ingot_tensor x) {
+// The feed-forward branch takes each token by itself, so it may take them in chunks. Its wide
+// tensors then hold one chunk at a time, in the backward pass too if the branch is recomputed.
+static ingot_tensor add_feed_forward(const ig_forward *pass, ingot_tensor x) {
+    enum { MOST_CHUNKS = 64 };
+    const ig_branch *branch = &pass->layer->feed_forward;
+    int64_t tokens = ingot_tensor_shape(x).dims[0], sizes[MOST_CHUNKS];
+    if (pass->chunk_tokens == 0 || tokens <= pass->chunk_tokens)
+        return add_branch(pass, branch, x);
+    size_t count = 0;
+    for (int64_t left = tokens; left > 0; left -= sizes[count++])
+        sizes[count] = count + 1 < MOST_CHUNKS ? IG_MIN(left, pass->chunk_tokens) : left;
+    ingot_tensor parts[MOST_CHUNKS], copies[MOST_CHUNKS];
+    ingot_split(x, 0, sizes, count, parts);
+    ig_router_load unused = {0}, *load = pass->load ? pass->load : &unused, whole = *load;
+    ingot_split(whole.copies, 0, sizes, count, copies);
+    for (size_t i = 0; i < count; i++) {
+        load->copies = copies[i];
+        load->layers = whole.layers; // the chunks count as one
+        parts[i] = add_branch(pass, branch, parts[i]);
+    }
+    load->copies = whole.copies;
+    return ingot_concat(parts, count, 0);
+}
+
+// All of a layer that follows its mixer.
+static ingot_tensor finish_layer(const ig_forward *pass, ingot_tensor x) {
     const ig_layer *layer = pass->layer;
-    x = add_branch(pass, &layer->mixer, x);
-    x = add_branch(pass, &layer->feed_forward, x);
+    x = add_feed_forward(pass, x);
     if (layer->own_input.block)
         x = add_branch(pass, &layer->own_input, x);
     if (!layer->output_scale.name)
         return x;
     return ingot_cast(ingot_mul(x, ig_fixed_scale(pass, &layer->output_scale)), stream_dtype(pass));
+}
+
+static ingot_tensor apply_layer(const ig_forward *pass, int64_t number, ingot_tensor x) {
+    bool whole = number < pass->recomputed_layers;
+    bool recomputed = number < pass->recomputed_layers + pass->recomputed_mlps;
+    if (whole)
+        ingot_recompute_begin(pass->graph);
+    x = add_branch(pass, &pass->layer->mixer, x);
+    if (recomputed && !whole)
+        ingot_recompute_begin(pass->graph);
+    x = finish_layer(pass, x);
+    if (recomputed)
+        ingot_recompute_end(pass->graph);
+    return x;
 }
 
 ingot_tensor ig_network_hidden(const ig_forward *pass) {
@@ -81,11 +121,7 @@ ingot_tensor ig_network_hidden(const ig_forward *pass) {
     ig_project_layer_inputs(&inside, x);
     for (int64_t i = 0; i < config->layer_count; i++) {
         inside.layer = &config->layers[i];
-        if (pass->recompute)
-            ingot_recompute_begin(pass->graph);
-        x = apply_layer(&inside, x);
-        if (pass->recompute)
-            ingot_recompute_end(pass->graph);
+        x = apply_layer(&inside, i, x);
     }
     if (pass->picked.graph)
         x = ingot_gather_rows(x, pass->picked);

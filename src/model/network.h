@@ -60,7 +60,7 @@ typedef struct ig_forward {
     int64_t longest;        // of those sequences; 0 if that is not known
     bool trees;             // they share prefixes, as ingot_attention_desc describes
     bool training;          // apply dropout
-    bool recompute;         // keep only each layer's input for the backward pass
+    int64_t recomputed_layers, recomputed_mlps, chunk_tokens; // as in ingot_savings
 
     const ig_memory *memory; // optional
     ingot_tensor picked;     // [n]: the only tokens whose results are wanted; optional

@@ -22,7 +22,7 @@ typedef struct ig_runner_desc {
     ingot_optimizer *optimizer; // makes it train
     const ig_runner *lender;    // of scratch memory; optional
     bool shard_optimizer;       // over the ranks that share the batches
-    bool recompute;
+    ingot_savings savings;
     bool dry_run;
 } ig_runner_desc;
 
@@ -87,11 +87,28 @@ ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dat
                                        ingot_cluster *cluster, ingot_sharing sharing,
                                        size_t batch_size, ig_batches *batches);
 
+// Matmuls have long reached their full rate in passes of these sizes, and larger ones only take
+// memory.
+enum { IG_USEFUL_GPU_TOKENS = 16384, IG_USEFUL_CPU_TOKENS = 2048 };
+
+// An emulated GPU counts as a CPU.
+bool ig_job_is_on_cpu(const ingot_model *model);
+
+static inline size_t ig_job_useful_tokens(const ingot_model *model) {
+    return ig_job_is_on_cpu(model) ? IG_USEFUL_CPU_TOKENS : IG_USEFUL_GPU_TOKENS;
+}
+
+static inline bool ig_recomputes(const ingot_savings *savings) {
+    return savings->recomputed_layers > 0 || savings->recomputed_mlps > 0;
+}
+
 typedef struct ig_fit {
-    size_t limit;    // the most tokens in a pass; on the way in, 0 picks
-    size_t hint;     // a limit to take, when picking, if it fits; optional
-    uint64_t budget; // on the way in, 0 is nine tenths of what the device has free
-    int recompute;   // 0 or 1; on the way in, INGOT_AUTO picks
+    size_t limit;                 // the most tokens in a pass; on the way in, 0 picks
+    size_t hint;                  // a limit to take, when picking, if it fits; optional
+    uint64_t budget, host_budget; // on the way in, 0 is nine tenths of what is free
+    int recompute;                // these two are as in ingot_trainer_desc
+    ingot_offload offload;
+    ingot_savings savings; // on the way in, those to take with the hint if they fit
 } ig_fit;
 
 // Settles `fit` by dry runs. Where nothing fits, a dry run takes the smallest plan, and any other

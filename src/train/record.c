@@ -1,6 +1,7 @@
 #include "train/record.h"
 
 #include "base/random.h"
+#include "base/sizes.h"
 #include "formats/json_scan.h"
 #include "formats/run_file.h"
 #include "objective/objective.h"
@@ -14,6 +15,7 @@
 
 #define NONE "none"
 #define STEPS_KEPT "steps_kept"
+#define SAVINGS "savings"
 #define SHARE_PREFIXES "share_prefixes"
 #define KERNELS "kernels"
 #define TUNED "tuned" // in place of their hash, since no later run can choose them again
@@ -83,17 +85,19 @@ json_t *ig_run_record_new(const ingot_model *model, const ingot_dataset *data,
                           const ingot_trainer_desc *settings, const ig_recalled *recalled,
                           const ingot_plan *plan) {
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
+    const ingot_savings *savings = &recalled->savings;
     json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
-    return json_pack("{si sI sb sb so s{sI sb sb si sb ss so? ss so}}", "version",
-                     IG_CHECKPOINT_VERSION, "started", (json_int_t)model->start_time, STEPS_KEPT,
-                     recalled->steps != 0, IG_RUN_USUAL_LENGTH, model->info.resumed_length != 0,
-                     "settings", pack_settings(model, data, settings), "rounding", "micro_tokens",
-                     (json_int_t)recalled->pass_limit, "recompute", settings->recompute,
-                     SHARE_PREFIXES, settings->share_prefixes == INGOT_SHARING_ON, "ranks",
-                     ingot_cluster_get_info(settings->cluster)->ranks, "shard_optimizer",
-                     settings->shard_optimizer, "precision", model->info.precision, "device", name,
-                     "ingot", ingot_version(), KERNELS,
-                     device->tuned ? json_string(TUNED) : pack_kernels(plan));
+    return json_pack(
+        "{si sI sb sb s[III] so s{sI sb sb si sb ss so? ss so}}", "version", IG_CHECKPOINT_VERSION,
+        "started", (json_int_t)model->start_time, STEPS_KEPT, recalled->steps != 0,
+        IG_RUN_USUAL_LENGTH, model->info.resumed_length != 0, SAVINGS,
+        (json_int_t)savings->recomputed_layers, (json_int_t)savings->recomputed_mlps,
+        (json_int_t)savings->chunk_tokens, "settings", pack_settings(model, data, settings),
+        "rounding", "micro_tokens", (json_int_t)recalled->pass_limit, "recompute",
+        settings->recompute, SHARE_PREFIXES, settings->share_prefixes == INGOT_SHARING_ON, "ranks",
+        ingot_cluster_get_info(settings->cluster)->ranks, "shard_optimizer",
+        settings->shard_optimizer, "precision", model->info.precision, "device", name, "ingot",
+        ingot_version(), KERNELS, device->tuned ? json_string(TUNED) : pack_kernels(plan));
 }
 
 ingot_status ig_run_record_check(const json_t *record) {
@@ -122,6 +126,17 @@ static bool may_read_differently(const json_t *record) {
     return json_integer_value(json_object_get(record, "version")) == 1;
 }
 
+// A record that lists no savings is of a run that recomputed all of its layers or none.
+static ingot_savings recall_savings(const json_t *record) {
+    const json_t *list = json_object_get(record, SAVINGS);
+    int64_t numbers[3];
+    for (size_t i = 0; i < IG_COUNT(numbers); i++)
+        numbers[i] = IG_MIN(IG_MAX(json_integer_value(json_array_get(list, i)), 0), INT32_MAX);
+    if (!list && json_is_true(json_object_get(json_object_get(record, "rounding"), "recompute")))
+        numbers[0] = INT32_MAX;
+    return (ingot_savings){numbers[0], numbers[1], numbers[2]};
+}
+
 ig_recalled ig_run_record_recall(const json_t *record, const ingot_dataset *data) {
     if (!record)
         return (ig_recalled){0};
@@ -136,7 +151,7 @@ ig_recalled ig_run_record_recall(const json_t *record, const ingot_dataset *data
         .resumed = true,
         .finished = json_object_get(record, IG_RUN_ENDED) != NULL,
         .pass_limit = ig_json_count(rounding, "micro_tokens", &limit) ? (size_t)limit : 0,
-        .recompute = json_is_true(json_object_get(rounding, "recompute")),
+        .savings = recall_savings(record),
         .trained_rows = json_integer_value(setting_of(record, "trained_rows")) > 0,
         .keep = ig_run_record_keep(record),
         .share_prefixes = json_is_true(json_object_get(rounding, SHARE_PREFIXES))

@@ -9,7 +9,7 @@
 typedef struct ig_recalled {
     bool resumed, finished;
     size_t pass_limit;
-    bool recompute;
+    ingot_savings savings; // but for what it offloaded
     bool trained_rows;
     ingot_keep keep;
     ingot_sharing share_prefixes;
@@ -22,7 +22,7 @@ typedef struct ig_recalled {
 ig_recalled ig_run_record_recall(const json_t *record, const ingot_dataset *data);
 
 // `settings` are resolved, the model is loaded, `recalled` has the limit that the passes were
-// packed to, and `plan` is that of a full pass. NULL if memory ran out.
+// packed to and their savings, and `plan` is that of a full pass. NULL if memory ran out.
 json_t *ig_run_record_new(const ingot_model *model, const ingot_dataset *data,
                           const ingot_trainer_desc *settings, const ig_recalled *recalled,
                           const ingot_plan *plan);

@@ -70,7 +70,9 @@ static ingot_graph *build(const ig_runner_desc *desc, ig_runner *runner, bucket 
                        .longest = (int64_t)IG_MIN(longest, b->rows),
                        .trees = desc->batches->trees,
                        .training = desc->optimizer != NULL,
-                       .recompute = desc->recompute};
+                       .recomputed_layers = desc->savings.recomputed_layers,
+                       .recomputed_mlps = desc->savings.recomputed_mlps,
+                       .chunk_tokens = desc->savings.chunk_tokens};
     ig_router_load load = {0};
     if (pass.training && desc->network->config.router_loss != 0) {
         load.copies = b->copies = ingot_input(graph, "copies", INGOT_F32, shape);

@@ -80,6 +80,9 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
         return ig_fail(INGOT_ERROR_ARGUMENT, "there is no schedule %d", (int)settings->schedule);
     if (settings->recompute < INGOT_AUTO || settings->recompute > 1)
         return ig_fail(INGOT_ERROR_ARGUMENT, "`recompute` must be 0, 1 or INGOT_AUTO");
+    if ((unsigned)settings->offload > INGOT_OFFLOAD_OFF)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "`offload` is %d, which is no ingot_offload",
+                       (int)settings->offload);
     IG_TRY(ig_schedule_check_sharing(settings->share_prefixes));
     IG_TRY(ig_samples_check_count(settings->samples));
     if ((unsigned)settings->keep > INGOT_KEEP_LAST)

@@ -35,6 +35,10 @@ ingot_plan_memory ingot_trainer_get_memory(const ingot_trainer *trainer) {
     return trainer ? trainer->memory : (ingot_plan_memory){0};
 }
 
+ingot_savings ingot_trainer_get_savings(const ingot_trainer *trainer) {
+    return trainer ? trainer->job.recipe.savings : (ingot_savings){0};
+}
+
 ingot_plan *ingot_trainer_plan(ingot_trainer *trainer, size_t index) {
     return trainer ? ig_job_plan(&trainer->job, index) : NULL;
 }

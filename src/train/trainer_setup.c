@@ -34,8 +34,6 @@ static ingot_status recall(ingot_trainer *trainer) {
     ig_recalled *recalled = &trainer->recalled;
     *recalled = ig_run_record_recall(ig_run_folder_earlier(trainer->folder), trainer->data);
     IG_TRY(ingot_cluster_broadcast(settings->cluster, recalled, sizeof *recalled));
-    if (settings->recompute == INGOT_AUTO && recalled->recompute)
-        settings->recompute = 1;
     if (settings->steps == INGOT_AUTO && recalled->steps)
         settings->steps = recalled->steps;
     if (settings->keep == INGOT_KEEP_AUTO)
@@ -158,17 +156,22 @@ static ingot_status compile(ingot_trainer *trainer, const bool *used_ids) {
         .limit = settings->micro_tokens == INGOT_AUTO ? 0 : (size_t)settings->micro_tokens,
         .hint = trainer->recalled.pass_limit,
         .budget = settings->memory_bytes,
+        .host_budget = settings->host_memory_bytes,
         .recompute = settings->recompute,
+        .offload = settings->offload,
+        .savings = trainer->recalled.savings,
     };
     IG_TRY(ingot_cluster_agree(settings->cluster, fit_and_load(trainer, &work, &fit)));
     if (!settings->dry_run)
         IG_TRY(ig_ranks_compare(trainer->model, trainer->training.data, settings));
     IG_TRY(ig_job_compile(&work, &fit, settings->dry_run, &trainer->job));
     settings->micro_tokens = (int64_t)ig_runner_capacity(trainer->job.training);
-    settings->recompute = fit.recompute;
+    settings->recompute = ig_recomputes(&fit.savings);
+    settings->host_memory_bytes = fit.host_budget;
     settings->memory_bytes = fit.budget;
     trainer->memory = ig_job_memory(&trainer->job);
     trainer->recalled.pass_limit = fit.limit;
+    trainer->recalled.savings = fit.savings;
     trainer->state.params = trainer->model->params;
     trainer->state.optimizer = trainer->job.optimizer;
     return INGOT_OK;

@@ -93,9 +93,19 @@ int ig_core_count(void) {
     return most;
 }
 
+// A container's limit under cgroups v1 or v2, and what it holds that the system cannot take back.
+// No limit gives 0, or more than is installed.
+static uint64_t container_limit(uint64_t *held) {
+    const char *v2 = "/sys/fs/cgroup/memory.stat", *v1 = "/sys/fs/cgroup/memory/memory.stat";
+    *held = system_number(v2, "anon ") + system_number(v2, "shmem ") +
+            system_number(v1, "total_rss ") + system_number(v1, "total_shmem ");
+    return system_number("/sys/fs/cgroup/memory.max", "") +
+           system_number(v1, "hierarchical_memory_limit ");
+}
+
 uint64_t ig_host_memory_bytes(void) {
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t container = system_number("/sys/fs/cgroup/memory.max", "");
+    uint64_t container = container_limit(&(uint64_t){0});
     return container ? IG_MIN(installed, container) : installed;
 }
 
@@ -116,7 +126,9 @@ static uint64_t available_bytes(void) {
 }
 
 uint64_t ig_host_free_bytes(void) {
-    uint64_t total = ig_host_memory_bytes();
+    uint64_t total = ig_host_memory_bytes(), held, limit = container_limit(&held);
+    if (limit > held)
+        total = IG_MIN(total, limit - held);
     uint64_t available = available_bytes();
     return available ? IG_MIN(available, total) : total;
 }
