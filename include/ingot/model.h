@@ -1,4 +1,4 @@
-// Language models in Hugging Face's form.
+// Language models, classifiers and embedding models in Hugging Face's form.
 // docs/guide/models.md lists the families and their settings.
 //
 // Opening a model reads its configuration and tokenizer, and takes no device memory. The weights
@@ -107,7 +107,16 @@ typedef struct ingot_model_info {
     // release's default might differ from it; otherwise 0.
     int64_t resumed_length;
     const char *precision; // as ingot_params_get_precision_name gives it
-    INGOT_RESERVED_LESS(5);
+
+    // The rest are for a model that classifies or embeds texts (predict.h), and writes none.
+    // Training on such data gives a model that head, and changes these.
+    const char *const *classes; // the names of a classifier's; otherwise NULL
+    size_t class_count;
+    int64_t embedding_size; // 0 unless it is an embedding model, as a bare encoder is
+    int64_t usual_length;   // to which its files say to cut a text; at most `max_length`
+    const char *prompt;     // that its files say to put before every text; or NULL
+    bool encoder;           // it is such a model
+    INGOT_RESERVED_LESS(11);
 } ingot_model_info;
 
 // Each is owned by the model.

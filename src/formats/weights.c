@@ -182,6 +182,16 @@ static entry *find_entry(const ig_weights *weights, const char *name) {
                    compare_names);
 }
 
+static ingot_status sort_entries(ig_weights *weights) {
+    entry *entries = weights->entries.items;
+    qsort(entries, weights->entries.count, sizeof(entry), compare_names);
+    for (size_t i = 1; i < weights->entries.count; i++)
+        if (!compare_names(&entries[i - 1], &entries[i]))
+            return ig_fail(INGOT_ERROR_FORMAT, "%s has both %s and %s, which name one tensor",
+                           weights->path, entries[i - 1].stored->name, entries[i].stored->name);
+    return INGOT_OK;
+}
+
 ingot_status ig_weights_rename(ig_weights *weights, const char *from, const char *to) {
     entry *entries = weights->entries.items;
     for (entry *e = entries; e < entries + weights->entries.count; e++) {
@@ -194,12 +204,22 @@ ingot_status ig_weights_rename(ig_weights *weights, const char *from, const char
         if (e->quantized)
             e->quantized->matrix.name = e->new_name;
     }
-    qsort(entries, weights->entries.count, sizeof(entry), compare_names);
-    for (size_t i = 1; i < weights->entries.count; i++)
-        if (!compare_names(&entries[i - 1], &entries[i]))
-            return ig_fail(INGOT_ERROR_FORMAT, "%s has both %s and %s, which name one tensor",
-                           weights->path, entries[i - 1].stored->name, entries[i].stored->name);
-    return INGOT_OK;
+    return sort_entries(weights);
+}
+
+ingot_status ig_weights_attach(ig_weights *weights, const char *path, const char *prefix) {
+    IG_TRY(open_shard(weights, path));
+    const ig_safetensors *file = weights->shards.items[weights->shards.count - 1];
+    const ig_stored_tensor *tensor;
+    for (size_t i = 0; (tensor = ig_safetensors_at(file, i)); i++) {
+        IG_TRY(IG_RESERVE(&weights->entries, 1));
+        entry added = {*tensor, tensor, file, ig_format("%s%s", prefix, tensor->name)};
+        if (!added.new_name)
+            return INGOT_ERROR_MEMORY;
+        added.tensor.name = added.new_name;
+        weights->entries.items[weights->entries.count++] = added;
+    }
+    return sort_entries(weights);
 }
 
 void ig_weights_hide(ig_weights *weights, bool (*hides)(const void *user, const char *name),

@@ -13,9 +13,11 @@ typedef struct ig_weights ig_weights;
 ingot_status ig_weights_open(ig_folder *folder, const char *stem, ig_weights **weights);
 void ig_weights_close(ig_weights *weights);
 
-// These three change how the tensors appear, and so end the life of any that was found before.
+// These four change how the tensors appear, and so end the life of any that was found before.
 // Gives each name that starts with `from` the start `to`, unless it has been renamed already.
 ingot_status ig_weights_rename(ig_weights *weights, const char *from, const char *to);
+// Adds the tensors of the file at `path`, with `prefix` before their names.
+ingot_status ig_weights_attach(ig_weights *weights, const char *path, const char *prefix);
 void ig_weights_hide(ig_weights *weights, bool (*hides)(const void *user, const char *name),
                      const void *user);
 // Has each quantized matrix appear as it expands, and hides its scales. It has data only from

@@ -32,6 +32,7 @@ static ingot_status make(ingot_model *model, const ingot_generator_desc *desc, b
                        (long long)sizes.slots);
     sizes.max_length = IG_MIN(length, model->info.max_length);
     sizes.slots = IG_MAX(sizes.slots, 1);
+    IG_TRY(ig_model_need_language(model, "generate text"));
     IG_TRY(ingot_model_load(model, NULL));
     ingot_generator *made = ig_allocate(1, sizeof *made);
     if (!made)

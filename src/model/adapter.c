@@ -261,7 +261,8 @@ bool ig_adapter_trains(const ig_adapter *adapter, const char *name) {
     for (size_t i = 0; i < json_array_size(modules); i++) {
         const char *module = json_string_value(json_array_get(modules, i));
         for (const char *at = name; module && *module && (at = strstr(at, module)) != NULL; at++)
-            if (at[strlen(module)] == '.' && ig_adapter_tensor(adapter, name))
+            if (at[strlen(module)] == '.' &&
+                (!adapter->weights || ig_adapter_tensor(adapter, name)))
                 return true;
     }
     return ig_path_ends_with(name, IG_ADAPTER_A) || ig_path_ends_with(name, IG_ADAPTER_B) ||

@@ -127,11 +127,12 @@ static void refuse_other_models(ig_settings *settings, const ig_family *family,
                          "transformers_weights is not supported: rename %s to model.safetensors, "
                          "and remove the key",
                          weights);
-    if (!ig_setting_flag(settings, "is_causal", true))
+    if (!ig_setting_flag(settings, "is_causal", true) && !family->encoder)
         ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED, "is_causal must be true");
 
     const char *name = json_string_value(json_array_get(ig_setting(settings, "architectures"), 0));
-    if (name && strstr(name, "For") && !strstr(name, "ForCausalLM"))
+    if (name && strstr(name, "For") && !strstr(name, "ForCausalLM") &&
+        !strstr(name, "ForSequenceClassification") && !family->encoder)
         ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
                          "the architecture %s is not supported; %s is", name, family->architecture);
 }
@@ -163,7 +164,7 @@ static void read_model(ig_settings *settings, ig_config *config) {
     static const char *const dropouts[] = {"attention_dropout", "attn_pdrop", "embd_pdrop",
                                            "resid_pdrop"};
     for (size_t i = 0; i < IG_COUNT(dropouts); i++)
-        if (ig_setting_is_on(settings, dropouts[i]))
+        if (ig_setting_is_on(settings, dropouts[i]) && !config->family->encoder)
             config->dropout = dropouts[i];
 }
 
@@ -193,26 +194,6 @@ static ig_attention_form read_attention(ig_settings *settings, const ig_config *
     return attention;
 }
 
-static ingot_activation read_activation(ig_settings *settings, const char *key) {
-    static const struct {
-        const char *name;
-        ingot_activation activation;
-    } activations[] = {
-        {"silu", INGOT_SILU},           {"swish", INGOT_SILU},
-        {"gelu", INGOT_GELU},           {"gelu_new", INGOT_GELU_TANH},
-        {"gelu_fast", INGOT_GELU_TANH}, {"gelu_pytorch_tanh", INGOT_GELU_TANH},
-        {"relu", INGOT_RELU},
-    };
-    const char *name = ig_setting_text(settings, key, "null");
-    for (size_t i = 0; i < IG_COUNT(activations); i++)
-        if (!strcmp(name, activations[i].name))
-            return activations[i].activation;
-    ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
-                     "%s \"%s\" is not supported; silu, relu, gelu and its tanh forms are", key,
-                     name);
-    return INGOT_IDENTITY;
-}
-
 // Llama's layer, without biases.
 static ig_layer read_layer(ig_settings *settings, const ig_config *config, const json_t *defaults) {
     ig_layer layer = {
@@ -225,7 +206,7 @@ static ig_layer read_layer(ig_settings *settings, const ig_config *config, const
     };
     layer.mlp.width = ig_setting_count(settings, KEY(config, mlp_width, "intermediate_size"), 1,
                                        4 * config->width);
-    layer.mlp.activation = read_activation(settings, KEY(config, activation, "hidden_act"));
+    layer.mlp.activation = ig_read_activation(settings, KEY(config, activation, "hidden_act"));
     return layer;
 }
 
@@ -284,6 +265,7 @@ static ingot_status read_text_model(json_t *json, bool multimodal, ig_config *co
         .head = {"lm_head", {"output"}},
         .embedding_scale = 1,
         .logit_scale = 1,
+        .classifier = {IG_POOL_LAST, {{ig_head_module("score", false)}}, 1},
     };
     const char *type = json_string_value(json_object_get(json, "model_type"));
     if (!type)

@@ -53,6 +53,7 @@ typedef struct ig_module {
     float init_divisor; // of the spread of fresh weights; 0 is 1
     // Of the experts' matrices: what checkpoints call each expert's one or two. See pieces.h.
     const char *pieces[2];
+    bool of_task; // it is in a head for classes or embeddings, and no root comes before its name
 } ig_module;
 
 typedef struct ig_attention_form {
@@ -66,13 +67,14 @@ typedef struct ig_attention_form {
     // It has no K or V, and takes those of the last layer with its own that slides if it does.
     bool borrows;
     int64_t heads, kv_heads, head_size;
-    int64_t window;      // 0 sees every earlier token
+    int64_t window;      // 0 sees every token; in a bidirectional model it reaches both ways
     double scale;        // of the scores, before any gain of the RoPE's
     const ig_rope *rope; // NULL rotates nothing
     // Queries are multiplied by 1 + growth * log(1 + floor(position / growth_period)).
     float growth;
     int64_t growth_period;
     bool gated; // each head of Q is followed by a gate, whose sigmoid multiplies the head's result
+    float dropout; // on the weights of attention
 } ig_attention_form;
 
 static inline double ig_score_scale(const ig_attention_form *attention) {
@@ -84,6 +86,7 @@ typedef struct ig_mlp_form {
     ig_module gate_up;        // one matrix in place of the first two
     int64_t width;
     ingot_activation activation;
+    float dropout; // after the activation
 } ig_mlp_form;
 
 typedef struct ig_experts_form {
@@ -132,6 +135,8 @@ typedef struct ig_branch {
     ig_block_fn *block;
     ig_module before, after;
     float scale;
+    float dropout;    // on what is added to x
+    ig_module of_sum; // a norm of the sum, as in BERT
 } ig_branch;
 
 typedef struct ig_layer {
@@ -149,6 +154,31 @@ typedef struct ig_layer {
 // Whether its mixer carries a state from token to token, and does not attend.
 static inline bool ig_is_recurrent(const ig_layer *layer) {
     return layer->conv.taps > 0;
+}
+
+typedef enum ig_task { IG_TASK_GENERATE, IG_TASK_CLASSIFY, IG_TASK_EMBED } ig_task;
+typedef enum ig_pooling_mode { IG_POOL_LAST, IG_POOL_FIRST, IG_POOL_MEAN } ig_pooling_mode;
+
+// norm(activation(linear(dropout(x))))
+typedef struct ig_head_layer {
+    ig_module linear, norm;
+    int64_t outputs; // 0 is the model's width
+    ingot_activation activation;
+    float dropout;
+} ig_head_layer;
+
+enum { IG_MOST_HEAD_LAYERS = 3 };
+
+// What turns the hidden states of a text into one vector.
+typedef struct ig_task_head {
+    ig_pooling_mode pooling;
+    ig_head_layer layers[IG_MOST_HEAD_LAYERS];
+    size_t count;
+    bool normalize; // to a length of 1
+} ig_task_head;
+
+static inline ig_module ig_head_module(const char *name, bool bias) {
+    return (ig_module){name, .bias = bias, .of_task = true};
 }
 
 typedef struct ig_config {
@@ -172,15 +202,30 @@ typedef struct ig_config {
     float router_loss; // the factor with which training adds ig_balancing_loss
 
     float eps;
-    bool layer_norm;    // with a bias, in place of RMS norm
-    bool gain_from_one; // a norm multiplies by one plus its weight
+    bool layer_norm;     // with a bias, in place of RMS norm
+    bool unbiased_norms; // those have no bias after all
+    bool gain_from_one;  // a norm multiplies by one plus its weight
+
+    bool bidirectional;              // a token attends to later ones too
+    ig_module types, embedding_norm; // the table of token types, and a norm before the first layer
+    int64_t type_count;
+    int64_t first_position; // the row of `positions` for a text's first token
+    float embedding_dropout;
+
+    ig_task task; // which head it has: `head`, or one of the next two
+    ig_task_head classifier, embedder;
+    int64_t padding_id; // of a classifier, or -1
 
     ig_rope rope, second_rope; // for the layers to point to
     ig_layer *layers;
     int64_t layer_count;
 } ig_config;
 
-// The first such layer, or if there is none, the last layer.
+static inline const ig_task_head *ig_task_head_of(const ig_config *config) {
+    return config->task == IG_TASK_CLASSIFY ? &config->classifier : &config->embedder;
+}
+
+// The first recurrent layer, or if there is none, the last layer.
 static inline const ig_layer *ig_first_recurrent_layer(const ig_config *config) {
     int64_t i = 0;
     while (i + 1 < config->layer_count && !ig_is_recurrent(&config->layers[i]))
@@ -200,8 +245,9 @@ static inline const ig_layer *ig_keys_source(const ig_config *config, const ig_l
 }
 
 // Sequences can share the work on a common prefix unless a layer would need its state at the fork.
+// The heads for other tasks than generation take each text's rows to lie side by side.
 static inline bool ig_can_share_prefixes(const ig_config *config) {
-    return !ig_is_recurrent(ig_first_recurrent_layer(config));
+    return !config->task && !ig_is_recurrent(ig_first_recurrent_layer(config));
 }
 
 // Refuses by name whatever the network would compute wrongly. Free `config` even then.

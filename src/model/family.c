@@ -1,5 +1,7 @@
 #include "model/family.h"
 
+#include "base/sizes.h"
+
 #include <string.h>
 
 void ig_check_heads(ig_settings *settings, const char *key, const ig_attention_form *attention) {
@@ -123,4 +125,37 @@ int64_t ig_describe_sliding_layers(const ig_config *config, ig_gguf_network *net
     ig_gguf_u32(keys, ".attention.sliding_window_pattern", period);
     ig_gguf_f32(keys, ".rope.freq_base_swa", config->second_rope.theta);
     return period;
+}
+
+ingot_activation ig_read_activation(ig_settings *settings, const char *key) {
+    static const struct {
+        const char *name;
+        ingot_activation activation;
+    } activations[] = {
+        {"silu", INGOT_SILU},           {"swish", INGOT_SILU},
+        {"gelu", INGOT_GELU},           {"gelu_new", INGOT_GELU_TANH},
+        {"gelu_fast", INGOT_GELU_TANH}, {"gelu_pytorch_tanh", INGOT_GELU_TANH},
+        {"relu", INGOT_RELU},
+    };
+    const char *name = ig_setting_text(settings, key, "null");
+    for (size_t i = 0; i < IG_COUNT(activations); i++)
+        if (!strcmp(name, activations[i].name))
+            return activations[i].activation;
+    ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
+                     "%s \"%s\" is not supported; silu, relu, gelu and its tanh forms are", key,
+                     name);
+    return INGOT_IDENTITY;
+}
+
+float ig_setting_dropout(ig_settings *settings, const char *key, float fallback) {
+    double rate = ig_setting_number(settings, key, fallback);
+    if (!(rate >= 0 && rate < 1))
+        ig_settings_fail(settings, INGOT_ERROR_FORMAT, "%s must be from 0 to below 1", key);
+    return (float)rate;
+}
+
+void ig_make_encoder(ig_config *config) {
+    config->bidirectional = true;
+    config->task = IG_TASK_EMBED;
+    config->embedder.pooling = IG_POOL_MEAN;
 }

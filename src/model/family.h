@@ -47,6 +47,7 @@ typedef struct ig_family {
     void (*describe_layer)(ig_settings *settings, const ig_config *config, int64_t index,
                            ig_layer *layer);
     const char *multimodal; // a model_type that has this family as its text_config; optional
+    bool encoder;           // it has no language model, and trains with its own dropout
     bool overflows_f16;
     bool partial_rope; // its attention follows partial_rotary_factor
     bool long_rope;    // its RoPE may be LongRoPE, for which "su" and "yarn" are older names
@@ -59,6 +60,10 @@ typedef struct ig_family {
 
 // Refuses sizes that do not fit together. `key` is that of the number of heads.
 void ig_check_heads(ig_settings *settings, const char *key, const ig_attention_form *attention);
+ingot_activation ig_read_activation(ig_settings *settings, const char *key);
+float ig_setting_dropout(ig_settings *settings, const char *key, float fallback);
+// Has attention look both ways. The model embeds by its mean state, unless its files say otherwise.
+void ig_make_encoder(ig_config *config);
 void ig_set_attention_bias(ig_attention_form *attention, bool bias);
 void ig_set_mlp_bias(ig_mlp_form *mlp, bool bias);
 void ig_add_head_norms(ig_attention_form *attention);

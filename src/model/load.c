@@ -68,10 +68,10 @@ static ingot_status load_weight(ingot_model *model, const ig_weight *weight) {
         return load_quantized(model, weight, quantized);
     const ig_adapter *adapter = &model->network.adapter;
     const ig_stored_tensor *base = NULL, *own = ig_adapter_tensor(adapter, weight->name);
-    if (model->weights && weight->role != IG_WEIGHT_ADAPTER) {
+    if (model->weights && weight->role != IG_WEIGHT_ADAPTER && !ig_task_supplies(model, weight)) {
         IG_TRY(ig_model_get_tensor(model, weight, &base));
         model->base_sample = hash_sample(model->base_sample, base);
-        if (adapter->rank)
+        if (adapter->rank && !weight->module->of_task) // an adapter may bring its own head
             model->base_digest += ig_weight_digest(weight->name, base->data, ig_stored_bytes(base));
     }
     ingot_status status = write_weight(model, weight, own ? own : base);

@@ -203,6 +203,8 @@ static ingot_status load_tokenizer_in(ig_folder *folder, const ingot_tokenizer_d
                                       ingot_model *model) {
     char *path;
     IG_TRY(ig_folder_find(folder, "tokenizer.json", &path));
+    if (!path && model->network.config.family->encoder)
+        IG_TRY(ig_folder_find(folder, "vocab.txt", &path));
     bool found = path != NULL;
     free(path);
     return found ? ingot_tokenizer_open(ig_folder_name(folder), desc, &model->tokenizer) : INGOT_OK;
@@ -327,6 +329,7 @@ static ingot_status open_model(opening *o, ingot_device *device) {
     IG_TRY(choose_dropout(&o->desc->lora, &network->adapter));
     IG_TRY(choose_quantization(o));
     IG_TRY(load_tokenizer(o));
+    IG_TRY(ig_model_open_task(model, o->adapter_folder));
     if (o->desc->add_tokens)
         IG_TRY(ig_model_add_tokens(model));
     IG_TRY(read_generation_config(o));
@@ -387,6 +390,7 @@ void ingot_model_close(ingot_model *model) {
     for (size_t i = 0; i < IG_PROCESSOR_FILES; i++)
         json_decref(model->processors[i]);
     ingot_tokenizer_close(model->tokenizer);
+    ig_task_state_free(&model->task);
     free(model->stop_ids.items);
     free(model->system);
     free(model->run);

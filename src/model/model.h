@@ -9,6 +9,7 @@
 #include "model/family.h"
 #include "model/network.h"
 #include "model/pieces.h"
+#include "model/task.h"
 
 #define IG_CONFIG_FILE "config.json"
 #define IG_GENERATION_FILE "generation_config.json"
@@ -30,6 +31,7 @@ struct ingot_model {
     ingot_tokenizer *tokenizer;
     int64_t start_time; // that the chat template sees, in seconds since 1970
     ig_ids stop_ids;
+    ig_task_state task;
     char *system; // what `info` points to
 
     ingot_params_desc store_desc;

@@ -45,7 +45,7 @@ static bool is_unused(const ig_config *config, const char *name) {
 
 bool ig_model_carries(const ingot_model *model, const char *name) {
     const ig_config *config = &model->network.config;
-    return is_unused(config, name) ||
+    return is_unused(config, name) || ig_task_carries(model, name) ||
            (config->multimodal && !starts_with(name, config->root) && !starts_with(name, HEAD));
 }
 
@@ -161,7 +161,7 @@ ingot_status ig_model_write_all_parts(const ingot_model *model, const ig_tensor_
     ingot_status status = list_all(&j);
     ig_tensor_source source = {j.all.items, j.all.count, fetch, &j, text->metadata};
     if (!status)
-        status = ig_weights_save(folder, IG_MODEL_STEM, &source, IG_SHARD_BYTES);
+        status = ig_task_save_weights(model, folder, IG_MODEL_STEM, &source, IG_SHARD_BYTES);
     ig_state_tensors_free(&j.all);
     return status;
 }

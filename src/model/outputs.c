@@ -27,8 +27,8 @@ bool ig_is_model_file(const char *name) {
     for (size_t i = 0; i < IG_COUNT(names); i++)
         if (!strcmp(name, names[i]))
             return true;
-    return ig_is_processor_file(name) || ig_is_weights_file(name, IG_MODEL_STEM) ||
-           ig_is_weights_file(name, IG_ADAPTER_STEM);
+    return ig_is_processor_file(name) || ig_is_task_file(name) ||
+           ig_is_weights_file(name, IG_MODEL_STEM) || ig_is_weights_file(name, IG_ADAPTER_STEM);
 }
 
 static bool is_input_file(const char *name) {

@@ -99,7 +99,7 @@ static ingot_status hold(saving *s, const ig_weight *weight, const void **data) 
 }
 
 static void add_to_digest(saving *s, const ig_weight *weight, const void *data) {
-    if (s->what == PART_BASE && s->model->info.lora_rank)
+    if (s->what == PART_BASE && s->model->info.lora_rank && !weight->module->of_task)
         s->digest += ig_weight_digest(weight->name, data,
                                       ig_weight_count(weight) * ingot_dtype_size(s->dtype));
 }
@@ -164,9 +164,11 @@ static ingot_status list_tensors(const ingot_model *model, part what, ingot_dtyp
                                  ig_state_tensors *tensors) {
     const ig_adapter *adapter = &model->network.adapter;
     bool of_adapter = what == PART_ADAPTER;
+    bool embeds = model->network.config.task == IG_TASK_EMBED; // its head has files of its own
     IG_EACH_WEIGHT(weight, &model->manifest)
-        if ((weight->role == IG_WEIGHT_ADAPTER) == of_adapter &&
-            !(of_adapter && ig_adapter_tensor(adapter, weight->name)))
+        if (of_adapter ? ig_adapter_trains(adapter, weight->name) &&
+                             !ig_adapter_tensor(adapter, weight->name)
+                       : weight->role != IG_WEIGHT_ADAPTER && !(embeds && weight->module->of_task))
             IG_TRY(list_weight(model, weight, of_adapter ? IG_ADAPTER_PREFIX : "", dtype, tensors));
     const ig_weights *file = of_adapter ? adapter->weights : NULL;
     const ig_stored_tensor *old;
@@ -182,12 +184,26 @@ static ingot_status write_weights(saving *s, const char *staging, const char *or
     const char *const metadata[] = {"format", "pt", origin ? IG_ORIGIN_KEY : NULL, origin, NULL};
     ig_tensor_source source = {s->tensors.items, s->tensors.count, fetch, s, metadata};
     if (!status && s->what == PART_ADAPTER) // PEFT reads no shards
-        status = ig_weights_save(staging, IG_ADAPTER_STEM, &source, UINT64_MAX);
+        status = ig_task_save_weights(s->model, staging, IG_ADAPTER_STEM, &source, UINT64_MAX);
     else if (!status)
         status = ig_model_write_all_parts(s->model, &source, staging);
     ig_state_tensors_free(&s->tensors);
     free(s->held[0].data);
     free(s->held[1].data);
+    return status;
+}
+
+static ingot_status write_dense_layer(const saving *whole, const ig_module *module,
+                                      const char *staging) {
+    saving s = {whole->model, .dtype = whole->dtype, .instead = whole->instead};
+    ingot_status status = INGOT_OK;
+    IG_EACH_WEIGHT(weight, &s.model->manifest)
+        if (!status && weight->module == module)
+            status = list_weight(s.model, weight, "", s.dtype, &s.tensors);
+    if (!status)
+        status = ig_task_save_dense(
+            module, staging, &(ig_tensor_source){s.tensors.items, s.tensors.count, fetch, &s});
+    ig_state_tensors_free(&s.tensors);
     return status;
 }
 
@@ -212,7 +228,7 @@ static json_t *amend_config(const ingot_model *model, json_t *old, ingot_dtype d
     json_object_del(json, "quantization_config");
     // transformers 4 reads torch_dtype, and 5 reads dtype.
     json = with(with(json, "dtype", json_string(type)), "torch_dtype", json_string(type));
-    if (config->tied != model->base_tied)
+    if (config->tied != model->base_tied && !config->family->encoder)
         json = with(json, "tie_word_embeddings", json_boolean(config->tied));
     return json;
 }
@@ -307,10 +323,16 @@ static ingot_status write_adapter(saving *s, const char *staging) {
 static ingot_status write_files(void *user, const char *staging) {
     saving *s = user;
     IG_TRY(s->what == PART_ADAPTER ? write_adapter(s, staging) : write_model(s, staging));
-    IG_TRY(write_generation_config(s->model, staging));
+    const ig_config *config = &s->model->network.config;
+    for (size_t i = 0; config->task == IG_TASK_EMBED && i < config->embedder.count; i++)
+        IG_TRY(write_dense_layer(s, &config->embedder.layers[i].linear, staging));
+    if (!config->task)
+        IG_TRY(write_generation_config(s->model, staging));
     IG_TRY(write_system_prompt(s->model, staging));
     IG_TRY(ig_model_write_processors(s->model, staging));
-    return s->model->tokenizer ? ingot_tokenizer_save(s->model->tokenizer, staging) : INGOT_OK;
+    if (s->model->tokenizer)
+        IG_TRY(ingot_tokenizer_save(s->model->tokenizer, staging));
+    return ig_task_write_files(s->model, staging, s->what == PART_ADAPTER);
 }
 
 static part part_for(const ingot_model *model, const ingot_model_save_desc *desc) {

@@ -50,6 +50,7 @@ ingot_status ig_model_describe(ingot_model *model) {
         .trained_ids = adapter->rows[IG_EMBEDDING].items,
         .trained_id_count = adapter->rows[IG_EMBEDDING].count,
     };
+    ig_model_describe_task(model);
     IG_EACH_WEIGHT(weight, &model->manifest) {
         if (weight->role == IG_WEIGHT_FIXED)
             continue;
@@ -145,7 +146,7 @@ static ingot_status check_for_extras(const ingot_model *model) {
     const ig_config *config = &model->network.config;
     const ig_stored_tensor *tensor;
     for (size_t i = 0; (tensor = ig_weights_at(model->weights, i)) != NULL; i++) {
-        if (ig_model_carries(model, tensor->name))
+        if (ig_model_carries(model, tensor->name) || ig_task_ignores(model, tensor->name))
             continue;
         ig_text rooted = ig_text_of("%s%s", config->root, tensor->name);
         const ig_weight *known = find_whole(&model->manifest, tensor->name);
@@ -163,7 +164,7 @@ static ingot_status check_for_extras(const ingot_model *model) {
 // Gives the type of the matrices, or f32 if they differ.
 static ingot_status check_base(const ingot_model *model, ingot_dtype *dtype) {
     IG_EACH_WEIGHT(weight, &model->manifest) {
-        if (weight->role == IG_WEIGHT_ADAPTER)
+        if (weight->role == IG_WEIGHT_ADAPTER || ig_task_supplies(model, weight))
             continue;
         ig_stored_tensor joined = {.shape = weight->desc.shape};
         const ig_stored_tensor *tensor = &joined;
@@ -172,7 +173,7 @@ static ingot_status check_base(const ingot_model *model, ingot_dtype *dtype) {
                    : check_tensor(model, weight, &tensor));
         if (weight == embedding_of(model))
             *dtype = tensor->dtype;
-        else if (tensor->shape.rank > 1 && tensor->dtype != *dtype)
+        else if (tensor->shape.rank > 1 && tensor->dtype != *dtype && !weight->module->of_task)
             *dtype = INGOT_F32;
     }
     return check_for_extras(model);
@@ -202,6 +203,7 @@ static ingot_status list_spared_layers(ingot_model *model) {
 static ingot_status prepare_base(ingot_model *model, ingot_dtype *dtype) {
     IG_TRY(ig_weights_decode(model->weights, &model->network.config.quantization));
     IG_TRY(ig_model_open_other_parts(model));
+    IG_TRY(ig_task_arrange_base(model));
     IG_TRY(check_base(model, dtype));
     return list_spared_layers(model);
 }

@@ -1,4 +1,4 @@
-// Causal self-attention, over packed sequences or a cache.
+// Self-attention, over packed sequences or a cache.
 #include "model/blocks/blocks.h"
 
 typedef struct attending {
@@ -34,9 +34,23 @@ static ingot_tensor project_plainly(attending *a, ig_projection which, ingot_ten
     return a->fused[which];
 }
 
+// Attention's weights are never held, so its dropout falls on each head's values instead. A query
+// sees what it would with a mask of its own, but the queries of a head share one mask.
+static ingot_tensor drop_values(const attending *a, ingot_tensor v) {
+    ingot_shape shape = ingot_tensor_shape(v),
+                heads = INGOT_SHAPE(shape.dims[0], a->how->kv_heads, 1);
+    ingot_tensor rate = ingot_constant(v.graph, INGOT_F32, INGOT_SCALAR, &a->how->dropout);
+    ingot_tensor kept = ingot_compare(ingot_uniform(v.graph, heads), INGOT_GREATER, rate);
+    kept = ingot_cast(ingot_scale(kept, 1 / (1 - a->how->dropout)), ingot_tensor_dtype(v));
+    heads.dims[2] = a->how->head_size;
+    return ingot_reshape(ingot_mul(ingot_reshape(v, heads), kept), shape);
+}
+
 static ingot_tensor project(void *user, ig_projection which, ingot_tensor x, int64_t outputs) {
     attending *a = user;
     x = project_plainly(a, which, x, outputs);
+    if (which == IG_V && a->pass->training && a->how->dropout > 0)
+        x = drop_values(a, x);
     if (which != IG_V || !a->how->value_norm)
         return x;
     ingot_tensor heads = ingot_reshape(x, INGOT_SHAPE(-1, a->how->head_size));
@@ -104,7 +118,8 @@ static ingot_tensor attend_over_borrowed(attending *a, ingot_tensor x) {
 
 static ingot_multi_head_desc describe(const ig_forward *pass, const ig_attention_form *how) {
     ingot_multi_head_desc desc = {
-        .attention = {how->heads, (float)ig_score_scale(how), .causal = true, .window = how->window,
+        .attention = {how->heads, (float)ig_score_scale(how),
+                      .causal = !pass->network->config.bidirectional, .window = how->window,
                       .packed_positions = pass->positions, .longest = pass->longest,
                       .trees = pass->trees},
         .key_heads = how->kv_heads,

@@ -15,6 +15,24 @@ ingot_tensor ig_mix_experts(const ig_forward *pass, ingot_tensor routed, ingot_t
 // Makes the pass's layer_inputs from the tokens' embeddings, if the model has them.
 void ig_project_layer_inputs(const ig_forward *pass, ingot_tensor embedded);
 
+// Adds the tokens' positions and types to their embeddings, with any norm and dropout after that.
+ingot_tensor ig_finish_embeddings(const ig_forward *pass, ingot_tensor x);
+
+// Where the texts of a pass lie.
+typedef struct ig_text_rows {
+    ingot_tensor firsts, lasts; // i32 [texts]
+    ingot_tensor all;           // f32 [texts, tokens]: 1 for each of a text's rows, and 0 elsewhere
+} ig_text_rows;
+
+// task_head.c. Each text's embedding or the logits of its classes, as f32 [texts, outputs].
+ingot_tensor ig_network_pool(const ig_forward *pass, ingot_tensor hidden, ig_text_rows texts);
+// Scales x to a length of 1 along its last axis.
+ingot_tensor ig_unit_rows(ingot_tensor x);
+
+static inline ingot_tensor ig_drop(const ig_forward *pass, ingot_tensor x, float rate) {
+    return pass->training && rate > 0 ? ingot_dropout(x, rate) : x;
+}
+
 // modules.c. Each declares its weights, under the pass's layer.
 
 // i32 [count]: 0, 1, 2 and so on.

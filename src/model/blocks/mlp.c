@@ -10,7 +10,7 @@ static ingot_tensor project(void *user, ig_projection which, ingot_tensor x, int
     feeding *f = user;
     const ig_mlp_form *how = &f->pass->layer->mlp;
     if (which == IG_DOWN)
-        return ig_linear(f->pass, &how->down, x, outputs);
+        return ig_linear(f->pass, &how->down, ig_drop(f->pass, x, how->dropout), outputs);
     if (!how->gate_up.name)
         return ig_linear(f->pass, which == IG_GATE ? &how->gate : &how->up, x, outputs);
     if (which == IG_GATE)

@@ -17,7 +17,8 @@ static ig_weight describe(const ig_forward *pass, const ig_module *module, const
                  (long long)weight.layer, module->name, suffix);
     } else {
         snprintf(weight.name, sizeof weight.name, "%s%s%s",
-                 module == &config->head ? "" : config->root, module->name, suffix);
+                 module == &config->head || module->of_task ? "" : config->root, module->name,
+                 suffix);
     }
     return weight;
 }
@@ -28,7 +29,7 @@ static ingot_tensor declare(const ig_forward *pass, ig_weight weight, ingot_init
     bool of_adapter = ig_adapter_trains(&network->adapter, weight.name);
     bool trained = network->trainable && (!network->adapter.rank || of_adapter) &&
                    weight.role != IG_WEIGHT_FIXED;
-    bool wide = trained || of_adapter || weight.desc.shape.rank == 1;
+    bool wide = trained || of_adapter || weight.desc.shape.rank == 1 || weight.module->of_task;
     weight.desc.dtype = wide ? INGOT_F32 : network->stored_dtype;
     weight.desc.role = trained ? INGOT_PARAM_TRAINED : INGOT_PARAM_FROZEN;
     weight.desc.init = init;
@@ -188,6 +189,8 @@ ingot_tensor ig_norm(const ig_forward *pass, const ig_module *module, ingot_tens
     if (config->gain_from_one)
         gain = ingot_add(gain, ingot_constant(pass->graph, INGOT_F32, INGOT_SCALAR, &(float){1}));
     if (config->layer_norm)
-        return ingot_layer_norm(x, gain, bias_of(pass, module, ig_width_of(x)), config->eps);
+        return ingot_layer_norm(
+            x, gain, config->unbiased_norms ? INGOT_NONE : bias_of(pass, module, ig_width_of(x)),
+            config->eps);
     return ingot_rms_norm(x, gain, config->eps);
 }

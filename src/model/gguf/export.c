@@ -90,6 +90,7 @@ ingot_status ingot_model_export_gguf(ingot_model *model, const char *path,
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "ingot_model_export_gguf needs a model, a path and a known type");
     IG_TRY(IG_CHECK_RESERVED(ingot_gguf_desc, desc));
+    IG_TRY(ig_model_need_language(model, "be exported as GGUF"));
     if (!model->tokenizer)
         return ig_fail(INGOT_ERROR_NOT_FOUND,
                        "a GGUF file holds a tokenizer, and the model has none; give `tokenizer`");
