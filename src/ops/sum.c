@@ -15,7 +15,7 @@ static ig_view partial_sums(ig_emitter *emitter, ig_rows to, bool last, uint64_t
 
 static void sum_strips(ig_emitter *emitter, ig_rows to, ig_rows from) {
     ig_grid grid = {(uint32_t)ig_divide_up(from.columns, STRIP_COLUMNS), from.rows * STRIP_COLUMNS,
-                    from.columns | from.stride | STRIP_COLUMNS};
+                    from.columns | from.stride | STRIP_COLUMNS, .spread = true};
     ig_emit(emitter,
             IG_KERNEL(sum_strips, grid, .x = from.view, .y = to.view, .rows = from.rows,
                       .columns = from.columns, .x_stride = from.stride, .accumulate = to.adds));

@@ -19,7 +19,7 @@ ARGS(sum_rows) {
     int sign;
 };
 
-#define STRIP_COLUMNS 4u
+#define STRIP_COLUMNS 8u
 
 // A group sums STRIP_COLUMNS whole columns, with its lanes spread over the rows. That suits partial
 // sums, which are in the cache and too few to occupy a device a lane to a column.
@@ -81,20 +81,21 @@ KERNEL(sum_strips) {
     uint column = GROUP * STRIP_COLUMNS;
     uint width = min_uint(STRIP_COLUMNS, args.columns - column);
     floats sums = splat(0.0f);
+    uint own = 0u; // a lane keeps to its columns, since the lanes are a multiple of a row's vectors
     FOR_TILE(r, c, args.rows, width) {
         sums += load(args.x, r * args.x_stride + column + c);
+        own = c;
     }
-    floats total = splat(0.0f);
+    float total = 0.0f;
     UNROLL
     for (uint i = 0u; i < STRIP_COLUMNS; i++) {
-        mask own = vequal(iota(), splat(to_float(i)));
-        total = vselect(own, splat(group_sum(sum_of(vselect(own, sums, splat(0.0f))))), total);
+        mask wanted = vequal(iota() + to_float(own), splat(to_float(i)));
+        float sum = group_sum(sum_of(vselect(wanted, sums, splat(0.0f))));
+        total = LANE == i ? sum : total;
     }
-    FOR_ROW(c, width) {
-        if (args.accumulate != 0u)
-            total += load(args.y, column + c);
-        store(args.y, column + c, total);
-    }
+    if (LANE < width)
+        store_one(args.y, column + LANE,
+                  args.accumulate != 0u ? total + load_one(args.y, column + LANE) : total);
 }
 
 KERNEL(sum_rows) {
