@@ -18,7 +18,19 @@ typedef enum ingot_optimizer_method {
     INGOT_ADAMW = 0,
     INGOT_ADAM, // adds the weight decay to the gradient (L2 regularization)
     INGOT_SGD,  // decays as Adam does; beta1 is its momentum, and it has no second moment
+    // AdamW with each moment in 8 bits, relative to a scale for each block of 64 elements. Its
+    // state takes 2.125 bytes for each weight, against 8.
+    INGOT_ADAMW8,
+    // torch.optim.Muon, with Nesterov momentum and five Newton-Schulz iterations, for parameters of
+    // two dimensions that are not `elementwise`. The others get AdamW.
+    INGOT_MUON,
 } ingot_optimizer_method;
+
+// The factor on Muon's learning rate for a matrix, which PyTorch calls `adjust_lr_fn`.
+typedef enum ingot_muon_scaling {
+    INGOT_MUON_MATCH_RMS_ADAMW = 0, // 0.2 sqrt(max(rows, columns)), so that AdamW's rate suits it
+    INGOT_MUON_ORIGINAL,            // sqrt(max(1, rows / columns))
+} ingot_muon_scaling;
 
 // Zero does not select a default in any field, so start from one of the functions below.
 typedef struct ingot_optimizer_desc {
@@ -28,12 +40,17 @@ typedef struct ingot_optimizer_desc {
     bool decay_vectors; // also decay parameters of one dimension: biases and gains
     float clip;         // the largest global gradient norm; 0 turns clipping off
     ingot_optimizer_method method;
-    INGOT_RESERVED;
+    double muon_momentum; // the betas and eps are for the parameters that Muon leaves to AdamW
+    ingot_muon_scaling muon_scaling;
+    INGOT_RESERVED_LESS(2);
 } ingot_optimizer_desc;
 
 // Betas 0.9 and 0.999, eps 1e-8, no decay and no clipping.
 INGOT_API ingot_optimizer_desc ingot_adamw(float rate);
 INGOT_API ingot_optimizer_desc ingot_adam(float rate);
+INGOT_API ingot_optimizer_desc ingot_adamw8(float rate);
+// The same, and a momentum of 0.95.
+INGOT_API ingot_optimizer_desc ingot_muon(float rate);
 // No decay and no clipping.
 INGOT_API ingot_optimizer_desc ingot_sgd(float rate, float momentum);
 
@@ -54,8 +71,11 @@ typedef struct ingot_slot_info {
 INGOT_API bool ingot_optimizer_slot(const ingot_optimizer_desc *desc, const ingot_param_desc *param,
                                     size_t index, ingot_slot_info *info);
 
-// `desc` is required. A store has one optimizer at a time. It covers the parameters declared by the
-// time that it is first compiled into a plan or stepped, and allocates nothing until then.
+// `desc` is required. A store has one optimizer at a time. It allocates nothing until it is first
+// compiled into a plan or stepped. A parameter that is declared after that joins it at the next
+// compilation or step, with a state of zeros, unless the optimizer is in a cluster or has been
+// recorded by ingot_plan_record. Make an INGOT_ADAMW8 optimizer before the store is allocated if
+// layers that share an input have sizes that 64 does not divide.
 INGOT_API ingot_status ingot_optimizer_new(ingot_params *params, const ingot_optimizer_desc *desc,
                                            ingot_optimizer **optimizer);
 // Releases the caller's reference. The optimizer lives on until its plans are freed.
@@ -67,7 +87,7 @@ INGOT_API const ingot_optimizer_desc *ingot_optimizer_get_desc(const ingot_optim
 
 // Sets the learning rate of the steps submitted from now on.
 INGOT_API ingot_status ingot_optimizer_set_rate(ingot_optimizer *optimizer, float rate);
-// Sets all the settings of those steps. The method must stay the same.
+// Sets all the settings of those steps. The method and `muon_scaling` must stay the same.
 INGOT_API ingot_status ingot_optimizer_set_desc(ingot_optimizer *optimizer,
                                                 const ingot_optimizer_desc *desc);
 // Makes a parameter group of those that `names` selects, as in ingot_params_freeze. The group's

@@ -16,7 +16,7 @@ INGOT_BEGIN_DECLS
 typedef struct ingot_params ingot_params;
 
 // The type in which matmuls and attention compute, as under torch.autocast. Accumulators, master
-// weights, their gradients and moments are always f32.
+// weights and their gradients are always f32.
 typedef enum ingot_precision {
     INGOT_PRECISION_F32 = 0,
     INGOT_PRECISION_BF16,
@@ -71,7 +71,10 @@ typedef struct ingot_param_desc {
     ingot_init init; // its initial values
     float scale;
     bool transient; // state such as a KV cache, which is not saved, loaded or blended
-    INGOT_RESERVED;
+    // Set this to 1 for a matrix that Muon is to leave to AdamW, such as an output layer's.
+    // ingot_embedding sets it for its table.
+    uint64_t elementwise;
+    INGOT_RESERVED_LESS(1);
 } ingot_param_desc;
 
 // Adds a parameter. If one of that name exists, its shape must match, and it is left unchanged. A
@@ -124,6 +127,10 @@ INGOT_API ingot_status ingot_params_blend(ingot_params *to, ingot_params *from, 
 // computes gradients only for parameters that were not frozen when it was compiled, so compile
 // again after unfreezing one. A step refuses to update a parameter that was frozen for all plans,
 // unless its gradient has been written.
+//
+// Parameters that are frozen before they are first written, read or compiled get no memory for
+// gradients or optimizer state, which read as zeros. All of them get it once one is unfrozen, or
+// the store joins a cluster.
 INGOT_API ingot_status ingot_params_freeze(ingot_params *params, const char *names, bool frozen);
 
 // Whether ingot_params_freeze has frozen the parameter `name`; false if there is none.

@@ -15,6 +15,7 @@ struct ig_exchange {
     ig_nccl *nccl;
     bool in_place; // on the CPU, MPI works on the device's own memory
     IG_ARRAY(char) staging;
+    uint64_t started;
     struct {
         ig_collective what;
         ig_view view; // absent if nothing is pending
@@ -81,6 +82,7 @@ static ingot_status complete(ig_exchange *exchange) {
 ingot_status ig_exchange_start(ig_exchange *exchange, ig_collective what, ig_view view) {
     ig_ticket ready;
     IG_TRY(ig_device_mark(exchange->device, &ready)); // which sets the work going
+    exchange->started++;
     if (exchange->nccl)
         return ig_nccl_start(exchange->nccl, what, view);
     IG_TRY(complete(exchange));
@@ -96,6 +98,16 @@ ingot_status ig_exchange_start(ig_exchange *exchange, ig_collective what, ig_vie
     return INGOT_OK;
 }
 
+uint64_t ig_exchange_count(const ig_exchange *exchange) {
+    return exchange->started;
+}
+
+ingot_status ig_exchange_await(ig_exchange *exchange, uint64_t count) {
+    if (exchange->nccl)
+        return ig_nccl_await(exchange->nccl, count);
+    return count == exchange->started ? complete(exchange) : INGOT_OK;
+}
+
 ingot_status ig_exchange_finish(ig_exchange *exchange) {
-    return exchange->nccl ? ig_nccl_finish(exchange->nccl) : complete(exchange);
+    return ig_exchange_await(exchange, exchange->started);
 }

@@ -16,5 +16,8 @@ void ig_exchange_free(ig_exchange *exchange);
 ingot_status ig_exchange_start(ig_exchange *exchange, ig_collective what, ig_view view);
 // Work that is submitted from now on sees the results of all that were started.
 ingot_status ig_exchange_finish(ig_exchange *exchange);
+// How many have been started, and the same as a finish for only the first `count` of them.
+uint64_t ig_exchange_count(const ig_exchange *exchange);
+ingot_status ig_exchange_await(ig_exchange *exchange, uint64_t count);
 
 #endif

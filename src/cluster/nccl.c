@@ -250,12 +250,6 @@ void ig_nccl_free(ig_nccl *nccl) {
     free(nccl);
 }
 
-// What is added to `later` from now on waits for what `earlier` holds now.
-static ingot_status order(const ig_nccl *nccl, void *earlier, void *later) {
-    IG_TRY(DRIVER(cuEventRecord, nccl->event, earlier));
-    return DRIVER(cuStreamWaitEvent, later, nccl->event, 0);
-}
-
 static ingot_status broadcast(const ig_nccl *nccl, uint64_t address, size_t bytes, int root) {
     return NCCL(ncclBroadcast, address, address, bytes, NCCL_BYTE, root, nccl->communicator,
                 nccl->stream);
@@ -300,7 +294,8 @@ static ingot_status start(ig_nccl *nccl, ig_collective what, ig_view view) {
     void *end = nccl->ends[nccl->started % MOST_UNDER_WAY];
     if (nccl->started >= MOST_UNDER_WAY)
         IG_TRY(DRIVER(cuEventSynchronize, end));
-    IG_TRY(order(nccl, nccl->own.queue, nccl->stream));
+    IG_TRY(DRIVER(cuEventRecord, nccl->event, nccl->own.queue));
+    IG_TRY(DRIVER(cuStreamWaitEvent, nccl->stream, nccl->event, 0));
     ig_lock(&nccl->lock);
     ingot_status status = nccl->communicator ? enqueue(nccl, what, view)
                                              : ig_fail(INGOT_ERROR_DEVICE, "%s", nccl->failure);
@@ -316,6 +311,10 @@ ingot_status ig_nccl_start(ig_nccl *nccl, ig_collective what, ig_view view) {
     return INSIDE(start(nccl, what, view));
 }
 
-ingot_status ig_nccl_finish(ig_nccl *nccl) {
-    return INSIDE(order(nccl, nccl->stream, nccl->own.queue));
+// One whose event has been used again has ended, since `start` waited for it first.
+ingot_status ig_nccl_await(ig_nccl *nccl, uint64_t count) {
+    if (count == 0 || count + MOST_UNDER_WAY <= nccl->started)
+        return INGOT_OK;
+    return INSIDE(
+        DRIVER(cuStreamWaitEvent, nccl->own.queue, nccl->ends[(count - 1) % MOST_UNDER_WAY], 0));
 }

@@ -12,9 +12,9 @@ typedef struct ig_nccl ig_nccl;
 ingot_status ig_nccl_new(ingot_cluster *cluster, ingot_device *device, ig_nccl **made);
 void ig_nccl_free(ig_nccl *nccl);
 
-// As ig_exchange_start and ig_exchange_finish. A start waits only if many collectives are under
+// As ig_exchange_start and ig_exchange_await. A start waits only if many collectives are under
 // way. After a network fault, every start and every wait on the device fails.
 ingot_status ig_nccl_start(ig_nccl *nccl, ig_collective what, ig_view view);
-ingot_status ig_nccl_finish(ig_nccl *nccl);
+ingot_status ig_nccl_await(ig_nccl *nccl, uint64_t count);
 
 #endif

@@ -17,7 +17,7 @@ ingot_optimizer_desc ingot_adam(float rate) {
     return desc;
 }
 
-static ingot_status check(const ingot_optimizer_desc *desc) {
+ingot_status ig_adam_check(const ingot_optimizer_desc *desc) {
     if (desc->eps > 0 && isfinite(desc->eps))
         return INGOT_OK;
     return ig_fail(INGOT_ERROR_ARGUMENT,
@@ -25,15 +25,20 @@ static ingot_status check(const ingot_optimizer_desc *desc) {
                    desc->eps);
 }
 
+ig_launch ig_adam_launch(const ingot_optimizer *optimizer, const ig_update *update,
+                         ingot_optimizer_method method, uint32_t skipped) {
+    return IG_KERNEL(apply_step, update->grid, IG_UPDATE_ARGS(optimizer, update),
+                     .moment1 = update->slots[INGOT_SLOT_MOMENT1],
+                     .moment2 = update->slots[INGOT_SLOT_MOMENT2], .method = method,
+                     .skipped = skipped);
+}
+
 static ingot_status emit(ingot_optimizer *optimizer, const ig_update *update) {
     return IG_PUSH(&optimizer->launches,
-                   IG_KERNEL(apply_step, update->grid, IG_UPDATE_ARGS(optimizer, update),
-                             .moment1 = update->slots[INGOT_SLOT_MOMENT1],
-                             .moment2 = update->slots[INGOT_SLOT_MOMENT2],
-                             .method = optimizer->desc.method));
+                   ig_adam_launch(optimizer, update, optimizer->desc.method, 0));
 }
 
 static const ig_slot slots[] = {{"moment1", INGOT_F32}, {"moment2", INGOT_F32}};
 
-const ig_method ig_adamw = {"adamw", slots, IG_COUNT(slots), .emit = emit, .check = check};
-const ig_method ig_adam = {"adam", slots, IG_COUNT(slots), .emit = emit, .check = check};
+const ig_method ig_adamw = {"adamw", slots, IG_COUNT(slots), .emit = emit, .check = ig_adam_check};
+const ig_method ig_adam = {"adam", slots, IG_COUNT(slots), .emit = emit, .check = ig_adam_check};

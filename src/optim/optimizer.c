@@ -7,9 +7,8 @@
 
 static const ig_method *method_of(const ingot_optimizer_desc *desc) {
     static const ig_method *const methods[] = {
-        [INGOT_ADAMW] = &ig_adamw,
-        [INGOT_ADAM] = &ig_adam,
-        [INGOT_SGD] = &ig_sgd,
+        [INGOT_ADAMW] = &ig_adamw,   [INGOT_ADAM] = &ig_adam, [INGOT_SGD] = &ig_sgd,
+        [INGOT_ADAMW8] = &ig_adamw8, [INGOT_MUON] = &ig_muon,
     };
     return desc && (unsigned)desc->method < IG_COUNT(methods) ? methods[desc->method] : NULL;
 }
@@ -55,6 +54,30 @@ static ingot_status check_desc(const ingot_optimizer_desc *desc) {
     return method->check ? method->check(desc) : INGOT_OK;
 }
 
+// The most elements of a parameter that share an element of the state.
+static uint32_t block_of(const ig_method *method) {
+    uint32_t block = 1;
+    for (int i = 0; i < method->slot_count; i++)
+        block = IG_MAX(block, method->slots[i].block);
+    return block;
+}
+
+void ig_optimizer_expect(ingot_params *params, const ingot_optimizer_desc *desc) {
+    params->join_multiple = block_of(method_of(desc));
+}
+
+static ingot_status check_layout(const ingot_params *params, const ig_method *method) {
+    for (size_t i = 0; i < params->params.count; i++) {
+        const ig_param *param = params->params.items[i];
+        if (param->desc.role == INGOT_PARAM_TRAINED && param->first % block_of(method))
+            return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                           "%s works on blocks of %u elements, and \"%s\" starts inside one; make "
+                           "the optimizer before the weights are first written, read or compiled",
+                           method->name, block_of(method), param->name);
+    }
+    return INGOT_OK;
+}
+
 ingot_status ingot_optimizer_new(ingot_params *params, const ingot_optimizer_desc *desc,
                                  ingot_optimizer **optimizer) {
     if (optimizer)
@@ -67,12 +90,14 @@ ingot_status ingot_optimizer_new(ingot_params *params, const ingot_optimizer_des
                        "the store already has an optimizer; train its parts apart with "
                        "ingot_optimizer_set_group and ingot_optimizer_step_some, or free it and "
                        "its plans first");
+    const ig_method *method = method_of(desc);
+    IG_TRY(check_layout(params, method));
     *optimizer = ig_allocate(1, sizeof **optimizer);
     if (!*optimizer)
         return INGOT_ERROR_MEMORY;
-    const ig_method *method = method_of(desc);
     **optimizer = (ingot_optimizer){ig_params_hold(params), *desc, method, .holds = 1};
     ig_params_declare_state(params, method->slots, method->slot_count);
+    ig_optimizer_expect(params, desc);
     params->chooses_overwritten = true;
     return INGOT_OK;
 }
@@ -82,8 +107,8 @@ void ingot_optimizer_free(ingot_optimizer *optimizer) {
         return;
     ingot_params *params = optimizer->params;
     ig_program_free(params->device, optimizer->program);
-    ig_program_free(params->device, optimizer->squaring);
     ig_params_free_block(params, &params->optimizer);
+    params->stays_awake = false;
     ig_params_declare_state(params, NULL, 0);
     ig_replicas_leave(params, false);
     ingot_params_free(params);
@@ -117,9 +142,11 @@ ingot_status ingot_optimizer_set_desc(ingot_optimizer *optimizer,
     if (!optimizer || !desc)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_set_desc: an argument is NULL");
     IG_TRY(check_desc(desc));
-    if (desc->method != optimizer->desc.method)
-        return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "an optimizer cannot change its method; free it and make another");
+    if (desc->method != optimizer->desc.method ||
+        desc->muon_scaling != optimizer->desc.muon_scaling)
+        return ig_fail(
+            INGOT_ERROR_ARGUMENT,
+            "an optimizer cannot change its method or `muon_scaling`; free it and make another");
     optimizer->desc = *desc;
     optimizer->settings_sent = false;
     optimizer->rules_sent = false;

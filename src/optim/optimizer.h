@@ -17,6 +17,7 @@ typedef struct ig_update {
     size_t first_chunk;
     ig_view chunks; // its rows of that table
 } ig_update;
+typedef IG_ARRAY(ig_update) ig_updates;
 
 // The arguments that every update kernel takes.
 #define IG_UPDATE_ARGS(optimizer, update)                                                          \
@@ -30,13 +31,22 @@ typedef struct ig_method {
     const char *name;     // in files
     const ig_slot *slots; // its state, from IG_SLOT_STATE on: at least one
     int slot_count;
-    bool whole_matrices; // its update is not elementwise, so its state cannot be sharded
     // Adds the launches that update a range, refresh its 16-bit copy and clear its gradients.
     ingot_status (*emit)(ingot_optimizer *optimizer, const ig_update *update);
     ingot_status (*check)(const ingot_optimizer_desc *desc); // optional
+    // Optional: adds the launches that follow those of all ranges.
+    ingot_status (*finish)(ingot_optimizer *optimizer, const ig_updates *list);
 } ig_method;
 
-extern const ig_method ig_adamw, ig_adam, ig_sgd;
+extern const ig_method ig_adamw, ig_adam, ig_sgd, ig_adamw8, ig_muon;
+
+// adam.c
+
+ingot_status ig_adam_check(const ingot_optimizer_desc *desc);
+// The update of `method`, which is Adam or AdamW. The second moments lie `skipped` elements earlier
+// in their view than the weights do in theirs.
+ig_launch ig_adam_launch(const ingot_optimizer *optimizer, const ig_update *update,
+                         ingot_optimizer_method method, uint32_t skipped);
 
 typedef struct ig_chunk {
     int32_t first, count, param;
@@ -54,12 +64,11 @@ struct ingot_optimizer {
     IG_ARRAY(ig_group) groups;
     int holds;
 
-    size_t param_count;   // of the store's, that the launches cover
-    ig_launches launches; // on blocks
-    ig_program *program;  // once started
-    // When sharded, the first launches are a program apart, since the ranks then all-gather `sums`.
-    size_t squaring_launches;
-    ig_program *squaring;
+    size_t param_count;    // of the store's, that the launches cover
+    size_t awake_count;    // likewise of its segments that are not dormant
+    size_t counted_params; // that the allocated `progress` covers; 0 until it has started
+    ig_launches launches;  // on blocks
+    ig_program *program;   // once started
     // Parts of the store's `optimizer` block; tables.h describes them.
     ig_view counters, settings, rules, progress, chunks, sums;
     IG_ARRAY(ig_chunk) chunk_table;
@@ -67,9 +76,13 @@ struct ingot_optimizer {
     unsigned store_changes;         // that the rules were made at
 };
 
+// Has a store that is not yet allocated laid out to suit an optimizer with `desc`.
+void ig_optimizer_expect(ingot_params *params, const ingot_optimizer_desc *desc);
+// Takes the next `count` elements of the store's `optimizer` block, while the launches are built.
+ig_view ig_optimizer_take(const ingot_optimizer *optimizer, ingot_dtype dtype, uint64_t count);
 // Builds the launches, and sizes the store's `optimizer` block. Allocates no device memory.
 ingot_status ig_optimizer_plan(ingot_optimizer *optimizer);
-// Plans, allocates and records, unless that is done.
+// Plans, allocates and records, unless that is done for the store's present parameters.
 ingot_status ig_optimizer_start(ingot_optimizer *optimizer);
 // Refuses a step of those parameters if it would silently fail to train one. It must have started.
 ingot_status ig_optimizer_check(const ingot_optimizer *optimizer, const char *const *names,
@@ -84,12 +97,8 @@ ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *nam
 
 // sharded.c
 
-// Fails if the optimizer's state cannot be sharded.
-ingot_status ig_sharded_check(const ingot_optimizer *optimizer);
-// Adds what follows the update: clearing the other ranks' shards of the gradients, and readying the
-// whole copies for their all-reduce.
+// Adds what follows the update: clearing the other ranks' shards of the gradients, and gathering
+// the new weights.
 ingot_status ig_sharded_add_launches(ingot_params *params, ig_launches *launches);
-// Submits the step, once the gradients are reduced.
-ingot_status ig_sharded_step(ingot_optimizer *optimizer);
 
 #endif

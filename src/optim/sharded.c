@@ -3,14 +3,6 @@
 
 #include "ops/ops.h"
 
-ingot_status ig_sharded_check(const ingot_optimizer *optimizer) {
-    if (!optimizer->method->whole_matrices)
-        return INGOT_OK;
-    return ig_fail(INGOT_ERROR_UNSUPPORTED,
-                   "%s updates whole matrices, so its state cannot be sharded",
-                   optimizer->method->name);
-}
-
 static ig_rows as_row(ig_view view) {
     return ig_as_rows(view, 1, (uint32_t)(view.bytes / sizeof(float)));
 }
@@ -35,6 +27,21 @@ static ingot_status add_copies(ingot_params *params, const ig_param *param, ig_l
     return INGOT_OK;
 }
 
+// The whole copies hold each rank's shard among zeros, so their sum is the whole.
+static ingot_status add_sums_of_copies(ingot_params *params, ig_launches *launches) {
+    uint64_t most = params->replicas->bucket_elements;
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        ig_view copies = ig_segment_view(params, segment, INGOT_SLOT_VALUE);
+        uint64_t count = segment->split ? copies.bytes / sizeof(float) : 0;
+        for (uint64_t at = 0; at < count; at += most)
+            IG_TRY(IG_PUSH(launches,
+                           ig_collective_launch(params, IG_ALL_REDUCE,
+                                                ig_subview(copies, at, IG_MIN(count - at, most)))));
+    }
+    return INGOT_OK;
+}
+
 ingot_status ig_sharded_add_launches(ingot_params *params, ig_launches *launches) {
     for (size_t i = 0; i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
@@ -44,36 +51,9 @@ ingot_status ig_sharded_add_launches(ingot_params *params, ig_launches *launches
     }
     for (size_t i = 0; i < params->params.count; i++)
         IG_TRY(add_copies(params, params->params.items[i], launches));
-    return INGOT_OK;
-}
-
-// The whole copies hold each rank's shard among zeros, so their sum is the whole.
-static ingot_status reduce_copies(ingot_params *params) {
-    const ig_replicas *replicas = params->replicas;
-    for (size_t i = 0; i < params->segments.count; i++) {
-        ig_segment *segment = params->segments.items[i];
-        ig_view copies = ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_VALUE));
-        uint64_t count = segment->split ? copies.bytes / sizeof(float) : 0;
-        for (uint64_t at = 0; at < count; at += replicas->bucket_elements)
-            IG_TRY(ig_exchange_start(
-                replicas->exchange, IG_ALL_REDUCE,
-                ig_subview(copies, at, IG_MIN(count - at, replicas->bucket_elements))));
-    }
-    return INGOT_OK;
-}
-
-ingot_status ig_sharded_step(ingot_optimizer *optimizer) {
-    ingot_params *params = optimizer->params;
-    ig_exchange *exchange = params->replicas->exchange;
-    if (optimizer->squaring)
-        IG_TRY(ig_program_submit(params->device, optimizer->squaring));
-    // Every rank adds up the same squares in the same order, so all decide the step alike.
-    IG_TRY(ig_exchange_start(exchange, IG_ALL_GATHER, ig_resolve(optimizer->sums)));
-    IG_TRY(ig_exchange_finish(exchange));
-    IG_TRY(ig_program_submit(params->device, optimizer->program));
     if (params->compute != INGOT_F32)
-        IG_TRY(ig_replicas_exchange(params, IG_ALL_GATHER, IG_SLOT_COPY16));
-    IG_TRY(params->replicas->split ? reduce_copies(params)
-                                   : ig_replicas_exchange(params, IG_ALL_GATHER, INGOT_SLOT_VALUE));
-    return ig_exchange_finish(exchange);
+        IG_TRY(ig_replicas_add_exchange(params, IG_ALL_GATHER, IG_SLOT_COPY16, launches));
+    return params->replicas->split
+               ? add_sums_of_copies(params, launches)
+               : ig_replicas_add_exchange(params, IG_ALL_GATHER, INGOT_SLOT_VALUE, launches);
 }

@@ -14,7 +14,7 @@ static ingot_status join_cluster(ingot_graph *graph, const ingot_plan_desc *desc
     if (replicas && replicas->cluster == desc->cluster &&
         replicas->sharded == desc->shard_optimizer)
         return INGOT_OK;
-    if (replicas || desc->optimizer->program)
+    if (replicas || desc->optimizer->counted_params > 0)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "ingot_compile: an optimizer's first plan decides its cluster and sharding");
     if (desc->shard_optimizer && ig_can_split(params)) {
@@ -34,8 +34,6 @@ static ingot_status plan_update(ingot_graph *graph, const ingot_plan_desc *desc)
     if (desc->optimizer->params != graph->params)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "ingot_compile: the optimizer and the graph are on different stores");
-    if (desc->shard_optimizer)
-        IG_TRY(ig_sharded_check(desc->optimizer));
     if (desc->cluster)
         IG_TRY(join_cluster(graph, desc));
     return ig_optimizer_plan(desc->optimizer);
@@ -122,6 +120,19 @@ ingot_status ingot_submit(ingot_plan *plan) {
     return plan->optimizer ? ingot_optimizer_step(plan->optimizer) : INGOT_OK;
 }
 
+// Recorded commands cannot change, so their step covers every parameter that may be unfrozen later.
+static ingot_status fix_update(ingot_optimizer *optimizer) {
+    ingot_params *params = optimizer->params;
+    if (!params->stays_awake) {
+        IG_TRY(ig_optimizer_plan(optimizer));
+        params->stays_awake = true;
+        ig_params_review(params);
+        ig_program_free(params->device, optimizer->program);
+        optimizer->program = NULL;
+    }
+    return ig_optimizer_prepare(optimizer, NULL, 0);
+}
+
 ingot_status ingot_plan_record(ingot_plan *plan, void *commands) {
     IG_TRY(ig_plan_check(plan, "ingot_plan_record"));
     if (!commands)
@@ -133,7 +144,7 @@ ingot_status ingot_plan_record(ingot_plan *plan, void *commands) {
     if (plan->trains) // the program may run the commands any number of times, unseen
         IG_TRY(ig_stop_overwriting(plan->params));
     if (plan->optimizer)
-        IG_TRY(ig_optimizer_prepare(plan->optimizer, NULL, 0));
+        IG_TRY(fix_update(plan->optimizer));
     IG_TRY(ig_device_mark(device, &(ig_ticket){0}));
     IG_TRY(ig_program_record(device, plan->program, commands));
     plan->has_run = true;
@@ -147,6 +158,12 @@ ingot_status ingot_plan_profile(ingot_plan *plan) {
         return ig_fail(INGOT_ERROR_UNSUPPORTED,
                        "a step in a cluster cannot be profiled; profile one rank's without it");
     ingot_device *device = plan->params->device;
+    if (plan->optimizer) { // parameters may have joined it since the plan was compiled
+        IG_TRY(ig_optimizer_start(plan->optimizer));
+        plan->launches.count = plan->pass_launches;
+        plan->step_cost = 0;
+        IG_TRY(ig_report_launches(plan, &plan->optimizer->launches));
+    }
     double *seconds = ig_allocate(plan->launches.count, sizeof *seconds);
     if (!seconds)
         return INGOT_ERROR_MEMORY;

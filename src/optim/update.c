@@ -8,9 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CHUNK_ELEMENTS = 4096, FEW_CHUNKS = 256, WIDEST_VECTOR = 16 };
-
-typedef IG_ARRAY(ig_update) update_list;
+enum { WIDEST_VECTOR = 16 };
 
 typedef struct rule {
     int32_t updates, clears;
@@ -27,17 +25,25 @@ _Static_assert(sizeof(ig_chunk) / 4 == CHUNK_WORDS && sizeof(rule) / 4 == RULE_W
                    sizeof(counters) / 4 == COUNTER_FACTOR,
                "these are the kernels' tables");
 
-// Takes the next `count` words of the store's `optimizer` block.
-static ig_view take_words(const ingot_optimizer *optimizer, uint64_t count) {
+ig_view ig_optimizer_take(const ingot_optimizer *optimizer, ingot_dtype dtype, uint64_t count) {
     ig_block *block = &optimizer->params->optimizer;
-    ig_view words = ig_block_view(block, INGOT_F32, block->stand_in.bytes / sizeof(float), count);
-    block->stand_in.bytes += ig_round_up(IG_MAX(words.bytes, 1U), IG_ALIGNMENT);
-    return words;
+    ig_view taken =
+        ig_block_view(block, dtype, block->stand_in.bytes / ingot_dtype_size(dtype), count);
+    block->stand_in.bytes += ig_round_up(IG_MAX(taken.bytes, 1U), IG_ALIGNMENT);
+    return taken;
+}
+
+static ig_view take_words(const ingot_optimizer *optimizer, uint64_t count) {
+    return ig_optimizer_take(optimizer, INGOT_F32, count);
+}
+
+static bool is_awake(const ig_segment *segment) {
+    return segment->role == INGOT_PARAM_TRAINED && !segment->dormant;
 }
 
 // Cuts a range into chunks, which count from its start, and lists its update if it has any. A
 // parameter's last chunk takes in the zeros that follow it, so that its vectors are whole.
-static ingot_status add_update(ingot_optimizer *optimizer, ig_range range, update_list *list) {
+static ingot_status add_update(ingot_optimizer *optimizer, ig_range range, ig_updates *list) {
     const ingot_params *params = optimizer->params;
     ig_update update = {range, .grid = {0, CHUNK_ELEMENTS},
                         .first_chunk = optimizer->chunk_table.count};
@@ -59,14 +65,14 @@ static ingot_status add_update(ingot_optimizer *optimizer, ig_range range, updat
     return update.grid.groups > 0 ? IG_PUSH(list, update) : INGOT_OK;
 }
 
-static ingot_status list_updates(ingot_optimizer *optimizer, update_list *list) {
+static ingot_status list_updates(ingot_optimizer *optimizer, ig_updates *list) {
     const ingot_params *params = optimizer->params;
     const ig_replicas *sharded = ig_is_sharded(params) ? params->replicas : NULL;
     for (size_t i = 0; sharded && i < sharded->buckets.count; i++)
         IG_TRY(add_update(optimizer, ig_own_shard(sharded, i), list));
     for (size_t i = 0; !sharded && i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
-        if (segment->role == INGOT_PARAM_TRAINED)
+        if (is_awake(segment))
             IG_TRY(add_update(optimizer, (ig_range){segment, 0, segment->count}, list));
     }
     return INGOT_OK;
@@ -87,7 +93,7 @@ static ig_view take_sums(ingot_optimizer *optimizer) {
     return ig_subview(optimizer->sums, most * (uint64_t)info->rank, most);
 }
 
-static ingot_status add_launches(ingot_optimizer *optimizer, update_list *list) {
+static ingot_status add_launches(ingot_optimizer *optimizer, ig_updates *list) {
     ingot_params *params = optimizer->params;
     IG_TRY(list_updates(optimizer, list));
     optimizer->chunks = take_words(optimizer, optimizer->chunk_table.count * CHUNK_WORDS);
@@ -102,7 +108,10 @@ static ingot_status add_launches(ingot_optimizer *optimizer, update_list *list) 
                                  .chunks = update->chunks, .rules = optimizer->rules,
                                  .loss_scale = scale, .sums = ig_subview(sums, first, count))));
     }
-    optimizer->squaring_launches = ig_is_sharded(params) ? optimizer->launches.count : 0;
+    // Every rank adds up the same squares in the same order, so all decide the step alike.
+    if (ig_is_sharded(params))
+        IG_TRY(IG_PUSH(&optimizer->launches,
+                       ig_collective_launch(params, IG_ALL_GATHER, optimizer->sums)));
     uint32_t total = (uint32_t)(optimizer->sums.bytes / sizeof(float));
     IG_TRY(IG_PUSH(&optimizer->launches,
                    IG_KERNEL(decide_step, ((ig_grid){1, total, total}), .sums = optimizer->sums,
@@ -112,6 +121,8 @@ static ingot_status add_launches(ingot_optimizer *optimizer, update_list *list) 
                              .params = (uint32_t)optimizer->param_count)));
     for (size_t i = 0; i < list->count; i++)
         IG_TRY(optimizer->method->emit(optimizer, &list->items[i]));
+    if (optimizer->method->finish)
+        IG_TRY(optimizer->method->finish(optimizer, list));
     if (ig_is_sharded(params))
         IG_TRY(ig_sharded_add_launches(params, &optimizer->launches));
     for (size_t i = 0; i < optimizer->launches.count; i++)
@@ -119,36 +130,52 @@ static ingot_status add_launches(ingot_optimizer *optimizer, update_list *list) 
     return INGOT_OK;
 }
 
-static ingot_status refuse_late_params(const ingot_params *params, size_t covered) {
+// A cluster's buckets and a program's recorded commands both fix what a step covers.
+static ingot_status check_late_params(const ingot_optimizer *optimizer) {
+    const ingot_params *params = optimizer->params;
+    size_t covered = params->replicas      ? params->replicas->param_count
+                     : params->stays_awake ? optimizer->param_count
+                                           : params->params.count;
     for (size_t i = covered; i < params->params.count; i++)
         if (params->params.items[i]->desc.role == INGOT_PARAM_TRAINED &&
             !params->params.items[i]->frozen)
             return ig_fail(INGOT_ERROR_ARGUMENT,
-                           "parameter \"%s\" was declared after the optimizer started, and would "
+                           "parameter \"%s\" was declared after the optimizer %s, and would "
                            "not be trained; declare it earlier, freeze it, or make a new optimizer",
-                           params->params.items[i]->name);
+                           params->params.items[i]->name,
+                           params->replicas ? "joined its cluster" : "was recorded");
     return INGOT_OK;
+}
+
+static size_t count_awake(const ingot_params *params) {
+    size_t count = 0;
+    for (size_t i = 0; i < params->segments.count; i++)
+        count += is_awake(params->segments.items[i]);
+    return count;
 }
 
 ingot_status ig_optimizer_plan(ingot_optimizer *optimizer) {
     ingot_params *params = optimizer->params;
-    if (optimizer->program)
-        return refuse_late_params(params, optimizer->param_count);
-    if (ig_is_sharded(params))
-        IG_TRY(ig_sharded_check(optimizer));
+    IG_TRY(check_late_params(optimizer));
+    if (optimizer->program && (params->replicas || params->stays_awake))
+        return INGOT_OK;
     IG_TRY(ig_params_lay_out(params));
-    if (params->replicas)
-        IG_TRY(refuse_late_params(params, params->replicas->param_count));
+    if (optimizer->program && optimizer->awake_count == count_awake(params))
+        return INGOT_OK;
+    ig_program_free(params->device, optimizer->program);
+    optimizer->program = NULL;
     if (ig_params_check_names(params, "") != INGOT_OK)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the optimizer's store has no trained parameter");
     optimizer->launches.count = optimizer->chunk_table.count = 0;
     optimizer->param_count = params->params.count;
+    optimizer->awake_count = count_awake(params);
     params->optimizer.stand_in.bytes = 0;
+    // What the device keeps comes first, so that it stays in its place when parameters are added.
     optimizer->counters = take_words(optimizer, COUNTER_WORDS);
+    optimizer->progress = take_words(optimizer, optimizer->param_count * PROGRESS_WORDS);
     optimizer->settings = take_words(optimizer, SETTING_WORDS);
     optimizer->rules = take_words(optimizer, optimizer->param_count * RULE_WORDS);
-    optimizer->progress = take_words(optimizer, optimizer->param_count * PROGRESS_WORDS);
-    update_list list = {0};
+    ig_updates list = {0};
     ingot_status status = add_launches(optimizer, &list);
     free(list.items);
     return status;
@@ -177,25 +204,38 @@ static ingot_status send(const ingot_optimizer *optimizer, ig_view to, const voi
     return ig_device_write(optimizer->params->device, ig_resolve(to), data);
 }
 
+// Gives the store's `optimizer` block a new buffer, with the counts of the steps so far.
+static ingot_status allocate_tables(ingot_optimizer *optimizer) {
+    ingot_params *params = optimizer->params;
+    ig_block old = params->optimizer;
+    params->optimizer.buffer = NULL;
+    ingot_status status = ig_params_allocate_block(params, &params->optimizer, "optimizer");
+    uint64_t bytes =
+        optimizer->progress.offset + optimizer->counted_params * PROGRESS_WORDS * sizeof(float);
+    if (!status)
+        status = old.buffer
+                     ? ig_device_copy(params->device, (ig_view){params->optimizer.buffer, 0, bytes},
+                                      (ig_view){old.buffer, 0, bytes})
+                     : start_loss_scale(params);
+    ig_params_free_block(params, status ? &params->optimizer : &old);
+    if (status) {
+        params->optimizer = old;
+        return status;
+    }
+    optimizer->counted_params = optimizer->param_count;
+    optimizer->settings_sent = optimizer->rules_sent = false;
+    return send(optimizer, optimizer->chunks, optimizer->chunk_table.items);
+}
+
 ingot_status ig_optimizer_start(ingot_optimizer *optimizer) {
-    if (optimizer->program)
-        return INGOT_OK;
     ingot_params *params = optimizer->params;
     IG_TRY(ig_optimizer_plan(optimizer));
+    if (optimizer->program)
+        return INGOT_OK;
     IG_TRY(ig_params_allocate(params, (ingot_slot)IG_SLOT_STATE));
     IG_TRY(ig_params_initialize(params));
-    ig_params_free_block(params, &params->optimizer); // of a start that failed
-    IG_TRY(ig_params_allocate_block(params, &params->optimizer, "optimizer"));
-    IG_TRY(send(optimizer, optimizer->chunks, optimizer->chunk_table.items));
-    IG_TRY(start_loss_scale(params));
-    ingot_device *device = params->device;
-    ig_launches first = {optimizer->launches.items, optimizer->squaring_launches};
-    ig_launches rest = {first.items + first.count, optimizer->launches.count - first.count};
-    ig_program_free(device, optimizer->squaring); // of a start that failed
-    optimizer->squaring = NULL;
-    if (first.count > 0)
-        IG_TRY(ig_record_launches(device, &first, &optimizer->squaring));
-    return ig_record_launches(device, &rest, &optimizer->program);
+    IG_TRY(allocate_tables(optimizer));
+    return ig_record_launches(params->device, &optimizer->launches, &optimizer->program);
 }
 
 static float log_of_beta(float beta) {
@@ -210,6 +250,7 @@ static ingot_status send_settings(ingot_optimizer *optimizer) {
         [SETTING_BETA2] = desc->beta2,
         [SETTING_EPS] = desc->eps,
         [SETTING_CLIP] = desc->clip,
+        [SETTING_MOMENTUM] = (float)desc->muon_momentum,
         [SETTING_LOG_BETA1] = log_of_beta(desc->beta1),
         [SETTING_LOG_BETA2] = log_of_beta(desc->beta2),
     };
@@ -252,8 +293,8 @@ static ingot_status send_rules(ingot_optimizer *optimizer, const char *const *na
 ingot_status ig_optimizer_check(const ingot_optimizer *optimizer, const char *const *names,
                                 size_t count) {
     const ingot_params *params = optimizer->params;
-    IG_TRY(refuse_late_params(params, optimizer->param_count));
-    for (size_t i = 0; i < optimizer->param_count; i++) {
+    IG_TRY(check_late_params(optimizer));
+    for (size_t i = 0; i < params->params.count; i++) {
         const ig_param *param = params->params.items[i];
         if (param->left_out && !param->has_source && param->desc.role == INGOT_PARAM_TRAINED &&
             rule_for(optimizer, param, names, count).updates)
@@ -284,9 +325,8 @@ ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *nam
     IG_TRY(ig_optimizer_prepare(optimizer, names, count));
     if (params->replicas)
         IG_TRY(ig_replicas_reduce(params));
-    IG_TRY(ig_is_sharded(params) ? ig_sharded_step(optimizer)
-           : seconds             ? ig_program_profile(params->device, optimizer->program, seconds)
-                                 : ig_program_submit(params->device, optimizer->program));
+    IG_TRY(seconds ? ig_program_profile(params->device, optimizer->program, seconds)
+                   : ig_program_submit(params->device, optimizer->program));
     for (size_t i = 0; i < optimizer->param_count && !names; i++)
         params->stale_gradients |= params->params.items[i]->overwritten;
     return INGOT_OK;
@@ -300,7 +340,7 @@ ingot_status ingot_optimizer_get_state(ingot_optimizer *optimizer, ingot_optimiz
     if (!optimizer || !state)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_optimizer_get_state: an argument is NULL");
     counters now = {0};
-    if (optimizer->program)
+    if (optimizer->counted_params > 0)
         IG_TRY(ig_device_read(optimizer->params->device, counters_view(optimizer), &now));
     *state = (ingot_optimizer_state){now.steps, now.skipped, now.steady, now.norm};
     return ig_params_read_loss_scale(optimizer->params, &state->loss_scale);
@@ -342,7 +382,7 @@ ingot_status ingot_optimizer_get_steps(ingot_optimizer *optimizer, const char *n
     IG_TRY(ig_params_get(optimizer->params, name, &param));
     IG_TRY(ig_params_check_names(optimizer->params, name));
     int32_t count = 0;
-    if (optimizer->program && param->number < optimizer->param_count)
+    if (param->number < optimizer->counted_params)
         IG_TRY(ig_device_read(optimizer->params->device, steps_view(optimizer, param->number),
                               &count));
     *steps = count;

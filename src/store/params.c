@@ -116,6 +116,7 @@ ingot_status ingot_params_freeze(ingot_params *params, const char *names, bool f
         if (ig_param_is_named(params->params.items[i], names))
             params->params.items[i]->frozen = frozen;
     params->changes++;
+    ig_params_review(params);
     return INGOT_OK;
 }
 
@@ -147,11 +148,12 @@ static uint64_t segment_capacity(const ingot_params *params, ingot_dtype dtype) 
     return IG_MIN(most, (uint64_t)IG_MAX_ELEMENTS) / IG_PARAM_ALIGNMENT * IG_PARAM_ALIGNMENT;
 }
 
-// The elements of `head` and those joined after it, parting them where they outgrow a segment.
-static uint64_t run_length(ig_param *head, uint64_t capacity) {
+// The elements of `head` and those joined after it, parting them where they outgrow a segment or
+// would share a block of the optimizer's state.
+static uint64_t run_length(const ingot_params *params, ig_param *head, uint64_t capacity) {
     uint64_t count = head->count;
     for (ig_param *last = head; last->after; last = last->after) {
-        if (count + last->after->count > capacity) {
+        if (count + last->after->count > capacity || count % IG_MAX(params->join_multiple, 1U)) {
             last->after->before = NULL;
             last->after = NULL;
             break;
@@ -161,14 +163,20 @@ static uint64_t run_length(ig_param *head, uint64_t capacity) {
     return ig_round_up(count, IG_PARAM_ALIGNMENT);
 }
 
-// A segment from `oldest` on with room for `count` more elements like `param`'s.
+static bool is_frozen_run(const ig_param *head) {
+    while (head && head->frozen)
+        head = head->after;
+    return !head;
+}
+
+// A segment from `oldest` on with room for `count` more elements like those of `param`'s run.
 static ingot_status find_room(ingot_params *params, size_t oldest, const ig_param *param,
                               uint64_t count, ig_segment **found) {
     bool table = param->table && param->desc.role == INGOT_PARAM_FROZEN;
     for (size_t i = params->segments.count; i > oldest; i--) {
         *found = params->segments.items[i - 1];
         if ((*found)->role != param->desc.role || (*found)->dtype != param->desc.dtype ||
-            (*found)->tables != table)
+            (*found)->tables != table || (*found)->dormant != is_frozen_run(param))
             continue;
         if ((*found)->count + count <= segment_capacity(params, param->desc.dtype))
             return INGOT_OK;
@@ -179,7 +187,7 @@ static ingot_status find_room(ingot_params *params, size_t oldest, const ig_para
     if (!*found)
         return INGOT_ERROR_MEMORY;
     **found = (ig_segment){param->desc.role, param->desc.dtype, (int)params->segments.count,
-                           .tables = table};
+                           .dormant = is_frozen_run(param), .tables = table};
     params->segments.items[params->segments.count++] = *found;
     return INGOT_OK;
 }
@@ -199,15 +207,15 @@ bool ig_slot_shape(const ig_slot *slot, const ingot_param_desc *param, ingot_sha
     return !slot->applies || slot->applies(param);
 }
 
-// How many elements a slot's array has for the first `count` of a segment's. Parameters that lack
-// the slot are left out in whole units of alignment, so that the others stay aligned.
-static uint64_t slot_length(const ingot_params *params, const ig_segment *segment, int slot,
-                            uint64_t count) {
+// Parameters that lack the slot are left out in whole units of alignment, so that the others stay
+// aligned.
+uint64_t ig_index_in_slot(const ingot_params *params, const ig_segment *segment, int slot,
+                          uint64_t index) {
     const ig_slot *kind = &params->slots[slot];
-    uint64_t length = count;
-    for (size_t i = 0; kind->applies && i < params->params.count; i++) {
+    uint64_t length = index;
+    for (size_t i = 0; kind->applies && !segment->sharded && i < params->params.count; i++) {
         const ig_param *param = params->params.items[i];
-        if (param->segment == segment && param->first < count && !kind->applies(&param->desc))
+        if (param->segment == segment && param->first < index && !kind->applies(&param->desc))
             length -= param->count / IG_PARAM_ALIGNMENT * IG_PARAM_ALIGNMENT;
     }
     return kind->block ? ig_divide_up(length, kind->block) : length;
@@ -224,8 +232,8 @@ static bool has_slot(const ingot_params *params, const ig_segment *segment, int 
         return has_copy16(params, segment->role, segment->dtype);
     if (slot == IG_SLOT_MASTERS)
         return segment->split;
-    return slot == INGOT_SLOT_VALUE ||
-           (segment->role == INGOT_PARAM_TRAINED && slot < ig_params_state_end(params));
+    return slot == INGOT_SLOT_VALUE || (segment->role == INGOT_PARAM_TRAINED && !segment->dormant &&
+                                        slot < ig_params_state_end(params));
 }
 
 void ig_segment_size(const ingot_params *params, ig_segment *segment) {
@@ -233,11 +241,28 @@ void ig_segment_size(const ingot_params *params, ig_segment *segment) {
         uint64_t count = !ig_is_sharded_slot(segment, slot) ? segment->count
                          : slot == INGOT_SLOT_VALUE         ? segment->copies_count
                                                             : segment->shard_count;
-        count = has_slot(params, segment, slot) ? slot_length(params, segment, slot, count) : 0;
+        count =
+            has_slot(params, segment, slot) ? ig_index_in_slot(params, segment, slot, count) : 0;
         segment->arrays[slot].stand_in.bytes =
             count * ingot_dtype_size(slot_dtype(params, segment, slot));
     }
     ig_segment_reside(params, segment);
+}
+
+static bool may_sleep(const ingot_params *params, const ig_segment *segment) {
+    bool idle =
+        !params->replicas && !params->stays_awake && !segment->arrays[INGOT_SLOT_GRADIENT].buffer;
+    for (size_t i = 0; idle && i < params->params.count; i++)
+        idle = params->params.items[i]->segment != segment || params->params.items[i]->frozen;
+    return idle;
+}
+
+void ig_params_review(ingot_params *params) {
+    for (size_t i = 0; i < params->segments.count; i++) {
+        ig_segment *segment = params->segments.items[i];
+        segment->dormant = may_sleep(params, segment);
+        ig_segment_size(params, segment);
+    }
 }
 
 void ig_params_declare_state(ingot_params *params, const ig_slot *slots, int count) {
@@ -250,13 +275,12 @@ void ig_params_declare_state(ingot_params *params, const ig_slot *slots, int cou
         for (size_t at = 0; (count == 0 || reshaped) && at < params->segments.count; at++)
             ig_params_free_block(params, &params->segments.items[at]->arrays[slot]);
     }
-    for (size_t i = 0; i < params->segments.count; i++)
-        ig_segment_size(params, params->segments.items[i]);
+    ig_params_review(params);
 }
 
 static ingot_status place_run(ingot_params *params, size_t oldest, ig_param *head) {
     uint64_t capacity = segment_capacity(params, head->desc.dtype);
-    uint64_t count = IG_MAX(run_length(head, capacity), (uint64_t)IG_PARAM_ALIGNMENT);
+    uint64_t count = IG_MAX(run_length(params, head, capacity), (uint64_t)IG_PARAM_ALIGNMENT);
     if (count > capacity)
         return ig_fail(INGOT_ERROR_MEMORY,
                        "parameter \"%s\" takes %s, but %s holds at most %s in "
@@ -288,6 +312,8 @@ ingot_status ig_params_lay_out(ingot_params *params) {
             IG_TRY(place_run(params, oldest, head));
         }
     }
+    if (params->segments.count > oldest)
+        ig_params_review(params);
     return INGOT_OK;
 }
 
@@ -332,9 +358,9 @@ ig_view ig_segment_view(const ingot_params *params, ig_segment *segment, int slo
 
 ig_view ig_slot_view(const ingot_params *params, ig_segment *segment, int slot, uint64_t first,
                      uint64_t count) {
-    uint64_t start = slot_length(params, segment, slot, first);
+    uint64_t start = ig_index_in_slot(params, segment, slot, first);
     return ig_subview(ig_segment_view(params, segment, slot), start,
-                      slot_length(params, segment, slot, first + count) - start);
+                      ig_index_in_slot(params, segment, slot, first + count) - start);
 }
 
 ig_view ig_param_view(const ingot_params *params, const ig_param *param, int slot) {

@@ -26,10 +26,9 @@ typedef struct ig_slot {
     const char *name; // in plans, files and GPU debuggers; static
     ingot_dtype dtype;
     // If not 0, the slot has one element for each block of this many of a parameter's, as block
-    // scales do. It must divide IG_PARAM_ALIGNMENT, and the size of any parameter that is joined to
-    // the next.
+    // scales do. It must divide IG_PARAM_ALIGNMENT, and the store's `join_multiple`.
     uint32_t block;
-    // Optional: which parameters have the slot. Such a slot cannot be sharded.
+    // Optional: which parameters have the slot. A sharded array has room for the others too.
     bool (*applies)(const ingot_param_desc *param);
 } ig_slot;
 
@@ -44,7 +43,8 @@ typedef struct ig_segment {
     ingot_dtype dtype;
     int number; // among the store's segments
     uint64_t count;
-    ig_block arrays[IG_SLOT_COUNT]; // each of size 0 if the segment never has it
+    ig_block arrays[IG_SLOT_COUNT]; // each of size 0 if the segment does not have it
+    bool dormant; // its parameters are all frozen, and it has no gradients or optimizer state
     // See replicas.h. If it is `sharded`, its state has only this rank's `shard_count` elements. If
     // it is also `split`, so do its master weights, and its values are `copies_count` elements of
     // whole copies.
@@ -88,8 +88,10 @@ struct ingot_params {
     IG_ARRAY(ig_segment *) segments;
     ig_slot slots[IG_SLOT_COUNT]; // the values' type is each segment's own
     int state_slots;              // how many the optimizer has declared; 0 if there is no optimizer
-    ig_block loss_scale; // one f32 by which gradients are multiplied; of size 0 unless in f16
-    ig_block optimizer;  // the optimizer's counters and tables; it sets the size
+    uint32_t join_multiple; // if not 0, a layout parts joined parameters unless it divides them
+    bool stays_awake;       // no segment may be dormant
+    ig_block loss_scale;    // one f32 by which gradients are multiplied; of size 0 unless in f16
+    ig_block optimizer;     // the optimizer's counters and tables; it sets the size
     ingot_offloaded offloaded;
     int plans;                // that are recorded on its arrays
     ig_replicas *replicas;    // NULL outside a cluster
@@ -145,6 +147,12 @@ void ig_segment_size(const ingot_params *params, ig_segment *segment);
 void ig_segment_reside(const ingot_params *params, ig_segment *segment);
 // Sets what the store and its later plans offload. Allocated arrays move, unless they are in use.
 ingot_status ig_params_offload(ingot_params *params, ingot_offloaded level);
+// Makes dormant the segments that can be, wakes the others, and sizes them all.
+void ig_params_review(ingot_params *params);
+// Where a slot's array has element `index` of its segment, or of this rank's shard if it is
+// sharded.
+uint64_t ig_index_in_slot(const ingot_params *params, const ig_segment *segment, int slot,
+                          uint64_t index);
 // Gives every parameter its place. Allocates no device memory.
 ingot_status ig_params_lay_out(ingot_params *params);
 // Lays out, and allocates whatever is missing of `slot` and the slots before it. A value comes with

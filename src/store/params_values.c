@@ -75,11 +75,10 @@ ingot_status ig_params_settle_gradients(ingot_params *params) {
     return params->stale_gradients ? ingot_params_clear_gradients(params) : INGOT_OK;
 }
 
-ingot_status ig_params_open_slot(ingot_params *params, const ig_param *param, ingot_slot slot,
-                                 ingot_dtype dtype, uint64_t count, float *scale) {
+static ingot_status check_slot(ingot_params *params, const ig_param *param, ingot_slot slot,
+                               ingot_dtype dtype, uint64_t count) {
     const ingot_param_desc *desc = &param->desc;
     ingot_shape shape;
-    *scale = 1;
     if ((unsigned)slot >= (unsigned)ig_params_state_end(params) ||
         !ig_slot_shape(&params->slots[slot], desc, &shape))
         return ig_fail(INGOT_ERROR_ARGUMENT, "parameter \"%s\": no such slot", param->name);
@@ -95,6 +94,21 @@ ingot_status ig_params_open_slot(ingot_params *params, const ig_param *param, in
     if (dtype != own && !(ig_is_floating(dtype) && ig_is_floating(own)))
         return ig_fail(INGOT_ERROR_ARGUMENT, "parameter \"%s\" is %s, which does not convert to %s",
                        param->name, ingot_dtype_name(own), ingot_dtype_name(dtype));
+    return ig_params_lay_out(params);
+}
+
+static bool is_dormant(const ig_param *param, ingot_slot slot) {
+    return slot != INGOT_SLOT_VALUE && param->segment->dormant;
+}
+
+ingot_status ig_params_open_slot(ingot_params *params, const ig_param *param, ingot_slot slot,
+                                 ingot_dtype dtype, uint64_t count, float *scale) {
+    *scale = 1;
+    IG_TRY(check_slot(params, param, slot, dtype, count));
+    if (is_dormant(param, slot)) {
+        param->segment->dormant = false;
+        ig_segment_size(params, param->segment);
+    }
     IG_TRY(ig_params_allocate(params, slot));
     if (slot != INGOT_SLOT_GRADIENT)
         return INGOT_OK;
@@ -129,16 +143,23 @@ static ingot_status write_copy16(ingot_params *params, const ig_param *param, in
     return status;
 }
 
+static bool is_zeros(const char *bytes, size_t count) {
+    return count == 0 || (!bytes[0] && !memcmp(bytes, bytes + 1, count - 1));
+}
+
 ingot_status ingot_params_write(ingot_params *params, const char *name, ingot_slot slot,
                                 ingot_dtype dtype, const void *data, size_t count) {
     ig_param *param;
     float scale;
     IG_TRY(find_param(params, name, data, count, &param));
+    IG_TRY(check_slot(params, param, slot, dtype, count));
+    param->has_source |= slot == INGOT_SLOT_GRADIENT;
+    if (is_dormant(param, slot) && is_zeros(data, count * ingot_dtype_size(dtype)))
+        return INGOT_OK;
     IG_TRY(ig_params_open_slot(params, param, slot, dtype, count, &scale));
     IG_TRY(ig_view_write(params->device, ig_param_view(params, param, slot), dtype, data, scale));
     if (ig_is_sharded_slot(param->segment, slot))
         IG_TRY(ig_shards_write(params, param, slot, dtype, data));
-    param->has_source |= slot == INGOT_SLOT_GRADIENT;
     if (slot != INGOT_SLOT_VALUE)
         return INGOT_OK;
     param->has_value = true;
@@ -150,6 +171,11 @@ ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slo
     ig_param *param;
     float scale;
     IG_TRY(find_param(params, name, data, count, &param));
+    IG_TRY(check_slot(params, param, slot, dtype, count));
+    if (is_dormant(param, slot) && count > 0) {
+        memset(data, 0, count * ingot_dtype_size(dtype));
+        return INGOT_OK;
+    }
     IG_TRY(ig_params_open_slot(params, param, slot, dtype, count, &scale));
     if (slot == INGOT_SLOT_VALUE)
         IG_TRY(initialize(params, &param, 1));

@@ -34,6 +34,54 @@ static ingot_status cut_buckets(const ingot_params *params, ig_replicas *replica
     return INGOT_OK;
 }
 
+// One slot of the bucket that is reduced `turn`th.
+static ig_view bucket_view(const ingot_params *params, size_t turn, int slot) {
+    ig_range bucket = params->replicas->buckets.items[params->replicas->buckets.count - 1 - turn];
+    return ig_slot_view(params, bucket.segment, slot, bucket.first, bucket.count);
+}
+
+static ingot_status exchange(ingot_params *params, size_t turn, ig_collective what, int slot) {
+    return ig_exchange_start(params->replicas->exchange, what,
+                             ig_resolve(bucket_view(params, turn, slot)));
+}
+
+static ingot_status exchange_all(ingot_params *params, ig_collective what, int slot) {
+    for (size_t turn = 0; turn < params->replicas->buckets.count; turn++)
+        IG_TRY(exchange(params, turn, what, slot));
+    return INGOT_OK;
+}
+
+static ingot_status start_collective(ig_mover *mover, const ig_launch *transfer, uint64_t *ticket) {
+    const ig_collector *collector = (const ig_collector *)mover;
+    ig_exchange *between = collector->params->replicas->exchange;
+    IG_TRY(ig_exchange_start(between, collector->what, transfer->views[IG_TRANSFER_TO]));
+    *ticket = ig_exchange_count(between);
+    return INGOT_OK;
+}
+
+static ingot_status finish_collective(ig_mover *mover, uint64_t ticket) {
+    return ig_exchange_await(((const ig_collector *)mover)->params->replicas->exchange, ticket);
+}
+
+ig_launch ig_collective_launch(const ingot_params *params, ig_collective what, ig_view whole) {
+    static const char *const labels[] = {"all-reduce", "reduce-scatter", "all-gather", "broadcast"};
+    ig_collector *collector = &params->replicas->collectors[what];
+    *collector =
+        (ig_collector){{start_collective, finish_collective}, (ingot_params *)params, what};
+    return (ig_launch){IG_LAUNCH_TRANSFER,
+                       labels[what],
+                       {whole, whole},
+                       .transfer = {what != IG_ALL_GATHER, &collector->mover}};
+}
+
+ingot_status ig_replicas_add_exchange(const ingot_params *params, ig_collective what, int slot,
+                                      ig_launches *launches) {
+    for (size_t turn = params->replicas->buckets.count; turn > 0; turn--)
+        IG_TRY(IG_PUSH(launches,
+                       ig_collective_launch(params, what, bucket_view(params, turn - 1, slot))));
+    return INGOT_OK;
+}
+
 typedef struct signature {
     uint64_t params, layout, sharding;
     ingot_dtype compute;
@@ -81,13 +129,14 @@ static ingot_status start(ingot_params *params) {
     IG_TRY(ingot_cluster_agree(replicas->cluster, compare(own, first)));
     IG_TRY(ingot_cluster_agree(replicas->cluster, ig_params_initialize(params)));
     IG_TRY(ig_exchange_new(replicas->cluster, params->device, &replicas->exchange));
-    IG_TRY(ig_replicas_exchange(params, IG_BROADCAST, INGOT_SLOT_VALUE));
+    IG_TRY(exchange_all(params, IG_BROADCAST, INGOT_SLOT_VALUE));
     IG_TRY(ig_exchange_finish(replicas->exchange));
     return ig_params_refresh_copy16(params);
 }
 
 static ingot_status set_up(ingot_params *params, bool dry_run) {
     ig_replicas *replicas = params->replicas;
+    ig_params_review(params);
     IG_TRY(cut_buckets(params, replicas));
     if (!dry_run)
         IG_TRY(start(params));
@@ -131,32 +180,12 @@ void ig_replicas_leave(ingot_params *params, bool for_good) {
     free(replicas->buckets.items);
     free(replicas);
     params->replicas = NULL;
-}
-
-// One slot of the bucket that is reduced `turn`th.
-static ig_view bucket_view(const ingot_params *params, size_t turn, int slot) {
-    ig_range bucket = params->replicas->buckets.items[params->replicas->buckets.count - 1 - turn];
-    return ig_slot_view(params, bucket.segment, slot, bucket.first, bucket.count);
-}
-
-static ingot_status exchange(ingot_params *params, size_t turn, ig_collective what, int slot) {
-    return ig_exchange_start(params->replicas->exchange, what,
-                             ig_resolve(bucket_view(params, turn, slot)));
-}
-
-ingot_status ig_replicas_exchange(ingot_params *params, ig_collective what, int slot) {
-    for (size_t turn = 0; turn < params->replicas->buckets.count; turn++)
-        IG_TRY(exchange(params, turn, what, slot));
-    return INGOT_OK;
-}
-
-static ig_collective reduction(const ingot_params *params) {
-    return ig_is_sharded(params) ? IG_REDUCE_SCATTER : IG_ALL_REDUCE;
+    ig_params_review(params);
 }
 
 ingot_status ig_replicas_reduce(ingot_params *params) {
     if (!params->replicas->reducing)
-        IG_TRY(ig_replicas_exchange(params, reduction(params), INGOT_SLOT_GRADIENT));
+        IG_TRY(exchange_all(params, ig_reduction(params), INGOT_SLOT_GRADIENT));
     params->replicas->reducing = false;
     return ig_exchange_finish(params->replicas->exchange);
 }
@@ -202,7 +231,7 @@ ingot_status ig_pieces_submit(ingot_params *params, const ig_pieces *pieces) {
     for (size_t turn = 0; turn < pieces->count; turn++) {
         if (pieces->items[turn])
             IG_TRY(ig_program_submit(params->device, pieces->items[turn]));
-        IG_TRY(exchange(params, turn, reduction(params), INGOT_SLOT_GRADIENT));
+        IG_TRY(exchange(params, turn, ig_reduction(params), INGOT_SLOT_GRADIENT));
     }
     params->replicas->reducing = true;
     return INGOT_OK;

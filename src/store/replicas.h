@@ -18,6 +18,13 @@ typedef struct ig_range {
 } ig_range;
 typedef IG_ARRAY(ig_range) ig_ranges;
 
+// Carries out the transfers that are collectives of one kind.
+typedef struct ig_collector {
+    ig_mover mover;
+    ingot_params *params;
+    ig_collective what;
+} ig_collector;
+
 struct ig_replicas {
     ingot_cluster *cluster;
     ig_exchange *exchange; // NULL in a dry run
@@ -26,6 +33,7 @@ struct ig_replicas {
     uint64_t bucket_elements;
     ig_ranges buckets; // in the store's order
     bool reducing;     // the buckets of this step are all on their way
+    ig_collector collectors[IG_BROADCAST + 1];
 };
 
 static inline bool ig_is_sharded(const ingot_params *params) {
@@ -45,8 +53,15 @@ ingot_status ig_replicas_join(ingot_params *params, ingot_cluster *cluster, bool
 // optimizer state.
 void ig_replicas_leave(ingot_params *params, bool for_good);
 
-// Starts `what` on one slot of every bucket.
-ingot_status ig_replicas_exchange(ingot_params *params, ig_collective what, int slot);
+// A collective as a launch, in place on `whole`.
+ig_launch ig_collective_launch(const ingot_params *params, ig_collective what, ig_view whole);
+// Adds those for one slot of every bucket.
+ingot_status ig_replicas_add_exchange(const ingot_params *params, ig_collective what, int slot,
+                                      ig_launches *launches);
+// What sums the gradients, so that each rank has at least those that it updates.
+static inline ig_collective ig_reduction(const ingot_params *params) {
+    return ig_is_sharded(params) ? IG_REDUCE_SCATTER : IG_ALL_REDUCE;
+}
 // Work that is submitted from now on sees the gradients summed over the ranks.
 ingot_status ig_replicas_reduce(ingot_params *params);
 

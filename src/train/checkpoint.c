@@ -109,7 +109,7 @@ static ingot_status broadcast_file(ig_state_file *file) {
         if (file->stored)
             IG_TRY(ig_safetensors_get(file->stored, tensor->name, &tensor->shape, &stored));
         IG_TRY(ig_ranks_write(cluster, params, ig_parameter_of(tensor), file->places.items[i].slot,
-                              stored));
+                              tensor->shape, stored));
         if (stored)
             ig_safetensors_release(file->stored, stored);
     }

@@ -47,8 +47,8 @@ ingot_status ig_ranks_decide(ingot_cluster *cluster, bool any, bool *flag) {
 }
 
 ingot_status ig_ranks_write(ingot_cluster *cluster, ingot_params *params, const char *name,
-                            ingot_slot slot, const ig_stored_tensor *tensor) {
-    size_t count = (size_t)ingot_shape_count(ingot_params_find(params, name)->shape);
+                            ingot_slot slot, ingot_shape shape, const ig_stored_tensor *tensor) {
+    size_t count = (size_t)ingot_shape_count(shape);
     if (tensor && !cluster)
         return ingot_params_write(params, name, slot, tensor->dtype, tensor->data, count);
     float *values = ig_allocate(count, sizeof *values);

@@ -15,8 +15,9 @@ ingot_status ig_ranks_compare(const ingot_model *model, const ingot_dataset *dat
 ingot_status ig_ranks_decide(ingot_cluster *cluster, bool any, bool *flag);
 
 // Writes rank 0's `tensor` to a slot of the parameter `name` on every rank. The others give NULL.
+// The slot has `shape`.
 ingot_status ig_ranks_write(ingot_cluster *cluster, ingot_params *params, const char *name,
-                            ingot_slot slot, const ig_stored_tensor *tensor);
+                            ingot_slot slot, ingot_shape shape, const ig_stored_tensor *tensor);
 
 // Ends something that rank 0 did alone, with `status`, and for which it may have read sharded
 // parameters. The others call it at once, and all get that status.

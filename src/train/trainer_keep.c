@@ -79,7 +79,8 @@ static ingot_status adopt(ingot_trainer *trainer, const ig_weights *saved) {
         ingot_status found = saved ? ig_model_get_saved(model, saved, weight, &tensor) : INGOT_OK;
         ingot_status status = ingot_cluster_agree(cluster, found);
         if (!status)
-            status = ig_ranks_write(cluster, model->params, weight->name, INGOT_SLOT_VALUE, tensor);
+            status = ig_ranks_write(cluster, model->params, weight->name, INGOT_SLOT_VALUE,
+                                    weight->desc.shape, tensor);
         if (saved && !found)
             ig_release_weight(saved, weight, tensor);
         IG_TRY(status);

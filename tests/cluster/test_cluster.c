@@ -2,7 +2,6 @@
 // tests that need MPI.
 #include "cluster/cluster.h"
 #include "ingot/ingot.h"
-#include "optim/optimizer.h"
 #include "support/devices.h"
 
 #include <math.h>
@@ -11,6 +10,8 @@
 enum { ROWS = 4, INPUTS = 37, HIDDEN = 53, WEIGHTS = HIDDEN * INPUTS, STEPS = 4 };
 
 static ingot_cluster *world;
+// Of the next network. SGD, unlike Adam, shows a gradient of the wrong scale.
+static ingot_optimizer_method method = INGOT_SGD;
 
 typedef struct network {
     ingot_params *params;
@@ -23,9 +24,11 @@ typedef struct network {
 static network network_new(ingot_precision precision, uint64_t seed) {
     network n = {0};
     assert_ok(ingot_params_new(test_device, &(ingot_params_desc){precision, seed}, &n.params));
-    ingot_optimizer_desc sgd = ingot_sgd(0.05F, 0.9F); // which, unlike Adam, shows a wrong scale
-    sgd.clip = 20;
-    assert_ok(ingot_optimizer_new(n.params, &sgd, &n.optimizer));
+    ingot_optimizer_desc desc = ingot_muon(0.05F);
+    desc.method = method;
+    desc.eps = 1e-3F;
+    desc.clip = 20;
+    assert_ok(ingot_optimizer_new(n.params, &desc, &n.optimizer));
     n.graph = ingot_graph_new(n.params);
     n.x = ingot_input(n.graph, "x", INGOT_F32, INGOT_SHAPE(ROWS, INPUTS));
     ingot_tensor hidden = ingot_dense(n.x, "in", &(ingot_dense_desc){HIDDEN});
@@ -86,15 +89,21 @@ static void train_alone(const network *n, int ranks) {
 }
 
 static void assert_same(const network *n, const network *alone, const char *name, ingot_slot slot) {
-    size_t count = (size_t)ingot_shape_count(ingot_params_find(n->params, name)->shape);
+    ingot_slot_info info = {.shape = ingot_params_find(n->params, name)->shape};
+    if (slot != INGOT_SLOT_VALUE)
+        assert_true(ingot_optimizer_slot(ingot_optimizer_get_desc(n->optimizer),
+                                         ingot_params_find(n->params, name),
+                                         slot - INGOT_SLOT_MOMENT1, &info));
+    size_t count = (size_t)ingot_shape_count(info.shape);
     float got[WEIGHTS], theirs[WEIGHTS];
     double want[WEIGHTS];
     assert_ok(ingot_params_read(n->params, name, slot, INGOT_F32, got, count));
     assert_ok(ingot_params_read(alone->params, name, slot, INGOT_F32, theirs, count));
     for (size_t i = 0; i < count; i++)
         want[i] = theirs[i];
+    // A sum's last bits decide between two 8-bit codes, which may be 12% apart.
     bool f32 = ingot_params_get_compute_dtype(n->params) == INGOT_F32;
-    assert_close(name, got, want, count, f32 ? 1e-5 : 4e-3);
+    assert_close(name, got, want, count, method == INGOT_ADAMW8 ? 5e-2 : f32 ? 1e-5 : 4e-3);
 }
 
 static void check_training(ingot_cluster *cluster, ingot_precision precision, bool sharded) {
@@ -108,7 +117,7 @@ static void check_training(ingot_cluster *cluster, ingot_precision precision, bo
     assert_same(&n, &alone, "in.bias", INGOT_SLOT_VALUE);
     if (!sharded || info->rank == 0) {
         assert_same(&n, &alone, "in.weight", INGOT_SLOT_VALUE);
-        assert_same(&n, &alone, "out.weight", INGOT_SLOT_MOMENT1);
+        assert_same(&n, &alone, "out.weight", INGOT_SLOT_MOMENT1 + (method == INGOT_ADAMW8));
     } else {
         float moments[HIDDEN];
         assert_refused(
@@ -118,6 +127,8 @@ static void check_training(ingot_cluster *cluster, ingot_precision precision, bo
     assert_ok(ingot_params_serve(n.params));
     assert_refused(compile(&n, (ingot_plan_desc){.cluster = cluster, .shard_optimizer = !sharded}),
                    INGOT_ERROR_ARGUMENT, "first plan decides");
+    assert_ok(ingot_params_declare(n.params, "late", &(ingot_param_desc){0}));
+    assert_refused(ingot_optimizer_step(n.optimizer), INGOT_ERROR_ARGUMENT, "joined its cluster");
     network_free(&n);
     network_free(&alone);
 }
@@ -135,42 +146,14 @@ static void ranks_step_as_one_process_does(void **state) {
     ingot_cluster_close(given);
 }
 
-static void a_slot_of_block_scales_is_sharded(void **state) {
+static void ranks_share_the_work_and_the_state_of_any_method(void **state) {
     (void)state;
     if (!world)
         skip();
-    enum { BLOCK = 32, SCALES = (WEIGHTS + BLOCK - 1) / BLOCK };
-    static const ig_slot slots[] = {{"moment1"}, {"moment2"}, {"scales", INGOT_BF16, BLOCK}};
-    const ingot_slot slot = (ingot_slot)(IG_SLOT_STATE + 2);
-    network n = network_new(INGOT_PRECISION_F32, 0);
-    ig_params_declare_state(n.params, slots, 3);
-    assert_ok(compile(&n, (ingot_plan_desc){.cluster = world, .shard_optimizer = true}));
-    float want[SCALES], got[SCALES];
-    for (int i = 0; i < SCALES; i++)
-        want[i] = (float)(1 + i % 251);
-    assert_ok(ingot_params_write(n.params, "out.weight", slot, INGOT_F32, want, SCALES));
-    if (ingot_cluster_get_info(world)->rank == 0) {
-        assert_ok(ingot_params_read(n.params, "out.weight", slot, INGOT_F32, got, SCALES));
-        assert_memory_equal(got, want, sizeof want);
-    }
-    assert_ok(ingot_params_serve(n.params));
-    network_free(&n);
-}
-
-static void a_method_that_needs_whole_matrices_is_not_sharded(void **state) {
-    (void)state;
-    ingot_cluster *four;
-    assert_ok(ingot_cluster_open(&(ingot_cluster_desc){.stand_in_ranks = 4}, &four));
-    network n = network_new(INGOT_PRECISION_F32, 0);
-    ig_method method = *n.optimizer->method;
-    method.whole_matrices = true;
-    n.optimizer->method = &method;
-    assert_ok(compile(&n, (ingot_plan_desc){.cluster = four, .dry_run = true}));
-    assert_refused(
-        compile(&n, (ingot_plan_desc){.cluster = four, .shard_optimizer = true, .dry_run = true}),
-        INGOT_ERROR_UNSUPPORTED, "whole matrices");
-    network_free(&n);
-    ingot_cluster_close(four);
+    for (method = INGOT_ADAMW8; method <= INGOT_MUON; method++)
+        for (int sharded = 0; sharded < 2; sharded++)
+            check_training(world, INGOT_PRECISION_F32, sharded);
+    method = INGOT_SGD;
 }
 
 static void ranks_with_other_parameters_are_refused(void **state) {
@@ -225,8 +208,7 @@ static void a_stand_in_plans_and_leaves_no_trace(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_step_as_one_process_does),
-        cmocka_unit_test(a_slot_of_block_scales_is_sharded),
-        cmocka_unit_test(a_method_that_needs_whole_matrices_is_not_sharded),
+        cmocka_unit_test(ranks_share_the_work_and_the_state_of_any_method),
         cmocka_unit_test(ranks_with_other_parameters_are_refused),
         cmocka_unit_test(parts_cover_a_bucket_once),
         cmocka_unit_test(a_stand_in_plans_and_leaves_no_trace),

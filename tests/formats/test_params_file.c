@@ -224,8 +224,9 @@ static void assert_same_files(const char *first, const char *second) {
 
 static void a_reloaded_run_continues_bit_for_bit(void **state) {
     (void)state;
-    const ingot_optimizer_desc methods[] = {ingot_adamw(0.1F), ingot_sgd(0.1F, 0.9F)};
-    for (size_t i = 0; i < 2; i++) {
+    const ingot_optimizer_desc methods[] = {ingot_adamw(0.1F), ingot_sgd(0.1F, 0.9F),
+                                            ingot_adamw8(0.1F), ingot_muon(0.1F)};
+    for (size_t i = 0; i < 4; i++) {
         ingot_optimizer *runs[] = {new_optimizer(methods[i], 2), new_optimizer(methods[i], 2)};
         take_steps(runs[0], 0, 3);
         assert_ok(ingot_params_save(ingot_optimizer_params(runs[0]), "f", NULL));
@@ -287,6 +288,28 @@ static void version_1_of_an_optimizers_file_loads(void **state) {
     ingot_optimizer_free(optimizer);
 }
 
+// It was saved likewise. Its codes must keep their meaning.
+static void an_8_bit_optimizers_file_continues_its_run(void **state) {
+    (void)state;
+    ingot_optimizer *runs[] = {new_optimizer(ingot_adamw8(0.1F), 2),
+                               new_optimizer(ingot_adamw(0.1F), 2)};
+    assert_ok(ingot_optimizer_load(runs[0], "formats/adamw8-v1.safetensors"));
+    assert_ok(ingot_optimizer_load(runs[1], "formats/optimizer-v1.safetensors"));
+    float changes[2][6] = {0};
+    for (int run = 0; run < 2; run++) {
+        ingot_params *params = ingot_optimizer_params(runs[run]);
+        assert_ok(
+            ingot_params_write(params, "weight", INGOT_SLOT_VALUE, INGOT_F32, changes[run], 6));
+        assert_ok(ingot_optimizer_step(runs[run]));
+        assert_ok(
+            ingot_params_read(params, "weight", INGOT_SLOT_VALUE, INGOT_F32, changes[run], 6));
+        ingot_optimizer_free(runs[run]);
+    }
+    for (int i = 0; i < 4; i++)
+        assert_close("a step on the moments alone", &changes[0][i], &(double){changes[1][i]}, 1,
+                     0.12);
+}
+
 static void a_checkpoint_holds_the_slots_of_any_method(void **state) {
     (void)state;
     const ingot_optimizer_desc methods[] = {ingot_sgd(0.1F, 0.9F), ingot_adamw(0.1F)};
@@ -323,6 +346,7 @@ int main(void) {
         scratch_test(a_checkpoint_holds_the_slots_of_any_method),
         scratch_test(another_optimizers_file_is_refused),
         cmocka_unit_test(version_1_of_an_optimizers_file_loads),
+        cmocka_unit_test(an_8_bit_optimizers_file_continues_its_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -393,6 +393,8 @@ static void wrong_use_of_an_optimizer(void **state) {
     refused(OPTIMIZER(.clip = NAN, .eps = 1), "clip is nan");
     assert_ok(OPTIMIZER(.eps = 1));
     ingot_optimizer *optimizer = other;
+    refused(OPTIMIZER(.eps = 1, .method = INGOT_MUON, .muon_momentum = 1), "momentum is 1");
+    refused(OPTIMIZER(.eps = 1, .method = INGOT_MUON, .muon_scaling = 2), "ingot_muon_scaling");
     refused(OPTIMIZER(.eps = 1), "already has");
     refused(ingot_optimizer_step(optimizer), "no trained parameter");
     refused(ingot_optimizer_set_rate(optimizer, INFINITY), "rate is inf");
@@ -403,15 +405,10 @@ static void wrong_use_of_an_optimizer(void **state) {
     refused(ingot_compile(f.graph, &(ingot_plan_desc){&w, 1, .optimizer = optimizer}, &plan),
             "needs `minimize`");
     assert_ok(ingot_optimizer_step(optimizer));
-    ingot_plan_desc late = {.minimize = trained(f.graph, "late", INGOT_SCALAR, 1),
-                            .optimizer = optimizer};
-    refused(ingot_compile(f.graph, &late, &plan), "\"late\" was declared after");
-    refused(ingot_optimizer_step(optimizer), "\"late\" was declared after");
-    assert_ok(ingot_params_freeze(f.params, "late", true));
-    assert_ok(ingot_optimizer_step(optimizer));
     fixture elsewhere = fixture_new(INGOT_PRECISION_F32);
-    late.minimize = trained(elsewhere.graph, "w", INGOT_SCALAR, 1);
-    refused(ingot_compile(elsewhere.graph, &late, &plan), "different stores");
+    ingot_plan_desc mixed = {.minimize = trained(elsewhere.graph, "w", INGOT_SCALAR, 1),
+                             .optimizer = optimizer};
+    refused(ingot_compile(elsewhere.graph, &mixed, &plan), "different stores");
     fixture_free(elsewhere);
     ingot_optimizer_free(optimizer);
 }

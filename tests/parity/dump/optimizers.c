@@ -8,19 +8,24 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { STEPS = 12, PARAMETERS = 3, BAD_STEP = 4 };
+enum { STEPS = 12, PARAMETERS = 7, BAD_STEP = 4 };
 
-static const char *const names[PARAMETERS] = {"a.weight", "a.bias", "b.weight"};
-static const ingot_shape shapes[PARAMETERS] = {{2, {7, 13}}, {1, {7}}, {2, {3, 1031}}};
+static const char *const names[PARAMETERS] = {"a.weight", "a.bias", "b.weight", "tall",
+                                              "table",    "twin",   "kernel"};
+static const ingot_shape shapes[PARAMETERS] = {{2, {7, 13}},  {1, {7}},      {2, {3, 1031}},
+                                               {2, {70, 9}},  {2, {20, 16}}, {2, {7, 13}},
+                                               {3, {2, 3, 5}}};
 
 typedef struct recipe {
     const char *name;
     ingot_optimizer_desc desc;
     bool alone;   // no plan: the gradients are written to the store
     bool grouped; // "b" has half the rate and a decay of 0.3
-    bool partial; // alone, every third step leaves "b" out
+    bool partial; // alone, every third step leaves out all but "a"
     bool spoiled; // one step's gradient is infinite
+    ingot_precision precision;
 } recipe;
 
 static const recipe recipes[] = {
@@ -33,6 +38,18 @@ static const recipe recipes[] = {
     {"sgd", {0.05f, .method = INGOT_SGD}, .spoiled = true},
     {"sgd with momentum", {0.05f, 0.9f, 0, 0, 0.1f, false, 5, INGOT_SGD}, .grouped = true},
     {"sgd alone", {0.05f, 0.5f, 0, 0, 0.1f, true, 0, INGOT_SGD}, .alone = true, .partial = true},
+    {"muon",
+     {0.05f, 0.9f, 0.999f, 1e-8f, 0.1f, false, 5, INGOT_MUON, 0.95},
+     .grouped = true,
+     .spoiled = true},
+    {"muon alone",
+     {0.05f, 0.8f, 0.9f, 1e-6f, 0.1f, true, 0, INGOT_MUON, 0.7, INGOT_MUON_ORIGINAL},
+     .alone = true,
+     .partial = true},
+    {"muon in bf16",
+     {0.05f, 0.9f, 0.999f, 1e-8f, 0.1f, false, 0, INGOT_MUON, 0.95},
+     .alone = true,
+     .precision = INGOT_PRECISION_BF16},
 };
 
 typedef struct training {
@@ -47,6 +64,10 @@ typedef struct training {
 
 static void add_slots(const training *t, const char *kind, ingot_slot slot) {
     for (int i = 0; i < PARAMETERS; i++) {
+        if (slot == INGOT_SLOT_MOMENT2 &&
+            !ingot_optimizer_slot(&t->recipe->desc, ingot_params_find(t->params, names[i]), 1,
+                                  &(ingot_slot_info){0}))
+            continue;
         char name[64];
         snprintf(name, sizeof name, "%s %s", kind, names[i]);
         float *values = read_slot(t->params, names[i], slot);
@@ -56,11 +77,13 @@ static void add_slots(const training *t, const char *kind, ingot_slot slot) {
 }
 
 static void start(training *t) {
-    assert_ok(ingot_params_new(test_device, NULL, &t->params));
+    assert_ok(
+        ingot_params_new(test_device, &(ingot_params_desc){t->recipe->precision}, &t->params));
     ingot_graph *graph = t->graph = ingot_graph_new(t->params);
     ingot_tensor loss = ingot_number(graph, 0);
     for (int i = 0; i < PARAMETERS; i++) {
-        ingot_param_desc desc = {shapes[i], .init = INGOT_INIT_UNIFORM, .scale = 0.5f};
+        ingot_param_desc desc = {shapes[i], .init = INGOT_INIT_UNIFORM, .scale = 0.5f,
+                                 .elementwise = !strcmp(names[i], "table")};
         t->inputs[i] = ingot_input(graph, "x", INGOT_F32, shapes[i]);
         loss = ingot_add(loss,
                          ingot_dot(ingot_sin(ingot_param(graph, names[i], &desc)), t->inputs[i]));
@@ -119,13 +142,14 @@ void dump_optimizers(void) {
         add_slots(&t, "last", INGOT_SLOT_VALUE);
         if (r->desc.method != INGOT_SGD || r->desc.beta1 > 0)
             add_slots(&t, "moment1", INGOT_SLOT_MOMENT1);
-        if (r->desc.method != INGOT_SGD)
-            add_slots(&t, "moment2", INGOT_SLOT_MOMENT2);
+        add_slots(&t, "moment2", INGOT_SLOT_MOMENT2);
         const ingot_optimizer_desc *d = &r->desc;
-        write_record(json_pack("{ss si s[ff] sf sf sb sf sb so}", "name", r->name, "method",
-                               d->method, "betas", d->beta1, d->beta2, "eps", d->eps, "decay",
-                               d->weight_decay, "decay_vectors", d->decay_vectors, "clip", d->clip,
-                               "grouped", r->grouped, "steps", steps));
+        write_record(json_pack("{ss si s[ff] sf sf sb sf sb sf si sb so}", "name", r->name,
+                               "method", d->method, "betas", d->beta1, d->beta2, "eps", d->eps,
+                               "decay", d->weight_decay, "decay_vectors", d->decay_vectors, "clip",
+                               d->clip, "grouped", r->grouped, "momentum", d->muon_momentum,
+                               "scaling", d->muon_scaling, "bf16",
+                               r->precision == INGOT_PRECISION_BF16, "steps", steps));
         ingot_plan_free(t.plan);
         ingot_optimizer_free(t.optimizer);
         ingot_graph_free(t.graph);
