@@ -15,8 +15,9 @@ typedef struct command {
     const char *(*choice)(size_t index); // of the operand, for completion; NULL past the last
 } command;
 
-extern const command bench_command, chat_command, demo_command, devices_command, eval_command,
-    export_command, generate_command, plan_command, tokenize_command, train_command;
+extern const command bench_command, chat_command, demo_command, devices_command, embed_command,
+    eval_command, export_command, generate_command, plan_command, predict_command, tokenize_command,
+    train_command;
 
 #define EACH_FLAG(row, command)                                                                    \
     for (const flag *(row) = flags; (row) < flags + flag_count; (row)++)                           \

@@ -14,14 +14,27 @@ outcome find_max_length(const session *run, size_t *length) {
     return SUCCESS;
 }
 
+bool reads_whole_texts(const ingot_dataset *data) {
+    ingot_objective objective = ingot_dataset_get_info(data)->objective;
+    return objective == INGOT_OBJECTIVE_CLASSIFY || objective == INGOT_OBJECTIVE_EMBED;
+}
+
+ingot_evaluate_desc evaluation_from_flags(const session *run, meter *pace) {
+    return (ingot_evaluate_desc){.micro_tokens = run->flags.micro_tokens.whole,
+                                 .memory_bytes = (uint64_t)run->flags.memory.whole,
+                                 .on_progress = show_evaluation,
+                                 .user = pace,
+                                 .share_prefixes = sharing_of(&run->flags)};
+}
+
 static void describe_data(const char *label, const ingot_dataset *data) {
     const ingot_dataset_info *summary = ingot_dataset_get_info(data);
     bool several = summary->sequences > summary->examples;
-    note("%-10s%s%s%s, %s (%.0f%% trained on), longest %s", label,
-         counted(summary->examples, "example").text, several ? " in " : "",
-         several ? counted(summary->sequences, "sequence").text : "",
-         counted(summary->tokens, "token").text,
-         100.0 * (double)summary->targets / (double)summary->tokens,
+    phrase trained = phrase_of(" (%.0f%% trained on)",
+                               100.0 * (double)summary->targets / (double)summary->tokens);
+    note("%-10s%s%s%s, %s%s, longest %s", label, counted(summary->examples, "example").text,
+         several ? " in " : "", several ? counted(summary->sequences, "sequence").text : "",
+         counted(summary->tokens, "token").text, reads_whole_texts(data) ? "" : trained.text,
          number_text(summary->longest).text);
     if (summary->cut || summary->dropped > summary->marked)
         note("%-10s%s cut to --max-length %" PRId64 ", %s dropped with nothing to train on", "",
@@ -38,7 +51,8 @@ static void describe_data(const char *label, const ingot_dataset *data) {
 static void advise(const session *run, const ingot_dataset_desc *desc) {
     const ingot_dataset_info *summary = ingot_dataset_get_info(run->data);
     const ingot_tokenizer *tokenizer = ingot_model_tokenizer(run->model);
-    if (!desc->max_length && summary->max_length > USUAL_MAX_LENGTH)
+    if (!desc->max_length && summary->max_length > USUAL_MAX_LENGTH &&
+        !reads_whole_texts(run->data))
         note("%-10sthe length is %" PRId64 " so that answers keep their end; a lower --max-length "
              "needs less memory",
              "", summary->max_length);
@@ -82,10 +96,14 @@ ingot_dataset_desc data_from_flags(const session *run) {
         .role_field = given->role_field.text,
         .content_field = given->content_field.text,
         .assistant_role = given->assistant_role.text,
-        .length_limit = ingot_model_get_info(run->model)->max_length,
+        .length_limit = ingot_model_get_info(run->model)->usual_length,
         .encoding = given->encoding.text,
         .ignore_keys = given->ignore_keys.text,
         .objective = (ingot_objective)given->objective.whole,
+        .encoder = ingot_model_get_info(run->model)->encoder,
+        .label_field = given->label_field.text,
+        .text_prefix =
+            given->prompt.given ? given->prompt.text : ingot_model_get_info(run->model)->prompt,
     };
 }
 

@@ -23,7 +23,7 @@ static inline double real_or(setting flag, double otherwise) {
 typedef struct options {
     setting model, tokenizer, add_tokens, adapter, quantize;
     setting data, eval_data, eval_fraction, max_length, encoding, ignore_keys;
-    setting text_field, prompt_field, completion_field;
+    setting text_field, prompt_field, completion_field, label_field;
     setting conversation_field, role_field, content_field, assistant_role;
     setting chat, system, chat_template;
     setting batch_size, steps, epochs, seed, no_shuffle;
@@ -58,6 +58,8 @@ enum {
     TOKENIZE = 1 << 7,
     EXPORT = 1 << 8,
     BENCH = 1 << 9,
+    PREDICT = 1 << 10,
+    EMBED = 1 << 11,
 };
 
 typedef enum flag_kind {

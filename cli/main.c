@@ -8,8 +8,9 @@
 enum { FLAG_COLUMNS = 24 };
 
 static const command *const commands[] = {
-    &demo_command,     &devices_command, &train_command,    &plan_command,   &eval_command,
-    &generate_command, &chat_command,    &tokenize_command, &export_command, &bench_command,
+    &demo_command,  &devices_command,  &train_command,  &plan_command,
+    &eval_command,  &generate_command, &chat_command,   &predict_command,
+    &embed_command, &tokenize_command, &export_command, &bench_command,
 };
 
 static void write_overview(FILE *stream) {

@@ -13,6 +13,11 @@ ingot_dataset_desc data_from_flags(const session *run);
 // Reads --data, and holds out what the flags say.
 outcome load_data(session *run);
 
+// Whether it is for classes or embeddings, and so has no tokens to predict.
+bool reads_whole_texts(const ingot_dataset *data);
+// `pace` serves its progress callback.
+ingot_evaluate_desc evaluation_from_flags(const session *run, meter *pace);
+
 // Opens the device, model and data, and makes the trainer that the flags ask for.
 outcome prepare_trainer(session *run, bool dry_run);
 

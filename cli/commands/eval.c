@@ -1,4 +1,5 @@
 #include "answering.h"
+#include "assessment.h"
 #include "command.h"
 #include "training.h"
 
@@ -34,6 +35,20 @@ static outcome score(session *run) {
     return SUCCESS;
 }
 
+static outcome assess(session *run, const ingot_evaluate_desc *desc) {
+    ingot_assessment *found;
+    TRY(check(ingot_assess(run->model, run->data, desc, &found)));
+    outcome result = SUCCESS;
+    if (run->flags.json.given) {
+        result = print_json(assessment_json(found));
+    } else {
+        print_assessment("", found);
+        print_classes(found);
+    }
+    ingot_assessment_free(found);
+    return result;
+}
+
 static outcome eval(session *run) {
     TRY(open_device(run));
     TRY(open_model(run, false));
@@ -43,11 +58,9 @@ static outcome eval(session *run) {
         return score(run);
     TRY(load_data(run));
     meter pace = {0};
-    ingot_evaluate_desc desc = {.micro_tokens = run->flags.micro_tokens.whole,
-                                .memory_bytes = (uint64_t)run->flags.memory.whole,
-                                .on_progress = show_evaluation,
-                                .user = &pace,
-                                .share_prefixes = sharing_of(&run->flags)};
+    ingot_evaluate_desc desc = evaluation_from_flags(run, &pace);
+    if (reads_whole_texts(run->data))
+        return assess(run, &desc);
     ingot_evaluation result;
     TRY(check(ingot_evaluate(run->model, run->data, &desc, &result)));
     if (!isfinite(result.loss))
@@ -64,7 +77,7 @@ static outcome eval(session *run) {
 const command eval_command = {
     .name = "eval",
     .bit = EVAL,
-    .summary = "Measure a model's loss on data, or score its answers",
+    .summary = "Measure a model on data: its loss, its answers, its classes or its retrieval",
     .example = "--model bard --data sonnets.txt",
     .run = eval,
 };

@@ -63,6 +63,35 @@ static outcome print_marked(ingot_decoder *decoder, const sequence *shown) {
     return SUCCESS;
 }
 
+// No token of a text to classify or embed is a target. Its labels mark the type id 1.
+static outcome print_whole_text(const session *run, ingot_decoder *decoder, sequence *shown) {
+    static const char *const ROLES[] = {"anchor", "positive", "negative"};
+    char label[INGOT_LABEL_SIZE];
+    bool labelled = ingot_dataset_get_info(run->data)->objective == INGOT_OBJECTIVE_CLASSIFY;
+    if (labelled)
+        TRY(check(ingot_dataset_read_label(run->data, shown->example, label, sizeof label)));
+    const char *role = labelled ? label : ROLES[MIN(shown->place, COUNT(ROLES) - 1)];
+    bool first = !shown->example && !shown->place;
+    if (!run->flags.json.given) {
+        print("%s--- example %zu, %s%s: %s", first ? "" : "\n", shown->example + 1,
+              labelled ? "of the class " : "", role, counted(shown->length, "token").text);
+        TRY(print_span(decoder, shown, 0, shown->length));
+        putchar('\n');
+        return SUCCESS;
+    }
+    for (size_t i = 0; i < shown->length; i++)
+        shown->labels[i] = shown->labels[i] != INGOT_IGNORE_LABEL;
+    printf("%s{\"example\": %zu, \"%s\": ", first ? "" : ",\n", shown->example + 1,
+           labelled ? "label" : "role");
+    json_t *text = json_string(role);
+    int failed = json_dumpf(text, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    json_decref(text);
+    print_numbers(", \"input_ids\": [", shown->ids, shown->length);
+    print_numbers("], \"token_type_ids\": [", shown->labels, shown->length);
+    fputs("]}", stdout);
+    return failed ? fail("cannot write the result") : SUCCESS;
+}
+
 // The JSON is written as it goes, since a data set may be far larger than jansson could hold.
 static void print_as_json(const sequence *shown) {
     fputs(shown->example || shown->place ? ",\n{" : "{", stdout);
@@ -83,7 +112,9 @@ static outcome print_examples(const session *run, ingot_decoder *decoder, sequen
         for (shown->place = 0; shown->place < shown->count; shown->place++) {
             TRY(check(ingot_dataset_read_sequence(run->data, shown->example, shown->place,
                                                   shown->ids, shown->labels, &shown->length)));
-            if (json)
+            if (reads_whole_texts(run->data))
+                TRY(print_whole_text(run, decoder, shown));
+            else if (json)
                 print_as_json(shown);
             else
                 TRY(print_marked(decoder, shown));

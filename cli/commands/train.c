@@ -1,3 +1,4 @@
+#include "assessment.h"
 #include "command.h"
 #include "platform.h"
 #include "session.h"
@@ -32,6 +33,7 @@ typedef struct summary {
     double speed, seconds;
     uint64_t planned_bytes, peak_bytes;
     bool stopped_early, chats;
+    const char *command; // that runs a classifier or an embedding model; otherwise NULL
     ingot_measure measures[MOST_MEASURES];
     size_t measure_count;
 } summary;
@@ -49,6 +51,8 @@ static summary summarize(const session *run, const watch *seen) {
         .chats = tokenizer && ingot_tokenizer_get_info(tokenizer)->chat_template &&
                  !ingot_model_get_info(run->model)->plain,
     };
+    if (reads_whole_texts(run->data))
+        result.command = ingot_model_get_info(run->model)->class_count ? "predict" : "embed";
     const ingot_measure *measure;
     while (result.measure_count < MOST_MEASURES &&
            (measure = ingot_trainer_get_measure(run->trainer, result.measure_count)) != NULL)
@@ -113,10 +117,12 @@ static void print_words(const session *run, const watch *seen, const summary *re
                   ? phrase_of(", from %.1f%%", 100 * last->first_accuracy).text
                   : "",
               quoted(run->flags.metric.text).text);
-    print("The model is in %s, with a report.html. Try it:\n"
-          "  ingot generate --model %s --prompt \"...\"",
-          out, quoted(out).text);
-    if (result->chats)
+    if (ingot_trainer_get_assessment(run->trainer))
+        print_assessment("Held out: ", ingot_trainer_get_assessment(run->trainer));
+    print("The model is in %s, with a report.html. Try it:\n  ingot %s --model %s %s", out,
+          result->command ? result->command : "generate", quoted(out).text,
+          result->command ? "--data FILE" : "--prompt \"...\"");
+    if (result->chats && !result->command)
         print("  ingot chat --model %s", quoted(out).text);
 }
 
@@ -220,7 +226,7 @@ static outcome train(session *run) {
     release_interrupt();
     TRY(check(status));
     summary result = summarize(run, &seen);
-    if (seen.meter.steps && !output_is_held())
+    if (seen.meter.steps && !output_is_held() && !result.command)
         show_samples(run);
     warn_of_outcome(&result);
     if (run->flags.json.given)
@@ -236,7 +242,7 @@ static outcome train(session *run) {
 const command train_command = {
     .name = "train",
     .bit = TRAIN,
-    .summary = "Fine-tune a language model, or train one from fresh weights",
+    .summary = "Fine-tune a model, or train one from fresh weights",
     .details =
         "The folder gets the model, its tokenizer, metrics.jsonl and report.html.\n"
         "Ctrl-C saves a checkpoint and stops. Under mpirun or srun, all ranks train one model.",

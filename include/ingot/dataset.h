@@ -75,7 +75,9 @@ typedef struct ingot_dataset_desc {
     bool encoder; // the model is an encoder, so that AUTO chooses between CLASSIFY and EMBED
     // Tools for each chat that has none, as ingot_tokenizer_encode_chat_with_tools takes them.
     const char *tools;
-    INGOT_RESERVED_LESS(6);
+    const char *label_field; // the key or column to read in place of "label"
+    const char *text_prefix; // goes before each text to classify or embed, as a model's `prompt`
+    INGOT_RESERVED_LESS(8);
 } ingot_dataset_desc;
 
 // The data set holds a reference to `tokenizer`, which may be NULL if only ids are added.

@@ -20,6 +20,7 @@
 #include "ingot/optimizer.h"
 #include "ingot/params.h"
 #include "ingot/plan.h"
+#include "ingot/predict.h"
 #include "ingot/safetensors.h"
 #include "ingot/samples.h"
 #include "ingot/tokenizer.h"

@@ -25,7 +25,7 @@ static ingot_status copy_texts(ingot_dataset *dataset) {
     const char **fields[] = {&desc->text_field,    &desc->prompt_field,   &desc->completion_field,
                              &desc->system,        &desc->role_field,     &desc->conversation_field,
                              &desc->content_field, &desc->assistant_role, &desc->encoding,
-                             &desc->ignore_keys};
+                             &desc->ignore_keys,   &desc->label_field,    &desc->text_prefix};
     for (size_t i = 0; i < IG_COUNT(fields); i++) {
         if (!*fields[i])
             continue;
@@ -242,7 +242,8 @@ ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
 }
 
 static ingot_status cut_to(ingot_dataset *dataset, size_t length) {
-    if (!dataset || !dataset->desc.length_limit)
+    // A text to classify or embed is cut as it is read, which keeps the tokens around it.
+    if (!dataset || !dataset->desc.length_limit || dataset->how.schema->input_forms)
         return INGOT_OK;
     ingot_dataset_desc desc = dataset->desc;
     desc.max_length = IG_MIN(desc.max_length, (int64_t)length);

@@ -266,11 +266,18 @@ const ig_data_form ig_supervised_forms[] = {
 static const char *renamed(const ingot_dataset_desc *desc, const char *key) {
     if (key && desc->text_field && !strcmp(key, "text"))
         return desc->text_field;
+    if (key && desc->label_field && !strcmp(key, "label"))
+        return desc->label_field;
     return key && desc->prompt_field && !strcmp(key, "prompt") ? desc->prompt_field : key;
 }
 
+static bool reads_inputs(const ig_reading *how) {
+    return how->schema->input_forms && how->desc->purpose == INGOT_FOR_GENERATION;
+}
+
 static form find_own_form(const ig_reading *how, const json_t *record) {
-    for (const form *known = how->schema->forms; known->build; known++) {
+    for (const form *known = reads_inputs(how) ? how->schema->input_forms : how->schema->forms;
+         known->build; known++) {
         form own = {known->build,
                     known->place,
                     {renamed(how->desc, known->keys[0]), renamed(how->desc, known->keys[1])}};
@@ -362,6 +369,10 @@ ingot_status ig_refuse_keys(const ig_reading *how, const json_t *record) {
         return ig_fail(INGOT_ERROR_FORMAT,
                        "the records seem to lie inside '%s'; save that list by itself",
                        ig_excerpt(ig_slice_of(wrapper)).text);
+    if (reads_inputs(how))
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the fields (%s) include no '%s'; name yours with `text_field`",
+                       ig_key_list(record).text, renamed(how->desc, "text"));
     if (!is_supervised(how))
         return ig_fail(INGOT_ERROR_FORMAT, "the fields are (%s), and the objective %s needs %s",
                        ig_key_list(record).text, ingot_objective_name(how->schema->objective),

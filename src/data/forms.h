@@ -69,6 +69,7 @@ typedef struct ig_schema {
     const ig_data_form *forms;
     const char *needs;   // for a refusal: the keys that would do, as "'chosen' and 'rejected'"
     unsigned chosen_for; // the models for which INGOT_OBJECTIVE_AUTO may choose it
+    const ig_data_form *input_forms; // in place of `forms` for INGOT_FOR_GENERATION; optional
 } ig_schema;
 
 // How a data set reads its records.

@@ -152,7 +152,8 @@ static const char *const ADVICE[] = {
         "`ignore_keys`",
     [RATING] = "seems to say how good an answer is, and every answer would be trained on alike; "
                "remove the bad ones, or give them \"label\": false",
-    [LABEL] = "looks like a class to predict, which is not trained on; to teach the model to write "
+    [LABEL] = "looks like a class to predict, which `objective` classify trains on; to teach the "
+              "model to write "
               "it, name the text's key with `prompt_field` and this one with `completion_field`; "
               "if it says whether an answer is good, write it as \"label\": true or false",
     [MEDIA] = "looks like an image, audio or video, and only text can be trained on; remove such "

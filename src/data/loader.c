@@ -25,6 +25,11 @@ static ingot_status load(ig_loader *loader) {
     char separator = take_ending(&name, ".csv") ? ',' : take_ending(&name, ".tsv") ? '\t' : 0;
     IG_TRY(ig_table_open(source, loader->how, separator, &table));
     const ingot_dataset_desc *desc = loader->desc;
+    if (!table && desc->purpose == INGOT_FOR_GENERATION && loader->how->schema->input_forms)
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "%s is plain text; give JSON Lines such as {\"text\": \"...\"}, or a .csv "
+                       "with a column named text",
+                       ig_source_path(source));
     if (!table && desc->purpose == INGOT_FOR_GENERATION)
         return ig_fail(
             INGOT_ERROR_FORMAT,

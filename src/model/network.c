@@ -50,18 +50,16 @@ static ingot_tensor embed(const ig_forward *pass) {
     ingot_tensor x = ingot_cast(ingot_gather_rows(table.whole, pass->ids), INGOT_F32);
     if (table.ids.graph)
         x = ingot_add(x, ingot_matmul(choice_of(&table, pass->ids), table.change, NULL));
-    x = scaled(x, config->embedding_scale);
-    if (!config->positions.name)
-        return x;
-    ingot_tensor positions =
-        ig_table(pass, &config->positions, ".weight", IG_WEIGHT_POSITIONS, config->max_length);
-    return ingot_add(x, ingot_gather_rows(positions, pass->positions));
+    return ig_finish_embeddings(pass, scaled(x, config->embedding_scale));
 }
 
 static ingot_tensor add_branch(const ig_forward *pass, const ig_branch *branch, ingot_tensor x) {
     ingot_tensor change = branch->block(pass, ig_norm(pass, &branch->before, x));
     change = scaled(ig_norm(pass, &branch->after, change), branch->scale);
-    return ingot_add(x, stream_dtype(pass) == INGOT_F32 ? change : ingot_cast(change, INGOT_BF16));
+    change = ig_drop(pass, change, branch->dropout);
+    x = ingot_add(x, stream_dtype(pass) == INGOT_F32 ? change : ingot_cast(change, INGOT_BF16));
+    return branch->of_sum.name ? ingot_cast(ig_norm(pass, &branch->of_sum, x), stream_dtype(pass))
+                               : x;
 }
 
 // The feed-forward branch takes each token by itself, so it may take them in chunks. Its wide
@@ -155,7 +153,14 @@ ingot_status ig_network_declare(const ig_network *network, ingot_params *params,
     ig_forward pass = {network, params, ingot_graph_new(params), .manifest = manifest,
                        .status = &status};
     pass.ids = pass.positions = ingot_input(pass.graph, "ids", INGOT_I32, INGOT_SHAPE(2));
-    ig_network_logits(&pass, ig_network_hidden(&pass));
+    ingot_tensor hidden = ig_network_hidden(&pass);
+    if (network->config.task)
+        ig_network_pool(
+            &pass, hidden,
+            (ig_text_rows){pass.ids, pass.ids,
+                           ingot_input(pass.graph, "rows", INGOT_F32, INGOT_SHAPE(2, 2))});
+    else
+        ig_network_logits(&pass, hidden);
     status = status ? status : ingot_graph_get_status(pass.graph);
     ingot_graph_free(pass.graph);
     return status;

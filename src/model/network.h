@@ -64,6 +64,7 @@ typedef struct ig_forward {
 
     const ig_memory *memory; // optional
     ingot_tensor picked;     // [n]: the only tokens whose results are wanted; optional
+    ingot_tensor type_marks; // labels, as data/texts.h has them; if absent, every type id is 0
     ig_router_load *load;    // optional
 
     // For the blocks.

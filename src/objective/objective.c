@@ -5,9 +5,7 @@
 
 // Where a record suits none, the first that may be chosen for the model says what is missing.
 static const ig_schema *const schemas[] = {
-    &ig_sft.schema,
-    &ig_dpo.schema,
-    NULL,
+    &ig_sft.schema, &ig_dpo.schema, &ig_classify.schema, &ig_embed.schema, NULL,
 };
 
 ingot_status ingot_dataset_new(const ingot_tokenizer *tokenizer, const ingot_dataset_desc *desc,
@@ -33,6 +31,13 @@ ingot_tensor ig_slot_rows(ig_slots slots) {
     return ingot_mul(
         ingot_compare(ingot_reshape(rows, INGOT_SHAPE(1, -1)), INGOT_LESS_EQUAL, lasts),
         ingot_compare(lasts, INGOT_LESS, slots.ends));
+}
+
+ingot_tensor ig_pool_by_head(const ig_forward *pass, const ingot_model *model, ingot_tensor hidden,
+                             ig_slots slots) {
+    (void)model;
+    return ig_network_pool(pass, hidden,
+                           (ig_text_rows){slots.firsts, slots.lasts, ig_slot_rows(slots)});
 }
 
 // A matmul would round the values to 16 bits.

@@ -41,6 +41,10 @@ ingot_tensor ig_slot_rows(ig_slots slots);
 // f32 [slots, 1]: the sum of `values` [tokens] over each sequence's rows.
 ingot_tensor ig_slot_sums(ig_slots slots, ingot_tensor values);
 
+// A `pool` that gives what the model's head for classes or for embeddings does.
+ingot_tensor ig_pool_by_head(const ig_forward *pass, const ingot_model *model, ingot_tensor hidden,
+                             ig_slots slots);
+
 // A whole step, however it is cut into passes and shared among ranks. Every tensor is f32, and is 0
 // where the step lacks that example or the example that sequence.
 typedef struct ig_pooled_step {
@@ -95,7 +99,7 @@ typedef struct ig_objective {
                             ingot_trainer_desc *settings);
 } ig_objective;
 
-extern const ig_objective ig_sft, ig_dpo;
+extern const ig_objective ig_sft, ig_classify, ig_embed, ig_dpo;
 
 // That which a data set was made for.
 static inline const ig_objective *ig_objective_of(const ingot_dataset *data) {

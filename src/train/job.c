@@ -40,6 +40,8 @@ static ingot_status check_example(const ingot_model *model, const ingot_dataset 
 ingot_status ig_job_check_data(const ingot_model *model, const ingot_dataset *data,
                                const char *what, bool *used) {
     const ingot_dataset_info *summary = ingot_dataset_get_info(data);
+    if (ig_objective_of(data)->writes)
+        IG_TRY(ig_model_need_language(model, "learn or predict the next token"));
     if (!summary->targets)
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s has no example with a token to predict", what);
     if (summary->longest > (size_t)model->info.max_length)

@@ -54,6 +54,8 @@ size_t ig_runner_example_width(const ig_runner *runner);
 // Collective. Runs `step` forward only, and stores each of its examples' values in `values`, at the
 // example's index in the data set.
 ingot_status ig_runner_pool(ig_runner *runner, int64_t step, float *values);
+// The same, but `values` receives the step's alone, which the runner owns until its next call.
+ingot_status ig_runner_pool_step(ig_runner *runner, int64_t step, float **values);
 
 // Training, evaluation or both. What it points to must outlive the job.
 typedef struct ig_job_desc {
@@ -129,6 +131,11 @@ ingot_status ig_job_restore(ig_job *job);
 // Training's plans, then evaluation's; NULL past the last.
 ingot_plan *ig_job_plan(const ig_job *job, size_t index);
 ingot_plan_memory ig_job_memory(const ig_job *job);
+
+// evaluate.c. Checks the arguments, compiles a job that evaluates `data`, and gives it to `use`.
+typedef ingot_status ig_use_job_fn(ig_job *job, const ingot_evaluate_desc *desc, void *user);
+ingot_status ig_run_evaluation(ingot_model *model, const ingot_dataset *data,
+                               const ingot_evaluate_desc *desc, ig_use_job_fn *use, void *user);
 
 // `on_progress` is optional. `measures` receives the mean of each of the objective's.
 ingot_status ig_job_evaluate(ig_job *job, ingot_progress_fn on_progress, void *user,

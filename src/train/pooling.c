@@ -30,8 +30,10 @@ ingot_tensor ig_pooling_build(ig_pooling *pooling, const ig_forward *pass, ingot
         (ig_slots){labels, ingot_input(graph, "ends", INGOT_I32, ingot_tensor_shape(labels)),
                    ingot_input(graph, "firsts", INGOT_I32, INGOT_SHAPE(slots)),
                    ingot_input(graph, "lasts", INGOT_I32, INGOT_SHAPE(slots))};
+    ig_forward typed = *pass;
+    typed.type_marks = labels;
     tensors->values =
-        objective->pool(pass, pooling->model, ig_network_hidden(pass), tensors->slots);
+        objective->pool(pass, pooling->model, ig_network_hidden(&typed), tensors->slots);
     int64_t width = ingot_tensor_shape(tensors->values).dims[1];
     pooling->width = (size_t)width;
 

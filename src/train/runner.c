@@ -110,7 +110,7 @@ static ingot_status compile(const ig_runner_desc *desc, ig_runner *runner, bucke
     ingot_status status = ingot_compile(graph, &plan, &b->plan);
     ingot_plan_desc sweep = {&b->pooled.values, 1, .dry_run = desc->dry_run,
                              .share_scratch = plan.share_scratch ? plan.share_scratch : b->plan};
-    if (!status && pools && ig_pooling_may_sweep(&runner->pooling))
+    if (!status && pools && (!desc->optimizer || ig_pooling_may_sweep(&runner->pooling)))
         status = ingot_compile(graph, &sweep, &b->sweep);
     ingot_graph_free(graph);
     if (status || desc->dry_run)
@@ -136,6 +136,9 @@ static ingot_status set_up(const ig_runner_desc *desc, ig_runner *runner) {
     }
     if (desc->optimizer && desc->network->adapter.dropout > 0 &&
         !runner->objective->without_dropout)
+        runner->drawing = desc->params;
+    if (desc->optimizer && desc->network->config.family->encoder &&
+        ingot_params_find(desc->params, "ingot.draws"))
         runner->drawing = desc->params;
     if (runner->objective->pool)
         IG_TRY(ig_pooling_allocate(&runner->pooling));
@@ -278,10 +281,15 @@ size_t ig_runner_example_width(const ig_runner *runner) {
     return runner->pooling.width * ig_dataset_examples(runner->batches->data)->most_sequences;
 }
 
-ingot_status ig_runner_pool(ig_runner *runner, int64_t step, float *values) {
+ingot_status ig_runner_pool_step(ig_runner *runner, int64_t step, float **values) {
+    *values = runner->pooling.known;
     IG_TRY(stage(runner, step));
     runner->staged_step = -1;
-    IG_TRY(sweep(runner, step, true));
+    return sweep(runner, step, true);
+}
+
+ingot_status ig_runner_pool(ig_runner *runner, int64_t step, float *values) {
+    IG_TRY(ig_runner_pool_step(runner, step, &(float *){0}));
     const ig_packer *packer = &runner->batches->packer;
     size_t width = ig_runner_example_width(runner);
     for (size_t i = 0; i < packer->indices.count; i++)

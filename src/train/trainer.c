@@ -2,6 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/system.h"
+#include "train/assess.h"
 #include "train/ranks.h"
 #include "train/schedule.h"
 
@@ -18,6 +19,7 @@ static ingot_status write_report(ingot_trainer *trainer, ig_report report) {
     report.last = &trainer->state.progress.report;
     report.measures = trainer->measures;
     report.memory = trainer->memory;
+    report.assessment = trainer->assessment;
     trainer->report_time = ig_seconds();
     return ig_run_folder_report(trainer->folder, report);
 }
@@ -50,6 +52,10 @@ const ingot_step_report *ingot_trainer_get_report(const ingot_trainer *trainer) 
 const ingot_measure *ingot_trainer_get_measure(const ingot_trainer *trainer, size_t index) {
     bool has = trainer && index < IG_MOST_MEASURES - 1 && trainer->measures[index + 1].name;
     return has ? &trainer->measures[index + 1] : NULL;
+}
+
+const ingot_assessment *ingot_trainer_get_assessment(const ingot_trainer *trainer) {
+    return trainer ? trainer->assessment : NULL;
 }
 
 ingot_samples *ingot_trainer_take_samples(ingot_trainer *trainer) {
@@ -299,6 +305,16 @@ static ingot_status keep_weights(ingot_trainer *trainer) {
     return trainer->job.evaluation ? measure(trainer) : INGOT_OK;
 }
 
+// The model is saved by now, so a failure is only a warning.
+static void add_assessment(ingot_trainer *trainer) {
+    if (!trainer->job.evaluation || !trainer->model->info.encoder || trainer->assessment ||
+        !ig_job_assess(&trainer->job, NULL, &trainer->assessment))
+        return;
+    ig_log(INGOT_LOG_WARNING, "the trained model was not assessed: %s", ingot_error_message());
+    ingot_assessment_free(trainer->assessment);
+    trainer->assessment = NULL;
+}
+
 static ingot_status record_end(ingot_trainer *trainer) {
     ingot_status status = INGOT_OK;
     if (trainer->folder) {
@@ -345,6 +361,7 @@ ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, vo
         status = keep_weights(trainer);
     if (status)
         return give_up(trainer, status);
+    add_assessment(trainer);
     // The score and the samples take a while, so they come only once the run is safely over.
     IG_TRY(record_end(trainer));
     trainer->finished = true;

@@ -3,7 +3,7 @@
 #ifndef IG_TRAIN_TRAINER_H
 #define IG_TRAIN_TRAINER_H
 
-#include "ingot/trainer.h"
+#include "ingot/predict.h"
 #include "train/job.h"
 #include "train/record.h"
 #include "train/run_folder.h"
@@ -23,9 +23,10 @@ struct ingot_trainer {
     ig_run_state state;
     ingot_measure measures[IG_MOST_MEASURES]; // the objective's, the loss first
     ingot_samples *samples;
-    int64_t updates;         // steps that changed the weights
-    double checkpoint_time;  // of the last one, or of the start
-    int64_t checkpoint_step; // 0 if there is none
+    ingot_assessment *assessment; // of a finished classifier or embedding model; optional
+    int64_t updates;              // steps that changed the weights
+    double checkpoint_time;       // of the last one, or of the start
+    int64_t checkpoint_step;      // 0 if there is none
     double report_time;
 };
 

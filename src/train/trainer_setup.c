@@ -313,6 +313,7 @@ void ingot_trainer_free(ingot_trainer *trainer) {
     ig_batches_free(&trainer->evaluation);
     ig_state_tensors_free(&trainer->state.best);
     ingot_samples_free(trainer->samples);
+    ingot_assessment_free(trainer->assessment);
     ingot_dataset_free(trainer->data);
     ingot_dataset_free((ingot_dataset *)trainer->settings.eval_data);
     ingot_model_close(trainer->model);

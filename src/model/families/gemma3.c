@@ -14,6 +14,8 @@ enum {
 static void describe_model(ig_settings *settings, ig_config *config) {
     config->embedding_scale = sqrtf((float)config->width);
     config->gain_from_one = true;
+    if (ig_setting_flag(settings, "use_bidirectional_attention", false)) // as in EmbeddingGemma
+        ig_make_encoder(config);
     ig_read_layer_ropes(settings, config, ig_setting_positive(settings, "rope_theta", 0),
                         ig_setting_positive(settings, "rope_local_base_freq", 0));
 }
@@ -30,6 +32,8 @@ static void describe_layer(ig_settings *settings, const ig_config *config, int64
     int64_t period = listed ? 1 : ig_setting_count(settings, "sliding_window_pattern", 1, 0);
     if (ig_is_sliding(settings, config, index, period > 0 && (index + 1) % period != 0))
         ig_make_sliding(settings, config, attention);
+    if (config->bidirectional && attention->window) // the file gives its whole span
+        attention->window = attention->window / 2 + 1;
 }
 
 static void describe_gguf(const ig_config *config, ig_gguf_network *network) {
@@ -59,7 +63,8 @@ const ig_family ig_family_gemma3 = {
         "head_dim": 256, "max_position_embeddings": 131072,
         "hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6,
         "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096,
-        "sliding_window_pattern": 6, "rope_theta": 1e6, "rope_local_base_freq": 1e4}),
+        "sliding_window_pattern": 6, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
+        "use_bidirectional_attention": false}),
     .keys = {.activation = "hidden_activation"},
     .describe_model = describe_model,
     .describe_layer = describe_layer,

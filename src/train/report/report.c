@@ -91,6 +91,9 @@ static const char *const style[] = {
     "dl{display:grid;grid-template-columns:max-content 1fr;gap:4px 16px;margin-top:8px;"
         "font-size:14px}",
     "dd{text-align:right}",
+    ".scroll{overflow-x:auto}table{border-collapse:collapse;font-size:14px;margin-top:6px}",
+    "td,th{padding:4px 12px;text-align:right;white-space:nowrap;unicode-bidi:plaintext}",
+    "th{font-weight:500;color:var(--soft)}th:first-child{text-align:left}",
     "@media print{*{print-color-adjust:exact}pre{max-height:none}}",
     NULL,
 };
@@ -376,6 +379,7 @@ ingot_status ig_report_write(const ig_report *report, const char *path) {
     write_header(&page, report);
     write_tiles(&page, report);
     write_charts(&page, ig_objective_of(report->data), report->history);
+    ig_assessment_write(&page, report->assessment);
     write_samples(&page, report);
     write_memory(&page, report);
     ig_put(&page, "<h2>Settings</h2>\n<section class=row>\n");

@@ -3,7 +3,7 @@
 #define IG_TRAIN_REPORT_REPORT_H
 
 #include "formats/slice.h"
-#include "ingot/trainer.h"
+#include "ingot/predict.h"
 #include "model/model.h"
 #include "objective/objective.h"
 
@@ -71,6 +71,9 @@ typedef struct ig_chart {
 
 void ig_chart_write(ig_writing *page, const ig_chart *chart);
 
+// Writes nothing for NULL.
+void ig_assessment_write(ig_writing *page, const ingot_assessment *found);
+
 typedef enum ig_run_stage {
     IG_RUN_GOING,
     IG_RUN_STOPPED,
@@ -87,8 +90,9 @@ typedef struct ig_report {
     const ig_history *history;
     ingot_plan_memory memory;
     ig_run_stage state;
-    const char *reason;           // why it failed; optional
-    const ingot_samples *samples; // optional
+    const char *reason;                 // why it failed; optional
+    const ingot_samples *samples;       // optional
+    const ingot_assessment *assessment; // optional
 } ig_report;
 
 // Atomically.
