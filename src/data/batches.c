@@ -11,6 +11,7 @@ enum {
     // These bound the time and the memory that a sample of large steps takes.
     SAMPLED_TOKENS = 1 << 24,
     SAMPLED_SEQUENCES = 1 << 17,
+    CHOSEN_BUCKETS = 4,  // at most, where the steps are known
     LEAST_GRAIN = 16,    // rows: a matrix unit's tile
     MOST_GRAIN = 256,    // rows: a whole workgroup's tile
     GRAINS_IN_PASS = 32, // at least, where the grain is above its least
@@ -49,8 +50,8 @@ void ig_batches_free(ig_batches *batches) {
 }
 
 int64_t ig_batches_per_epoch(const ig_batches *batches) {
-    return (int64_t)ig_divide_up(ingot_dataset_get_info(batches->data)->examples,
-                                 batches->batch_size);
+    size_t examples = ingot_dataset_get_info(batches->data)->examples;
+    return examples ? (int64_t)ig_divide_up(examples, batches->batch_size) : 1;
 }
 
 // Sets `order` to that of the step's epoch, and gives the place in it of the step's first example.
@@ -75,11 +76,16 @@ ingot_status ig_batches_count_tokens(ig_batches *batches, int64_t steps, int64_t
     return INGOT_OK;
 }
 
-static ingot_status take(ig_batches *batches, int64_t step) {
+const size_t *ig_batches_examples(ig_batches *batches, int64_t step, size_t *count) {
     size_t first = seek(batches, step);
-    size_t left = ingot_dataset_get_info(batches->data)->examples - first;
-    return ig_packer_take(&batches->packer, batches->data, batches->order + first,
-                          IG_MIN(batches->batch_size, left), batches->trees,
+    *count = IG_MIN(batches->batch_size, ingot_dataset_get_info(batches->data)->examples - first);
+    return batches->order + first;
+}
+
+static ingot_status take(ig_batches *batches, int64_t step) {
+    size_t count;
+    const size_t *indices = ig_batches_examples(batches, step, &count);
+    return ig_packer_take(&batches->packer, batches->data, indices, count, batches->trees,
                           ingot_cluster_get_info(batches->cluster)->ranks);
 }
 
@@ -125,7 +131,7 @@ ingot_status ig_batches_survey(ig_batches *batches, bool share) {
     IG_TRY(take_sample(batches, share));
     size_t rows = ig_leaves_rows(batches->sample.items, batches->sample.count);
     bool saves = (double)rows <= (double)batches->sample_tokens * (1 - LEAST_SAVING);
-    return share && !saves ? take_sample(batches, false) : INGOT_OK;
+    return share && !saves && !batches->unforeseen ? take_sample(batches, false) : INGOT_OK;
 }
 
 typedef struct sizes {
@@ -167,7 +173,7 @@ static double padded_grains(const size_t *tally, const bool *chosen, size_t most
 // Adds buckets below the largest one at a time, each where it saves most.
 static void choose_greedily(const size_t *tally, bool *chosen, size_t most) {
     chosen[most] = true;
-    for (int count = 1; count < IG_MOST_BUCKETS; count++) {
+    for (int count = 1; count < CHOSEN_BUCKETS; count++) {
         double least = padded_grains(tally, chosen, most) * (1 - LEAST_SAVING);
         size_t best = most;
         for (size_t n = 1; n < most; n++) {
@@ -185,7 +191,13 @@ static void choose_greedily(const size_t *tally, bool *chosen, size_t most) {
     }
 }
 
-static ingot_status choose(const sizes *passes, size_t longest, ig_buckets *buckets) {
+// Each is three fifths of the last, so a pass is padded by a quarter on average.
+static void choose_evenly(bool *chosen, size_t most) {
+    for (size_t count = 0, n = most; count < IG_MOST_BUCKETS; count++, n = ig_divide_up(3 * n, 5))
+        chosen[n] = true;
+}
+
+static ingot_status choose(const sizes *passes, size_t longest, bool evenly, ig_buckets *buckets) {
     *buckets = (ig_buckets){.capacity = longest};
     for (size_t i = 0; i < passes->count; i++)
         buckets->capacity = IG_MAX(buckets->capacity, passes->items[i]);
@@ -199,7 +211,10 @@ static ingot_status choose(const sizes *passes, size_t longest, ig_buckets *buck
     if (tally && chosen) {
         for (size_t i = 0; i < passes->count; i++)
             tally[ig_divide_up(passes->items[i], grain)]++;
-        choose_greedily(tally, chosen, most);
+        if (evenly)
+            choose_evenly(chosen, most);
+        else
+            choose_greedily(tally, chosen, most);
         for (size_t n = most; n > 0; n--)
             if (chosen[n])
                 buckets->rows[buckets->count++] = n * grain;
@@ -214,7 +229,8 @@ ingot_status ig_buckets_choose(ig_batches *batches, size_t limit, ig_buckets *bu
     if (!passes.items)
         return INGOT_ERROR_MEMORY;
     rehearse(batches, limit, &passes);
-    ingot_status status = choose(&passes, ingot_dataset_get_info(batches->data)->longest, buckets);
+    ingot_status status = choose(&passes, ingot_dataset_get_info(batches->data)->longest,
+                                 batches->unforeseen, buckets);
     free(passes.items);
     return status;
 }

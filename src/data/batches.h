@@ -18,6 +18,10 @@ typedef struct ig_batches {
     ig_packer packer;
     float *reference; // for each example, what the model made of it before training; optional
 
+    // Set it before the survey if the data stands in for the largest of steps that are not known
+    // yet.
+    bool unforeseen;
+
     // From ig_batches_survey.
     bool trees;                  // steps are merged into prefix trees
     IG_ARRAY(ig_leaf) sample;    // each rank's part of some of the steps, one after another
@@ -40,13 +44,15 @@ ingot_status ig_batches_survey(ig_batches *batches, bool share);
 size_t ig_batches_rows(ig_batches *batches, size_t limit);
 
 int64_t ig_batches_per_epoch(const ig_batches *batches);
+// The indices of the examples of `step`, which are valid until the next call on `batches`.
+const size_t *ig_batches_examples(ig_batches *batches, int64_t step, size_t *count);
 // The tokens in the first `steps` steps.
 ingot_status ig_batches_count_tokens(ig_batches *batches, int64_t steps, int64_t *tokens);
 // Packs this rank's part of `step`, which counts from 0, with `batches->packer`. It may be empty.
 ingot_status ig_batches_pack(ig_batches *batches, int64_t step, size_t limit,
                              ig_packed_step *packed);
 
-enum { IG_MOST_BUCKETS = 4 };
+enum { IG_MOST_BUCKETS = 8 };
 
 // Shapes are static, so a pass is padded to the smallest of a few compiled sizes.
 typedef struct ig_buckets {
@@ -56,7 +62,7 @@ typedef struct ig_buckets {
 } ig_buckets;
 
 // Packs the sample in passes of up to `limit` tokens, and picks the sizes that waste the fewest
-// rows on padding. None is larger than the run can fill.
+// rows on padding. None is larger than the run can fill. For unforeseen steps, they fall evenly.
 ingot_status ig_buckets_choose(ig_batches *batches, size_t limit, ig_buckets *buckets);
 
 #endif

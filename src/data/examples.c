@@ -133,7 +133,7 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
         example.prompted |= prompted;
         example.cut |= given->count > surveys[i].length;
         IG_TRY(survey(&surveys[i], desc->vocabulary, given->ids, labels_of(given)));
-        if (added.kind == IG_EXAMPLE_UNLABELLED)
+        if (added.kind >= IG_EXAMPLE_UNLABELLED)
             surveys[i].targets = surveys[i].length;
         if (surveys[i].targets == 0)
             continue;
@@ -143,7 +143,8 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
         example.targets += surveys[i].targets;
         example.longest = IG_MAX(example.longest, surveys[i].length);
     }
-    bool useless = example.sequences == 0 || (added.kind && example.sequences < added.count);
+    bool useless = example.sequences == 0 || (added.kind && example.sequences < added.count) ||
+                   (added.kind == IG_EXAMPLE_PROMPT && example.cut);
     if (useless && desc->purpose != INGOT_FOR_GENERATION) {
         examples->summary.dropped++;
         return INGOT_OK;
@@ -164,7 +165,7 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
     }
     if (added.note_bytes)
         memcpy(bytes + offset, added.note, added.note_bytes);
-    if (added.kind == IG_EXAMPLE_UNLABELLED)
+    if (added.kind >= IG_EXAMPLE_UNLABELLED)
         example.hash = ig_hash(example.hash, bytes + offset, added.note_bytes);
     return enlist(examples, &example);
 }

@@ -36,6 +36,7 @@ typedef enum ig_example_kind {
     // Its sequences are only read, as by a classifier, and all their tokens count as targets. What
     // is to be learned from them may be in its note, so that is part of its hash.
     IG_EXAMPLE_UNLABELLED,
+    IG_EXAMPLE_PROMPT, // likewise, but it is dropped rather than cut; its note is that of prompts.c
 } ig_example_kind;
 
 // Most examples are one sequence. A chat whose template rewrites its history is several.
@@ -126,6 +127,8 @@ ingot_status ig_examples_find_shared(const ig_examples *examples, const ig_examp
 // The paths of the files that were added to it.
 const ig_names *ig_dataset_files(const ingot_dataset *dataset);
 const ig_examples *ig_dataset_examples(const ingot_dataset *dataset);
+// As ig_examples_add, under the data set's own desc.
+ingot_status ig_dataset_add(ingot_dataset *dataset, ig_new_example added);
 // Takes a reference, which ingot_dataset_free gives back. NULL gives NULL.
 ingot_dataset *ig_dataset_hold(const ingot_dataset *dataset);
 

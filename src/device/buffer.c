@@ -26,6 +26,8 @@ static ingot_status fill(ingot_buffer *buffer, const ingot_buffer_desc *desc,
     ig_view *view = &buffer->view;
     view->dtype = desc->dtype;
     view->bytes = (uint64_t)ingot_shape_count(desc->shape) * ingot_dtype_size(desc->dtype);
+    if (buffer->borrowed)
+        return INGOT_OK;
     IG_TRY(handles ? ig_buffer_adopt(buffer->device, handles, view->bytes, &view->buffer)
                    : ig_buffer_new(buffer->device, view->bytes, &view->buffer));
     if (!handles)
@@ -34,7 +36,7 @@ static ingot_status fill(ingot_buffer *buffer, const ingot_buffer_desc *desc,
 }
 
 static ingot_status make(ingot_device *device, const ingot_buffer_desc *desc,
-                         const ingot_buffer_handles *handles, const char *function,
+                         const ingot_buffer_handles *handles, ig_view within, const char *function,
                          ingot_buffer **made) {
     if (made)
         *made = NULL;
@@ -48,6 +50,8 @@ static ingot_status make(ingot_device *device, const ingot_buffer_desc *desc,
     buffer->device = ingot_device_hold(device);
     buffer->desc = (ingot_buffer_desc){desc->shape, desc->dtype};
     buffer->holds = 1;
+    buffer->view = within;
+    buffer->borrowed = within.buffer != NULL;
     ingot_status status = fill(buffer, desc, handles);
     if (status == INGOT_OK) {
         *made = buffer;
@@ -59,12 +63,17 @@ static ingot_status make(ingot_device *device, const ingot_buffer_desc *desc,
 
 ingot_status ingot_buffer_new(ingot_device *device, const ingot_buffer_desc *desc,
                               ingot_buffer **buffer) {
-    return make(device, desc, NULL, "ingot_buffer_new", buffer);
+    return make(device, desc, NULL, (ig_view){0}, "ingot_buffer_new", buffer);
 }
 
 ingot_status ingot_buffer_adopt(ingot_device *device, const ingot_buffer_desc *desc,
                                 const ingot_buffer_handles *handles, ingot_buffer **buffer) {
-    return make(handles ? device : NULL, desc, handles, "ingot_buffer_adopt", buffer);
+    return make(handles ? device : NULL, desc, handles, (ig_view){0}, "ingot_buffer_adopt", buffer);
+}
+
+ingot_status ig_buffer_within(ingot_device *device, const ingot_buffer_desc *desc,
+                              ig_buffer *memory, uint64_t offset, ingot_buffer **buffer) {
+    return make(device, desc, NULL, (ig_view){memory, offset}, "ingot_buffer_new", buffer);
 }
 
 ingot_buffer *ig_buffer_hold(ingot_buffer *buffer) {
@@ -75,7 +84,8 @@ ingot_buffer *ig_buffer_hold(ingot_buffer *buffer) {
 void ingot_buffer_free(ingot_buffer *buffer) {
     if (!buffer || --buffer->holds > 0)
         return;
-    ig_buffer_free(buffer->device, buffer->view.buffer);
+    if (!buffer->borrowed)
+        ig_buffer_free(buffer->device, buffer->view.buffer);
     ingot_device_close(buffer->device);
     free((char *)buffer->desc.name);
     free(buffer);
@@ -103,7 +113,7 @@ static ingot_status find_part(const ingot_buffer *buffer, uint64_t offset, const
                        bytes, offset, inside ? "are not whole elements" : "run past the end",
                        buffer->desc.name, ingot_dtype_name(part->dtype),
                        ig_shape_text(buffer->desc.shape).text);
-    part->offset = offset;
+    part->offset += offset;
     part->bytes = bytes;
     return INGOT_OK;
 }

@@ -1,6 +1,7 @@
 #include "generate/engine.h"
 
 #include "base/sizes.h"
+#include "generate/generator.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@ enum {
     FEW_ROWS = 16,
     SHORT_LENGTH = 1024,
     MOST_HISTORY = 1 << 28, // tokens
+    TOKEN_WIDTHS = 64,      // a bound on one token's activations, in the model's width
     PLAN_BYTES = 4096,      // what each plan but the largest keeps for itself, roughly
 };
 
@@ -66,19 +68,20 @@ static int64_t page_elements(const ig_engine *engine, int64_t layer) {
 static ingot_status make_buffers(ig_engine *engine, bool trial) {
     free_buffers(engine);
     ingot_device *device = device_of(engine);
+    ig_loan *loan = trial ? NULL : engine->loan;
     for (int64_t i = 0; i < engine->model->info.layers; i++) {
         ingot_buffer_desc cache = {
             INGOT_SHAPE(trial ? 1 : (int64_t)engine->pages, page_elements(engine, i)),
             engine->model->info.compute_dtype, .name = "KV cache"};
         if (page_elements(engine, i) > 0)
-            IG_TRY(ingot_buffer_new(device, &cache, &engine->caches[i]));
+            IG_TRY(ig_loan_buffer(loan, device, &cache, &engine->caches[i]));
     }
-    IG_TRY(ig_states_init(&engine->states, engine->model, trial ? 1 : engine->slots));
+    IG_TRY(ig_states_init(&engine->states, engine->model, trial ? 1 : engine->slots, loan));
     int64_t tokens = trial ? 1 : (int64_t)(engine->slots * engine->max_length);
     int64_t words = (int64_t)layout_for(engine, engine->most_rows).total;
-    IG_TRY(ingot_buffer_new(device,
-                            &(ingot_buffer_desc){INGOT_SHAPE(tokens), INGOT_I32, .name = "history"},
-                            &engine->history));
+    IG_TRY(ig_loan_buffer(loan, device,
+                          &(ingot_buffer_desc){INGOT_SHAPE(tokens), INGOT_I32, .name = "history"},
+                          &engine->history));
     return ingot_buffer_new(device,
                             &(ingot_buffer_desc){INGOT_SHAPE(words), INGOT_I32, .name = "pass"},
                             &engine->inputs);
@@ -123,7 +126,9 @@ ingot_status ig_engine_plan(ig_engine *engine, size_t bucket, ingot_plan **plan)
     ig_bucket *wanted = &engine->buckets[bucket];
     const ingot_plan *largest = engine->buckets[engine->bucket_count - 1].plans[0].plan;
     if (!wanted->plans[wanted->all_short].plan)
-        IG_TRY(compile(engine, wanted, (ingot_plan_desc){.share_scratch = largest}));
+        IG_TRY(compile(
+            engine, wanted,
+            (ingot_plan_desc){.share_scratch = largest ? largest : ig_loan_rest(engine->loan)}));
     *plan = wanted->plans[wanted->all_short].plan;
     return INGOT_OK;
 }
@@ -221,15 +226,27 @@ static ingot_status fit(ig_engine *engine, budget allowed) {
     return INGOT_OK;
 }
 
+ig_generator_needs ig_generator_needs_of(const ingot_model *model, ingot_generator_desc desc) {
+    ig_engine engine = {(ingot_model *)model, (size_t)desc.slots, (size_t)desc.max_length};
+    choose_buckets(&engine,
+                   IG_MIN(IG_MAX(engine.slots, GPU_ROWS), engine.slots * engine.max_length));
+    uint64_t sequence = pages_of_sequence(&engine) * page_bytes(&engine, &(uint64_t){0}) +
+                        ig_states_slot_bytes(model);
+    uint64_t token = TOKEN_WIDTHS * (uint64_t)model->info.width + (uint64_t)model->info.vocabulary;
+    return (ig_generator_needs){layout_for(&engine, engine.most_rows).total * sizeof(int32_t) +
+                                    engine.bucket_count * PLAN_BYTES,
+                                (sequence + token * sizeof(float)) / 2 * 3};
+}
+
 static bool has_short_plan(const ig_engine *engine, const ig_bucket *bucket) {
     return bucket->rows <= FEW_ROWS && engine->max_length > SHORT_LENGTH;
 }
 
 ingot_status ig_engine_init(ig_engine *engine, ingot_model *model, const ingot_generator_desc *desc,
-                            bool apart) {
+                            bool apart, ig_loan *loan) {
     size_t length = (size_t)IG_MIN(desc->max_length, MOST_HISTORY);
     size_t slots = IG_MIN((size_t)IG_MIN(desc->slots, IG_MOST_SLOTS), MOST_HISTORY / length);
-    *engine = (ig_engine){model, IG_MIN(slots, ig_states_most_slots(model)), length};
+    *engine = (ig_engine){model, IG_MIN(slots, ig_states_most_slots(model)), length, .loan = loan};
     engine->caches = ig_allocate((size_t)model->info.layers, sizeof(ingot_buffer *));
     if (!engine->caches)
         return INGOT_ERROR_MEMORY;

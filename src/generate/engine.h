@@ -43,6 +43,7 @@ typedef struct ig_engine {
     uint64_t bytes, weights_bytes;   // of device memory: its own, and the model's
     ig_pass next;                    // for the caller to fill
 
+    ig_loan *loan;         // holds all but `inputs`, as far as it has room; optional
     ingot_buffer **caches; // of each layer that attends
     ig_states states;      // of the other layers
     ingot_buffer *history; // i32 [slots * max_length]
@@ -53,9 +54,9 @@ typedef struct ig_engine {
 } ig_engine;
 
 // The model must be loaded, and `desc` hold no defaults but its memory, which with `apart` leaves
-// out the weights. Free the engine after a failure too.
+// out the weights. `loan` is optional. Free the engine after a failure too.
 ingot_status ig_engine_init(ig_engine *engine, ingot_model *model, const ingot_generator_desc *desc,
-                            bool apart);
+                            bool apart, ig_loan *loan);
 void ig_engine_free(ig_engine *engine);
 
 ingot_status ig_engine_plan(ig_engine *engine, size_t bucket, ingot_plan **plan);

@@ -16,7 +16,7 @@ struct ingot_generator {
 };
 
 static ingot_status make(ingot_model *model, const ingot_generator_desc *desc, bool apart,
-                         ingot_generator **generator) {
+                         ig_loan *loan, ingot_generator **generator) {
     if (generator)
         *generator = NULL;
     if (!model || !generator)
@@ -39,7 +39,7 @@ static ingot_status make(ingot_model *model, const ingot_generator_desc *desc, b
         return INGOT_ERROR_MEMORY;
     made->model = ig_model_hold(model);
     made->asked_length = sizes.max_length;
-    ingot_status status = ig_scheduler_init(&made->scheduler, model, &sizes, apart);
+    ingot_status status = ig_scheduler_init(&made->scheduler, model, &sizes, apart, loan);
     if (status)
         ingot_generator_free(made);
     else
@@ -49,12 +49,18 @@ static ingot_status make(ingot_model *model, const ingot_generator_desc *desc, b
 
 ingot_status ingot_generator_new(ingot_model *model, const ingot_generator_desc *desc,
                                  ingot_generator **generator) {
-    return make(model, desc, false, generator);
+    return make(model, desc, false, NULL, generator);
 }
 
 ingot_status ig_generator_new_beside(ingot_model *model, ingot_generator_desc desc,
                                      ingot_generator **generator) {
-    return make(model, &desc, true, generator);
+    return make(model, &desc, true, NULL, generator);
+}
+
+ingot_status ig_generator_new_within(ingot_model *model, ingot_generator_desc desc, ig_loan *loan,
+                                     ingot_generator **generator) {
+    desc.memory_bytes = IG_MAX(ig_loan_bytes(loan), 1U);
+    return make(model, &desc, true, loan, generator);
 }
 
 void ingot_generator_free(ingot_generator *generator) {

@@ -2,6 +2,7 @@
 #ifndef IG_GENERATE_GENERATOR_H
 #define IG_GENERATE_GENERATOR_H
 
+#include "graph/loan.h"
 #include "ingot/answers.h"
 #include "ingot/samples.h"
 
@@ -9,6 +10,19 @@
 // sequence needs more.
 ingot_status ig_generator_new_beside(ingot_model *model, ingot_generator_desc desc,
                                      ingot_generator **generator);
+
+// The same in the memory of `loan`. Raise the model's revision whenever the lender has run, which
+// must be while no sequence is pending.
+ingot_status ig_generator_new_within(ingot_model *model, ingot_generator_desc desc, ig_loan *loan,
+                                     ingot_generator **generator);
+
+// Upper bounds for such a generator, which are known before the model is loaded.
+typedef struct ig_generator_needs {
+    uint64_t own_bytes;   // that it never borrows
+    uint64_t least_bytes; // for one sequence; it allocates what a smaller loan cannot hold
+} ig_generator_needs;
+
+ig_generator_needs ig_generator_needs_of(const ingot_model *model, ingot_generator_desc desc);
 
 // Fails unless the prompt leaves room in `limit` tokens, which is the model's limit, the one that
 // was `asked` for, or else what memory allows.

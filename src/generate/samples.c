@@ -36,6 +36,7 @@ typedef struct sampling {
     ingot_model *model;
     const ingot_dataset *data;
     size_t max_length;
+    bool prompts_only;     // an example has no answer among its tokens
     int32_t *ids, *labels; // of one example
     pick picks[MOST_SAMPLES];
     size_t count;
@@ -72,6 +73,12 @@ static pick split(const sampling *s, size_t example, size_t length) {
     return p;
 }
 
+static pick whole_prompt(const sampling *s, size_t example, size_t length) {
+    size_t room = s->max_length > length ? s->max_length - length : 0;
+    return (pick){example, length, length, room < SPARE_TOKENS ? 0 : IG_MIN(room, MOST_NEW_TOKENS),
+                  .hash = ig_hash(0, s->ids, length * sizeof *s->ids)};
+}
+
 static bool is_new(const sampling *s, const pick *p) {
     for (size_t i = 0; i < s->count; i++)
         if (s->picks[i].hash == p->hash)
@@ -83,6 +90,7 @@ static bool is_new(const sampling *s, const pick *p) {
 static ingot_status read_example(sampling *s, size_t index, size_t *length) {
     ig_example example;
     IG_TRY(ig_examples_at(ig_dataset_examples(s->data), index, &example));
+    s->prompts_only = example.kind == IG_EXAMPLE_PROMPT;
     size_t sequence = example.kind == IG_EXAMPLE_LOOSE ? example.sequences - 1 : 0;
     return ingot_dataset_read_sequence(s->data, index, sequence, s->ids, s->labels, length);
 }
@@ -95,7 +103,7 @@ static ingot_status choose(sampling *s, size_t wanted) {
         for (size_t offset = 0; offset < IG_MIN(examples, MOST_TRIES); offset++) {
             size_t example = (first + offset) % examples, length;
             IG_TRY(read_example(s, example, &length));
-            pick p = split(s, example, length);
+            pick p = s->prompts_only ? whole_prompt(s, example, length) : split(s, example, length);
             if (p.new_tokens && is_new(s, &p)) {
                 s->picks[s->count++] = p;
                 break;
@@ -119,6 +127,15 @@ static ingot_status decode(const sampling *s, const int32_t *ids, size_t count, 
     return status;
 }
 
+static ingot_status copy_answer(const sampling *s, size_t example, ingot_sample *out) {
+    ingot_prompt *prompt;
+    IG_TRY(ingot_dataset_read_prompt(s->data, example, &prompt));
+    out->expected_bytes = prompt->answer_bytes;
+    out->expected = ig_duplicate(prompt->answer ? prompt->answer : "", prompt->answer_bytes + 1);
+    ingot_prompt_free(prompt);
+    return out->expected ? INGOT_OK : INGOT_ERROR_MEMORY;
+}
+
 static ingot_status ask(sampling *s, ingot_generator *generator, const pick *p, ingot_sample *out) {
     IG_TRY(read_example(s, p->example, NULL));
     out->temperature = p->is_text ? TEXT_TEMPERATURE : 0;
@@ -130,6 +147,8 @@ static ingot_status ask(sampling *s, ingot_generator *generator, const pick *p, 
     size_t shown = IG_MIN(p->end - p->start, p->new_tokens);
     out->expected_cut = shown < p->end - p->start;
     IG_TRY(decode(s, s->ids, p->start, false, &out->prompt, &out->prompt_bytes));
+    if (s->prompts_only)
+        return copy_answer(s, p->example, out);
     return decode(s, s->ids + p->start, shown, true, &out->expected, &out->expected_bytes);
 }
 

@@ -26,9 +26,9 @@ static ingot_device *device_of(const ig_scheduler *s) {
 }
 
 ingot_status ig_scheduler_init(ig_scheduler *s, ingot_model *model,
-                               const ingot_generator_desc *desc, bool apart) {
+                               const ingot_generator_desc *desc, bool apart, ig_loan *loan) {
     const ig_engine *engine = &s->engine;
-    IG_TRY(ig_engine_init(&s->engine, model, desc, apart));
+    IG_TRY(ig_engine_init(&s->engine, model, desc, apart, loan));
     IG_TRY(ig_page_pool_init(&s->pool, engine->pages));
     s->info = (ingot_generator_info){(int64_t)engine->slots, (int64_t)engine->max_length,
                                      (int64_t)engine->pages * PAGE, engine->bytes,

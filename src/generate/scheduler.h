@@ -39,7 +39,7 @@ typedef struct ig_scheduler {
 
 // As ig_engine_init.
 ingot_status ig_scheduler_init(ig_scheduler *s, ingot_model *model,
-                               const ingot_generator_desc *desc, bool apart);
+                               const ingot_generator_desc *desc, bool apart, ig_loan *loan);
 void ig_scheduler_free(ig_scheduler *s);
 // Frees every sequence.
 void ig_scheduler_clear(ig_scheduler *s);

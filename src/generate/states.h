@@ -2,6 +2,7 @@
 #ifndef IG_GENERATE_STATES_H
 #define IG_GENERATE_STATES_H
 
+#include "graph/loan.h"
 #include "model/model.h"
 
 typedef struct ig_states {
@@ -14,7 +15,8 @@ uint64_t ig_states_slot_bytes(const ingot_model *model);
 // The most slots that every layer's buffers can hold on the model's device; at least 1.
 size_t ig_states_most_slots(const ingot_model *model);
 // Free the states after a failure too.
-ingot_status ig_states_init(ig_states *states, const ingot_model *model, size_t slots);
+ingot_status ig_states_init(ig_states *states, const ingot_model *model, size_t slots,
+                            ig_loan *loan);
 // Leaves them empty.
 void ig_states_free(ig_states *states);
 

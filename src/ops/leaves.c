@@ -60,8 +60,9 @@ static void place_buffer(ig_node *node, ig_emitter *emitter) {
     if (!block)
         return;
     *block = (ig_block){*buffer->view.buffer, IG_STORED, .buffer = buffer->view.buffer};
+    uint64_t first = buffer->view.offset / ingot_dtype_size(buffer->desc.dtype);
     ig_get(node->out[0])->memory =
-        ig_block_view(block, buffer->desc.dtype, 0, ig_count(node->out[0]));
+        ig_block_view(block, buffer->desc.dtype, first, ig_count(node->out[0]));
 }
 
 static const ig_op buffer_op = {"buffer", IG_OP_SHARED | IG_OP_STORED, .place = place_buffer};
