@@ -254,6 +254,8 @@ static void fuse_activation(ig_node *node) {
         ig_fuse_into_convolution(node, function_of(node));
     if (!node->dead)
         ig_fuse_into_channel_norm(node, function_of(node));
+    if (!node->dead)
+        ig_fuse_into_causal_conv(node, function_of(node));
 }
 
 static const ig_op activation_op = {

@@ -1,11 +1,12 @@
-// The weight is [taps, columns] here. A slot's state is a ring of `taps` rows, in which the input
+// The causal convolution of any number of taps, and from the slots of generation. The weight is
+// [taps, columns] here. A slot's state is a ring of `taps` rows, in which the input
 // at position p is row p % taps.
 
 ARGS(causal_conv) {
     reads x, weight, bias, positions, slots, states;
     writes y;
     uint rows, columns, tile_rows, tile_columns;
-    uint x_stride, taps, slot_count;
+    uint x_stride, taps, slot_count, silu;
 };
 
 // Puts the last inputs of each sequence into its ring.
@@ -16,19 +17,19 @@ ARGS(causal_conv_remember) {
     uint x_stride, taps, slot_count;
 };
 
+// These two take the arguments of those in causal_window.k, but know no SiLU.
 ARGS(causal_conv_input_gradient) {
-    reads dy, weight, positions;
+    reads x, weight, bias, positions, dy;
     writes dx;
     uint rows, columns, tile_rows, tile_columns;
-    uint dy_stride, taps;
+    uint x_stride, taps, dy_stride, dx_stride;
 };
 
-// Each tile gives its own sums, and `partials` is [strips of rows, taps, columns].
 ARGS(causal_conv_weight_gradient) {
-    reads x, dy, positions;
+    reads x, weight, bias, positions, dy;
     writes partials;
     uint rows, columns, tile_rows, tile_columns;
-    uint x_stride, dy_stride, taps;
+    uint x_stride, taps, silu, dy_stride;
 };
 
 #ifdef KERNEL
@@ -61,7 +62,7 @@ KERNEL(causal_conv) {
                 sum += x * load(args.weight, (args.taps - 1u - back) * args.columns + at);
             }
         }
-        store(args.y, token * args.columns + at, sum);
+        store(args.y, token * args.columns + at, args.silu != 0u ? sum * vsigmoid(sum) : sum);
     }
 }
 
@@ -88,21 +89,25 @@ KERNEL(causal_conv_input_gradient) {
             if (ahead <= POSITION(token + ahead))
                 sum += load(args.dy, (token + ahead) * args.dy_stride + at) *
                        load(args.weight, (args.taps - 1u - ahead) * args.columns + at);
-        store(args.dx, token * args.columns + at, sum);
+        store(args.dx, token * args.dx_stride + at, sum);
     }
 }
 
 KERNEL(causal_conv_weight_gradient) {
     TILE_OF_GROUP(row, column, height, width);
-    FOR_TILE(back, c, args.taps, width) {
+    FOR_TILE(tap, c, args.taps + 1u, width) {
         uint at = column + c;
+        uint back = tap < args.taps ? args.taps - 1u - tap : 0u;
         floats sum = splat(0.0f);
-        for (uint token = max_uint(row, back); token < row + height; token++)
-            if (back <= POSITION(token))
-                sum += load(args.dy, token * args.dy_stride + at) *
-                       load(args.x, (token - back) * args.x_stride + at);
-        uint tap = args.taps - 1u - back;
-        store(args.partials, (row / args.tile_rows * args.taps + tap) * args.columns + at, sum);
+        for (uint token = max_uint(row, back); token < row + height; token++) {
+            floats dy = load(args.dy, token * args.dy_stride + at);
+            if (tap == args.taps)
+                sum += dy;
+            else if (back <= POSITION(token))
+                sum += dy * load(args.x, (token - back) * args.x_stride + at);
+        }
+        store(args.partials, (row / args.tile_rows * (args.taps + 1u) + tap) * args.columns + at,
+              sum);
     }
 }
 #endif

@@ -258,9 +258,10 @@ ingot_tensor ig_images_behind(ingot_tensor x);
 // A fusion rule that lets images stay channels-last through an op that broadcasts two operands.
 void ig_keep_channels_last(ig_node *node);
 
-// convolution.c and channel_norms.c: as ig_fuse_epilogue.
+// convolution.c, causal_conv.c and channel_norms.c: as ig_fuse_epilogue.
 
 void ig_fuse_into_convolution(ig_node *activation, ingot_activation function);
+void ig_fuse_into_causal_conv(ig_node *activation, ingot_activation function);
 void ig_fuse_into_channel_norm(ig_node *activation, ingot_activation function);
 
 // state.c
