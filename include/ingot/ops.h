@@ -273,7 +273,9 @@ typedef struct ingot_delta_rule_desc {
     int64_t key_heads; // of q and k, which divides the number of heads; 0 is that number
     float scale;       // multiplies q; 0 is 1 / sqrt(key_size)
     ingot_sequences sequences;
-    INGOT_RESERVED;
+    // If it is above 0, each head of q and of k is first divided by sqrt(|head|^2 + norm_eps).
+    double norm_eps;
+    INGOT_RESERVED_LESS(1);
 } ingot_delta_rule_desc;
 
 // The gated delta rule of Gated DeltaNet. Each head has a state S [key_size, value_size], which is

@@ -93,6 +93,8 @@ struct ig_backend {
 
     // See ig_device_takes_one_turn. Absent where a group is one lane.
     bool (*takes_one_turn)(const ingot_device *device, ig_grid grid);
+    // See ig_device_matrix_side. Optional.
+    uint32_t (*matrix_side)(const ingot_device *device, ingot_dtype dtype);
     // Whether, and how, it would run a primitive. The views tell types, presence and alignment, but
     // their buffers are stand-ins and the workspace is absent. Allocates no device memory, and
     // gives the same answer for the same question, which program_new then keeps to.

@@ -40,6 +40,11 @@ bool ig_device_takes_one_turn(const ingot_device *device, ig_grid grid) {
     return !ig_device_has_one_lane(device) && device->backend->takes_one_turn(device, grid);
 }
 
+uint32_t ig_device_matrix_side(const ingot_device *device, ingot_dtype dtype) {
+    bool narrow = dtype == INGOT_BF16 || dtype == INGOT_F16;
+    return narrow && device->backend->matrix_side ? device->backend->matrix_side(device, dtype) : 0;
+}
+
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice) {
     *choice = (ig_choice){0};
     for (int i = 0; i < IG_MAX_VIEWS; i++) // kernels would take another type for one that they know
@@ -48,7 +53,8 @@ bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *
     if (launch->kind == IG_LAUNCH_KERNEL) {
         choice->kernel = ig_kernels[launch->kernel.id].name;
         choice->source = ig_kernels[launch->kernel.id].source;
-        return true;
+        choice->matrix_units = ig_is_matrix_kernel(launch);
+        return !choice->matrix_units || ig_device_matrix_side(device, launch->views[0].dtype);
     }
     if (launch->kind == IG_LAUNCH_TRANSFER) {
         choice->kernel = launch->transfer.outward ? "send" : "fetch";

@@ -23,7 +23,10 @@ uint64_t ig_device_max_buffer_bytes(const ingot_device *device);
 bool ig_device_has_one_lane(const ingot_device *device);
 // Whether each group is sure to have a lane for every vector of the grid's span.
 bool ig_device_takes_one_turn(const ingot_device *device, ig_grid grid);
-// False if the device declines the launch. It takes every one-source kernel on portable types.
+// The SIDE with which it runs matrix kernels on this type, or 0 if it does not run them.
+uint32_t ig_device_matrix_side(const ingot_device *device, ingot_dtype dtype);
+// False if the device declines the launch. It takes every other one-source kernel on portable
+// types.
 bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice);
 
 // Zeroed, and rounded up to IG_ALIGNMENT.

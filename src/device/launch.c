@@ -10,6 +10,7 @@ const ig_kernel_info ig_kernels[IG_KERNEL_COUNT] = {
 #define IG_KERNEL_ENTRY(name, source, access, tensors, scalars)                                    \
     {#name, source, access, tensors, scalars},
 #include "kernel_list.h"
+#include "matrix_kernel_list.h"
 #undef IG_KERNEL_ENTRY
 };
 
@@ -17,6 +18,7 @@ const ig_kernel_info ig_kernels[IG_KERNEL_COUNT] = {
     _Static_assert((tensors) <= IG_MAX_VIEWS && (scalars) <= IG_MAX_SCALARS,                       \
                    #name " has too many arguments");
 #include "kernel_list.h"
+#include "matrix_kernel_list.h"
 #undef IG_KERNEL_ENTRY
 
 ig_launch ig_kernel_launch(ig_kernel_id id, ig_grid grid, const void *args) {

@@ -404,6 +404,11 @@ struct ig_launch {
     };
 };
 
+// Its first tensor has the type of its matrices, and its grid's span is its GROUP_ROWS.
+static inline bool ig_is_matrix_kernel(const ig_launch *launch) {
+    return launch->kind == IG_LAUNCH_KERNEL && launch->kernel.id >= IG_FIRST_MATRIX_KERNEL;
+}
+
 static inline bool ig_is_fp8_matmul(const ig_launch *launch) {
     return launch->kind == IG_LAUNCH_MATMUL && launch->views[IG_MATMUL_A_SCALE].buffer;
 }

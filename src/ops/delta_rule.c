@@ -4,27 +4,38 @@
 
 #include "ops/delta_rule.k"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
-static const char name[] = "gated_delta_rule";
+static const char name[] = "gated_delta_rule", backward_name[] = "gated_delta_rule_backward";
 
-static void gradient(ig_node *node, const ig_flow *flow) {
-    static const ig_op backward_op = {"gated_delta_rule_backward",
-                                      .lower = ig_lower_delta_chunks_backward};
+static void record_gradients(const ig_op *op, const ig_node *node, const ig_flow *flow,
+                             ingot_tensor v, ingot_tensor errors) {
     const ingot_tensor *in = node->in;
-    const ig_node *backward =
-        IG_NODE(NULL, &backward_op,
-                IG_IN(in[0], in[1], in[2], in[3], in[4], in[5], node->out[1], flow->out[0]),
-                IG_OUT(ig_type_of(in[0]), ig_type_of(in[1]), ig_type_of(in[2]), ig_type_of(in[3]),
-                       ig_type_of(in[4])),
-                IG_ATTRIBUTES_OF(node));
+    ig_type types[IG_DELTA_POSITIONS];
+    for (int i = 0; i < IG_DELTA_POSITIONS; i++)
+        types[i] = ig_type_of(in[i]);
+    const ig_node *backward = IG_NODE(
+        NULL, op, IG_IN(in[0], in[1], v, in[3], in[4], in[5], node->out[1], errors, flow->out[0]),
+        .out = types, .out_count = IG_DELTA_POSITIONS, IG_ATTRIBUTES_OF(node));
     for (int i = 0; i < IG_DELTA_POSITIONS; i++)
         if (flow->wanted[i])
             flow->in[i] = ig_output(backward, i);
 }
 
-static const ig_op chunks_op = {name, .gradient = gradient, .lower = ig_lower_delta_chunks};
+static void chunks_gradient(ig_node *node, const ig_flow *flow) {
+    static const ig_op op = {backward_name, .lower = ig_lower_delta_chunks_backward};
+    record_gradients(&op, node, flow, node->in[IG_DELTA_V], INGOT_NONE);
+}
+
+static void fused_gradient(ig_node *node, const ig_flow *flow) {
+    static const ig_op op = {backward_name, IG_OP_STRIDED, .lower = ig_lower_delta_fused_backward};
+    record_gradients(&op, node, flow, INGOT_NONE, node->out[2]);
+}
+
+static const ig_op chunks_op = {name, .gradient = chunks_gradient, .lower = ig_lower_delta_chunks};
+static const ig_op fused_op = {name, .gradient = fused_gradient, .lower = ig_lower_delta_fused};
 
 // Its outputs are the new states and the result.
 static void lower_steps(ig_node *node, ig_emitter *emitter) {
@@ -46,6 +57,7 @@ static void lower_steps(ig_node *node, ig_emitter *emitter) {
 }
 
 static const ig_op steps_op = {IG_ASSIGNMENT(name), .lower = lower_steps};
+static const ig_op fused_slots_op = {IG_ASSIGNMENT(name), .lower = ig_lower_delta_fused_slots};
 
 static const char *fault_in(const ingot_tensor *in, const ingot_delta_rule_desc *desc) {
     ingot_tensor q = in[IG_DELTA_Q], v = in[IG_DELTA_V], beta = in[IG_DELTA_BETA];
@@ -60,6 +72,8 @@ static const char *fault_in(const ingot_tensor *in, const ingot_delta_rule_desc 
         return "log_decay and beta must have a column for each of v's heads";
     if (key_heads < 0 || heads % key_heads || ig_column_count(q) % key_heads)
         return "`key_heads` must divide q's width and the number of heads";
+    if (!(desc->norm_eps >= 0 && desc->norm_eps <= FLT_MAX))
+        return "`norm_eps` must be finite, and at least 0";
     return isfinite(desc->scale) ? NULL : "the scale must be finite";
 }
 
@@ -85,10 +99,20 @@ static ig_delta_sizes sizes_of(const ingot_tensor *in, const ingot_delta_rule_de
     s.key_size = ig_column_count(in[IG_DELTA_Q]) / s.key_heads;
     s.value_size = ig_column_count(in[IG_DELTA_V]) / s.heads;
     s.scale = desc->scale != 0 ? desc->scale : (float)(1 / sqrt(s.key_size));
+    s.norm_eps = (float)desc->norm_eps;
     return s;
 }
 
-static ingot_tensor record_chunks(const ingot_tensor *in, ig_delta_sizes s, ig_type result) {
+// Each head divided by sqrt(|head|^2 + eps), which is a scaled RMS norm.
+static ingot_tensor unit_heads(ingot_tensor x, uint32_t size, float eps) {
+    ingot_tensor heads = ingot_reshape(x, INGOT_SHAPE(ig_count(x) / size, size));
+    ingot_tensor gain =
+        ig_fill(x.graph, (ig_type){INGOT_F32, INGOT_SHAPE(size)}, 1 / sqrtf((float)size));
+    return ingot_reshape(ingot_rms_norm(heads, gain, eps / (float)size), ingot_tensor_shape(x));
+}
+
+static ingot_tensor record_chunks(const ingot_tensor *in, ig_delta_sizes s, ig_type result,
+                                  bool fused) {
     int64_t matrices = (int64_t)ig_divide_up(s.tokens, IG_DELTA_CHUNK) * s.heads;
     double side = IG_MAX(IG_MAX(s.key_size, s.value_size), (uint32_t)IG_DELTA_CHUNK);
     if ((double)(matrices + s.heads) * side * side > IG_MAX_ELEMENTS)
@@ -97,6 +121,9 @@ static ingot_tensor record_chunks(const ingot_tensor *in, ig_delta_sizes s, ig_t
                          "fewer tokens at a time",
                          s.tokens, s.heads);
     ig_type states = {result.dtype, INGOT_SHAPE(matrices * s.key_size, s.value_size)};
+    if (fused)
+        return IG_RECORD(NULL, &fused_op, in, IG_DELTA_STATES, IG_OUT(result, states, result),
+                         IG_ATTRIBUTES(s));
     return IG_RECORD(NULL, &chunks_op, in, IG_DELTA_STATES, IG_OUT(result, states),
                      IG_ATTRIBUTES(s));
 }
@@ -106,22 +133,27 @@ ingot_tensor ingot_gated_delta_rule(ingot_tensor q, ingot_tensor k, ingot_tensor
                                     const ingot_delta_rule_desc *desc) {
     ingot_delta_rule_desc how = desc ? *desc : (ingot_delta_rule_desc){0};
     const ingot_sequences *sequences = &how.sequences;
-    const ingot_tensor in[] = {q, k, v, log_decay, beta, sequences->positions};
+    ingot_tensor in[] = {q, k, v, log_decay, beta, sequences->positions};
     if (!check_operands(in, &how))
         return INGOT_NONE;
     ig_delta_sizes s = sizes_of(in, &how);
     if (!ig_check_sequences(name, q, sequences, (int64_t)s.key_size * ig_column_count(v)))
         return INGOT_NONE;
     ig_type result = {ig_compute_dtype(q), ingot_tensor_shape(v)};
+    bool fused = ig_delta_fuses(q, &s);
+    for (int i = IG_DELTA_Q; i <= IG_DELTA_K && s.norm_eps > 0 && !fused; i++)
+        in[i] = unit_heads(in[i], s.key_size, s.norm_eps);
+    if (q.graph->status)
+        return INGOT_NONE;
     if (!sequences->states)
-        return record_chunks(in, s, result);
+        return record_chunks(in, s, result, fused);
     ingot_tensor states = ig_buffer_to_change(q.graph, sequences->states);
     if (!ig_present(states))
         return INGOT_NONE;
-    const ig_node *node =
-        IG_NODE(NULL, &steps_op,
-                IG_IN(states, q, k, v, log_decay, beta, sequences->positions, sequences->slots),
-                IG_OUT(ig_type_of(states), result), IG_ATTRIBUTES(s));
+    const ig_node *node = IG_NODE(
+        NULL, fused ? &fused_slots_op : &steps_op,
+        IG_IN(states, in[0], in[1], v, log_decay, beta, sequences->positions, sequences->slots),
+        IG_OUT(ig_type_of(states), result), IG_ATTRIBUTES(s));
     ig_succeed(ig_output(node, 0));
     return ig_output(node, 1);
 }

@@ -4,27 +4,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WIDTH = 12, HEADS = 4, KEY_HEADS = 2, TAPS = 4, SLOTS = 2, TOKENS = 100, PASS = 9 };
+enum { WIDTH = 32, HEADS = 4, KEY_HEADS = 2, TAPS = 4, SLOTS = 2, TOKENS = 200, PASS = 75 };
 enum { CONV_STATE = TAPS * WIDTH, DELTA_STATE = WIDTH / KEY_HEADS * WIDTH };
 
 static ingot_tensor convolution(ingot_tensor x, const ingot_sequences *sequences) {
     float *numbers = random_floats(1, CONV_STATE);
     ingot_tensor weight = ingot_constant(x.graph, INGOT_F32, INGOT_SHAPE(WIDTH, TAPS), numbers);
     free(numbers);
-    return ingot_causal_conv(x, weight, INGOT_NONE, sequences);
+    return ingot_activate(ingot_causal_conv(x, weight, INGOT_NONE, sequences), INGOT_SILU);
 }
 
 static ingot_tensor delta_rule(ingot_tensor x, const ingot_sequences *sequences) {
     ingot_tensor beta = ingot_activate(ingot_slice(x, 1, 1, HEADS), INGOT_SIGMOID);
-    return ingot_gated_delta_rule(ingot_exp(x), ingot_scale(x, 0.4F), ingot_activate(x, INGOT_SILU),
-                                  ingot_scale(beta, -0.1F), beta,
-                                  &(ingot_delta_rule_desc){KEY_HEADS, .sequences = *sequences});
+    ingot_delta_rule_desc desc = {KEY_HEADS, .sequences = *sequences, .norm_eps = 1e-6};
+    ingot_tensor y = ingot_gated_delta_rule(ingot_exp(x), x, ingot_activate(x, INGOT_SILU),
+                                            ingot_scale(beta, -0.1F), beta, &desc);
+    return ingot_cast(y, INGOT_F32);
 }
 
 typedef ingot_tensor mixer(ingot_tensor x, const ingot_sequences *sequences);
 
 // Three sequences, of which the last takes over the slot of the first.
-static const int starts[] = {0, 7, 80, TOKENS};
+static const int starts[] = {0, 7, 150, TOKENS};
 
 static float *whole_sequences(mixer *op, const float *x) {
     int32_t positions[TOKENS];
@@ -58,12 +59,14 @@ static void add_run(pass *p, int sequence, int *next, int most, const float *x, 
     }
 }
 
-// The states start as NaN, and the runs are shorter and longer than the convolution.
-static void check_in_pieces(mixer *op, int64_t state_size) {
+// The states start as NaN. The runs are shorter and longer than the convolution, and than the
+// tiles of the matrix kernels.
+static void check_in_pieces(mixer *op, int64_t state_size, ingot_precision precision,
+                            double tolerance) {
     float *x = random_floats(2, (int64_t)TOKENS * WIDTH), *want = whole_sequences(op, x);
     float poison[SLOTS * DELTA_STATE];
     memset(poison, 0xff, sizeof poison);
-    fixture f = fixture_new(INGOT_PRECISION_F32);
+    fixture f = fixture_new(precision);
     ingot_sequences how = {ingot_input(f.graph, "positions", INGOT_I32, INGOT_SHAPE(PASS)),
                            .slots = ingot_input(f.graph, "slots", INGOT_I32, INGOT_SHAPE(PASS))};
     assert_ok(ingot_buffer_new(
@@ -76,15 +79,15 @@ static void check_in_pieces(mixer *op, int64_t state_size) {
          turn++) {
         pass p = {0};
         outer = outer == starts[1] ? starts[2] : outer;
-        add_run(&p, 1, &middle, 1 + turn % 7, x, want);
-        add_run(&p, outer < starts[1] ? 0 : 2, &outer, turn % 3, x, want);
+        add_run(&p, 1, &middle, turn % 5 == 4 ? 43 : 1 + turn % 7, x, want);
+        add_run(&p, outer < starts[1] ? 0 : 2, &outer, turn == 9 ? 30 : turn % 3, x, want);
         for (int i = p.count; i < PASS; i++)
             p.slots[i] = i % 2 ? -1 : SLOTS;
         assert_ok(ingot_write(plan, input, p.x, sizeof p.x));
         assert_ok(ingot_write(plan, how.positions, p.positions, sizeof p.positions));
         assert_ok(ingot_write(plan, how.slots, p.slots, sizeof p.slots));
         assert_ok(ingot_submit(plan));
-        check_output_near(plan, y, p.want[0], 1e-5);
+        check_output_near(plan, y, p.want[0], tolerance);
     }
     ingot_plan_free(plan);
     ingot_buffer_free(how.states);
@@ -95,12 +98,30 @@ static void check_in_pieces(mixer *op, int64_t state_size) {
 
 static void a_convolution_continues_from_its_slots(void **state) {
     (void)state;
-    check_in_pieces(convolution, CONV_STATE);
+    check_in_pieces(convolution, CONV_STATE, INGOT_PRECISION_F32, 1e-5);
 }
 
 static void the_delta_rule_continues_from_its_slots(void **state) {
     (void)state;
-    check_in_pieces(delta_rule, DELTA_STATE);
+    check_in_pieces(delta_rule, DELTA_STATE, INGOT_PRECISION_F32, 1e-5);
+}
+
+// On a GPU's matrix units, these are the matrix kernels.
+static void the_delta_rule_continues_in_16_bits(void **state) {
+    (void)state;
+    check_in_pieces(delta_rule, DELTA_STATE, INGOT_PRECISION_F16, 2e-3);
+    check_in_pieces(delta_rule, DELTA_STATE, INGOT_PRECISION_BF16, 1.6e-2);
+}
+
+static void a_convolution_takes_in_its_silu(void **state) {
+    (void)state;
+    fixture f = fixture_new(INGOT_PRECISION_F32);
+    ingot_tensor x = ingot_input(f.graph, "x", INGOT_F32, INGOT_SHAPE(PASS, WIDTH));
+    ingot_plan *plan = plan_for(convolution(x, NULL));
+    assert_int_equal(count_launches(plan, "causal_conv"), 1);
+    assert_int_equal(count_launches(plan, "activation"), 0);
+    ingot_plan_free(plan);
+    fixture_free(f);
 }
 
 static void wrong_states_are_refused(void **state) {
@@ -125,6 +146,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_convolution_continues_from_its_slots),
         cmocka_unit_test(the_delta_rule_continues_from_its_slots),
+        cmocka_unit_test(the_delta_rule_continues_in_16_bits),
+        cmocka_unit_test(a_convolution_takes_in_its_silu),
         cmocka_unit_test(wrong_states_are_refused),
     };
     return run_on_devices(tests);

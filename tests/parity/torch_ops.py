@@ -151,6 +151,8 @@ def gated_delta_rule(o: Any, *operands: Any) -> Any:
             x.unflatten(1, (key_heads, 1, -1)).repeat_interleave(heads // key_heads, 1)
             for x in (q, k)
         )
+        if o.eps:
+            q, k = (x * (x.square().sum(-1, keepdim=True) + o.eps).rsqrt() for x in (q, k))
         state = q.new_zeros(heads, q.shape[-1], v.shape[1] // heads)
         results = [v[:0]]
         for t in range(len(q)):

@@ -115,6 +115,22 @@ endforeach()
 file(CONFIGURE OUTPUT kernel_images.h CONTENT
      "${declarations}static const unsigned char *const kernel_images[] = {\n${entries}};\n")
 
+set(declarations "")
+set(entries "")
+foreach(file IN LISTS INGOT_MATRIX_KERNEL_FILES)
+  string(MAKE_C_IDENTIFIER "${file}" name)
+  foreach(type bf16 f16)
+    ingot_cuda_image(${name}_${type} "${PROJECT_SOURCE_DIR}/src/${file}" ${attention}
+                     -DELEMENT=${type} -include "${kernels}/matrix_prelude.cuh")
+    string(APPEND declarations "extern const unsigned char ig_cuda_image_${name}_${type}[];\n")
+  endforeach()
+  foreach(kernel IN LISTS INGOT_KERNELS_IN_${file})
+    string(APPEND entries "    {ig_cuda_image_${name}_bf16, ig_cuda_image_${name}_f16},\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT matrix_images.h CONTENT
+     "${declarations}static const unsigned char *const matrix_images[][2] = {\n${entries}};\n")
+
 if(INGOT_TESTS)
   enable_testing()
   add_subdirectory("${PROJECT_SOURCE_DIR}/tests/device/cuda" "${PROJECT_BINARY_DIR}/tests/cuda")

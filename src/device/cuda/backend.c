@@ -319,6 +319,7 @@ const ig_backend ig_cuda_backend = {
     .copy = copy_view,
     .transfers = &transfers,
     .takes_one_turn = ig_cuda_takes_one_turn,
+    .matrix_side = ig_cuda_matrix_side,
     .choose = choose,
     .tune = tune,
     .program_new = program_new,

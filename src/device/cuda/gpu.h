@@ -76,6 +76,11 @@ ingot_status ig_cuda_issue(ig_cuda_gpu *gpu, CUstream stream, const ig_cuda_disp
 bool ig_cuda_takes_one_turn(const ingot_device *device, ig_grid grid);
 ingot_status ig_cuda_issue_kernel(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *launch);
 
+// matrix_kernels.c
+uint32_t ig_cuda_matrix_side(const ingot_device *device, ingot_dtype dtype);
+ingot_status ig_cuda_issue_matrix_kernel(ig_cuda_gpu *gpu, CUstream stream,
+                                         const ig_launch *launch);
+
 // matmul.c
 bool ig_cuda_choose_matmul(ig_cuda_gpu *gpu, const ig_launch *launch, ig_choice *choice);
 // Times the algorithms for a shape that is new, and leaves memory as it was.

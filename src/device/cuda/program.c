@@ -19,8 +19,9 @@ static ingot_status issue(ig_cuda_gpu *gpu, CUstream stream, const ig_launch *la
         [IG_PRIMITIVE_PAGED_ATTENTION] = ig_cuda_issue_paged,
         [IG_PRIMITIVE_CONVOLUTION] = ig_cuda_issue_convolution,
     };
-    ingot_status status = ig_cuda_may_skip(launch)
-                              ? ig_cuda_issue_skippable(gpu, stream, launch)
+    ingot_status status = ig_cuda_may_skip(launch) ? ig_cuda_issue_skippable(gpu, stream, launch)
+                          : ig_is_matrix_kernel(launch)
+                              ? ig_cuda_issue_matrix_kernel(gpu, stream, launch)
                               : issuers[ig_primitive_of(launch)](gpu, stream, launch);
     if (status == INGOT_OK)
         return INGOT_OK;

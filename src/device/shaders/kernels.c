@@ -16,10 +16,12 @@ enum {
     PRESENT,
     SUBGROUP_SIZE,
     GROUP_ROOM,
+    SIDE,
 };
 
 static const struct {
     ig_shader plain, with_subgroups;
+    ig_shader bf16, f16; // of a matrix kernel
 } shaders[IG_KERNEL_COUNT] = {
 #include "kernel_shaders.h"
 };
@@ -42,6 +44,29 @@ bool ig_sh_takes_one_turn(const ingot_device *device, ig_grid grid) {
     return grid.span <= lanes_for(device->features, grid) * WIDTH;
 }
 
+// Matrix kernels need square matrices of which each lane has eight elements, and up to 128 rows.
+uint32_t ig_sh_matrix_side(const ingot_device *device, ingot_dtype dtype) {
+    const ig_sh_features *features = device->features;
+    ig_sh_matrix_shape shape = ig_sh_matrix_shape_for(features, dtype);
+    uint32_t side = shape.m;
+    bool suits = shape.n == side && shape.k == side && side * side == 8 * features->subgroup_size &&
+                 features->joined == 1 && features->matrix_conversions &&
+                 features->max_lanes >= 16 * side &&
+                 features->shared_bytes >= (side == 16 ? 48U : 32U) << 10;
+    return suits && side <= 16 ? side : 0;
+}
+
+static void use_matrices(const ig_sh_features *features, const ig_launch *launch,
+                         ig_sh_variant *variant) {
+    ingot_dtype dtype = launch->views[0].dtype;
+    uint32_t side = ig_sh_matrix_shape_for(features, dtype).m;
+    variant->shader =
+        dtype == INGOT_BF16 ? shaders[launch->kernel.id].bf16 : shaders[launch->kernel.id].f16;
+    variant->subgroup_size = features->subgroup_size;
+    variant->constants[LANES] = launch->kernel.grid.span * side / 8;
+    variant->constants[SIDE] = side;
+}
+
 void ig_sh_kernel_recipe(const ig_sh_features *features, const ig_launch *launch,
                          ig_sh_recipe *recipe) {
     const ig_kernel_call *call = &launch->kernel;
@@ -62,6 +87,10 @@ void ig_sh_kernel_recipe(const ig_sh_features *features, const ig_launch *launch
         sizes |= view->offset / ingot_dtype_size(view->dtype);
         variant->constants[TYPES] |= (uint32_t)view->dtype << 2 * i;
         variant->constants[PRESENT] |= 1U << i;
+    }
+    if (ig_is_matrix_kernel(launch)) {
+        use_matrices(features, launch, variant);
+        return;
     }
     variant->constants[LANES] = lanes_for(features, call->grid);
     variant->constants[WHOLE_VECTORS] = sizes % WIDTH == 0;

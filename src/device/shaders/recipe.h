@@ -45,8 +45,9 @@ typedef struct ig_sh_recipe {
     ig_sh_dispatch dispatches[IG_SH_MAX_DISPATCHES];
 } ig_sh_recipe;
 
-// Two entries of ig_backend, for a device that has its `features`.
+// Entries of ig_backend, for a device that has its `features`.
 bool ig_sh_takes_one_turn(const ingot_device *device, ig_grid grid);
+uint32_t ig_sh_matrix_side(const ingot_device *device, ingot_dtype dtype);
 bool ig_sh_choose(ingot_device *device, const ig_launch *launch, ig_choice *choice);
 
 // Each fills a zeroed recipe, or declines the launch. They may not look inside a view's buffer, and

@@ -39,6 +39,7 @@ const ig_backend ig_vulkan_backend = {
     .copy = ig_vk_copy,
     .transfers = &ig_vk_transfers,
     .takes_one_turn = ig_sh_takes_one_turn,
+    .matrix_side = ig_sh_matrix_side,
     .choose = ig_sh_choose,
     .program_new = ig_vk_program_new,
     .program_free = ig_vk_program_free,

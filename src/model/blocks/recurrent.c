@@ -53,12 +53,6 @@ static ingot_tensor norm_heads(ingot_tensor x, int64_t size, ingot_tensor gain, 
                          ingot_tensor_shape(x));
 }
 
-// Each head divided by sqrt(|head|^2 + 1e-6), which is a scaled RMS norm.
-static ingot_tensor unit_heads(ingot_tensor x, int64_t size) {
-    return ingot_scale(norm_heads(x, size, INGOT_NONE, 1e-6F / (float)size),
-                       1 / sqrtf((float)size));
-}
-
 // -exp(A_log) softplus(a + dt_bias), in f32. A fresh A is 8, the mean of transformers' draws.
 static ingot_tensor log_decay(const ig_forward *pass, ingot_tensor a) {
     const ig_delta_form *how = &pass->layer->delta;
@@ -80,10 +74,9 @@ ingot_tensor ig_delta_net_block(const ig_forward *pass, ingot_tensor x) {
     ingot_tensor qkv[3];
     ingot_split(ingot_activate(convolve(pass, mixed), how->activation), -1,
                 (int64_t[]){keys, keys, values}, 3, qkv);
-    ingot_tensor q = unit_heads(qkv[0], how->key_size);
-    ingot_tensor k = unit_heads(qkv[1], how->key_size);
-    ingot_delta_rule_desc desc = {how->key_heads, .sequences = sequences_of(pass, IG_DELTA_STATE)};
-    ingot_tensor y = ingot_gated_delta_rule(q, k, qkv[2], decay, beta, &desc);
+    ingot_delta_rule_desc desc = {how->key_heads, .sequences = sequences_of(pass, IG_DELTA_STATE),
+                                  .norm_eps = 1e-6};
+    ingot_tensor y = ingot_gated_delta_rule(qkv[0], qkv[1], qkv[2], decay, beta, &desc);
 
     y = norm_heads(y, how->value_size, vector(pass, &how->norm, ".weight", how->value_size, 1),
                    pass->network->config.eps);
