@@ -94,7 +94,7 @@ static ingot_status open_saved(const ingot_trainer *trainer, ig_weights **saved)
     const char *stem = trainer->model->info.lora_rank ? IG_ADAPTER_STEM : IG_MODEL_STEM;
     ingot_status status = ig_weights_open(files, stem, saved);
     ig_folder_close(files);
-    return status;
+    return status ? status : ig_task_arrange_saved(trainer->model, trainer->out, *saved);
 }
 
 ingot_status ig_trainer_adopt_kept(ingot_trainer *trainer) {
