@@ -27,7 +27,7 @@ typedef struct options {
     setting conversation_field, role_field, content_field, assistant_role;
     setting chat, system, chat_template;
     setting batch_size, steps, epochs, seed, no_shuffle;
-    setting lr, schedule, warmup, weight_decay, clip, eval_every, keep, patience;
+    setting lr, optimizer, schedule, warmup, weight_decay, clip, eval_every, keep, patience;
     setting objective, beta, reward, reward_command, reward_timeout, group_size;
     setting lora, lora_alpha, lora_dropout, lora_targets;
     setting out, format, dtype, save_every, resume, overwrite, samples;

@@ -40,6 +40,7 @@ void set_memory(const options *given, ingot_trainer_desc *desc) {
 }
 
 static ingot_trainer_desc settings_from_flags(const session *run) {
+    static const ingot_optimizer_method optimizers[] = {INGOT_ADAMW, INGOT_ADAMW8, INGOT_MUON};
     const options *given = &run->flags;
     ingot_trainer_desc desc = ingot_trainer_defaults_for(run->model, run->data);
     desc.batch_size = whole_or(given->batch_size, desc.batch_size);
@@ -48,6 +49,7 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
     desc.shuffle = !given->no_shuffle.given;
     desc.seed = (uint64_t)given->seed.whole;
     desc.rate = real_or(given->lr, desc.rate);
+    desc.optimizer = optimizers[given->optimizer.whole];
     desc.schedule = (ingot_schedule)whole_or(given->schedule, desc.schedule);
     desc.warmup = whole_or(given->warmup, desc.warmup);
     desc.weight_decay = real_or(given->weight_decay, desc.weight_decay);
@@ -84,6 +86,9 @@ static void describe_settings(const ingot_trainer_desc *desc, size_t examples, s
          desc->rate, schedules[desc->schedule], desc->warmup, desc->weight_decay, desc->clip);
     if (desc->beta > 0)
         note("%-10s--beta %g", "", desc->beta);
+    if (desc->optimizer != INGOT_ADAMW)
+        note("%-10s--optimizer %s", "",
+             ingot_optimizer_name(&(ingot_optimizer_desc){.method = desc->optimizer}));
     if (desc->eval_data)
         note("%-10s--eval-every %" PRId64 " --keep %s", "", desc->eval_every,
              desc->keep == INGOT_KEEP_BEST ? "best" : "last");

@@ -1,7 +1,7 @@
 // Training a language model on a data set, and measuring its loss on one.
 //
 // A step takes a batch of examples, packs them into passes (micro-batches) that fit the memory, and
-// updates the weights once with AdamW. The data set's objective gives the loss, which for
+// updates the weights once. The data set's objective gives the loss, which for
 // supervised fine-tuning is the mean over all of the step's target tokens.
 #ifndef INGOT_TRAINER_H
 #define INGOT_TRAINER_H
@@ -141,6 +141,9 @@ typedef struct ingot_trainer_desc {
     // container's limit, divided among the machine's ranks.
     uint64_t host_memory_bytes;
     ingot_offload offload;
+    // INGOT_ADAMW, INGOT_ADAMW8 or INGOT_MUON, with the other settings of ingot_muon(). Muon takes
+    // the matrices of the linear layers or of their adapters.
+    ingot_optimizer_method optimizer;
     INGOT_RESERVED_LESS(10);
 } ingot_trainer_desc;
 

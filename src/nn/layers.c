@@ -65,8 +65,9 @@ ingot_tensor ingot_embedding(ingot_tensor ids, const char *name, const ingot_emb
         return INGOT_NONE;
     if (!desc || desc->rows <= 0 || desc->width <= 0)
         return ig_refuse(graph, "embedding", "\"%s\" needs positive `rows` and `width`", name);
-    ingot_tensor table =
-        part_of(graph, name, "weight", INGOT_SHAPE(desc->rows, desc->width), INGOT_INIT_NORMAL, 1);
+    ingot_param_desc weight = {INGOT_SHAPE(desc->rows, desc->width), .init = INGOT_INIT_NORMAL,
+                               .scale = 1, .elementwise = 1};
+    ingot_tensor table = ingot_param(graph, ig_part_name(graph, name, "weight"), &weight);
     return leave_layer(graph, ingot_gather_rows(table, ids), name);
 }
 

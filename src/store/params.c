@@ -244,7 +244,7 @@ void ig_segment_size(const ingot_params *params, ig_segment *segment) {
         count =
             has_slot(params, segment, slot) ? ig_index_in_slot(params, segment, slot, count) : 0;
         segment->arrays[slot].stand_in.bytes =
-            count * ingot_dtype_size(slot_dtype(params, segment, slot));
+            ig_round_up(count * ingot_dtype_size(slot_dtype(params, segment, slot)), IG_ALIGNMENT);
     }
     ig_segment_reside(params, segment);
 }

@@ -52,16 +52,18 @@ static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data
                              const ingot_trainer_desc *settings) {
     json_t *adapter = model->network.adapter.json;
     ingot_objective objective = ingot_dataset_get_info(data)->objective;
+    ingot_optimizer_desc optimizer = ig_schedule_optimizer(settings);
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack(
-        "{ss* so* so sI so sb sI sI ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}", "objective",
-        objective == INGOT_OBJECTIVE_SFT ? NULL : ingot_objective_name(objective), "beta",
-        ig_objective_of(data)->has_beta ? json_real(settings->beta) : NULL, "data",
+        "{ss* so* so sI so sb sI sI ss ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}",
+        "objective", objective == INGOT_OBJECTIVE_SFT ? NULL : ingot_objective_name(objective),
+        "beta", ig_objective_of(data)->has_beta ? json_real(settings->beta) : NULL, "data",
         pack_hash(ingot_dataset_get_info(data)->fingerprint), "batch_size",
         (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
         "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",
-        (json_int_t)settings->warmup, "schedule", ig_schedule_name(settings->schedule), "lr",
-        settings->rate, "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
+        (json_int_t)settings->warmup, "schedule", ig_schedule_name(settings->schedule), "optimizer",
+        ingot_optimizer_name(&optimizer), "lr", settings->rate, "weight_decay",
+        settings->weight_decay, "clip", settings->clip, "lora_rank",
         (json_int_t)model->info.lora_rank, "quantize", model->info.quantization ? "nf4" : NONE,
         "lora_alpha", json_object_get(adapter, "lora_alpha"), "lora_targets",
         json_object_get(adapter, "target_modules"), "lora_dropout", model->network.adapter.dropout,
@@ -239,6 +241,8 @@ static void warn_of_rounding(json_t *earlier, json_t *now) {
 static bool may_be_absent(const char *key, const json_t *value) {
     if (!strcmp(key, "quantize") || !strcmp(key, "frozen"))
         return ig_slice_is(ig_json_slice(value), NONE);
+    if (!strcmp(key, "optimizer"))
+        return ig_slice_is(ig_json_slice(value), "adamw");
     return !strcmp(key, "lora_dropout") || !strcmp(key, "trained_rows") ||
            !strcmp(key, "eval_data") || !strcmp(key, "metric");
 }

@@ -78,6 +78,9 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
     IG_TRY(check_amount("the clipping norm", settings->clip));
     if ((unsigned)settings->schedule > INGOT_SCHEDULE_CONSTANT)
         return ig_fail(INGOT_ERROR_ARGUMENT, "there is no schedule %d", (int)settings->schedule);
+    ingot_optimizer_method method = settings->optimizer;
+    if (method != INGOT_ADAMW && method != INGOT_ADAMW8 && method != INGOT_MUON)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "`optimizer` must be AdamW, 8-bit AdamW or Muon");
     if (settings->recompute < INGOT_AUTO || settings->recompute > 1)
         return ig_fail(INGOT_ERROR_ARGUMENT, "`recompute` must be 0, 1 or INGOT_AUTO");
     if ((unsigned)settings->offload > INGOT_OFFLOAD_OFF)
@@ -126,7 +129,8 @@ ingot_status ig_schedule_resolve(ingot_trainer_desc *settings, int64_t steps_per
 }
 
 ingot_optimizer_desc ig_schedule_optimizer(const ingot_trainer_desc *settings) {
-    ingot_optimizer_desc desc = ingot_adamw((float)settings->rate);
+    ingot_optimizer_desc desc = ingot_muon((float)settings->rate);
+    desc.method = settings->optimizer;
     desc.weight_decay = (float)settings->weight_decay;
     desc.clip = (float)settings->clip;
     return desc;

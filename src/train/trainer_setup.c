@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "data/examples.h"
 #include "formats/run_file.h"
+#include "optim/optimizer.h"
 #include "train/ranks.h"
 #include "train/schedule.h"
 
@@ -137,7 +138,10 @@ static ingot_status fit_and_load(ingot_trainer *trainer, const ig_job_desc *work
     bool over = trainer->recalled.finished && trainer->recalled.keep == trainer->settings.keep;
     if (trainer->folder && !over)
         IG_TRY(ig_trainer_check_room(trainer));
-    return trainer->settings.dry_run ? INGOT_OK : ig_job_load(work, asked, fit);
+    if (trainer->settings.dry_run)
+        return INGOT_OK;
+    ig_optimizer_expect(trainer->model->params, &work->optimizer);
+    return ig_job_load(work, asked, fit);
 }
 
 static ingot_status compile(ingot_trainer *trainer, const bool *used_ids) {

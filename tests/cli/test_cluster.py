@@ -268,3 +268,31 @@ def test_scoring_leaves_a_sharded_run_as_it_was():
     assert (scored["base_accuracy"], scored["accuracy"]) == (1, 1)
     assert scored["peak_bytes"] == plain["peak_bytes"]
     assert weights("scored") == weights("plain")
+
+
+@pytest.mark.parametrize(("optimizer", "share"), [("adamw8", 0.35), ("muon", 0.8)])
+def test_the_lighter_optimizers_plan_resume_and_shard(optimizer, share):
+    line = f"{SHORT} --optimizer {optimizer} --lr 3e-3 --save-every 4 --keep last"
+    alone = result(f"{line} --out alone")
+    assert alone["peak_bytes"] == alone["planned_bytes"]
+    assert alone["eval_loss"] < alone["first_eval_loss"]
+    unbroken = weights("alone")
+    forget_the_end("alone")
+    said = run(f"{line} --out alone --resume --optimizer adamw", status=2).stderr
+    assert f"optimizer was {optimizer} and is now adamw" in said
+    assert "resuming after step 4" in run(f"{line} --out alone --resume").stderr
+    assert weights("alone") == unbroken
+
+    shutil.copytree("alone", "two")
+    forget_the_end("two")
+    assert "after step 4" in on_ranks(2, f"{line} --out two --resume --shard-optimizer")[1]
+    assert_same_run("two", tolerance=1e-3)
+
+    config = json.loads(Path("model/config.json").read_text()) | {"num_hidden_layers": 200}
+    Path("config.json").write_text(
+        json.dumps(config | {"hidden_size": 512, "intermediate_size": 1024})
+    )
+    plans = [
+        result(f"plan --model config.json --optimizer {name}") for name in (optimizer, "adamw")
+    ]
+    assert plans[0]["optimizer_bytes"] < share * plans[1]["optimizer_bytes"]

@@ -321,7 +321,7 @@ static void state_slots_have_their_own_types_and_sizes(void **state) {
     const char *const names[] = {"a", "b", "c"};
     const ingot_shape shapes[] = {INGOT_SHAPE(100), INGOT_SHAPE(30, 40), INGOT_SHAPE(130)};
     const size_t counts[3][3] = {{100, 1200, 130}, {100, 0, 130}, {2, 19, 3}};
-    const uint64_t bytes[] = {1664 * sizeof(uint16_t), 512 * sizeof(float), 26 * sizeof(float)};
+    const uint64_t bytes[] = {1664 * sizeof(uint16_t), 512 * sizeof(float), IG_ALIGNMENT};
     fixture f = fixture_new(INGOT_PRECISION_F32);
     for (int i = 0; i < 3; i++)
         assert_ok(ingot_params_declare(f.params, names[i], &(ingot_param_desc){shapes[i]}));

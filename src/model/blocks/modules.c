@@ -34,6 +34,7 @@ static ingot_tensor declare(const ig_forward *pass, ig_weight weight, ingot_init
     weight.desc.role = trained ? INGOT_PARAM_TRAINED : INGOT_PARAM_FROZEN;
     weight.desc.init = init;
     weight.desc.scale = scale;
+    weight.desc.elementwise |= weight.role == IG_WEIGHT_PLAIN || weight.module->of_task;
     // A tied table is declared twice.
     if (pass->manifest && !ingot_params_find(pass->params, weight.name) && !*pass->status)
         *pass->status = IG_PUSH(pass->manifest, weight);
@@ -62,8 +63,9 @@ ingot_tensor ig_plain_weight(const ig_forward *pass, const ig_module *module, co
 ingot_tensor ig_table(const ig_forward *pass, const ig_module *module, const char *suffix,
                       ig_weight_role role, int64_t rows) {
     const ig_config *config = &pass->network->config;
-    return declare(pass, describe(pass, module, suffix, role, INGOT_SHAPE(rows, config->width)),
-                   INGOT_INIT_NORMAL, config->init_scale);
+    ig_weight weight = describe(pass, module, suffix, role, INGOT_SHAPE(rows, config->width));
+    weight.desc.elementwise = 1;
+    return declare(pass, weight, INGOT_INIT_NORMAL, config->init_scale);
 }
 
 ingot_tensor ig_fixed_scale(const ig_forward *pass, const ig_module *module) {
