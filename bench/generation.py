@@ -1,17 +1,20 @@
 """Batched greedy generation with a real model: `ingot generate --data` beside transformers.
 
 The prompts are stretches of Ingot's own guide. Both speeds include the prompts and leave out the
-loading. Run it as: python bench/generation.py --precision bf16
+loading. On a busy machine, compare the CPU times of one thread; Ingot's includes its loading.
+Answers that differ should do so only at near-ties, so it also measures how far below the best
+logit, in f32, each side's tokens are. Run it as: python bench/generation.py --precision bf16
 """
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -20,13 +23,19 @@ ROOT = Path(__file__).parents[1]
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 
+class Run(NamedTuple):
+    answers: list[list[int]]
+    speed: float  # in tokens a second
+    cpu_speed: float  # in tokens a second of CPU time
+
+
 def make_prompts(args: argparse.Namespace) -> list[list[int]]:
     text = "\n".join(page.read_text() for page in sorted(ROOT.glob("docs/guide/*.md")))
     ids = transformers.AutoTokenizer.from_pretrained(args.model)(text, verbose=False).input_ids
     return [ids[i * args.prompt : (i + 1) * args.prompt] for i in range(args.streams)]
 
 
-def run_ingot(args: argparse.Namespace, prompts: list[list[int]]) -> tuple[list[list[int]], float]:
+def run_ingot(args: argparse.Namespace, prompts: list[list[int]]) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "prompts.jsonl")
         data.write_text("".join(json.dumps({"input_ids": ids}) + "\n" for ids in prompts))
@@ -36,24 +45,46 @@ def run_ingot(args: argparse.Namespace, prompts: list[list[int]]) -> tuple[list[
             f" --threads {args.threads}"
         )
         line = [args.ingot, "generate", "--data", str(data), *flags.split()]
+        before = os.times()
         done = subprocess.run(line, capture_output=True, text=True, check=True)
+    seconds = sum(os.times()[2:4]) - sum(before[2:4])
     (speed,) = re.findall(r"([\d,]+) tokens/s", done.stderr)
-    return [answer["ids"] for answer in json.loads(done.stdout)], float(speed.replace(",", ""))
+    answers = [answer["ids"] for answer in json.loads(done.stdout)]
+    return Run(answers, float(speed.replace(",", "")), sum(map(len, answers)) / seconds)
 
 
-def run_peer(args: argparse.Namespace, prompts: list[list[int]]) -> tuple[list[list[int]], float]:
-    torch.set_num_threads(args.threads)
+def load_peer(args: argparse.Namespace, precision: str) -> Any:
     load = transformers.AutoModelForCausalLM.from_pretrained
-    model: Any = load(args.model, dtype=DTYPES[args.precision])
-    model.to(args.device)
+    model: Any = load(args.model, dtype=DTYPES[precision])
+    return model.to(args.device)
+
+
+def run_peer(args: argparse.Namespace, prompts: list[list[int]]) -> Run:
+    torch.set_num_threads(args.threads)
+    model = load_peer(args, args.precision)
     ids = torch.tensor(prompts, device=args.device)
     model.generate(ids[:, :4], max_new_tokens=2, do_sample=False)
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     whole = model.generate(
         ids, attention_mask=torch.ones_like(ids), max_new_tokens=args.tokens, do_sample=False
     )
     new = whole[:, args.prompt :].tolist()  # with the padding after an early stop, in its favour
-    return new, sum(map(len, new)) / (time.perf_counter() - start)
+    tokens = sum(map(len, new))
+    speeds = tokens / (time.perf_counter() - start), tokens / (time.process_time() - cpu_start)
+    stop = model.generation_config.eos_token_id
+    return Run([ids[: ids.index(stop) + 1] if stop in ids else ids for ids in new], *speeds)
+
+
+@torch.no_grad()
+def describe_gaps(exact: Any, prompts: list[list[int]], answers: list[list[int]]) -> str:
+    parts = []
+    for prompt, answer in zip(prompts, answers, strict=True):
+        ids = torch.tensor([prompt + answer], device=exact.device)
+        logits = exact(ids[:, :-1], logits_to_keep=len(answer)).logits[0]
+        parts.append(logits.amax(1) - logits.gather(1, ids[0, len(prompt) :, None])[:, 0])
+    gaps = torch.cat(parts)
+    missed = f"{int((gaps > 0).sum())} of {len(gaps)} tokens"
+    return f"{missed} are not the best in f32, by at most {float(gaps.max()):.3f}"
 
 
 def main() -> None:
@@ -68,13 +99,18 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=256)
     args = parser.parse_args()
     prompts = make_prompts(args)
-    ours, our_speed = run_ingot(args, prompts)
-    theirs, their_speed = run_peer(args, prompts)
-    same = sum(a == b[: len(a)] for a, b in zip(ours, theirs, strict=True))
+    ours, theirs = run_ingot(args, prompts), run_peer(args, prompts)
+    same = sum(a == b for a, b in zip(ours.answers, theirs.answers, strict=True))
     print(
-        f"{args.precision}: Ingot {our_speed:.0f} tokens/s, transformers {their_speed:.0f}, "
-        f"{our_speed / their_speed:.2f} times; {same} of {len(ours)} answers are the same"
+        f"{args.precision}: Ingot {ours.speed:.0f} tokens/s, transformers {theirs.speed:.0f}, "
+        f"{ours.speed / theirs.speed:.2f} times; by CPU time {ours.cpu_speed:.0f} and "
+        f"{theirs.cpu_speed:.0f}, {ours.cpu_speed / theirs.cpu_speed:.2f} times"
     )
+    print(f"{same} of {len(prompts)} answers are the same")
+    if same < len(prompts):
+        exact = load_peer(args, "f32")
+        print("Ingot:", describe_gaps(exact, prompts, ours.answers))
+        print("transformers:", describe_gaps(exact, prompts, theirs.answers))
 
 
 if __name__ == "__main__":
