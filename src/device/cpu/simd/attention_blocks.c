@@ -13,7 +13,7 @@ ig_unit ig_unit_of(const ig_cpu_step *step, size_t index) {
 }
 
 // Ranges may come from a user's tensor, so they are kept inside the unit whatever they hold.
-ig_span ig_keys_of_query(const ig_unit *unit, size_t query) {
+static ig_span keys_of_query(const ig_unit *unit, size_t query) {
     const int32_t *range =
         (const int32_t *)unit->step->tensors[IG_ATTENTION_KEY_RANGES].data + 2 * query;
     size_t first = IG_MIN((size_t)IG_MAX(range[0], 0), unit->keys.end);
@@ -25,7 +25,7 @@ void ig_find_columns(const ig_unit *unit, size_t block, ig_columns *columns) {
     *columns = (ig_columns){first, IG_MIN(unit->sizes.columns - first, (size_t)BLOCK_COLUMNS)};
     size_t query = unit->first_query + first / group, member = first % group;
     for (size_t c = 0; c < columns->count; c++) {
-        ig_span keys = ig_keys_of_query(unit, query);
+        ig_span keys = keys_of_query(unit, query);
         columns->query[c] = (uint32_t)query;
         columns->head[c] = (uint32_t)(unit->key_head * group + member);
         columns->first_key[c] = (int32_t)keys.first;

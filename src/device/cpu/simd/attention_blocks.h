@@ -115,7 +115,6 @@ IG_INLINE float *ig_take(float **scratch, size_t count) {
 }
 
 #define ig_unit_of IG_IN_SET(ig_unit_of)
-#define ig_keys_of_query IG_IN_SET(ig_keys_of_query)
 #define ig_find_columns IG_IN_SET(ig_find_columns)
 #define ig_pack_columns IG_IN_SET(ig_pack_columns)
 #define ig_score IG_IN_SET(ig_score)
@@ -123,7 +122,6 @@ IG_INLINE float *ig_take(float **scratch, size_t count) {
 
 // Neighbouring indices lie in different parts, so that threads keep out of each other's rows.
 ig_unit ig_unit_of(const ig_cpu_step *step, size_t index);
-ig_span ig_keys_of_query(const ig_unit *unit, size_t query);
 void ig_find_columns(const ig_unit *unit, size_t block, ig_columns *columns);
 // Copies the columns' heads from a view into rows[column][padded], and from there into `panels`.
 void ig_pack_columns(const ig_unit *unit, const ig_columns *columns, int view, size_t stride,
