@@ -69,9 +69,12 @@ void ingot_metric_free(ingot_metric *metric) {
 }
 
 static ig_slice conclusion_of(ig_slice text) {
-    ig_slice mark = ig_slice_of("</think>");
-    size_t at = ig_slice_find_last(text, mark);
-    return ig_slice_trim(at == IG_NOWHERE ? text : ig_slice_from(text, at + mark.length));
+    const ig_slice marks[] = {ig_slice_of("</think>"), ig_slice_of("<channel|>")}; // Gemma 4's
+    for (size_t i = 0; i < IG_COUNT(marks); i++) {
+        size_t at = ig_slice_find_last(text, marks[i]);
+        text = at == IG_NOWHERE ? text : ig_slice_from(text, at + marks[i].length);
+    }
+    return ig_slice_trim(text);
 }
 
 static size_t digits_at(ig_slice text, size_t at) {

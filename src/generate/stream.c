@@ -1,7 +1,7 @@
 #include "generate/stream.h"
 
 #include "base/system.h"
-#include "text/tokenizer/tokenizer.h"
+#include "text/chat.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,13 +58,37 @@ static size_t find_stop(const ig_stream *s, bool more, bool *whole) {
     return *whole ? first_whole : first_part;
 }
 
-// Adds a token's text, or with an id of -1 what the decoder still holds, and tells the callback.
+// With an id of -1, it adds what the decoder still holds.
+static ingot_status decode(ig_stream *s, int32_t id) {
+    ig_slice text = ig_slice_of("");
+    if (!ig_tokenizer_frames(s->model->tokenizer, id))
+        IG_TRY(ingot_decoder_push(s->decoder, &id, id >= 0, id < 0, &text.data, &text.length));
+    return ig_string_append(&s->text, text);
+}
+
+// Adds the text of the held tokens, but for those that `more` tokens might make a marker of.
+static ingot_status decode_held(ig_stream *s, bool more) {
+    bool stopped = s->result.finish == INGOT_FINISH_STOP_TOKEN && !more;
+    const int32_t *end = s->tokens.items + s->tokens.count - stopped;
+    while (s->held > 0) {
+        ig_slice text;
+        size_t marker =
+            s->desc.answer ? ig_chat_find_marker(s->model->tokenizer, end - s->held, s->held, &text)
+                           : 0;
+        if (marker > s->held && more)
+            return INGOT_OK;
+        bool whole = marker > 0 && marker <= s->held;
+        IG_TRY(whole ? ig_string_append(&s->text, text) : decode(s, *(end - s->held)));
+        s->held -= whole ? marker : 1;
+    }
+    return more ? INGOT_OK : decode(s, -1);
+}
+
+// Adds the last token's text, or with an id of -1 all that is still held, and tells the callback.
 static ingot_status emit(ig_stream *s, int32_t id) {
-    const char *text = "";
-    size_t bytes = 0;
-    if (s->decoder && !ig_tokenizer_frames(s->model->tokenizer, id))
-        IG_TRY(ingot_decoder_push(s->decoder, &id, id >= 0, id < 0, &text, &bytes));
-    IG_TRY(ig_string_append(&s->text, (ig_slice){text, bytes}));
+    s->held += id >= 0;
+    if (s->decoder)
+        IG_TRY(decode_held(s, id >= 0));
     bool stopped;
     size_t first = s->shown, end = s->shown = find_stop(s, id >= 0, &stopped);
     if (stopped) {

@@ -13,6 +13,7 @@ typedef struct ig_stream {
     double start_time;
 
     ingot_decoder *decoder; // NULL without a tokenizer
+    size_t held; // how many of the last tokens may yet become a marker, and have no text so far
     ig_string text;
     size_t shown;   // bytes of it that the callback has had
     bool cancelled; // by the callback

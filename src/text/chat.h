@@ -49,6 +49,12 @@ ingot_status ig_chat_encode(ig_encoder *encoder, const json_t *messages, const j
 // The same for the prompt that follows a conversation's first `count` messages.
 ingot_status ig_chat_encode_prompt(ig_encoder *encoder, ig_conversation conversation, size_t count);
 
+// Where reasoning is a turn of its own, an answer's text shows it between <think> and </think>, in
+// place of the template's markers. Gives the number of ids in the marker that `ids` start with or
+// are the start of, and sets `text` to what stands for it. Gives 0 if there is none.
+size_t ig_chat_find_marker(const ingot_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                           ig_slice *text);
+
 typedef struct ig_chat_sequences {
     IG_ARRAY(size_t) ends; // of each, among the encoder's ids
     bool cut;              // some answers were left out, since their prompts were too long

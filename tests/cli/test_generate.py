@@ -108,6 +108,33 @@ def test_chat_answers_each_line(taught):
     assert "too long" in done.stderr
 
 
+# As in the harmony format, each channel is a turn, and only the last answer keeps its reasoning.
+CHANNELS = """
+{%- for m in messages %}
+  {%- if m.role == 'user' %}<|turn|>u<|is|>{{ m.content }}<|stop|>
+  {%- else %}
+    {%- if m.thinking and loop.last %}<|turn|>a<|on|>why<|is|>{{ m.thinking }}<|stop|>{% endif -%}
+    <|turn|>a<|on|>say<|is|>{{ m.content }}{{ '<|end|>' if loop.last else '<|stop|>' }}
+  {%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}<|turn|>a{% endif %}"""
+
+
+def test_reasoning_in_a_turn_of_its_own_is_shown_between_tags():
+    Path("channels.jinja").write_text(CHANNELS)
+    said = [("user", "sky:"), ("assistant", "<think>air</think>BLUE")]
+    said += [("user", "coal:"), ("assistant", "BLACK")]
+    write_lines("chat.jsonl", [{"messages": [{"role": r, "content": c} for r, c in said]}])
+    flags = "--model model --data chat.jsonl --chat-template channels.jinja --add-tokens"
+    tokens = "<|on|>,<|is|>,<|stop|>"
+    run(f"train --out mine --steps 100 --lr 1e-2 --threads 1 {flags}", tokens)
+    done = run("chat --model mine --temperature 0", stdin="sky:\ncoal:\n")
+    assert done.stdout == "<think>air</think>BLUE\nBLACK\n"
+    line = "generate --model mine --chat --prompt sky: --temperature 0"
+    assert bytes(token for token in result(line)["ids"] if token < 256) == b"whyairasayBLUE"
+    assert result(f"{line} --max-tokens 3")["text"] == "<|on|>wh"
+
+
 def test_chat_forgets_the_oldest_turns(taught):
     done = run(f"chat --model {taught} --temperature 0 --max-length 40", stdin="sky:\nsnow:\n")
     assert done.stdout == "BLUE\nWHITE\n"

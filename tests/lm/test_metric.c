@@ -12,6 +12,7 @@ static void each_metric_tells_right_from_wrong(void **state) {
         {"exact", " yes\n", "yes ", true},
         {"exact", "Yes", "yes", false},
         {"exact", "<think>no</think>\nyes", "<think>hm</think>yes", true},
+        {"exact", "<|channel>thought\nno\n<channel|>yes", "yes", true},
         {"number", "3 and then $1,200.50.", "#### 1200.5", true},
         {"number", "it is 18.", "018.00", true},
         {"number", "1,2,3", "3", true},

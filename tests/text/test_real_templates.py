@@ -147,6 +147,15 @@ def forms(messages):
             yield form
 
 
+def inline_reasoning_moved(messages):
+    """As Ingot gives it to a template in which reasoning is a turn of its own."""
+    parts = [re.fullmatch(r"<think>\n(.*)\n</think>\n\n(.*)", each["content"]) for each in messages]
+    return [
+        says("assistant", found[2], reasoning_content=found[1]) if found else each
+        for each, found in zip(messages, parts, strict=True)
+    ]
+
+
 def words(value):
     return set(WORD.findall(json.dumps(value).replace("\\n", " ")))
 
@@ -229,9 +238,8 @@ class Chat:
                 start = end
         assert len(spans) == len(self.answers)
         prompts = [prompt for prompt, _ in spans]
-        form = next(
-            (form for form in forms(self.messages) if self.has_prompts(form, prompts)), None
-        )
+        known = itertools.chain(forms(self.messages), forms(inline_reasoning_moved(self.messages)))
+        form = next((form for form in known if self.has_prompts(form, prompts)), None)
         decode = self.tokenizer.backend_tokenizer.decode
         assert form, decode(prompts[-1], False)
         for at, (prompt, target) in zip(self.answers, spans, strict=True):

@@ -2,6 +2,7 @@
 #include "text/chat/script.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 const char *ig_chat_role(ig_slice name) {
     static const char *const ROLES[][2] = {
@@ -112,6 +113,21 @@ ingot_status ingot_tokenizer_encode_chat(const ingot_tokenizer *tokenizer,
     return ig_encoder_finish(&encoder, status, tokens);
 }
 
+size_t ig_chat_find_marker(const ingot_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                           ig_slice *text) {
+    const ig_slice texts[] = {[IG_THOUGHT_START] = IG_THINK,
+                              [IG_THOUGHT_END] = IG_THINK_END,
+                              [IG_ANSWER_START] = ig_slice_of("")};
+    for (size_t i = 0; tokenizer->chat && i < IG_MARKERS; i++) {
+        const ig_ids *marker = &tokenizer->chat->usual.markers[i];
+        *text = texts[i];
+        if (marker->count > 0 &&
+            !memcmp(ids, marker->items, IG_MIN(count, marker->count) * sizeof *ids))
+            return marker->count;
+    }
+    return 0;
+}
+
 static ingot_status parse_format(ig_chat_format *format, ig_slice source) {
     *format = (ig_chat_format){source, .end = -1};
     format->status = source.data ? ig_template_parse(source, &format->template) : INGOT_OK;
@@ -141,6 +157,8 @@ static void free_format(ig_chat_format *format) {
     ig_string_free(&format->trailer);
     ig_string_free(&format->late_end);
     ig_string_free(&format->late_call_end);
+    for (size_t i = 0; i < IG_MARKERS; i++)
+        free(format->markers[i].items);
 }
 
 void ig_chat_free(ig_chat *chat) {

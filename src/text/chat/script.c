@@ -170,7 +170,7 @@ ingot_status ig_script_render(const ig_script *script, bool prompting, ig_ledger
 ig_thought ig_script_thought(const ig_script *script, const json_t *message) {
     ig_thought thought = {ig_slice_trim(ig_json_member(message, "reasoning_content"))};
     ig_slice content = ig_json_member(message, "content");
-    if (thought.reasoning.length > 0 || !script->format->thinks ||
+    if (thought.reasoning.length > 0 || !(script->format->thinks || script->format->thinks_apart) ||
         ig_slice_find(content, 0, IG_THINK_END) == IG_NOWHERE)
         return thought;
     size_t close = ig_slice_find_last(content, IG_THINK_END), end = close + IG_THINK_END.length;
@@ -246,6 +246,12 @@ static void adapt_assistant(ig_script *script, ig_value *message, const json_t *
     ig_value calls = member(script, *message, "tool_calls"), reasoning = {IG_NONE};
     ig_slice given = ig_json_member(json, "content"), content = assistant_text(script, given, mark);
     ig_slice words = ig_slice_from(content, thought.inline_bytes);
+    ig_slice apart = ig_json_member(json, "reasoning_content");
+    if (script->format->thinks_apart && thought.inline_bytes > 0) {
+        apart = thought.reasoning;
+        content = words;
+        thought.inline_bytes = 0;
+    }
     if (use == IG_AS_ANSWER_WITHOUT_THOUGHT) {
         bool empty = ig_slice_trim(words).length == 0 && calls.kind != IG_LIST;
         content = words = empty ? assistant_text(script, IG_PLACEHOLDER, mark) : words;
@@ -255,8 +261,7 @@ static void adapt_assistant(ig_script *script, ig_value *message, const json_t *
                   ig_value_text(ig_slice_part(content, start, start + thought.reasoning.length)),
                   IG_PIECE_REASONING);
     } else if (use == IG_AS_ANSWER_WITH_THOUGHT || thought.reasoning.length > 0) {
-        given = use == IG_AS_ANSWER_WITH_THOUGHT ? IG_PLACEHOLDER
-                                                 : ig_json_member(json, "reasoning_content");
+        given = use == IG_AS_ANSWER_WITH_THOUGHT ? IG_PLACEHOLDER : apart;
         reasoning = ig_value_text(assistant_text(script, given, mark));
         add_piece(answer_ledger, "the reasoning", reasoning, IG_PIECE_REASONING);
         put(script, message, "reasoning_content", reasoning);

@@ -10,6 +10,9 @@
 // Stands in for text that an answer lacks, to show where the template would put it.
 #define IG_PLACEHOLDER ig_slice_of("IngotPlaceholder")
 
+// What a model writes around reasoning that is a turn of its own, and before its answer.
+typedef enum ig_marker { IG_THOUGHT_START, IG_THOUGHT_END, IG_ANSWER_START, IG_MARKERS } ig_marker;
+
 // A template, and what rendering sample chats showed of it.
 typedef struct ig_chat_format {
     ig_slice source; // without data if there is no such template
@@ -18,12 +21,14 @@ typedef struct ig_chat_format {
     char *problem;
 
     // How it wants messages.
-    bool content_parts;        // content is a list of parts, not a string
-    bool text_arguments;       // a call's arguments are JSON text, not an object
-    bool null_content;         // a message with only calls has none for its content
-    bool reasoning_part;       // reasoning is a part of the content
-    const char *reasoning_key; // its own name for "reasoning_content", or NULL
-    bool thinks;               // it or the tokenizer knows of <think>
+    bool content_parts;         // content is a list of parts, not a string
+    bool text_arguments;        // a call's arguments are JSON text, not an object
+    bool null_content;          // a message with only calls has none for its content
+    bool reasoning_part;        // reasoning is a part of the content
+    const char *reasoning_key;  // its own name for "reasoning_content", or NULL
+    bool thinks;                // it or the tokenizer knows of <think>
+    bool thinks_apart;          // reasoning is a turn of its own, as in the harmony format
+    ig_ids markers[IG_MARKERS]; // only then
 
     int32_t end;       // the token that ends an answer, or -1
     ig_string opening; // what add_generation_prompt adds

@@ -4,6 +4,8 @@
 
 #include "formats/json.h"
 
+#include <string.h>
+
 // More than any template writes for a sample, and short enough to search often.
 enum { LONGEST_SAMPLE = 16384 };
 
@@ -214,6 +216,38 @@ static void study_framing(study *s) {
     frame_with(tokenizer, ig_chat_last_control(tokenizer, ig_own_text_after(text, 0)).id);
 }
 
+static void keep_marker(study *s, ig_marker which, ig_slice text) {
+    ig_encoder encoder = {s->tokenizer};
+    if (!s->status)
+        s->status = ig_encode(&encoder, text, IG_ENCODE_BARE | IG_ENCODE_CONTINUES);
+    s->format->markers[which] = encoder.out.ids;
+    encoder.out.ids = (ig_ids){0};
+    ig_encoder_free(&encoder);
+}
+
+// Reasoning is a turn of its own if a token that frames turns lies between it and the answer.
+static void study_markers(study *s) {
+    ig_slice prompt = render(s, "u", true, 0);
+    ig_slice plain = render(s, "ua", false, 1), reasoned = render(s, "uA", false, 2);
+    size_t thought = ig_slice_find(reasoned, prompt.length, ig_slice_of("IngotThought"));
+    size_t answer = ig_slice_find(plain, prompt.length, ig_slice_of("IngotAnswer"));
+    if (!ig_slice_starts(plain, prompt) || !ig_slice_starts(reasoned, prompt) ||
+        thought == IG_NOWHERE || answer == IG_NOWHERE)
+        return;
+    ig_slice start = ig_slice_part(reasoned, prompt.length, thought);
+    ig_slice lead = ig_slice_part(plain, prompt.length, answer);
+    ig_slice end = ig_own_text_after(reasoned, thought + strlen("IngotThought"));
+    if (start.length == 0 || lead.length == 0 || !ig_slice_ends(end, lead))
+        return;
+    end.length -= lead.length;
+    if (!ig_tokenizer_frames(s->tokenizer, ig_chat_find_control(s->tokenizer, end, 0).id))
+        return;
+    s->format->thinks_apart = true;
+    keep_marker(s, IG_THOUGHT_START, start);
+    keep_marker(s, IG_THOUGHT_END, end);
+    keep_marker(s, IG_ANSWER_START, lead);
+}
+
 static void study_format(study *s) {
     ig_chat_format *format = s->format;
     format->thinks = holds(format->source, "<think>") || holds(format->source, "</think>") ||
@@ -225,6 +259,8 @@ static void study_format(study *s) {
     else
         format->end = s->tokenizer->info.end;
     study_framing(s);
+    if (format->reasoning_key)
+        study_markers(s);
 }
 
 static ingot_status list_controls(ingot_tokenizer *tokenizer) {
