@@ -97,6 +97,15 @@ def test_the_models_sampling_settings_are_the_defaults(tmp_path):
     assert [reply["generation_settings"][name] for name in names] == [0.5, 7, 1, 0, 1.25]
 
 
+def test_a_template_may_test_tools_for_none(tmp_path):
+    save_model(MODELS["llama"], tmp_path)
+    source = "{{ '-' if tools is none else tools | tojson }}{% for m in messages %}{{ m.content }}"
+    (tmp_path / "chat_template.jinja").write_text(source + "{% endfor %}")
+    with llama_server(export(tmp_path, "f32")) as server:
+        reply = server.post("/apply-template", messages=[{"role": "user", "content": "Hi"}])
+    assert reply["prompt"] == "-Hi"
+
+
 def convert(source, name, kind, *flags):
     """By llama.cpp's own quantizer, which also reads each type back to f32."""
     out = source.with_name(name)
@@ -161,6 +170,7 @@ def test_smaller_types_lose_only_their_rounding(family, kind, monkeypatch):
         "granite",
         "tekken",
         "phi4",
+        "gpt_oss",
         "llama2",
         "mistral",
         "gemma3",

@@ -98,6 +98,11 @@ FORMS = {
         by_cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}", "removed", True),
         "bytes",
     ),
+    "gpt_oss": (
+        None,
+        by_cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
+        "bytes looks-up",
+    ),
     "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), UNDERLINE]), None, "start strip"),
     "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False), "start strip"),
     "gemma3": (UNDERLINE, pre.Split(" ", "merged_with_previous"), "start"),
@@ -134,7 +139,12 @@ def trained(form):
         merges = merges[::2]
     options = {} if in_bytes else {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True}
     result = Tokenizer(
-        models.BPE(model["vocab"], merges, ignore_merges="whole-words" in traits, **options)
+        models.BPE(
+            model["vocab"],
+            merges,
+            ignore_merges="whole-words" in traits or "looks-up" in traits,
+            **options,
+        )
     )
     result.normalizer, result.pre_tokenizer = normalizer, splitter
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]

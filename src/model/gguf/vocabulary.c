@@ -22,6 +22,7 @@ typedef enum token_kind {
 #define CASED_WORDS(ending, digits)                                                                \
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits                 \
                "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define O200K_WORDS CASED_WORDS("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "\\p{N}{1,3}")
 
 // A GGUF file cannot spell out how text is split: it names one of the ways that llama.cpp has.
 static const struct splitting {
@@ -34,7 +35,8 @@ static const struct splitting {
     {"llama-bpe", {IG_WORDS_WITH("\\p{N}{1,3}")}, true},
     {"dbrx", {IG_WORDS_WITH("\\p{N}{1,3}")}},
     {"tekken", {CASED_WORDS("", "\\p{N}")}, true},
-    {"gpt-4o", {CASED_WORDS("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "\\p{N}{1,3}")}},
+    {"gpt-4o", {O200K_WORDS}},
+    {"gpt-4o", {O200K_WORDS}, true}, // merges reach every token of o200k, so the flag does nothing
     {"qwen35",
      {"(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD "[\\p{L}\\p{M}]+|\\p{N}"
       "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
@@ -196,6 +198,21 @@ static ingot_status describe_generation(const ingot_model *model, int32_t end, i
     return INGOT_OK;
 }
 
+// For a chat without tools, `tools` is none in transformers and undefined in llama.cpp. A template
+// that tests only for none, as Olmo 3's does, would keep llama.cpp's server from starting.
+static ingot_status describe_template(ig_gguf_keys *keys, const char *source) {
+    bool assumes = (strstr(source, "tools is none") || strstr(source, "tools is not none")) &&
+                   !strstr(source, "tools is defined") && !strstr(source, "tools is not defined");
+    char *text = ig_format(
+        "%s%s", assumes ? "{% if tools is not defined %}{% set tools = none %}{% endif %}\n" : "",
+        source);
+    if (!text)
+        return INGOT_ERROR_MEMORY;
+    ig_gguf_string(keys, "tokenizer.chat_template", text);
+    free(text);
+    return INGOT_OK;
+}
+
 ingot_status ig_gguf_describe_tokenizer(const ingot_model *model, ig_gguf_keys *keys) {
     const ingot_tokenizer *tokenizer = model->tokenizer;
     const ingot_tokenizer_info *info = &tokenizer->info;
@@ -217,7 +234,7 @@ ingot_status ig_gguf_describe_tokenizer(const ingot_model *model, ig_gguf_keys *
     // With no template at all, llama.cpp's server would wrap a plain prompt in ChatML.
     const char *template = model->info.plain ? "{{ messages[-1].content }}" : info->chat_template;
     if (template)
-        ig_gguf_string(keys, "tokenizer.chat_template", template);
+        IG_TRY(describe_template(keys, template));
     if (!model->info.plain && ig_chat_tool_template(tokenizer))
         ig_gguf_string(keys, "tokenizer.chat_template.tool_use", ig_chat_tool_template(tokenizer));
     return describe_generation(model, end, keys);
