@@ -99,7 +99,8 @@ ingot_dataset_desc data_from_flags(const session *run) {
         .length_limit = ingot_model_get_info(run->model)->usual_length,
         .encoding = given->encoding.text,
         .ignore_keys = given->ignore_keys.text,
-        .objective = (ingot_objective)given->objective.whole,
+        .objective =
+            has_reward(given) ? INGOT_OBJECTIVE_GRPO : (ingot_objective)given->objective.whole,
         .encoder = ingot_model_get_info(run->model)->encoder,
         .label_field = given->label_field.text,
         .text_prefix =

@@ -81,6 +81,7 @@ const char *system_prompt(const session *run) {
 void close_model(session *run) {
     ingot_generator_free(run->generator);
     ingot_trainer_free(run->trainer);
+    free(run->reward_words);
     ingot_dataset_free(run->eval_data);
     ingot_dataset_free(run->data);
     ingot_model_close(run->model);

@@ -15,6 +15,8 @@ typedef struct session {
     ingot_dataset *data, *eval_data;
     ingot_trainer *trainer;
     ingot_generator *generator;
+    ingot_grpo_desc grpo;
+    char **reward_words; // of --reward-command
     meter download, scoring;
 } session;
 

@@ -18,6 +18,10 @@ bool reads_whole_texts(const ingot_dataset *data);
 // `pace` serves its progress callback.
 ingot_evaluate_desc evaluation_from_flags(const session *run, meter *pace);
 
+static inline bool has_reward(const options *given) {
+    return given->reward.given || given->reward_command.given;
+}
+
 // Opens the device, model and data, and makes the trainer that the flags ask for.
 outcome prepare_trainer(session *run, bool dry_run);
 

@@ -165,11 +165,13 @@ typedef struct ingot_prompt {
     size_t answer_bytes, completion_bytes;
     const char *path; // of its file, owned by the data set; or NULL
     size_t line;
-    bool chat; // it went through the chat template
-    INGOT_RESERVED;
+    bool chat;          // it went through the chat template
+    const char *record; // in a data set for GRPO, the whole record as JSON text; otherwise NULL
+    INGOT_RESERVED_LESS(1);
 } ingot_prompt;
 
-// The data set's `purpose` must include generation. The caller frees the prompt.
+// The data set's `purpose` must include generation, or its objective be GRPO. The caller frees the
+// prompt.
 INGOT_API ingot_status ingot_dataset_read_prompt(const ingot_dataset *dataset, size_t index,
                                                  ingot_prompt **prompt);
 INGOT_API void ingot_prompt_free(ingot_prompt *prompt);

@@ -241,6 +241,10 @@ ingot_status ingot_dataset_add_ids(ingot_dataset *dataset, const int32_t *ids,
                   ig_build_labelled(&dataset->builder, &(ig_labelled_ids){ids, labels, count}, 1));
 }
 
+ingot_status ig_dataset_add(ingot_dataset *dataset, ig_new_example added) {
+    return settle(dataset, ig_examples_add(&dataset->examples, &dataset->desc, added));
+}
+
 static ingot_status cut_to(ingot_dataset *dataset, size_t length) {
     // A text to classify or embed is cut as it is read, which keeps the tokens around it.
     if (!dataset || !dataset->desc.length_limit || dataset->how.schema->input_forms)

@@ -388,6 +388,12 @@ ingot_status ig_refuse_keys(const ig_reading *how, const json_t *record) {
                        "with `prompt_field`",
                        ig_key_list(record).text);
     IG_TRY(ig_refuse_preferences(record));
+    if (ig_field(record, "prompt"))
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the fields (%s) have a 'prompt' and no 'completion'; name yours with "
+                       "`prompt_field` and `completion_field`, or learn from rewards with `reward` "
+                       "and `objective` grpo",
+                       ig_key_list(record).text);
     if (ig_field(record, "role") && ig_field(record, "content"))
         return ig_fail(INGOT_ERROR_FORMAT,
                        "this is one message, not a chat; put each chat's in {\"messages\": [...]}, "

@@ -21,7 +21,8 @@ typedef struct ig_builder {
     // What a note of the record's prompt says besides. Each is optional.
     size_t file, line;
     const json_t *answer;
-    bool unsound; // it is marked as bad, so its answer is no reference
+    const char *record; // its JSON text
+    bool unsound;       // it is marked as bad, so its answer is no reference
     ig_string note;
 } ig_builder;
 
@@ -42,6 +43,8 @@ ingot_status ig_note_prompt(ig_builder *builder, const int32_t *ids, size_t coun
 // It uses the builder's encoder, which is empty before and after.
 ingot_status ig_note_chat(ig_builder *builder, ig_conversation conversation);
 ingot_status ig_note_ids(ig_builder *builder, ig_labelled_ids given);
+// The prompt's ids in that note.
+ig_labelled_ids ig_noted_ids(const ig_builder *builder);
 
 // Fails, saying that text needs a tokenizer, if there is none.
 ingot_status ig_need_tokenizer(const ingot_tokenizer *tokenizer);

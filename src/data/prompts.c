@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The prompt's ids follow it, and then the answer.
+// The prompt's ids follow it, then any record with its NUL, and then the answer.
 typedef struct note {
     uint64_t file, line; // each from 1; 0 for an example that came from no file
     uint64_t ids, answer_bytes, completion_bytes;
-    uint64_t has_answer;
+    uint64_t has_answer, record_bytes;
 } note;
 
 // An `answer` that is not a string, such as a number or an object, stands for its JSON.
@@ -26,16 +26,27 @@ ingot_status ig_note_prompt(ig_builder *builder, const int32_t *ids, size_t coun
         IG_TRY(ig_json_text(builder->answer, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15), &dumped));
         answer = ig_slice_of(dumped);
     }
-    note head = {builder->file, builder->line,     count,
-                 answer.length, completion.length, answer.data && !builder->unsound};
+    note head = {builder->file,
+                 builder->line,
+                 count,
+                 answer.length,
+                 completion.length,
+                 answer.data && !builder->unsound,
+                 builder->record ? strlen(builder->record) + 1 : 0};
     ig_writing out = {builder->note};
     ig_string_clear(&out.text);
     ig_put_bytes(&out, &head, sizeof head);
     ig_put_bytes(&out, ids, count * sizeof *ids);
+    ig_put_bytes(&out, builder->record, (size_t)head.record_bytes);
     ig_put_bytes(&out, answer.data, answer.length);
     builder->note = out.text;
     free(dumped);
     return out.status;
+}
+
+ig_labelled_ids ig_noted_ids(const ig_builder *builder) {
+    const note *head = (const note *)builder->note.data;
+    return (ig_labelled_ids){(const int32_t *)(head + 1), NULL, (size_t)head->ids};
 }
 
 ingot_status ig_note_chat(ig_builder *builder, ig_conversation conversation) {
@@ -96,12 +107,14 @@ ingot_status ingot_dataset_read_prompt(const ingot_dataset *dataset, size_t inde
         *prompt = NULL;
     size_t count;
     IG_TRY(ingot_dataset_count_sequences(dataset, index, &count));
-    if (!prompt || ig_dataset_reading(dataset)->desc->purpose == INGOT_FOR_TRAINING)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "reading a prompt needs a place for it, and a data "
-                                             "set whose `purpose` includes generation");
     const ig_examples *examples = ig_dataset_examples(dataset);
     ig_example example;
     IG_TRY(ig_examples_at(examples, index, &example));
+    bool noted = ig_dataset_reading(dataset)->desc->purpose != INGOT_FOR_TRAINING;
+    if (!prompt ||
+        (example.kind != IG_EXAMPLE_PROMPT && (!noted || example.kind == IG_EXAMPLE_UNLABELLED)))
+        return ig_fail(INGOT_ERROR_ARGUMENT, "reading a prompt needs a place for it, and a data "
+                                             "set whose `purpose` includes generation");
     if (example.note_bytes == 0)
         return ig_fail(INGOT_ERROR_FORMAT,
                        "example %zu is a text with no prompt to answer; give chats, or prompts "
@@ -116,15 +129,17 @@ ingot_status ingot_dataset_read_prompt(const ingot_dataset *dataset, size_t inde
     }
     const note *head = &made->head;
     const int32_t *ids = (const int32_t *)(made + 1);
+    const char *record = (const char *)(ids + head->ids);
     made->prompt = (ingot_prompt){
         ids,
         (size_t)head->ids,
-        head->has_answer ? (const char *)(ids + head->ids) : NULL,
+        head->has_answer ? record + head->record_bytes : NULL,
         head->has_answer ? (size_t)head->answer_bytes : 0,
         (size_t)head->completion_bytes,
         head->file ? ig_dataset_files(dataset)->items[head->file - 1] : NULL,
         (size_t)head->line,
         example.chat,
+        head->record_bytes ? record : NULL,
     };
     *prompt = &made->prompt;
     return INGOT_OK;

@@ -24,23 +24,24 @@ static mark_text text_of(ig_job_mark mark) {
     return made;
 }
 
-ingot_status ig_answer_json(const ingot_answer *answer, bool scored, ig_job_mark mark,
-                            char **text) {
-    const ingot_generation *made = answer->generation;
+json_t *ig_generation_json(const ingot_generation *made) {
     json_t *ids = json_array();
     bool whole = true;
     for (size_t i = 0; i < made->count; i++)
         whole &= json_array_append_new(ids, json_integer(made->ids[i])) == 0;
-    // clang-format off
-    json_t *line = json_pack("{sI sI ss% so ss so* ss}",
-        "index", (json_int_t)answer->example,
-        "repeat", (json_int_t)answer->repeat,
-        "text", made->text, made->text_bytes,
-        "ids", ids,
-        "finish", ingot_finish_name(made->finish),
-        "right", scored ? json_boolean(answer->right) : NULL,
-        "job", text_of(mark).text);
-    // clang-format on
+    json_t *fields = json_pack("{ss% sO ss}", "text", made->text, made->text_bytes, "ids",
+                               whole ? ids : NULL, "finish", ingot_finish_name(made->finish));
+    json_decref(ids);
+    return fields;
+}
+
+ingot_status ig_answer_json(const ingot_answer *answer, bool scored, ig_job_mark mark,
+                            char **text) {
+    json_t *line = json_pack("{sI sI}", "index", (json_int_t)answer->example, "repeat",
+                             (json_int_t)answer->repeat);
+    bool whole = !json_object_update_new(line, ig_generation_json(answer->generation)) &&
+                 !(scored && json_object_set_new(line, "right", json_boolean(answer->right))) &&
+                 !json_object_set_new(line, "job", json_string(text_of(mark).text));
     ingot_status status = ig_json_text(whole ? line : NULL, JSON_ENSURE_ASCII, text);
     json_decref(line);
     return status;

@@ -4,12 +4,16 @@
 #define IG_GENERATE_ANSWER_FILE_H
 
 #include "base/file.h"
+#include "formats/json.h"
 #include "ingot/answers.h"
 
 // What the answers follow from, as hashes. Each line has them, so that two jobs are never mixed.
 typedef struct ig_job_mark {
     uint64_t model, data, settings;
 } ig_job_mark;
+
+// An object with its "text", "ids" and "finish". NULL if memory ran out.
+json_t *ig_generation_json(const ingot_generation *made);
 
 // An answer's number is example * repeats + repeat.
 typedef struct ig_answer_file {

@@ -50,6 +50,8 @@ typedef struct ig_handed_on {
     ingot_tensor layer_inputs[IG_MOST_LAYERS]; // each layer's part of the embedding's projection
 } ig_handed_on;
 
+#define IG_START_PREFIX "start/"
+
 // One pass through a network. Every tensor is i32 [tokens].
 typedef struct ig_forward {
     const ig_network *network;
@@ -61,6 +63,10 @@ typedef struct ig_forward {
     bool trees;             // they share prefixes, as ingot_attention_desc describes
     bool training;          // apply dropout
     int64_t recomputed_layers, recomputed_mlps, chunk_tokens; // as in ingot_savings
+
+    // Read frozen copies of the trained weights, named with IG_START_PREFIX, for the caller to
+    // fill.
+    bool from_start;
 
     const ig_memory *memory; // optional
     ingot_tensor picked;     // [n]: the only tokens whose results are wanted; optional

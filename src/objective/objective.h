@@ -34,6 +34,9 @@ typedef struct ig_slots {
     ingot_tensor labels;        // i32 [tokens], as in ig_targets
     ingot_tensor ends;          // i32 [tokens]: one past the last row of each row's subtree
     ingot_tensor firsts, lasts; // i32 [slots]: the rows of a sequence's first and last tokens
+    // Where the model learns from its own answers with a `beta` above 0, this pass through the
+    // weights that the run started from; otherwise NULL.
+    const ig_forward *start;
 } ig_slots;
 
 // f32 [slots, tokens]: 1 where the row is one of the sequence's tokens, and 0 elsewhere.
@@ -62,6 +65,9 @@ typedef struct ig_measure {
     bool share;        // it is shown as a percentage
 } ig_measure;
 
+// The measures of an objective that has `weigh`. The trainer fills in the first two.
+enum { IG_REWARD = 1, IG_LENGTH, IG_ENTROPY, IG_DIVERGENCE };
+
 // It has either `sum`, or `pool` and `score`. Every other function is optional.
 typedef struct ig_objective {
     ig_schema schema; // how a record becomes an example, whose sequences always share a step
@@ -89,6 +95,12 @@ typedef struct ig_objective {
     bool has_reference;
     bool without_dropout; // it compares log probabilities, which an adapter's dropout would blur
 
+    // For learning from the model's own answers. The data set then holds prompts, and a step's
+    // examples are answers to them, each with its weight as a float in its note. This gives those
+    // weights from the rewards of one prompt's answers. Its first pooled value is a log
+    // probability.
+    void (*weigh)(const double *rewards, size_t count, float *weights);
+
     bool has_beta; // it reads that setting
     bool writes;   // the trained model generates text, so it has samples and may have a `metric`
     // Changes the settings that ingot_trainer_defaults gives for supervised fine-tuning.
@@ -99,7 +111,7 @@ typedef struct ig_objective {
                             ingot_trainer_desc *settings);
 } ig_objective;
 
-extern const ig_objective ig_sft, ig_classify, ig_embed, ig_dpo;
+extern const ig_objective ig_sft, ig_classify, ig_embed, ig_dpo, ig_grpo;
 
 // That which a data set was made for.
 static inline const ig_objective *ig_objective_of(const ingot_dataset *data) {

@@ -104,7 +104,7 @@ ingot_status ig_job_restore(ig_job *job) {
 }
 
 ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job) {
-    *job = (ig_job){.evaluation_batches = desc->evaluation};
+    *job = (ig_job){.evaluation_batches = desc->evaluation, .generation = desc->generation};
     if (dry_run) {
         IG_TRY(ig_model_new_store(desc->model, &job->dry_store));
         IG_TRY(ig_params_offload(job->dry_store, fit->savings.offloaded));
@@ -148,6 +148,11 @@ ingot_plan *ig_job_plan(const ig_job *job, size_t index) {
 
 ingot_plan_memory ig_job_memory(const ig_job *job) {
     ingot_plan_memory memory = ingot_plan_get_memory(ig_job_plan(job, 0));
+    uint64_t unlent = job->generation.own_bytes;
+    if (ig_arena_bytes(&ig_job_plan(job, 0)->scratch) < job->generation.least_bytes)
+        unlent += job->generation.least_bytes;
+    memory.activations_bytes += unlent;
+    memory.total_bytes += unlent;
     const ingot_plan *plan;
     for (size_t i = 1; (plan = ig_job_plan(job, i)) != NULL; i++) {
         uint64_t own = ingot_plan_get_memory(plan).activations_bytes;

@@ -3,6 +3,7 @@
 #define IG_TRAIN_JOB_H
 
 #include "data/batches.h"
+#include "generate/generator.h"
 #include "ingot/plan.h"
 #include "ingot/trainer.h"
 #include "model/model.h"
@@ -66,7 +67,8 @@ typedef struct ig_job_desc {
     bool shard_optimizer;
     ig_batches *evaluation; // optional
     const bool *used_ids;   // optional: an adapter trains those of them that its base never learned
-    bool copies_weights;    // the host holds a copy of the trained weights
+    ig_generator_needs generation; // of a generator that borrows the training plan's memory
+    bool copies_weights;           // the host holds a copy of the trained weights
 } ig_job_desc;
 
 typedef struct ig_job {
@@ -75,6 +77,7 @@ typedef struct ig_job {
     ig_runner *training;
     ig_runner *evaluation;
     ig_batches *evaluation_batches;
+    ig_generator_needs generation;
     ig_runner_desc recipe; // of the training runner
 } ig_job;
 

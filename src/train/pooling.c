@@ -32,8 +32,14 @@ ingot_tensor ig_pooling_build(ig_pooling *pooling, const ig_forward *pass, ingot
                    ingot_input(graph, "lasts", INGOT_I32, INGOT_SHAPE(slots))};
     ig_forward typed = *pass;
     typed.type_marks = labels;
+    ig_forward start = *pass;
+    start.from_start = true;
+    start.recomputed_layers = start.recomputed_mlps = 0;
+    start.load = NULL;
+    ig_slots slots_of_pass = tensors->slots;
+    slots_of_pass.start = objective->weigh && pooling->settings->beta > 0 ? &start : NULL;
     tensors->values =
-        objective->pool(pass, pooling->model, ig_network_hidden(&typed), tensors->slots);
+        objective->pool(pass, pooling->model, ig_network_hidden(&typed), slots_of_pass);
     int64_t width = ingot_tensor_shape(tensors->values).dims[1];
     pooling->width = (size_t)width;
 
@@ -82,7 +88,8 @@ void ig_pooling_free(ig_pooling *pooling) {
 
 bool ig_pooling_may_sweep(const ig_pooling *pooling) {
     const ig_objective *objective = objective_of(pooling);
-    return objective->couples_examples || objective->has_reference || each(pooling) > 1;
+    return objective->couples_examples || objective->has_reference || objective->weigh ||
+           each(pooling) > 1;
 }
 
 ingot_status ig_pooling_start(ig_pooling *pooling) {

@@ -273,6 +273,10 @@ ingot_status ig_run_folder_recall(ig_run_folder *folder, int64_t steps, ingot_me
     return INGOT_OK;
 }
 
+int64_t ig_run_folder_tokens(const ig_run_folder *folder) {
+    return (int64_t)fmin(folder->history.tokens, 1e18);
+}
+
 // Nine digits give an f32 back exactly. A number that is not finite is null, never 0.
 static bool set_number(json_t *line, const char *key, double value) {
     return json_object_set_new(line, key, ig_pack_number(value)) == 0;

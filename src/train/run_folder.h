@@ -34,6 +34,8 @@ const char *ig_run_folder_restored(const ig_run_folder *folder);
 
 // Gives a started run of so many steps the measures that it has on record.
 ingot_status ig_run_folder_recall(ig_run_folder *folder, int64_t steps, ingot_measure *measures);
+// The tokens in the steps that were on record then.
+int64_t ig_run_folder_tokens(const ig_run_folder *folder);
 // Appends a line of metrics, which `with_start` also has the held-out ones from before step 1.
 ingot_status ig_run_folder_log(ig_run_folder *folder, const ingot_step_report *report,
                                const ingot_measure *measures, bool with_start);

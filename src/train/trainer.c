@@ -76,22 +76,42 @@ static ingot_status check_runnable(const ingot_trainer *trainer) {
 static ingot_status measure(ingot_trainer *trainer) {
     ingot_evaluation result;
     double measures[IG_MOST_MEASURES];
-    IG_TRY(ig_job_evaluate(&trainer->job, NULL, NULL, &result, measures));
+    IG_TRY(trainer->rollouts
+               ? ig_rollouts_evaluate(trainer->rollouts, trainer->job.training, measures)
+               : ig_job_evaluate(&trainer->job, NULL, NULL, &result, measures));
     for (size_t i = 0; i < IG_MOST_MEASURES; i++) {
         trainer->measures[i].eval_value = measures[i];
         if (trainer->state.progress.report.step == 0)
             trainer->measures[i].first_eval_value = measures[i];
     }
     trainer->state.progress.report.evaluated = true;
-    trainer->state.progress.report.eval_loss = result.loss;
+    trainer->state.progress.report.eval_loss = measures[0];
     return INGOT_OK;
 }
 
 static ingot_status evaluate(ingot_trainer *trainer) {
-    if (!trainer->job.evaluation || trainer->state.progress.report.evaluated)
+    if (!trainer->settings.eval_data || trainer->state.progress.report.evaluated)
         return INGOT_OK;
     IG_TRY(measure(trainer));
     return ig_trainer_weigh_evaluation(trainer);
+}
+
+static ingot_status evaluate_if_due(ingot_trainer *trainer) {
+    const ingot_step_report *report = &trainer->state.progress.report;
+    int64_t every = trainer->settings.eval_every;
+    bool due = report->step == report->steps || (every && report->step % every == 0);
+    return due ? evaluate(trainer) : INGOT_OK;
+}
+
+// A reward may have failed between a step and its evaluation.
+static ingot_status catch_up(ingot_trainer *trainer) {
+    bool may_owe =
+        trainer->rollouts && !trainer->finished && trainer->state.progress.report.step > 0;
+    return may_owe ? evaluate_if_due(trainer) : INGOT_OK;
+}
+
+static bool is_unrewarded(const ingot_trainer *trainer) {
+    return trainer->rollouts && trainer->rollouts->unrewarded;
 }
 
 // What is measured of the model that the run starts from. Scoring may be cancelled and begun again.
@@ -126,8 +146,12 @@ static ingot_status update(ingot_trainer *trainer, ig_step_result *result) {
     double start = ig_seconds();
     ingot_optimizer *optimizer = trainer->job.optimizer;
     IG_TRY(ingot_optimizer_set_rate(optimizer, (float)ig_schedule_rate(&trainer->settings, step)));
+    ig_runner *runner = trainer->job.training;
+    ingot_status status = trainer->rollouts
+                              ? ig_rollouts_step(trainer->rollouts, runner, step - 1, result)
+                              : ig_runner_step(runner, step - 1, result);
     trainer->model->revision++;
-    IG_TRY(ig_runner_step(trainer->job.training, step - 1, result));
+    IG_TRY(status);
     ingot_optimizer_state state;
     IG_TRY(ingot_optimizer_get_state(optimizer, &state));
 
@@ -198,6 +222,7 @@ static bool checkpoint_is_due(const ingot_trainer *trainer) {
 ingot_status ingot_trainer_step(ingot_trainer *trainer) {
     IG_TRY(check_runnable(trainer));
     const ingot_step_report *report = &trainer->state.progress.report;
+    IG_TRY(catch_up(trainer));
     if (report->step == report->steps)
         return ig_fail(INGOT_ERROR_ARGUMENT, "the run has taken all of its %lld steps",
                        (long long)report->steps);
@@ -207,11 +232,10 @@ ingot_status ingot_trainer_step(ingot_trainer *trainer) {
     ig_step_result result;
     IG_TRY(update(trainer, &result));
 
-    int64_t every = trainer->settings.eval_every;
-    if (report->step == report->steps || (every && report->step % every == 0))
-        IG_TRY(evaluate(trainer));
-    if (trainer->folder)
+    ingot_status status = evaluate_if_due(trainer);
+    if (trainer->folder && (!status || is_unrewarded(trainer)))
         IG_TRY(ig_run_folder_log(trainer->folder, report, trainer->measures, measured_start));
+    IG_TRY(status);
     IG_TRY(check_divergence(trainer));
     if (trainer->folder && ig_seconds() - trainer->report_time >= REPORT_SECONDS)
         ig_trainer_refresh_report(trainer, (ig_report){.state = IG_RUN_GOING});
@@ -243,6 +267,7 @@ static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, vo
         IG_TRY(measure_start(trainer));
         IG_TRY(tell_of_step(trainer, on_step, user));
     }
+    IG_TRY(catch_up(trainer));
     while (report->step < report->steps) {
         IG_TRY(ingot_trainer_step(trainer));
         IG_TRY(tell_of_step(trainer, on_step, user));
@@ -250,7 +275,15 @@ static ingot_status take_steps(ingot_trainer *trainer, ingot_step_fn on_step, vo
     return INGOT_OK;
 }
 
-// If the model cannot be saved as asked, a checkpoint may still keep the run's work.
+// Keeps the run's work in a checkpoint, if that can be done, and gives the failure again.
+static ingot_status salvage(ingot_trainer *trainer, ingot_status status) {
+    char reason[IG_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", ingot_error_message());
+    if (trainer->out && !trainer->state.progress.failures_in_a_row)
+        (void)ingot_trainer_checkpoint(trainer);
+    return ig_fail(status, "%s", reason);
+}
+
 static ingot_status save_model(ingot_trainer *trainer) {
     ingot_model_save_desc options = ig_trainer_save_options(&trainer->settings);
     ingot_status status = INGOT_OK;
@@ -260,13 +293,7 @@ static ingot_status save_model(ingot_trainer *trainer) {
         status = ig_model_write(trainer->model, trainer->out, &options,
                                 ig_trainer_kept_weights(trainer));
     status = ig_ranks_attend(trainer->settings.cluster, trainer->model->params, status);
-    if (!status)
-        return INGOT_OK;
-    char reason[IG_MESSAGE_SIZE];
-    snprintf(reason, sizeof reason, "%s", ingot_error_message());
-    if (!trainer->state.progress.failures_in_a_row)
-        (void)ingot_trainer_checkpoint(trainer);
-    return ig_fail(status, "%s", reason);
+    return status ? salvage(trainer, status) : INGOT_OK;
 }
 
 // Says what is left of a run that ends early, in its message and in its report.
@@ -302,7 +329,14 @@ static ingot_status keep_weights(ingot_trainer *trainer) {
     if (!rounded && !ig_trainer_kept_weights(trainer))
         return INGOT_OK;
     IG_TRY(ig_trainer_adopt_kept(trainer));
-    return trainer->job.evaluation ? measure(trainer) : INGOT_OK;
+    ingot_status status = trainer->settings.eval_data ? measure(trainer) : INGOT_OK;
+    if (!status || !is_unrewarded(trainer))
+        return status;
+    ig_log(INGOT_LOG_WARNING, "the saved model was not measured: %s", ingot_error_message());
+    trainer->state.progress.report.evaluated = false;
+    for (size_t i = 0; i < IG_MOST_MEASURES; i++)
+        trainer->measures[i].eval_value = NAN;
+    return INGOT_OK;
 }
 
 // The model is saved by now, so a failure is only a warning.
@@ -327,7 +361,7 @@ static ingot_status record_end(ingot_trainer *trainer) {
 
 // Generation takes the place of the activations, so the run still keeps to its plan.
 static void add_samples(ingot_trainer *trainer) {
-    ig_job_release(&trainer->job);
+    ig_trainer_release(trainer);
     if (!trainer->folder || !trainer->settings.samples)
         return;
     const ingot_dataset *held_out = trainer->settings.eval_data;
@@ -357,6 +391,8 @@ ingot_status ingot_trainer_run(ingot_trainer *trainer, ingot_step_fn on_step, vo
     if (trainer->finished)
         return add_score(trainer);
     ingot_status status = take_steps(trainer, on_step, user);
+    if (status && is_unrewarded(trainer))
+        status = salvage(trainer, status);
     if (!status)
         status = keep_weights(trainer);
     if (status)

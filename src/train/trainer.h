@@ -6,6 +6,7 @@
 #include "ingot/predict.h"
 #include "train/job.h"
 #include "train/record.h"
+#include "train/rollouts.h"
 #include "train/run_folder.h"
 
 struct ingot_trainer {
@@ -15,6 +16,7 @@ struct ingot_trainer {
     ingot_dataset *data; // or a stand-in, for a dry run without any
     ig_recalled recalled;
     ig_batches training, evaluation;
+    ig_rollouts *rollouts; // if the model learns from its own answers to the `training` batches
     ig_job job;
     ingot_plan_memory memory;
     ig_run_folder *folder; // NULL if nothing is written, and on every rank but the first
@@ -34,6 +36,13 @@ static inline ingot_model_save_desc ig_trainer_save_options(const ingot_trainer_
     return (ingot_model_save_desc){.convert = settings->convert, .dtype = settings->dtype};
 }
 
+// Frees the job's plans, and the generator that borrows their memory.
+static inline void ig_trainer_release(ingot_trainer *trainer) {
+    if (trainer->rollouts)
+        ig_sampler_close(&trainer->rollouts->sampler);
+    ig_job_release(&trainer->job);
+}
+
 // Fills in what follows from the step's number.
 void ig_trainer_place_report(ingot_trainer *trainer);
 // Writes report.html. No run is lost for its sake, so a failure is only logged.
@@ -49,7 +58,8 @@ const ig_state_tensors *ig_trainer_kept_weights(const ingot_trainer *trainer);
 ingot_status ig_trainer_adopt_kept(ingot_trainer *trainer);
 
 // Collective. If the objective has a reference, takes it from the run that is resumed, or else
-// computes it. The model must still hold the weights that the run starts from.
+// computes it, and fills any copies of the starting weights. The model must still hold the weights
+// that the run starts from.
 ingot_status ig_trainer_find_reference(ingot_trainer *trainer);
 // Keeps it with the run, once the folder is that run's.
 ingot_status ig_trainer_save_reference(ingot_trainer *trainer);

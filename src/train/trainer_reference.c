@@ -87,7 +87,29 @@ static ingot_status compute(const part *own, const char *what) {
     return INGOT_OK;
 }
 
+// Where the examples are not known beforehand, the plans read a copy of the trained weights
+// instead.
+static ingot_status copy_start(ingot_trainer *trainer, const ig_weight *weight) {
+    ingot_cluster *cluster = trainer->settings.cluster;
+    ingot_params *params = trainer->model->params;
+    ig_text name = ig_text_of(IG_START_PREFIX "%s", weight->name);
+    if (!ingot_params_find(params, name.text))
+        return INGOT_OK;
+    bool reads = ingot_cluster_get_info(cluster)->rank == 0;
+    float *values = NULL;
+    ingot_status status = ig_ranks_attend(
+        cluster, params, reads ? ig_read_parameter(params, weight->name, &values) : INGOT_OK);
+    ig_stored_tensor tensor = {name.text, INGOT_F32, weight->desc.shape, values};
+    if (!status)
+        status = ig_ranks_write(cluster, params, name.text, INGOT_SLOT_VALUE, tensor.shape,
+                                reads ? &tensor : NULL);
+    free(values);
+    return status;
+}
+
 ingot_status ig_trainer_find_reference(ingot_trainer *trainer) {
+    IG_EACH_WEIGHT(weight, &trainer->model->manifest)
+        IG_TRY(copy_start(trainer, weight));
     ingot_cluster *cluster = trainer->settings.cluster;
     part parts[PARTS];
     for (size_t i = 0, count = list_parts(trainer, parts); i < count; i++) {

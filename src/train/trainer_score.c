@@ -25,7 +25,7 @@ ingot_status ig_trainer_check_metric(const ingot_trainer *trainer) {
 ingot_status ig_trainer_score(ingot_trainer *trainer, double *accuracy) {
     ingot_cluster *cluster = trainer->settings.cluster;
     ingot_status status = INGOT_OK;
-    ig_job_release(&trainer->job);
+    ig_trainer_release(trainer);
     if (ingot_cluster_get_info(cluster)->rank == 0) {
         ingot_answers_summary summary;
         status = ig_answer_prompts(trainer->model, trainer->settings.eval_data, scoring_of(trainer),

@@ -255,8 +255,10 @@ static void write_charts(ig_writing *page, const ig_objective *objective,
     ig_chart_write(page, &(ig_chart){"Loss", steps, history->training, history->held_out,
                                      .smooth = true, .wide = true});
     for (size_t i = 1; i < ig_measure_count(objective); i++)
-        ig_chart_write(page, &(ig_chart){objective->measures[i].title, steps, &history->training[i],
-                                         &history->held_out[i], .smooth = true});
+        if (history->training[i].count || history->held_out[i].count)
+            ig_chart_write(page,
+                           &(ig_chart){objective->measures[i].title, steps, &history->training[i],
+                                       &history->held_out[i], .smooth = true});
     for (size_t i = 0; i < IG_COUNT(small); i++)
         ig_chart_write(page, &small[i]);
     ig_put(page, "</section>\n");
