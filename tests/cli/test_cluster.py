@@ -275,10 +275,10 @@ def test_the_lighter_optimizers_plan_resume_and_shard(optimizer, share):
     line = f"{SHORT} --optimizer {optimizer} --lr 3e-3 --save-every 4 --keep last"
     alone = result(f"{line} --out alone")
     assert alone["peak_bytes"] == alone["planned_bytes"]
-    assert alone["eval_loss"] < alone["first_eval_loss"]
+    assert alone["eval_loss"] < result("eval --model model --data pairs.jsonl")["loss"]
     unbroken = weights("alone")
     forget_the_end("alone")
-    said = run(f"{line} --out alone --resume --optimizer adamw", status=2).stderr
+    said = run(f"{line} --out alone --resume --optimizer adamw", status=1).stderr
     assert f"optimizer was {optimizer} and is now adamw" in said
     assert "resuming after step 4" in run(f"{line} --out alone --resume").stderr
     assert weights("alone") == unbroken
