@@ -5,7 +5,51 @@
 #include <stdlib.h>
 #include <string.h>
 
+static outcome check_reward_flags(const options *given) {
+    if (given->reward.given && given->reward_command.given)
+        return misuse("give --reward or --reward-command, not both");
+    if (has_reward(given) && given->objective.whole &&
+        given->objective.whole != INGOT_OBJECTIVE_GRPO)
+        return misuse("--objective %s takes no reward", given->objective.text);
+    if (given->group_size.given && !has_reward(given))
+        return misuse("--group-size does nothing without --reward or --reward-command");
+    if (given->max_tokens.given && !given->metric.given && !has_reward(given))
+        return misuse("--max-tokens does nothing without --metric or a reward");
+    return SUCCESS;
+}
+
+// Splits at spaces outside quotes. Nothing else is special, so a Windows path keeps its
+// backslashes.
+static outcome split_words(const char *text, char ***words) {
+    size_t length = strlen(text), most = length / 2 + 2, count = 0;
+    *words = calloc(1, most * sizeof **words + length + 1);
+    if (!*words)
+        return fail("out of memory");
+    char quote = '\0';
+    for (char *at = (char *)(*words + most); *(text += strspn(text, " ")); at++) {
+        for ((*words)[count++] = at; *text && (quote || *text != ' '); text++) {
+            if (quote ? *text == quote : *text == '"' || *text == '\'')
+                quote = (char)(quote ? '\0' : *text);
+            else
+                *at++ = *text;
+        }
+    }
+    return quote ? misuse("--reward-command has a quote that is never closed") : SUCCESS;
+}
+
+static outcome set_rewards(session *run, ingot_trainer_desc *desc) {
+    const options *given = &run->flags;
+    if (given->reward_command.given)
+        TRY(split_words(given->reward_command.text, &run->reward_words));
+    run->grpo = (ingot_grpo_desc){given->reward.text, (const char *const *)run->reward_words,
+                                  .reward_timeout = given->reward_timeout.real,
+                                  .group_size = given->group_size.whole};
+    desc->grpo = has_reward(given) ? &run->grpo : NULL;
+    return SUCCESS;
+}
+
 static outcome check_flags(const options *given) {
+    TRY(check_reward_flags(given));
     if (given->eval_data.given && given->eval_fraction.given)
         return misuse("give --eval-data or --eval-fraction, not both");
     if (given->eval_fraction.real == 1)
@@ -84,7 +128,10 @@ static void describe_settings(const ingot_trainer_desc *desc, size_t examples, s
          desc->batch_size, max_length, desc->seed, desc->shuffle ? "" : " --no-shuffle");
     note("%-10s--lr %g --schedule %s --warmup %" PRId64 " --weight-decay %g --clip %g", "",
          desc->rate, schedules[desc->schedule], desc->warmup, desc->weight_decay, desc->clip);
-    if (desc->beta > 0)
+    if (desc->grpo)
+        note("%-10s--group-size %" PRId64 " --max-tokens %" PRId64 " --beta %g", "",
+             desc->grpo->group_size, desc->max_tokens, desc->beta);
+    else if (desc->beta > 0)
         note("%-10s--beta %g", "", desc->beta);
     if (desc->optimizer != INGOT_ADAMW)
         note("%-10s--optimizer %s", "",
@@ -200,6 +247,7 @@ outcome prepare_trainer(session *run, bool dry_run) {
     bool pairs = run->data && ingot_dataset_get_info(run->data)->objective == INGOT_OBJECTIVE_DPO;
     if (pairs && run->flags.beta.given && desc.beta == 0)
         return misuse("DPO learns nothing with --beta 0; usual values are from 0.01 to 0.5");
+    TRY(set_rewards(run, &desc));
     desc.dry_run = dry_run;
     desc.user = &run->scoring;
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));

@@ -48,11 +48,14 @@ typedef enum ingot_offload {
 } ingot_offload;
 
 // Gives a finite `reward` to one of the model's answers. `record` is the JSON text of the record
-// that held the prompt. Returning false stops the run, with a checkpoint.
+// that held the prompt. Returning false makes ingot_trainer_run write a checkpoint and return
+// INGOT_ERROR_CANCELLED.
 typedef bool (*ingot_reward_fn)(void *user, const char *record, const ingot_generation *answer,
                                 double *reward);
 
-// How GRPO samples answers and rewards them. Give exactly one of the first three fields.
+// How GRPO samples answers and rewards them. Give exactly one of the first three fields. The
+// trainer's `batch_size` counts prompts, and its `max_tokens`, where 0 is 256, limits an answer.
+// The held-out loss is minus the mean reward of greedy answers.
 typedef struct ingot_grpo_desc {
     const char *reward; // a metric of answers.h: 1 for a right answer, and 0 for a wrong one
     // A program and its arguments, ending in NULL. Each rank starts it once, without a shell. It
@@ -60,7 +63,7 @@ typedef struct ingot_grpo_desc {
     const char *const *reward_command;
     ingot_reward_fn on_reward;
     void *user;
-    double reward_seconds; // how long the program may take over one answer; 0 is 300
+    double reward_timeout; // the seconds that the program may take over one answer; 0 is 60
     int64_t group_size;    // answers to each prompt; 0 is 8
     INGOT_RESERVED;
 } ingot_grpo_desc;

@@ -48,6 +48,15 @@ static json_t *pack_metric(const ingot_trainer_desc *settings) {
     return json_string(settings->metric);
 }
 
+// A program or a function may be mended between a failure and the resume, so it has no name here.
+static json_t *pack_reward(const ingot_trainer_desc *settings) {
+    const ingot_grpo_desc *grpo = settings->grpo;
+    return grpo ? json_sprintf("%s for %" PRId64 " answers of %" PRId64 " tokens",
+                               grpo->reward ? grpo->reward : "your own", grpo->group_size,
+                               settings->max_tokens)
+                : NULL;
+}
+
 static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data,
                              const ingot_trainer_desc *settings) {
     json_t *adapter = model->network.adapter.json;
@@ -55,15 +64,15 @@ static json_t *pack_settings(const ingot_model *model, const ingot_dataset *data
     ingot_optimizer_desc optimizer = ig_schedule_optimizer(settings);
     // What a user sets comes before what follows from it, so that a refusal names the cause.
     return json_pack(
-        "{ss* so* so sI so sb sI sI ss ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}",
+        "{ss* so* so* so sI so sb sI sI ss ss sf sf sf sI ss sO* sO* sf so so sI ss so* so*}",
         "objective", objective == INGOT_OBJECTIVE_SFT ? NULL : ingot_objective_name(objective),
-        "beta", ig_objective_of(data)->has_beta ? json_real(settings->beta) : NULL, "data",
-        pack_hash(ingot_dataset_get_info(data)->fingerprint), "batch_size",
-        (json_int_t)settings->batch_size, "seed", json_sprintf("%" PRIu64, settings->seed),
-        "shuffle", settings->shuffle, "steps", (json_int_t)settings->steps, "warmup",
-        (json_int_t)settings->warmup, "schedule", ig_schedule_name(settings->schedule), "optimizer",
-        ingot_optimizer_name(&optimizer), "lr", settings->rate, "weight_decay",
-        settings->weight_decay, "clip", settings->clip, "lora_rank",
+        "beta", ig_objective_of(data)->has_beta ? json_real(settings->beta) : NULL, "reward",
+        pack_reward(settings), "data", pack_hash(ingot_dataset_get_info(data)->fingerprint),
+        "batch_size", (json_int_t)settings->batch_size, "seed",
+        json_sprintf("%" PRIu64, settings->seed), "shuffle", settings->shuffle, "steps",
+        (json_int_t)settings->steps, "warmup", (json_int_t)settings->warmup, "schedule",
+        ig_schedule_name(settings->schedule), "optimizer", ingot_optimizer_name(&optimizer), "lr",
+        settings->rate, "weight_decay", settings->weight_decay, "clip", settings->clip, "lora_rank",
         (json_int_t)model->info.lora_rank, "quantize", model->info.quantization ? "nf4" : NONE,
         "lora_alpha", json_object_get(adapter, "lora_alpha"), "lora_targets",
         json_object_get(adapter, "target_modules"), "lora_dropout", model->network.adapter.dropout,

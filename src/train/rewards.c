@@ -41,11 +41,11 @@ ingot_status ig_rewards_init(ig_rewards *rewards, const ingot_grpo_desc *desc, b
                        "number, or `reward_command`");
     if (desc->reward_command && !desc->reward_command[0])
         return ig_fail(INGOT_ERROR_ARGUMENT, "`reward_command` names no program");
-    if (!(desc->reward_seconds >= 0))
+    if (!(desc->reward_timeout >= 0))
         return ig_fail(INGOT_ERROR_ARGUMENT, "`reward_timeout` cannot be negative");
     rewards->desc = *desc;
-    if (desc->reward_seconds == 0)
-        rewards->desc.reward_seconds = USUAL_SECONDS;
+    if (desc->reward_timeout == 0)
+        rewards->desc.reward_timeout = USUAL_SECONDS;
     IG_TRY(copy_texts(rewards));
     if (desc->reward)
         return ingot_metric_new(desc->reward, &rewards->metric);
@@ -133,7 +133,7 @@ static ingot_status converse(ig_rewards *rewards, dialogue *d, ig_slice lines, s
     d->count = count;
     d->exchange.input = lines.data;
     d->exchange.input_bytes = lines.length;
-    double seconds = rewards->desc.reward_seconds, deadline = ig_seconds() + seconds;
+    double seconds = rewards->desc.reward_timeout, deadline = ig_seconds() + seconds;
     while (d->done < count) {
         size_t before = d->done;
         if (d->exchange.closed)
@@ -158,7 +158,8 @@ static ingot_status ask_program(ig_rewards *rewards, const ingot_answer *answers
     if (!rewards->program)
         IG_TRY(start_program(rewards));
     ig_string lines = {0};
-    dialogue d = {.given = given};
+    dialogue d = {0};
+    d.given = given;
     ingot_status status = INGOT_OK;
     for (size_t i = 0; !status && i < count; i++)
         status = append_line(&lines, &answers[i]);

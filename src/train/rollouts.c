@@ -143,30 +143,37 @@ static bool has_gradient(const ig_rollouts *rollouts, const float *weights) {
     return has;
 }
 
+// `factor` multiplies the weights of its answers.
+static ingot_status sort_group(const ig_rollouts *rollouts, const ig_round *round, size_t index,
+                               double factor, sorting *sorted) {
+    const ingot_prompt *prompt = round->prompts[index];
+    size_t first = index * round->group;
+    bool trained = has_gradient(rollouts, sorted->weights + first);
+    memcpy(sorted->ids, prompt->ids, prompt->count * sizeof(int32_t));
+    for (size_t i = first; i < first + (trained ? round->group : 1); i++) {
+        size_t length = (size_t)round->lengths[i];
+        for (size_t token = 0; token < length; token++)
+            sorted->ids[prompt->count + token] =
+                (int32_t)round->ids[i * (size_t)rollouts->sampler.max_tokens + token];
+        IG_TRY(add_answer(trained ? sorted->trained : sorted->probes, sorted->ids, prompt->count,
+                          prompt->count + length, (float)(sorted->weights[i] * factor)));
+    }
+    return INGOT_OK;
+}
+
+// The runner divides by the tokens that it is given, and the loss is a mean over all.
 static ingot_status sort_answers(const ig_rollouts *rollouts, const ig_round *round,
                                  sorting *sorted) {
     size_t group = round->group, answers = round->count * group;
-    double all_tokens = sum_of(round->lengths, answers), trained_tokens = 0;
+    double trained_tokens = 0;
     for (size_t first = 0; first < answers; first += group) {
         ig_objective_of(round->data)->weigh(round->rewards + first, group, sorted->weights + first);
         if (has_gradient(rollouts, sorted->weights + first))
             trained_tokens += sum_of(round->lengths + first, group);
     }
-    for (size_t i = 0; i < answers; i++) {
-        const ingot_prompt *prompt = round->prompts[i / group];
-        bool trained = has_gradient(rollouts, sorted->weights + i - i % group);
-        if (!trained && i % group > 0)
-            continue;
-        size_t length = (size_t)round->lengths[i];
-        memcpy(sorted->ids, prompt->ids, prompt->count * sizeof(int32_t));
-        for (size_t token = 0; token < length; token++)
-            sorted->ids[prompt->count + token] =
-                (int32_t)round->ids[i * (size_t)rollouts->sampler.max_tokens + token];
-        // The runner divides by the tokens that it is given, and the loss is a mean over all.
-        IG_TRY(add_answer(trained ? sorted->trained : sorted->probes, sorted->ids, prompt->count,
-                          prompt->count + length,
-                          (float)(sorted->weights[i] * trained_tokens / all_tokens)));
-    }
+    double factor = trained_tokens / sum_of(round->lengths, answers);
+    for (size_t i = 0; i < round->count; i++)
+        IG_TRY(sort_group(rollouts, round, i, factor, sorted));
     return INGOT_OK;
 }
 

@@ -35,6 +35,11 @@ static ingot_tensor declare(const ig_forward *pass, ig_weight weight, ingot_init
     weight.desc.init = init;
     weight.desc.scale = scale;
     weight.desc.elementwise |= weight.role == IG_WEIGHT_PLAIN || weight.module->of_task;
+    if (trained && pass->from_start) {
+        weight.desc.role = INGOT_PARAM_FROZEN;
+        return ingot_param(pass->graph, ig_text_of(IG_START_PREFIX "%s", weight.name).text,
+                           &weight.desc);
+    }
     // A tied table is declared twice.
     if (pass->manifest && !ingot_params_find(pass->params, weight.name) && !*pass->status)
         *pass->status = IG_PUSH(pass->manifest, weight);
