@@ -150,7 +150,10 @@ for_lint() {
 }
 
 for_parity() {
-    python_install torch 'transformers>=5' tokenizers safetensors peft sentence-transformers pytest
+    python_install torch 'transformers>=5' tokenizers safetensors peft pytest
+    # Beside transformers 5, conda-forge offers only a version from 2021.
+    python_has "$PYTHON_TOOLS/bin/python" sentence_transformers ||
+        "$PYTHON_TOOLS/bin/python" -m pip install -q 'sentence-transformers>=6'
     # conda-forge's TRL is too old for this transformers.
     python_has "$PYTHON_TOOLS/bin/python" trl || "$PYTHON_TOOLS/bin/python" -m pip install -q 'trl==1.21.*'
     { fetch_templates trl 1.21.0 && fetch_templates llama-cpp-python 0.3.38; } ||

@@ -51,7 +51,7 @@ def evaluate(model: Any, examples: Sequence[Example]) -> float:
 
 
 def train(
-    model: Any, examples: Sequence[Example], recipe: Recipe, autocast: Any = None
+    model: Any, examples: Sequence[Any], recipe: Recipe, autocast: Any = None, loss_of: Any = mean_loss
 ) -> tuple[list[float], list[float]]:
     """Gives each step's loss, and its gradient norm before clipping."""
     model.eval()  # no dropout
@@ -67,7 +67,7 @@ def train(
     ]
     losses, norms = [], []
     for step in range(1, recipe.steps + 1):
-        loss = mean_loss(model, batches[(step - 1) % len(batches)], autocast)
+        loss = loss_of(model, batches[(step - 1) % len(batches)], autocast)
         loss.backward()
         norms.append(float(torch.nn.utils.clip_grad_norm_(trained, recipe.clip)))
         losses.append(float(loss.detach()))

@@ -50,7 +50,7 @@ ENCODERS: dict[str, dict[str, Any]] = {
     },
     "embeddinggemma": {**MODELS["gemma3"], "use_bidirectional_attention": True},
     "qwen3": MODELS["qwen3"],
-    "gpt2": {**MODELS["gpt2"], "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
+    "gpt2-classifier": {**MODELS["gpt2"], "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
 }
 PAD, START, END = 256, 257, 258
 
@@ -62,7 +62,7 @@ def save_tokenizer(name: str, folder: Path) -> None:
         made.post_processor = tokenizers.processors.BertProcessing(("</s>", END), ("<s>", START))
     elif name == "qwen3":  # as in Qwen3-Embedding, it ends a text with its padding token
         made.post_processor = TemplateProcessing("$A <pad>", "$A $B <pad>", [("<pad>", PAD)])
-    elif name != "gpt2":
+    elif name != "gpt2-classifier":
         made.post_processor = tokenizers.processors.RobertaProcessing(
             ("</s>", END), ("<s>", START), add_prefix_space=False
         )
@@ -76,9 +76,8 @@ def save_encoder(name: str, folder: Path, auto: Any, **settings: Any) -> Path:
     """`auto` is the class in transformers that gives it a head."""
     torch.manual_seed(1)
     config = transformers.AutoConfig.for_model(
-        **{**copy.deepcopy(ENCODERS[name]), **settings},
+        **{"pad_token_id": PAD, **copy.deepcopy(ENCODERS[name]), **settings},
         vocab_size=259,
-        pad_token_id=PAD,
         bos_token_id=None,
         eos_token_id=None,
     )
