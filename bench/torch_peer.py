@@ -113,6 +113,21 @@ def gpt2() -> Workload:
     return language_model(GPT2LMHeadModel(config), 16, 1024)
 
 
+def bert() -> Workload:
+    """With BERT's dropout. The examples have 16 to 256 tokens, and are padded to the longest."""
+    from transformers import BertConfig, BertForSequenceClassification
+
+    model = BertForSequenceClassification(BertConfig())
+    ids, labels = torch.randint(model.config.vocab_size, (64, 256)), torch.arange(64) % 2
+    mask = (torch.arange(256) < torch.linspace(16, 256, 64).round()[:, None]).long()
+    return Workload(
+        model,
+        lambda: model(input_ids=ids, attention_mask=mask, labels=labels).loss,
+        int(mask.sum()),
+        True,
+    )
+
+
 def with_lora(make: Callable[[], nn.Module], targets: str | list[str] = "all-linear") -> Workload:
     from peft import LoraConfig, get_peft_model
 
@@ -236,6 +251,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "lora1b": partial(with_lora, llama_1b),
     "hybrid": partial(with_lora, qwen_hybrid),
     "experts": partial(with_lora, qwen_experts, ["q_proj", "k_proj", "v_proj", "o_proj"]),
+    "bert": bert,
     "tinylm": tinylm,
     "mlp": mlp,
     "cnn": cnn,

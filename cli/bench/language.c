@@ -22,7 +22,8 @@ typedef struct workload {
     int64_t lora_rank;
     ingot_quantization quantization;
     bool always_f32;
-    int64_t prompt; // of the `length` tokens, so many are the same in every example
+    int64_t prompt;   // of the `length` tokens, so many are the same in every example
+    int64_t shortest; // lengths are drawn evenly from this on; 0 gives every example `length`
 } workload;
 
 #define LLAMA(width, inner, layers, heads, groups, vocabulary, tied)                               \
@@ -59,13 +60,38 @@ static const workload workloads[] = {
      "\"head_dim\": 128, \"num_experts\": 128, \"num_experts_per_tok\": 8, "
      "\"norm_topk_prob\": true, \"dtype\": \"bfloat16\"}",
      4, 2048, .lora_rank = 16},
+    {"bert", "{\"model_type\": \"bert\"}", 64, 256, .shortest = 16},
     {"tinylm", LLAMA(128, 384, 4, 4, 2, 256, true), 16, 128, .always_f32 = true},
     {own_shape, NULL, 4, 2048},
 };
 
+// Random tokens, in two classes that take turns.
+static outcome make_labelled_data(session *run, const workload *chosen) {
+    uint32_t vocabulary = (uint32_t)ingot_model_get_info(run->model)->vocabulary;
+    ingot_dataset_desc desc = {chosen->length, .objective = INGOT_OBJECTIVE_CLASSIFY};
+    TRY(check(ingot_dataset_new(NULL, &desc, &run->data)));
+    uint64_t state = 0;
+    for (int example = 0; example < BATCHES * chosen->batch_size; example++) {
+        int64_t length =
+            chosen->shortest + draw(&state, (uint32_t)(chosen->length - chosen->shortest + 1));
+        json_t *ids = json_array();
+        int failed = 0;
+        for (int64_t i = 0; i < length; i++)
+            failed |= json_array_append_new(ids, json_integer(draw(&state, vocabulary)));
+        json_t *record = json_pack("{so si}", "input_ids", ids, "label", example % 2);
+        char *text = failed ? NULL : json_dumps(record, 0);
+        outcome result =
+            text ? check(ingot_dataset_add_record(run->data, text)) : fail("out of memory");
+        json_decref(record);
+        free(text);
+        TRY(result);
+    }
+    return SUCCESS;
+}
+
 static outcome prepare(session *run, const workload *chosen) {
     const options *given = &run->flags;
-    int64_t shortest = whole_or(given->min_length, chosen->length);
+    int64_t shortest = chosen->shortest;
     if (shortest > chosen->length)
         return misuse("--min-length is more than the longest example's %" PRId64, chosen->length);
     if (shortest <= chosen->prompt)
@@ -83,8 +109,11 @@ static outcome prepare(session *run, const workload *chosen) {
     TRY(check(ingot_model_open(run->device, &model, &run->model)));
     describe_device(run);
     describe_model(run);
-    TRY(make_random_data(run, BATCHES * (size_t)chosen->batch_size, (size_t)shortest,
-                         (size_t)chosen->length, (size_t)chosen->prompt));
+    if (ingot_model_get_info(run->model)->encoder)
+        TRY(make_labelled_data(run, chosen));
+    else
+        TRY(make_random_data(run, BATCHES * (size_t)chosen->batch_size, (size_t)shortest,
+                             (size_t)chosen->length, (size_t)chosen->prompt));
     ingot_trainer_desc desc = ingot_trainer_defaults(run->model);
     desc.batch_size = chosen->batch_size;
     desc.steps = INT32_MAX;
@@ -102,7 +131,8 @@ static outcome prepare(session *run, const workload *chosen) {
 // With mixed lengths the batches differ in their passes, and perhaps only one gives the largest
 // plan its inputs, so each is taken once whatever the time.
 static outcome warm_up(session *run, timings *out) {
-    size_t different = run->flags.min_length.given ? BATCHES : 1;
+    const ingot_dataset_info *info = ingot_dataset_get_info(run->data);
+    size_t different = info->tokens < info->examples * info->longest ? BATCHES : 1;
     double passes[BATCHES];
     for (size_t i = 0; i < different; i++) {
         TRY(check(ingot_trainer_step(run->trainer)));
@@ -175,6 +205,9 @@ static outcome bench(session *run, size_t index) {
     chosen.batch_size = whole_or(run->flags.batch_size, chosen.batch_size);
     chosen.length = whole_or(run->flags.max_length, chosen.length);
     chosen.prompt = chosen.prompt * chosen.length / workloads[index].length;
+    chosen.shortest =
+        whole_or(run->flags.min_length,
+                 chosen.shortest ? MIN(chosen.shortest, chosen.length) : chosen.length);
     TRY(prepare(run, &chosen));
     timings times = {.item = "token"};
     profile kernels = {0};

@@ -61,6 +61,7 @@ const command bench_command = {
         "  qlora8b    Llama 3 8B's shape in NF4, with LoRA of rank 16, 1 x 2048\n"
         "  hybrid     Qwen3.5 0.8B's shape, with LoRA of rank 16, 4 x 2048\n"
         "  experts    Qwen3-30B-A3B's first 12 layers, with LoRA of rank 16, 4 x 2048\n"
+        "  bert       BERT-base as a classifier, with dropout, 64 x 16 to 256\n"
         "  tinylm     a Llama of width 128 and 4 layers, 16 x 128, in f32\n"
         "  FILE.json  the shape of any model, from its config.json, 4 x 2048\n"
         "Decoding takes generate's own steps, of one token each:\n"

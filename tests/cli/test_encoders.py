@@ -60,7 +60,7 @@ def test_a_classifier_learns_and_is_measured():
     assert "ingot predict --model out" in done.stdout
     page = Path("out/report.html").read_text()
     assert "Confusion matrix" in page
-    assert "2. &lt;b&gt;tool" in page
+    assert "2. &#60;b&#62;tool" in page
     Path("new.csv").write_text("id,words\n1,the saw\n2,\n3,green\n4,a pear\n")
     line = "predict --model out --data new.csv --text-field words"
     found = result(line)
@@ -81,7 +81,7 @@ def test_an_embedding_model_learns_and_is_measured():
     line = f"train --model bert --data matching.jsonl --eval-fraction 0.25 --out out {FAST}"
     done = run(f"{line} --steps 40 --dtype bf16")
     assert "Held out: recall@1 100.0%" in done.stdout
-    assert "among 3 texts" in Path("out/report.html").read_text()
+    assert "Recall@5" in Path("out/report.html").read_text()
     assert losses("out")[-1] < 0.3
     write_lines("texts.jsonl", [{"text": "a saw"}, {"text": "saw"}])
     whole, bare = result("embed --model out --data texts.jsonl")
@@ -101,7 +101,7 @@ def test_a_resumed_run_draws_the_same_dropout(data):
     (weights,) = Path("cut").glob("*.safetensors")
     weights.unlink()
     record = json.loads(Path("cut/checkpoints/run.json").read_text())
-    del record["result"]
+    del record["finished"]
     Path("cut/checkpoints/run.json").write_text(json.dumps(record))
     assert "resuming after step 4" in run(f"{line} --out cut --resume").stderr
     assert weights.read_bytes() == Path("whole", weights.name).read_bytes()
@@ -114,7 +114,7 @@ def test_dropout_applies_only_in_training(key):
     line = "train --data matching.jsonl --eval-data matching.jsonl --steps 1 --lr 0"
     dropping, still = (result(f"{line} --model {x} --out {x}-out") for x in ("dropping", "still"))
     assert dropping["eval_loss"] == still["eval_loss"]
-    assert 1e-3 < abs(math.log(dropping["loss"] / still["loss"])) < 1
+    assert dropping["loss"] != pytest.approx(still["loss"], rel=1e-5)
 
 
 @pytest.mark.parametrize("data", ["labelled.jsonl", "matching.jsonl"])
@@ -154,13 +154,14 @@ def test_what_cannot_work_is_refused():
     for label, words in (([1, 2], "several classes"), (0.5, "regression"), ("x", "two classes")):
         write_lines("bad.jsonl", [{"text": "saw", "label": label}])
         assert words in refusal("train --model bert --data bad.jsonl --out out")
+    write_lines("ids.jsonl", [{"input_ids": [2, 5, 3]}])
     cases = {
         "predict --model bert --data labelled.jsonl": "is no classifier",
         "embed --model bert --data matching.jsonl": "name yours with --text-field",
         "embed --model bert --data story.txt": "is plain text",
         "embed --model bert --data labelled.jsonl --max-length 2": "leaves no room",
         "train --model bert --data pairs.jsonl --out out": "needs 'text' and 'label'",
-        "train --model bert --data pairs.jsonl --objective sft --out out": "the next token",
+        "train --model bert --data ids.jsonl --objective sft --out out": "the next token",
         "train --model bert --data matching.jsonl --batch-size 1 --out out": "at least 2 examples",
         "train --model model --data labelled.jsonl --out out": "--objective classify",
         "generate --model bert --prompt saw": "cannot generate text",

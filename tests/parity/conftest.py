@@ -19,7 +19,7 @@ transformers.logging.disable_progress_bar()
 # An emulated GPU takes many seconds to compile the shaders of each new model. So it runs only these
 # models, which between them have every kind of block, and the CPU runs all.
 SAMPLES = {
-    "vulkan": {"llama", "gpt2", "gemma3", "qwen3_moe", "qwen3_5", "smol135-small"},
+    "vulkan": {"llama", "distilbert", "gpt2", "gemma3", "qwen3_moe", "qwen3_5", "smol135-small"},
     "webgpu": {"llama", "gpt2"},
 }
 

@@ -51,7 +51,11 @@ def evaluate(model: Any, examples: Sequence[Example]) -> float:
 
 
 def train(
-    model: Any, examples: Sequence[Any], recipe: Recipe, autocast: Any = None, loss_of: Any = mean_loss
+    model: Any,
+    examples: Sequence[Any],
+    recipe: Recipe,
+    autocast: Any = None,
+    loss_of: Any = mean_loss,
 ) -> tuple[list[float], list[float]]:
     """Gives each step's loss, and its gradient norm before clipping."""
     model.eval()  # no dropout

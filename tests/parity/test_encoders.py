@@ -127,7 +127,9 @@ def save_embedder(name, folder):
     if name == "embeddinggemma":
         parts += [modules.Dense(width, 50), modules.Dense(50, 21, False, torch.nn.Identity())]
     parts += [modules.Normalize()] * (name != "bert")
-    SentenceTransformer(modules=parts, device="cpu").save(str(folder / "base"), create_model_card=False)
+    SentenceTransformer(modules=parts, device="cpu").save(
+        str(folder / "base"), create_model_card=False
+    )
     return folder / "base"
 
 
@@ -166,7 +168,9 @@ def test_an_embedder_matches_sentence_transformers(name, device, tmp_path):
     ingot("train", model=base, data=data, out=out, device=device, **FLAGS)
     check_steps(out, want)
     reloaded = check_embeddings(out, device, tmp_path)
-    torch.testing.assert_close(reloaded, model.encode(TEXTS, convert_to_tensor=True), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        reloaded, model.encode(TEXTS, convert_to_tensor=True), atol=1e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize("name", ["bert", "embeddinggemma", "qwen3"])
