@@ -64,7 +64,7 @@ static ingot_tensor add_branch(const ig_forward *pass, const ig_branch *branch, 
 
 // The feed-forward branch takes each token by itself, so it may take them in chunks. Its wide
 // tensors then hold one chunk at a time, in the backward pass too if the branch is recomputed.
-static ingot_tensor add_feed_forward(const ig_forward *pass, ingot_tensor x) {
+static ingot_tensor add_feed_forward(const ig_forward *pass, bool recomputed, ingot_tensor x) {
     enum { MOST_CHUNKS = 64 };
     const ig_branch *branch = &pass->layer->feed_forward;
     int64_t tokens = ingot_tensor_shape(x).dims[0], sizes[MOST_CHUNKS];
@@ -83,13 +83,19 @@ static ingot_tensor add_feed_forward(const ig_forward *pass, ingot_tensor x) {
         parts[i] = add_branch(pass, branch, parts[i]);
     }
     load->copies = whole.copies;
-    return ingot_concat(parts, count, 0);
+    // The result is kept, since computing it again would hold every chunk's tensors at once.
+    if (recomputed)
+        ingot_recompute_end(pass->graph);
+    x = ingot_concat(parts, count, 0);
+    if (recomputed)
+        ingot_recompute_begin(pass->graph);
+    return x;
 }
 
 // All of a layer that follows its mixer.
-static ingot_tensor finish_layer(const ig_forward *pass, ingot_tensor x) {
+static ingot_tensor finish_layer(const ig_forward *pass, bool recomputed, ingot_tensor x) {
     const ig_layer *layer = pass->layer;
-    x = add_feed_forward(pass, x);
+    x = add_feed_forward(pass, recomputed, x);
     if (layer->own_input.block)
         x = add_branch(pass, &layer->own_input, x);
     if (!layer->output_scale.name)
@@ -105,7 +111,7 @@ static ingot_tensor apply_layer(const ig_forward *pass, int64_t number, ingot_te
     x = add_branch(pass, &pass->layer->mixer, x);
     if (recomputed && !whole)
         ingot_recompute_begin(pass->graph);
-    x = finish_layer(pass, x);
+    x = finish_layer(pass, recomputed, x);
     if (recomputed)
         ingot_recompute_end(pass->graph);
     return x;
