@@ -324,7 +324,10 @@ typedef struct ingot_rope_desc {
     // would, and `frequencies` has half as many values. It is even; 0 is head_size.
     int64_t rotated_size;
     float gain; // multiplies the columns that rotate; 0 is 1
-    INGOT_RESERVED_LESS(2);
+    // Optional, in place of `base` and `frequencies`: f32 [positions, rotated_size / 2], a row of
+    // frequencies for each position given. No gradient flows to it.
+    ingot_tensor token_frequencies;
+    INGOT_RESERVED_LESS(4);
 } ingot_rope_desc;
 
 // Rotary position embedding: rotates each head of x by its token's position. `positions` is i32,

@@ -18,7 +18,7 @@ enum {
 };
 
 // The parts of `inputs`. The table comes last, since a pass writes only what it uses of that.
-enum { PLACES, STARTS, POSITIONS, ROWS, SLOTS, PICKED, DRAWS, TABLE, PART_COUNT };
+enum { PLACES, STARTS, POSITIONS, ROWS, SLOTS, LONG_TEXTS, PICKED, DRAWS, TABLE, PART_COUNT };
 
 typedef struct budget {
     uint64_t bytes; // or 0
@@ -36,8 +36,8 @@ static size_t pages_of_sequence(const ig_engine *engine) {
 
 static layout layout_for(const ig_engine *engine, size_t rows) {
     size_t draws = IG_MIN(rows, engine->slots);
-    layout at = {draws, .size = {rows, rows, rows, rows, rows, draws, draws * INGOT_DRAW_WORDS,
-                                 draws * pages_of_sequence(engine)}};
+    layout at = {draws, .size = {rows, rows, rows, rows, rows, rows, draws,
+                                 draws * INGOT_DRAW_WORDS, draws * pages_of_sequence(engine)}};
     for (int part = 0; part < PART_COUNT; part++) {
         at.first[part] = ig_round_up(at.total, 16); // which suits every device's vectors
         at.total = at.first[part] + at.size[part];
@@ -98,7 +98,8 @@ static ingot_tensor record_pass(const ig_engine *engine, ingot_graph *graph,
         engine->caches,
         {parts[TABLE], parts[STARTS], parts[POSITIONS], parts[ROWS], (int64_t)longest},
         engine->states.buffers,
-        parts[SLOTS]};
+        parts[SLOTS],
+        parts[LONG_TEXTS]};
     ig_forward pass = {&engine->model->network,
                        engine->model->params,
                        graph,
@@ -293,6 +294,7 @@ static void stage(const ig_engine *engine, const layout *at, const ig_pass *pass
         words[at->first[PLACES] + i] = token->place;
         words[at->first[STARTS] + i] = token->start;
         words[at->first[POSITIONS] + i] = token->position;
+        words[at->first[LONG_TEXTS] + i] = token->in_long_text;
         words[at->first[ROWS] + i] = token->row;
         words[at->first[SLOTS] + i] = token->place < 0 ? -1 : token->place / length;
     }

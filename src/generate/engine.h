@@ -4,10 +4,11 @@
 
 #include "generate/states.h"
 
-// One token of a pass. ingot_pages explains the last three.
+// One token of a pass. ingot_pages explains `start`, `position` and `row`.
 typedef struct ig_pass_token {
     int32_t place; // in the history, where slot s has `max_length` tokens from s * max_length on
     int32_t start, position, row;
+    bool in_long_text; // as in ig_memory
 } ig_pass_token;
 
 typedef struct ig_pass_draw {

@@ -78,7 +78,7 @@ static void release_pages(ig_scheduler *s, ig_stream *q) {
     while (q->pages.count > 0)
         ig_page_release(&s->pool, q->pages.items[--q->pages.count]);
     q->computed = q->published = 0;
-    q->prefix = 0;
+    q->prefix = q->is_long ? UINT64_MAX : 0; // so that long and short texts share no pages
 }
 
 static void leave_slot(ig_scheduler *s, ig_stream *q) {
@@ -182,7 +182,7 @@ static void add_to_pass(ig_scheduler *s, ig_stream *q, ig_flight *flight) {
         int32_t row = q->pages.items[page] * PAGE + (int32_t)(q->computed % PAGE);
         pass->tokens[pass->token_count++] =
             (ig_pass_token){(int32_t)(first_place + q->computed), (int32_t)pass->table_size,
-                            (int32_t)q->computed, page < q->published ? -1 : row};
+                            (int32_t)q->computed, page < q->published ? -1 : row, q->is_long};
     }
     memcpy(pass->table + pass->table_size, q->pages.items, q->pages.count * sizeof(int32_t));
     pass->table_size += q->pages.count;
@@ -195,6 +195,17 @@ static void add_to_pass(ig_scheduler *s, ig_stream *q, ig_flight *flight) {
     q->length++;
 }
 
+// LongRoPE changes every key of a sequence that grows long, so that starts over. The younger ones
+// give up their pages too, to keep the order below, and find the full ones again.
+static void switch_frequencies(ig_scheduler *s, size_t index) {
+    ig_stream *q = s->running[index];
+    if (q->is_long || !ig_is_long_text(&s->engine.model->network.config, (int64_t)q->length))
+        return;
+    q->is_long = true;
+    for (size_t i = s->running_count; i-- > index;)
+        release_pages(s, s->running[i]);
+}
+
 // Oldest first, so the sequences that hold pages always come before those that hold none.
 static ingot_status submit(ig_scheduler *s, bool *submitted) {
     ig_engine *engine = &s->engine;
@@ -204,6 +215,7 @@ static ingot_status submit(ig_scheduler *s, bool *submitted) {
         ig_stream *q = s->running[i];
         if (q->length == q->limit)
             continue;
+        switch_frequencies(s, i);
         if ((q->pages.count == 0 && !start(s, q, i)) || !grow(s, i))
             break;
         add_to_pass(s, q, flight);

@@ -28,6 +28,7 @@ typedef struct ig_stream {
     ig_ids pages;     // that it holds
     size_t published; // how many of them `prefix` covers
     ig_prefix prefix;
+    bool is_long; // its keys have the frequencies of a long text; see ig_is_long_text
 } ig_stream;
 
 // The prompt is not empty, and is shorter than `max_length`.

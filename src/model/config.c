@@ -223,11 +223,6 @@ static void read_rope(ig_settings *settings, ig_config *config) {
                            config->family->partial_rope, config->family->long_rope};
     ig_rope_read(settings, form, ig_setting_positive(settings, "rope_theta", 10000), sizes,
                  &config->rope);
-    // LongRoPE changes every key of a text that grows past this, which a cache cannot follow.
-    const ig_rope *rope = &config->rope;
-    if (rope->long_frequencies &&
-        memcmp(rope->frequencies, rope->long_frequencies, (size_t)rope->pairs * sizeof(float)) != 0)
-        config->max_length = IG_MIN(config->max_length, rope->short_length);
 }
 
 static ingot_status describe(ig_settings *settings, ig_config *config, const json_t *defaults) {
@@ -271,6 +266,8 @@ static ingot_status read_text_model(json_t *json, bool multimodal, ig_config *co
     if (!type)
         return ig_fail(INGOT_ERROR_FORMAT, "there is no model_type, such as \"llama\"");
     IG_TRY(find_family(type, &config->family));
+    if (config->family->amend)
+        IG_TRY(config->family->amend(json));
 
     json_t *defaults;
     IG_TRY(ig_json_parse(config->family->defaults, &defaults));

@@ -20,6 +20,7 @@ typedef struct ig_rope {
     // 0.
     float *long_frequencies; // within the allocation of `frequencies`
     int64_t short_length;
+    bool switches; // the two lists differ
     // Of a YaRN whose ramp is the paper's, which is the only one that llama.cpp has; otherwise 0.
     double yarn_factor, yarn_context;
 } ig_rope;
@@ -242,6 +243,11 @@ static inline const ig_layer *ig_keys_source(const ig_config *config, const ig_l
             return &config->layers[i];
     }
     return NULL;
+}
+
+// Whether a text of this length has other RoPE frequencies than a short one, in all its tokens.
+static inline bool ig_is_long_text(const ig_config *config, int64_t length) {
+    return config->rope.switches && length > config->rope.short_length;
 }
 
 // Sequences can share the work on a common prefix unless a layer would need its state at the fork.

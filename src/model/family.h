@@ -46,6 +46,9 @@ typedef struct ig_family {
     void (*describe_model)(ig_settings *settings, ig_config *config);
     void (*describe_layer)(ig_settings *settings, const ig_config *config, int64_t index,
                            ig_layer *layer);
+    // Optional. It rewrites a form of config.json that transformers misreads, before Ingot reads
+    // it. A saved model then has the new form.
+    ingot_status (*amend)(json_t *json);
     const char *multimodal; // a model_type that has this family as its text_config; optional
     bool encoder;           // it has no language model, and trains with its own dropout
     bool overflows_f16;

@@ -24,6 +24,8 @@ typedef struct ig_memory {
     // For each layer and each ig_state_kind, f32 [slots, ig_state_size]; NULL where that is 0.
     ingot_buffer *const *states;
     ingot_tensor slots; // of this pass's tokens, as in ingot_sequences
+    ingot_tensor
+        in_long_text; // i32 [tokens]: 1 where ig_is_long_text holds for the sequence so far
 } ig_memory;
 
 typedef enum ig_state_kind { IG_CONV_STATE, IG_DELTA_STATE, IG_STATE_KINDS } ig_state_kind;
@@ -48,6 +50,7 @@ ingot_tensor ig_balancing_loss(const ig_router_load *load);
 typedef struct ig_handed_on {
     ingot_tensor keys[2], values[2];           // the latest of a full layer, and of a sliding one
     ingot_tensor layer_inputs[IG_MOST_LAYERS]; // each layer's part of the embedding's projection
+    ingot_tensor frequencies;                  // of each token, where LongRoPE may switch
 } ig_handed_on;
 
 #define IG_START_PREFIX "start/"

@@ -80,6 +80,8 @@ static void compute_long_rope(ig_settings *form, double longest, double context,
     rope->short_length = (int64_t)context;
     divide_by_list(form, "short_factor", rope, rope->frequencies);
     divide_by_list(form, "long_factor", rope, rope->long_frequencies);
+    for (int64_t pair = 0; pair < rope->pairs; pair++)
+        rope->switches |= rope->frequencies[pair] != rope->long_frequencies[pair];
     double factor = fmax(ig_setting_positive(form, "factor", longest / context), 1);
     rope->gain =
         ig_setting_positive(form, "attention_factor", sqrt(1 + log(factor) / log(context)));

@@ -17,14 +17,16 @@ static void lower_table(ig_node *node, ig_emitter *emitter) {
     uint32_t count = ig_count(node->out[0]) / 2;
     ig_grid grid = {(uint32_t)ig_divide_up(count, 256), 1024};
     ig_view positions = ig_dense(emitter, node->in[0]);
+    ig_rows frequencies = ig_rows_of(node->in[1]);
     ig_emit(emitter,
-            IG_KERNEL(rope_table, grid, .positions = positions,
-                      .frequencies = ig_view_of(node->in[1]), .table = ig_view_of(node->out[0]),
-                      .count = count, .width = ig_column_count(node->out[0]) / 2,
+            IG_KERNEL(rope_table, grid, .positions = positions, .frequencies = frequencies.view,
+                      .stride = frequencies.rows > 1 ? frequencies.stride : 0,
+                      .table = ig_view_of(node->out[0]), .count = count,
+                      .width = ig_column_count(node->out[0]) / 2,
                       .neighbours = *(const uint32_t *)node->attributes));
 }
 
-static const ig_op table_op = {"rope_table", IG_OP_SHARED, .lower = lower_table};
+static const ig_op table_op = {"rope_table", IG_OP_SHARED | IG_OP_CONSTANT, .lower = lower_table};
 
 // A node rotates one tensor or two. Input i + X becomes output i.
 enum { TABLE, X };
@@ -146,6 +148,8 @@ ingot_tensor ig_unrotated(ingot_tensor x, uint32_t head_size, ingot_tensor *tabl
 static ingot_tensor frequencies_of(ingot_graph *graph, const ingot_rope_desc *desc,
                                    int64_t rotated) {
     int64_t pairs = rotated / 2;
+    if (ig_present(desc->token_frequencies))
+        return desc->token_frequencies;
     if (desc->frequencies)
         return ingot_constant(graph, INGOT_F32, INGOT_SHAPE(pairs), desc->frequencies);
     float *values = ig_graph_allocate(graph, (size_t)pairs, sizeof *values);
@@ -156,7 +160,8 @@ static ingot_tensor frequencies_of(ingot_graph *graph, const ingot_rope_desc *de
 }
 
 ingot_tensor ingot_rope(ingot_tensor x, ingot_tensor positions, const ingot_rope_desc *desc) {
-    ingot_graph *graph = IG_ENTER("rope", 2, x, positions);
+    ingot_graph *graph =
+        IG_ENTER("rope", 2, x, positions, desc ? desc->token_frequencies : INGOT_NONE);
     if (!graph || !ig_check_floating("rope", "x", x) ||
         !IG_CHECK_DESC(graph, ingot_rope_desc, desc))
         return INGOT_NONE;
@@ -183,6 +188,12 @@ ingot_tensor ingot_rope(ingot_tensor x, ingot_tensor positions, const ingot_rope
         tokens = INGOT_SHAPE(shape.dims[shape.rank - 2]);
     if (!ig_check_ints("rope", "the positions", positions, tokens))
         return INGOT_NONE;
+    ingot_tensor given = desc->token_frequencies;
+    ingot_shape wanted = INGOT_SHAPE(ig_count(positions), rotated / 2);
+    if (ig_present(given) && (ingot_tensor_dtype(given) != INGOT_F32 ||
+                              !ig_shape_equal(ingot_tensor_shape(given), wanted)))
+        return ig_refuse(graph, "rope", "token_frequencies is %s; it must be f32 %s",
+                         ig_type_text(given).text, ig_shape_text(wanted).text);
 
     rotation how = {(uint32_t)head_size, (uint32_t)rotated, desc->neighbours, 1,
                     desc->gain != 0 ? desc->gain : 1};

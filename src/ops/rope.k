@@ -5,6 +5,7 @@ ARGS(rope_table) {
     reads positions, frequencies;
     writes table;
     uint count, width, neighbours;
+    uint stride; // of the frequencies, from token to token
 };
 
 // A group rotates `group_heads` heads, counted over all tokens. x and y may be the same memory.
@@ -27,7 +28,8 @@ KERNEL(rope_table) {
         uint token = (first + i) / args.width;
         uint column = (first + i) % args.width;
         uint pair = args.neighbours != 0u ? column / 2u : column;
-        float angle = to_float(load_int(args.positions, token)) * load_one(args.frequencies, pair);
+        float angle = to_float(load_int(args.positions, token)) *
+                      load_one(args.frequencies, token * args.stride + pair);
         float sine = sine_shifted(angle, args.neighbours != 0u && column % 2u == 0u ? 2 : 0);
         store_one(args.table, token * 2u * args.width + column, sine_shifted(angle, 1));
         store_one(args.table, (token * 2u + 1u) * args.width + column, sine);

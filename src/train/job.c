@@ -64,6 +64,12 @@ bool ig_job_is_on_cpu(const ingot_model *model) {
     return device->software || !strcmp(device->backend, "cpu");
 }
 
+bool ig_can_share_in(const ingot_model *model, const ingot_dataset *data) {
+    const ig_config *config = &model->network.config;
+    return ig_can_share_prefixes(config) &&
+           !ig_is_long_text(config, (int64_t)ingot_dataset_get_info(data)->longest);
+}
+
 ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dataset *data,
                                        ingot_cluster *cluster, ingot_sharing sharing,
                                        size_t batch_size, ig_batches *batches) {
@@ -79,8 +85,8 @@ ingot_status ig_job_evaluation_batches(const ingot_model *model, const ingot_dat
     for (size_t growth = 1;; growth *= 2) {
         IG_TRY(ig_batches_init(batches, data, growth * size, false, 0, cluster));
         batches->packer.by_sequence = objective->pool != NULL;
-        IG_TRY(ig_batches_survey(batches, sharing != INGOT_SHARING_OFF &&
-                                              ig_can_share_prefixes(&model->network.config)));
+        IG_TRY(ig_batches_survey(batches,
+                                 sharing != INGOT_SHARING_OFF && ig_can_share_in(model, data)));
         if (objective->pool || batches->steps == 1 || growth == MOST_EVALUATION_GROWTH ||
             2 * growth * ig_batches_rows(batches, SIZE_MAX) > batches->sample_tokens)
             return INGOT_OK;

@@ -144,4 +144,8 @@ ingot_status ig_run_evaluation(ingot_model *model, const ingot_dataset *data,
 ingot_status ig_job_evaluate(ig_job *job, ingot_progress_fn on_progress, void *user,
                              ingot_evaluation *result, double measures[IG_MOST_MEASURES]);
 
+// Whether the data's sequences may share prefixes. Under LongRoPE, a long one and a short one
+// differ even there.
+bool ig_can_share_in(const ingot_model *model, const ingot_dataset *data);
+
 #endif

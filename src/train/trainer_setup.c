@@ -73,7 +73,7 @@ static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     ingot_trainer_desc *settings = &trainer->settings;
     IG_TRY(ig_schedule_check(settings));
     IG_TRY(prepare_objective(trainer));
-    if (!ig_can_share_prefixes(&trainer->model->network.config))
+    if (!ig_can_share_in(trainer->model, trainer->data))
         settings->share_prefixes = INGOT_SHARING_OFF;
     // Each sequence draws its own dropout masks, so no two compute the same.
     bool drops = !ig_objective_of(trainer->data)->without_dropout &&

@@ -1,6 +1,7 @@
 """Loss and greedy text against transformers: tiny models, every RoPE form, and real GPT-2."""
 
 import json
+import statistics
 
 import huggingface_hub
 import pytest
@@ -102,16 +103,36 @@ def test_keys_that_change_a_family_are_read_alike(case, tmp_path):
     assert ours["loss"] == pytest.approx(want, rel=1e-5)
 
 
-def test_longrope_passes_its_original_length_only_with_one_list(tmp_path):
-    folder = save_model({**MODELS["phi3"], "original_max_position_embeddings": 30}, tmp_path / "m")
-    examples = make_examples([40, 35])
+def test_longrope_takes_each_texts_own_frequencies(device, tmp_path):
+    folder = save_model({**MODELS["phi3"], "original_max_position_embeddings": 36}, tmp_path / "m")
+    model, flags = load_model(folder), {"model": folder, "device": device, "precision": "f32"}
+    ids = make_examples([60])[0]["input_ids"]
+    texts = [ids[:length] for length in (36, 38, 9, 60, 33, 2, 37)]
+    examples = [{"input_ids": text, "labels": text} for text in texts]
+    losses = [evaluate(model, [example]) for example in examples]
+    want = statistics.fmean(losses, [len(text) - 1 for text in texts])
+    assert want != pytest.approx(evaluate(model, examples), rel=1e-4)
+    data = write_records(tmp_path / "ids.jsonl", examples)
+    assert ingot("eval", data=data, **flags)["loss"] == pytest.approx(want, rel=1e-5)
+
+    # Some prompts are long, and some grow long. The reference keeps no cache.
+    prompts = write_records(tmp_path / "prompts.jsonl", [{"input_ids": text} for text in texts])
+    answers = ingot("generate", data=prompts, max_tokens=8, temperature=0, batch_size=4, **flags)
+    for text, answer in zip(texts, answers, strict=True):
+        whole = model.generate(torch.tensor([text]), max_new_tokens=8, use_cache=False)
+        assert answer["ids"] == whole[0, len(text) :].tolist()
+
+
+def test_olmo_with_one_rope_for_all_layers_is_scaled_in_the_full_ones(tmp_path):
+    folder, examples = save_model(MODELS["olmo3"], tmp_path / "model"), make_examples([70, 21])
     want = evaluate(load_model(folder), examples)
-    flags = {"data": write_records(tmp_path / "ids.jsonl", examples), "precision": "f32"}
-    with pytest.raises(AssertionError, match="30"):
-        ingot("eval", model=folder, max_length=40, **flags)
-    rope = json.loads((folder / "config.json").read_text())["rope_parameters"]
-    rewrite_config(folder, set(), rope_parameters=rope | {"short_factor": rope["long_factor"]})
-    assert ingot("eval", model=folder, **flags)["loss"] == pytest.approx(want, rel=1e-5)
+    by_type = json.loads((folder / "config.json").read_text())["rope_parameters"]
+    rewrite_config(folder, set(), rope_parameters=by_type[FULL])
+    data = write_records(tmp_path / "ids.jsonl", examples)
+    ours = ingot("eval", model=folder, data=data, precision="f32")
+    assert ours["loss"] == pytest.approx(want, rel=1e-5)
+    ingot("export", model=folder, out=tmp_path / "out")
+    assert evaluate(load_model(tmp_path / "out"), examples) == want
 
 
 @pytest.mark.parametrize("file", ["generation_config.json", "config.json"])

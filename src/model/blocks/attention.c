@@ -116,6 +116,37 @@ static ingot_tensor attend_over_borrowed(attending *a, ingot_tensor x) {
     return attend(a, ingot_rope(q, a->desc.positions, &a->desc.rope), INGOT_NONE, INGOT_NONE);
 }
 
+// [tokens, 1]: nonzero for each token whose sequence reaches the position `length`. That position
+// then lies so many rows after the sequence's start.
+static ingot_tensor reaches(const ig_forward *pass, int64_t length) {
+    int64_t tokens = ig_width_of(pass->positions);
+    ingot_tensor at = ingot_cast(pass->positions, INGOT_F32);
+    ingot_tensor starts = ingot_sub(ingot_cast(ig_every_id(pass->graph, tokens), INGOT_F32), at);
+    ingot_tensor rows = ingot_clip(plus(pass, starts, (float)length), 0, (float)(tokens - 1));
+    ingot_tensor there =
+        ingot_gather_rows(ingot_reshape(at, INGOT_SHAPE(-1, 1)), ingot_cast(rows, INGOT_I32));
+    return ingot_compare(there, INGOT_EQUAL, ingot_number(pass->graph, (float)length));
+}
+
+// LongRoPE's frequencies for each token; absent if no text of the pass can be a long one.
+static ingot_tensor token_frequencies(const ig_forward *pass) {
+    const ig_config *config = &pass->network->config;
+    const ig_rope *rope = &config->rope;
+    int64_t longest = pass->memory    ? pass->memory->pages.longest
+                      : pass->longest ? pass->longest
+                                      : ig_width_of(pass->positions);
+    if (pass->handed->frequencies.graph || !ig_is_long_text(config, longest))
+        return pass->handed->frequencies;
+    ingot_tensor is_long =
+        pass->memory
+            ? ingot_cast(ingot_reshape(pass->memory->in_long_text, INGOT_SHAPE(-1, 1)), INGOT_F32)
+            : reaches(pass, rope->short_length);
+    ingot_shape list = INGOT_SHAPE(rope->pairs);
+    return pass->handed->frequencies = ingot_where(
+               is_long, ingot_constant(pass->graph, INGOT_F32, list, rope->long_frequencies),
+               ingot_constant(pass->graph, INGOT_F32, list, rope->frequencies));
+}
+
 static ingot_multi_head_desc describe(const ig_forward *pass, const ig_attention_form *how) {
     ingot_multi_head_desc desc = {
         .attention = {how->heads, (float)ig_score_scale(how),
@@ -129,7 +160,8 @@ static ingot_multi_head_desc describe(const ig_forward *pass, const ig_attention
     if (how->rope)
         desc.rope =
             (ingot_rope_desc){how->head_size, .frequencies = how->rope->frequencies,
-                              .rotated_size = 2 * how->rope->pairs, .gain = (float)how->rope->gain};
+                              .rotated_size = 2 * how->rope->pairs, .gain = (float)how->rope->gain,
+                              .token_frequencies = token_frequencies(pass)};
     if (how->sinks.name)
         desc.attention.sinks = ig_plain_weight(pass, &how->sinks, "", INGOT_SHAPE(how->heads),
                                                INGOT_INIT_NORMAL, pass->network->config.init_scale);

@@ -9,6 +9,19 @@ enum {
     THETA = 500000,
 };
 
+// Early versions of transformers 5 saved one rope_parameters for all layers, and later ones ignore
+// it. The model was trained with its scaling on the full layers alone.
+static ingot_status split_rope_by_type(json_t *json) {
+    json_t *flat = json_object_get(json, "rope_parameters"),
+           *theta = json_object_get(flat, "rope_theta");
+    if (!theta || json_object_get(flat, "full_attention") ||
+        json_object_get(flat, "sliding_attention"))
+        return INGOT_OK;
+    json_t *split = json_pack("{sO s{ss sO}}", "full_attention", flat, "sliding_attention",
+                              "rope_type", "default", "rope_theta", theta);
+    return json_object_set_new(json, "rope_parameters", split) ? ig_fail_memory() : INGOT_OK;
+}
+
 static void describe_model(ig_settings *settings, ig_config *config) {
     // Versions of transformers disagree about whether these two reach the sliding layers.
     const json_t *by_type = ig_setting(settings, "rope_parameters");
@@ -58,6 +71,7 @@ const ig_family ig_family_olmo3 = {
         "rms_norm_eps": 1e-5, "sliding_window": 4096}),
     .describe_model = describe_model,
     .describe_layer = describe_layer,
+    .amend = split_rope_by_type,
     .gguf = {"olmo2", INGOT_SILU, .describe = describe_gguf},
 };
 // clang-format on

@@ -64,7 +64,8 @@ static int64_t context_length(const ig_config *config, const ig_gguf_network *ne
         ig_log(INGOT_LOG_WARNING,
                "llama.cpp has no sliding window for %s, so the file's context is %lld tokens",
                config->family->type, (long long)length);
-    return length;
+    // Given a longer context, llama.cpp would use LongRoPE's long frequencies for short texts too.
+    return ig_is_long_text(config, length) ? config->rope.short_length : length;
 }
 
 static void describe_kv_heads(const ig_config *config, ig_gguf_keys *keys) {
