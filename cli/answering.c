@@ -25,6 +25,7 @@ static outcome load_prompts(session *run) {
     const options *given = &run->flags;
     ingot_dataset_desc desc = data_from_flags(run);
     desc.purpose = INGOT_FOR_GENERATION;
+    desc.tools = given->tools.text;
     bool plain = false;
     if (desc.chat)
         TRY(choose_prompt_form(run, &plain));
@@ -35,6 +36,8 @@ static outcome load_prompts(session *run) {
         TRY(check(ingot_dataset_add_file(run->data, given->data_files[i])));
     const ingot_dataset_info *info = ingot_dataset_get_info(run->data);
     note("%-10s%s", "data", counted(info->examples, "prompt").text);
+    if (given->tools.given && info->examples && !info->chats)
+        return fail("--tools is for chats, and the data has none; --chat makes chats of prompts");
     if (info->unused_keys)
         note("%-10sunused keys: %s", "", info->unused_keys);
     if (info->pairs && tokenizer && ingot_tokenizer_get_info(tokenizer)->chat_template &&

@@ -112,6 +112,9 @@ const flag flags[] = {
     {"--system", AT(system), TEXT, "TEXT", READS_DATA | CHAT, "a system prompt for chats"},
     {"--system", AT(system), TEXT, "TEXT", GENERATE, "a system prompt, with --chat or --data"},
     {"--system", AT(system), TEXT, "TEXT", EXPORT, "a system prompt for the Modelfile"},
+    {"--tools", AT(tools), NAME, "FILE", TALKS, "a JSON list of the tools that the model may call"},
+    {"--tools", AT(tools), NAME, "FILE", EVAL, "a JSON list of the tools that the model may call",
+     .needs = "--metric"},
     {"--chat-template", AT(chat_template), NAME, "FILE", (LOADS_MODEL & ~APPLIES) | TOKENIZE,
      "a Jinja template to use in place of the model's"},
 

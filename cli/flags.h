@@ -25,7 +25,7 @@ typedef struct options {
     setting data, eval_data, eval_fraction, max_length, encoding, ignore_keys;
     setting text_field, prompt_field, completion_field, label_field;
     setting conversation_field, role_field, content_field, assistant_role;
-    setting chat, system, chat_template;
+    setting chat, system, tools, chat_template;
     setting batch_size, steps, epochs, seed, no_shuffle;
     setting lr, optimizer, schedule, warmup, weight_decay, clip, eval_every, keep, patience;
     setting objective, beta, reward, reward_command, reward_timeout, group_size;

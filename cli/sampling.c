@@ -37,10 +37,10 @@ outcome choose_prompt_form(const session *run, bool *plain) {
     *plain = ingot_model_get_info(run->model)->plain;
     if (!*plain)
         return SUCCESS;
-    if (given->system.given && given->system.text[0])
-        return fail("%s was trained on plain prompts, which have no place for --system; leave "
+    if (given->tools.given || (given->system.given && given->system.text[0]))
+        return fail("%s was trained on plain prompts, which have no place for %s; leave "
                     "that out, or name a template with --chat-template",
-                    given->model.text);
+                    given->model.text, given->tools.given ? "--tools" : "--system");
     note("%s was trained on plain prompts, so each message goes to it alone, with no chat "
          "template or history.",
          given->model.text);

@@ -12,6 +12,7 @@ enum {
 
 typedef struct conversation {
     const ingot_tokenizer *tokenizer;
+    const char *tools;
     ingot_generate_desc sampling;
     int64_t max_length;
     bool plain;              // the model sees only the last message, with no template
@@ -45,8 +46,8 @@ static outcome encode_to_fit(conversation *talk, ingot_tokens *prompt) {
         return encode_plain(talk->tokenizer, talk->messages[talk->count - 1].content, prompt);
     int64_t room = talk->max_length - MIN(talk->sampling.max_tokens, talk->max_length / 4);
     for (bool said = false;; said = true) {
-        TRY(check(
-            ingot_tokenizer_encode_chat(talk->tokenizer, talk->messages, talk->count, prompt)));
+        TRY(check(ingot_tokenizer_encode_chat_with_tools(talk->tokenizer, talk->messages,
+                                                         talk->count, talk->tools, prompt)));
         if ((int64_t)prompt->count <= room || talk->count == talk->lasting + 1)
             return SUCCESS;
         if (!said)
@@ -115,10 +116,19 @@ static outcome converse(session *run, conversation *talk) {
     return result;
 }
 
+// So that a mistake in them shows before the user has typed anything.
+static outcome check_tools(const conversation *talk) {
+    ingot_tokens trial;
+    TRY(check(ingot_tokenizer_encode_chat_with_tools(
+        talk->tokenizer, &(ingot_message){"user", "Hello"}, 1, talk->tools, &trial)));
+    ingot_tokens_free(&trial);
+    return SUCCESS;
+}
+
 static outcome chat(session *run) {
     TRY(open_device(run));
     TRY(open_model(run, false));
-    conversation talk = {0};
+    conversation talk = {.tools = run->flags.tools.text};
     TRY(choose_sampling(run, USUAL_MAX_TOKENS, &talk.sampling));
     talk.sampling.answer = true;
     TRY(need_tokenizer(run, &talk.tokenizer));
@@ -126,6 +136,8 @@ static outcome chat(session *run) {
     if (!talk.plain && !ingot_tokenizer_get_info(talk.tokenizer)->chat_template)
         return fail("%s has no chat template; name one with --chat-template, or use generate",
                     run->flags.model.text);
+    if (talk.tools)
+        TRY(check_tools(&talk));
     talk.max_length = MIN(whole_or(run->flags.max_length, USUAL_MAX_LENGTH),
                           ingot_model_get_info(run->model)->max_length);
     ingot_generator_desc room = {talk.max_length,

@@ -19,7 +19,8 @@ static outcome encode_prompt(const session *run, ingot_tokens *prompt) {
         return encode_plain(tokenizer, text, prompt);
     const ingot_message messages[] = {{"system", system_prompt(run)}, {"user", text}};
     size_t first = messages[0].content ? 0 : 1;
-    return check(ingot_tokenizer_encode_chat(tokenizer, messages + first, 2 - first, prompt));
+    return check(ingot_tokenizer_encode_chat_with_tools(tokenizer, messages + first, 2 - first,
+                                                        given->tools.text, prompt));
 }
 
 static outcome print_result(const session *run, const ingot_generation *result) {
@@ -107,8 +108,9 @@ static outcome check_flags(const options *given) {
     if (!given->prompt.given && !given->data.given)
         return misuse("generate needs --prompt or --data, as in: ingot generate %s",
                       generate_command.example);
-    if (given->prompt.given && given->system.given && !given->chat.given)
-        return misuse("--system does nothing without --chat");
+    if (given->prompt.given && (given->system.given || given->tools.given) && !given->chat.given)
+        return misuse("%s does nothing without --chat",
+                      given->system.given ? "--system" : "--tools");
     if (given->prompt.given && (given->encoding.given || given->ignore_keys.given ||
                                 given->text_field.given || given->prompt_field.given))
         return misuse(

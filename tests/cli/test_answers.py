@@ -132,6 +132,33 @@ def test_resuming_refuses_the_answers_of_another_job(taught):
     assert read_lines("answers.jsonl")[::2] == whole
 
 
+def test_tools_reach_the_template():
+    turns = "{% for m in messages %}{{ m.content }}:{% endfor %}"
+    Path("plain.jinja").write_text(turns)
+    Path("tools.jinja").write_text(
+        "{% for t in tools or [] %}{{ t.function.name }},{% endfor %}" + turns
+    )
+    Path("tools.json").write_text(json.dumps([{"name": "add"}], indent=2), encoding="utf-8-sig")
+    line = "generate --model model --max-tokens 12 --temperature 0 --chat-template tools.jinja"
+    want = [result(f"{line} --prompt {text}") for text in ("add,hi:", "own,hi:", "hi:")]
+    assert len({str(answer["ids"]) for answer in want}) == 3
+    assert result(f"{line} --chat --prompt hi --tools tools.json")["ids"] == want[0]["ids"]
+    write_lines("ask.jsonl", [{"question": "hi"}, {"question": "hi", "tools": [{"name": "own"}]}])
+    found = result(f"{line} --data ask.jsonl --tools tools.json")
+    assert [answer["ids"] for answer in found] == [answer["ids"] for answer in want[:2]]
+
+    assert "without --chat" in refusal(f"{line} --prompt hi --tools tools.json", status=2)
+    write_prompts(1)
+    assert "the data has none" in refusal(f"{line} --data prompts.jsonl --tools tools.json")
+    said = refusal("chat --model model --chat-template plain.jinja --tools tools.json")
+    assert "leaves out --tools" in said
+    for text, words in (("[\n{]", "line 2"), ("[]", "a list of tools"), ("[1]", "JSON objects")):
+        Path("bad.json").write_text(text)
+        said = refusal(f"{line} --chat --prompt hi --tools bad.json")
+        assert "bad.json" in said
+        assert words in said
+
+
 def test_a_killed_job_keeps_its_answers_and_resumes():
     skip_under_wine("a program cannot be killed by a signal")
     write_prompts(1500)
