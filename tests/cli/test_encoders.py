@@ -63,8 +63,10 @@ def test_a_classifier_learns_and_is_measured():
     assert "2. &#60;b&#62;tool" in page
     Path("new.csv").write_text("id,words\n1,the saw\n2,\n3,green\n4,a pear\n")
     line = "predict --model out --data new.csv --text-field words"
+    assert "line 3: 'words' is empty" in refusal(line)
+    Path("new.csv").write_text("id,words\n1,the saw\n3,green\n4,a pear\n")
     found = result(line)
-    assert [found[i]["label"] for i in (0, 2, 3)] == ["<b>tool", "7", "fruit"]
+    assert [row["label"] for row in found] == ["<b>tool", "7", "fruit"]
     assert all(sum(row["scores"].values()) == pytest.approx(1) for row in found)
     assert [row.split("\t")[0] for row in run(line).stdout.splitlines()] == [
         row["label"] for row in found

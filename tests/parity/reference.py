@@ -56,9 +56,10 @@ def train(
     recipe: Recipe,
     autocast: Any = None,
     loss_of: Any = mean_loss,
+    dropout: bool = False,
 ) -> tuple[list[float], list[float]]:
     """Gives each step's loss, and its gradient norm before clipping."""
-    model.eval()  # no dropout
+    model.train(dropout)
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(
         [
