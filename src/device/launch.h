@@ -100,7 +100,7 @@ typedef enum ig_epilogue_form {
     IG_GATED,          // the sums are the argument, and C [m, n / 2] = f(gate) * up
     IG_GATED_GRADIENT, // they are that result's gradient, and C [m, 2 n] is the argument's
     IG_GRADIENT,       // they are the gradient of f(argument), and C is the argument's
-    // They are logits, and C = exp(sums - shift). Each run of IG_RUN columns in a row has its own
+    // They are logits, and C = exp(sums - shift). Each `run` of columns in a row has its own
     // shift, a multiple of 64 that leaves its largest logit between -20 and 44. C is bf16.
     IG_EXPONENTIALS,
 } ig_epilogue_form;
@@ -141,6 +141,7 @@ typedef struct ig_matmul {
     int32_t needless_up_to;
     bool tf32; // f32 operands may be rounded to 11 significant bits
     ig_epilogue_form form;
+    uint32_t run; // of the exponentials: IG_RUN or IG_SHORT_RUN, of which a back end may take one
     uint32_t argument_row, again_row; // strides of BEFORE and AGAIN, in the forms after the first
     struct {
         uint32_t k; // 0 if there is no tail
@@ -155,7 +156,7 @@ typedef struct ig_matmul {
 } ig_matmul;
 
 enum { IG_SMALL_TILE = 8, IG_LARGE_TILE = 128 };
-enum { IG_MAXIMA = 1024, IG_RUN = 256 };
+enum { IG_MAXIMA = 1024, IG_RUN = 256, IG_SHORT_RUN = 32 };
 
 static inline uint32_t ig_gradient_parts(uint32_t m) {
     return (m + 127) / 128 * 4;

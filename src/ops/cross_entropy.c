@@ -12,7 +12,6 @@
 
 _Static_assert(SKIPPED_LABEL == INGOT_IGNORE_LABEL, // NOLINT(misc-redundant-expression): its point
                "the kernel's number is the header's");
-_Static_assert(SHIFT_RUN == IG_RUN, "and so is this one");
 
 // A head's logits are the sum of up to TERMS matmuls, each with an A, a B and a BIAS among the
 // inputs. Where there is no B, the first A is the logits themselves. Only a backward op has
@@ -135,14 +134,16 @@ static void emit_scaled(ig_emitter *emitter, ig_rows y, ig_rows x, ig_view facto
 
 // If the matmul gives the logits' exponentials, no kernel need pass over them. Their gradient is
 // then a factor for each row away, and that goes on x and dx, which are far narrower.
-static bool try_exponentials(const loss_job *job, uint32_t first, ig_rows logits) {
+static bool try_exponentials(const loss_job *job, uint32_t first, ig_rows logits, uint32_t run) {
     ig_emitter *emitter = job->emitter;
     const term *t = job->terms;
     if (job->term_count > 1 || job->capped.buffer || t->d_bias.view.buffer ||
         logits.view.dtype != INGOT_BF16)
         return false;
-    uint32_t rows = logits.rows, runs = (uint32_t)ig_divide_up(logits.columns, IG_RUN);
-    ig_epilogue_call epilogue = {IG_EXPONENTIALS, .c = logits,
+    uint32_t rows = logits.rows, runs = (uint32_t)ig_divide_up(logits.columns, run);
+    ig_epilogue_call epilogue = {IG_EXPONENTIALS,
+                                 .c = logits,
+                                 .run = run,
                                  .before.view = ig_subview(job->labels, first, rows),
                                  .again.view = ig_scratch(emitter, INGOT_F32, rows),
                                  .partials = ig_scratch(emitter, INGOT_F32, 2ULL * rows * runs)};
@@ -159,7 +160,7 @@ static bool try_exponentials(const loss_job *job, uint32_t first, ig_rows logits
                       .sources = job->sources, .total = job->total, .upstream = job->upstream,
                       .exponentials = exponentials, .losses = job->losses, .factors = factors,
                       .first = first, .classes = logits.columns, .stride = logits.stride,
-                      .form = job->how->form, .run_count = runs));
+                      .form = job->how->form, .run = run, .run_count = runs));
     term scaled = *t;
     if (t->d_weight.view.buffer) {
         if (!job->sources.buffer) // else x is a copy already
@@ -182,7 +183,8 @@ static void emit_chunk(const loss_job *whole, uint32_t first, ig_rows logits) {
         job.terms[i].x = rows_from(job.terms[i].x, first, logits.rows);
         job.terms[i].dx = rows_from(job.terms[i].dx, first, logits.rows);
     }
-    if (try_exponentials(&job, first, logits))
+    if (try_exponentials(&job, first, logits, IG_RUN) ||
+        try_exponentials(&job, first, logits, IG_SHORT_RUN))
         return;
     for (int i = job.term_count - 1; i >= 0; i--) {
         ig_matmul_call call = term_call(&job, &job.terms[i], first, logits);

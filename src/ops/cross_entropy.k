@@ -1,7 +1,6 @@
 #define SKIPPED_LABEL (-100)
 #define TARGET_BLOCK 128u
 #define CLASS_RUN 262144u
-#define SHIFT_RUN 256u // IG_RUN
 
 // What a row's entry in `losses` is: its loss, that over the count of targets, or its negative.
 #define FORM_SUM 0u
@@ -39,7 +38,7 @@ ARGS(cross_entropy_of_runs) {
     reads runs, targets, labels, sources, total, upstream;
     updates exponentials;
     writes losses, factors;
-    uint first, classes, stride, form, run_count;
+    uint first, classes, stride, form, run, run_count;
 };
 
 // capped = cap * tanh(logits), a row a group, as in cross_entropy. Going `back`, it takes `capped`
@@ -233,7 +232,7 @@ KERNEL(cross_entropy_of_runs) {
     }
     // Runs with a lower shift than the row's are brought to it.
     FOR_ROW(c, uneven ? args.classes : 0u) {
-        float lower = load_one(args.runs, runs + c / SHIFT_RUN * 2u) - shift;
+        float lower = load_one(args.runs, runs + c / args.run * 2u) - shift;
         floats e = load(args.exponentials, row + c) * exp_of(lower);
         mask hit = vequal(iota(), splat(to_float(label - to_int(c))));
         store(args.exponentials, row + c, vselect(hit, splat(at_label), e));

@@ -47,6 +47,7 @@ typedef struct ig_epilogue_call {
     ingot_activation function;
     ig_rows c, before, again;
     ig_view partials;
+    uint32_t run;
 } ig_epilogue_call;
 
 // False, with nothing emitted, if the device declines it. The call's B is `weight` if that is

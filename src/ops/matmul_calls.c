@@ -123,6 +123,7 @@ static ig_launch epilogue_launch(const ig_matmul_call *call, const ig_epilogue_c
     launch.views[IG_MATMUL_AGAIN] = epilogue->again.view;
     launch.views[IG_MATMUL_PARTIALS] = epilogue->partials;
     launch.matmul.form = epilogue->form;
+    launch.matmul.run = epilogue->run;
     launch.matmul.epilogue = (ig_epilogue)epilogue->function;
     launch.matmul.c.row = epilogue->c.stride;
     launch.matmul.argument_row = epilogue->before.stride;

@@ -21,6 +21,7 @@ typedef struct spec {
     bool sparing; // without the optional outputs
     float size;   // of the bias; 0 for 1
     bool nan;     // one element of A is
+    uint32_t run;
     // If `tile` is set, A's rows are groups of `m` times each of GROUP_SHARES, and then padding.
     uint32_t tile;
     bool wide_c; // it is f32
@@ -139,7 +140,7 @@ static void add_epilogue(problem *p) {
             p->labels[i] = i % 5 == 4 ? -100 : (int32_t)(s->n - 1 - i * 37 % s->n);
         p->launch.views[IG_MATMUL_LABELS] = view_new(INGOT_I32, s->m, p->labels);
         add_matrix(p, IG_MATMUL_TARGETS, INGOT_F32, 1, s->m, false);
-        partials = 2 * s->m * ((s->n + IG_RUN - 1) / IG_RUN);
+        partials = 2 * s->m * ((s->n + s->run - 1) / s->run);
     }
     if (partials && !s->sparing)
         add_matrix(p, IG_MATMUL_PARTIALS, INGOT_F32, 1, partials, false);
@@ -156,6 +157,7 @@ static void make_problem(problem *p, spec s) {
                      !s.plain_b,
                      .epilogue = s.function,
                      .form = s.form,
+                     .run = s.run,
                      .tail = {s.tail, !s.plain_tail}};
     if (s.tile)
         p->spec.m = s.m = m->m = add_groups(p, s.m, s.tile);
@@ -251,8 +253,8 @@ static void expect(problem *p, int view, size_t row, size_t column, double one, 
 
 // Its shift and its sum.
 static const float *run_at(const problem *p, size_t row, size_t column) {
-    size_t runs = (p->spec.n + IG_RUN - 1) / IG_RUN;
-    return &p->at[IG_MATMUL_PARTIALS].values[2 * (row * runs + column / IG_RUN)];
+    size_t runs = (p->spec.n + p->spec.run - 1) / p->spec.run;
+    return &p->at[IG_MATMUL_PARTIALS].values[2 * (row * runs + column / p->spec.run)];
 }
 
 static void check_place(problem *p, size_t row, size_t column) {
@@ -320,10 +322,10 @@ static void check_column_sums(const problem *p) {
 
 static void check_runs(const problem *p) {
     for (size_t n = p->spec.n, row = 0; row < p->spec.m; row++) {
-        for (size_t first = 0; first < n; first += IG_RUN) {
+        for (size_t first = 0; first < n; first += p->spec.run) {
             const float *run = run_at(p, row, first), *c = p->at[IG_MATMUL_C].values + row * n;
             double sum = 0, most = 0;
-            for (size_t i = first; i < first + IG_RUN && i < n; i++) {
+            for (size_t i = first; i < first + p->spec.run && i < n; i++) {
                 sum += c[i];
                 most = fmax(most, c[i]);
             }
@@ -469,9 +471,15 @@ static void gradients(void **state) {
 
 static void exponentials(void **state) {
     (void)state;
-    check((spec){130, 520, 136, 0, INGOT_BF16, IG_EXPONENTIALS});
-    check((spec){70, 1027, 64, 0, INGOT_BF16, IG_EXPONENTIALS, .bias = true, .size = 256});
-    check((spec){260, 72, 40, 0, INGOT_BF16, IG_EXPONENTIALS, .plain_b = true});
+    const uint32_t runs[] = {IG_RUN, IG_SHORT_RUN};
+    for (int i = 0; i < 2; i++) {
+        check((spec){130, 520, 136, 0, INGOT_BF16, IG_EXPONENTIALS, .run = runs[i]});
+        check((spec){70, 1027, 64, 0, INGOT_BF16, IG_EXPONENTIALS, .bias = true, .size = 256,
+                     .run = runs[i]});
+        check((spec){260, 72, 40, 0, INGOT_BF16, IG_EXPONENTIALS, .plain_b = true, .run = runs[i]});
+    }
+    // Lavapipe's matrices have no bf16, and these logits are small enough for f16.
+    check((spec){70, 139, 16, 0, INGOT_F16, IG_EXPONENTIALS, .bias = true, .run = IG_SHORT_RUN});
     finish();
 }
 
@@ -602,6 +610,8 @@ static void large_sizes(void **state) {
         check((spec){2100, 2320, 48, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .fp8 = true});
         check((spec){2100, 2312, 40, 0, INGOT_BF16, IG_GATED_GRADIENT, IG_EPILOGUE_RELU,
                      .plain_b = true});
+        check((spec){2100, 2312, 40, 0, INGOT_BF16, IG_GRADIENT, IG_EPILOGUE_RELU});
+        check((spec){2100, 2312, 40, 0, INGOT_BF16, IG_EXPONENTIALS, .run = IG_SHORT_RUN});
     }
     finish();
 }

@@ -20,8 +20,7 @@ enum {
 
 #define SAME_FORM(name) ((int)IG_CUDA_##name == (int)IG_##name)
 _Static_assert(SAME_FORM(GATED) && SAME_FORM(GATED_GRADIENT) && SAME_FORM(GRADIENT) &&
-                   SAME_FORM(EXPONENTIALS) && (int)IG_CUDA_MATMUL_MAXIMA == (int)IG_MAXIMA &&
-                   (int)COLUMNS == (int)IG_RUN,
+                   SAME_FORM(EXPONENTIALS) && (int)IG_CUDA_MATMUL_MAXIMA == (int)IG_MAXIMA,
                "the kernel's numbers are the launch's");
 
 #if IG_CUDA_HOPPER
@@ -47,7 +46,8 @@ static bool has_whole_vectors(const ig_launch *launch) {
             return false;
     if (!p->a.row || !p->b.row || launch->views[IG_MATMUL_PARTIALS].offset % 16)
         return false;
-    return p->form == IG_EXPONENTIALS || p->n % (p->form == IG_GATED ? 2 * VECTOR : VECTOR) == 0;
+    return p->form == IG_EXPONENTIALS ? p->run == COLUMNS
+                                      : p->n % (p->form == IG_GATED ? 2 * VECTOR : VECTOR) == 0;
 }
 
 static uint64_t tile_count(const ig_matmul *p) {

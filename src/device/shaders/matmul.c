@@ -16,7 +16,7 @@ typedef struct constants {
     ig_sh_matrix_shape matrix;
     uint32_t has_live, ragged_m, prefetch;
     uint32_t form, tail_k, transpose_tail, tail_aligned;
-    uint32_t group_tile;
+    uint32_t group_tile, sums_columns;
 } constants;
 
 typedef struct scalars {
@@ -76,6 +76,10 @@ static bool results_are_aligned(const ig_launch *launch) {
            is_aligned(views[IG_MATMUL_AGAIN], p->again_row, 0);
 }
 
+static bool sums_columns(const ig_launch *launch) {
+    return launch->matmul.form == IG_GRADIENT && launch->views[IG_MATMUL_PARTIALS].buffer;
+}
+
 // Those that say what becomes of a sum.
 static constants finishing_constants(const ig_launch *launch) {
     const ig_view *bias = &launch->views[IG_MATMUL_BIAS];
@@ -86,6 +90,7 @@ static constants finishing_constants(const ig_launch *launch) {
                        .accumulate = launch->matmul.accumulate,
                        .epilogue = launch->matmul.epilogue,
                        .form = launch->matmul.form,
+                       .sums_columns = sums_columns(launch),
                        .group_tile = launch->matmul.grouped.tile,
                        .has_live =
                            launch->views[IG_MATMUL_LIVE].buffer && !launch->matmul.grouped.count};
@@ -106,9 +111,13 @@ static ig_sh_dispatch *add_dispatch(ig_sh_recipe *recipe, const ig_launch *launc
     if (product->grouped.count)
         values.needless_up_to = (int32_t)product->grouped.count;
     ig_sh_dispatch *dispatch = &recipe->dispatches[recipe->count++];
-    for (int view = 0; view <= IG_MATMUL_AGAIN; view++)
+    for (int view = 0; view < IG_MATMUL_AGAIN; view++)
         dispatch->tensors[dispatch->tensor_count++] = launch->views[view];
-    dispatch->tensors[dispatch->tensor_count++] = launch->views[IG_MATMUL_A_TAIL];
+    // The partial results take the place of a view that their form does not use.
+    dispatch->tensors[dispatch->tensor_count++] =
+        launch->views[fixed->sums_columns ? IG_MATMUL_PARTIALS : IG_MATMUL_AGAIN];
+    dispatch->tensors[dispatch->tensor_count++] =
+        launch->views[product->form == IG_EXPONENTIALS ? IG_MATMUL_PARTIALS : IG_MATMUL_A_TAIL];
     dispatch->tensors[dispatch->tensor_count++] = launch->views[IG_MATMUL_B_TAIL];
     dispatch->scalar_count = sizeof values / sizeof(uint32_t);
     memcpy(dispatch->scalars, &values, sizeof values);
@@ -201,15 +210,26 @@ static void add_split_product(const ig_sh_features *features, const ig_launch *l
     sum->barrier = true;
 }
 
+// Only the shader for matrix units gives partial results, and it finds no maxima, which are for
+// FP8.
+static bool gives_partials(const ig_launch *launch, const ig_sh_tiling *tiling) {
+    const ig_matmul *product = &launch->matmul;
+    bool short_runs = product->form == IG_EXPONENTIALS && product->run == IG_SHORT_RUN &&
+                      !product->tail.k && launch->views[IG_MATMUL_PARTIALS].offset % 8 == 0;
+    return tiling->method == IG_SH_KHR && tiling->splits == 1 &&
+           (short_runs || sums_columns(launch));
+}
+
 bool ig_sh_matmul_recipe(const ig_sh_features *features, const ig_launch *launch,
                          ig_sh_recipe *recipe) {
-    if (ig_is_fp8_matmul(launch) || launch->views[IG_MATMUL_PARTIALS].buffer ||
-        launch->matmul.form > IG_GRADIENT)
+    if (ig_is_fp8_matmul(launch))
         return false;
     ig_sh_tiling tiling = ig_sh_choose_tiling(features, launch);
     uint32_t k = launch->matmul.k;
     uint32_t depth = (uint32_t)ig_round_up(ig_divide_up(k, tiling.splits), tiling.k);
     tiling.splits = (uint32_t)ig_divide_up(k, depth);
+    if (launch->views[IG_MATMUL_PARTIALS].buffer && !gives_partials(launch, &tiling))
+        return false;
     // The partial sums of `up` are read in whole vectors, and a grouped matmul is never split.
     if (tiling.splits > 1 &&
         (up_in_b(&launch->matmul, false) % 4 != 0 || launch->matmul.grouped.count))

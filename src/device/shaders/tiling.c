@@ -73,10 +73,23 @@ static bool fits(const ig_sh_features *features, ig_sh_matrix_shape shape,
            IG_MIN(tiling->m, tiling->n) * tiling->k % (8 * tiling->lanes) == 0;
 }
 
-// A part must have room for columns of the gate and of `up`.
-static bool can_gate(const ig_matmul *product, ig_sh_matrix_shape shape,
-                     const ig_sh_tiling *tiling) {
-    return product->form != IG_GATED || tiling->part_n >= 2 * (shape.m ? shape.n : 4);
+// A part must have room for columns of the gate and of `up`, or for whole runs of logits.
+static uint32_t least_part_n(const ig_matmul *product, ig_sh_matrix_shape shape) {
+    if (product->form == IG_EXPONENTIALS && shape.m)
+        return IG_SHORT_RUN;
+    return product->form == IG_GATED ? 2 * (shape.m ? shape.n : 4) : 0;
+}
+
+// On matrix units, a gradient's columns are summed over 32 rows of a part, four columns to a lane.
+static uint32_t least_part_m(const ig_matmul *product, ig_sh_matrix_shape shape) {
+    return product->form == IG_GRADIENT && shape.m ? 32 : 0;
+}
+
+static bool suits_form(const ig_sh_features *features, const ig_matmul *product,
+                       ig_sh_matrix_shape shape, const ig_sh_tiling *tiling) {
+    uint32_t rows = least_part_m(product, shape);
+    return tiling->part_n >= least_part_n(product, shape) && tiling->part_m >= rows &&
+           (!rows || tiling->part_n <= 4 * features->subgroup_size);
 }
 
 static uint64_t tile_count(const ig_matmul *product, const ig_sh_tiling *tiling) {
@@ -122,7 +135,8 @@ static ig_sh_tiling quickest(const ig_sh_features *features, const ig_matmul *pr
     for (size_t i = 0; i < count; i++) {
         candidate option = options[i];
         option.tiling.lanes *= shape.m ? features->subgroup_size : 1;
-        if (!fits(features, shape, &option.tiling) || !can_gate(product, shape, &option.tiling))
+        if (!fits(features, shape, &option.tiling) ||
+            !suits_form(features, product, shape, &option.tiling))
             continue;
         for (uint32_t splits = 1; splits <= most; splits++) {
             double time = microseconds(features, product, &option, splits);
@@ -173,14 +187,16 @@ static ig_sh_tiling emulated_tiling(const ig_sh_features *features, const ig_mat
         uint32_t lanes = 4 * features->subgroup_size, k = IG_MAX(shape.k, 4 * lanes / part);
         tiling = (ig_sh_tiling){IG_SH_KHR, lanes, 2 * part, 2 * part, k, part, part, 1 + large};
     }
-    if (!can_gate(product, shape, &tiling)) {
+    for (; tiling.part_n < least_part_n(product, shape); tiling.part_n *= 2)
         tiling.n *= 2;
-        tiling.part_n *= 2;
-    }
+    for (; tiling.part_m < least_part_m(product, shape); tiling.part_m *= 2)
+        tiling.m *= 2;
     tiling.general = !large;
     uint32_t wanted = tile_count(product, &tiling) < 16 ? product->k / 1024 : 1;
     tiling.splits = IG_MIN(IG_MAX(wanted, 1U), most_splits(features, product));
-    return fits(features, shape, &tiling) ? tiling : (ig_sh_tiling){0};
+    return fits(features, shape, &tiling) && suits_form(features, product, shape, &tiling)
+               ? tiling
+               : (ig_sh_tiling){0};
 }
 
 // A grouped matmul costs what a batch would, if its groups had equally many rows. A few rows take a

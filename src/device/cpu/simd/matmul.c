@@ -353,7 +353,8 @@ static void plan_short(ig_cpu_step *step, size_t threads) {
 static bool can_fuse(const ig_cpu_step *step) {
     const ig_matmul *product = &step->launch.matmul;
     bool maxima = product->form < IG_GRADIENT && step->launch.views[IG_MATMUL_PARTIALS].buffer;
-    return !ig_is_thin(step) && !is_short(product) && product->form <= IG_EXPONENTIALS &&
+    return !ig_is_thin(step) && !is_short(product) &&
+           (product->form != IG_EXPONENTIALS || product->run == IG_RUN) &&
            product->tail.k <= MOST_TAIL && !maxima;
 }
 

@@ -35,13 +35,15 @@ layout(constant_id = 26) const uint FORM = 0u;       // an ig_epilogue_form
 layout(constant_id = 27) const uint TAIL_K = 0u;
 layout(constant_id = 28) const bool TRANSPOSE_TAIL = false;
 layout(constant_id = 29) const bool TAIL_ALIGNED = false;
-layout(constant_id = 30) const uint GROUP_TILE = 0u; // of a grouped matmul; 0 for any other
+layout(constant_id = 30) const uint GROUP_TILE = 0u;      // of a grouped matmul; 0 for any other
+layout(constant_id = 31) const bool SUMS_COLUMNS = false; // of a gradient
 
 #define LANE gl_LocalInvocationID.x
 #define LANES gl_WorkGroupSize.x
 
 // The sums are the gradient of an activation's result, and C takes that of its argument.
-const bool GRADIENT = FORM >= 2u, OF_GATED = FORM == 2u;
+const bool OF_GATED = FORM == 2u, GRADIENT = OF_GATED || FORM == 3u;
+const bool EXPONENTIALS = FORM == 4u;
 
 // A gated matmul's sums are a gate and an `up` side by side. The first half of a tile is then some
 // columns of the gate, and the second half is the same columns of `up`.

@@ -54,27 +54,26 @@ columns load_earlier(destination to) {
     return earlier;
 }
 
-void store_gradient(destination to, vec4 dy, columns argument) {
+vec4 store_gradient(destination to, vec4 dy, columns argument) {
     if (!OF_GATED) {
-        vec4 x = argument.first;
-        store_like_c(args.c, index_in_c(to), to.count,
-                     dy * slope_of(EPILOGUE, x, gate_of(EPILOGUE, x)));
-        return;
+        vec4 dx = dy * slope_of(EPILOGUE, argument.first, gate_of(EPILOGUE, argument.first));
+        store_like_c(args.c, index_in_c(to), to.count, dx);
+        return dx;
     }
     GATED_GRADIENT(y, d_gate, d_up, EPILOGUE, argument.first, argument.up, dy);
     store_like_c(args.c, index_in_c(to), to.count, d_gate);
     store_like_c(args.c, index_in_c(to) + COLUMNS, to.count, d_up);
     if (!is_null(args.again))
         store_like_c(args.again, to.row * args.again_row + to.column, to.count, y);
+    return d_gate;
 }
 
-void store_results(destination to, columns sums, columns bias, columns earlier) {
-    if (BIAS_TYPE != I32)
+// Gives what it put in those columns of C.
+vec4 store_results(destination to, columns sums, columns bias, columns earlier) {
+    if (BIAS_TYPE != I32 && !EXPONENTIALS) // which have had theirs
         sums = columns(sums.first + bias.first, sums.up + bias.up);
-    if (GRADIENT) {
-        store_gradient(to, sums.first, earlier);
-        return;
-    }
+    if (GRADIENT)
+        return store_gradient(to, sums.first, earlier);
     vec4 result = ACCUMULATE ? sums.first + earlier.first : sums.first;
     if (EPILOGUE != 0u) {
         if (!is_null(args.before)) {
@@ -84,13 +83,15 @@ void store_results(destination to, columns sums, columns bias, columns earlier) 
         }
         result = activated(EPILOGUE, result);
     }
-    store_like_c(args.c, index_in_c(to), to.count, GATED ? result * sums.up : result);
+    result = GATED ? result * sums.up : result;
+    store_like_c(args.c, index_in_c(to), to.count, result);
+    return result;
 }
 
 // Finishes those of four sums that are inside C.
-void finish(uint c_start, uint row, uint column, columns sums, columns bias) {
+vec4 finish(uint c_start, uint row, uint column, columns sums, columns bias) {
     if (row >= END_ROW || column >= COLUMNS)
-        return;
+        return vec4(0.0);
     destination to = destination(c_start, row, column, COLUMNS - column);
-    store_results(to, sums, bias, load_earlier(to));
+    return store_results(to, sums, bias, load_earlier(to));
 }

@@ -220,6 +220,13 @@ void sum_tail(tile t, uvec2 part) {
     }
 }
 
+#include "device/shaders/matmul/partials.glsl"
+
+void keep_for_sums(uint start, uint row, uint quad, vec4 result) {
+    if (SUMS_COLUMNS)
+        staged[start + row * C_PITCH + quad] = floatBitsToUint(result);
+}
+
 // Of the MATRIX_M rows of a subgroup's part that lie in shared memory from `start` on.
 columns staged_sums(uint start, uint row, uint quad) {
     uint at = start + row * C_PITCH + quad;
@@ -231,7 +238,9 @@ void finish_rows(tile t, uint start, uvec2 corner) {
     NO_UNROLL
     for (uint item = gl_SubgroupInvocationID; item < MATRIX_M * C_QUADS; item += SUBGROUP_SIZE) {
         uint row = item / C_QUADS, quad = item % C_QUADS, column = corner.y + 4u * quad;
-        finish(t.c_start, corner.x + row, column, staged_sums(start, row, quad), bias_at(column));
+        keep_for_sums(start, row, quad,
+                      finish(t.c_start, corner.x + row, column, staged_sums(start, row, quad),
+                             bias_at(column)));
     }
 }
 
@@ -248,7 +257,9 @@ void finish_whole_rows(tile t, uint start, uvec2 corner, columns bias) {
     UNROLL
     for (uint turn = 0u; turn < C_TURNS; turn++) {
         to.row = corner.x + row + turn * ROWS_A_TURN;
-        store_results(to, staged_sums(start, to.row - corner.x, quad), bias, earlier[turn]);
+        keep_for_sums(
+            start, to.row - corner.x, quad,
+            store_results(to, staged_sums(start, to.row - corner.x, quad), bias, earlier[turn]));
     }
 }
 
@@ -269,11 +280,19 @@ void write_part(tile t, uvec2 part) {
         }
         subgroupBarrier();
         uvec2 corner = uvec2(t.row + turn * MATRIX_M, t.column) + part;
+        if (EXPONENTIALS) {
+            exponentiate(start, corner);
+            subgroupBarrier();
+        }
         if (WHOLE_ROWS && corner.x + MATRIX_M <= END_ROW && corner.y + PART_COLUMNS <= COLUMNS)
             finish_whole_rows(t, start, corner, bias);
         else if (corner.x < END_ROW && corner.y < COLUMNS)
             finish_rows(t, start, corner);
         subgroupBarrier();
+        if (SUMS_COLUMNS) {
+            sum_columns(start, corner);
+            subgroupBarrier();
+        }
     }
 }
 
