@@ -86,6 +86,8 @@ static json_t *pack_kernels(const ingot_plan *plan) {
     uint64_t hash = 0;
     const ingot_launch_info *launch;
     for (size_t i = 0; (launch = ingot_plan_launch(plan, i)) != NULL; i++) {
+        if (!strcmp(launch->op, "fetch") || !strcmp(launch->op, "send"))
+            continue; // offloading changes no bit
         hash = ig_hash(hash, launch->kernel, strlen(launch->kernel));
         hash = ig_hash(hash, launch->detail, strlen(launch->detail));
     }

@@ -114,6 +114,17 @@ def test_ranks_give_the_losses_of_one_process(flags, counts):
             assert values(str(count)) == pytest.approx(values("alone"), abs=1e-3)
 
 
+@pytest.mark.parametrize(("count", "flags"), [(2, ""), (3, "--shard-optimizer")])
+def test_ranks_that_offload_everything_give_the_losses_of_one_process(count, flags):
+    run(f"{SHORT} --out alone")
+    flags += " --offload on --recompute on"
+    plan = f"plan {SHORT.removeprefix('train ')} {flags} --ranks {count} --json --memory 1K"
+    least = json.loads(run(plan, status=1).stdout)["total_bytes"]
+    _, said = on_ranks(count, f"{SHORT} {flags} --memory {least} --out ranks")
+    assert "offloading up to the weights" in said
+    assert_same_run("ranks")
+
+
 def test_ranks_keep_the_sequences_of_a_tree_together():
     prompts = ["the quick brown fox jumps over ", "a lazy dog sleeps under the old "]
     write_lines("trees.jsonl", [{"text": p + end} for end in ("it", "me", "us") for p in prompts])

@@ -76,6 +76,10 @@ static ingot_status buffer_new(ingot_device *device, uint64_t bytes, ig_buffer *
     return UNLESS_FULL(buffer_new(device, bytes, buffer));
 }
 
+static ingot_status host_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
+    return UNLESS_FULL(host_buffer_new(device, bytes, buffer));
+}
+
 static ingot_status program_new(ingot_device *device, const ig_launch *launches, size_t count,
                                 ig_recording **program) {
     return UNLESS_FULL(program_new(device, launches, count, program));
@@ -104,6 +108,7 @@ static ingot_device *open_intercepted(const char *name, failure kind) {
     real = device->backend;
     failing = *real;
     failing.buffer_new = buffer_new;
+    failing.host_buffer_new = host_buffer_new;
     failing.program_new = program_new;
     failing.write = write_view;
     failing.read = read_view;
@@ -126,7 +131,8 @@ static void judge(ingot_status status, const ingot_device *device, uint64_t held
     const char *message = ingot_error_message();
     bool clear = status == (lost ? INGOT_ERROR_DEVICE : INGOT_ERROR_MEMORY) &&
                  strstr(message, lost ? "lost" : "memory");
-    bool freed = device->memory.allocated_bytes == held && device->holds == 1;
+    bool freed =
+        device->memory.allocated_bytes == held && !device->memory.host_bytes && device->holds == 1;
     if ((status == INGOT_OK || (struck && clear)) && freed)
         return;
     backtrace_symbols_fd(frames, depth, 2);

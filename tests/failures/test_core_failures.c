@@ -3,6 +3,7 @@
 
 #include "ingot/layers.h"
 #include "ingot/plan.h"
+#include "store/params.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -35,13 +36,27 @@ static ingot_tensor one_weight(ingot_graph *g) {
     return ingot_dot(w, w);
 }
 
+// Deep enough that its first inputs wait on the host.
+static ingot_tensor recomputed_chain(ingot_graph *g) {
+    ingot_tensor w = ingot_param(g, "w", &(ingot_param_desc){INGOT_SHAPE(4), .scale = 0.9f});
+    ingot_tensor x = ingot_softmax(w, 0, 1);
+    for (int i = 0; i < 12; i++) {
+        ingot_recompute_begin(g);
+        x = ingot_softmax(ingot_softmax(x, 0, 1), 0, 1);
+        ingot_recompute_end(g);
+    }
+    return ingot_dot(x, w);
+}
+
 static ingot_tensor (*network)(ingot_graph *);
 static bool debug;
+static ingot_offloaded offloaded;
 
 static ingot_status train(ingot_device *device) {
     ingot_params *params = NULL;
     ingot_plan *plan = NULL;
     ingot_status status = ingot_params_new(device, NULL, &params);
+    THEN(ig_params_offload(params, offloaded));
     ingot_graph *g = status ? NULL : ingot_graph_new(params);
     ingot_optimizer_desc adam = ingot_adamw(0.1f);
     ingot_plan_desc desc = {.minimize = network(g), .debug = debug};
@@ -108,6 +123,14 @@ static void training_may_fail_anywhere(void **state) {
     debug = false;
 }
 
+static void offloading_may_fail_anywhere(void **state) {
+    (void)state;
+    network = recomputed_chain;
+    offloaded = INGOT_OFFLOADED_WEIGHTS;
+    sweep_kinds("cpu", train, HOST_MEMORY, DEVICE_LOST);
+    offloaded = INGOT_OFFLOADED_NOTHING;
+}
+
 static void computing_and_copying_may_fail_anywhere(void **state) {
     (void)state;
     sweep_kinds("cpu", compute_and_copy, HOST_MEMORY, DEVICE_LOST);
@@ -125,6 +148,7 @@ static void the_vulkan_driver_may_fail_anywhere(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(training_may_fail_anywhere),
+        cmocka_unit_test(offloading_may_fail_anywhere),
         cmocka_unit_test(computing_and_copying_may_fail_anywhere),
         cmocka_unit_test(the_vulkan_driver_may_fail_anywhere),
     };

@@ -110,11 +110,15 @@ static bool launches(const stepped *s, const char *part_of_name) {
 
 static void adapters_on_nf4_get_the_same_gradients(void **state) {
     (void)state;
-    ingot_model_desc desc = {.config = WIDER_LLAMA, .lora = {4}, .quantization = INGOT_QUANTIZE_NF4, .precision = INGOT_PRECISION_F32};
+    ingot_model_desc desc = {.config = WIDER_LLAMA,
+                             .lora = {4},
+                             .quantization = INGOT_QUANTIZE_NF4,
+                             .precision = INGOT_PRECISION_F32};
     ingot_dataset *data = prompted(4, 40, 9);
     stepped apart = step_model(desc, data, INGOT_SHARING_OFF);
     stepped shared = step_model(desc, data, INGOT_SHARING_ON);
-    assert_true(shared.report.computed_tokens < shared.report.total_tokens && launches(&shared, "nf4"));
+    assert_true(shared.report.computed_tokens < shared.report.total_tokens &&
+                launches(&shared, "nf4"));
     assert_near(shared.report.loss, apart.report.loss, 1e-6);
     size_t checked = 0;
     const char *name;
@@ -153,7 +157,8 @@ static void assert_errs_as_rounding_does(const char *config, ingot_precision pre
 
 static void in_bf16_sharing_errs_no_more_than_rounding_does(void **state) {
     (void)state;
-    assert_errs_as_rounding_does(TINY_LLAMA("\"head_dim\": 64, \"initializer_range\": 0.1,"), INGOT_PRECISION_BF16);
+    assert_errs_as_rounding_does(TINY_LLAMA("\"head_dim\": 64, \"initializer_range\": 0.1,"),
+                                 INGOT_PRECISION_BF16);
 }
 
 static void in_fp8_sharing_errs_no_more_than_rounding_does(void **state) {
@@ -196,6 +201,7 @@ static ingot_trainer_desc plan_for(const ingot_dataset *data, ingot_trainer_desc
         "\"intermediate_size\": 512, \"num_hidden_layers\": 16, \"num_attention_heads\": 2,"
         "\"max_position_embeddings\": 4096}");
     desc.dry_run = true;
+    desc.offload = INGOT_OFFLOAD_OFF;
     desc.batch_size = 16;
     ingot_trainer *trainer = new_trainer(model, data, desc);
     desc = *ingot_trainer_get_desc(trainer);

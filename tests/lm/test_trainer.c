@@ -272,6 +272,7 @@ static void the_pass_shrinks_to_fit_or_the_refusal_says_what_would(void **state)
     ingot_trainer_desc desc = quick_settings(model, 1);
     desc.batch_size = 8;
     desc.recompute = 0;
+    desc.offload = INGOT_OFFLOAD_OFF;
     plan_passes(model, data, desc, INGOT_AUTO, 1024);
     ingot_plan_memory half = plan_passes(model, data, desc, 600, 512);
     ingot_plan_memory least = plan_passes(model, data, desc, 128, 128);
@@ -306,6 +307,7 @@ static void layers_are_recomputed_only_when_nothing_else_fits(void **state) {
     ingot_dataset *data = random_data((size_t[]){128, 128}, 2);
     ingot_model *plain = open_trainable(config), *frugal = open_trainable(config);
     ingot_trainer_desc desc = quick_settings(plain, 1);
+    desc.offload = INGOT_OFFLOAD_OFF;
     ingot_plan_memory least = plan_passes(plain, data, desc, 128, 128);
     desc.memory_bytes = least.total_bytes;
     ingot_trainer *keeping = new_trainer(plain, data, desc);
