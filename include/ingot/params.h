@@ -10,6 +10,7 @@
 #define INGOT_PARAMS_H
 
 #include "ingot/buffer.h"
+#include "ingot/cluster.h"
 
 INGOT_BEGIN_DECLS
 
@@ -109,9 +110,19 @@ INGOT_API ingot_status ingot_params_write_from(ingot_params *params, const char 
 INGOT_API ingot_status ingot_params_read_into(ingot_params *params, const char *name,
                                               ingot_slot slot, ingot_buffer *buffer);
 
+// ZeRO-3: each rank keeps only a shard of every weight, trained or frozen, and of its gradient and
+// optimizer state. Call it on every rank, before the store is first written, read or compiled. A
+// rank's shard comes from what that rank writes, or from its seed.
+//
+// Every plan on the store must then have this `cluster`. Compiling and running it are collective:
+// the ranks compile the same graphs, and run the same plans in the same order. A pass gathers each
+// weight shortly before its use, and sums each gradient over the ranks as soon as it is complete.
+INGOT_API ingot_status ingot_params_shard(ingot_params *params, ingot_cluster *cluster);
+
 // Writing a sharded slot keeps only this rank's shard, so every rank must write it. Only rank 0 can
 // read one, as saving does, and the other ranks must wait in this call meanwhile to send it their
 // shards. They return once rank 0 calls it too. It does nothing for a store that is not sharded.
+// After ingot_params_shard, the other ranks may instead make the same reads as rank 0.
 INGOT_API ingot_status ingot_params_serve(ingot_params *params);
 
 // Sets each parameter of `to` to (1 - share) * to + share * from, using the parameter of the same
@@ -130,7 +141,7 @@ INGOT_API ingot_status ingot_params_blend(ingot_params *to, ingot_params *from, 
 //
 // Parameters that are frozen before they are first written, read or compiled get no memory for
 // gradients or optimizer state, which read as zeros. All of them get it once one is unfrozen, or
-// the store joins a cluster.
+// the store is replicated in a cluster.
 INGOT_API ingot_status ingot_params_freeze(ingot_params *params, const char *names, bool frozen);
 
 // Whether ingot_params_freeze has frozen the parameter `name`; false if there is none.

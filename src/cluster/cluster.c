@@ -162,14 +162,15 @@ ingot_status ig_cluster_run(ingot_cluster *cluster, ig_collective what, void *da
         return IG_MPI(Allgatherv, ig_mpi.in_place, 0, ig_mpi.byte, data, cluster->counts,
                       cluster->starts, ig_mpi.byte, cluster->communicator);
     }
-    ig_mpi_handle type = size == sizeof(double) ? ig_mpi.f64 : ig_mpi.f32;
+    ig_mpi_handle type = size == 1 ? ig_mpi.byte : size == sizeof(double) ? ig_mpi.f64 : ig_mpi.f32;
+    ig_mpi_handle op = size == 1 ? ig_mpi.bit_or : ig_mpi.sum;
     for (uint64_t done = 0; done < count; done += MOST_AT_ONCE) {
         char *piece = (char *)data + done * size;
         int length = (int)IG_MIN(count - done, (uint64_t)MOST_AT_ONCE);
-        IG_TRY(what == IG_ALL_REDUCE ? IG_MPI(Allreduce, ig_mpi.in_place, piece, length, type,
-                                              ig_mpi.sum, cluster->communicator)
-                                     : IG_MPI(Bcast, piece, length * (int)size, ig_mpi.byte, 0,
-                                              cluster->communicator));
+        IG_TRY(
+            what == IG_ALL_REDUCE
+                ? IG_MPI(Allreduce, ig_mpi.in_place, piece, length, type, op, cluster->communicator)
+                : IG_MPI(Bcast, piece, length * (int)size, ig_mpi.byte, 0, cluster->communicator));
     }
     return INGOT_OK;
 }

@@ -32,7 +32,7 @@ ig_portion ig_portion_of(uint64_t count, int rank, int ranks);
 
 // Each works in place.
 typedef enum ig_collective {
-    IG_ALL_REDUCE,     // sums f32 or f64
+    IG_ALL_REDUCE,     // sums f32 or f64, or on the host takes the bitwise OR of bytes
     IG_REDUCE_SCATTER, // sums f32, but a rank gets only its shard, and the rest is left undefined
     IG_ALL_GATHER,     // every rank gets every rank's shard
     IG_BROADCAST,      // from rank 0

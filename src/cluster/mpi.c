@@ -34,10 +34,15 @@ static bool take_open_mpi_constants(void *library) {
         const char *name;
         ig_mpi_handle *handle;
     } constants[] = {
-        {"ompi_mpi_comm_world", &ig_mpi.world},  {"ompi_mpi_byte", &ig_mpi.byte},
-        {"ompi_mpi_float", &ig_mpi.f32},         {"ompi_mpi_double", &ig_mpi.f64},
-        {"ompi_mpi_op_sum", &ig_mpi.sum},        {"ompi_mpi_op_min", &ig_mpi.min},
-        {"ompi_mpi_info_null", &ig_mpi.no_info}, {"ompi_mpi_errors_return", &ig_mpi.errors_return},
+        {"ompi_mpi_comm_world", &ig_mpi.world},
+        {"ompi_mpi_byte", &ig_mpi.byte},
+        {"ompi_mpi_float", &ig_mpi.f32},
+        {"ompi_mpi_double", &ig_mpi.f64},
+        {"ompi_mpi_op_sum", &ig_mpi.sum},
+        {"ompi_mpi_op_min", &ig_mpi.min},
+        {"ompi_mpi_op_bor", &ig_mpi.bit_or},
+        {"ompi_mpi_info_null", &ig_mpi.no_info},
+        {"ompi_mpi_errors_return", &ig_mpi.errors_return},
     };
     for (size_t i = 0; i < IG_COUNT(constants); i++)
         if (!ig_library_function(library, constants[i].name, constants[i].handle))
@@ -62,6 +67,7 @@ static ingot_status take_mpich_constants(void) {
     ig_mpi.f64 = 0x4c00080b;
     ig_mpi.min = 0x58000002;
     ig_mpi.sum = 0x58000003;
+    ig_mpi.bit_or = 0x58000008;
     ig_mpi.no_info = 0x1c000000;
     ig_mpi.errors_return = 0x54000001;
     ig_mpi.in_place = UINTPTR_MAX;

@@ -37,7 +37,7 @@ typedef uintptr_t ig_mpi_handle;
 
 typedef struct ig_mpi_library {
     IG_MPI_FUNCTIONS(IG_MPI_POINTER)
-    ig_mpi_handle world, byte, f32, f64, sum, min, no_info, errors_return, in_place;
+    ig_mpi_handle world, byte, f32, f64, sum, min, bit_or, no_info, errors_return, in_place;
     int shared_memory; // MPI_COMM_TYPE_SHARED
     size_t handle_bytes;
 } ig_mpi_library;

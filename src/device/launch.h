@@ -357,11 +357,11 @@ typedef struct ig_launch ig_launch;
 // `finish` before any launch that depends on it is.
 typedef struct ig_mover {
     ingot_status (*start)(struct ig_mover *mover, const ig_launch *transfer, uint64_t *ticket);
-    ingot_status (*finish)(struct ig_mover *mover, uint64_t ticket);
+    ingot_status (*finish)(struct ig_mover *mover, const ig_launch *transfer, uint64_t ticket);
 } ig_mover;
 
 // A copy between the device's own memory and memory elsewhere, which overlaps the launches that do
-// not depend on it. Its two views have one size.
+// not depend on it. Without a mover, its two views have one size.
 typedef struct ig_transfer_call {
     bool outward;
     ig_mover *mover; // NULL for host memory

@@ -159,7 +159,7 @@ static ingot_status start(ingot_device *device, transfer *t) {
 
 static ingot_status finish(ingot_device *device, const transfer *t) {
     ig_mover *mover = t->launch.transfer.mover;
-    return mover    ? mover->finish(mover, t->ticket)
+    return mover    ? mover->finish(mover, &t->launch, t->ticket)
            : t->own ? IG_LOCKED(device, transfers->finish, t->own)
                     : INGOT_OK;
 }

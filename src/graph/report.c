@@ -58,7 +58,9 @@ static ingot_status add_slot(ingot_plan *plan, int slot, uint64_t *total) {
         ig_segment *segment = params->segments.items[i];
         const ig_block *array = &segment->arrays[slot];
         *(array->on_host ? &plan->memory.host_bytes : total) += array->stand_in.bytes;
-        if (!array->on_host && slot != INGOT_SLOT_VALUE && ig_is_sharded_slot(segment, slot))
+        bool copies = slot == INGOT_SLOT_VALUE && segment->split;
+        if (!array->on_host && array->stand_in.bytes && !copies &&
+            ig_is_sharded_slot(segment, slot))
             IG_TRY(add_entry(&plan->blocks, lasting("shard", arena, segment->number), NULL,
                              ig_segment_view(params, segment, slot)));
     }

@@ -1,6 +1,7 @@
 #include "graph/staging.h"
 
 #include "base/sizes.h"
+#include "store/scattered.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,7 +23,7 @@ double ig_launch_cost(const ig_launch *launch) {
     double read = 0, written = 0; // over the bus, which carries both directions at once
     for (int i = 0; i < IG_MAX_VIEWS; i++) {
         ig_view view = launch->views[i];
-        if (!view.buffer || (!ig_block_of(view)->on_host && !ig_block_of(view)->mover))
+        if (!view.buffer || (!ig_block_of(view)->on_host && !ig_block_of(view)->scattered))
             continue;
         double bytes = (double)(view.bytes - view.untouched * ingot_dtype_size(view.dtype));
         read += ig_launch_access(launch, i) & IG_READ ? bytes : 0;
@@ -83,22 +84,22 @@ static ingot_status list_uses(staging *s) {
         for (int i = 0; i < IG_MAX_VIEWS; i++) {
             ig_view view = s->launches[launch].views[i];
             const ig_block *block = ig_block_of(view);
-            if (block && view.bytes > 0 && (block->on_host || block->mover || block->parks))
+            if (block && view.bytes > 0 && (block->on_host || block->scattered || block->parks))
                 IG_TRY(IG_PUSH(&s->uses, (use){view, launch, i}));
         }
     }
     return INGOT_OK;
 }
 
-// Joins overlapping views, and all those of a scratch block, into ranges. Leaves each range's uses
-// together and in order.
+// Joins overlapping views, and all those of a scratch or a scattered block, into ranges. Leaves
+// each range's uses together and in order.
 static void find_ranges(staging *s) {
     use *uses = s->uses.items;
     qsort(uses, s->uses.count, sizeof *uses, by_address);
     for (size_t first = 0, end = 0; first < s->uses.count; first = end) {
         ig_view range = uses[first].range;
         range.untouched = 0;
-        if (ig_block_of(range)->parks)
+        if (ig_block_of(range)->parks || ig_block_of(range)->scattered)
             range = (ig_view){range.buffer, 0, range.buffer->bytes, range.dtype};
         int earliest = INT32_MAX;
         for (; end < s->uses.count && ig_views_overlap(range, uses[end].range); end++) {
@@ -137,8 +138,7 @@ static ingot_status new_copy(const staging *s, ig_view range, ig_lifetime lifeti
 // `start` is the earliest that it can, and `due` is right for a fetch. A send is due no earlier.
 static ingot_status add_transfer(staging *s, bool outward, ig_view home, ig_view copy, int start,
                                  int due) {
-    ig_launch launch = {IG_LAUNCH_TRANSFER, outward ? "send" : "fetch",
-                        .transfer = {outward, ig_block_of(home)->mover}};
+    ig_launch launch = {IG_LAUNCH_TRANSFER, outward ? "send" : "fetch", .transfer = {outward}};
     launch.views[IG_TRANSFER_FROM] = outward ? copy : home;
     launch.views[IG_TRANSFER_TO] = outward ? home : copy;
     return IG_PUSH(&s->transfers,
@@ -277,27 +277,40 @@ static void keep_alive(ig_block *block, int launch) {
     block->last_launch = IG_MAX(block->last_launch, launch);
 }
 
+static ingot_status add_launches_of(const transfer *t, ig_launches *all) {
+    ig_view home = t->launch.views[is_send(t) ? IG_TRANSFER_TO : IG_TRANSFER_FROM];
+    ig_view copy = t->launch.views[is_send(t) ? IG_TRANSFER_FROM : IG_TRANSFER_TO];
+    if (!ig_block_of(home)->scattered)
+        return IG_PUSH(all, t->launch);
+    return (is_send(t) ? ig_add_summing : ig_add_fetching)(ig_block_of(home), copy, all);
+}
+
+static ingot_status interleave(const staging *s, int *places, ig_launches *all) {
+    const transfer *t = s->transfers.items, *end = t + s->transfers.count;
+    for (int launch = 0; launch <= s->count; launch++) {
+        places[launch] = (int)all->count;
+        for (; t < end && t->start == launch; t++)
+            IG_TRY(add_launches_of(t, all));
+        if (launch < s->count)
+            IG_TRY(IG_PUSH(all, s->launches[launch]));
+    }
+    return INGOT_OK;
+}
+
 // `places` takes each launch's number in the new list, and then that list's length.
 static ingot_status merge(const staging *s, int *places) {
     ig_emitter *emitter = s->emitter;
     ig_launches all = {0};
-    IG_TRY(IG_RESERVE(&all, (size_t)s->count + s->transfers.count));
-    const transfer *t = s->transfers.items, *end = t + s->transfers.count;
-    for (int launch = 0; launch <= s->count; launch++) {
-        places[launch] = (int)all.count;
-        for (; t < end && t->start == launch; t++)
-            all.items[all.count++] = t->launch;
-        if (launch < s->count)
-            all.items[all.count++] = s->launches[launch];
-    }
+    ingot_status status = interleave(s, places, &all);
     free(emitter->launches.items);
     emitter->launches = all;
+    IG_TRY(status);
     for (size_t i = 0; i < emitter->blocks.count; i++)
         emitter->blocks.items[i]->first_launch = emitter->blocks.items[i]->last_launch = -1;
     for (size_t i = 0; i < all.count; i++)
         for (int view = 0; view < IG_MAX_VIEWS; view++)
             keep_alive(ig_block_of(all.items[i].views[view]), (int)i);
-    for (t = s->transfers.items; t < end; t++)
+    for (const transfer *t = s->transfers.items; t < s->transfers.items + s->transfers.count; t++)
         keep_alive(t->block, places[t->due] - 1);
     return INGOT_OK;
 }

@@ -2,6 +2,7 @@
 #include "ops/ops.h"
 
 #include "device/buffer.h"
+#include "store/scattered.h"
 
 #include <limits.h>
 
@@ -100,7 +101,7 @@ typedef struct stored {
 
 static ig_view stored_view(const ig_node *node, ingot_tensor like) {
     const stored *where = node->attributes;
-    return ig_subview(ig_param_view(node->graph->params, where->param, (int)where->slot), 0,
+    return ig_subview(ig_param_operand(node->graph->params, where->param, (int)where->slot), 0,
                       ig_count(like));
 }
 

@@ -4,8 +4,10 @@
 //
 // In a cluster, each batch is one rank's work. The others put zeros in its place, and the results
 // are summed as the gradients were. That divides the time, and keeps the replicas equal even where
-// their matmuls round differently.
+// their matmuls round differently. Scattered gradients are gathered and summed a matrix at a time.
 #include "optim/optimizer.h"
+
+#include "store/scattered.h"
 
 #include "optim/muon.k"
 
@@ -105,6 +107,7 @@ typedef struct batch {
     uint32_t count, rows, columns;
     uint32_t size, stride; // of a Gram matrix's side; elements from one matrix to the next
     ig_view x[2], gram, square, sums;
+    ig_view gathered; // room for any run of scattered gradients, which all batches share
 } batch;
 typedef IG_ARRAY(batch) batches;
 
@@ -155,9 +158,21 @@ static ig_grid grid_of(const ig_param *param) {
                      (uint32_t)(span | param->count)};
 }
 
-static ingot_status add_normalizing(ingot_optimizer *optimizer, const batch *b, uint32_t index) {
+static ig_view whole_gradient(const ingot_optimizer *optimizer, const batch *b,
+                              const ig_param *param) {
+    return param->run
+               ? ig_subview(b->gathered, param->first - param->run->head->first, param->count)
+               : ig_param_view(optimizer->params, param, INGOT_SLOT_GRADIENT);
+}
+
+static ingot_status add_normalizing(ingot_optimizer *optimizer, const batch *b, uint32_t index,
+                                    bool own) {
     const ig_param *param = b->params[index];
-    ig_view x = ig_param_view(optimizer->params, param, INGOT_SLOT_GRADIENT);
+    if (param->run)
+        IG_TRY(ig_add_gathering(&param->run->gradients.block, b->gathered, &optimizer->launches));
+    if (!own)
+        return INGOT_OK;
+    ig_view x = whole_gradient(optimizer, b, param);
     ig_view sums = ig_subview(b->sums, (uint64_t)index * MOST_PARTS, MOST_PARTS);
     ig_grid grid = grid_of(param);
     uint32_t count = (uint32_t)param->count;
@@ -181,14 +196,19 @@ static ingot_status add_directions(ingot_optimizer *optimizer, const batch *b, i
     for (uint32_t i = 0; i < b->count; i++) {
         const ig_param *param = b->params[i];
         ig_grid grid = grid_of(param);
+        const ig_block *scattered = param->run ? &param->run->gradients.block : NULL;
+        if (scattered)
+            IG_TRY(ig_add_fetching(scattered, b->gathered, &optimizer->launches));
         IG_TRY(
             IG_PUSH(&optimizer->launches,
                     IG_KERNEL(muon_direction, grid,
                               .x = ig_subview(results, (uint64_t)i * b->stride, param->count),
                               .counters = optimizer->counters, .rules = optimizer->rules,
-                              .y = ig_param_view(optimizer->params, param, INGOT_SLOT_GRADIENT),
+                              .y = whole_gradient(optimizer, b, param),
                               .count = (uint32_t)param->count, .span = grid.span,
                               .param = (uint32_t)param->number, .scale = scale_of(optimizer, b))));
+        if (scattered)
+            IG_TRY(ig_add_summing(scattered, b->gathered, &optimizer->launches));
     }
     return INGOT_OK;
 }
@@ -209,9 +229,10 @@ static void place(ingot_optimizer *optimizer, batch *b, uint64_t start, uint64_t
 // A round has a batch for each rank, or fewer if it is the last.
 static ingot_status add_round(ingot_optimizer *optimizer, const batch *round, size_t count,
                               size_t own, uint64_t *end) {
+    for (size_t at = 0; at < count; at++)
+        for (uint32_t i = 0; i < round[at].count; i++)
+            IG_TRY(add_normalizing(optimizer, &round[at], i, at == own));
     const batch *b = round + IG_MIN(own, count - 1);
-    for (uint32_t i = 0; own < count && i < b->count; i++)
-        IG_TRY(add_normalizing(optimizer, b, i));
     for (int i = 0; own < count && i < ITERATIONS; i++)
         IG_TRY(add_iteration(optimizer, b, b->x[i % 2], b->x[1 - i % 2], end));
     for (size_t i = 0; i < count; i++)
@@ -262,12 +283,21 @@ static ingot_status add_orthogonalizing(ingot_optimizer *optimizer, batches *lis
     const ingot_cluster_info *info =
         ingot_cluster_get_info(params->replicas ? params->replicas->cluster : NULL);
     size_t ranks = (size_t)info->ranks;
-    for (size_t i = 0; i < params->params.count; i++)
-        if (is_matrix(params->params.items[i]))
-            IG_TRY(list_batches(params, params->params.items[i], ranks, list));
+    uint64_t largest_run = 0;
+    for (size_t i = 0; i < params->params.count; i++) {
+        const ig_param *param = params->params.items[i];
+        if (!is_matrix(param))
+            continue;
+        IG_TRY(list_batches(params, param, ranks, list));
+        if (param->run)
+            largest_run = IG_MAX(largest_run, param->run->gradients.block.stand_in.bytes);
+    }
+    ig_view gathered = ig_optimizer_take(optimizer, INGOT_F32, largest_run / sizeof(float));
     uint64_t start = params->optimizer.stand_in.bytes, end = start;
-    for (size_t i = 0; i < list->count; i++)
+    for (size_t i = 0; i < list->count; i++) {
+        list->items[i].gathered = gathered;
         place(optimizer, &list->items[i], start, &end);
+    }
     params->optimizer.stand_in.bytes = end;
     for (size_t i = 0; i < list->count; i += ranks)
         IG_TRY(add_round(optimizer, list->items + i, IG_MIN(ranks, list->count - i),
@@ -278,14 +308,14 @@ static ingot_status add_orthogonalizing(ingot_optimizer *optimizer, batches *lis
 
 static ingot_status finish(ingot_optimizer *optimizer, const ig_updates *ranges) {
     ingot_params *params = optimizer->params;
-    if (ig_is_sharded(params))
+    if (ig_is_replicated(params) && ig_is_sharded(params))
         IG_TRY(ig_replicas_add_exchange(params, IG_ALL_GATHER, INGOT_SLOT_GRADIENT,
                                         &optimizer->launches));
     batches list = {0};
     ingot_status status = add_orthogonalizing(optimizer, &list);
     free(list.items);
     IG_TRY(status);
-    if (params->replicas)
+    if (ig_is_replicated(params))
         IG_TRY(ig_replicas_add_exchange(params, ig_reduction(params), INGOT_SLOT_GRADIENT,
                                         &optimizer->launches));
     for (size_t i = 0; i < ranges->count; i++)

@@ -34,7 +34,7 @@ static ingot_status plan_update(ingot_graph *graph, const ingot_plan_desc *desc)
     if (desc->optimizer->params != graph->params)
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "ingot_compile: the optimizer and the graph are on different stores");
-    if (desc->cluster)
+    if (desc->cluster && !ig_scatters(graph->params))
         IG_TRY(join_cluster(graph, desc));
     return ig_optimizer_plan(desc->optimizer);
 }
@@ -67,6 +67,35 @@ static ingot_status compile(ingot_graph *graph, ingot_plan_desc options, ingot_p
     return hand_over(plan, options.optimizer ? add_update(plan, &options) : INGOT_OK, made);
 }
 
+// A plan on scattered weights holds collectives, which must be the same on every rank.
+static ingot_status compile_together(ingot_graph *graph, ingot_plan_desc options,
+                                     ingot_plan **made) {
+    ig_replicas *replicas = graph->params->replicas;
+    if (options.cluster != replicas->cluster)
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "the weights are sharded over the ranks, so only plans that all ranks run "
+                       "together can use them; load the saved model for anything else");
+    if (options.dry_run)
+        return compile(graph, options, made);
+    IG_TRY(ingot_cluster_agree(options.cluster, ig_params_lay_out(graph->params)));
+    IG_TRY(ig_replicas_connect(graph->params));
+    replicas->collectives = 0;
+    ingot_plan *plan = NULL;
+    ingot_status status = ingot_cluster_agree(options.cluster, compile(graph, options, &plan));
+    uint64_t first = replicas->collectives;
+    if (!status)
+        status = ingot_cluster_broadcast(options.cluster, &first, sizeof first);
+    if (!status)
+        status = ingot_cluster_agree(
+            options.cluster,
+            first == replicas->collectives
+                ? INGOT_OK
+                : ig_fail(INGOT_ERROR_UNSUPPORTED,
+                          "its plan gathers the sharded weights in another order than rank 0's; "
+                          "give every rank the same graph, and devices of one kind"));
+    return hand_over(plan, status, made);
+}
+
 ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingot_plan **made) {
     if (!made)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `plan` is NULL");
@@ -74,6 +103,8 @@ ingot_status ingot_compile(ingot_graph *graph, const ingot_plan_desc *desc, ingo
     IG_TRY(ingot_graph_get_status(graph));
     IG_TRY(IG_CHECK_RESERVED(ingot_plan_desc, desc));
     ingot_plan_desc options = desc ? *desc : (ingot_plan_desc){0};
+    if (ig_scatters(graph->params))
+        return compile_together(graph, options, made);
     if ((options.cluster && !options.optimizer) || (options.shard_optimizer && !options.cluster))
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_compile: `shard_optimizer` needs a `cluster`, "
                                              "and that an `optimizer`");
@@ -115,8 +146,8 @@ ingot_status ingot_submit(ingot_plan *plan) {
     IG_TRY(ig_plan_check(plan, "ingot_submit"));
     if (plan->optimizer) // before the pass, whose gradients would otherwise stay for the next step
         IG_TRY(ig_optimizer_check(plan->optimizer, NULL, 0));
-    IG_TRY(plan->optimizer && plan->params->replicas ? submit_in_pieces(plan)
-                                                     : ingot_accumulate(plan));
+    IG_TRY(plan->optimizer && ig_is_replicated(plan->params) ? submit_in_pieces(plan)
+                                                             : ingot_accumulate(plan));
     return plan->optimizer ? ingot_optimizer_step(plan->optimizer) : INGOT_OK;
 }
 

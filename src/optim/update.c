@@ -69,7 +69,8 @@ static ingot_status list_updates(ingot_optimizer *optimizer, ig_updates *list) {
     const ingot_params *params = optimizer->params;
     const ig_replicas *sharded = ig_is_sharded(params) ? params->replicas : NULL;
     for (size_t i = 0; sharded && i < sharded->buckets.count; i++)
-        IG_TRY(add_update(optimizer, ig_own_shard(sharded, i), list));
+        if (is_awake(sharded->buckets.items[i].segment))
+            IG_TRY(add_update(optimizer, ig_own_shard(sharded, i), list));
     for (size_t i = 0; !sharded && i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
         if (is_awake(segment))
@@ -86,9 +87,13 @@ static ig_view take_sums(ingot_optimizer *optimizer) {
         return optimizer->sums =
                    take_words(optimizer, ig_round_up(optimizer->chunk_table.count, WIDEST_VECTOR));
     const ingot_cluster_info *info = ingot_cluster_get_info(replicas->cluster);
-    uint64_t in_part = replicas->bucket_elements / (uint64_t)info->ranks / CHUNK_ELEMENTS + 1;
-    uint64_t most =
-        ig_round_up(replicas->buckets.count * in_part + replicas->param_count, IG_SHARD_ALIGNMENT);
+    uint64_t most = replicas->param_count;
+    for (size_t i = 0; i < replicas->buckets.count; i++) {
+        const ig_range *bucket = &replicas->buckets.items[i];
+        if (is_awake(bucket->segment))
+            most += ig_portion_of(bucket->count, 0, info->ranks).count / CHUNK_ELEMENTS + 1;
+    }
+    most = ig_round_up(most, IG_SHARD_ALIGNMENT);
     optimizer->sums = take_words(optimizer, most * (uint64_t)info->ranks);
     return ig_subview(optimizer->sums, most * (uint64_t)info->rank, most);
 }
@@ -123,7 +128,7 @@ static ingot_status add_launches(ingot_optimizer *optimizer, ig_updates *list) {
         IG_TRY(optimizer->method->emit(optimizer, &list->items[i]));
     if (optimizer->method->finish)
         IG_TRY(optimizer->method->finish(optimizer, list));
-    if (ig_is_sharded(params))
+    if (ig_is_sharded(params) && !ig_scatters(params))
         IG_TRY(ig_sharded_add_launches(params, &optimizer->launches));
     for (size_t i = 0; i < optimizer->launches.count; i++)
         optimizer->launches.items[i].label = "optimizer";
@@ -133,9 +138,9 @@ static ingot_status add_launches(ingot_optimizer *optimizer, ig_updates *list) {
 // A cluster's buckets and a program's recorded commands both fix what a step covers.
 static ingot_status check_late_params(const ingot_optimizer *optimizer) {
     const ingot_params *params = optimizer->params;
-    size_t covered = params->replicas      ? params->replicas->param_count
-                     : params->stays_awake ? optimizer->param_count
-                                           : params->params.count;
+    size_t covered = ig_is_replicated(params) ? params->replicas->param_count
+                     : params->stays_awake    ? optimizer->param_count
+                                              : params->params.count;
     for (size_t i = covered; i < params->params.count; i++)
         if (params->params.items[i]->desc.role == INGOT_PARAM_TRAINED &&
             !params->params.items[i]->frozen)
@@ -157,7 +162,7 @@ static size_t count_awake(const ingot_params *params) {
 ingot_status ig_optimizer_plan(ingot_optimizer *optimizer) {
     ingot_params *params = optimizer->params;
     IG_TRY(check_late_params(optimizer));
-    if (optimizer->program && (params->replicas || params->stays_awake))
+    if (optimizer->program && (ig_is_replicated(params) || params->stays_awake))
         return INGOT_OK;
     IG_TRY(ig_params_lay_out(params));
     if (optimizer->program && optimizer->awake_count == count_awake(params))
@@ -191,8 +196,9 @@ static ingot_status start_loss_scale(ingot_params *params) {
         return INGOT_OK;
     for (size_t i = 0; i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
-        ig_rows all = ig_as_rows(ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_GRADIENT)),
-                                 1, (uint32_t)segment->count);
+        ig_rows all =
+            ig_as_rows(ig_resolve(ig_segment_view(params, segment, INGOT_SLOT_GRADIENT)), 1,
+                       (uint32_t)(segment->scattered ? segment->shard_count : segment->count));
         ig_launch launch = ig_scale_launch(all, all, first / old);
         if (all.view.buffer)
             IG_TRY(ig_device_run(params->device, &launch, 1));
@@ -233,6 +239,8 @@ ingot_status ig_optimizer_start(ingot_optimizer *optimizer) {
     if (optimizer->program)
         return INGOT_OK;
     IG_TRY(ig_params_allocate(params, (ingot_slot)IG_SLOT_STATE));
+    if (ig_scatters(params))
+        IG_TRY(ig_replicas_connect(params));
     IG_TRY(ig_params_initialize(params));
     IG_TRY(allocate_tables(optimizer));
     return ig_record_launches(params->device, &optimizer->launches, &optimizer->program);
@@ -323,7 +331,7 @@ ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *nam
                               double *seconds) {
     ingot_params *params = optimizer->params;
     IG_TRY(ig_optimizer_prepare(optimizer, names, count));
-    if (params->replicas)
+    if (ig_is_replicated(params))
         IG_TRY(ig_replicas_reduce(params));
     IG_TRY(seconds ? ig_program_profile(params->device, optimizer->program, seconds)
                    : ig_program_submit(params->device, optimizer->program));

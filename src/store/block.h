@@ -26,8 +26,8 @@ typedef struct ig_block {
     ig_buffer *buffer; // once allocated
     // With either, a plan's launches work on copies of its parts: see graph/staging.c.
     bool on_host;
-    ig_mover *mover; // for a block that lies in shards over the ranks
-    bool parks;      // a scratch block that waits on the host between uses that are far apart
+    bool scattered; // it stands for shards on all the ranks: see scattered.h
+    bool parks;     // a scratch block that waits on the host between uses that are far apart
     // The rest describes a plan's own blocks.
     ingot_dtype dtype;
     uint64_t count;

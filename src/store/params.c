@@ -1,5 +1,5 @@
 // Declaring parameters, laying them out and allocating their arrays.
-#include "store/params.h"
+#include "store/scattered.h"
 
 #include "base/dtype.h"
 #include "base/random.h"
@@ -188,6 +188,7 @@ static ingot_status find_room(ingot_params *params, size_t oldest, const ig_para
         return INGOT_ERROR_MEMORY;
     **found = (ig_segment){param->desc.role, param->desc.dtype, (int)params->segments.count,
                            .dormant = is_frozen_run(param), .tables = table};
+    (*found)->sharded = (*found)->scattered = ig_scatters_role(params, param->desc.role);
     params->segments.items[params->segments.count++] = *found;
     return INGOT_OK;
 }
@@ -223,13 +224,14 @@ uint64_t ig_index_in_slot(const ingot_params *params, const ig_segment *segment,
 
 bool ig_is_sharded_slot(const ig_segment *segment, int slot) {
     bool weights = slot == INGOT_SLOT_VALUE || slot == IG_SLOT_MASTERS;
-    return weights ? segment->split
-                   : segment->sharded && slot >= IG_SLOT_STATE && slot < IG_SLOT_COPY16;
+    return segment->scattered ||
+           (weights ? segment->split
+                    : segment->sharded && slot >= IG_SLOT_STATE && slot < IG_SLOT_COPY16);
 }
 
 static bool has_slot(const ingot_params *params, const ig_segment *segment, int slot) {
     if (slot == IG_SLOT_COPY16)
-        return has_copy16(params, segment->role, segment->dtype);
+        return has_copy16(params, segment->role, segment->dtype) && !segment->scattered;
     if (slot == IG_SLOT_MASTERS)
         return segment->split;
     return slot == INGOT_SLOT_VALUE || (segment->role == INGOT_PARAM_TRAINED && !segment->dormant &&
@@ -238,9 +240,9 @@ static bool has_slot(const ingot_params *params, const ig_segment *segment, int 
 
 void ig_segment_size(const ingot_params *params, ig_segment *segment) {
     for (int slot = 0; slot < IG_SLOT_COUNT; slot++) {
-        uint64_t count = !ig_is_sharded_slot(segment, slot) ? segment->count
-                         : slot == INGOT_SLOT_VALUE         ? segment->copies_count
-                                                            : segment->shard_count;
+        uint64_t count = !ig_is_sharded_slot(segment, slot)           ? segment->count
+                         : slot == INGOT_SLOT_VALUE && segment->split ? segment->copies_count
+                                                                      : segment->shard_count;
         count =
             has_slot(params, segment, slot) ? ig_index_in_slot(params, segment, slot, count) : 0;
         segment->arrays[slot].stand_in.bytes =
@@ -250,8 +252,8 @@ void ig_segment_size(const ingot_params *params, ig_segment *segment) {
 }
 
 static bool may_sleep(const ingot_params *params, const ig_segment *segment) {
-    bool idle =
-        !params->replicas && !params->stays_awake && !segment->arrays[INGOT_SLOT_GRADIENT].buffer;
+    bool idle = !ig_is_replicated(params) && !params->stays_awake &&
+                !segment->arrays[INGOT_SLOT_GRADIENT].buffer;
     for (size_t i = 0; idle && i < params->params.count; i++)
         idle = params->params.items[i]->segment != segment || params->params.items[i]->frozen;
     return idle;
@@ -314,7 +316,7 @@ ingot_status ig_params_lay_out(ingot_params *params) {
     }
     if (params->segments.count > oldest)
         ig_params_review(params);
-    return INGOT_OK;
+    return ig_scatters(params) ? ig_scatter_new_runs(params) : INGOT_OK;
 }
 
 void ig_params_free_block(ingot_params *params, ig_block *block) {
@@ -365,7 +367,7 @@ ig_view ig_slot_view(const ingot_params *params, ig_segment *segment, int slot, 
 
 ig_view ig_param_view(const ingot_params *params, const ig_param *param, int slot) {
     bool sharded = ig_is_sharded_slot(param->segment, slot);
-    bool copied = slot == INGOT_SLOT_VALUE && param->read_whole;
+    bool copied = slot == INGOT_SLOT_VALUE && param->segment->split && param->read_whole;
     if ((sharded && !copied) ||
         !ig_slot_shape(&params->slots[slot], &param->desc, &(ingot_shape){0}))
         return (ig_view){0};

@@ -20,6 +20,7 @@ enum {
     IG_SLOT_COPY16 = IG_SLOT_STATE + 4, // f32 weights, rounded to the compute type
     IG_SLOT_MASTERS, // this rank's shard of the f32 master weights; see replicas.h
     IG_SLOT_COUNT,
+    IG_SLOT_SNAPSHOT = IG_SLOT_COUNT, // it has no array: see scattered.h
 };
 
 typedef struct ig_slot {
@@ -49,7 +50,9 @@ typedef struct ig_segment {
     // it is also `split`, so do its master weights, and its values are `copies_count` elements of
     // whole copies.
     bool sharded, split;
+    bool scattered; // all of its arrays are sharded, and it keeps no 16-bit copy: see scattered.h
     uint64_t shard_count, copies_count;
+    float *snapshot;
     bool tables; // it holds the frozen tables alone, so that they can be offloaded apart
 } ig_segment;
 
@@ -62,6 +65,7 @@ typedef struct ig_param {
     struct ig_param *before, *after; // those joined to it, with no padding between
     ig_segment *segment;             // NULL until it is laid out
     uint64_t first;                  // its first element in the segment
+    struct ig_run *run;              // in a scattered segment
     bool has_value;
     bool table;          // rows are looked up in it
     bool frozen;         // by ingot_params_freeze
@@ -161,6 +165,8 @@ ingot_status ig_params_allocate(ingot_params *params, ingot_slot slot);
 // Gives initial values to every parameter that has none.
 ingot_status ig_params_initialize(ingot_params *params);
 
+// Copies `from`, or zeros if that is absent, to `to` and to a 16-bit copy. Either may be absent.
+ig_launch ig_copy_launch(const ingot_params *params, ig_view to, ig_view copy16, ig_view from);
 // Rounds every trained value into its 16-bit copy again.
 ingot_status ig_params_refresh_copy16(ingot_params *params);
 

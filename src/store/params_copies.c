@@ -1,5 +1,5 @@
 // Copying parameters on the device: from and to buffers, and between stores.
-#include "store/params.h"
+#include "store/replicas.h"
 
 #include "base/dtype.h"
 #include "base/sizes.h"
@@ -16,11 +16,19 @@ static ig_view view_of(const ingot_params *params, const ig_param *param, int sl
 
 static ig_launch blend_launch(const ingot_params *params, ig_view y, ig_view copy16, ig_view x,
                               ig_view shares, float share) {
-    uint32_t count = (uint32_t)(y.bytes / ingot_dtype_size(y.dtype));
+    ig_view result = y.buffer ? y : copy16;
+    uint32_t count = (uint32_t)(result.bytes / ingot_dtype_size(result.dtype));
     ig_grid grid = {(uint32_t)ig_divide_up(count, BLEND_SPAN), BLEND_SPAN, count};
     ig_launch launch = IG_KERNEL(blend, grid, .x = x, .shares = shares, .y = y, .copy16 = copy16,
                                  .count = count, .dropped = params->dropped, .share = share);
     launch.label = "blend";
+    return launch;
+}
+
+ig_launch ig_copy_launch(const ingot_params *params, ig_view to, ig_view copy16, ig_view from) {
+    ig_launch launch = blend_launch(params, to, copy16, from, (ig_view){0}, 1);
+    launch.kernel.overwrites = true;
+    launch.label = "shard";
     return launch;
 }
 
@@ -44,8 +52,10 @@ ingot_status ig_params_refresh_copy16(ingot_params *params) {
     return INGOT_OK;
 }
 
-static ingot_status check_whole(const ig_param *param, ingot_slot slot) {
-    if (param->segment && ig_is_sharded_slot(param->segment, slot))
+static ingot_status check_whole(const ingot_params *params, const ig_param *param,
+                                ingot_slot slot) {
+    if (param->segment ? ig_is_sharded_slot(param->segment, slot)
+                       : ig_scatters_role(params, param->desc.role))
         return ig_fail(INGOT_ERROR_UNSUPPORTED,
                        "parameter \"%s\" is sharded, so it can be copied only through the host",
                        param->name);
@@ -56,7 +66,7 @@ static ingot_status begin(ingot_params *params, const char *name, ingot_slot slo
                           const ingot_buffer *buffer, const char *function, ig_param **param,
                           float *scale) {
     IG_TRY(ig_params_get(params, name, param));
-    IG_TRY(check_whole(*param, slot));
+    IG_TRY(check_whole(params, *param, slot));
     IG_TRY(ig_buffer_check_device(buffer, params->device, function));
     if (!ig_shape_equal(buffer->desc.shape, (*param)->desc.shape))
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s: parameter \"%s\" is %s, but \"%s\" is %s",
@@ -90,8 +100,8 @@ ingot_status ingot_params_read_into(ingot_params *params, const char *name, ingo
 }
 
 // Gives NULL for a counter or a cache, which is not blended.
-static ingot_status find_source(const ingot_params *from, const ig_param *param,
-                                ig_param **source) {
+static ingot_status find_source(const ingot_params *to, const ingot_params *from,
+                                const ig_param *param, ig_param **source) {
     *source = NULL;
     bool counter = !ig_is_floating(param->desc.dtype) && param->desc.role == INGOT_PARAM_STATE;
     if (counter || param->desc.transient)
@@ -99,8 +109,8 @@ static ingot_status find_source(const ingot_params *from, const ig_param *param,
     ingot_status status = ig_params_get(from, param->name, source);
     if (status != INGOT_OK)
         return ig_fail_in(status, "`from`");
-    IG_TRY(check_whole(param, INGOT_SLOT_VALUE));
-    IG_TRY(check_whole(*source, INGOT_SLOT_VALUE));
+    IG_TRY(check_whole(to, param, INGOT_SLOT_VALUE));
+    IG_TRY(check_whole(from, *source, INGOT_SLOT_VALUE));
     const ingot_param_desc *own = &param->desc;
     const ingot_param_desc *other = &(*source)->desc;
     if (!ig_shape_equal(own->shape, other->shape) || !ig_is_floating(own->dtype) ||
@@ -121,14 +131,14 @@ static ig_view shares_of(const ingot_params *params) {
 static ingot_status record_blend(ingot_params *to, ingot_params *from, ig_launches *launches) {
     ig_param *source;
     for (size_t i = 0; i < to->params.count; i++)
-        IG_TRY(find_source(from, to->params.items[i], &source));
+        IG_TRY(find_source(to, from, to->params.items[i], &source));
     IG_TRY(ig_params_initialize(to));
     IG_TRY(ig_params_initialize(from));
     if (!to->blend.shares)
         IG_TRY(ig_buffer_new(to->device, shares_of(to).bytes, &to->blend.shares));
     for (size_t i = 0; i < to->params.count; i++) {
         const ig_param *param = to->params.items[i];
-        IG_TRY(find_source(from, param, &source));
+        IG_TRY(find_source(to, from, param, &source));
         if (source && param->count > 0)
             IG_TRY(IG_PUSH(launches, blend_launch(to, view_of(to, param, INGOT_SLOT_VALUE),
                                                   view_of(to, param, IG_SLOT_COPY16),

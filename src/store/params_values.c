@@ -5,7 +5,7 @@
 #include "base/sizes.h"
 #include "device/kernel_args.h"
 #include "store/dither.h"
-#include "store/replicas.h"
+#include "store/scattered.h"
 
 #include "store/params_values.k"
 
@@ -15,15 +15,16 @@
 #include <string.h>
 
 static ingot_status add_fill(ig_launches *launches, ig_view value, ig_view copy16,
-                             const ingot_param_desc *desc, uint64_t key) {
+                             const ingot_param_desc *desc, uint64_t key, uint64_t first) {
     enum { SPAN = 4096 };
     uint32_t count = (uint32_t)(value.bytes / ingot_dtype_size(value.dtype));
-    ig_grid grid = {.groups = (uint32_t)ig_divide_up(count, SPAN), .span = SPAN};
-    return IG_PUSH(launches, IG_KERNEL(initialize, grid, .value = ig_resolve(value),
-                                       .copy16 = ig_resolve(copy16), .count = count, .span = SPAN,
-                                       .init = desc->init, .integer = value.dtype == INGOT_I32,
-                                       .key_low = (uint32_t)key, .key_high = (uint32_t)(key >> 32),
-                                       .scale = desc->scale));
+    ig_grid grid = {.groups = (uint32_t)ig_divide_up(count + first % 4, SPAN), .span = SPAN};
+    return IG_PUSH(launches,
+                   IG_KERNEL(initialize, grid, .value = ig_resolve(value),
+                             .copy16 = ig_resolve(copy16), .first = (uint32_t)first, .count = count,
+                             .span = SPAN, .init = desc->init, .integer = value.dtype == INGOT_I32,
+                             .key_low = (uint32_t)key, .key_high = (uint32_t)(key >> 32),
+                             .scale = desc->scale));
 }
 
 // Takes the launches over, and runs them if `status` is good.
@@ -34,15 +35,27 @@ static ingot_status run(ingot_params *params, ig_launches *launches, ingot_statu
     return status;
 }
 
+static ingot_status add_first_values(const ingot_params *params, const ig_param *param,
+                                     ig_launches *launches) {
+    if (!param->run)
+        return add_fill(launches, ig_param_view(params, param, INGOT_SLOT_VALUE),
+                        ig_param_view(params, param, IG_SLOT_COPY16), &param->desc, param->hash, 0);
+    for (size_t i = param->run->first_bucket; i < param->run->end_bucket; i++) {
+        ig_range own = ig_overlap(ig_own_shard(params->replicas, i), param, 0, param->count);
+        if (own.count > 0)
+            IG_TRY(add_fill(launches, ig_range_view(params, own, INGOT_SLOT_VALUE), (ig_view){0},
+                            &param->desc, param->hash, own.first - param->first));
+    }
+    return INGOT_OK;
+}
+
 static ingot_status initialize(ingot_params *params, ig_param *const *list, size_t count) {
     ig_launches launches = {0};
     ingot_status status = INGOT_OK;
     for (size_t i = 0; i < count && status == INGOT_OK; i++) {
         const ig_param *param = list[i];
         if (!param->has_value && param->desc.scale != 0 && param->count > 0)
-            status =
-                add_fill(&launches, ig_param_view(params, param, INGOT_SLOT_VALUE),
-                         ig_param_view(params, param, IG_SLOT_COPY16), &param->desc, param->hash);
+            status = add_first_values(params, param, &launches);
     }
     IG_TRY(run(params, &launches, status));
     for (size_t i = 0; i < count; i++)
@@ -64,7 +77,7 @@ ingot_status ingot_params_clear_gradients(ingot_params *params) {
         ig_segment *segment = params->segments.items[i];
         if (segment->arrays[INGOT_SLOT_GRADIENT].buffer)
             status = add_fill(&launches, ig_segment_view(params, segment, INGOT_SLOT_GRADIENT),
-                              (ig_view){0}, &(ingot_param_desc){0}, 0);
+                              (ig_view){0}, &(ingot_param_desc){0}, 0, 0);
     }
     IG_TRY(run(params, &launches, status));
     params->stale_gradients = false;
@@ -143,6 +156,11 @@ static ingot_status write_copy16(ingot_params *params, const ig_param *param, in
     return status;
 }
 
+static bool is_snapshot(const ig_param *param, ingot_slot slot, ingot_dtype dtype, size_t count) {
+    return (int)slot == IG_SLOT_SNAPSHOT && param->segment && param->segment->snapshot &&
+           dtype == INGOT_F32 && count == param->count;
+}
+
 static bool is_zeros(const char *bytes, size_t count) {
     return count == 0 || (!bytes[0] && !memcmp(bytes, bytes + 1, count - 1));
 }
@@ -152,6 +170,8 @@ ingot_status ingot_params_write(ingot_params *params, const char *name, ingot_sl
     ig_param *param;
     float scale;
     IG_TRY(find_param(params, name, data, count, &param));
+    if (is_snapshot(param, slot, dtype, count))
+        return ig_shards_write(params, param, slot, dtype, data, 1);
     IG_TRY(check_slot(params, param, slot, dtype, count));
     param->has_source |= slot == INGOT_SLOT_GRADIENT;
     if (is_dormant(param, slot) && is_zeros(data, count * ingot_dtype_size(dtype)))
@@ -159,7 +179,7 @@ ingot_status ingot_params_write(ingot_params *params, const char *name, ingot_sl
     IG_TRY(ig_params_open_slot(params, param, slot, dtype, count, &scale));
     IG_TRY(ig_view_write(params->device, ig_param_view(params, param, slot), dtype, data, scale));
     if (ig_is_sharded_slot(param->segment, slot))
-        IG_TRY(ig_shards_write(params, param, slot, dtype, data));
+        IG_TRY(ig_shards_write(params, param, slot, dtype, data, scale));
     if (slot != INGOT_SLOT_VALUE)
         return INGOT_OK;
     param->has_value = true;
@@ -171,6 +191,8 @@ ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slo
     ig_param *param;
     float scale;
     IG_TRY(find_param(params, name, data, count, &param));
+    if (is_snapshot(param, slot, dtype, count))
+        return ig_shards_read(params, param, slot, dtype, data, 1);
     IG_TRY(check_slot(params, param, slot, dtype, count));
     if (is_dormant(param, slot) && count > 0) {
         memset(data, 0, count * ingot_dtype_size(dtype));
@@ -181,6 +203,6 @@ ingot_status ingot_params_read(ingot_params *params, const char *name, ingot_slo
         IG_TRY(initialize(params, &param, 1));
     ig_view from = ig_param_view(params, param, slot);
     return !from.buffer && ig_is_sharded_slot(param->segment, slot)
-               ? ig_shards_read(params, param, slot, dtype, data)
+               ? ig_shards_read(params, param, slot, dtype, data, scale)
                : ig_view_read(params->device, from, dtype, data, scale);
 }

@@ -51,16 +51,35 @@ static ingot_status exchange_all(ingot_params *params, ig_collective what, int s
     return INGOT_OK;
 }
 
+// This rank's part of `whole`, if `shard` is another view that stands for it.
+static ig_view part_for(const ig_replicas *replicas, ig_view whole, ig_view shard) {
+    bool apart = whole.buffer != shard.buffer;
+    uint64_t start = shard.bytes * (uint64_t)replicas->cluster->info.rank;
+    return apart ? (ig_view){whole.buffer, whole.offset + start, shard.bytes, whole.dtype}
+                 : (ig_view){0};
+}
+
 static ingot_status start_collective(ig_mover *mover, const ig_launch *transfer, uint64_t *ticket) {
     const ig_collector *collector = (const ig_collector *)mover;
-    ig_exchange *between = collector->params->replicas->exchange;
-    IG_TRY(ig_exchange_start(between, collector->what, transfer->views[IG_TRANSFER_TO]));
-    *ticket = ig_exchange_count(between);
+    const ig_replicas *replicas = collector->params->replicas;
+    ig_view from = transfer->views[IG_TRANSFER_FROM], to = transfer->views[IG_TRANSFER_TO];
+    bool gathers = collector->what == IG_ALL_GATHER;
+    ig_view own = gathers ? part_for(replicas, to, from) : (ig_view){0};
+    if (own.buffer)
+        IG_TRY(ig_device_copy(collector->params->device, own, from));
+    IG_TRY(ig_exchange_start(replicas->exchange, collector->what, gathers ? to : from));
+    *ticket = ig_exchange_count(replicas->exchange);
     return INGOT_OK;
 }
 
-static ingot_status finish_collective(ig_mover *mover, uint64_t ticket) {
-    return ig_exchange_await(((const ig_collector *)mover)->params->replicas->exchange, ticket);
+static ingot_status finish_collective(ig_mover *mover, const ig_launch *transfer, uint64_t ticket) {
+    const ig_collector *collector = (const ig_collector *)mover;
+    const ig_replicas *replicas = collector->params->replicas;
+    IG_TRY(ig_exchange_await(replicas->exchange, ticket));
+    ig_view from = transfer->views[IG_TRANSFER_FROM], to = transfer->views[IG_TRANSFER_TO];
+    ig_view own =
+        collector->what == IG_REDUCE_SCATTER ? part_for(replicas, from, to) : (ig_view){0};
+    return own.buffer ? ig_device_copy(collector->params->device, to, own) : INGOT_OK;
 }
 
 ig_launch ig_collective_launch(const ingot_params *params, ig_collective what, ig_view whole) {
@@ -89,15 +108,15 @@ typedef struct signature {
 
 static signature describe(const ingot_params *params) {
     const ig_replicas *replicas = params->replicas;
-    signature own = {.sharding = replicas->sharded + 2U * replicas->split,
+    signature own = {.sharding = replicas->sharded + 2U * replicas->split + 4U * replicas->scatters,
                      .compute = params->compute};
     for (size_t i = 0; i < params->params.count; i++) {
         const ig_param *param = params->params.items[i];
-        if (param->desc.role != INGOT_PARAM_TRAINED)
+        if (param->desc.role != INGOT_PARAM_TRAINED && !param->run)
             continue;
         own.params = ig_hash(own.params + param->count, param->name, strlen(param->name));
         // Sharded ranks ask each other for parameters by their number.
-        uint64_t place[] = {param->first, replicas->sharded ? i : 0,
+        uint64_t place[] = {param->run ? !param->before : param->first, replicas->sharded ? i : 0,
                             replicas->split && param->read_whole};
         own.layout = ig_hash(own.layout, place, sizeof place);
     }
@@ -122,15 +141,23 @@ static ingot_status compare(signature own, signature first) {
     return INGOT_OK;
 }
 
-static ingot_status start(ingot_params *params) {
+ingot_status ig_replicas_connect(ingot_params *params) {
     ig_replicas *replicas = params->replicas;
+    if (replicas->exchange)
+        return INGOT_OK;
+    if (!replicas->cluster->communicator)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a stand-in for a cluster serves only dry runs");
     signature own = describe(params), first = own;
     IG_TRY(ingot_cluster_broadcast(replicas->cluster, &first, sizeof first));
     IG_TRY(ingot_cluster_agree(replicas->cluster, compare(own, first)));
     IG_TRY(ingot_cluster_agree(replicas->cluster, ig_params_initialize(params)));
-    IG_TRY(ig_exchange_new(replicas->cluster, params->device, &replicas->exchange));
+    return ig_exchange_new(replicas->cluster, params->device, &replicas->exchange);
+}
+
+static ingot_status start(ingot_params *params) {
+    IG_TRY(ig_replicas_connect(params));
     IG_TRY(exchange_all(params, IG_BROADCAST, INGOT_SLOT_VALUE));
-    IG_TRY(ig_exchange_finish(replicas->exchange));
+    IG_TRY(ig_exchange_finish(params->replicas->exchange));
     return ig_params_refresh_copy16(params);
 }
 
@@ -148,8 +175,6 @@ static ingot_status set_up(ingot_params *params, bool dry_run) {
 
 ingot_status ig_replicas_join(ingot_params *params, ingot_cluster *cluster, bool sharded,
                               bool dry_run) {
-    if (!dry_run && !cluster->communicator)
-        return ig_fail(INGOT_ERROR_ARGUMENT, "a stand-in for a cluster serves only dry runs");
     IG_TRY(ig_params_lay_out(params));
     for (size_t i = 0; sharded && i < params->segments.count; i++)
         if (params->segments.items[i]->arrays[IG_SLOT_STATE].buffer)
@@ -170,8 +195,9 @@ ingot_status ig_replicas_join(ingot_params *params, ingot_cluster *cluster, bool
 
 void ig_replicas_leave(ingot_params *params, bool for_good) {
     ig_replicas *replicas = params->replicas;
-    if (!replicas || (!for_good && replicas->buckets.count > 0 &&
-                      replicas->buckets.items[0].segment->arrays[IG_SLOT_MASTERS].buffer))
+    if (!replicas || (!for_good && replicas->scatters) ||
+        (!for_good && replicas->buckets.count > 0 &&
+         replicas->buckets.items[0].segment->arrays[IG_SLOT_MASTERS].buffer))
         return;
     if (replicas->sharded && !for_good)
         ig_shards_size(params, false);
@@ -200,7 +226,7 @@ static bool touches(const ig_launch *launch, ig_view range) {
 ingot_status ig_pieces_record(ingot_params *params, const ig_launches *launches,
                               ig_pieces *pieces) {
     const ig_replicas *replicas = params->replicas;
-    if (!replicas)
+    if (!ig_is_replicated(params))
         return INGOT_OK;
     IG_TRY(IG_RESERVE(pieces, replicas->buckets.count));
     for (size_t turn = 0, first = 0; turn < replicas->buckets.count; turn++) {

@@ -27,9 +27,11 @@ typedef struct ig_collector {
 
 struct ig_replicas {
     ingot_cluster *cluster;
-    ig_exchange *exchange; // NULL in a dry run
+    ig_exchange *exchange; // NULL until the ranks connect, and so in a dry run
     bool sharded, split;
-    size_t param_count; // of the store's, that the buckets cover
+    bool scatters;        // the weights too, as scattered.h describes; its buckets are its own
+    uint64_t collectives; // then a hash of those in the plan that is being compiled
+    size_t param_count;   // of the store's, that the buckets cover
     uint64_t bucket_elements;
     ig_ranges buckets; // in the store's order
     bool reducing;     // the buckets of this step are all on their way
@@ -38,6 +40,19 @@ struct ig_replicas {
 
 static inline bool ig_is_sharded(const ingot_params *params) {
     return params->replicas && params->replicas->sharded;
+}
+
+static inline bool ig_scatters(const ingot_params *params) {
+    return params->replicas && params->replicas->scatters;
+}
+
+static inline bool ig_scatters_role(const ingot_params *params, ingot_param_role role) {
+    return ig_scatters(params) && role != INGOT_PARAM_STATE;
+}
+
+// Whether it is in a cluster in which every rank has all the weights and gradients.
+static inline bool ig_is_replicated(const ingot_params *params) {
+    return params->replicas && !params->replicas->scatters;
 }
 
 // Whether sharding would split the masters, which needs each parameter's `read_whole` first.
@@ -49,11 +64,15 @@ static inline bool ig_can_split(const ingot_params *params) {
 // have the same parameters, and gives them rank 0's values.
 ingot_status ig_replicas_join(ingot_params *params, ingot_cluster *cluster, bool sharded,
                               bool dry_run);
-// Undoes that, unless the masters were really split and `for_good` is false. It must have no
-// optimizer state.
+// Collective, and does nothing the second time. Checks that the ranks have the same parameters, and
+// makes their exchange.
+ingot_status ig_replicas_connect(ingot_params *params);
+// Undoes a join, unless the weights were really split or scattered and `for_good` is false. It must
+// have no optimizer state.
 void ig_replicas_leave(ingot_params *params, bool for_good);
 
-// A collective as a launch, in place on `whole`.
+// A collective as a launch, in place on `whole`. An all-gather may then be given this rank's shard
+// as its IG_TRANSFER_FROM, and a reduce-scatter as its IG_TRANSFER_TO.
 ig_launch ig_collective_launch(const ingot_params *params, ig_collective what, ig_view whole);
 // Adds those for one slot of every bucket.
 ingot_status ig_replicas_add_exchange(const ingot_params *params, ig_collective what, int slot,
@@ -69,7 +88,7 @@ ingot_status ig_replicas_reduce(ingot_params *params);
 // order of reduction, and NULL where the one before finishes that too.
 typedef IG_ARRAY(ig_program *) ig_pieces;
 
-// Does nothing for a store without replicas.
+// Does nothing for a store that is not replicated.
 ingot_status ig_pieces_record(ingot_params *params, const ig_launches *launches, ig_pieces *pieces);
 void ig_pieces_free(ingot_device *device, ig_pieces *pieces);
 // Submits a step's last pass, and starts to reduce each bucket as soon as it can.
@@ -89,11 +108,11 @@ void ig_shards_size(ingot_params *params, bool sharded);
 // Once sized, moves the allocated values into their split form.
 ingot_status ig_shards_split(ingot_params *params);
 
-// Each takes all of a sharded slot. Writing keeps this rank's shard; reading needs the other ranks
-// to be in ingot_params_serve.
+// Each takes all of a sharded slot, with `scale` as in ig_view_write. Writing keeps this rank's
+// shard; reading needs the other ranks, as ingot_params_serve describes.
 ingot_status ig_shards_write(ingot_params *params, const ig_param *param, ingot_slot slot,
-                             ingot_dtype dtype, const void *data);
+                             ingot_dtype dtype, const void *data, float scale);
 ingot_status ig_shards_read(ingot_params *params, const ig_param *param, ingot_slot slot,
-                            ingot_dtype dtype, void *data);
+                            ingot_dtype dtype, void *data, float scale);
 
 #endif

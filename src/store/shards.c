@@ -28,8 +28,9 @@ ig_range ig_overlap(ig_range part, const ig_param *param, uint64_t first, uint64
 ig_view ig_range_view(const ingot_params *params, ig_range range, int slot) {
     if (!ig_is_sharded_slot(range.segment, slot))
         return ig_slot_view(params, range.segment, slot, range.first, range.count);
-    return ig_slot_view(params, range.segment, slot == INGOT_SLOT_VALUE ? IG_SLOT_MASTERS : slot,
-                        range.kept, range.count);
+    bool masters = slot == INGOT_SLOT_VALUE && range.segment->split;
+    return ig_slot_view(params, range.segment, masters ? IG_SLOT_MASTERS : slot, range.kept,
+                        range.count);
 }
 
 // Places the whole copies of a split segment, and gives their elements. Joined parameters stay so.
@@ -108,75 +109,98 @@ ingot_status ig_shards_split(ingot_params *params) {
 }
 
 // How many elements a slot has for `count` of a parameter's.
-static uint64_t in_slot(const ingot_params *params, ingot_slot slot, uint64_t count) {
-    return ig_divide_up(count, IG_MAX(params->slots[slot].block, 1U));
+static uint64_t in_slot(const ingot_params *params, int slot, uint64_t count) {
+    return slot == IG_SLOT_SNAPSHOT ? count
+                                    : ig_divide_up(count, IG_MAX(params->slots[slot].block, 1U));
 }
 
 ingot_status ig_shards_write(ingot_params *params, const ig_param *param, ingot_slot slot,
-                             ingot_dtype dtype, const void *data) {
+                             ingot_dtype dtype, const void *data, float scale) {
     for (size_t i = 0; i < params->replicas->buckets.count; i++) {
         ig_range own = ig_overlap(ig_own_shard(params->replicas, i), param, 0, param->count);
-        if (own.count > 0)
-            IG_TRY(
-                ig_view_write(params->device, ig_range_view(params, own, slot), dtype,
-                              (const char *)data + in_slot(params, slot, own.first - param->first) *
-                                                       ingot_dtype_size(dtype),
-                              1));
+        if (own.count == 0)
+            continue;
+        const char *from = (const char *)data + in_slot(params, slot, own.first - param->first) *
+                                                    ingot_dtype_size(dtype);
+        if ((int)slot == IG_SLOT_SNAPSHOT)
+            ig_convert(own.segment->snapshot + own.kept, INGOT_F32, from, dtype, own.count);
+        else
+            IG_TRY(ig_view_write(params->device, ig_range_view(params, own, slot), dtype, from,
+                                 scale));
     }
     return INGOT_OK;
-}
-
-// Gives every rank a piece of a slot: each puts its shard among zeros, and an all-reduce joins
-// them.
-static ingot_status gather_piece(ingot_params *params, const ig_param *param, ingot_slot slot,
-                                 uint64_t first, uint64_t count, float *piece) {
-    uint64_t length = in_slot(params, slot, count);
-    memset(piece, 0, length * sizeof *piece);
-    for (size_t i = 0; i < params->replicas->buckets.count; i++) {
-        ig_range own = ig_overlap(ig_own_shard(params->replicas, i), param, first, count);
-        if (own.count > 0)
-            IG_TRY(ig_view_read(params->device, ig_range_view(params, own, slot), INGOT_F32,
-                                piece + in_slot(params, slot, own.first - param->first - first),
-                                1));
-    }
-    return ig_cluster_run(params->replicas->cluster, IG_ALL_REDUCE, piece, length, sizeof *piece);
 }
 
 // What rank 0 asks of the others.
 typedef struct request {
     uint32_t param; // its place in the store, plus one; 0 ends the serving
     ingot_slot slot;
+    ingot_dtype dtype;
+    float scale;
 } request;
 
-// `data` is NULL on the ranks that serve.
-static ingot_status collect(ingot_params *params, request asked, ingot_dtype dtype, char *data) {
-    ingot_cluster *cluster = params->replicas->cluster;
+// Gives every rank a piece of a slot: each puts its shard among zeros, and an all-reduce joins
+// their bits.
+static ingot_status gather_piece(ingot_params *params, request asked, uint64_t first,
+                                 uint64_t count, char *piece) {
     const ig_param *param = params->params.items[asked.param - 1];
-    float *piece = ig_allocate(IG_MIN(param->count, (uint64_t)PIECE), sizeof *piece);
-    ingot_status status = ingot_cluster_agree(
-        cluster, piece ? ig_params_allocate(params, asked.slot) : INGOT_ERROR_MEMORY);
-    for (uint64_t done = 0; piece && done < param->count && status == INGOT_OK; done += PIECE) {
-        uint64_t count = IG_MIN(param->count - done, (uint64_t)PIECE);
-        status = gather_piece(params, param, asked.slot, done, count, piece);
-        if (data)
-            ig_convert(data + in_slot(params, asked.slot, done) * ingot_dtype_size(dtype), dtype,
-                       piece, INGOT_F32, in_slot(params, asked.slot, count));
+    size_t size = ingot_dtype_size(asked.dtype);
+    uint64_t bytes = in_slot(params, asked.slot, count) * size;
+    memset(piece, 0, bytes);
+    for (size_t i = 0; i < params->replicas->buckets.count; i++) {
+        ig_range own = ig_overlap(ig_own_shard(params->replicas, i), param, first, count);
+        if (own.count == 0)
+            continue;
+        char *to = piece + in_slot(params, asked.slot, own.first - param->first - first) * size;
+        if ((int)asked.slot == IG_SLOT_SNAPSHOT)
+            ig_convert(to, asked.dtype, own.segment->snapshot + own.kept, INGOT_F32, own.count);
+        else
+            IG_TRY(ig_view_read(params->device, ig_range_view(params, own, asked.slot), asked.dtype,
+                                to, asked.scale));
     }
-    free(piece);
+    return ig_cluster_run(params->replicas->cluster, IG_ALL_REDUCE, piece, bytes, 1);
+}
+
+static ingot_status prepare_slot(ingot_params *params, ingot_slot slot) {
+    IG_TRY(ig_params_initialize(params));
+    return (int)slot == IG_SLOT_SNAPSHOT ? INGOT_OK : ig_params_allocate(params, slot);
+}
+
+// `data` is NULL on the ranks that serve. It fails on all ranks if `status` is bad on any.
+static ingot_status collect(ingot_params *params, request asked, char *data, ingot_status status) {
+    if (!status && asked.param > params->params.count)
+        status = ig_fail(INGOT_ERROR_ARGUMENT, "rank 0 reads a parameter that this rank lacks");
+    uint64_t total = status ? 0 : params->params.items[asked.param - 1]->count;
+    size_t size = ingot_dtype_size(asked.dtype);
+    char *spare = data ? NULL : ig_allocate(IG_MIN(total, (uint64_t)PIECE), size);
+    if (!status)
+        status = data || spare ? prepare_slot(params, asked.slot) : INGOT_ERROR_MEMORY;
+    status = ingot_cluster_agree(params->replicas->cluster, status);
+    for (uint64_t done = 0; (data || spare) && done < total && status == INGOT_OK; done += PIECE)
+        status = gather_piece(params, asked, done, IG_MIN(total - done, (uint64_t)PIECE),
+                              data ? data + in_slot(params, asked.slot, done) * size : spare);
+    free(spare);
     return status;
 }
 
 ingot_status ig_shards_read(ingot_params *params, const ig_param *param, ingot_slot slot,
-                            ingot_dtype dtype, void *data) {
+                            ingot_dtype dtype, void *data, float scale) {
     ingot_cluster *cluster = params->replicas->cluster;
-    if (cluster->info.rank != 0)
+    if (!cluster->communicator)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "a stand-in for a cluster serves only dry runs");
+    if (cluster->info.rank != 0 && !ig_scatters(params))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "parameter \"%s\" is sharded, so only rank 0 can read it, while the others "
                        "are in ingot_params_serve",
                        param->name);
-    request asked = {(uint32_t)param->number + 1, slot};
+    request own = {(uint32_t)param->number + 1, slot, dtype, scale}, asked = own;
     IG_TRY(ingot_cluster_broadcast(cluster, &asked, sizeof asked));
-    return collect(params, asked, dtype, data);
+    if (asked.param == own.param && asked.slot == slot && asked.dtype == dtype)
+        return collect(params, asked, data, INGOT_OK);
+    ingot_status status =
+        ig_fail(INGOT_ERROR_ARGUMENT,
+                "parameter \"%s\" is sharded, and rank 0 does not read it too", param->name);
+    return asked.param ? collect(params, asked, NULL, status) : status;
 }
 
 ingot_status ingot_params_serve(ingot_params *params) {
@@ -187,7 +211,7 @@ ingot_status ingot_params_serve(ingot_params *params) {
         IG_TRY(ingot_cluster_broadcast(params->replicas->cluster, &asked, sizeof asked));
         if (asked.param == 0)
             break;
-        IG_TRY(collect(params, asked, INGOT_F32, NULL));
+        IG_TRY(collect(params, asked, NULL, INGOT_OK));
     }
     return INGOT_OK;
 }

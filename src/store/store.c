@@ -82,9 +82,12 @@ void ingot_params_free(ingot_params *params) {
     for (size_t i = 0; i < params->segments.count; i++) {
         for (int slot = 0; slot < IG_SLOT_COUNT; slot++)
             ig_params_free_block(params, &params->segments.items[i]->arrays[slot]);
+        free(params->segments.items[i]->snapshot);
         free(params->segments.items[i]);
     }
     for (size_t i = 0; i < params->params.count; i++) {
+        if (!params->params.items[i]->before)
+            free(params->params.items[i]->run);
         free(params->params.items[i]->name);
         free(params->params.items[i]);
     }

@@ -299,9 +299,9 @@ def test_the_lighter_optimizers_plan_resume_and_shard(optimizer, share):
     assert "after step 4" in on_ranks(2, f"{line} --out two --resume --shard-optimizer")[1]
     assert_same_run("two", tolerance=1e-3)
 
-    config = json.loads(Path("model/config.json").read_text()) | {"num_hidden_layers": 200}
+    config = json.loads(Path("model/config.json").read_text()) | {"num_hidden_layers": 4}
     Path("config.json").write_text(
-        json.dumps(config | {"hidden_size": 512, "intermediate_size": 1024})
+        json.dumps(config | {"hidden_size": 4096, "intermediate_size": 8192})
     )
     plans = [
         result(f"plan --model config.json --optimizer {name}") for name in (optimizer, "adamw")

@@ -90,7 +90,7 @@ static void train_alone(const network *n, int ranks) {
 
 static void assert_same(const network *n, const network *alone, const char *name, ingot_slot slot) {
     ingot_slot_info info = {.shape = ingot_params_find(n->params, name)->shape};
-    if (slot != INGOT_SLOT_VALUE)
+    if (slot >= INGOT_SLOT_MOMENT1)
         assert_true(ingot_optimizer_slot(ingot_optimizer_get_desc(n->optimizer),
                                          ingot_params_find(n->params, name),
                                          slot - INGOT_SLOT_MOMENT1, &info));
@@ -156,6 +156,89 @@ static void ranks_share_the_work_and_the_state_of_any_method(void **state) {
     method = INGOT_SGD;
 }
 
+static network scattered_network_new(ingot_cluster *cluster, ingot_precision precision) {
+    network n = network_new(precision, 0);
+    assert_ok(ingot_params_shard(n.params, cluster));
+    return n;
+}
+
+// Every rank runs two passes a step, and every rank reads.
+static void check_scattered(ingot_precision precision) {
+    const ingot_cluster_info *info = ingot_cluster_get_info(world);
+    network alone = network_new(precision, 0), n = scattered_network_new(world, precision);
+    assert_ok(compile(&alone, (ingot_plan_desc){0}));
+    assert_ok(compile(&n, (ingot_plan_desc){.cluster = world}));
+    for (int step = 0; step < STEPS; step++) {
+        for (int pass = 0; pass < 2 * info->ranks; pass++) {
+            write_pass(&alone, pass / 2, step, pass % 2);
+            assert_ok(ingot_accumulate(alone.plan));
+        }
+        for (int pass = 0; pass < 2; pass++) {
+            write_pass(&n, info->rank, step, pass);
+            assert_ok(ingot_accumulate(n.plan));
+        }
+        assert_same(&n, &alone, "in.weight", INGOT_SLOT_GRADIENT);
+        assert_ok(ingot_optimizer_step(alone.optimizer));
+        assert_ok(ingot_optimizer_step(n.optimizer));
+    }
+    assert_same(&n, &alone, "in.bias", INGOT_SLOT_VALUE);
+    assert_same(&n, &alone, "out.weight", INGOT_SLOT_VALUE);
+    network_free(&n);
+    network_free(&alone);
+}
+
+static void scattered_weights_step_as_whole_ones_do(void **state) {
+    (void)state;
+    if (!world)
+        skip();
+    check_scattered(INGOT_PRECISION_BF16);
+    for (method = INGOT_SGD; method <= INGOT_MUON; method++)
+        check_scattered(INGOT_PRECISION_F32);
+    method = INGOT_SGD;
+}
+
+static void scattered_weights_refuse_what_would_deadlock(void **state) {
+    (void)state;
+    const ingot_cluster_info *info = ingot_cluster_get_info(world);
+    if (info->ranks == 1)
+        skip();
+    network n = scattered_network_new(world, INGOT_PRECISION_F32);
+    assert_refused(compile(&n, (ingot_plan_desc){0}), INGOT_ERROR_UNSUPPORTED, "all ranks");
+    if (info->rank == 1)
+        n.loss = ingot_sum(ingot_param(n.graph, "in.bias", NULL), INGOT_ALL_AXES);
+    assert_refused(compile(&n, (ingot_plan_desc){.cluster = world}), INGOT_ERROR_UNSUPPORTED,
+                   "rank 1: its plan gathers");
+    float values[HIDDEN];
+    assert_refused(ingot_params_read(n.params, info->rank ? "in.bias" : "out.bias",
+                                     INGOT_SLOT_VALUE, INGOT_F32, values,
+                                     info->rank ? HIDDEN : INPUTS),
+                   INGOT_ERROR_ARGUMENT, "rank 0 does not read it");
+    network_free(&n);
+}
+
+static void a_rank_allocates_only_its_shards(void **state) {
+    (void)state;
+    enum { COUNT = 1 << 16 };
+    ingot_cluster *four;
+    assert_ok(ingot_cluster_open(&(ingot_cluster_desc){.stand_in_ranks = 4}, &four));
+    uint64_t before = ingot_device_get_memory(test_device).allocated_bytes;
+    ingot_params *params;
+    assert_ok(ingot_params_new(test_device, NULL, &params));
+    assert_ok(ingot_params_shard(params, four));
+    static const int32_t codes[COUNT];
+    ingot_param_desc frozen = {INGOT_SHAPE(COUNT), INGOT_I32, INGOT_PARAM_FROZEN};
+    assert_ok(ingot_params_declare(params, "codes", &frozen));
+    assert_ok(ingot_params_write(params, "codes", INGOT_SLOT_VALUE, INGOT_I32, codes, COUNT));
+    assert_int_equal(ingot_device_get_memory(test_device).allocated_bytes - before,
+                     sizeof codes / 4);
+    ingot_params_free(params);
+    network n = network_new(INGOT_PRECISION_F32, 0);
+    assert_ok(compile(&n, (ingot_plan_desc){0}));
+    assert_refused(ingot_params_shard(n.params, four), INGOT_ERROR_ARGUMENT, "allocated already");
+    network_free(&n);
+    ingot_cluster_close(four);
+}
+
 static void ranks_with_other_parameters_are_refused(void **state) {
     (void)state;
     if (ingot_cluster_get_info(world)->ranks == 1)
@@ -209,6 +292,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_step_as_one_process_does),
         cmocka_unit_test(ranks_share_the_work_and_the_state_of_any_method),
+        cmocka_unit_test(scattered_weights_step_as_whole_ones_do),
+        cmocka_unit_test(scattered_weights_refuse_what_would_deadlock),
+        cmocka_unit_test(a_rank_allocates_only_its_shards),
         cmocka_unit_test(ranks_with_other_parameters_are_refused),
         cmocka_unit_test(parts_cover_a_bucket_once),
         cmocka_unit_test(a_stand_in_plans_and_leaves_no_trace),
