@@ -5,7 +5,7 @@
 
 // Where a record suits none, the first that may be chosen for the model says what is missing.
 static const ig_schema *const schemas[] = {
-    &ig_sft.schema, &ig_dpo.schema, &ig_classify.schema, &ig_embed.schema, NULL,
+    &ig_sft.schema, &ig_dpo.schema, &ig_grpo.schema, &ig_classify.schema, &ig_embed.schema, NULL,
 };
 
 ingot_status ingot_dataset_new(const ingot_tokenizer *tokenizer, const ingot_dataset_desc *desc,

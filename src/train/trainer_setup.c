@@ -60,6 +60,10 @@ static ingot_status prepare_objective(ingot_trainer *trainer) {
             "`metric` and `samples` need a model that writes text, which %s does not train", name);
     if (settings->beta != 0 && !objective->has_beta)
         return ig_fail(INGOT_ERROR_ARGUMENT, "`beta` does nothing for the objective %s", name);
+    if (settings->grpo && !objective->weigh)
+        return ig_fail(INGOT_ERROR_ARGUMENT,
+                       "the objective %s takes no rewards; give the data the `objective` grpo",
+                       name);
     if (objective->without_dropout && trainer->model->network.adapter.dropout > 0)
         ig_log(INGOT_LOG_WARNING, "%s trains without the adapter's dropout", name);
     for (size_t i = 0; i < ig_measure_count(objective); i++)
@@ -86,6 +90,10 @@ static ingot_status prepare_batches(ingot_trainer *trainer, bool *used_ids) {
     trainer->training.packer.by_sequence = ig_objective_of(trainer->data)->pool != NULL;
     IG_TRY(ig_schedule_resolve(settings, ig_batches_per_epoch(&trainer->training)));
     trainer->training.steps = trainer->state.progress.report.steps = settings->steps;
+    if (ig_objective_of(trainer->data)->weigh) {
+        IG_TRY(ig_rollouts_new(trainer->model, &trainer->training, settings, &trainer->rollouts));
+        return ig_trainer_check_metric(trainer);
+    }
     IG_TRY(ig_batches_survey(&trainer->training,
                              settings->share_prefixes == INGOT_SHARING_ON && !drops));
     if (!settings->eval_data)
@@ -156,6 +164,11 @@ static ingot_status compile(ingot_trainer *trainer, const bool *used_ids) {
         .used_ids = !trainer->recalled.resumed || trainer->recalled.trained_rows ? used_ids : NULL,
         .copies_weights = settings->keep == INGOT_KEEP_BEST,
     };
+    if (trainer->rollouts) {
+        work.training = &trainer->rollouts->answers;
+        work.evaluation = NULL;
+        work.generation = ig_sampler_needs(&trainer->rollouts->sampler);
+    }
     ig_fit fit = {
         .limit = settings->micro_tokens == INGOT_AUTO ? 0 : (size_t)settings->micro_tokens,
         .hint = trainer->recalled.pass_limit,
@@ -195,6 +208,12 @@ static ingot_status start_folder(ingot_trainer *trainer) {
     IG_TRY(ig_path_absolute(trainer->out, &model->run));
     ingot_step_report *report = &trainer->state.progress.report;
     IG_TRY(ig_batches_count_tokens(&trainer->training, report->step, &report->total_tokens));
+    if (trainer->rollouts) // which the data does not tell
+        report->total_tokens = ig_run_folder_tokens(trainer->folder);
+    if (report->step == 0 && !ig_run_folder_is_finished(trainer->folder)) { // so it measures again
+        report->evaluated = false;
+        report->best_step = -1;
+    }
     trainer->measures[0].first_eval_value = report->first_eval_loss;
     // A run that has no such count on record has shared nothing.
     if (report->computed_tokens <= 0 || report->computed_tokens > report->total_tokens)
@@ -312,6 +331,7 @@ void ingot_trainer_free(ingot_trainer *trainer) {
     if (!trainer->settings.dry_run)
         trainer->model->has_trainer = false;
     ig_run_folder_close(trainer->folder);
+    ig_rollouts_free(trainer->rollouts);
     ig_job_free(&trainer->job);
     ig_batches_free(&trainer->training);
     ig_batches_free(&trainer->evaluation);
