@@ -14,7 +14,7 @@ typedef struct workload_family {
 extern const workload_family decoding_workloads, eigen_workloads, language_workloads,
     network_workloads, op_workloads;
 
-extern const char llama1b_config[];
+extern const char llama1b_config[], hybrid_config[];
 extern const char own_shape[]; // the workload that any path ending in .json stands for
 
 typedef struct timings {

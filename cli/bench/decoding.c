@@ -13,15 +13,19 @@ enum {
 };
 
 static const struct {
-    const char *name;
+    const char *name, *config;
     int64_t streams;
-} workloads[] = {{"decode1b", 1}, {"streams1b", 256}};
+} workloads[] = {
+    {"decode1b", llama1b_config, 1},
+    {"streams1b", llama1b_config, 256},
+    {"hybridgen", hybrid_config, 1},
+};
 
-static outcome prepare(session *run, int64_t streams, int64_t new_tokens) {
+static outcome prepare(session *run, const char *config, int64_t streams, int64_t new_tokens) {
     const options *given = &run->flags;
     TRY(open_device(run));
     ingot_model_desc model = {
-        .config = llama1b_config,
+        .config = config,
         .quantization = (ingot_quantization)given->quantize.whole,
         .precision = (ingot_precision)whole_or(given->precision, INGOT_PRECISION_AUTO),
     };
@@ -124,7 +128,8 @@ static outcome bench(session *run, size_t index) {
     TRY(choose_sampling(run, 0, &desc));
     desc.max_tokens = 1 + whole_or(run->flags.steps, USUAL_TOKENS);
     desc.ignore_stops = true;
-    TRY(prepare(run, whole_or(run->flags.batch_size, workloads[index].streams), desc.max_tokens));
+    TRY(prepare(run, workloads[index].config,
+                whole_or(run->flags.batch_size, workloads[index].streams), desc.max_tokens));
     timings times = {.item = "token", .passes = 1};
     TRY(time_rounds(run, &desc, &times));
     profile kernels = {0};

@@ -35,6 +35,10 @@ typedef struct workload {
 
 const char own_shape[] = "config.json";
 const char llama1b_config[] = LLAMA(2048, 8192, 16, 32, 8, 128256, true);
+const char hybrid_config[] =
+    "{\"model_type\": \"qwen3_5_text\", \"hidden_size\": 1024, \"intermediate_size\": 3584, "
+    "\"num_hidden_layers\": 24, \"num_attention_heads\": 8, \"num_key_value_heads\": 2, "
+    "\"linear_num_value_heads\": 16, \"tie_word_embeddings\": true, \"dtype\": \"bfloat16\"}";
 
 static const workload workloads[] = {
     {"gpt2",
@@ -49,11 +53,7 @@ static const workload workloads[] = {
     {"prefix1b", llama1b_config, 32, 1800, .lora_rank = 16, .prompt = 1500},
     {"qlora8b", LLAMA(4096, 14336, 32, 32, 8, 128256, false), 1, 2048, .lora_rank = 16,
      .quantization = INGOT_QUANTIZE_NF4},
-    {"hybrid",
-     "{\"model_type\": \"qwen3_5_text\", \"hidden_size\": 1024, \"intermediate_size\": 3584, "
-     "\"num_hidden_layers\": 24, \"num_attention_heads\": 8, \"num_key_value_heads\": 2, "
-     "\"linear_num_value_heads\": 16, \"tie_word_embeddings\": true, \"dtype\": \"bfloat16\"}",
-     4, 2048, .lora_rank = 16},
+    {"hybrid", hybrid_config, 4, 2048, .lora_rank = 16},
     {"experts",
      "{\"model_type\": \"qwen3_moe\", \"hidden_size\": 2048, \"moe_intermediate_size\": 768, "
      "\"num_hidden_layers\": 12, \"num_attention_heads\": 32, \"num_key_value_heads\": 4, "

@@ -67,6 +67,7 @@ const command bench_command = {
         "Decoding takes generate's own steps, of one token each:\n"
         "  decode1b   Llama 3.2 1B's shape, 256 tokens after a prompt of 128\n"
         "  streams1b  the same for 256 streams at once\n"
+        "  hybridgen  as decode1b, with the model of hybrid\n"
         "Small networks are built from the library's layers, in f32, with TF32 in convolutions and "
         "cells:\n"
         "  mlp        dense layers of 784, 256, 256 and 10, 128 examples\n"
