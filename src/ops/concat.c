@@ -62,11 +62,19 @@ static void lower_split(ig_node *node, ig_emitter *emitter) {
     copy_parts(emitter, &d, false);
 }
 
+// One part's gradient in f32 would widen them all, and keep the others from being written in place.
+static ingot_tensor gradient_of_part(ingot_tensor part, ingot_tensor gradient) {
+    if (!ig_present(gradient))
+        return ig_fill(part.graph, ig_type_of(part), 0);
+    return ingot_tensor_dtype(gradient) == INGOT_F32
+               ? ingot_cast(gradient, ingot_tensor_dtype(part))
+               : gradient;
+}
+
 static void split_gradient(ig_node *node, const ig_flow *flow) {
     ingot_tensor *parts = ig_graph_allocate(node->graph, (size_t)node->out_count, sizeof *parts);
     for (int i = 0; parts && i < node->out_count; i++)
-        parts[i] = ig_present(flow->out[i]) ? flow->out[i]
-                                            : ig_fill(node->graph, ig_type_of(node->out[i]), 0);
+        parts[i] = gradient_of_part(node->out[i], flow->out[i]);
     if (parts)
         flow->in[0] = ingot_concat(parts, (size_t)node->out_count, *(const int *)node->attributes);
 }
