@@ -317,6 +317,11 @@ void ig_fuse_gate(ig_node *mul) {
         if (!gate)
             continue;
         ingot_activation function = function_of(gate);
+        if (function == INGOT_SILU)
+            ig_replace(mul->out[0], ig_gated_head_norm(mul->in[1 - side], gate->in[X],
+                                                       ingot_tensor_dtype(mul->out[0])));
+        if (mul->dead)
+            return;
         ig_replace(mul->out[0], IG_RECORD(NULL, &gated_op, IG_IN(gate->in[X], mul->in[1 - side]),
                                           IG_OUT(ig_type_of(mul->out[0]), IG_FP8_SCALE_TYPE),
                                           IG_ATTRIBUTES(function)));

@@ -1,25 +1,28 @@
-// An RMS norm of each head of a row, and then RoPE by halves if there is a `table` (rope.k). A
-// group takes HEAD_TOKENS rows of `group_heads` heads, which span at most HEAD_STRIP columns. 32
-// divides the head size.
+// An RMS norm of each head of a row, and then RoPE by halves if there is a `table` (rope.k), or a
+// product with the SiLU of a `gate`. A group takes HEAD_TOKENS rows of `group_heads` heads, which
+// span at most HEAD_STRIP columns. 32 divides the head size.
 #define HEAD_TOKENS 8u
 #define HEAD_STRIP 1024u
 
 ARGS(head_norm) {
-    reads x, gain, table;
+    reads x, gain, table, gate;
     writes y;
-    uint rows, heads, head_size, group_heads, table_rows, x_stride, y_stride;
+    uint rows, heads, head_size, group_heads, table_rows, x_stride, gate_stride, y_stride;
     float eps;
 };
 
 // Each group writes its share of the gain's gradient in a row of `d_gain`.
 ARGS(head_norm_backward) {
-    reads x, gain, table, dy;
-    writes dx, d_gain;
-    uint rows, heads, head_size, group_heads, table_rows, x_stride, dy_stride, dx_stride;
+    reads x, gain, table, gate, dy;
+    writes dx, d_gain, d_gate;
+    uint rows, heads, head_size, group_heads, table_rows, x_stride, gate_stride;
+    uint dy_stride, dx_stride, d_gate_stride;
     float eps;
 };
 
 #ifdef KERNEL
+#include "device/kernel_math.h"
+
 // A head is too short to occupy a group. So each lane takes a vector from both halves of some head,
 // and the lanes of a head add up their sums through these arrays.
 #define HEAD_VECTORS (HEAD_STRIP / 2u / 4u)
@@ -62,6 +65,16 @@ GROUP_ARRAY(float, head_gains, HEAD_STRIP);
         v[0] = first;                                                                              \
     }
 
+#define LOAD_GATE(row)                                                                             \
+    floats gate[2];                                                                                \
+    HALVES(k)                                                                                      \
+    gate[k] = present(args.gate) ? load(args.gate, (row)*args.gate_stride + column + k * part)     \
+                                 : splat(0.0f)
+
+#define APPLY_GATE(v)                                                                              \
+    if (present(args.gate))                                                                        \
+    HALVES(k) v[k] *= gate[k] * vsigmoid(gate[k])
+
 // Declares the mean over a head, given its lanes' sums.
 #define HEAD_MEAN(mean, sums, token)                                                               \
     float mean = 0.0f;                                                                             \
@@ -81,56 +94,72 @@ KERNEL(head_norm) {
         uint row = first_row + token;
         PLACE_OF(c);
         LOAD_HALVES(x, args.x, args.x_stride, row);
+        LOAD_GATE(row);
         HEAD_MEAN(variance, head_squares, token);
         float inverse = 1.0f / sqrtf(variance + args.eps);
         HALVES(k) x[k] = x[k] * inverse * gain[k];
         ROTATE(x, row, 1.0f)
+        APPLY_GATE(x);
         HALVES(k) store(args.y, row * args.y_stride + column + k * part, x[k]);
     }
 }
 
-// With n the normed head and g = dy * gain: dx = inverse * (g - n * mean(g * n)). Each lane keeps
-// to its columns, so that it can sum the gain's gradient over the tokens.
+// With n the normed head and g = dy * gain: dx = inverse * (g - n * mean(g * n)). If the gain's
+// gradient is wanted, each lane keeps to its columns and sums it over the tokens.
 LARGE_KERNEL(head_norm_backward) {
     HEADS_OF_GROUP;
-    FOR_ROW(c, heads * part) {
+    uint run = present(args.d_gain) ? tokens : 1u;
+    FOR_TILE(start, c, tokens / run, heads * part) {
         PLACE_OF(c);
-        for (uint token = 0u; token < tokens; token++) {
+        for (uint token = start; token < start + run; token++) {
             uint row = first_row + token;
             LOAD_HALVES(x, args.x, args.x_stride, row);
             LOAD_HALVES(dy, args.dy, args.dy_stride, row);
+            LOAD_GATE(row);
             ROTATE(dy, row, -1.0f)
+            APPLY_GATE(dy);
             head_squares[token * HEAD_VECTORS + c / WIDTH] = sum_of(x[0] * x[0] + x[1] * x[1]);
             head_products[token * HEAD_VECTORS + c / WIDTH] =
                 sum_of(dy[0] * gain[0] * x[0] + dy[1] * gain[1] * x[1]);
         }
     }
     group_barrier();
-    FOR_ROW(c, heads * part) {
+    FOR_TILE(start, c, tokens / run, heads * part) {
         PLACE_OF(c);
         floats d_gain[2];
         HALVES(k) d_gain[k] = splat(0.0f);
-        for (uint token = 0u; token < tokens; token++) {
+        for (uint token = start; token < start + run; token++) {
             uint row = first_row + token;
             LOAD_HALVES(x, args.x, args.x_stride, row);
             LOAD_HALVES(dy, args.dy, args.dy_stride, row);
+            LOAD_GATE(row);
             ROTATE(dy, row, -1.0f)
             HEAD_MEAN(variance, head_squares, token);
             HEAD_MEAN(product, head_products, token);
             float inverse = 1.0f / sqrtf(variance + args.eps);
             HALVES(k) {
                 floats n = x[k] * inverse;
+                if (present(args.gate)) {
+                    floats open = vsigmoid(gate[k]);
+                    floats silu = gate[k] * open;
+                    if (present(args.d_gate))
+                        store(args.d_gate, row * args.d_gate_stride + column + k * part,
+                              dy[k] * n * gain[k] * (open + silu - silu * open));
+                    dy[k] *= silu;
+                }
                 d_gain[k] += dy[k] * n;
                 if (present(args.dx))
                     store(args.dx, row * args.dx_stride + column + k * part,
                           (dy[k] * gain[k] - n * (product * inverse)) * inverse);
             }
         }
-        HALVES(k) {
-            UNROLL
-            for (uint i = 0u; i < WIDTH; i++)
-                head_gains[head * args.head_size + k * part + inside + i] =
-                    element_of(d_gain[k], i);
+        if (present(args.d_gain)) {
+            HALVES(k) {
+                UNROLL
+                for (uint i = 0u; i < WIDTH; i++)
+                    head_gains[head * args.head_size + k * part + inside + i] =
+                        element_of(d_gain[k], i);
+            }
         }
     }
     group_barrier();

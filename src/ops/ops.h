@@ -158,6 +158,8 @@ ig_rms_norm ig_sole_rms_norm_of(ingot_tensor y);
 void ig_fuse_head_norm(ig_node *reshape);
 // If `x` is such a norm and has one use, the same followed by RoPE by halves. Else absent.
 ingot_tensor ig_rotated_head_norm(ingot_tensor x, ingot_tensor table, ingot_dtype dtype);
+// Likewise, the same times the SiLU of a gate of its shape.
+ingot_tensor ig_gated_head_norm(ingot_tensor x, ingot_tensor gate, ingot_dtype dtype);
 
 // concat.c
 

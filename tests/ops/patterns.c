@@ -26,6 +26,11 @@ static value op_rotated_head_norm(const value *x, const options *with) {
     return APPLY(op_rope, with, op_head_norm(x, with), x[2]);
 }
 
+// The third operand is the gate.
+static value op_gated_head_norm(const value *x, const options *with) {
+    return APPLY(op_mul, NULL, APPLY(op_activate, with, x[2]), op_head_norm(x, with));
+}
+
 // Operands: an input, a weight and a bias.
 static value op_dense(const value *x, const options *with) {
     return APPLY(op_activate, with, op_linear(x, NULL));
@@ -237,6 +242,10 @@ const row pattern_rows[] = {
     PATTERN(head_norm, 1, {X(9, 192), GAIN(96)}, {.rms = true, .head_size = 96}, .margin = 3),
     PATTERN(head_norm, 1, {X(3, 64)}, {.rms = true, .head_size = 32}),
     PATTERN(head_norm, 1, {X(3, 64), GAIN(32)}, {.head_size = 32}),
+    PATTERN(gated_head_norm, 2, {X(11, 1152), GAIN(128), X(11, 1152)},
+            {.rms = true, .head_size = 128, .activation = INGOT_SILU}, .margin = 8),
+    PATTERN(gated_head_norm, 2, {X(9, 64), NONE, X(9, 64)},
+            {.rms = true, .head_size = 32, .activation = INGOT_SILU}),
     PATTERN(rotated_head_norm, 1, {X(11, 1152), GAIN(128), FROM(3, 11)},
             {.rms = true, .head_size = 128}),
     PATTERN(rotated_head_norm, 1, {X(2, 5, 64), GAIN(32), FROM(0, 5)},
