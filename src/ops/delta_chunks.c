@@ -7,6 +7,7 @@
 _Static_assert(DELTA_CHUNK == IG_DELTA_CHUNK, "one chunk size");
 
 enum { CHUNK = IG_DELTA_CHUNK, NO_FACTOR = -1 };
+enum { STATES = IG_DELTA_OPERANDS, D_RESULT }; // the backward node's further inputs
 
 // Dense matrices of one size, end to end. An operand of a matmul may be read transposed.
 typedef struct stack {
@@ -184,7 +185,7 @@ static stack find_deltas(const chunks *c, stack states) {
     return narrowed(c, c->u);
 }
 
-void ig_lower_delta_chunks(ig_node *node, ig_emitter *emitter) {
+static void lower_forward(ig_node *node, ig_emitter *emitter) {
     chunks c = prepare(emitter, node, ingot_tensor_dtype(node->out[1]));
     uint32_t heads = c.sizes.heads;
     stack wide = new_states(&c), states = {ig_rows_of(node->out[1]), c.sizes.key_size};
@@ -274,12 +275,12 @@ static void gates_backward(const chunks *c, const backward *b) {
                       .heads = c->sizes.heads, .section = section_size(c)));
 }
 
-void ig_lower_delta_chunks_backward(ig_node *node, ig_emitter *emitter) {
-    ig_rows states = ig_rows_of(node->in[IG_DELTA_STATES]);
-    chunks c = prepare(emitter, node, ingot_tensor_dtype(node->in[IG_DELTA_STATES]));
+static void lower_backward(ig_node *node, ig_emitter *emitter) {
+    ig_rows states = ig_rows_of(node->in[STATES]);
+    chunks c = prepare(emitter, node, ingot_tensor_dtype(node->in[STATES]));
     backward b = {.states = {states, c.sizes.key_size}};
     b.deltas = find_deltas(&c, b.states);
-    b.d_result = spread(&c, IG_DELTA_D_RESULT, NO_FACTOR);
+    b.d_result = spread(&c, D_RESULT, NO_FACTOR);
     stack d_deltas = product(&c, INGOT_F32, transposed(c.p), b.d_result);
     b.d_states = scan_backward(&c, b.d_result, d_deltas);
     add_product(&c, d_deltas, c.ke, b.d_states);
@@ -292,4 +293,24 @@ void ig_lower_delta_chunks_backward(ig_node *node, ig_emitter *emitter) {
     queries_backward(&c, &b);
     keys_backward(&c, &b);
     gates_backward(&c, &b);
+}
+
+static void gradient(ig_node *node, const ig_flow *flow) {
+    static const ig_op backward_op = {IG_DELTA_NAME "_backward", .lower = lower_backward};
+    const ingot_tensor *in = node->in;
+    const ig_node *gradients =
+        IG_NODE(NULL, &backward_op,
+                IG_IN(in[0], in[1], in[2], in[3], in[4], in[5], node->out[1], flow->out[0]),
+                IG_OUT(ig_type_of(in[0]), ig_type_of(in[1]), ig_type_of(in[2]), ig_type_of(in[3]),
+                       ig_type_of(in[4])),
+                IG_ATTRIBUTES_OF(node));
+    for (int i = 0; i < IG_DELTA_POSITIONS; i++)
+        flow->in[i] = ig_output(gradients, i);
+}
+
+ingot_tensor ig_delta_chunks(const ingot_tensor *in, ig_delta_sizes sizes, ig_type result,
+                             ig_type states) {
+    static const ig_op op = {IG_DELTA_NAME, .gradient = gradient, .lower = lower_forward};
+    return IG_RECORD(NULL, &op, in, IG_DELTA_OPERANDS, IG_OUT(result, states),
+                     IG_ATTRIBUTES(sizes));
 }

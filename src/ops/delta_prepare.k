@@ -15,11 +15,10 @@ ARGS(delta_prepare) {
 
 #ifdef MATRIX_KERNEL
 #define PITCH (2u * KEY_PACKETS + 1u)
+#define ROW_OF_TURN(turn) ((turn) * (GROUP_LANES / KEY_PACKETS) + LANE / KEY_PACKETS)
 #define NO_MEMORY (-160.0f) // 2 to this power is zero
 
 GROUP_ARRAY(packet, staged, DELTA_TOKENS *PITCH);
-GROUP_ARRAY(float, q_squares, GROUP_LANES);
-GROUP_ARRAY(float, k_squares, GROUP_LANES);
 GROUP_ARRAY(float, log_decays, DELTA_TOKENS);
 GROUP_ARRAY(uint, slot_of, DELTA_TOKENS);
 GROUP_ARRAY(float, levels, DELTA_TOKENS);
@@ -31,38 +30,45 @@ FUNCTION float inverse_norm(float squares, float eps) {
     return eps > 0.0f ? 1.0f / sqrtf(squares + eps) : 1.0f;
 }
 
-// A lane for each token of the chunk.
+FUNCTION float on_diagonal(eight share) {
+    float own = 0.0f;
+    FOR(i, 8u)
+        own = i == OWN_ROW % 8u ? share.at[i] : own;
+    return own;
+}
+
+// A lane for each token of the chunk. The factors of q and k are their squared norms until then.
 FUNCTION void find_factors(delta_prepare_args args, uint head, uint token, float beta) {
-    float before = 0.0f, after = 0.0f, level = 0.0f, q_sum = 0.0f, k_sum = 0.0f;
+    float before = 0.0f, after = 0.0f;
     FOR(i, SIDE) {
         uint j = LANE / SIDE * SIDE + i;
         float own = slot_of[j] == slot_of[LANE] ? log_decays[j] : 0.0f;
         before += j <= LANE ? own : 0.0f;
         after += j > LANE ? own : 0.0f;
     }
-    FOR(j, DELTA_TOKENS)
-        level += j <= LANE ? log_decays[j] : 0.0f;
-    FOR(i, SIDE_PACKETS) {
-        q_sum += q_squares[LANE * SIDE_PACKETS + i];
-        k_sum += k_squares[LANE * SIDE_PACKETS + i];
-    }
-    float q_factor = inverse_norm(q_sum, args.norm_eps);
-    float k_factor = inverse_norm(k_sum, args.norm_eps);
+    float q_factor = inverse_norm(q_factors[LANE], args.norm_eps);
+    float k_factor = inverse_norm(k_factors[LANE], args.norm_eps);
     levels[LANE] = before;
     q_factors[LANE] = q_factor * args.scale;
     k_factors[LANE] = k_factor;
     weights[LANE] = k_factor * beta;
-    float factors[DELTA_KINDS];
+    float factors[DELTA_LEVEL];
     factors[DELTA_RECALLED] = -quick_exp2(before) * k_factor;
     factors[DELTA_READ] = quick_exp2(before) * q_factor * args.scale;
     factors[DELTA_WRITTEN] = quick_exp2(after) * k_factor * beta;
     factors[DELTA_KEPT] = quick_exp2(before + after);
-    factors[DELTA_LEVEL] = level;
     factors[DELTA_STRENGTH] = beta;
     factors[DELTA_Q_FACTOR] = q_factor;
     factors[DELTA_K_FACTOR] = k_factor;
-    FOR(kind, DELTA_KINDS)
+    FOR(kind, DELTA_LEVEL)
         store_one(args.factors, FACTOR_AT(head, kind, token), factors[kind]);
+}
+
+FUNCTION float level_in_chunk() {
+    float level = 0.0f;
+    FOR(tile, DELTA_TOKENS / SIDE)
+        level += tile < LANE / SIDE ? levels[(tile + 1u) * SIDE - 1u] : 0.0f;
+    return level + levels[LANE];
 }
 
 // Each lane finds a column of (I + A)^-1 by forward substitution. A lies in `staged`, in f32.
@@ -89,12 +95,12 @@ MATRIX_KERNEL(delta_prepare) {
     uint top = SUBGROUP * SIDE;
     uint row = top + OWN_ROW;
     packet q[KEY_TILES], k[KEY_TILES];
-    FOR(t, KEY_TILES) {
-        uint column = t * SIDE + 8u * OWN_PACKET;
-        uint key = head / args.sharing * args.key_size + column;
-        bool inside = first + row < args.tokens && column < args.key_size;
-        q[t] = packet_if(inside, args.q, (first + row) * args.q_stride + key);
-        k[t] = packet_if(inside, args.k, (first + row) * args.k_stride + key);
+    uint column = LANE % KEY_PACKETS * 8u, key = head / args.sharing * args.key_size + column;
+    FOR(turn, KEY_TILES) {
+        uint token = first + ROW_OF_TURN(turn);
+        bool inside = token < args.tokens && column < args.key_size;
+        q[turn] = packet_if(inside, args.q, token * args.q_stride + key);
+        k[turn] = packet_if(inside, args.k, token * args.k_stride + key);
     }
     float beta = 0.0f;
     if (LANE < DELTA_TOKENS) {
@@ -106,20 +112,13 @@ MATRIX_KERNEL(delta_prepare) {
         log_decays[LANE] = !real ? 0.0f : starts || g < NO_MEMORY ? NO_MEMORY : g;
         slot_of[LANE] = present(args.slots) ? to_uint(load_int(args.slots, token)) : 0u;
     }
-    float q_sum = 0.0f, k_sum = 0.0f;
-    FOR(t, KEY_TILES) {
-        q_sum += dot_of(widen(q[t]), widen(q[t]));
-        k_sum += dot_of(widen(k[t]), widen(k[t]));
-        staged[row * PITCH + t * SIDE_PACKETS + OWN_PACKET] = k[t];
-        staged[row * PITCH + KEY_PACKETS + t * SIDE_PACKETS + OWN_PACKET] = q[t];
+    FOR(turn, KEY_TILES) {
+        staged[ROW_OF_TURN(turn) * PITCH + LANE % KEY_PACKETS] = k[turn];
+        staged[ROW_OF_TURN(turn) * PITCH + KEY_PACKETS + LANE % KEY_PACKETS] = q[turn];
     }
-    q_squares[row * SIDE_PACKETS + OWN_PACKET] = q_sum;
-    k_squares[row * SIDE_PACKETS + OWN_PACKET] = k_sum;
     group_barrier();
 
-    if (LANE < DELTA_TOKENS)
-        find_factors(args, head, first + LANE, beta);
-    sum_matrix kk = no_sums(), qk = no_sums();
+    sum_matrix kk = no_sums(), qk = no_sums(), qq = no_sums();
     FOR(t, KEY_TILES) {
         uint start = top * PITCH + t * SIDE_PACKETS;
         left_matrix keys, queries;
@@ -129,8 +128,16 @@ MATRIX_KERNEL(delta_prepare) {
         load_matrix(right, staged, start, PITCH, BY_COLUMNS);
         kk = multiply_add_matrices(keys, right, kk);
         qk = multiply_add_matrices(queries, right, qk);
+        ADD_PRODUCT(qq, queries, staged, start + KEY_PACKETS, PITCH, BY_COLUMNS)
     }
-    eight a = share_of(kk, false), p = share_of(qk, false);
+    eight a = share_of(kk, false), p = share_of(qk, false), squares = share_of(qq, false);
+    if (OWN_ROW / 8u == OWN_PACKET) {
+        q_factors[row] = on_diagonal(squares);
+        k_factors[row] = on_diagonal(a);
+    }
+    group_barrier();
+    if (LANE < DELTA_TOKENS)
+        find_factors(args, head, first + LANE, beta);
     group_barrier();
 
     FOR(i, 8u) {
@@ -145,7 +152,9 @@ MATRIX_KERNEL(delta_prepare) {
     staged[row * PITCH + 2u * OWN_PACKET] = HALF_OF(a, 0);
     staged[row * PITCH + 2u * OWN_PACKET + 1u] = HALF_OF(a, 4);
     group_barrier();
-    if (LANE < DELTA_TOKENS)
+    if (LANE < DELTA_TOKENS) {
+        store_one(args.factors, FACTOR_AT(head, DELTA_LEVEL, first + LANE), level_in_chunk());
         solve(args.mixers, mixers + 2u * LANE * SIDE);
+    }
 }
 #endif

@@ -8,36 +8,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-static const char name[] = "gated_delta_rule", backward_name[] = "gated_delta_rule_backward";
+static const char name[] = IG_DELTA_NAME;
 
-static void record_gradients(const ig_op *op, const ig_node *node, const ig_flow *flow,
-                             ingot_tensor v, ingot_tensor errors) {
-    const ingot_tensor *in = node->in;
-    ig_type types[IG_DELTA_POSITIONS];
-    for (int i = 0; i < IG_DELTA_POSITIONS; i++)
-        types[i] = ig_type_of(in[i]);
-    const ig_node *backward = IG_NODE(
-        NULL, op, IG_IN(in[0], in[1], v, in[3], in[4], in[5], node->out[1], errors, flow->out[0]),
-        .out = types, .out_count = IG_DELTA_POSITIONS, IG_ATTRIBUTES_OF(node));
-    for (int i = 0; i < IG_DELTA_POSITIONS; i++)
-        if (flow->wanted[i])
-            flow->in[i] = ig_output(backward, i);
-}
-
-static void chunks_gradient(ig_node *node, const ig_flow *flow) {
-    static const ig_op op = {backward_name, .lower = ig_lower_delta_chunks_backward};
-    record_gradients(&op, node, flow, node->in[IG_DELTA_V], INGOT_NONE);
-}
-
-static void fused_gradient(ig_node *node, const ig_flow *flow) {
-    static const ig_op op = {backward_name, IG_OP_STRIDED, .lower = ig_lower_delta_fused_backward};
-    record_gradients(&op, node, flow, INGOT_NONE, node->out[2]);
-}
-
-static const ig_op chunks_op = {name, .gradient = chunks_gradient, .lower = ig_lower_delta_chunks};
-static const ig_op fused_op = {name, .gradient = fused_gradient, .lower = ig_lower_delta_fused};
-
-// Its outputs are the new states and the result.
 static void lower_steps(ig_node *node, ig_emitter *emitter) {
     enum { STATES, Q, K, V, LOG_DECAY, BETA, POSITIONS, SLOTS };
     const ig_delta_sizes *s = node->attributes;
@@ -57,7 +29,6 @@ static void lower_steps(ig_node *node, ig_emitter *emitter) {
 }
 
 static const ig_op steps_op = {IG_ASSIGNMENT(name), .lower = lower_steps};
-static const ig_op fused_slots_op = {IG_ASSIGNMENT(name), .lower = ig_lower_delta_fused_slots};
 
 static const char *fault_in(const ingot_tensor *in, const ingot_delta_rule_desc *desc) {
     ingot_tensor q = in[IG_DELTA_Q], v = in[IG_DELTA_V], beta = in[IG_DELTA_BETA];
@@ -121,11 +92,7 @@ static ingot_tensor record_chunks(const ingot_tensor *in, ig_delta_sizes s, ig_t
                          "fewer tokens at a time",
                          s.tokens, s.heads);
     ig_type states = {result.dtype, INGOT_SHAPE(matrices * s.key_size, s.value_size)};
-    if (fused)
-        return IG_RECORD(NULL, &fused_op, in, IG_DELTA_STATES, IG_OUT(result, states, result),
-                         IG_ATTRIBUTES(s));
-    return IG_RECORD(NULL, &chunks_op, in, IG_DELTA_STATES, IG_OUT(result, states),
-                     IG_ATTRIBUTES(s));
+    return (fused ? ig_delta_fused : ig_delta_chunks)(in, s, result, states);
 }
 
 ingot_tensor ingot_gated_delta_rule(ingot_tensor q, ingot_tensor k, ingot_tensor v,
@@ -151,7 +118,7 @@ ingot_tensor ingot_gated_delta_rule(ingot_tensor q, ingot_tensor k, ingot_tensor
     if (!ig_present(states))
         return INGOT_NONE;
     const ig_node *node = IG_NODE(
-        NULL, fused ? &fused_slots_op : &steps_op,
+        NULL, fused ? &ig_delta_fused_slots_op : &steps_op,
         IG_IN(states, in[0], in[1], v, log_decay, beta, sequences->positions, sequences->slots),
         IG_OUT(ig_type_of(states), result), IG_ATTRIBUTES(s));
     ig_succeed(ig_output(node, 0));

@@ -4,6 +4,8 @@
 
 #include "ops/ops.h"
 
+#define IG_DELTA_NAME "gated_delta_rule"
+
 // The attributes of its nodes.
 typedef struct ig_delta_sizes {
     uint32_t tokens, heads, key_heads, key_size, value_size;
@@ -11,7 +13,8 @@ typedef struct ig_delta_sizes {
     float norm_eps; // only the fused form divides by norms itself
 } ig_delta_sizes;
 
-// The inputs of a chunked form. Only its backward node has the last three.
+// The operands. A node that continues from slots has their states before these, and the slots
+// after them. Its outputs are the new states and the result.
 enum {
     IG_DELTA_Q,
     IG_DELTA_K,
@@ -19,27 +22,22 @@ enum {
     IG_DELTA_LOG_DECAY,
     IG_DELTA_BETA,
     IG_DELTA_POSITIONS,
-    IG_DELTA_STATES,
-    IG_DELTA_ERRORS,
-    IG_DELTA_D_RESULT,
+    IG_DELTA_OPERANDS,
 };
 
 enum { IG_DELTA_CHUNK = 64 }; // tokens
 
-// A forward node writes the result and the state before each chunk, which is
-// [chunks * heads * key_size, value_size]. A backward node writes the gradients of the first five
-// inputs.
+// These record a form for whole sequences. It keeps the state before each chunk for its backward
+// pass, in a tensor of the type `states`, which is [chunks * heads * key_size, value_size].
 
 // delta_chunks.c: batched matmuls, for every device and size.
-void ig_lower_delta_chunks(ig_node *node, ig_emitter *emitter);
-void ig_lower_delta_chunks_backward(ig_node *node, ig_emitter *emitter);
+ingot_tensor ig_delta_chunks(const ingot_tensor *in, ig_delta_sizes sizes, ig_type result,
+                             ig_type states);
 
-// delta_fused.c: matrix kernels. The forward node also writes the errors, which are like v.
+// delta_fused.c: matrix kernels, where the device has them and the sizes suit.
 bool ig_delta_fuses(ingot_tensor q, const ig_delta_sizes *sizes);
-void ig_lower_delta_fused(ig_node *node, ig_emitter *emitter);
-void ig_lower_delta_fused_backward(ig_node *node, ig_emitter *emitter);
-// The inputs are the slots' states, then those of a forward node, and then the slots. The outputs
-// are the new states and the result.
-void ig_lower_delta_fused_slots(ig_node *node, ig_emitter *emitter);
+ingot_tensor ig_delta_fused(const ingot_tensor *in, ig_delta_sizes sizes, ig_type result,
+                            ig_type states);
+extern const ig_op ig_delta_fused_slots_op;
 
 #endif

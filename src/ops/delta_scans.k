@@ -2,8 +2,9 @@
 // columns of a head's state in its registers, transposed, so that each product's sums can be the
 // next one's left operand. docs/internals/recurrent-blocks.md has the formulas.
 //
-// A group has DELTA_COLUMNS columns of one head, and `span` tokens. It walks the sequences that end
-// among those tokens, or with `slots` those that start among them.
+// A group has DELTA_COLUMNS columns of one head. The tokens are cut into spans, and there are
+// groups for each. With `slots` they walk the sequences that start in their span. Otherwise there
+// are at most DELTA_SPANS - 2, and each cut moves back to the start of its sequence.
 #define GROUP_ROWS 64u
 #include "ops/delta_tiles.h"
 
@@ -46,8 +47,7 @@ GROUP_ARRAY(float, staged_factors, 4u * STAGE); // as many as there are lanes
     uint head = GROUP / blocks % args.heads;                                                       \
     uint column = GROUP % blocks * DELTA_COLUMNS + SUBGROUP * SIDE + 8u * OWN_PACKET;              \
     bool has_column = column < args.value_size;                                                    \
-    uint from = GROUP / blocks / args.heads * args.span;                                           \
-    uint to = min_uint(from + args.span, args.tokens)
+    uint part = GROUP / blocks / args.heads
 
 // The walk covers the tokens from `first` up to `end`. Any others in its stages count as zeros.
 #define WALKED(token) ((token)-first < end - first)
@@ -74,8 +74,7 @@ GROUP_ARRAY(float, staged_factors, 4u * STAGE); // as many as there are lanes
     }                                                                                              \
     next_mixer = load_packet(args.mixers, (head * PADDED_TOKENS + (base)) * 2u * SIDE +            \
                                               LANE % (STAGE * MIXER_PACKETS) * 8u);                \
-    next_factor = float_from_bits(                                                                 \
-        to_uint(load_int(args.factors, FACTOR_AT(head, LANE / STAGE, (base) + LANE % STAGE))))
+    next_factor = LOAD_FACTOR(head, LANE / STAGE, (base) + LANE % STAGE)
 
 #define STAGE_FETCHED                                                                              \
     group_barrier();                                                                               \
@@ -119,11 +118,26 @@ FUNCTION void store_transposed(bool wanted, tensor t, uint index, sum_matrix sum
     FOR(t, KEY_TILES)                                                                              \
     store_transposed(HAS_KEY(t), args.states, OWN_STATE(chunk, t), state[t])
 
-// Where the sequence of a token starts. The end of the tokens counts as a start.
-FUNCTION uint start_before(tensor positions, uint token, uint tokens) {
-    if (token == tokens)
-        return token;
-    return present(positions) ? token - min_uint(token, to_uint(load_int(positions, token))) : 0u;
+GROUP_ARRAY(uint, cuts, DELTA_SPANS);
+
+// Moves each cut to the start of its sequence, and returns the number of the cut that begins the
+// nth span that is then not empty. Groups with work thus come first, and a GPU spreads them over
+// its cores. Without such a span, it returns a cut that equals the next.
+FUNCTION uint find_span(tensor positions, uint n, uint span, uint tokens) {
+    if (LANE < DELTA_SPANS) {
+        uint cut = LANE <= (tokens - 1u) / span ? LANE * span : tokens;
+        if (cut < tokens)
+            cut -= present(positions) ? min_uint(cut, to_uint(load_int(positions, cut))) : cut;
+        cuts[LANE] = cut;
+    }
+    group_barrier();
+    uint found = 0u;
+    for (uint seen = 0u; found < DELTA_SPANS - 2u && cuts[found] < tokens; found++) {
+        seen += cuts[found] < cuts[found + 1u] ? 1u : 0u;
+        if (seen > n)
+            break;
+    }
+    return found;
 }
 
 // One past the last token of the slot of `first`. Most slots have just one.
@@ -197,11 +211,13 @@ FUNCTION void walk(delta_scan_args args, uint head, uint column, uint first, uin
 
 MATRIX_KERNEL(delta_scan) {
     PLACE_GROUP;
+    uint from = part * args.span, to = min_uint(from + args.span, args.tokens);
+    uint cut = present(args.slots) ? 0u : find_span(args.positions, part, args.span, args.tokens);
     while (from < to) {
         uint first = from, end = from, slot = 0u;
         if (!present(args.slots)) {
-            first = start_before(args.positions, from, args.tokens);
-            end = start_before(args.positions, to, args.tokens);
+            first = cuts[cut];
+            end = cuts[cut + 1u];
             from = to;
         } else if ((slot = SLOT(first)) >= args.slot_count) {
             if (has_column && OWN_ROW == 0u)
@@ -218,8 +234,8 @@ MATRIX_KERNEL(delta_scan) {
 
 MATRIX_KERNEL(delta_scan_backward) {
     PLACE_GROUP;
-    uint first = start_before(args.positions, from, args.tokens);
-    uint end = start_before(args.positions, to, args.tokens);
+    uint cut = find_span(args.positions, part, args.span, args.tokens);
+    uint first = cuts[cut], end = cuts[cut + 1u];
     if (first >= end)
         return;
     DECLARE_FETCHED;

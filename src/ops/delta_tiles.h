@@ -4,6 +4,7 @@
 
 #define DELTA_TOKENS 64u  // of a chunk
 #define DELTA_COLUMNS 64u // of a head's values, that one group scans
+#define DELTA_SPANS 64u
 
 // The longest keys, by the side of the device's matrices. Shorter ones are padded with zeros.
 #define DELTA_KEY_ROOM(side) ((side) == 16u ? 128u : 32u)
@@ -14,10 +15,10 @@
 #define DELTA_READ 1u     // scale a / |q|
 #define DELTA_WRITTEN 2u  // beta e / |k|
 #define DELTA_KEPT 3u     // the decay of the state over the tile
-#define DELTA_LEVEL 4u    // the base-2 log of the decay from the chunk's start
-#define DELTA_STRENGTH 5u // beta
-#define DELTA_Q_FACTOR 6u // 1 / |q|
-#define DELTA_K_FACTOR 7u // 1 / |k|
+#define DELTA_STRENGTH 4u // beta
+#define DELTA_Q_FACTOR 5u // 1 / |q|
+#define DELTA_K_FACTOR 6u // 1 / |k|
+#define DELTA_LEVEL 7u    // the base-2 log of the decay from the chunk's start
 #define DELTA_KINDS 8u
 
 #ifdef MATRIX_KERNEL
@@ -28,6 +29,8 @@
 #define KEY_PACKETS (KEY_ROOM / 8u)
 #define PADDED_TOKENS ((args.tokens + DELTA_TOKENS - 1u) / DELTA_TOKENS * DELTA_TOKENS)
 #define FACTOR_AT(head, kind, token) (((head)*DELTA_KINDS + (kind)) * PADDED_TOKENS + (token))
+#define LOAD_FACTOR(head, kind, token)                                                             \
+    float_from_bits(to_uint(load_int(args.factors, FACTOR_AT(head, kind, token))))
 #define STATE_AT(chunk, head, key, column)                                                         \
     ((((chunk)*args.heads + (head)) * args.key_size + (key)) * args.value_size + (column))
 

@@ -28,6 +28,10 @@ typedef floats eight;
 #define load_packet(t, index) (*element<const packet>(t, index))
 #define store_packet(t, index, p) (*element<packet>(t, index) = (p))
 
+DEVICE void prefetch(tensor t, uint index) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index)));
+}
+
 DEVICE eight widen(packet p) {
     eight v;
     unpack_eight<ELEMENT>(p, v.at);

@@ -12,6 +12,7 @@ layout(constant_id = 6) const uint SIDE = 16u;
 #define SUBGROUP gl_SubgroupID
 #define SUBGROUP_LANE gl_SubgroupInvocationID
 #define quick_exp2 exp2
+#define prefetch(t, index)
 
 #define packet uvec4
 #define make_packet uvec4
