@@ -125,6 +125,28 @@ def test_ranks_that_offload_everything_give_the_losses_of_one_process(count, fla
     assert_same_run("ranks")
 
 
+@pytest.mark.parametrize(
+    ("flags", "count"),
+    [
+        ("--objective dpo --share-prefixes off", 3),  # so that ranks hold halves of pairs
+        ("--reward regex:[a-z] --max-tokens 4 --beta 0.1 --shard-optimizer", 2),
+        ("--reward regex:[0-9] --max-tokens 2 --group-size 3 --lora 2", 3),
+    ],
+)
+def test_ranks_learn_from_pairs_and_rewards_as_one_process_does(flags, count):
+    sides = [("a" * n, "b" * (9 - n)) for n in range(1, 6)]
+    write_lines("prefs.jsonl", [{"prompt": c + r, "chosen": c, "rejected": r} for c, r in sides])
+    line = "train --model model --data prefs.jsonl --eval-data prefs.jsonl --lr 1e-3 --threads 1"
+    line += f" --samples 0 --batch-size 4 --steps 3 --save-every 2 {flags}"
+    run(f"{line} --out alone")
+    on_ranks(count, f"{line} --out many")
+    assert_same_run("many")
+    unbroken = metrics("many")[-1]
+    forget_the_end("many")
+    on_ranks(count, f"{line} --out many --resume")
+    assert metrics("many")[-1] | {"tokens_per_second": 0} == unbroken | {"tokens_per_second": 0}
+
+
 def test_ranks_keep_the_sequences_of_a_tree_together():
     prompts = ["the quick brown fox jumps over ", "a lazy dog sleeps under the old "]
     write_lines("trees.jsonl", [{"text": p + end} for end in ("it", "me", "us") for p in prompts])

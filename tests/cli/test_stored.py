@@ -39,6 +39,18 @@ def test_a_run_of_version_2_resumes_with_its_best_step():
     assert json.loads(done.stdout)["eval_loss"] == pytest.approx(best["eval_loss"], 1e-5)
 
 
+def test_a_reference_of_version_1_is_used():
+    """The fixture is this run, with a checkpoint after step 2."""
+    shutil.copytree(FIXTURES / "reference-v1", "out")
+    want = metrics("out")
+    pairs = [{"prompt_ids": [n], "chosen_ids": [1, n], "rejected_ids": [2]} for n in range(3)]
+    write_lines("ids.jsonl", pairs)
+    said = run(f"{TRAIN} --steps 3 --out out --resume").stderr
+    assert "resuming after step 2" in said
+    assert "computing the reference" not in said
+    assert metrics("out")[2]["margin"] == pytest.approx(want[2]["margin"], 1e-5)
+
+
 def test_an_adapter_of_version_1_knows_its_base():
     """The fixture was trained with --lora 1 --quantize nf4 on fresh weights."""
     shutil.copytree(FIXTURES / "adapter-v1", "adapter")
