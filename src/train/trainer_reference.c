@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define VERSION_KEY "ingot_reference"
+#define VERSION_KEY "reference_version"
 #define VERSION "1"
 
 enum { PARTS = 2, PROGRESS_SECONDS = 30 };

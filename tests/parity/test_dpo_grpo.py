@@ -1,7 +1,9 @@
 """Ten steps of DPO and of GRPO here and in TRL, in full and with LoRA."""
 
 import functools
+import json
 import random
+import sys
 from dataclasses import asdict
 
 import datasets
@@ -155,3 +157,75 @@ def test_dpo_matches_trl(name, adapted, form, flags, device, dpo_in_trl, tmp_pat
     # The first margins are 0 but for rounding.
     ranked = [line["rewards/accuracies"] for line in want[0][1:]]
     assert read_metrics(out, "pair_accuracy")[1:] == pytest.approx(ranked, abs=1e-6)
+
+
+GROUP, MAX_TOKENS = 4, 9
+PROMPTS = [{"prompt": "abc d"[: 1 + n % 5] * (1 + n), "flat": n in (1, 3, 4, 5)} for n in range(9)]
+# It notes each answer and its reward. The second step of each epoch has no group that differs.
+JUDGE = """
+import json, sys
+with open(sys.argv[1], "w") as notes:
+    for line in sys.stdin:
+        answer = json.loads(line)
+        reward = 0.1 if answer["flat"] else sum(answer["ids"]) % 7 / 3
+        print(json.dumps({**answer, "reward": reward}), file=notes, flush=True)
+        print(reward, flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "adapted", "flags"),
+    [
+        ("llama", False, {"beta": 0.3, "micro_tokens": 48}),
+        ("llama", True, {"beta": 0.3}),
+        ("lfm2", False, {}),
+    ],
+)
+def test_grpo_matches_trl_on_the_same_answers(name, adapted, flags, device, tmp_path, monkeypatch):
+    start, out = make_start(tmp_path, name, adapted), tmp_path / "out"
+    # Many tokens stop an answer, so that the lengths differ.
+    stops = {"eos_token_id": list(range(200, 240))}
+    (start["model"] / "generation_config.json").write_text(json.dumps(stops))
+    (tmp_path / "judge.py").write_text(JUDGE)
+    ingot(
+        "train",
+        **start,
+        data=write_records(tmp_path / "prompts.jsonl", PROMPTS),
+        reward_command=f"'{sys.executable}' '{tmp_path}/judge.py' '{tmp_path}/notes'",
+        group_size=GROUP,
+        max_tokens=MAX_TOKENS,
+        out=out,
+        device=device,
+        **FLAGS,
+        **flags,
+    )
+    notes = iter(json.loads(line) for line in (tmp_path / "notes").read_text().splitlines())
+
+    def replay(prompts, trainer):
+        answers = [next(notes) for _ in prompts]
+        assert [answer["prompt"] for answer in answers] == prompts
+        assert len({len(answer["ids"]) for answer in answers}) > 1
+        return {
+            "prompt_ids": trainer.processing_class(prompts).input_ids,
+            "completion_ids": [answer["ids"] for answer in answers],
+            "logprobs": None,
+            "noted": [answer["reward"] for answer in answers],
+        }
+
+    def reward(noted, **_columns):
+        return noted
+
+    monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
+    options = {
+        "per_device_train_batch_size": RECIPE.batch_size * GROUP,
+        "num_generations": GROUP,
+        "shuffle_dataset": False,
+        "beta": flags.get("beta", 0.0),
+    }
+    more = {"reward_funcs": reward, "rollout_func": replay}
+    want = train_in_trl(trl.GRPOTrainer, trl.GRPOConfig, start, PROMPTS, tmp_path, options, **more)
+    names = {"loss": "loss", "reward": "reward", "length": "completions/mean_length"}
+    check(out, start, want, names | ({"kl": "kl"} if "beta" in flags else {}))
+    # Ingot estimates the entropy from the sampled tokens.
+    entropies = [line["entropy"] for line in want[0]]
+    assert sum(read_metrics(out, "entropy")) == pytest.approx(sum(entropies), rel=0.03)
