@@ -29,14 +29,14 @@ ingot_status ig_scatter_new_runs(ingot_params *params);
 // What an op sees of a parameter's values, 16-bit copy or gradient, in any store.
 ig_view ig_param_operand(const ingot_params *params, const ig_param *param, int slot);
 
-// In these, `copy` has the size of the whole stand-in, which is a block that is `scattered`.
+// In these, `block` is that of a stand-in, and `copy` has its whole size.
 
 // Adds the launches that all-gather it into `copy`. The 16-bit copy is rounded on the way.
-ingot_status ig_add_gathering(const ig_block *stand_in, ig_view copy, ig_launches *launches);
+ingot_status ig_add_gathering(const ig_block *block, ig_view copy, ig_launches *launches);
 // Adds those that ready `copy` for launches that read weights, or that add to gradients.
-ingot_status ig_add_fetching(const ig_block *stand_in, ig_view copy, ig_launches *launches);
+ingot_status ig_add_fetching(const ig_block *block, ig_view copy, ig_launches *launches);
 // After that, adds those that sum the ranks' gradients into their shards.
-ingot_status ig_add_summing(const ig_block *stand_in, ig_view copy, ig_launches *launches);
+ingot_status ig_add_summing(const ig_block *block, ig_view copy, ig_launches *launches);
 
 // A snapshot is a copy of this rank's shards of the trained weights, in host memory. Once it is
 // reserved, ingot_params_read and ingot_params_write take it as IG_SLOT_SNAPSHOT.
