@@ -232,6 +232,8 @@ const flag flags[] = {
     {.help = "Many devices, under mpirun or srun"},
     {"--shard-optimizer", AT(shard_optimizer), SWITCH, NULL, TRAINS,
      "split the master weights and moments over the ranks"},
+    {"--shard-weights", AT(shard_weights), SWITCH, NULL, TRAINS,
+     "split all weights and gradients too, for a model larger than one device"},
     {"--ranks", AT(ranks), WHOLE, "N", PLAN, "plan for each of N ranks", .least = 1},
 
     {.help = "Output"},

@@ -36,7 +36,7 @@ typedef struct options {
     setting check, layout, profile, min_length, limit;
     setting device, precision, memory, host_memory, offload, micro_tokens, recompute,
         share_prefixes, threads, deterministic;
-    setting ranks, shard_optimizer;
+    setting ranks, shard_optimizer, shard_weights;
     setting json, verbose, help;
 
     const char *operand;     // the word that is not a flag

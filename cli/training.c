@@ -115,6 +115,7 @@ static ingot_trainer_desc settings_from_flags(const session *run) {
     desc.beta = given->beta.real;
     desc.cluster = run->cluster;
     desc.shard_optimizer = given->shard_optimizer.given && run->cluster;
+    desc.shard_weights = given->shard_weights.given && run->cluster;
     return desc;
 }
 
@@ -171,9 +172,10 @@ static void warn_of_slips(const session *run, const ingot_trainer_desc *desc) {
     if (desc->batch_size < cluster->ranks)
         note("warning: --batch-size counts the examples of all ranks, so %d of them will be idle",
              cluster->ranks - (int)desc->batch_size);
-    if (run->flags.shard_optimizer.given && !run->cluster)
-        note(
-            "warning: --shard-optimizer does nothing for one process; see mpirun, or plan --ranks");
+    bool all = run->flags.shard_weights.given;
+    if ((all || run->flags.shard_optimizer.given) && !run->cluster)
+        note("warning: --shard-%s does nothing for one process; see mpirun, or plan --ranks",
+             all ? "weights" : "optimizer");
     const char *source = run->flags.model.text;
     const char *slash = strrchr(source, '/');
     char beside[FILENAME_MAX];
@@ -233,7 +235,9 @@ outcome prepare_trainer(session *run, bool dry_run) {
     describe_device(run);
     if (run->cluster)
         note("%-10s%d%s", "ranks", ingot_cluster_get_info(run->cluster)->ranks,
-             run->flags.shard_optimizer.given ? ", with a sharded optimizer" : "");
+             run->flags.shard_weights.given     ? ", with sharded weights"
+             : run->flags.shard_optimizer.given ? ", with a sharded optimizer"
+                                                : "");
     describe_model(run);
     size_t max_length;
     TRY(find_max_length(run, &max_length));

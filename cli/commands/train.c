@@ -226,7 +226,8 @@ static outcome train(session *run) {
     release_interrupt();
     TRY(check(status));
     summary result = summarize(run, &seen);
-    if (seen.meter.steps && !output_is_held() && !result.command)
+    bool sharded = ingot_trainer_get_desc(run->trainer)->shard_weights;
+    if (seen.meter.steps && !output_is_held() && !sharded && !result.command)
         show_samples(run);
     warn_of_outcome(&result);
     if (run->flags.json.given)

@@ -147,7 +147,11 @@ typedef struct ingot_trainer_desc {
     // INGOT_ADAMW, INGOT_ADAMW8 or INGOT_MUON, with the other settings of ingot_muon(). Muon takes
     // the matrices of the linear layers or of their adapters.
     ingot_optimizer_method optimizer;
-    INGOT_RESERVED_LESS(10);
+
+    // Set this to 1 for ZeRO-3, as in ingot_params_shard. It needs a `cluster`, and a model that is
+    // not yet loaded. The model then stays sharded: it cannot generate, and so takes no `metric`.
+    uint64_t shard_weights;
+    INGOT_RESERVED_LESS(11);
 } ingot_trainer_desc;
 
 // Settings that give a good run for this model: a fine-tune, an adapter or fresh weights.

@@ -181,6 +181,12 @@ ingot_status ingot_cluster_sum(ingot_cluster *cluster, double *numbers, size_t c
     return ig_cluster_run(cluster, IG_ALL_REDUCE, numbers, count, sizeof *numbers);
 }
 
+ingot_status ig_cluster_least(ingot_cluster *cluster, double *numbers, size_t count) {
+    return has_mpi(cluster) ? IG_MPI(Allreduce, ig_mpi.in_place, numbers, (int)count, ig_mpi.f64,
+                                     ig_mpi.min, cluster->communicator)
+                            : INGOT_OK;
+}
+
 ingot_status ingot_cluster_broadcast(ingot_cluster *cluster, void *data, size_t bytes) {
     if (!data && bytes > 0)
         return ig_fail(INGOT_ERROR_ARGUMENT, "ingot_cluster_broadcast: `data` is NULL");

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "formats/json_scan.h"
 #include "ingot/safetensors.h"
+#include "store/params.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,15 @@ const ig_stored_tensor *ig_state_tensors_find(const ig_state_tensors *tensors, c
         if (!strcmp(tensors->items[i].name, name))
             return &tensors->items[i];
     return NULL;
+}
+
+ingot_status ig_state_tensor_read(ingot_params *params, const ig_stored_tensor *tensor,
+                                  float *values) {
+    if (!tensor->data)
+        return ingot_params_read(params, tensor->name, (ingot_slot)IG_SLOT_SNAPSHOT, INGOT_F32,
+                                 values, (size_t)ingot_shape_count(tensor->shape));
+    memcpy(values, tensor->data, ig_stored_bytes(tensor));
+    return INGOT_OK;
 }
 
 const char *ig_parameter_of(const ig_stored_tensor *tensor) {
@@ -83,8 +93,9 @@ ingot_status ig_state_use(const ig_state_format *format, ingot_optimizer *optimi
 
 ingot_status ig_state_add(ig_state_file *file, const char *prefix, const ig_state_tensors *own) {
     for (size_t i = 0; i < own->count; i++)
-        IG_TRY(
-            add(file, prefix, own->items[i], (ig_state_place){.host = (void *)own->items[i].data}));
+        IG_TRY(add(
+            file, prefix, own->items[i],
+            (ig_state_place){(ingot_slot)IG_SLOT_SNAPSHOT, .host = (void *)own->items[i].data}));
     return INGOT_OK;
 }
 

@@ -13,7 +13,8 @@
 
 // The tensors of a file of training state, where each parameter NAME has several: PART/NAME.
 
-// It owns their names, and any data.
+// It owns their names, and any data. Among a run's best weights, one without data is in the
+// snapshot of a store whose weights are sharded.
 typedef IG_ARRAY(ig_stored_tensor) ig_state_tensors;
 
 // `prefix`, such as "PART/", goes before the name.
@@ -22,6 +23,10 @@ ingot_status ig_state_tensors_add(ig_state_tensors *tensors, const char *prefix,
 void ig_state_tensors_free(ig_state_tensors *tensors);
 // NULL if there is none, or `tensors` is NULL.
 const ig_stored_tensor *ig_state_tensors_find(const ig_state_tensors *tensors, const char *name);
+
+// Copies one of the best weights.
+ingot_status ig_state_tensor_read(ingot_params *params, const ig_stored_tensor *tensor,
+                                  float *values);
 
 // The NAME of such a tensor.
 const char *ig_parameter_of(const ig_stored_tensor *tensor);

@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/sizes.h"
+#include "store/replicas.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <math.h>
@@ -175,6 +176,9 @@ static ingot_status start_rows(ingot_model *model, ig_table_kind table, float *v
 }
 
 ingot_status ig_model_start_rows(ingot_model *model) {
+    // Reading a sharded table is collective, so the trainer calls again once all ranks have loaded.
+    if (ig_scatters(model->params) && !model->loaded)
+        return INGOT_OK;
     for (ig_table_kind table = 0; table < IG_TABLE_COUNT; table++) {
         size_t count = model->network.adapter.rows[table].count;
         if (!count)

@@ -59,7 +59,7 @@ static ingot_status read_weight(const saving *s, const ig_weight *weight, float 
     const ig_network *network = &s->model->network;
     const ig_stored_tensor *held = ig_state_tensors_find(s->instead, weight->name);
     if (held)
-        memcpy(values, held->data, ig_stored_bytes(held));
+        IG_TRY(ig_state_tensor_read(s->model->params, held, values));
     else
         IG_TRY(ig_model_read_weight(s->model, weight, s->what == PART_MERGED, values));
     if (s->what == PART_MERGED)

@@ -1,6 +1,7 @@
 #include "train/checkpoint.h"
 
 #include "formats/optimizer_state.h"
+#include "store/replicas.h"
 #include "train/ranks.h"
 
 #define BEST_PREFIX "best/"
@@ -29,6 +30,10 @@ uint64_t ig_checkpoint_bytes(const ig_manifest *manifest, const ingot_optimizer_
 // The best step's weights are stored apart unless they are the checkpoint's own.
 static bool has_best_apart(const ingot_step_report *report) {
     return report->best_step >= 0 && report->best_step != report->step;
+}
+
+static const char *best_prefix(const ingot_step_report *report) {
+    return has_best_apart(report) ? BEST_PREFIX : IG_VALUE_PREFIX;
 }
 
 static ingot_status write_file(ig_state_file *file) {
@@ -85,8 +90,7 @@ static ingot_status read_file(ig_state_file *file) {
     ig_progress found = run->progress;
     IG_TRY(ig_state_open(file));
     IG_TRY(unpack_progress(file, &found));
-    IG_TRY(ig_state_add(file, has_best_apart(&found.report) ? BEST_PREFIX : IG_VALUE_PREFIX,
-                        &run->best));
+    IG_TRY(ig_state_add(file, best_prefix(&found.report), &run->best));
     IG_TRY(ig_state_restore(file));
     run->progress = found;
     return INGOT_OK;
@@ -97,8 +101,11 @@ ingot_status ig_checkpoint_read(const char *path, ig_run_state *run) {
 }
 
 static ingot_status broadcast_file(ig_state_file *file) {
-    ingot_cluster *cluster = file->user;
-    ingot_params *params = ingot_optimizer_params(file->optimizer);
+    const ig_run_state *run = file->user;
+    ingot_params *params = run->params;
+    ingot_cluster *cluster = params->replicas->cluster;
+    if (ig_scatters(params))
+        IG_TRY(ig_state_add(file, best_prefix(&run->progress.report), &run->best));
     IG_TRY(ingot_optimizer_get_state(file->optimizer, &file->counters));
     IG_TRY(ingot_cluster_broadcast(cluster, &file->counters, sizeof file->counters));
     IG_TRY(ingot_optimizer_set_state(file->optimizer, &file->counters));
@@ -119,5 +126,5 @@ static ingot_status broadcast_file(ig_state_file *file) {
 ingot_status ig_checkpoint_share(ingot_cluster *cluster, const char *path, ig_run_state *run) {
     if (ingot_cluster_get_info(cluster)->ranks == 1)
         return INGOT_OK;
-    return ig_state_use(&format, run->optimizer, path, broadcast_file, cluster);
+    return ig_state_use(&format, run->optimizer, path, broadcast_file, run);
 }

@@ -21,7 +21,7 @@ typedef struct ig_run_state {
     ingot_params *params;
     ingot_optimizer *optimizer;
     // The f32 values of each trained parameter at the best step, under its own name. Empty unless
-    // the run keeps that step, and on every rank but the first.
+    // the run keeps that step, and on every rank but the first unless the weights are sharded.
     ig_state_tensors best;
     ig_progress progress;
 } ig_run_state;

@@ -1,6 +1,7 @@
 #include "train/ranks.h"
 
 #include "base/dtype.h"
+#include "cluster/cluster.h"
 #include "train/record.h"
 
 #include <stdlib.h>
@@ -43,6 +44,35 @@ ingot_status ig_ranks_decide(ingot_cluster *cluster, bool any, bool *flag) {
     double votes = *flag && (any || ingot_cluster_get_info(cluster)->rank == 0);
     IG_TRY(ingot_cluster_sum(cluster, &votes, 1));
     *flag = votes > 0;
+    return INGOT_OK;
+}
+
+ingot_status ig_ranks_match_fit(ingot_cluster *cluster, ig_fit *fit) {
+    int rank = ingot_cluster_get_info(cluster)->rank;
+    double budget = (double)fit->budget;
+    IG_TRY(ig_cluster_least(cluster, &budget, 1));
+    double chosen = budget == (double)fit->budget ? (double)rank : INFINITY;
+    IG_TRY(ig_cluster_least(cluster, &chosen, 1));
+    ig_fit common = *fit;
+    if (chosen != rank)
+        memset(&common, 0, sizeof common);
+    IG_TRY(ig_cluster_run(cluster, IG_ALL_REDUCE, &common, sizeof common, 1));
+    fit->limit = common.limit;
+    fit->savings = common.savings;
+    return INGOT_OK;
+}
+
+ingot_status ig_ranks_match_passes(ingot_cluster *cluster, ig_packed_step *step,
+                                   ig_pass_sizes *rows) {
+    for (rows->count = 0;;) {
+        double negated = rows->count < step->pass_count ? -(double)step->pass_rows[rows->count] : 0;
+        IG_TRY(ig_cluster_least(cluster, &negated, 1));
+        if (negated == 0)
+            break;
+        IG_TRY(IG_PUSH(rows, (size_t)-negated));
+    }
+    step->pass_rows = rows->items;
+    step->pass_count = rows->count;
     return INGOT_OK;
 }
 

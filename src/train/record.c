@@ -100,17 +100,18 @@ json_t *ig_run_record_new(const ingot_model *model, const ingot_dataset *data,
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(model->params));
     const ingot_savings *savings = &recalled->savings;
     json_t *name = json_sprintf("%s: %s, %s", device->backend, device->name, device->driver);
-    return json_pack(
-        "{si sI sb sb s[III] so s{sI sb sb si sb ss so? ss so}}", "version", IG_CHECKPOINT_VERSION,
-        "started", (json_int_t)model->start_time, STEPS_KEPT, recalled->steps != 0,
-        IG_RUN_USUAL_LENGTH, model->info.resumed_length != 0, SAVINGS,
-        (json_int_t)savings->recomputed_layers, (json_int_t)savings->recomputed_mlps,
-        (json_int_t)savings->chunk_tokens, "settings", pack_settings(model, data, settings),
-        "rounding", "micro_tokens", (json_int_t)recalled->pass_limit, "recompute",
-        settings->recompute, SHARE_PREFIXES, settings->share_prefixes == INGOT_SHARING_ON, "ranks",
-        ingot_cluster_get_info(settings->cluster)->ranks, "shard_optimizer",
-        settings->shard_optimizer, "precision", model->info.precision, "device", name, "ingot",
-        ingot_version(), KERNELS, device->tuned ? json_string(TUNED) : pack_kernels(plan));
+    return json_pack("{si sI sb sb s[III] so s{sI sb sb si sb sb ss so? ss so}}", "version",
+                     IG_CHECKPOINT_VERSION, "started", (json_int_t)model->start_time, STEPS_KEPT,
+                     recalled->steps != 0, IG_RUN_USUAL_LENGTH, model->info.resumed_length != 0,
+                     SAVINGS, (json_int_t)savings->recomputed_layers,
+                     (json_int_t)savings->recomputed_mlps, (json_int_t)savings->chunk_tokens,
+                     "settings", pack_settings(model, data, settings), "rounding", "micro_tokens",
+                     (json_int_t)recalled->pass_limit, "recompute", settings->recompute,
+                     SHARE_PREFIXES, settings->share_prefixes == INGOT_SHARING_ON, "ranks",
+                     ingot_cluster_get_info(settings->cluster)->ranks, "shard_optimizer",
+                     settings->shard_optimizer, "shard_weights", settings->shard_weights != 0,
+                     "precision", model->info.precision, "device", name, "ingot", ingot_version(),
+                     KERNELS, device->tuned ? json_string(TUNED) : pack_kernels(plan));
 }
 
 ingot_status ig_run_record_check(const json_t *record) {
@@ -285,11 +286,12 @@ json_t *ig_run_record_of_rank(const ingot_model *model, const ingot_dataset *dat
                               const ingot_trainer_desc *settings) {
     const ingot_dataset *held_out = settings->eval_data;
     json_t *record = json_pack(
-        "{ss so sI sI sI sb sb sb}", "ingot", ingot_version(), "eval_data",
+        "{ss so sI sI sI sb sb sb sb}", "ingot", ingot_version(), "eval_data",
         pack_hash(held_out ? ingot_dataset_get_info(held_out)->fingerprint : 0), "eval_every",
         (json_int_t)settings->eval_every, "patience", (json_int_t)settings->patience, "save_every",
         (json_int_t)settings->save_every, "out", settings->out != NULL, "shard_optimizer",
-        settings->shard_optimizer, SHARE_PREFIXES, settings->share_prefixes == INGOT_SHARING_ON);
+        settings->shard_optimizer, "shard_weights", settings->shard_weights != 0, SHARE_PREFIXES,
+        settings->share_prefixes == INGOT_SHARING_ON);
     json_t *shared = pack_settings(model, data, settings);
     bool whole = json_object_update(record, shared) == 0;
     json_decref(shared);

@@ -3,7 +3,9 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "store/replicas.h"
 #include "train/pooling.h"
+#include "train/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -35,7 +37,9 @@ struct ig_runner {
     float *weights; // and then copies
     IG_ARRAY(int32_t) lasts;
     ig_packed_step packed;
-    int64_t staged_step; // is packed, and has its first pass written; -1 if none
+    bool in_lockstep;          // the weights are sharded, so all ranks run the same plans
+    ig_pass_sizes common_rows; // of the step's passes, then
+    int64_t staged_step;       // is packed, and has its first pass written; -1 if none
 };
 
 // That loss is of one pass, as it is of one batch in transformers. A step's is the mean of its
@@ -101,6 +105,7 @@ static ingot_status compile(const ig_runner_desc *desc, ig_runner *runner, bucke
     ingot_plan_desc plan = {outputs, runner->measure_count + pools, .dry_run = desc->dry_run,
                             .share_scratch =
                                 ig_runner_plan(desc->lender ? desc->lender : runner, 0)};
+    plan.cluster = runner->in_lockstep ? desc->batches->cluster : NULL;
     if (desc->optimizer) {
         plan.minimize = pools ? b->loss : b->measures[0];
         plan.optimizer = desc->optimizer;
@@ -110,6 +115,7 @@ static ingot_status compile(const ig_runner_desc *desc, ig_runner *runner, bucke
     ingot_status status = ingot_compile(graph, &plan, &b->plan);
     ingot_plan_desc sweep = {&b->pooled.values, 1, .dry_run = desc->dry_run,
                              .share_scratch = plan.share_scratch ? plan.share_scratch : b->plan};
+    sweep.cluster = runner->in_lockstep ? plan.cluster : NULL;
     if (!status && pools && (!desc->optimizer || ig_pooling_may_sweep(&runner->pooling)))
         status = ingot_compile(graph, &sweep, &b->sweep);
     ingot_graph_free(graph);
@@ -124,6 +130,9 @@ static ingot_status compile(const ig_runner_desc *desc, ig_runner *runner, bucke
 
 static ingot_status set_up(const ig_runner_desc *desc, ig_runner *runner) {
     runner->objective = ig_objective_of(desc->batches->data);
+    if (desc->dry_run && desc->settings && desc->settings->shard_weights)
+        IG_TRY(ingot_params_shard(desc->params, desc->settings->cluster));
+    runner->in_lockstep = ig_scatters(desc->params);
     runner->measure_count = ig_measure_count(runner->objective);
     runner->pooling = (ig_pooling){desc->model, desc->settings, desc->batches};
     ig_buckets sizes;
@@ -170,6 +179,7 @@ void ig_runner_free(ig_runner *runner) {
     }
     ig_pooling_free(&runner->pooling);
     free(runner->lasts.items);
+    free(runner->common_rows.items);
     free(runner->weights);
     free(runner->rows);
     free(runner);
@@ -242,6 +252,9 @@ static ingot_status write_pass(ig_runner *runner, size_t pass) {
 static ingot_status stage(ig_runner *runner, int64_t step) {
     runner->staged_step = -1;
     IG_TRY(ig_batches_pack(runner->batches, step, runner->capacity, &runner->packed));
+    if (runner->in_lockstep)
+        IG_TRY(
+            ig_ranks_match_passes(runner->batches->cluster, &runner->packed, &runner->common_rows));
     if (runner->objective->pool)
         IG_TRY(ig_pooling_start(&runner->pooling));
     if (runner->packed.pass_count > 0)
@@ -266,7 +279,10 @@ static ingot_status seed_draws(const ig_runner *runner, int64_t step, size_t pas
 static ingot_status sweep(ig_runner *runner, int64_t step, bool all) {
     for (size_t pass = !all && !runner->batches->cluster; pass < runner->packed.pass_count;
          pass++) {
-        if (!all && !ig_pooling_is_needed(&runner->pooling, pass))
+        bool needed = all || ig_pooling_is_needed(&runner->pooling, pass);
+        if (runner->in_lockstep)
+            IG_TRY(ig_ranks_decide(runner->batches->cluster, true, &needed));
+        if (!needed)
             continue;
         const bucket *b = bucket_for(runner, pass);
         IG_TRY(seed_draws(runner, step, pass));

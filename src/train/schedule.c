@@ -99,6 +99,14 @@ ingot_status ig_schedule_check(const ingot_trainer_desc *settings) {
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s needs held-out data (`eval_data`)", measuring);
     if (settings->shard_optimizer && !settings->cluster)
         return ig_fail(INGOT_ERROR_ARGUMENT, "sharding the optimizer needs a cluster of ranks");
+    if (settings->shard_weights && !settings->cluster)
+        return ig_fail(INGOT_ERROR_ARGUMENT, "sharding the weights needs a cluster of ranks");
+    if (settings->shard_weights && (settings->metric || settings->grpo))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "%s generates answers, which needs whole weights; do without "
+                       "`shard_weights`%s",
+                       settings->grpo ? "GRPO" : "scoring by `metric`",
+                       settings->grpo ? "" : ", or score the saved model afterwards");
     if (settings->resume && !settings->out && !settings->dry_run)
         return ig_fail(INGOT_ERROR_ARGUMENT, "resuming needs the run's output folder");
     return INGOT_OK;

@@ -1,6 +1,7 @@
 // Which weights a run ends with: those of its best step or its last, as they were saved.
 #include "train/trainer.h"
 
+#include "store/scattered.h"
 #include "train/ranks.h"
 #include "train/schedule.h"
 
@@ -8,23 +9,28 @@
 
 ingot_status ig_trainer_reserve_best(ingot_trainer *trainer) {
     int rank = ingot_cluster_get_info(trainer->settings.cluster)->rank;
-    if (trainer->settings.keep != INGOT_KEEP_BEST || rank != 0)
+    bool sharded = ig_scatters(trainer->model->params);
+    if (trainer->settings.keep != INGOT_KEEP_BEST || (rank != 0 && !sharded))
         return INGOT_OK;
     ig_state_tensors *best = &trainer->state.best;
     IG_EACH_WEIGHT(weight, &trainer->model->manifest) {
         if (weight->desc.role != INGOT_PARAM_TRAINED)
             continue;
         IG_TRY(ig_state_tensors_add(best, "", weight->name, INGOT_F32, weight->desc.shape));
+        if (sharded)
+            continue;
         ig_stored_tensor *tensor = &best->items[best->count - 1];
         tensor->data = ig_allocate(ig_stored_bytes(tensor), 1);
         if (!tensor->data)
             return ig_fail_in(INGOT_ERROR_MEMORY,
                               "a copy of the best step, which `keep` last spares");
     }
-    return INGOT_OK;
+    return sharded ? ig_snapshot_reserve(trainer->model->params) : INGOT_OK;
 }
 
 static ingot_status copy_best(const ig_run_state *state) {
+    if (ig_scatters(state->params))
+        return ig_snapshot_take(state->params);
     for (size_t i = 0; i < state->best.count; i++) {
         const ig_stored_tensor *tensor = &state->best.items[i];
         IG_TRY(ingot_params_read(state->params, tensor->name, INGOT_SLOT_VALUE, INGOT_F32,
@@ -72,10 +78,13 @@ static ingot_status adopt(ingot_trainer *trainer, const ig_weights *saved) {
     ingot_model *model = trainer->model;
     ingot_cluster *cluster = trainer->settings.cluster;
     model->revision++;
+    if (!trainer->out && ig_scatters(model->params))
+        return ig_snapshot_restore(model->params);
     IG_EACH_WEIGHT(weight, &model->manifest) {
         if (weight->desc.role != INGOT_PARAM_TRAINED)
             continue;
-        const ig_stored_tensor *tensor = ig_state_tensors_find(&trainer->state.best, weight->name);
+        const ig_stored_tensor *tensor =
+            trainer->out ? NULL : ig_state_tensors_find(&trainer->state.best, weight->name);
         ingot_status found = saved ? ig_model_get_saved(model, saved, weight, &tensor) : INGOT_OK;
         ingot_status status = ingot_cluster_agree(cluster, found);
         if (!status)

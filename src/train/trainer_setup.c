@@ -148,8 +148,22 @@ static ingot_status fit_and_load(ingot_trainer *trainer, const ig_job_desc *work
         IG_TRY(ig_trainer_check_room(trainer));
     if (trainer->settings.dry_run)
         return INGOT_OK;
+    if (trainer->settings.shard_weights)
+        IG_TRY(ingot_params_shard(trainer->model->params, trainer->settings.cluster));
     ig_optimizer_expect(trainer->model->params, &work->optimizer);
     return ig_job_load(work, asked, fit);
+}
+
+// Ranks that shard their weights run the same plans, and need each other to read a table's rows.
+static ingot_status join_ranks(ingot_trainer *trainer, bool was_loaded, ig_fit *fit) {
+    ingot_model *model = trainer->model;
+    ingot_cluster *cluster = trainer->settings.cluster;
+    IG_TRY(ig_ranks_compare(model, trainer->training.data, &trainer->settings));
+    if (!trainer->settings.shard_weights)
+        return INGOT_OK;
+    IG_TRY(ig_ranks_match_fit(cluster, fit));
+    IG_TRY(ingot_cluster_agree(cluster, ig_params_offload(model->params, fit->savings.offloaded)));
+    return was_loaded ? INGOT_OK : ig_model_start_rows(model);
 }
 
 static ingot_status compile(ingot_trainer *trainer, const bool *used_ids) {
@@ -178,9 +192,10 @@ static ingot_status compile(ingot_trainer *trainer, const bool *used_ids) {
         .offload = settings->offload,
         .savings = trainer->recalled.savings,
     };
+    bool was_loaded = trainer->model->loaded;
     IG_TRY(ingot_cluster_agree(settings->cluster, fit_and_load(trainer, &work, &fit)));
     if (!settings->dry_run)
-        IG_TRY(ig_ranks_compare(trainer->model, trainer->training.data, settings));
+        IG_TRY(join_ranks(trainer, was_loaded, &fit));
     IG_TRY(ig_job_compile(&work, &fit, settings->dry_run, &trainer->job));
     settings->micro_tokens = (int64_t)ig_runner_capacity(trainer->job.training);
     settings->recompute = ig_recomputes(&fit.savings);
