@@ -36,16 +36,21 @@ static bool is_trained(ingot_params *params, size_t i) {
 }
 
 static void write_header(ingot_trainer *trainer, ingot_params *params) {
-    json_t *names = json_array();
-    for (size_t i = 0; ingot_params_name(params, i); i++)
-        if (is_trained(params, i))
-            json_array_append_new(names, json_string(ingot_params_name(params, i)));
+    json_t *names = json_array(), *sizes = json_array();
+    for (size_t i = 0; ingot_params_name(params, i); i++) {
+        if (!is_trained(params, i))
+            continue;
+        const char *name = ingot_params_name(params, i);
+        json_array_append_new(names, json_string(name));
+        json_array_append_new(
+            sizes, json_integer(ingot_shape_count(ingot_params_find(params, name)->shape)));
+    }
     const ingot_device_info *device = ingot_device_get_info(ingot_params_device(params));
     bool bf16 = ingot_params_get_compute_dtype(params) == INGOT_BF16;
-    json_t *header =
-        json_pack("{sf sb so so}", "loss", ingot_trainer_get_report(trainer)->loss,
-                  "has_matrix_units", bf16 ? device->matrix_bf16 : device->matrix_f16, "launches",
-                  describe_launches(ingot_trainer_plan(trainer, 0)), "names", names);
+    json_t *header = json_pack("{sf sb so so so}", "loss", ingot_trainer_get_report(trainer)->loss,
+                               "has_matrix_units", bf16 ? device->matrix_bf16 : device->matrix_f16,
+                               "launches", describe_launches(ingot_trainer_plan(trainer, 0)),
+                               "names", names, "sizes", sizes);
     json_dumpf(header, stdout, 0);
     putchar('\n');
     json_decref(header);

@@ -2,9 +2,11 @@
 
 The `full` cases have the shapes of GPT-2 and SmolLM2-135M, and need a GPU that PyTorch can use.
 Their curves train on the file that INGOT_TEST_TEXT names. The `small` cases run the same code
-anywhere. Run pytest with -s for the figures.
+anywhere. The `family` cases have the heads of real models, and run with such a GPU or with
+INGOT_TEST_THOROUGH. Run pytest with -s for the figures.
 """
 
+import copy
 import functools
 import json
 import os
@@ -22,7 +24,7 @@ import torch
 import transformers
 from command import DEVICES, INGOT, ingot, read_metrics, write_records
 from reference import Recipe, mean_loss, train
-from tiny import MODELS, spread_decays
+from tiny import MODELS, linear_layers, soften_scores, spread_decays
 
 GRADIENTS = Path(os.environ.get("INGOT_BUILD", INGOT.parent)) / "tests" / "parity_gradients"
 PRECISIONS = {"bf16": torch.bfloat16, "f16": torch.float16}
@@ -54,15 +56,65 @@ def llama(width, mlp_width, layers, heads, vocabulary):
     )
 
 
+def family(name, **changes):
+    """A tiny model's settings, at sizes that the matrix units take."""
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "moe_intermediate_size": 64}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
+    tokens = {"vocab_size": 256, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
+    return transformers.AutoConfig.for_model(
+        **copy.deepcopy(MODELS[name]) | sizes | tokens | changes
+    )
+
+
+DELTA = {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+DELTA |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+FAMILIES = {
+    "gemma3": {},
+    "gemma4": {
+        "global_head_dim": 512,
+        "vocab_size_per_layer_input": 256,
+        "hidden_size_per_layer_input": 32,
+    },
+    "gemma4_experts": {"global_head_dim": 512},
+    "gpt_oss": {},
+    "lfm2": {},
+    "ministral3": {},
+    "olmo3": {},
+    "phi3": {
+        "rope_scaling": {"type": "longrope", "short_factor": [1.5] * 24, "long_factor": [4.0] * 24}
+    },
+    "qwen3_5": DELTA,
+    "qwen3_5_moe": {**DELTA, "shared_expert_intermediate_size": 64},
+    "qwen3_moe": {},
+}
 CONFIGS = {
     "gpt2-full": gpt2(768, 12, 12, 50257),
     "smol135-full": llama(576, 1536, 30, 9, 49152),
     "gpt2-small": gpt2(64, 2, 1, 509),
     "smol135-small": llama(96, 128, 2, 6, 512),
     "hybrid-small": transformers.AutoConfig.for_model(**MODELS["qwen3_5"], vocab_size=512),
+    **{
+        f"{name}-family": family(name, **changes)
+        for name, changes in FAMILIES.items()
+        if name in MODELS
+    },
 }
 NEEDS_GPU = pytest.mark.skipif(PEER == "cpu", reason="the full shapes need a GPU and CUDA PyTorch")
-CASES = [pytest.param(name, marks=NEEDS_GPU) if "full" in name else name for name in CONFIGS]
+NEEDS_TIME = pytest.mark.skipif(
+    PEER == "cpu" and not os.environ.get("INGOT_TEST_THOROUGH"),
+    reason="without CUDA PyTorch, the families run only with INGOT_TEST_THOROUGH",
+)
+MARKS = {"full": NEEDS_GPU, "family": NEEDS_TIME, "small": ()}
+CASES = [pytest.param(name, marks=MARKS[name.split("-")[1]]) for name in CONFIGS]
+
+
+def fresh_model(name, **options):
+    torch.manual_seed(0)
+    # PyTorch's grouped matmul takes no f64.
+    options |= {"experts_implementation": "eager"}
+    with torch.device(PEER):
+        model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name], **options)
+    return soften_scores(spread_decays(model))
 
 
 def random_examples(vocabulary, full):
@@ -76,11 +128,7 @@ class Case:
 
     def __init__(self, name, folder, pool):
         self.name, self.folder, self.pool, self.full = name, folder, pool, "full" in name
-        torch.manual_seed(0)
-        with torch.device(PEER):
-            self.model = spread_decays(
-                transformers.AutoModelForCausalLM.from_config(CONFIGS[name])
-            ).eval()
+        self.model = fresh_model(name).eval()
         self.model.save_pretrained(folder / "model")
         self.start = {key: value.clone() for key, value in self.model.state_dict().items()}
 
@@ -159,16 +207,32 @@ def errors(gradients, exact):
     }
 
 
+def join_bands(gradients):
+    """Ingot holds Gemma 4's table of per-layer embeddings as a weight for each layer."""
+    bands = [key for key in gradients if "embed_tokens_per_layer" in key]
+    if bands:
+        bands.sort(key=lambda key: int(key.rpartition(".")[2]))
+        gradients[bands[0].rpartition(".")[0]] = torch.cat([gradients.pop(key) for key in bands], 1)
+    return gradients
+
+
 def read_gradients(path, exact):
     with path.open("rb") as file:
         header = json.loads(file.readline())
         values = bytearray(path.stat().st_size - file.tell())
         file.readinto(values)
     path.unlink()
-    assert sorted(header["names"]) == sorted(exact)
     flat = torch.frombuffer(values, dtype=torch.float32).to(PEER)
-    parts = flat.split([exact[key].numel() for key in header["names"]])
-    return header, dict(zip(header["names"], parts, strict=True))
+    wholes = [exact.get(key, exact.get(key.rpartition(".")[0])) for key in header["names"]]
+    parts = flat.split(header["sizes"])
+    gradients = join_bands(
+        {
+            key: part.view(len(whole), -1)
+            for key, whole, part in zip(header["names"], wholes, parts, strict=True)
+        }
+    )
+    assert sorted(gradients) == sorted(exact)
+    return header, gradients
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -204,14 +268,11 @@ def test_every_gradient_is_within_twice_autocasts_error(case, device, precision)
 @pytest.mark.parametrize("name", CASES)
 def test_lora_on_a_bf16_base_is_within_twice_pefts_error(name, device, tmp_path):
     """Both keep the residual stream in bf16 here."""
-    torch.manual_seed(0)
-    with torch.device(PEER):
-        model = spread_decays(
-            transformers.AutoModelForCausalLM.from_config(CONFIGS[name], dtype=torch.bfloat16)
-        )
+    model = fresh_model(name, dtype=torch.bfloat16)
     model.save_pretrained(tmp_path / "model")
+    targets = linear_layers(name.removesuffix("-family")) if "family" in name else "all-linear"
     lora = peft.LoraConfig(
-        r=8, lora_alpha=12, target_modules="all-linear", fan_in_fan_out="gpt2" in name
+        r=8, lora_alpha=12, target_modules=targets, fan_in_fan_out="gpt2" in name
     )
     model = peft.get_peft_model(model, lora).eval()
     trained = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
