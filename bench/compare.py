@@ -5,7 +5,8 @@
 Peers import and compile side by side. Then each is timed while all the others are idle or gone,
 and Ingot last. Each result also goes to standard error as it arrives. The mode `autocast` is
 eager PyTorch under bf16 autocast, and stands beside Ingot in bf16. The mode `float8` needs
-torchao, and stands beside Ingot in fp8. The mode `unsloth` needs unsloth.
+torchao, and stands beside Ingot in fp8. The mode `unsloth` needs unsloth, and `dpo1b` and
+`grpo1b` take only the mode `trl`.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-MODES = ("eager", "autocast", "compiled", "float8", "graph", "unsloth")
+MODES = ("eager", "autocast", "compiled", "float8", "graph", "unsloth", "trl")
 GIB = 2**30
 
 
@@ -50,8 +51,9 @@ def parse_result(label: str, status: int, output: str) -> Result | None:
 
 
 def start_peer(peer: Peer) -> subprocess.Popen[str]:
-    command = [sys.executable, str(HERE / "torch_peer.py"), peer.workload, "--wait"]
-    command += ["--mode", peer.mode, "--device", peer.device]
+    script = "trl_peer.py" if peer.mode == "trl" else "torch_peer.py"
+    command = [sys.executable, str(HERE / script), peer.workload, "--wait"]
+    command += [] if peer.mode == "trl" else ["--mode", peer.mode, "--device", peer.device]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 

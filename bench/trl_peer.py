@@ -18,7 +18,7 @@ import torch
 import transformers
 import trl
 from tokenizers import Tokenizer, models, pre_tokenizers
-from torch_peer import llama, llama_1b
+from torch_peer import llama, llama_1b, wait_for_turn
 
 PAIRS, PAIR_PROMPT, ANSWER = 8, 768, 256
 PROMPTS, PROMPT, GROUP = 32, 128, 8
@@ -104,6 +104,9 @@ def main() -> None:
     parser.add_argument(
         "--tiny", action="store_true", help="a tiny model on the CPU, to try the script"
     )
+    parser.add_argument(
+        "--wait", action="store_true", help='print "ready", then read a line, before timing'
+    )
     given = parser.parse_args()
     with torch.device("cpu" if given.tiny else "cuda"):
         model = llama(16, 16, 1, 1, 1, 64) if given.tiny else llama_1b().to(torch.bfloat16)
@@ -112,6 +115,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         trainer, tokens = make_trainer(given.workload, model, 1 + given.steps, folder)
         trainer.add_callback(clock)
+        if given.wait:
+            wait_for_turn(model.device.type)
         trainer.train()
     first, *rest = (end - start for start, end in zip(clock.times, clock.times[1:], strict=False))
     result = {

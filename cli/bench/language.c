@@ -12,6 +12,7 @@
 enum {
     FEWEST_STEPS = 3,
     MOST_STEPS = 10000, // unless --steps asks for more
+    GROUP = 8,          // GRPO's answers to a prompt
     BATCHES = 16,       // of different examples, taken in turn
 };
 
@@ -24,6 +25,8 @@ typedef struct workload {
     bool always_f32;
     int64_t prompt;   // of the `length` tokens, so many are the same in every example
     int64_t shortest; // lengths are drawn evenly from this on; 0 gives every example `length`
+    // With DPO and GRPO, an example is a `prompt` of its own and answers that fill the `length`.
+    ingot_objective objective;
 } workload;
 
 #define LLAMA(width, inner, layers, heads, groups, vocabulary, tied)                               \
@@ -51,6 +54,10 @@ static const workload workloads[] = {
     {"llama1b", llama1b_config, 4, 2048},
     {"lora1b", llama1b_config, 4, 2048, .lora_rank = 16},
     {"prefix1b", llama1b_config, 32, 1800, .lora_rank = 16, .prompt = 1500},
+    {"dpo1b", llama1b_config, 8, 1024, .lora_rank = 16, .prompt = 768,
+     .objective = INGOT_OBJECTIVE_DPO},
+    {"grpo1b", llama1b_config, 32, 384, .lora_rank = 16, .prompt = 128,
+     .objective = INGOT_OBJECTIVE_GRPO},
     {"qlora8b", LLAMA(4096, 14336, 32, 32, 8, 128256, false), 1, 2048, .lora_rank = 16,
      .quantization = INGOT_QUANTIZE_NF4},
     {"hybrid", hybrid_config, 4, 2048, .lora_rank = 16},
@@ -65,21 +72,44 @@ static const workload workloads[] = {
     {own_shape, NULL, 4, 2048},
 };
 
-// Random tokens, in two classes that take turns.
-static outcome make_labelled_data(session *run, const workload *chosen) {
+// NULL if memory ran out.
+static json_t *random_ids(const session *run, int64_t count, uint64_t *state) {
     uint32_t vocabulary = (uint32_t)ingot_model_get_info(run->model)->vocabulary;
-    ingot_dataset_desc desc = {chosen->length, .objective = INGOT_OBJECTIVE_CLASSIFY};
+    json_t *ids = json_array();
+    for (int64_t i = 0; i < count; i++) {
+        if (json_array_append_new(ids, json_integer(draw(state, vocabulary)))) {
+            json_decref(ids);
+            return NULL;
+        }
+    }
+    return ids;
+}
+
+// A classifier's two classes take turns.
+static json_t *random_record(const session *run, const workload *chosen, int index,
+                             uint64_t *state) {
+    int64_t answer = chosen->length - chosen->prompt;
+    if (!chosen->objective) {
+        int64_t length =
+            chosen->shortest + draw(state, (uint32_t)(chosen->length - chosen->shortest + 1));
+        return json_pack("{so si}", "input_ids", random_ids(run, length, state), "label",
+                         index % 2);
+    }
+    json_t *prompt = random_ids(run, chosen->prompt, state);
+    if (chosen->objective == INGOT_OBJECTIVE_GRPO)
+        return json_pack("{so}", "input_ids", prompt);
+    json_t *better = random_ids(run, answer, state);
+    return json_pack("{so so so}", "prompt_ids", prompt, "chosen_ids", better, "rejected_ids",
+                     random_ids(run, answer, state));
+}
+
+static outcome make_records(session *run, const workload *chosen, ingot_objective objective) {
+    ingot_dataset_desc desc = {chosen->length, .objective = objective};
     TRY(check(ingot_dataset_new(NULL, &desc, &run->data)));
     uint64_t state = 0;
-    for (int example = 0; example < BATCHES * chosen->batch_size; example++) {
-        int64_t length =
-            chosen->shortest + draw(&state, (uint32_t)(chosen->length - chosen->shortest + 1));
-        json_t *ids = json_array();
-        int failed = 0;
-        for (int64_t i = 0; i < length; i++)
-            failed |= json_array_append_new(ids, json_integer(draw(&state, vocabulary)));
-        json_t *record = json_pack("{so si}", "input_ids", ids, "label", example % 2);
-        char *text = failed ? NULL : json_dumps(record, 0);
+    for (int index = 0; index < BATCHES * chosen->batch_size; index++) {
+        json_t *record = random_record(run, chosen, index, &state);
+        char *text = json_dumps(record, 0);
         outcome result =
             text ? check(ingot_dataset_add_record(run->data, text)) : fail("out of memory");
         json_decref(record);
@@ -89,6 +119,14 @@ static outcome make_labelled_data(session *run, const workload *chosen) {
     return SUCCESS;
 }
 
+// Rewards then differ in every group.
+static bool reward_first_token(void *user, const char *record, const ingot_generation *answer,
+                               double *reward) {
+    (void)user, (void)record;
+    *reward = answer->ids[0];
+    return true;
+}
+
 static outcome prepare(session *run, const workload *chosen) {
     const options *given = &run->flags;
     int64_t shortest = chosen->shortest;
@@ -96,6 +134,8 @@ static outcome prepare(session *run, const workload *chosen) {
         return misuse("--min-length is more than the longest example's %" PRId64, chosen->length);
     if (shortest <= chosen->prompt)
         return misuse("--min-length must be more than the prompt's %" PRId64, chosen->prompt);
+    if (chosen->objective && given->min_length.given)
+        return misuse("--min-length does nothing for the workload %s", chosen->name);
     TRY(open_device(run));
     bool f32 = chosen->always_f32 || !strcmp(ingot_device_get_info(run->device)->backend, "cpu");
     ingot_precision usual = f32 ? INGOT_PRECISION_F32 : INGOT_PRECISION_AUTO;
@@ -109,8 +149,10 @@ static outcome prepare(session *run, const workload *chosen) {
     TRY(check(ingot_model_open(run->device, &model, &run->model)));
     describe_device(run);
     describe_model(run);
-    if (ingot_model_get_info(run->model)->encoder)
-        TRY(make_labelled_data(run, chosen));
+    ingot_objective objective =
+        ingot_model_get_info(run->model)->encoder ? INGOT_OBJECTIVE_CLASSIFY : chosen->objective;
+    if (objective)
+        TRY(make_records(run, chosen, objective));
     else
         TRY(make_random_data(run, BATCHES * (size_t)chosen->batch_size, (size_t)shortest,
                              (size_t)chosen->length, (size_t)chosen->prompt));
@@ -122,6 +164,11 @@ static outcome prepare(session *run, const workload *chosen) {
     desc.schedule = INGOT_SCHEDULE_CONSTANT;
     desc.warmup = 0;
     desc.weight_decay = 0.01;
+    ingot_grpo_desc grpo = {.on_reward = reward_first_token, .group_size = GROUP};
+    if (objective == INGOT_OBJECTIVE_GRPO) {
+        desc.grpo = &grpo;
+        desc.max_tokens = chosen->length - chosen->prompt;
+    }
     set_memory(given, &desc);
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
     describe_memory(run);
@@ -171,6 +218,12 @@ static outcome time_steps(session *run, size_t most, double *times, double *spee
 
 // A token attends within its own example, whose length this averages over the computed tokens.
 static outcome attention_share(const session *run, const workload *chosen, double *share) {
+    if (chosen->objective) {
+        double answers = chosen->objective == INGOT_OBJECTIVE_DPO ? 2 : GROUP;
+        double prompt = (double)chosen->prompt / (double)chosen->length;
+        *share = (answers - (answers - 1) * prompt * prompt) / (answers - (answers - 1) * prompt);
+        return SUCCESS;
+    }
     const ingot_dataset_info *info = ingot_dataset_get_info(run->data);
     double squares = 0;
     for (size_t i = 0, length; i < info->examples; i++) {

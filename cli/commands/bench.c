@@ -58,6 +58,8 @@ const command bench_command = {
         "  smol135s   the same, 1 x 512\n"
         "  llama1b    Llama 3.2 1B's shape, 4 x 2048\n"
         "  lora1b     the same, with LoRA of rank 16\n"
+        "  dpo1b      DPO on that, 8 pairs with prompts of 768 and answers of 256\n"
+        "  grpo1b     GRPO on that, 32 prompts of 128 with 8 generated answers of 256 each\n"
         "  qlora8b    Llama 3 8B's shape in NF4, with LoRA of rank 16, 1 x 2048\n"
         "  hybrid     Qwen3.5 0.8B's shape, with LoRA of rank 16, 4 x 2048\n"
         "  experts    Qwen3-30B-A3B's first 12 layers, with LoRA of rank 16, 4 x 2048\n"
