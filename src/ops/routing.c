@@ -6,12 +6,11 @@
 #include <inttypes.h>
 
 static void lower_top_k(ig_node *node, ig_emitter *emitter) {
-    uint32_t rows = ig_row_count(node->in[0]);
+    uint32_t columns = ig_column_count(node->in[0]);
     ig_view x = ig_dense(emitter, node->in[0]);
-    ig_grid grid = {(uint32_t)ig_divide_up(rows, TOP_ROWS), 8 * TOP_ROWS};
-    ig_emit(emitter,
-            IG_KERNEL(top_columns, grid, .x = x, .indices = ig_view_of(node->out[0]), .rows = rows,
-                      .columns = ig_column_count(node->in[0]), .k = ig_column_count(node->out[0])));
+    ig_grid grid = {ig_row_count(node->in[0]), columns};
+    ig_emit(emitter, IG_KERNEL(top_columns, grid, .x = x, .indices = ig_view_of(node->out[0]),
+                               .columns = columns, .k = ig_column_count(node->out[0])));
 }
 
 static const ig_op top_k_op = {"top_k", IG_OP_CONSTANT, .lower = lower_top_k};

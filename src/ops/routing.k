@@ -1,10 +1,8 @@
-#define TOP_ROWS 64u // that a group takes
-
-// The columns of each row's `k` largest elements, from the largest down. A lane takes a row.
+// The columns of each row's `k` largest elements, from the largest down. A group takes a row.
 ARGS(top_columns) {
     reads x;
     writes indices;
-    uint rows, columns, k;
+    uint columns, k;
 };
 
 // Routes are a counting sort without atomics. A group takes an expert, and reads the choices in
@@ -60,24 +58,35 @@ FUNCTION uint order_of(float x) {
     return bits == size ? 0x80000000u + size : 0x80000000u - size;
 }
 
+// Of a turn: the best rank, and how far from the row's end its first column is.
+GROUP_ARRAY(uint, top_best, 2u);
+
 KERNEL(top_columns) {
-    FOR_EACH(i, min_uint(TOP_ROWS, args.rows - GROUP * TOP_ROWS)) {
-        uint row = GROUP * TOP_ROWS + i;
-        uint last = 0xffffffffu;
-        uint next = 0u; // the first column that may equal the last one taken
-        for (uint turn = 0u; turn < args.k; turn++) {
-            uint best = 0u;
-            uint found = 0u;
-            for (uint c = 0u; c < args.columns; c++) {
-                uint rank = order_of(load_one(args.x, row * args.columns + c));
-                bool better = rank > best && (rank < last || (rank == last && c >= next));
-                best = better ? rank : best;
-                found = better ? c : found;
-            }
-            store_int(args.indices, row * args.k + turn, to_int(found));
-            last = best;
-            next = found + 1u;
+    uint last = 0xffffffffu;
+    uint next = 0u; // the first column that may equal the last one taken
+    for (uint turn = 0u; turn < args.k; turn++) {
+        FOR_EACH(i, 2u) {
+            top_best[i] = 0u;
         }
+        uint best = 0u;
+        uint found = 0u;
+        FOR_EACH(c, args.columns) {
+            uint rank = order_of(load_one(args.x, GROUP * args.columns + c));
+            bool better = rank > best && (rank < last || (rank == last && c >= next));
+            best = better ? rank : best;
+            found = better ? c : found;
+        }
+        group_barrier();
+        group_raise(top_best[0], best);
+        group_barrier();
+        last = top_best[0];
+        if (best == last)
+            group_raise(top_best[1], args.columns - found);
+        group_barrier();
+        next = args.columns - top_best[1] + 1u;
+        if (LANE == 0u)
+            store_int(args.indices, GROUP * args.k + turn, to_int(next - 1u));
+        group_barrier();
     }
 }
 
@@ -104,9 +113,11 @@ KERNEL(count_choices) {
 }
 
 KERNEL(place_choices) {
-    uint first = 0u;
-    for (uint expert = 0u; expert < GROUP; expert++)
-        first += WHOLE_TILES(COUNT_OF(expert, ROUTE_PARTS));
+    float tiles = 0.0f;
+    FOR_EACH(expert, GROUP) {
+        tiles += to_float((COUNT_OF(expert, ROUTE_PARTS) + args.tile - 1u) / args.tile);
+    }
+    uint first = to_uint(group_sum(tiles)) * args.tile;
     uint end = first + COUNT_OF(GROUP, ROUTE_PARTS);
     if (LANE == 0u) {
         store_int(args.ranges, 2u * GROUP, to_int(first));
