@@ -72,6 +72,10 @@ INGOT_API ingot_tensor ingot_leaky_relu(ingot_tensor x, float slope);
 INGOT_API ingot_tensor ingot_elu(ingot_tensor x, float alpha);
 // silu(gate) * up.
 INGOT_API ingot_tensor ingot_swiglu(ingot_tensor gate, ingot_tensor up);
+// gpt-oss's gated activation, which halves the last axis. There each gate is followed by its `up`.
+// The gate is held to at most `limit` and `up` to within it, and the result is
+// gate * sigmoid(alpha * gate) * (up + 1).
+INGOT_API ingot_tensor ingot_clamped_swiglu(ingot_tensor x, float alpha, float limit);
 // The softmax of x / temperature. The temperature must be positive.
 INGOT_API ingot_tensor ingot_softmax(ingot_tensor x, int axis, float temperature);
 INGOT_API ingot_tensor ingot_log_softmax(ingot_tensor x, int axis, float temperature);
@@ -157,14 +161,20 @@ INGOT_API ingot_tensor ingot_symmetric_eigen(ingot_tensor matrix, ingot_tensor *
 // to whole words. The codes come first, two to a byte, and then `absmax` in f32. If the scales are
 // quantized, `absmax` is in bytes, and the f32 `nested_offset` and `nested_absmax` follow it.
 
+// MXFP4, of the Open Compute Project, has blocks of 32 floats of four bits, low nibble first, and a
+// byte for each block's power of two. It is packed like NF4 with quantized scales, whose
+// `nested_offset` is 0 and whose `nested_absmax` is all ones.
+enum { INGOT_NF4 = 0, INGOT_MXFP4 = 1 };
+
 typedef struct ingot_nf4_desc {
     int64_t block_size;   // 0 is 64; powers of two from 16 on are quickest to read
     bool low_first;       // a byte's first code is its low nibble, unlike in bitsandbytes
     bool quantize_scales; // to 8 bits, in groups of 256: QLoRA's double quantization
-    INGOT_RESERVED;
+    int64_t format;       // INGOT_NF4, or INGOT_MXFP4, which has none of the options above
+    INGOT_RESERVED_LESS(1);
 } ingot_nf4_desc;
 
-// The length of the vector that packs `shape`; -1 if that or the block size is invalid.
+// The length of the vector that packs `shape`; -1 if that or the options are invalid.
 INGOT_API int64_t ingot_nf4_words(ingot_shape shape, const ingot_nf4_desc *desc);
 // Gives the same bits on every device. A block that holds NaN or infinity dequantizes to values
 // that are not finite, and with quantized scales all blocks do. No gradient flows through it.

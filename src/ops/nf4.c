@@ -1,4 +1,5 @@
-// NF4: numbers in four bits each, with a scale for each block, as bitsandbytes stores them.
+// NF4: numbers in four bits each, with a scale for each block, as bitsandbytes stores them. MXFP4
+// is the same with other levels for the codes and the scales, so kernels read both alike.
 //
 // A matmul does not read what ingot_dequantize_nf4 gives. It takes a deferred weight instead: a
 // value that is never written, whose codes each matmul reads or expands for itself. So a plan
@@ -13,6 +14,7 @@
 enum {
     USUAL_BLOCK = 64,
     SCALE_LEVELS = 256,
+    FORMAT_LEVELS = NF4_LEVELS + SCALE_LEVELS,
     WIDEST_VECTOR = 16,
     MOST_FUSED_ROWS = 4,    // with more, expanding the weight once costs less than once a row
     MOST_FUSED_CHOICES = 2, // likewise for each expert, on average
@@ -26,10 +28,16 @@ typedef ig_nf4_layout layout;
 
 static layout layout_of(uint32_t count, const ingot_nf4_desc *desc) {
     ingot_nf4_desc how = desc ? *desc : (ingot_nf4_desc){0};
+    bool mxfp4 = how.format == INGOT_MXFP4;
+    if (mxfp4)
+        how = (ingot_nf4_desc){MXFP4_BLOCK, .low_first = true, .quantize_scales = true};
     int64_t block_size = how.block_size ? IG_MIN(how.block_size, INT64_C(1) << 31) : USUAL_BLOCK;
-    layout l = {count, (uint32_t)block_size, how.low_first,
+    layout l = {count,
+                (uint32_t)block_size,
+                how.low_first,
                 .blocks = (uint32_t)ig_divide_up(count, (uint64_t)block_size),
-                .scales_at = (uint32_t)ig_divide_up(count, 8)};
+                .scales_at = (uint32_t)ig_divide_up(count, 8),
+                .mxfp4 = mxfp4};
     l.words = l.scales_at + l.blocks;
     if (how.quantize_scales && count > 0) {
         l.mean_at = l.scales_at + (uint32_t)ig_divide_up(l.blocks, 4);
@@ -38,9 +46,14 @@ static layout layout_of(uint32_t count, const ingot_nf4_desc *desc) {
     return l;
 }
 
+static bool has_valid_format(const ingot_nf4_desc *desc) {
+    return !desc || desc->format == INGOT_NF4 || (desc->format == INGOT_MXFP4 && !desc->block_size);
+}
+
 int64_t ingot_nf4_words(ingot_shape shape, const ingot_nf4_desc *desc) {
     int64_t count = ingot_shape_count(shape);
-    if (count < 0 || count > IG_MAX_ELEMENTS || (desc && desc->block_size < 0))
+    if (count < 0 || count > IG_MAX_ELEMENTS || (desc && desc->block_size < 0) ||
+        !has_valid_format(desc))
         return -1;
     return layout_of((uint32_t)count, desc).words;
 }
@@ -52,13 +65,23 @@ static float boundary(int index, int parts) {
     return (float)(index < (parts + 1) / 2 ? 0.1F + step * index : 1 - step * (parts - index));
 }
 
+// A code is a float with a sign, two bits of exponent and one of fraction. A scale is a power of
+// two.
+static void list_mxfp4_levels(float *levels) {
+    static const float sizes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    for (uint32_t code = 0; code < NF4_LEVELS; code++)
+        levels[code] = code < 8 ? sizes[code] : -sizes[code - 8];
+    for (int code = 0; code < SCALE_LEVELS; code++)
+        levels[NF4_LEVELS + code] = code < SCALE_LEVELS - 1 ? ldexpf(1, code - 127) : NAN;
+}
+
 // The codes stand for quantiles of the normal distribution (Dettmers et al., "QLoRA", 2023). A
 // quantized scale stands for 0, 1, or with either sign the middle of a part of a decade: the decade
 // below 1 has 64 parts, and each lower one half as many (Dettmers, "8-bit approximations", 2016).
 static ingot_tensor all_levels(ingot_graph *graph) {
     static const float decades[] = {1e-6F, 1e-5F, 1e-4F, 1e-3F, 1e-2F, 1e-1F, 1};
     // clang-format off
-    float levels[NF4_LEVELS + SCALE_LEVELS] = {
+    float levels[2 * FORMAT_LEVELS] = {
         -1, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F,
         -0.28444138169288635F, -0.18477343022823334F, -0.09105003625154495F, 0,
         0.07958029955625534F, 0.16093020141124725F, 0.24611230194568634F, 0.33791524171829224F,
@@ -73,7 +96,12 @@ static ingot_tensor all_levels(ingot_graph *graph) {
         }
     }
     zero[SCALE_LEVELS / 2] = 1;
+    list_mxfp4_levels(levels + FORMAT_LEVELS);
     return ingot_constant(graph, INGOT_F32, INGOT_SHAPE(IG_COUNT(levels)), levels);
+}
+
+static ig_view levels_of(const ig_node *node, const layout *l) {
+    return ig_subview(ig_view_of(node->in[LEVELS]), l->mxfp4 ? FORMAT_LEVELS : 0, FORMAT_LEVELS);
 }
 
 // Quantizing.
@@ -89,14 +117,18 @@ static ig_grid one_a_lane(uint32_t count) {
     return (ig_grid){(uint32_t)ig_divide_up(count, NF4_SPAN), 8 * NF4_SPAN};
 }
 
-static void emit_encoding(ig_emitter *emitter, ig_view levels, const encoding *e) {
+static void emit_scales(ig_emitter *emitter, const encoding *e) {
     uint32_t blocks = (uint32_t)ig_divide_up(e->count, e->block_size);
-    uint32_t words = (uint32_t)ig_divide_up(e->count, 32 / e->bits);
     ig_grid grid = one_a_lane(blocks);
     if (e->block_size > NF4_LANE_BLOCK)
         grid = (ig_grid){blocks, IG_MIN(e->block_size, e->count)};
     ig_emit(emitter, IG_KERNEL(nf4_scales, grid, .x = e->x, .mean = e->mean, .scales = e->scales,
                                .count = e->count, .block_size = e->block_size, .blocks = blocks));
+}
+
+static void emit_encoding(ig_emitter *emitter, ig_view levels, const encoding *e) {
+    uint32_t words = (uint32_t)ig_divide_up(e->count, 32 / e->bits);
+    emit_scales(emitter, e);
     ig_emit(emitter,
             IG_KERNEL(nf4_encode, one_a_lane(words), .x = e->x, .mean = e->mean,
                       .scales = e->scales, .levels = levels, .codes = e->codes, .count = e->count,
@@ -123,18 +155,26 @@ static ig_view words_as(ingot_dtype dtype, ig_view packed, uint32_t first, uint3
 
 static void lower_quantize(ig_node *node, ig_emitter *emitter) {
     const layout *l = node->attributes;
-    ig_view levels = ig_view_of(node->in[LEVELS]);
-    ig_view packed = ig_view_of(node->out[0]);
+    ig_view levels = levels_of(node, l), packed = ig_view_of(node->out[0]);
     ig_view scales = l->mean_at ? ig_scratch(emitter, INGOT_F32, l->blocks)
                                 : words_as(INGOT_F32, packed, l->scales_at, l->words);
-    emit_encoding(emitter, levels,
-                  &(encoding){.x = ig_dense(emitter, node->in[1]),
-                              .count = l->count,
-                              .block_size = l->block_size,
-                              .bits = 4,
-                              .flip = !l->low_first,
-                              .codes = words_as(INGOT_I32, packed, 0, l->scales_at),
-                              .scales = scales});
+    encoding codes = {.x = ig_dense(emitter, node->in[1]),
+                      .count = l->count,
+                      .block_size = l->block_size,
+                      .bits = 4,
+                      .flip = !l->low_first,
+                      .codes = words_as(INGOT_I32, packed, 0, l->scales_at),
+                      .scales = scales};
+    if (l->mxfp4) {
+        emit_scales(emitter, &codes);
+        ig_emit(emitter,
+                IG_KERNEL(mxfp4_encode, one_a_lane(l->words), .x = codes.x, .largest = scales,
+                          .levels = levels, .packed = packed, .count = l->count,
+                          .blocks = l->blocks, .scales_at = l->scales_at, .mean_at = l->mean_at,
+                          .total_words = l->words));
+        return;
+    }
+    emit_encoding(emitter, levels, &codes);
     if (!l->mean_at)
         return;
     ig_view mean = words_as(INGOT_F32, packed, l->mean_at, l->mean_at + 1);
@@ -147,17 +187,19 @@ static void lower_quantize(ig_node *node, ig_emitter *emitter) {
 
 static const ig_op quantize_op = {"quantize_nf4", IG_OP_CONSTANT, .lower = lower_quantize};
 
-static bool check_block_size(ingot_graph *graph, const char *op, const ingot_nf4_desc *desc) {
+static bool check_options(ingot_graph *graph, const char *op, const ingot_nf4_desc *desc) {
     if (IG_CHECK_DESC(graph, ingot_nf4_desc, desc) && desc && desc->block_size < 0)
         ig_refuse(graph, op, "the block size is %" PRId64 "; it must be positive, or 0 for %d",
                   desc->block_size, USUAL_BLOCK);
+    if (!has_valid_format(desc))
+        ig_refuse(graph, op, "the format must be INGOT_NF4, or INGOT_MXFP4 without a block size");
     return graph->status == INGOT_OK;
 }
 
 ingot_tensor ingot_quantize_nf4(ingot_tensor x, const ingot_nf4_desc *desc) {
     const char *op = quantize_op.name;
     ingot_graph *graph = IG_ENTER(op, 1, x);
-    if (!graph || !ig_check_floating(op, "x", x) || !check_block_size(graph, op, desc))
+    if (!graph || !ig_check_floating(op, "x", x) || !check_options(graph, op, desc))
         return INGOT_NONE;
     layout l = layout_of(ig_count(x), desc);
     return IG_RECORD(graph, &quantize_op, IG_IN(all_levels(graph), x),
@@ -187,8 +229,7 @@ static void emit_expansion(ig_emitter *emitter, ig_view to, const ig_node *node,
         ig_grid grid = {(uint32_t)ig_divide_up(l->count, SPAN), IG_MIN(l->count, (uint32_t)SPAN),
                         l->count};
         ig_view packed = ig_dense(emitter, node->in[i]);
-        ig_emit(emitter, IG_KERNEL(nf4_expand, grid, .packed = packed,
-                                   .levels = ig_view_of(node->in[LEVELS]),
+        ig_emit(emitter, IG_KERNEL(nf4_expand, grid, .packed = packed, .levels = levels_of(node, l),
                                    .y = ig_subview(to, done, l->count), .count = l->count,
                                    .span = SPAN, .block_size = l->block_size,
                                    .block_shift = ig_nf4_block_shift(l), .low_first = l->low_first,
@@ -211,7 +252,7 @@ ingot_tensor ingot_dequantize_nf4(ingot_tensor packed, ingot_shape shape,
                                   const ingot_nf4_desc *desc) {
     const char *op = dequantize_op.name;
     ingot_graph *graph = IG_ENTER(op, 1, packed);
-    if (!graph || !check_block_size(graph, op, desc))
+    if (!graph || !check_options(graph, op, desc))
         return INGOT_NONE;
     if (ingot_nf4_words(shape, desc) < 0)
         return ig_refuse(graph, op, "%s is not a shape of fewer than 2^31 elements",
@@ -281,7 +322,7 @@ const layout *ig_nf4_layout_of(ingot_tensor x, int part) {
 ig_nf4_views ig_nf4_views_of(ig_emitter *emitter, ingot_tensor x, int part) {
     const ig_node *deferred = ig_get(x)->node;
     return (ig_nf4_views){ig_dense(emitter, deferred->in[PACKED + part]),
-                          ig_view_of(deferred->in[LEVELS])};
+                          levels_of(deferred, layout_at(deferred, PACKED + part))};
 }
 
 ig_rows ig_weight_rows(ig_emitter *emitter, ingot_tensor x) {
@@ -326,7 +367,7 @@ void ig_emit_nf4_product(ig_emitter *emitter, const ig_matmul_call *whole, ingot
         ig_view packed = ig_dense(emitter, deferred->in[i]);
         ig_launch launch = IG_KERNEL(
             nf4_product, grid, .x = call->a.view, .packed = packed,
-            .levels = ig_view_of(deferred->in[LEVELS]),
+            .levels = levels_of(deferred, l),
             .bias = ig_subview(call->bias, first, (uint64_t)experts * outputs), .places = places,
             .choices = choices, .y = ig_part(sums, 0, sizes->m, first, outputs).view, .rows = rows,
             .experts = experts, .outputs = outputs, .depth = sizes->k, .x_stride = call->a.stride,

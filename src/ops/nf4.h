@@ -16,7 +16,7 @@ typedef struct ig_nf4_layout {
     uint32_t count, block_size, low_first;
     uint32_t blocks, scales_at;
     uint32_t mean_at; // 0 unless the scales are quantized
-    uint32_t words;
+    uint32_t words, mxfp4;
 } ig_nf4_layout;
 
 typedef struct ig_nf4_views {

@@ -2,8 +2,9 @@
 #include "ops/nf4_codes.h"
 
 #define NF4_LANE_BLOCK 256u // the longest block that one lane takes alone
-#define NF4_SPAN 256u       // blocks, words or sums in a group of lanes
-#define NF4_OUTPUTS 4u      // that a group of nf4_product computes
+#define MXFP4_BLOCK 32u
+#define NF4_SPAN 256u  // blocks, words or sums in a group of lanes
+#define NF4_OUTPUTS 4u // that a group of nf4_product computes
 
 // The largest |x - mean| of each block, or NaN if it holds any. `mean` is optional.
 ARGS(nf4_scales) {
@@ -18,6 +19,13 @@ ARGS(nf4_encode) {
     reads x, mean, scales, levels;
     writes codes;
     uint count, block_size, total_words, bits, first_level, flip;
+};
+
+// Writes every word of x in MXFP4, given the `largest` magnitude of each block.
+ARGS(mxfp4_encode) {
+    reads x, largest, levels;
+    writes packed;
+    uint count, blocks, scales_at, mean_at, total_words;
 };
 
 // Sums each NF4_GROUP terms in order, so that every device gets the same bits.
@@ -125,6 +133,41 @@ KERNEL(nf4_encode) {
             word |= code << ((place ^ args.flip) * args.bits);
         }
         store_int(args.codes, GROUP * NF4_SPAN + i, to_int(word));
+    }
+}
+
+// The code of the power of two that leaves a block's largest magnitude from 4 to below 8, or of
+// NaN. A GPU may take the lowest power for 0, so that one is never used.
+FUNCTION uint mxfp4_scale_code(tensor largest, uint block) {
+    uint exponent = to_uint(load_int(largest, block)) >> 23 & 255u;
+    return exponent == 255u ? 255u : max_uint(exponent, 3u) - 2u;
+}
+
+// A tie goes to the even code.
+FUNCTION uint mxfp4_nearest(tensor levels, float x) {
+    uint code = 0u;
+    for (uint above = 1u; above < 8u; above++) {
+        float boundary = 0.5f * (nf4_float(levels, above - 1u) + nf4_float(levels, above));
+        code += fabsf(x) > boundary || (fabsf(x) == boundary && above % 2u == 0u) ? 1u : 0u;
+    }
+    return code + (x < 0.0f ? 8u : 0u);
+}
+
+KERNEL(mxfp4_encode) {
+    FOR_EACH(i, min_uint(NF4_SPAN, args.total_words - GROUP * NF4_SPAN)) {
+        uint place = GROUP * NF4_SPAN + i;
+        uint word = place > args.mean_at ? float_to_bits(1.0f) : 0u;
+        if (place < args.scales_at) {
+            uint code = mxfp4_scale_code(args.largest, place / (MXFP4_BLOCK / 8u));
+            float inverse = float_from_bits((254u - min_uint(code, 254u)) << 23);
+            for (uint at = 8u * place; at < min_uint(8u * place + 8u, args.count); at++)
+                word |= mxfp4_nearest(args.levels, load_one(args.x, at) * inverse) << at % 8u * 4u;
+        } else if (place < args.mean_at) {
+            uint first = 4u * (place - args.scales_at);
+            for (uint block = first; block < min_uint(first + 4u, args.blocks); block++)
+                word |= mxfp4_scale_code(args.largest, block) << block % 4u * 8u;
+        }
+        store_int(args.packed, place, to_int(word));
     }
 }
 

@@ -92,6 +92,79 @@ static void any_count_and_block_size_match_plain_loops(void **state) {
     }
 }
 
+static void mxfp4_rounds_to_the_nearest_even_code(void **state) {
+    (void)state;
+    enum { BLOCK = 32, LENGTH = 8300, SCALES_AT = (LENGTH + 7) / 8 * 4 };
+    static const float sizes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    float *x = random_floats(3, LENGTH);
+    for (int i = 0; i < LENGTH; i++) // sixteenths make many ties
+        x[i] = i < BLOCK ? 0 : ldexpf(roundf(16 * x[i]), i / BLOCK % 120 - 60);
+    x[LENGTH - 1] = INFINITY;
+    round_trip trip = pack_and_expand(x, LENGTH, (ingot_nf4_desc){.format = INGOT_MXFP4});
+    for (int i = 0; i < LENGTH / BLOCK * BLOCK; i++) {
+        float largest = 0x1p-124F;
+        for (int j = 0; j < BLOCK; j++)
+            largest = fmaxf(largest, fabsf(x[i - i % BLOCK + j]));
+        int power = ilogbf(largest) - 2, code = 0;
+        float size = ldexpf(fabsf(x[i]), -power);
+        for (int other = 1; other < 8; other++) {
+            float gain = fabsf(size - sizes[code]) - fabsf(size - sizes[other]);
+            code = gain > 0 || (gain == 0 && other % 2 == 0) ? other : code;
+        }
+        assert_int_equal(trip.bytes[SCALES_AT + i / BLOCK], power + 127);
+        assert_int_equal(code_at(&trip, i, true), code + (x[i] < 0 ? 8 : 0));
+        assert_true(trip.numbers[i] == copysignf(ldexpf(sizes[code], power), x[i]));
+    }
+    assert_false(isfinite(trip.numbers[LENGTH - 2]));
+    free_trip(trip);
+    free(x);
+}
+
+// With few choices each row reads the codes, and with more the matrices are expanded.
+static void packed_experts_match_their_expansion(void **state) {
+    (void)state;
+    enum { EXPERTS = 5, INPUTS = 96, OUTPUTS = 22, MOST_TOKENS = 90 };
+    const ingot_shape shape = INGOT_SHAPE(EXPERTS, OUTPUTS, INPUTS);
+    float *numbers = random_floats(5, EXPERTS * OUTPUTS * INPUTS);
+    int32_t choices[2 * MOST_TOKENS];
+    for (int i = 0; i < 2 * MOST_TOKENS; i++)
+        choices[i] = (i * i + 4) % EXPERTS;
+    for (int turn = 0; turn < 4; turn++) {
+        int64_t tokens = turn % 2 ? MOST_TOKENS : 3;
+        ingot_nf4_desc desc = {.format = turn < 2 ? INGOT_NF4 : INGOT_MXFP4};
+        round_trip trip = pack_and_expand(numbers, ingot_shape_count(shape), desc);
+        fixture f = fixture_new(INGOT_PRECISION_F32);
+        ingot_shape words = INGOT_SHAPE(ingot_nf4_words(shape, &desc));
+        ingot_tensor matrices[] = {
+            ingot_dequantize_nf4(ingot_constant(f.graph, INGOT_I32, words, trip.bytes), shape,
+                                 &desc),
+            ingot_constant(f.graph, INGOT_F32, shape, trip.numbers)};
+        ingot_tensor routes = ingot_route(
+            ingot_constant(f.graph, INGOT_I32, INGOT_SHAPE(tokens, 2), choices), EXPERTS);
+        ingot_tensor x = ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(tokens, INPUTS), numbers);
+        ingot_grouped_matmul_desc linear = {
+            true, ingot_constant(f.graph, INGOT_F32, INGOT_SHAPE(EXPERTS, OUTPUTS), numbers)};
+        ingot_tensor y[2];
+        for (int i = 0; i < 2; i++)
+            y[i] = ingot_combine(
+                ingot_grouped_matmul(ingot_dispatch(x, routes), matrices[i], routes, &linear),
+                routes, INGOT_NONE);
+        ingot_plan *plan;
+        assert_ok(ingot_compile(f.graph, &(ingot_plan_desc){y, 2}, &plan));
+        assert_ok(ingot_submit(plan));
+        float *got = read_floats(plan, y[0]), *want = read_floats(plan, y[1]);
+        for (int64_t i = 0; i < tokens * OUTPUTS; i++)
+            require(fabsf(got[i] - want[i]) < 1e-4F, "turn %d gives %g, not %g", turn, got[i],
+                    want[i]);
+        free(got);
+        free(want);
+        ingot_plan_free(plan);
+        fixture_free(f);
+        free_trip(trip);
+    }
+    free(numbers);
+}
+
 // A reciprocal that is off in its last bit gives some of these the neighbouring code.
 static void numbers_beside_each_boundary_round_as_on_the_host(void **state) {
     (void)state;
@@ -395,6 +468,9 @@ static void mistakes_are_named(void **state) {
     check_mistake(&f, "[2, -1] is not a shape");
     assert_int_equal(ingot_nf4_words(INGOT_SHAPE(65536, 65536), NULL), -1);
     assert_int_equal(ingot_nf4_words(numbers, &negative), -1);
+    ingot_quantize_nf4(ingot_input(f.graph, "x", INGOT_F32, numbers),
+                       &(ingot_nf4_desc){64, .format = INGOT_MXFP4});
+    check_mistake(&f, "INGOT_MXFP4 without a block size");
     fixture_free(f);
 }
 
@@ -405,6 +481,8 @@ int main(void) {
         cmocka_unit_test(a_block_with_nan_or_infinity_does_not_come_back_finite),
         cmocka_unit_test(the_bytes_are_those_of_bitsandbytes),
         cmocka_unit_test(quantized_scales_keep_the_codes_and_nearly_the_numbers),
+        cmocka_unit_test(mxfp4_rounds_to_the_nearest_even_code),
+        cmocka_unit_test(packed_experts_match_their_expansion),
         cmocka_unit_test(over_2_to_the_24_elements),
         cmocka_unit_test(products_and_their_gradients_match_plain_loops),
         cmocka_unit_test(large_siblings_go_in_pieces),

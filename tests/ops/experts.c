@@ -108,6 +108,20 @@ static value op_gated_experts(const value *x, const options *with) {
     return y;
 }
 
+static value op_clamped_swiglu(const value *x, const options *with) {
+    if (is_recorded(x[0]))
+        return recorded(ingot_clamped_swiglu(x[0].tensor, with->factor, with->high));
+    ingot_shape shape = x[0].shape;
+    shape.dims[shape.rank - 1] /= 2;
+    value y = new_value(shape);
+    for (int64_t i = 0; i < y.count; i++) {
+        double gate = fmin(x[0].data[2 * i], with->high);
+        double up = fmax(fmin(x[0].data[2 * i + 1], with->high), -with->high);
+        y.data[i] = gate / (1 + exp(-with->factor * gate)) * (up + 1);
+    }
+    return y;
+}
+
 // As patterns, rows run both a device's own grouped matmul and the one-source kernel.
 #define BOTH .depth = 1, .pattern = true
 
@@ -117,7 +131,13 @@ const row expert_rows[] = {
     ROW(top_k, {DISTINCT(7, 13)}, {.size = 1}, .margin = 3),
     ROW(top_indices, {DISTINCT(ANY, 9)}, {.size = 4}, .forward = true),
     ROW(top_indices, {DISTINCT(3, 128)}, {.size = 8}, .forward = true),
+    ROW(top_indices, {DISTINCT(2, 5000)}, {.size = 30}, .forward = true),
     ROW(top_indices, {REALS(-1, -0.0, 2, 0, 2, -3, 2, -1)}, {.size = 7}, .forward = true),
+
+    ROW(clamped_swiglu, {X(ANY, 6)}, {.factor = 1.702F, .high = 7}),
+    ROW(clamped_swiglu, {REALS(-3, 2, 0.5, -2, 2, 0.25, -0.5, 0.75, 3, -3)},
+        {.factor = 1.702F, .high = 1}),
+    ROW(clamped_swiglu, {X(3, 5, 38)}, {.factor = 0.5F, .high = 7}, .margin = 3),
 
     ROW(route, {IDS(5, ANY, 3)}, {.groups = 7}, .forward = true, .only = ONLY_F32),
     ROW(route, {IDS(300, 40, 2)}, {.groups = 300}, .forward = true, .only = ONLY_F32),
