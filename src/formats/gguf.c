@@ -24,6 +24,7 @@ static const struct {
     [INGOT_GGUF_F16] = {1, 1, 64, LARGEST_F16},
     [INGOT_GGUF_Q8_0] = {8, 7, 34, 127 * LARGEST_F16},
     [INGOT_GGUF_Q4_0] = {2, 2, 18, 8 * LARGEST_F16},
+    [IG_GGUF_MXFP4] = {39, 38, 17, 0x1.8p127F},
 };
 
 static void put_number(ig_gguf_keys *keys, uint64_t number, size_t bytes) {
@@ -117,6 +118,24 @@ static void quantize(const float *values, ingot_gguf_type type, uint8_t *block, 
     }
 }
 
+// A block is the exponent of its scale, and then 16 bytes that each hold the codes of numbers i and
+// i + 16. The largest of the numbers becomes 4 or 6, so none of the others loses a bit.
+static void pack_mxfp4(const float *values, uint8_t *block) {
+    static const uint8_t code_of_halves[] = {0, 1, 2, 3, 4, 4, 5, 5, 6, 6, 6, 6, 7};
+    float largest = 0x1p-125F;
+    for (size_t i = 0; i < IG_GGUF_BLOCK; i++)
+        largest = fmaxf(largest, fabsf(values[i]));
+    int power = ilogbf(largest) - 2;
+    double halves = ldexp(2, -power);
+    memset(block, 0, types[IG_GGUF_MXFP4].block_bytes);
+    block[0] = (uint8_t)(power + 127);
+    for (size_t i = 0; i < IG_GGUF_BLOCK; i++) {
+        int code = code_of_halves[IG_MIN((int)(fabsf(values[i]) * halves), 12)] | (values[i] < 0)
+                                                                                      << 3;
+        block[1 + i % 16] |= (uint8_t)(code << (i / 16 * 4));
+    }
+}
+
 static size_t count_of(const ig_gguf_tensor *tensor) {
     return (size_t)(IG_MAX(tensor->rows, 1) * tensor->columns);
 }
@@ -143,6 +162,8 @@ static ingot_status write_tensor(ig_writer *writer, const ig_gguf_tensor *tensor
         size_t length = IG_MIN(count - start, (size_t)IG_GGUF_BLOCK);
         if (tensor->type < INGOT_GGUF_Q8_0)
             ig_convert(block, ig_gguf_plain_dtype(tensor->type), values + start, INGOT_F32, length);
+        else if (tensor->type == IG_GGUF_MXFP4)
+            pack_mxfp4(values + start, block);
         else
             quantize(values + start, tensor->type, block, sums);
         IG_TRY(ig_writer_write(writer, block, bytes_of(tensor->type, length)));

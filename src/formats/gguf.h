@@ -38,6 +38,9 @@ enum {
     IG_GGUF_NAME_SIZE = 64,
 };
 
+// A type for single tensors, whose numbers it must hold exactly.
+#define IG_GGUF_MXFP4 ((ingot_gguf_type)(INGOT_GGUF_Q4_0 + 1))
+
 typedef struct ig_gguf_tensor {
     char name[IG_GGUF_NAME_SIZE];
     ingot_gguf_type type;  // not AUTO; a quantized one needs rows of whole blocks

@@ -10,7 +10,7 @@
 
 #define STATE ".quant_state.bitsandbytes__"
 
-enum { USUAL_BLOCK = 64, USUAL_GROUP = 256, PIECE = 1024 };
+enum { USUAL_BLOCK = 64, USUAL_GROUP = 256, MXFP4_BLOCK = 32, PIECE = 1024 };
 
 static uint64_t parts_of(int64_t count, int64_t size) {
     return ig_divide_up((uint64_t)count, (uint64_t)size);
@@ -102,12 +102,32 @@ static ingot_status read_4bit(ig_tensor_finder finder, const char *name, ig_raw_
                     &q->group_scales);
 }
 
+static ingot_status read_mxfp4(ig_tensor_finder finder, const char *name, ig_quantized *q) {
+    const ingot_shape bytes = q->matrix.shape;
+    if (bytes.rank != 4 || bytes.dims[3] != MXFP4_BLOCK / 2 || !q->code_bytes)
+        return ig_fail(INGOT_ERROR_FORMAT,
+                       "the tensor %s" IG_MXFP4_CODES " is %s, not [experts, rows, blocks, 16]",
+                       name, ig_shape_text(bytes).text);
+    q->matrix.shape = INGOT_SHAPE(bytes.dims[0], bytes.dims[2] * MXFP4_BLOCK, bytes.dims[1]);
+    q->block[1] = MXFP4_BLOCK;
+    for (int code = 0; code < 16; code++) { // E2M1
+        int exponent = code >> 1 & 3, fraction = code & 1;
+        float size = ldexpf((float)(exponent ? 2 + fraction : fraction), IG_MAX(exponent, 1) - 2);
+        q->levels[code] = code & 8 ? -size : size;
+    }
+    return get_part(finder, name, "_scales", "U8", 1, q->code_bytes / (MXFP4_BLOCK / 2),
+                    &q->scales);
+}
+
 ingot_status ig_quantized_read(const ig_quantization *how, ig_tensor_finder finder,
                                const char *name, ig_quantized *out) {
     ig_raw_tensor codes = finder.find(finder.user, name);
     *out = (ig_quantized){how->form, {name, how->dtype, codes.shape}, codes.data, codes.bytes};
     if (how->form == IG_STORED_FP8 && !strcmp(codes.type, "F8_E4M3"))
         return read_fp8(how, finder, name, out);
+    if (how->form == IG_STORED_MXFP4 && !strcmp(codes.type, "U8") &&
+        !ig_quantized_is_part(how, name))
+        return read_mxfp4(finder, name, out);
     ig_raw_tensor state = find_part(finder, name, STATE "nf4");
     out->nf4 = state.type != NULL;
     if (!out->nf4)
@@ -122,6 +142,8 @@ bool ig_quantized_is_part(const ig_quantization *how, const char *name) {
     if (how->form == IG_STORED_FP8)
         return ig_path_ends_with(name, ".weight_scale_inv") ||
                ig_path_ends_with(name, ".activation_scale");
+    if (how->form == IG_STORED_MXFP4)
+        return ig_path_ends_with(name, "_scales");
     return how->form == IG_STORED_4BIT && strstr(name, ".weight.");
 }
 
@@ -142,8 +164,31 @@ static float scale_of(const ig_quantized *q, int64_t block) {
     return centred + q->mean;
 }
 
+// The codes lie transposed, so a run of a row takes one from each of many blocks.
+static void expand_mxfp4(const ig_quantized *q, void *data) {
+    int64_t count = ingot_shape_count(q->matrix.shape);
+    int64_t inputs = q->matrix.shape.dims[1], outputs = q->matrix.shape.dims[2];
+    float values[PIECE], powers[256];
+    for (int code = 0; code < 256; code++)
+        powers[code] = code < 255 ? ldexpf(1, code - 127) : NAN;
+    for (int64_t at = 0, run; at < count; at += run) {
+        int64_t row = at / outputs, column = at % outputs;
+        int64_t from = (row / inputs * outputs + column) * inputs + row % inputs;
+        run = IG_MIN(outputs - column, PIECE);
+        for (int64_t i = 0; i < run; i++, from += inputs)
+            values[i] = powers[((const uint8_t *)q->scales)[from / MXFP4_BLOCK]] *
+                        q->levels[q->codes[from / 2] >> from % 2 * 4 & 15];
+        ig_convert((char *)data + (size_t)at * ingot_dtype_size(q->matrix.dtype), q->matrix.dtype,
+                   values, INGOT_F32, (size_t)run);
+    }
+}
+
 // A run of elements that share a scale at a time. The first of a byte's two codes is its high half.
 void ig_quantized_expand(const ig_quantized *q, void *data) {
+    if (q->form == IG_STORED_MXFP4) {
+        expand_mxfp4(q, data);
+        return;
+    }
     bool fp8 = q->form == IG_STORED_FP8;
     int64_t count = ingot_shape_count(q->matrix.shape);
     int64_t width = fp8 ? q->matrix.shape.dims[1] : count;
@@ -166,12 +211,15 @@ bool ig_quantized_is_usual_nf4(const ig_quantized *q) {
     return q->nf4 && q->block[1] == USUAL_BLOCK && q->group == USUAL_GROUP;
 }
 
-void ig_quantized_copy_nf4(const ig_quantized *q, int32_t *words) {
-    int64_t blocks = (int64_t)parts_of(ingot_shape_count(q->matrix.shape), USUAL_BLOCK);
+void ig_quantized_copy(const ig_quantized *q, int32_t *words) {
+    int64_t blocks = (int64_t)parts_of(ingot_shape_count(q->matrix.shape), q->block[1]);
     memcpy(words, q->codes, q->code_bytes);
     words += ig_divide_up(q->code_bytes, sizeof *words);
     memcpy(words, q->scales, (size_t)blocks);
     words += parts_of(blocks, sizeof *words);
     memcpy(words, &q->mean, sizeof q->mean);
-    memcpy(words + 1, q->group_scales, parts_of(blocks, USUAL_GROUP) * sizeof(float));
+    for (uint64_t group = 0; group < parts_of(blocks, USUAL_GROUP); group++) {
+        float scale = q->group ? number_at(q->group_scales, INGOT_F32, (int64_t)group) : 1;
+        memcpy(words + 1 + group, &scale, sizeof scale);
+    }
 }

@@ -1,10 +1,20 @@
-// Matrices that a checkpoint holds quantized: in FP8 with scales, or in bitsandbytes' 4 bits.
+// Matrices that a checkpoint holds quantized: in FP8 with scales, in bitsandbytes' 4 bits, or in
+// MXFP4.
 #ifndef IG_FORMATS_QUANTIZED_H
 #define IG_FORMATS_QUANTIZED_H
 
 #include "formats/safetensors.h"
 
-typedef enum ig_stored_form { IG_STORED_PLAIN, IG_STORED_FP8, IG_STORED_4BIT } ig_stored_form;
+typedef enum ig_stored_form {
+    IG_STORED_PLAIN,
+    IG_STORED_FP8,
+    IG_STORED_4BIT,
+    IG_STORED_MXFP4,
+} ig_stored_form;
+
+// In MXFP4, the experts NAME [experts, in, out] are the bytes NAME_blocks [experts, out, in / 32,
+// 16] and NAME_scales [experts, out, in / 32]. The functions below find the first under NAME.
+#define IG_MXFP4_CODES "_blocks"
 
 // What config.json says of them.
 typedef struct ig_quantization {
@@ -48,7 +58,7 @@ bool ig_quantized_is_part(const ig_quantization *how, const char *name);
 void ig_quantized_expand(const ig_quantized *q, void *data);
 // Whether it has ingot_quantize_nf4's levels, with blocks of 64 and quantized scales.
 bool ig_quantized_is_usual_nf4(const ig_quantized *q);
-// Copies such a matrix into that op's layout, in `words` that are zero.
-void ig_quantized_copy_nf4(const ig_quantized *q, int32_t *words);
+// Copies such a matrix, or one in MXFP4, into that op's layout, in `words` that are zero.
+void ig_quantized_copy(const ig_quantized *q, int32_t *words);
 
 #endif

@@ -243,7 +243,23 @@ static ig_raw_tensor find_raw(const void *weights, const char *name) {
     return found ? ig_safetensors_raw(found->file, found->stored->name) : (ig_raw_tensor){0};
 }
 
+static ingot_status drop_suffix(ig_weights *weights, const char *suffix) {
+    entry *entries = weights->entries.items;
+    for (entry *e = entries; e < entries + weights->entries.count; e++) {
+        const char *name = e->tensor.name;
+        if (e->new_name || !ig_path_ends_with(name, suffix))
+            continue;
+        e->new_name = ig_format("%.*s", (int)(strlen(name) - strlen(suffix)), name);
+        if (!e->new_name)
+            return INGOT_ERROR_MEMORY;
+        e->tensor.name = e->new_name;
+    }
+    return sort_entries(weights);
+}
+
 ingot_status ig_weights_decode(ig_weights *weights, const ig_quantization *how) {
+    if (how->form == IG_STORED_MXFP4)
+        IG_TRY(drop_suffix(weights, IG_MXFP4_CODES));
     entry *entries = weights->entries.items, *end = entries + weights->entries.count;
     for (entry *e = entries; e < end && how->form; e++) {
         ig_quantized q;

@@ -28,10 +28,14 @@ static bool list_names_module(const json_t *targets, const char *module) {
     return false;
 }
 
-// A target names a linear layer by its module, and experts by their parameter.
+// A target names a linear layer by its module, but experts and routers by their parameter.
+static bool is_parameter_target(const ig_weight *weight) {
+    return weight->role == IG_WEIGHT_EXPERTS || weight->role == IG_WEIGHT_ROUTER;
+}
+
 static ig_text target_name(const ig_weight *weight) {
-    return weight->role == IG_WEIGHT_EXPERTS ? ig_text_of("%s", weight->name)
-                                             : ig_module_name(weight, "");
+    return is_parameter_target(weight) ? ig_text_of("%s", weight->name)
+                                       : ig_module_name(weight, "");
 }
 
 // Lists the last word of the name of each weight in that role, once.
@@ -81,7 +85,8 @@ static ingot_status list_targets(const char *text, const ig_manifest *base, json
         size_t length = strcspn(text, ", ");
         ig_text target = ig_text_of("%.*s", (int)length, text);
         bool linear = names_any(base, IG_WEIGHT_LINEAR, target.text);
-        bool experts = names_any(base, IG_WEIGHT_EXPERTS, target.text);
+        bool experts = names_any(base, IG_WEIGHT_EXPERTS, target.text) ||
+                       names_any(base, IG_WEIGHT_ROUTER, target.text);
         if (!linear && !experts)
             return refuse_target(base, target.text);
         if (linear)
@@ -103,7 +108,7 @@ ingot_status ig_adapter_new(const ingot_lora_desc *desc, const ig_config *config
         return ig_fail(INGOT_ERROR_ARGUMENT, "LoRA's alpha must be a positive number");
     double alpha = desc->alpha ? desc->alpha : 2.0 * (double)desc->rank;
     adapter->rank = desc->rank;
-    adapter->scale = (float)(alpha / (double)desc->rank);
+    adapter->alpha = alpha;
     adapter->json =
         json_pack("{ss ss sI so sf ss sb sb s[]}", "peft_type", "LORA", "task_type", "CAUSAL_LM",
                   "r", (json_int_t)desc->rank, "lora_alpha",
@@ -115,24 +120,63 @@ ingot_status ig_adapter_new(const ingot_lora_desc *desc, const ig_config *config
     return list_targets(desc->targets, base, adapter->json);
 }
 
-// Earlier versions exchange the experts' inputs and outputs, which the shapes do not always show.
-static void refuse_old_experts(ig_settings *settings) {
-    const char *version = ig_setting_text(settings, "peft_version", "");
-    bool old = !strncmp(version, "0.18.", 5);
-    if (old && ig_setting_is_on(settings, "target_parameters"))
-        ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
-                         "target_parameters from PEFT %s is not supported, since 0.19 changed "
-                         "its layout; merge the adapter with the PEFT that made it",
-                         version);
+// The keys of rank_pattern and alpha_pattern are regular expressions for the end of a target's
+// name. Those that PEFT writes itself are plain names, perhaps with their dots escaped and with
+// ".*\\." or
+// "^" in front. This gives that name, or "" for any other key.
+static ig_text name_in_pattern(const char *key) {
+    static const char any_start[] = ".*\\.";
+    ig_text name = {""};
+    size_t length = 0;
+    key += !strncmp(key, any_start, strlen(any_start)) ? strlen(any_start) : *key == '^';
+    for (; *key && length + 1 < sizeof name.text; key++) {
+        key += key[0] == '\\' && key[1] == '.';
+        name.text[length++] = *key;
+    }
+    return *key || strpbrk(name.text, "\\^$*+?()[]{}|") ? (ig_text){""} : name;
+}
+
+static void check_pattern(ig_settings *settings, const char *key, bool whole) {
+    json_t *pattern = ig_setting(settings, key);
+    bool valid = !pattern || json_is_object(pattern);
+    IG_EACH_MEMBER(member, pattern) {
+        double value =
+            whole ? (double)json_integer_value(member.value) : json_number_value(member.value);
+        valid &= value > 0 && value <= INT32_MAX;
+        if (!name_in_pattern(member.key).text[0])
+            ig_settings_fail(settings, INGOT_ERROR_UNSUPPORTED,
+                             "%s has the key \"%s\"; only the names of layers are supported there",
+                             key, member.key);
+    }
+    if (!valid)
+        ig_settings_fail(settings, INGOT_ERROR_FORMAT, "%s must give layers positive %snumbers",
+                         key, whole ? "whole " : "");
+}
+
+// The first key that matches decides, as in PEFT.
+static double value_for(const ig_adapter *adapter, const char *key, const char *target,
+                        double usual) {
+    IG_EACH_MEMBER(member, json_object_get(adapter->json, key)) {
+        ig_text name = name_in_pattern(member.key);
+        if (*member.key == '^' ? !strcmp(name.text, target) : names_module(name.text, target))
+            return json_number_value(member.value);
+    }
+    return usual;
+}
+
+ig_lora_size ig_adapter_size(const ig_adapter *adapter, const ig_weight *matrix) {
+    ig_text target = target_name(matrix);
+    double rank = value_for(adapter, "rank_pattern", target.text, (double)adapter->rank);
+    double alpha = value_for(adapter, "alpha_pattern", target.text, adapter->alpha);
+    bool stabilized = json_is_true(json_object_get(adapter->json, "use_rslora"));
+    return (ig_lora_size){(int64_t)rank, (float)(alpha / (stabilized ? sqrt(rank) : rank))};
 }
 
 static ingot_status read_config(ig_adapter *adapter) {
     static const char *const unsupported[] = {"alora_invocation_tokens",
-                                              "alpha_pattern",
                                               "arrow_config",
                                               "layer_replication",
                                               "lora_bias",
-                                              "rank_pattern",
                                               "use_dora",
                                               "use_qalora",
                                               NULL};
@@ -142,7 +186,8 @@ static ingot_status read_config(ig_adapter *adapter) {
         ig_settings_fail(&settings, INGOT_ERROR_UNSUPPORTED,
                          "peft_type \"%s\" is not supported; LORA is", type);
     ig_settings_refuse(&settings, unsupported);
-    refuse_old_experts(&settings);
+    check_pattern(&settings, "rank_pattern", true);
+    check_pattern(&settings, "alpha_pattern", false);
     if (strcmp(ig_setting_text(&settings, "bias", "none"), "none") != 0)
         ig_settings_fail(&settings, INGOT_ERROR_UNSUPPORTED, "bias must be \"none\"");
 
@@ -156,10 +201,8 @@ static ingot_status read_config(ig_adapter *adapter) {
 
     adapter->dropout = json_number_value(ig_setting(&settings, "lora_dropout"));
     adapter->rank = ig_setting_count(&settings, "r", 1, 8);
-    double divisor = (double)adapter->rank;
-    if (ig_setting_flag(&settings, "use_rslora", false))
-        divisor = sqrt(divisor);
-    adapter->scale = (float)(ig_setting_positive(&settings, "lora_alpha", 8) / divisor);
+    adapter->alpha = ig_setting_positive(&settings, "lora_alpha", 8);
+    (void)ig_setting_flag(&settings, "use_rslora", false); // only checked here
     return settings.status;
 }
 
@@ -200,7 +243,21 @@ static ingot_status read_rows(ig_adapter *adapter, ig_config *config, ig_table_k
     return INGOT_OK;
 }
 
+// Earlier versions take all experts for [in, out], which the shapes do not always show.
+static ingot_status refuse_old_experts(const ig_adapter *adapter, const ig_config *config) {
+    ig_settings settings = {adapter->json};
+    const char *version = ig_setting_text(&settings, "peft_version", "");
+    if (!strncmp(version, "0.18.", 5) && ig_setting_is_on(&settings, "target_parameters") &&
+        !config->layers[0].experts.down.transposed)
+        ig_settings_fail(&settings, INGOT_ERROR_UNSUPPORTED,
+                         "target_parameters from PEFT %s is not supported, since 0.19 changed "
+                         "its layout; merge the adapter with the PEFT that made it",
+                         version);
+    return settings.status;
+}
+
 ingot_status ig_adapter_fit(ig_adapter *adapter, ig_config *config) {
+    IG_TRY(refuse_old_experts(adapter, config));
     bool copied = false, trained = false;
     for (ig_table_kind table = 0; table < IG_TABLE_COUNT; table++) {
         ig_text name = ig_table_name(config, table, ".weight");
@@ -244,8 +301,10 @@ ig_text ig_factor_name(const ig_adapter *adapter, const ig_weight *matrix, const
 bool ig_adapter_covers(const ig_adapter *adapter, const ig_weight *matrix) {
     if (!adapter->rank)
         return false;
-    if (matrix->role == IG_WEIGHT_EXPERTS)
-        return targets_parameter(adapter, matrix->name);
+    if (targets_parameter(adapter, matrix->name))
+        return true;
+    if (is_parameter_target(matrix))
+        return false;
     // Where the configuration is more than a plain list, the file shows what it came to.
     ig_settings settings = {adapter->json};
     const json_t *targets = ig_setting(&settings, "target_modules");

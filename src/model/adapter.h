@@ -32,7 +32,7 @@ ig_text ig_table_name(const ig_config *config, ig_table_kind table, const char *
 
 typedef struct ig_adapter {
     int64_t rank; // 0 if there is no adapter
-    float scale;
+    double alpha; // a layer may have its own of these two
     double dropout;
     ig_ids rows[IG_TABLE_COUNT]; // the tokens whose rows it holds
     json_t *json;                // its adapter_config.json
@@ -49,7 +49,13 @@ ingot_status ig_adapter_open(ig_folder *folder, ig_adapter *adapter);
 ingot_status ig_adapter_fit(ig_adapter *adapter, ig_config *config);
 void ig_adapter_free(ig_adapter *adapter);
 
-// Whether the matrix of a linear layer, or of experts, has an A and a B.
+typedef struct ig_lora_size {
+    int64_t rank;
+    float scale;
+} ig_lora_size;
+
+ig_lora_size ig_adapter_size(const ig_adapter *adapter, const ig_weight *matrix);
+// Whether the matrix of a linear layer, of a router or of experts has an A and a B.
 bool ig_adapter_covers(const ig_adapter *adapter, const ig_weight *matrix);
 // The name of one of them, given IG_ADAPTER_A or IG_ADAPTER_B.
 ig_text ig_factor_name(const ig_adapter *adapter, const ig_weight *matrix, const char *suffix);

@@ -96,11 +96,16 @@ static void read_quantization(ig_settings *settings, ig_config *config) {
         how->form = IG_STORED_4BIT;
         how->usual_nf4 = !strcmp(ig_setting_text(&own, "bnb_4bit_quant_type", "fp4"), "nf4") &&
                          ig_setting_flag(&own, "bnb_4bit_use_double_quant", false);
+    } else if (!strcmp(method, "mxfp4") && config->family->mxfp4) {
+        how->form = IG_STORED_MXFP4;
+        if (!ig_setting(settings, "dtype") && !ig_setting(settings, "torch_dtype"))
+            how->dtype = config->dtype = INGOT_BF16; // the published files have neither
     }
     if ((own.object && !how->form) || ig_setting(settings, "quantization"))
         ig_settings_fail(&own, INGOT_ERROR_UNSUPPORTED,
                          "a quantization_config with the quant_method %s is not supported, apart "
-                         "from fp8 and bitsandbytes in 4 bits: use the model's unquantized form",
+                         "from fp8, bitsandbytes in 4 bits and gpt_oss's mxfp4: use the model's "
+                         "unquantized form",
                          method);
     if (how->form && config->transposed)
         ig_settings_fail(&own, INGOT_ERROR_UNSUPPORTED,

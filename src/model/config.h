@@ -23,6 +23,7 @@ typedef struct ig_rope {
     bool switches; // the two lists differ
     // Of a YaRN whose ramp is the paper's, which is the only one that llama.cpp has; otherwise 0.
     double yarn_factor, yarn_context;
+    bool yarn_unrounded; // but that ramp's ends lie between pairs
 } ig_rope;
 
 typedef struct ig_rope_sizes {
@@ -42,6 +43,8 @@ void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope
 // What the frequency of `pair` is divided by, against a plain RoPE of the same base. It is finite
 // even for a pair that stands still.
 float ig_rope_divisor(const ig_rope *rope, int64_t pair);
+// What llama.cpp lengthens queries and keys by, given `yarn_factor`.
+double ig_usual_yarn_gain(const ig_rope *rope);
 // Whether each frequency is divided by `divisor`, to rounding.
 bool ig_rope_is_linear(const ig_rope *rope, float divisor);
 
@@ -54,7 +57,9 @@ typedef struct ig_module {
     float init_divisor; // of the spread of fresh weights; 0 is 1
     // Of the experts' matrices: what checkpoints call each expert's one or two. See pieces.h.
     const char *pieces[2];
-    bool of_task; // it is in a head for classes or embeddings, and no root comes before its name
+    bool of_task;    // it is in a head for classes or embeddings, and no root comes before its name
+    bool transposed; // they are stored [experts, in, out]
+    bool interleaved; // their gates and ups take turns, and are not two halves
 } ig_module;
 
 typedef struct ig_attention_form {
@@ -96,6 +101,9 @@ typedef struct ig_experts_form {
     ingot_activation activation;
     bool normalize;   // the weights of a token's experts add up to 1
     ig_module scales; // a vector with no suffix to its name, which then multiplies those weights
+    ig_module
+        shared_gate;    // a linear layer, whose sigmoid weights the layer's MLP as a shared expert
+    float alpha, limit; // of ingot_clamped_swiglu, which interleaved gates and ups take
 } ig_experts_form;
 
 // The norms of an MLP and of experts that work side by side, as in Gemma 4.

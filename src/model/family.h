@@ -33,6 +33,7 @@ typedef struct ig_gguf_form {
     bool needs_rope_table;  // even for a RoPE without scaling
     // Optional. It may write a layer's weight as llama.cpp wants it, and tells whether it did.
     bool (*convert)(const ig_config *config, const ig_weight *weight, const float *from, float *to);
+    bool plain_yarn; // its files leave YaRN's gain to llama.cpp, and let it round the ramp's ends
 } ig_gguf_form;
 
 typedef struct ig_family {
@@ -52,6 +53,7 @@ typedef struct ig_family {
     const char *multimodal; // a model_type that has this family as its text_config; optional
     bool encoder;           // it has no language model, and trains with its own dropout
     bool overflows_f16;
+    bool mxfp4;        // a checkpoint may hold its experts in MXFP4
     bool partial_rope; // its attention follows partial_rotary_factor
     bool long_rope;    // its RoPE may be LongRoPE, for which "su" and "yarn" are older names
     ig_gguf_form gguf;
@@ -89,5 +91,19 @@ void ig_read_layer_ropes(ig_settings *settings, ig_config *config, double full_t
 void ig_make_sliding(ig_settings *settings, const ig_config *config, ig_attention_form *attention);
 // Adds GGUF's keys for layers that all slide but each nth, and gives n. It refuses other orders.
 int64_t ig_describe_sliding_layers(const ig_config *config, ig_gguf_network *network);
+
+// For a family with experts: has training add the router's loss, if config.json asks for it.
+void ig_read_router_loss(ig_settings *settings, ig_config *config);
+// Makes the layer's MLP a mixture of Qwen's form. `count` and `width` are keys of config.json.
+void ig_add_experts(ig_settings *settings, const char *count, const char *width, ig_layer *layer);
+// Adds GGUF's keys for the experts of the first layer.
+void ig_describe_experts(const ig_config *config, ig_gguf_network *network);
+
+// Qwen3.5's mixers, which its mixtures of experts have too.
+void ig_describe_qwen3_5_layer(ig_settings *settings, const ig_config *config, int64_t index,
+                               ig_layer *layer);
+void ig_describe_qwen3_5_gguf(const ig_config *config, ig_gguf_network *network);
+bool ig_convert_qwen3_5_weight(const ig_config *config, const ig_weight *weight, const float *from,
+                               float *to);
 
 #endif

@@ -50,7 +50,8 @@ static ingot_status load_quantized(ingot_model *model, const ig_weight *weight,
     if (model->network.adapter.rank)
         model->base_digest += ig_weight_digest(weight->name, stored->codes, stored->code_bytes);
     const ig_stored_tensor *tensor = ig_adapter_tensor(&model->network.adapter, weight->name);
-    if (ig_model_quantizes(model, weight) && ig_quantized_is_usual_nf4(stored)) {
+    if (ig_model_quantizes(model, weight) &&
+        (model->network.mxfp4 || ig_quantized_is_usual_nf4(stored))) {
         model->fingerprint = ig_hash(model->fingerprint, stored->codes, sample);
         IG_TRY(ig_model_copy_quantized(model, weight, stored));
     } else {

@@ -25,16 +25,20 @@ static ingot_status read_factor(ingot_params *params, const char *name, bool tra
     return status;
 }
 
-// values [rows, columns] += scale * the transpose of left [rank, rows] times right [rank, columns].
-// The rows of `left` are `step` apart.
-static void add_product(const ig_adapter *adapter, const float *left, size_t step,
-                        const float *right, size_t rows, size_t columns, float *values) {
-    for (size_t row = 0; row < rows; row++) {
-        float *restrict to = values + row * columns;
-        for (size_t k = 0; k < (size_t)adapter->rank; k++) {
-            float weight = adapter->scale * left[k * step + row];
-            const float *restrict from = right + k * columns;
-            for (size_t column = 0; column < columns; column++)
+// A factor as [rank, size], whose rows are `step` apart.
+typedef struct factor_rows {
+    const float *first;
+    size_t size, step;
+} factor_rows;
+
+// values [left.size, right.size] += scale * the transpose of left times right.
+static void add_product(ig_lora_size lora, factor_rows left, factor_rows right, float *values) {
+    for (size_t row = 0; row < left.size; row++) {
+        float *restrict to = values + row * right.size;
+        for (size_t k = 0; k < (size_t)lora.rank; k++) {
+            float weight = lora.scale * left.first[k * left.step + row];
+            const float *restrict from = right.first + k * right.step;
+            for (size_t column = 0; column < right.size; column++)
                 to[column] += weight * from[column];
         }
     }
@@ -57,7 +61,8 @@ ingot_status ig_adapter_merge(const ig_adapter *adapter, const ig_config *config
         return replace_rows(rows, params, ig_module_name(weight, IG_ADAPTER_ROWS).text,
                             (size_t)config->width, values);
     bool stacked = weight->role == IG_WEIGHT_EXPERTS;
-    if ((weight->role != IG_WEIGHT_LINEAR && !stacked) || !ig_adapter_covers(adapter, weight))
+    if ((weight->role != IG_WEIGHT_LINEAR && weight->role != IG_WEIGHT_ROUTER && !stacked) ||
+        !ig_adapter_covers(adapter, weight))
         return INGOT_OK;
     float *a = NULL, *b = NULL;
     ingot_status status =
@@ -66,12 +71,15 @@ ingot_status ig_adapter_merge(const ig_adapter *adapter, const ig_config *config
         status = read_factor(params, ig_factor_name(adapter, weight, IG_ADAPTER_B).text, true, &b);
     const int64_t *dims = weight->desc.shape.dims;
     size_t count = stacked ? (size_t)dims[0] : 1;
-    size_t height = (size_t)dims[stacked], width = (size_t)dims[stacked + 1];
-    const float *left = weight->transposed ? a : b, *right = weight->transposed ? b : a;
-    for (size_t i = 0; i < count && !status; i++)
-        add_product(adapter, left + i * height, count * height,
-                    right + i * (size_t)adapter->rank * width, height, width,
-                    values + i * height * width);
+    size_t outputs = (size_t)dims[stacked + weight->transposed];
+    size_t inputs = (size_t)dims[stacked + !weight->transposed];
+    ig_lora_size lora = ig_adapter_size(adapter, weight);
+    for (size_t i = 0; i < count && !status; i++) {
+        factor_rows of_a = {a + i * (size_t)lora.rank * inputs, inputs, inputs};
+        factor_rows of_b = {b + i * outputs, outputs, count * outputs};
+        add_product(lora, weight->transposed ? of_a : of_b, weight->transposed ? of_b : of_a,
+                    values + i * inputs * outputs);
+    }
     free(a);
     free(b);
     return status;

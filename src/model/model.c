@@ -191,6 +191,9 @@ static ingot_status choose_quantization(const opening *o) {
                      (!desc->trainable || network->adapter.rank);
     network->quantized =
         desc->quantization ? desc->quantization == INGOT_QUANTIZE_NF4 : as_trained || as_stored;
+    network->mxfp4 = network->config.quantization.form == IG_STORED_MXFP4 &&
+                     desc->quantization != INGOT_QUANTIZE_NEVER &&
+                     (!desc->trainable || network->adapter.rank);
     if (network->quantized && desc->trainable && !network->adapter.rank)
         return ig_fail(
             INGOT_ERROR_ARGUMENT,

@@ -126,7 +126,7 @@ bool ig_model_quantizes(const ingot_model *model, const ig_weight *weight);
 // Packs `stored`, or fresh values if that is NULL, into the store.
 ingot_status ig_model_write_quantized(ingot_model *model, const ig_weight *weight,
                                       const ig_stored_tensor *stored);
-// Takes the codes and scales of a checkpoint in the store's own kind of NF4.
+// Takes the codes and scales of a checkpoint that are packed as the store's are.
 ingot_status ig_model_copy_quantized(ingot_model *model, const ig_weight *weight,
                                      const ig_quantized *stored);
 // All of a loaded model's weight. One that is quantized is `expanded`, or else as it was before.

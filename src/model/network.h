@@ -10,11 +10,13 @@ typedef struct ig_network {
     ig_adapter adapter;
     bool trainable;           // the adapter if there is one, else the model's own weights
     ingot_dtype stored_dtype; // of the matrices that are not trained
-    bool quantized;           // the layers' linear weights are packed as ig_base_nf4 says
+    bool quantized;           // the layers' linear weights are packed in NF4
+    bool mxfp4;               // the experts are packed, in MXFP4
     json_t *spared;           // the names of those that are not, as an object's keys; optional
 } ig_network;
 
-extern const ingot_nf4_desc ig_base_nf4;
+// How a linear layer's or the experts' weight is packed, unless it is spared; NULL if it is not.
+const ingot_nf4_desc *ig_packing_of(const ig_network *network, const ig_weight *weight);
 
 // What the layers remember of the tokens of earlier passes. A generator owns it.
 typedef struct ig_memory {

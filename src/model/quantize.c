@@ -1,5 +1,5 @@
-// A base whose linear layers are held in NF4: making them one at a time, and getting the weights
-// back as they were.
+// A base whose linear layers are held in NF4, or whose experts are in MXFP4: making them one at a
+// time, and getting the weights back as they were.
 #include "model/model.h"
 
 #include "base/dtype.h"
@@ -36,23 +36,31 @@ static ingot_status compute(ingot_graph *graph, ingot_tensor result, void *data,
 
 // Blocks run along a layer's inputs, also in a family that stores its weights transposed.
 static ingot_tensor reorient(const ig_weight *weight, ingot_tensor matrix) {
-    return weight->transposed ? ingot_transpose(matrix, 0, 1) : matrix;
+    return weight->transposed ? ingot_transpose(matrix, -2, -1) : matrix;
 }
 
-static ingot_status pack(ingot_params *original, const ig_weight *weight, int32_t *words,
-                         size_t count) {
+static bool is_mxfp4(const ingot_model *model, const ig_weight *weight) {
+    return ig_packing_of(&model->network, weight)->format == INGOT_MXFP4;
+}
+
+// Only fresh values are ever packed into MXFP4, and they are as good in any order.
+static ingot_status pack(const ingot_model *model, ingot_params *original, const ig_weight *weight,
+                         int32_t *words, size_t count) {
     ingot_graph *graph = ingot_graph_new(original);
-    ingot_tensor matrix = reorient(weight, ingot_param(graph, weight->name, NULL));
-    return compute(graph, ingot_quantize_nf4(matrix, &ig_base_nf4), words, count * sizeof *words);
+    ingot_tensor matrix = ingot_param(graph, weight->name, NULL);
+    if (!is_mxfp4(model, weight))
+        matrix = reorient(weight, matrix);
+    return compute(graph, ingot_quantize_nf4(matrix, ig_packing_of(&model->network, weight)), words,
+                   count * sizeof *words);
 }
 
 static ingot_status expand(const ingot_model *model, const ig_weight *weight, float *values) {
     ingot_shape shape = weight->desc.shape;
-    if (weight->transposed)
-        shape = INGOT_SHAPE(shape.dims[1], shape.dims[0]);
+    for (int axis = 1; axis <= 2 && weight->transposed; axis++)
+        shape.dims[shape.rank - axis] = weight->desc.shape.dims[shape.rank - 3 + axis];
     ingot_graph *graph = ingot_graph_new(model->params);
-    ingot_tensor matrix =
-        ingot_dequantize_nf4(ingot_param(graph, weight->name, NULL), shape, &ig_base_nf4);
+    ingot_tensor matrix = ingot_dequantize_nf4(ingot_param(graph, weight->name, NULL), shape,
+                                               ig_packing_of(&model->network, weight));
     return compute(graph, reorient(weight, matrix), values,
                    (size_t)ingot_shape_count(shape) * sizeof *values);
 }
@@ -69,7 +77,7 @@ ingot_status ig_model_write_quantized(ingot_model *model, const ig_weight *weigh
     ingot_status status =
         words ? hold_original(model, weight, stored, &original) : INGOT_ERROR_MEMORY;
     if (!status)
-        status = pack(original, weight, words, count);
+        status = pack(model, original, weight, words, count);
     ingot_params_free(original);
     if (!status)
         status = ingot_params_write(model->params, weight->name, INGOT_SLOT_VALUE, INGOT_I32, words,
@@ -80,11 +88,11 @@ ingot_status ig_model_write_quantized(ingot_model *model, const ig_weight *weigh
 
 ingot_status ig_model_copy_quantized(ingot_model *model, const ig_weight *weight,
                                      const ig_quantized *stored) {
-    size_t count = (size_t)ingot_nf4_words(weight->desc.shape, &ig_base_nf4);
+    size_t count = (size_t)ingot_shape_count(ingot_params_find(model->params, weight->name)->shape);
     int32_t *words = ig_allocate(count, sizeof *words);
     if (!words)
         return INGOT_ERROR_MEMORY;
-    ig_quantized_copy_nf4(stored, words);
+    ig_quantized_copy(stored, words);
     ingot_status status =
         ingot_params_write(model->params, weight->name, INGOT_SLOT_VALUE, INGOT_I32, words, count);
     free(words);
@@ -97,7 +105,7 @@ ingot_status ig_model_read_weight(const ingot_model *model, const ig_weight *wei
     if (!ig_model_quantizes(model, weight))
         return ingot_params_read(model->params, weight->name, INGOT_SLOT_VALUE, INGOT_F32, values,
                                  count);
-    if (expanded)
+    if (expanded || is_mxfp4(model, weight)) // which has no other original
         return expand(model, weight, values);
     if (model->weights) {
         const ig_stored_tensor *stored;

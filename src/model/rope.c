@@ -42,8 +42,7 @@ static double yarn_share(ig_settings *form, int64_t pair, int64_t head_size, dou
 
 static bool has_usual_ramp(ig_settings *form) {
     return ig_setting_positive(form, "beta_fast", BETA_FAST) == BETA_FAST &&
-           ig_setting_positive(form, "beta_slow", BETA_SLOW) == BETA_SLOW &&
-           ig_setting_flag(form, "truncate", true);
+           ig_setting_positive(form, "beta_slow", BETA_SLOW) == BETA_SLOW;
 }
 
 // What YaRN lengthens queries and keys by.
@@ -124,6 +123,7 @@ static void compute(ig_settings *form, double theta, ig_rope_sizes sizes, ig_rop
     if (yarn && has_usual_ramp(form)) {
         rope->yarn_factor = factor;
         rope->yarn_context = context;
+        rope->yarn_unrounded = !ig_setting_flag(form, "truncate", true);
     }
     rope->gain = yarn ? yarn_gain(form, factor) : 1;
     for (int64_t pair = 0; pair < head_size / 2; pair++) {
@@ -192,6 +192,10 @@ void ig_rope_read(ig_settings *config, const json_t *form, double theta, ig_rope
 float ig_rope_divisor(const ig_rope *rope, int64_t pair) {
     float plain = (float)pow(rope->theta, -(double)pair / (double)rope->pairs);
     return rope->frequencies[pair] != 0 ? plain / rope->frequencies[pair] : 1e30F;
+}
+
+double ig_usual_yarn_gain(const ig_rope *rope) {
+    return 1 + 0.1 * log(fmax(rope->yarn_factor, 1));
 }
 
 bool ig_rope_is_linear(const ig_rope *rope, float divisor) {

@@ -180,6 +180,8 @@ static ingot_status check_base(const ingot_model *model, ingot_dtype *dtype) {
 }
 
 static bool is_spared(const ingot_model *model, const ig_weight *weight) {
+    if (model->network.mxfp4 && weight->role != IG_WEIGHT_EXPERTS)
+        return false;
     if (ig_is_in_pieces(model->weights, weight))
         return !ig_weights_quantized(model->weights, ig_piece_name(weight, 0).text);
     return (weight->role == IG_WEIGHT_LINEAR || weight->role == IG_WEIGHT_EXPERTS) &&
@@ -189,7 +191,7 @@ static bool is_spared(const ingot_model *model, const ig_weight *weight) {
 // The publisher of a 4-bit checkpoint may have left the layers that it would harm most in 16 bits.
 static ingot_status list_spared_layers(ingot_model *model) {
     ig_network *network = &model->network;
-    if (network->config.quantization.form != IG_STORED_4BIT)
+    if (network->config.quantization.form != IG_STORED_4BIT && !network->mxfp4)
         return INGOT_OK;
     json_decref(network->spared);
     network->spared = json_object();
@@ -200,11 +202,24 @@ static ingot_status list_spared_layers(ingot_model *model) {
     return INGOT_OK;
 }
 
+// Multimodal checkpoints are published with their experts stacked, and are then saved so too.
+static void keep_stacked_experts(ingot_model *model) {
+    ig_config *config = &model->network.config;
+    IG_EACH_WEIGHT(weight, &model->manifest) {
+        if (!config->multimodal || !ig_piece_count(weight) ||
+            ig_is_in_pieces(model->weights, weight))
+            continue;
+        ig_experts_form *experts = &config->layers[weight->layer].experts;
+        (weight->module == &experts->down ? &experts->down : &experts->gate_up)->pieces[0] = NULL;
+    }
+}
+
 static ingot_status prepare_base(ingot_model *model, ingot_dtype *dtype) {
     IG_TRY(ig_weights_decode(model->weights, &model->network.config.quantization));
     IG_TRY(ig_model_open_other_parts(model));
     IG_TRY(ig_task_arrange_base(model));
     IG_TRY(check_base(model, dtype));
+    keep_stacked_experts(model);
     return list_spared_layers(model);
 }
 

@@ -109,6 +109,18 @@ ingot_status ig_job_restore(ig_job *job) {
     return ig_runner_new(&runner, &job->evaluation);
 }
 
+// No bias decays, though those of experts are not vectors.
+static ingot_status spare_biases(const ingot_model *model, const ig_job *job) {
+    IG_EACH_WEIGHT(weight, &model->manifest) {
+        bool matrix = weight->role == IG_WEIGHT_BIAS && weight->desc.shape.rank > 1;
+        const ingot_param_desc *held =
+            matrix ? ingot_params_find(job->recipe.params, weight->name) : NULL;
+        if (held && held->role == INGOT_PARAM_TRAINED)
+            IG_TRY(ingot_optimizer_set_group(job->optimizer, weight->name, 1, 0));
+    }
+    return INGOT_OK;
+}
+
 ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry_run, ig_job *job) {
     *job = (ig_job){.evaluation_batches = desc->evaluation, .generation = desc->generation};
     if (dry_run) {
@@ -126,8 +138,10 @@ ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry
         .savings = fit->savings,
         .dry_run = dry_run,
     };
-    if (desc->training)
+    if (desc->training) {
         IG_TRY(ingot_optimizer_new(job->recipe.params, &desc->optimizer, &job->optimizer));
+        IG_TRY(spare_biases(desc->model, job));
+    }
     job->recipe.optimizer = job->optimizer;
     return ig_job_restore(job);
 }

@@ -331,7 +331,7 @@ static void refuses_adapters_by_name(void **state) {
     static const char *const configs[][2] = {
         {"{\"use_dora\": true}", "use_dora"},
         {"{\"peft_type\": \"IA3\"}", "IA3"},
-        {"{\"rank_pattern\": {\"q_proj\": 2}}", "rank_pattern"},
+        {"{\"rank_pattern\": {\"[qk]_proj\": 2}}", "rank_pattern"},
         {"{\"init_lora_weights\": \"pissa\"}", "pissa"},
     };
     desc.lora.rank = 0;

@@ -61,10 +61,14 @@ def train(
     """Gives each step's loss, and its gradient norm before clipping."""
     model.train(dropout)
     trained = [weight for weight in model.parameters() if weight.requires_grad]
+    spared = {id(w) for n, w in model.named_parameters() if w.dim() == 1 or n.endswith("bias")}
     optimizer = torch.optim.AdamW(
         [
-            {"params": [w for w in trained if w.dim() > 1], "weight_decay": recipe.weight_decay},
-            {"params": [w for w in trained if w.dim() == 1], "weight_decay": 0.0},
+            {
+                "params": [w for w in trained if id(w) not in spared],
+                "weight_decay": recipe.weight_decay,
+            },
+            {"params": [w for w in trained if id(w) in spared], "weight_decay": 0.0},
         ]
     )
     batches = [

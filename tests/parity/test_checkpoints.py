@@ -22,6 +22,7 @@ from tiny import (
     save_model,
     shake,
     soften_scores,
+    spread_decays,
 )
 
 EXAMPLES = make_examples([2, 61, 17, 33, 4, 29])
@@ -40,6 +41,7 @@ MULTIMODAL = {
     "gemma4": {"model_type": "gemma4"},
     "ministral3": {"model_type": "mistral3", "tie_word_embeddings": False},
     "qwen3_5": {"model_type": "qwen3_5"},
+    "qwen3_5_moe": {"model_type": "qwen3_5_moe"},
 }
 UNUSED = "model.language_model.layers.3.self_attn."
 PROCESSOR = {"image_mean": [0.5, 0.25, 0.125]}
@@ -58,13 +60,13 @@ def save_multimodal(name, folder, nested=True):
         text["pad_token_id"] = min(
             set(range(VOCABULARY)).difference(*(e["input_ids"] for e in EXAMPLES))
         )
-    tower = {**TOWER, "depth": 1, "out_hidden_size": 36} if name == "qwen3_5" else dict(TOWER)
+    tower = {**TOWER, "depth": 1, "out_hidden_size": 36} if "qwen" in name else dict(TOWER)
     config = transformers.AutoConfig.for_model(
         **MULTIMODAL[name], text_config=text, vision_config=tower, image_token_index=999
     )
     model = transformers.AutoModelForImageTextToText.from_config(config)
     shake(list(model.parameters()))
-    soften_scores(model).save_pretrained(folder)
+    spread_decays(soften_scores(model)).save_pretrained(folder)
     tensors = {key: weight.detach() for key, weight in model.named_parameters()}
     if nested and name in ("gemma3", "ministral3"):
         tensors = {

@@ -1,4 +1,4 @@
-"""Mixtures of experts: the router's loss, their own LoRA, and checkpoints in pieces."""
+"""Mixtures of experts: the router's loss, their own LoRA, and checkpoints in pieces or MXFP4."""
 
 import json
 from dataclasses import asdict
@@ -7,9 +7,12 @@ import peft
 import pytest
 import torch
 from command import ingot, read_metrics, write_records
+from engines import LLAMA_QUANTIZE
 from reference import IGNORED, Recipe, evaluate, train
 from safetensors.torch import load_file, save_file
+from test_gguf import convert, export
 from tiny import MODELS, load_model, make_examples, save_model, shake
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 EXAMPLES = make_examples([2, 61, 17, 33, 4])
 # Two more that share rows with the longest, in its prompt and past it.
@@ -129,10 +132,10 @@ def test_lora_on_experts_trains_and_merges(device, data, tmp_path):
     assert merged == pytest.approx(evaluate(model, EXAMPLES), rel=1e-4)
 
 
-@NEEDS_NEW_PEFT
+@pytest.mark.parametrize("name", [pytest.param("qwen3_moe", marks=NEEDS_NEW_PEFT), "gpt_oss"])
 @pytest.mark.parametrize("targets", TARGETS, ids=",".join)
-def test_adapters_on_experts_go_to_and_from_peft(targets, data, tmp_path):
-    base, out = save_model(MODELS["qwen3_moe"], tmp_path / "base"), tmp_path / "out"
+def test_adapters_on_experts_go_to_and_from_peft(name, targets, data, tmp_path):
+    base, out = save_model(MODELS[name], tmp_path / "base"), tmp_path / "out"
     lora = peft.LoraConfig(r=3, lora_alpha=5, target_modules=["q_proj"], target_parameters=targets)
     model = peft.get_peft_model(load_model(base), lora)
     shake([weight for weight in model.parameters() if weight.requires_grad])
@@ -146,3 +149,98 @@ def test_adapters_on_experts_go_to_and_from_peft(targets, data, tmp_path):
     theirs = evaluate(peft.PeftModel.from_pretrained(load_model(base), out), EXAMPLES)
     assert theirs < evaluate(load_model(base), EXAMPLES) - 0.01
     assert ingot("eval", model=out, **flags)["loss"] == pytest.approx(theirs, rel=1e-5)
+
+
+# What all-linear comes to for Qwen3's experts in PEFT 0.22, on layers that any version can adapt.
+BY_LAYER = {
+    "target_modules": ["q_proj", "v_proj"],
+    "target_parameters": ["router.weight", "gate_up_proj", "down_proj"],
+    "rank_pattern": {r".*\.gate_up_proj": 6, "^model.layers.1.self_attn.q_proj": 2, "v_proj": 1},
+    "alpha_pattern": {r".*\.gate_up_proj": 7, "0.self_attn.q_proj": 0.5},
+    "use_rslora": True,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("gpt_oss", BY_LAYER),
+        pytest.param("qwen3_moe", {"target_modules": "all-linear"}, marks=NEEDS_NEW_PEFT),
+    ],
+)
+def test_routers_take_adapters_and_layers_their_own_ranks(name, settings, data, tmp_path):
+    base, start, out = save_model(MODELS[name], tmp_path / "base"), tmp_path / "a", tmp_path / "out"
+    model = peft.get_peft_model(load_model(base), peft.LoraConfig(r=3, lora_alpha=5, **settings))
+    shake([weight for weight in model.parameters() if weight.requires_grad])
+    model.save_pretrained(start)
+    losses, _ = train(model, EXAMPLES, TUNING)
+    flags = {"data": data, "precision": "f32", "no_shuffle": True}
+    ingot("train", model=start, out=out, **asdict(TUNING), **flags)
+    assert read_metrics(out, "loss") == pytest.approx(losses, rel=1e-4)
+    want = pytest.approx(evaluate(model, EXAMPLES), rel=1e-4)
+    assert evaluate(peft.PeftModel.from_pretrained(load_model(base), out), EXAMPLES) == want
+    ingot("export", model=out, out=tmp_path / "merged")
+    assert evaluate(load_model(tmp_path / "merged"), EXAMPLES) == want
+
+
+def save_mxfp4(folder, plain):
+    """Saves one model twice: as gpt-oss is published, and as transformers expands that."""
+    settings = {**MODELS["gpt_oss"], "hidden_size": 64, "intermediate_size": 96}
+    del settings["rope_parameters"]  # which leaves the published one
+    save_model({**settings, "max_position_embeddings": 131072}, plain)
+    tensors, packed = load_file(plain / "model.safetensors"), {}
+    for key, weight in tensors.items():
+        if weight.dim() == 3:
+            shape = (len(weight), weight.shape[2], weight.shape[1] // 32)
+            blocks = packed[f"{key}_blocks"] = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+            scales = packed[f"{key}_scales"] = torch.randint(121, 127, shape, dtype=torch.uint8)
+            tensors[key] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+        else:
+            packed[key] = weight
+    save_file(tensors, plain / "model.safetensors", {"format": "pt"})
+    folder.mkdir()
+    save_file(packed, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((plain / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "mxfp4"}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder, plain
+
+
+@pytest.mark.parametrize("lora", [{}, {"lora": 3}, {"lora": 3, "quantize": "none"}], ids=str)
+def test_mxfp4_trains_as_its_expansion_does(lora, device, data, tmp_path):
+    flags = {"data": data, "device": device, "precision": "f32"}
+    packed, plain = save_mxfp4(tmp_path / "packed", tmp_path / "plain")
+    want = evaluate(load_model(plain), EXAMPLES)
+    assert ingot("eval", model=packed, **flags)["loss"] == pytest.approx(want, rel=1e-5)
+    for base in packed, plain:
+        ingot("train", model=base, out=base / "out", **asdict(TUNING), **flags, **lora)
+    losses = read_metrics(plain / "out", "loss")
+    assert read_metrics(packed / "out", "loss") == pytest.approx(losses, rel=1e-5)
+    ingot("export", model=packed / "out", format="hf", out=tmp_path / "merged")
+    want = ingot("eval", model=plain / "out", **flags)["loss"]
+    assert evaluate(load_model(tmp_path / "merged"), EXAMPLES) == pytest.approx(want, rel=1e-4)
+
+
+@pytest.mark.skipif(not LLAMA_QUANTIZE, reason="llama.cpp is not installed; set-up needs conda")
+def test_mxfp4_goes_into_gguf_without_loss(tmp_path):
+    packed, plain = (export(base, "f32") for base in save_mxfp4(tmp_path / "a", tmp_path / "b"))
+    experts = 2 * 5 * 3 * 64 * 96
+    assert plain.stat().st_size - packed.stat().st_size == experts * 4 - experts * 17 // 32
+    expanded, same = (convert(file, "again.gguf", "F32").read_bytes() for file in (packed, plain))
+    tail = len(same) - 4096  # past the names of the models
+    assert torch.equal(
+        *(
+            torch.frombuffer(bytearray(x[-tail:]), dtype=torch.float32).nan_to_num()
+            for x in (expanded, same)
+        )
+    )
+
+
+def test_damaged_mxfp4_is_named(data, tmp_path):
+    packed, _ = save_mxfp4(tmp_path / "packed", tmp_path / "plain")
+    tensors, name = load_file(packed / "model.safetensors"), "model.layers.1.mlp.experts.down_proj"
+    for part, message in ("scales", "_scales must hold"), ("blocks", "_blocks is"):
+        cut = {f"{name}_{part}": tensors[f"{name}_{part}"][..., 1:].contiguous()}
+        save_file(tensors | cut, packed / "model.safetensors", {"format": "pt"})
+        with pytest.raises(AssertionError, match=name + message):
+            ingot("eval", model=packed, data=data)

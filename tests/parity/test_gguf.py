@@ -28,10 +28,12 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 # Sizes at which every matrix has rows of whole blocks, and so is quantized.
 BLOCKS = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "head_dim": 16}
 BLOCKS |= {"moe_intermediate_size": 32, "hidden_size_per_layer_input": 32}
+BLOCKS |= {"shared_expert_intermediate_size": 32}
 GPT2_BLOCKS = {"n_embd": 64, "n_head": 4}
 IDS = make_examples([48])[0]["input_ids"]
 # The server gives an error in place of a text that is not UTF-8, so these are never generated.
-UNPRINTABLE = list(range(94, VOCABULARY))
+# Nor is 11, which it takes for the end of the text if the file names none.
+UNPRINTABLE = [11, *range(94, VOCABULARY)]
 EXPORTED = {
     **MODELS,
     "lfm2_biased": {**MODELS["lfm2_biased"], "conv_bias": False},

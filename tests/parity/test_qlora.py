@@ -35,10 +35,13 @@ def through_nf4(weight):
 
 
 @torch.no_grad()
-def quantize_layers(model, transposed):
+def quantize_layers(model):
+    def transposed(weight):
+        return model.config.model_type == ("gpt_oss" if weight.dim() == 3 else "gpt2")
+
     for name, weight in model.named_parameters():
-        if name.endswith("base_layer.weight") or ".experts." in name:
-            weight.copy_(through_nf4(weight.T).T if transposed else through_nf4(weight))
+        if name.endswith("base_layer.weight") or (".experts." in name and weight.dim() == 3):
+            weight.copy_(through_nf4(weight.mT).mT if transposed(weight) else through_nf4(weight))
 
 
 @pytest.mark.parametrize(
@@ -56,6 +59,8 @@ def quantize_layers(model, transposed):
         "qwen3_moe",
         "lfm2",
         "qwen3_5",
+        "qwen3_5_moe",
+        "gpt_oss",
     ],
 )
 def test_steps_of_qlora_match_peft(name, device, tmp_path):
@@ -65,7 +70,7 @@ def test_steps_of_qlora_match_peft(name, device, tmp_path):
     model = peft.get_peft_model(load_model(base), lora)
     shake([weight for weight in model.parameters() if weight.requires_grad])
     model.save_pretrained(start)
-    quantize_layers(model, transposed=name == "gpt2")
+    quantize_layers(model)
     losses, norms = train(model, EXAMPLES, RECIPE)
 
     flags = {"data": data, "device": device, "precision": "f32", "quantize": "nf4"}
@@ -82,4 +87,4 @@ def test_steps_of_qlora_match_peft(name, device, tmp_path):
         want = tuned(ids).logits
         got = load_model(tmp_path / merged).eval()(ids).logits
         torch.testing.assert_close(got, want, rtol=0, atol=1e-4 * want.abs().max().item())
-        quantize_layers(tuned, transposed=name == "gpt2")
+        quantize_layers(tuned)

@@ -179,6 +179,31 @@ MODELS: dict[str, dict[str, Any]] = {
         "linear_key_head_dim": 32,
         "linear_value_head_dim": 32,
     },
+    "qwen3_5_moe": {
+        "model_type": "qwen3_5_moe_text",
+        **EXPERTS,
+        "full_attention_interval": 2,
+        "head_dim": 32,
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+        "shared_expert_intermediate_size": 27,
+    },
+    "gpt_oss": {
+        "model_type": "gpt_oss",
+        **LLAMA,
+        "intermediate_size": 20,
+        "num_local_experts": 5,
+        "num_experts_per_tok": 2,
+        "head_dim": 16,
+        "sliding_window": 7,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "factor": 8.0,
+            "original_max_position_embeddings": 150,
+        },
+    },
     **{
         f"granite4{suffix}": {
             "model_type": "granitemoehybrid",
@@ -198,7 +223,7 @@ MODELS: dict[str, dict[str, Any]] = {
     },
 }
 # These have recurrent layers, and so share no prefixes.
-RECURRENT = ["lfm2", "qwen3_5"]
+RECURRENT = ["lfm2", "qwen3_5", "qwen3_5_moe"]
 # The first row of each model_type.
 FAMILIES = [
     name
@@ -212,7 +237,7 @@ def linear_layers(name: str) -> Any:
     attention = ["q_proj", "k_proj", "v_proj", "o_proj"]
     if "enable_moe_block" in MODELS[name]:
         return [*attention, "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"]
-    return attention if "num_experts" in MODELS[name] else "all-linear"
+    return attention if name.startswith("qwen3_moe") else "all-linear"
 
 
 def shake(weights: list[Any]) -> None:

@@ -50,6 +50,9 @@ ingot_tensor ig_layer_table(const ig_forward *pass);
 // With the adapter's change, and from NF4 if the network is quantized.
 ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_tensor x,
                        int64_t outputs);
+// A linear layer that is never in NF4, and has an adapter only if that names its weight.
+ingot_tensor ig_router(const ig_forward *pass, const ig_module *module, ingot_tensor x,
+                       int64_t experts);
 // The sorted `rows`, each times its expert's matrix. Adapters and NF4 apply as above.
 ingot_tensor ig_grouped_linear(const ig_forward *pass, const ig_module *module, ingot_tensor rows,
                                ingot_tensor routes, int64_t outputs);

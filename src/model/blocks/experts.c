@@ -29,8 +29,7 @@ ingot_tensor ig_balancing_loss(const ig_router_load *load) {
 // Gives each token's choices and their weights.
 static ingot_tensor choose(const ig_forward *pass, ingot_tensor x, ingot_tensor *choices) {
     const ig_experts_form *how = &pass->layer->experts;
-    ingot_tensor router = ig_table(pass, &how->router, ".weight", IG_WEIGHT_ROUTER, how->count);
-    ingot_tensor probabilities = ingot_softmax(ingot_linear(x, router, INGOT_NONE), -1, 1);
+    ingot_tensor probabilities = ingot_softmax(ig_router(pass, &how->router, x, how->count), -1, 1);
     ingot_tensor weights = ingot_top_k(probabilities, how->chosen, choices);
     if (pass->load)
         note_load(pass, probabilities, *choices);
@@ -44,19 +43,31 @@ static ingot_tensor choose(const ig_forward *pass, ingot_tensor x, ingot_tensor 
     return ingot_mul(weights, ingot_reshape(scales, ingot_tensor_shape(weights)));
 }
 
+static ingot_tensor activate(const ig_experts_form *how, ingot_tensor rows) {
+    if (how->gate_up.interleaved)
+        return ingot_clamped_swiglu(rows, how->alpha, how->limit);
+    ingot_tensor halves[2];
+    ingot_split(rows, -1, (int64_t[]){how->width, how->width}, 2, halves);
+    return ingot_mul(ingot_activate(halves[0], how->activation), halves[1]);
+}
+
 ingot_tensor ig_mix_experts(const ig_forward *pass, ingot_tensor routed, ingot_tensor x) {
     const ig_experts_form *how = &pass->layer->experts;
     ingot_tensor choices, weights = choose(pass, routed, &choices);
     ingot_tensor routes = ingot_route(choices, how->count);
     ingot_dtype compute = ingot_params_get_compute_dtype(pass->params);
-    ingot_tensor rows = ingot_dispatch(ingot_cast(x, compute), routes), halves[2];
-    ingot_split(ig_grouped_linear(pass, &how->gate_up, rows, routes, 2 * how->width), -1,
-                (int64_t[]){how->width, how->width}, 2, halves);
-    rows = ingot_mul(ingot_activate(halves[0], how->activation), halves[1]);
+    ingot_tensor rows = ingot_dispatch(ingot_cast(x, compute), routes);
+    rows = activate(how, ig_grouped_linear(pass, &how->gate_up, rows, routes, 2 * how->width));
     rows = ig_grouped_linear(pass, &how->down, rows, routes, ig_width_of(x));
     return ingot_combine(rows, routes, weights);
 }
 
 ingot_tensor ig_experts_block(const ig_forward *pass, ingot_tensor x) {
-    return ig_mix_experts(pass, x, x);
+    const ig_module *shared_gate = &pass->layer->experts.shared_gate;
+    ingot_tensor y = ig_mix_experts(pass, x, x);
+    if (!shared_gate->name)
+        return y;
+    ingot_tensor shared = ig_mlp_block(pass, x);
+    ingot_tensor share = ingot_activate(ig_linear(pass, shared_gate, x, 1), INGOT_SIGMOID);
+    return ingot_add(y, ingot_mul(shared, share));
 }

@@ -5,7 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-const ingot_nf4_desc ig_base_nf4 = {.block_size = 64, .quantize_scales = true};
+const ingot_nf4_desc *ig_packing_of(const ig_network *network, const ig_weight *weight) {
+    static const ingot_nf4_desc nf4 = {.block_size = 64, .quantize_scales = true};
+    static const ingot_nf4_desc mxfp4 = {.format = INGOT_MXFP4};
+    return network->mxfp4 && weight->role == IG_WEIGHT_EXPERTS ? &mxfp4
+           : network->quantized                                ? &nf4
+                                                               : NULL;
+}
 
 static ig_weight describe(const ig_forward *pass, const ig_module *module, const char *suffix,
                           ig_weight_role role, ingot_shape shape) {
@@ -90,19 +96,20 @@ ingot_tensor ig_layer_table(const ig_forward *pass) {
 
 static bool is_quantized(const ig_forward *pass, const ig_weight *weight) {
     const ig_network *network = pass->network;
-    return network->quantized && !pass->manifest &&
+    return ig_packing_of(network, weight) && !pass->manifest &&
            !ig_adapter_tensor(&network->adapter, weight->name) &&
            !json_object_get(network->spared, weight->name);
 }
 
 static ingot_tensor dequantized(const ig_forward *pass, const ig_weight *weight) {
+    const ingot_nf4_desc *packing = ig_packing_of(pass->network, weight);
     ingot_param_desc packed = {
-        .shape = INGOT_SHAPE(ingot_nf4_words(weight->desc.shape, &ig_base_nf4)),
+        .shape = INGOT_SHAPE(ingot_nf4_words(weight->desc.shape, packing)),
         .dtype = INGOT_I32,
         .role = INGOT_PARAM_FROZEN,
     };
     return ingot_dequantize_nf4(ingot_param(pass->graph, weight->name, &packed), weight->desc.shape,
-                                &ig_base_nf4);
+                                packing);
 }
 
 // The A and B of `matrix`, for so many inputs and outputs. `rank` is that of all experts together.
@@ -124,10 +131,11 @@ static ingot_tensor adapt(const ig_forward *pass, const ig_weight *matrix, ingot
                           int64_t outputs) {
     const ig_adapter *adapter = &pass->network->adapter;
     ingot_tensor factors[2];
-    declare_factors(pass, matrix, adapter->rank, ig_width_of(x), outputs, factors);
+    ig_lora_size size = ig_adapter_size(adapter, matrix);
+    declare_factors(pass, matrix, size.rank, ig_width_of(x), outputs, factors);
     if (pass->training && adapter->dropout > 0)
         x = ingot_dropout(x, (float)adapter->dropout);
-    return ingot_linear(ingot_scale(ingot_linear(x, factors[0], INGOT_NONE), adapter->scale),
+    return ingot_linear(ingot_scale(ingot_linear(x, factors[0], INGOT_NONE), size.scale),
                         factors[1], INGOT_NONE);
 }
 
@@ -152,37 +160,54 @@ ingot_tensor ig_linear(const ig_forward *pass, const ig_module *module, ingot_te
     return y;
 }
 
-static ingot_tensor by_expert(ingot_tensor rows, ingot_tensor matrices, ingot_tensor routes) {
-    return ingot_grouped_matmul(rows, matrices, routes,
-                                &(ingot_grouped_matmul_desc){.transpose = true});
+ingot_tensor ig_router(const ig_forward *pass, const ig_module *module, ingot_tensor x,
+                       int64_t experts) {
+    ig_weight weight =
+        describe(pass, module, ".weight", IG_WEIGHT_ROUTER, INGOT_SHAPE(experts, ig_width_of(x)));
+    ingot_tensor matrix =
+        declare(pass, weight, INGOT_INIT_NORMAL, pass->network->config.init_scale);
+    ingot_tensor y =
+        ingot_linear(x, matrix, module->bias ? bias_of(pass, module, experts) : INGOT_NONE);
+    if (ig_adapter_covers(&pass->network->adapter, &weight))
+        y = ingot_add(y, adapt(pass, &weight, x, experts));
+    return y;
 }
 
 static ingot_tensor adapt_experts(const ig_forward *pass, const ig_weight *matrices,
-                                  ingot_tensor rows, ingot_tensor routes) {
-    const ig_adapter *adapter = &pass->network->adapter;
-    const int64_t *dims = matrices->desc.shape.dims;
-    int64_t experts = dims[0], outputs = dims[1], inputs = dims[2], rank = adapter->rank;
+                                  ingot_tensor rows, ingot_tensor routes, int64_t outputs) {
+    const ingot_grouped_matmul_desc linear = {.transpose = true};
+    ig_lora_size size = ig_adapter_size(&pass->network->adapter, matrices);
+    int64_t experts = pass->layer->experts.count, inputs = ig_width_of(rows), rank = size.rank;
     ingot_tensor factors[2];
     declare_factors(pass, matrices, experts * rank, inputs, outputs, factors);
     ingot_tensor a = ingot_reshape(factors[0], INGOT_SHAPE(experts, rank, inputs));
     ingot_tensor b = ingot_permute(ingot_reshape(factors[1], INGOT_SHAPE(outputs, rank, experts)),
                                    INGOT_AXES(2, 0, 1));
-    return by_expert(ingot_scale(by_expert(rows, a, routes), adapter->scale), b, routes);
+    rows = ingot_scale(ingot_grouped_matmul(rows, a, routes, &linear), size.scale);
+    return ingot_grouped_matmul(rows, b, routes, &linear);
 }
 
 ingot_tensor ig_grouped_linear(const ig_forward *pass, const ig_module *module, ingot_tensor rows,
                                ingot_tensor routes, int64_t outputs) {
     const ig_network *network = pass->network;
+    int64_t experts = pass->layer->experts.count, inputs = ig_width_of(rows);
     ig_weight weight =
-        describe(pass, module, "", IG_WEIGHT_EXPERTS,
-                 INGOT_SHAPE(pass->layer->experts.count, outputs, ig_width_of(rows)));
+        describe(pass, module, "", IG_WEIGHT_EXPERTS, INGOT_SHAPE(experts, outputs, inputs));
     bool quantized = is_quantized(pass, &weight);
+    weight.transposed = module->transposed && !quantized;
+    if (weight.transposed)
+        weight.desc.shape = INGOT_SHAPE(experts, inputs, outputs);
     ingot_tensor matrices =
         quantized ? dequantized(pass, &weight)
                   : declare(pass, weight, INGOT_INIT_NORMAL, network->config.init_scale);
-    ingot_tensor y = by_expert(rows, matrices, routes);
+    ingot_grouped_matmul_desc desc = {.transpose = !weight.transposed};
+    if (module->bias)
+        desc.bias = declare(
+            pass, describe(pass, module, "_bias", IG_WEIGHT_BIAS, INGOT_SHAPE(experts, outputs)),
+            INGOT_INIT_CONSTANT, 0);
+    ingot_tensor y = ingot_grouped_matmul(rows, matrices, routes, &desc);
     if (ig_adapter_covers(&network->adapter, &weight))
-        y = ingot_add(y, adapt_experts(pass, &weight, rows, routes));
+        y = ingot_add(y, adapt_experts(pass, &weight, rows, routes, outputs));
     return y;
 }
 

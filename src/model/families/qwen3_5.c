@@ -49,8 +49,8 @@ static void describe_delta_net(ig_settings *settings, ig_layer *layer) {
     };
 }
 
-static void describe_layer(ig_settings *settings, const ig_config *config, int64_t index,
-                           ig_layer *layer) {
+void ig_describe_qwen3_5_layer(ig_settings *settings, const ig_config *config, int64_t index,
+                               ig_layer *layer) {
     static const char linear[] = "linear_attention";
     layer->feed_forward.before.gguf[0] = "post_attention_norm";
     bool full = (index + 1) % ig_setting_count(settings, "full_attention_interval", 1, 4) == 0;
@@ -76,7 +76,7 @@ static int64_t attention_interval(const ig_config *config) {
     return interval;
 }
 
-static void describe_gguf(const ig_config *config, ig_gguf_network *network) {
+void ig_describe_qwen3_5_gguf(const ig_config *config, ig_gguf_network *network) {
     const ig_layer *layer = ig_first_recurrent_layer(config);
     const ig_delta_form *delta = &layer->delta;
     int64_t interval = attention_interval(config);
@@ -114,8 +114,8 @@ static void deal_heads(const ig_delta_form *delta, int64_t lines, int64_t line, 
     }
 }
 
-static bool convert_weight(const ig_config *config, const ig_weight *weight, const float *from,
-                           float *to) {
+bool ig_convert_qwen3_5_weight(const ig_config *config, const ig_weight *weight, const float *from,
+                               float *to) {
     const ig_layer *layer = &config->layers[weight->layer];
     const ig_delta_form *delta = &layer->delta;
     const ig_module *module = weight->module;
@@ -148,8 +148,9 @@ const ig_family ig_family_qwen3_5 = {
         "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
         "linear_num_value_heads": 32}),
     .describe_model = describe_model,
-    .describe_layer = describe_layer,
+    .describe_layer = ig_describe_qwen3_5_layer,
     .partial_rope = true,
-    .gguf = {"qwen35", INGOT_SILU, .describe = describe_gguf, .convert = convert_weight},
+    .gguf = {"qwen35", INGOT_SILU, .describe = ig_describe_qwen3_5_gguf,
+             .convert = ig_convert_qwen3_5_weight},
 };
 // clang-format on

@@ -1,11 +1,5 @@
 // Qwen3's mixtures of experts: Qwen3's attention, with one optional window for all layers.
-#include "model/blocks/blocks.h"
 #include "model/family.h"
-
-static void describe_model(ig_settings *settings, ig_config *config) {
-    if (ig_setting_flag(settings, "output_router_logits", false))
-        config->router_loss = (float)ig_setting_number(settings, "router_aux_loss_coef", 0);
-}
 
 static bool is_listed_dense(ig_settings *settings, int64_t index) {
     const json_t *list = ig_setting(settings, "mlp_only_layers");
@@ -35,32 +29,14 @@ static void describe_layer(ig_settings *settings, const ig_config *config, int64
     int64_t step = ig_setting_count(settings, "decoder_sparse_step", 1, 1);
     if (is_listed_dense(settings, index) || count == 0 || (index + 1) % step != 0)
         return;
-    layer->feed_forward.block = ig_experts_block;
-    layer->experts = (ig_experts_form){
-        .router = {"mlp.gate", {"ffn_gate_inp"}},
-        .gate_up = {"mlp.experts.gate_up_proj",
-                    {"ffn_gate_exps", "ffn_up_exps"},
-                    .pieces = {"gate_proj", "up_proj"}},
-        .down = {"mlp.experts.down_proj", {"ffn_down_exps"}, .pieces = {"down_proj"}},
-        .count = count,
-        .chosen = ig_setting_count(settings, "num_experts_per_tok", 1, 0),
-        .width = ig_setting_count(settings, "moe_intermediate_size", 1, 0),
-        .activation = layer->mlp.activation,
-        .normalize = ig_setting_flag(settings, "norm_topk_prob", false),
-    };
-    if (layer->experts.chosen > count)
-        ig_settings_fail(settings, INGOT_ERROR_FORMAT,
-                         "num_experts_per_tok (%lld) is more than %s (%lld)",
-                         (long long)layer->experts.chosen, key, (long long)count);
+    ig_add_experts(settings, key, "moe_intermediate_size", layer);
+    layer->experts.normalize = ig_setting_flag(settings, "norm_topk_prob", false);
 }
 
 // llama.cpp has experts in every layer, and always normalizes their weights.
 static void describe_gguf(const ig_config *config, ig_gguf_network *network) {
-    const ig_experts_form *experts = &config->layers[0].experts;
-    ig_gguf_u32(network->keys, ".expert_count", experts->count);
-    ig_gguf_u32(network->keys, ".expert_used_count", experts->chosen);
-    ig_gguf_u32(network->keys, ".expert_feed_forward_length", experts->width);
-    if (!experts->normalize)
+    ig_describe_experts(config, network);
+    if (!config->layers[0].experts.normalize)
         network->refusal = "norm_topk_prob";
     for (int64_t i = 0; i < config->layer_count; i++)
         if (!config->layers[i].experts.count)
@@ -77,7 +53,7 @@ const ig_family ig_family_qwen3_moe = {
         "head_dim": null, "max_position_embeddings": 32768, "hidden_act": "silu",
         "rms_norm_eps": 1e-6, "sliding_window": 4096, "moe_intermediate_size": 768,
         "num_experts": 128, "num_experts_per_tok": 8, "router_aux_loss_coef": 0.001}),
-    .describe_model = describe_model,
+    .describe_model = ig_read_router_loss,
     .describe_layer = describe_layer,
     .gguf = {"qwen3moe", INGOT_SILU, .describe = describe_gguf},
 };

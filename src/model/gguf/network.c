@@ -7,14 +7,18 @@
 
 // A table of divisors holds any YaRN, so the keys serve only where llama.cpp takes no table.
 static bool has_yarn_keys(const ig_config *config) {
-    return config->rope.yarn_factor > 1 && !config->family->gguf.takes_rope_table;
+    const ig_gguf_form *form = &config->family->gguf;
+    return config->rope.yarn_factor > 1 && !form->takes_rope_table &&
+           (!config->rope.yarn_unrounded || form->plain_yarn);
 }
 
 // YaRN lengthens queries and keys by this in llama.cpp, but not in Ollama's own code for Qwen3. So
 // the file cancels it with attn_factor, and the queries hold the model's gain. That key also
 // reaches layers with a second RoPE, which had no gain to cancel.
 static double yarn_gain(const ig_config *config) {
-    return has_yarn_keys(config) ? 1 + 0.1 * log(config->rope.yarn_factor) : 1;
+    return has_yarn_keys(config) && !config->family->gguf.plain_yarn
+               ? ig_usual_yarn_gain(&config->rope)
+               : 1;
 }
 
 float ig_gguf_query_factor(const ig_config *config, const ig_gguf_network *network,

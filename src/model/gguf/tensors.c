@@ -26,6 +26,8 @@ static ingot_gguf_type type_for(ingot_gguf_type wanted, const ig_weight *weight,
         return INGOT_GGUF_F32;
     if (!table && weight->layer < 0) // llama.cpp's quantizer spares the one such matrix
         return INGOT_GGUF_F32;
+    if ((int64_t)ig_weight_count(weight) == columns) // and any single row
+        return INGOT_GGUF_F32;
     if (wanted < INGOT_GGUF_Q8_0)
         return wanted;
     if (columns % IG_GGUF_BLOCK != 0)
@@ -33,17 +35,35 @@ static ingot_gguf_type type_for(ingot_gguf_type wanted, const ig_weight *weight,
     return table ? INGOT_GGUF_Q8_0 : wanted;
 }
 
-// Their gates and their ups are a tensor each.
+static bool is_of_experts(const ig_weight *weight) {
+    return weight->role == IG_WEIGHT_EXPERTS ||
+           (weight->role == IG_WEIGHT_BIAS && weight->desc.shape.rank == 2);
+}
+
+// Experts that came in MXFP4 and have no adapter go back to it without loss.
+static bool stays_mxfp4(const listing *list, const ig_weight *weight) {
+    const ig_network *network = &list->model->network;
+    return network->mxfp4 && ig_model_quantizes(list->model, weight) &&
+           !ig_adapter_covers(&network->adapter, weight) &&
+           weight->desc.shape.dims[1] % IG_GGUF_BLOCK == 0;
+}
+
+// Their gates and their ups are a tensor each, and so are the biases of those.
 static ingot_status list_experts(listing *list, const ig_weight *weight) {
     const int64_t *dims = weight->desc.shape.dims;
-    int64_t parts = weight->module->gguf[1] ? 2 : 1, rows = dims[1] / parts;
+    bool bias = weight->role == IG_WEIGHT_BIAS;
+    int64_t parts = weight->module->gguf[1] ? 2 : 1, rows = dims[1 + weight->transposed] / parts;
+    int64_t columns = bias ? rows : dims[2 - weight->transposed];
     for (int64_t part = 0; part < parts; part++) {
-        ig_gguf_tensor tensor = {"", type_for(list->type, weight, dims[2]), dims[0] * rows, dims[2],
-                                 dims[0]};
-        snprintf(tensor.name, sizeof tensor.name, "blk.%lld.%s.weight", (long long)weight->layer,
-                 weight->module->gguf[part]);
+        ig_gguf_tensor tensor = {"", type_for(list->type, weight, columns),
+                                 dims[0] * (bias ? 1 : rows), columns, bias ? 0 : dims[0]};
+        if (stays_mxfp4(list, weight))
+            tensor.type = IG_GGUF_MXFP4;
+        snprintf(tensor.name, sizeof tensor.name, "blk.%lld.%s.%s", (long long)weight->layer,
+                 weight->module->gguf[part], bias ? "bias" : "weight");
         IG_TRY(IG_PUSH(&list->tensors, tensor));
-        IG_TRY(IG_PUSH(&list->sources, (source){weight, part * rows}));
+        IG_TRY(IG_PUSH(&list->sources,
+                       (source){weight, part * (weight->module->interleaved ? 1 : rows)}));
     }
     return INGOT_OK;
 }
@@ -98,7 +118,7 @@ static ingot_status list_tensors(listing *list) {
         if (weight->role == IG_WEIGHT_BAND)
             IG_TRY(list_band(list, weight));
         else if (weight->role != IG_WEIGHT_ADAPTER)
-            IG_TRY((weight->role == IG_WEIGHT_EXPERTS ? list_experts : list_weight)(list, weight));
+            IG_TRY((is_of_experts(weight) ? list_experts : list_weight)(list, weight));
     const ig_rope *rope = &list->config->rope;
     if (rope->long_frequencies) {
         IG_TRY(list_divisors(list, "rope_factors_long", true));
@@ -154,13 +174,19 @@ static void arrange(const listing *list, size_t index, const float *stored, floa
 }
 
 static void arrange_experts(const listing *list, size_t index, const float *stored, float *values) {
-    const ig_gguf_tensor *tensor = &list->tensors.items[index];
     const source *from = &list->sources.items[index];
-    int64_t each = tensor->rows / tensor->matrices * tensor->columns;
-    for (int64_t expert = 0; expert < tensor->matrices; expert++) {
-        int64_t row = expert * from->weight->desc.shape.dims[1] + from->first_row;
-        memcpy(values + expert * each, stored + row * tensor->columns,
-               (size_t)each * sizeof(float));
+    const ig_weight *weight = from->weight;
+    const int64_t *dims = weight->desc.shape.dims;
+    int64_t outputs = dims[1 + weight->transposed], step = weight->module->interleaved ? 2 : 1;
+    int64_t inputs = weight->role == IG_WEIGHT_BIAS ? 1 : dims[2 - weight->transposed];
+    int64_t rows = weight->module->gguf[1] ? outputs / 2 : outputs;
+    int64_t row_step = weight->transposed ? 1 : inputs,
+            column_step = weight->transposed ? outputs : 1;
+    for (int64_t row = 0; row < dims[0] * rows; row++) {
+        const float *old = stored + row / rows * outputs * inputs +
+                           (from->first_row + row % rows * step) * row_step;
+        for (int64_t column = 0; column < inputs; column++)
+            *values++ = old[column * column_step];
     }
 }
 
@@ -204,8 +230,7 @@ static ingot_status fetch(void *user, size_t index, float *values) {
     // Before the rows move, so that the file holds the same numbers as a saved folder would.
     ig_model_round(model, weight, ig_gguf_plain_dtype(list->tensors.items[index].type), stored);
     if (!in_place) {
-        (weight->role == IG_WEIGHT_EXPERTS ? arrange_experts : arrange)(list, index, stored,
-                                                                        values);
+        (is_of_experts(weight) ? arrange_experts : arrange)(list, index, stored, values);
         free(stored);
     }
     return status;
