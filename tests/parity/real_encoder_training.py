@@ -127,7 +127,8 @@ def main() -> None:
     for job, records in (classify, labelled), (embed, pairs):
         ours, reloaded, theirs = job(given.model, records, given.work / job.__name__, given.device)
         print(
-            f"{job.__name__}: {ours:.1%} here, {reloaded:.1%} loaded in Python, {theirs:.1%} tuned in PyTorch",
+            f"{job.__name__}: {ours:.1%} here, {reloaded:.1%} loaded in Python,"
+            f" {theirs:.1%} tuned in PyTorch",
             flush=True,
         )
         passed &= ours > theirs - MARGIN and abs(ours - reloaded) < 0.003
