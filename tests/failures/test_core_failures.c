@@ -73,6 +73,48 @@ static ingot_status train(ingot_device *device) {
     return status;
 }
 
+// A step with one matrix frozen, and one after it has thawed.
+static ingot_status thaw(ingot_device *device) {
+    ingot_params *params = NULL;
+    ingot_optimizer *optimizer = NULL;
+    ingot_optimizer_desc muon = ingot_muon(0.1f);
+    ingot_status status = ingot_params_new(device, NULL, &params);
+    THEN(ingot_optimizer_new(params, &muon, &optimizer));
+    for (int i = 0; i < 2; i++)
+        THEN(ingot_params_declare(params, i ? "b" : "a", &(ingot_param_desc){INGOT_SHAPE(1, 1)}));
+    THEN(ingot_params_freeze(params, "b", true));
+    THEN(ingot_optimizer_step(optimizer));
+    THEN(ingot_params_freeze(params, "b", false));
+    THEN(ingot_params_write(params, "b", INGOT_SLOT_GRADIENT, INGOT_F32, &(float){1}, 1));
+    THEN(ingot_optimizer_step(optimizer));
+    THEN(ingot_params_read(params, "b", INGOT_SLOT_VALUE, INGOT_F32, &result, 1));
+    ingot_optimizer_free(optimizer);
+    ingot_params_free(params);
+    return status;
+}
+
+static ingot_status plan_shards(ingot_device *device) {
+    ingot_params *params = NULL;
+    ingot_plan *plan = NULL;
+    ingot_plan_desc desc = {.dry_run = true};
+    ingot_optimizer_desc muon = ingot_muon(0.1f);
+    ingot_status status = ingot_params_new(device, NULL, &params);
+    THEN(ingot_cluster_open(&(ingot_cluster_desc){.stand_in_ranks = 2}, &desc.cluster));
+    THEN(ingot_params_shard(params, desc.cluster));
+    ingot_graph *g = status ? NULL : ingot_graph_new(params);
+    ingot_tensor y = ingot_dense(ingot_normal(g, INGOT_SHAPE(2, 4)), "l", &(ingot_dense_desc){3});
+    desc.minimize = ingot_sum(y, INGOT_ALL_AXES);
+    THEN(ingot_optimizer_new(params, &muon, &desc.optimizer));
+    THEN(ingot_compile(g, &desc, &plan));
+    result = status ? 0 : (float)ingot_plan_get_memory(plan).total_bytes;
+    ingot_plan_free(plan);
+    ingot_optimizer_free(desc.optimizer);
+    ingot_graph_free(g);
+    ingot_params_free(params);
+    ingot_cluster_close(desc.cluster);
+    return status;
+}
+
 static void ignore(void *user, ingot_status status) {
     (void)user;
     (void)status;
@@ -131,6 +173,12 @@ static void offloading_may_fail_anywhere(void **state) {
     offloaded = INGOT_OFFLOADED_NOTHING;
 }
 
+static void thawing_and_sharding_may_fail_anywhere(void **state) {
+    (void)state;
+    sweep_kinds("cpu", thaw, HOST_MEMORY, DEVICE_LOST);
+    sweep_kinds("cpu", plan_shards, HOST_MEMORY, HOST_MEMORY);
+}
+
 static void computing_and_copying_may_fail_anywhere(void **state) {
     (void)state;
     sweep_kinds("cpu", compute_and_copy, HOST_MEMORY, DEVICE_LOST);
@@ -149,6 +197,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(training_may_fail_anywhere),
         cmocka_unit_test(offloading_may_fail_anywhere),
+        cmocka_unit_test(thawing_and_sharding_may_fail_anywhere),
         cmocka_unit_test(computing_and_copying_may_fail_anywhere),
         cmocka_unit_test(the_vulkan_driver_may_fail_anywhere),
     };
