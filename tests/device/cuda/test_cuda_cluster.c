@@ -21,6 +21,7 @@ typedef struct rank {
     ingot_device *device;
     ig_view gradients;
     ig_nccl *nccl;
+    uint64_t started;
 } rank;
 
 static rank rank_new(void) {
@@ -44,9 +45,9 @@ static void rank_free(const rank *r, int aborts) {
     assert_true(mock->communicators == 0 && mock->handles == 0 && mock->contexts == 0);
 }
 
-static ingot_status sum(const rank *r) {
+static ingot_status sum(rank *r) {
     IG_TRY(ig_nccl_start(r->nccl, IG_ALL_REDUCE, r->gradients));
-    return ig_nccl_finish(r->nccl);
+    return ig_nccl_await(r->nccl, ++r->started);
 }
 
 static void a_sound_network_is_left_alone(void **state) {
