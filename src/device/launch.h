@@ -121,12 +121,13 @@ typedef enum ig_epilogue_form {
 // whose product is added to the sums, as LoRA's is. With either, `batch` is 1, A is not transposed,
 // nothing accumulates, and the tail and all results have one type, which is A's unless A is FP8.
 //
-// A grouped matmul goes only to a back end that has `grouped_matmuls`, which may decline it. Its
-// `batch` is 1, and it has no bias. IG_MATMUL_RANGES gives each group a range of A's stored rows,
-// in order. A range may be empty, and starts at a multiple of `grouped.tile`, so no tile of that
-// height holds rows of two groups. The rows outside the ranges are finite padding.
-//   - If A is not transposed, B is a matrix for each group, and a row of C is from its group's. C's
-//     padding must be written, with zeros or with its product by any of those matrices.
+// It may decline a grouped matmul too. Its `batch` is 1, and it has no tail, FP8 operands or
+// IG_MATMUL_PARTIALS. IG_MATMUL_RANGES gives each group a range of A's stored rows, in order. A
+// range may be empty, and starts at a multiple of `grouped.tile`, so no tile of that height holds
+// rows of two groups. The rows outside the ranges are finite padding.
+//   - If A is not transposed, B is a matrix for each group, the bias is [count, n], and a row of C
+//     is from its group's. C's padding must be written, from sums over any part of the products of
+//     A's padding with one of those matrices.
 //   - If it is, C is an f32 matrix for each group, which sums over that group's rows of A and B.
 //     The padding of one of the two is zeros, so the sums may run over whole tiles.
 // The `batch` strides lead from one group's matrix to the next.
