@@ -7,10 +7,13 @@
 #include <stdlib.h>
 
 ingot_status ig_report_launches(ingot_plan *plan, const ig_launches *launches) {
-    double *cost = plan->launches.count < plan->pass_launches ? &plan->pass_cost : &plan->step_cost;
+    bool of_pass = plan->launches.count < plan->pass_launches;
+    double *cost = of_pass ? &plan->pass_cost : &plan->step_cost;
     for (size_t i = 0; i < launches->count; i++) {
         ig_launch launch = launches->items[i];
-        *cost += launch.kind == IG_LAUNCH_TRANSFER ? 0 : ig_launch_cost(&launch);
+        // Staging has counted a pass's waits. A step has no work to hide its fetches behind.
+        if (launch.kind != IG_LAUNCH_TRANSFER || (!of_pass && !launch.transfer.outward))
+            *cost += ig_launch_cost(&launch);
         if (launch.kind != IG_LAUNCH_KERNEL)
             launch.views[IG_WORKSPACE] = (ig_view){0};
         ig_choice choice;

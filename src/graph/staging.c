@@ -8,6 +8,8 @@
 
 // What things cost, as on an H100 with PCIe 5. Slower GPUs have slower memory and buses too.
 static const double LAUNCH_COST = 2e9, MEMORY_BYTE_COST = 230, BUS_BYTE_COST = 12000;
+// A kernel that works on host memory in place takes this many times as long as a transfer.
+static const double IN_PLACE = 4;
 // Transfers are given this many times their estimate.
 static const double MARGIN = 1.5;
 
@@ -30,7 +32,15 @@ double ig_launch_cost(const ig_launch *launch) {
         written += ig_launch_access(launch, i) & IG_WRITE ? bytes : 0;
     }
     double inside = fmax(ig_launch_flops(launch), ig_launch_bytes(launch) * MEMORY_BYTE_COST);
-    return LAUNCH_COST + fmax(inside, fmax(read, written) * BUS_BYTE_COST);
+    double bus = fmax(read, written) * BUS_BYTE_COST;
+    return LAUNCH_COST + fmax(inside, launch->kind == IG_LAUNCH_TRANSFER ? bus : IN_PLACE * bus);
+}
+
+ig_launch ig_transfer_launch(bool outward, ig_view home, ig_view copy) {
+    ig_launch launch = {IG_LAUNCH_TRANSFER, outward ? "send" : "fetch", .transfer = {outward}};
+    launch.views[IG_TRANSFER_FROM] = outward ? copy : home;
+    launch.views[IG_TRANSFER_TO] = outward ? home : copy;
+    return launch;
 }
 
 // One view of one launch.
@@ -138,9 +148,7 @@ static ingot_status new_copy(const staging *s, ig_view range, ig_lifetime lifeti
 // `start` is the earliest that it can, and `due` is right for a fetch. A send is due no earlier.
 static ingot_status add_transfer(staging *s, bool outward, ig_view home, ig_view copy, int start,
                                  int due) {
-    ig_launch launch = {IG_LAUNCH_TRANSFER, outward ? "send" : "fetch", .transfer = {outward}};
-    launch.views[IG_TRANSFER_FROM] = outward ? copy : home;
-    launch.views[IG_TRANSFER_TO] = outward ? home : copy;
+    ig_launch launch = ig_transfer_launch(outward, home, copy);
     return IG_PUSH(&s->transfers,
                    (transfer){launch, ig_block_of(copy), start, due, (int)s->transfers.count});
 }

@@ -12,6 +12,9 @@
 // the device is expected to wait for them.
 double ig_stage(ig_emitter *emitter);
 
+// Fetches `home` into `copy`, or sends the copy back.
+ig_launch ig_transfer_launch(bool outward, ig_view home, ig_view copy);
+
 // An estimate of the time that a launch on blocks takes, counted in a matmul's floating-point
 // operations. It is for comparing plans and for starting transfers early enough.
 double ig_launch_cost(const ig_launch *launch);

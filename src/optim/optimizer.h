@@ -95,6 +95,13 @@ ingot_status ig_optimizer_prepare(ingot_optimizer *optimizer, const char *const 
 ingot_status ig_optimizer_run(ingot_optimizer *optimizer, const char *const *names, size_t count,
                               double *seconds);
 
+// streaming.c
+
+// As much of a range as one update is to cover: all of it, unless the state is on the host.
+ig_range ig_first_piece(const ingot_optimizer *optimizer, ig_range range);
+// Has the launches of such pieces work on copies on the device.
+ingot_status ig_stream_pieces(ingot_optimizer *optimizer);
+
 // sharded.c
 
 // Adds what follows the update: clearing the other ranks' shards of the gradients, and gathering

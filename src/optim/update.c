@@ -65,16 +65,26 @@ static ingot_status add_update(ingot_optimizer *optimizer, ig_range range, ig_up
     return update.grid.groups > 0 ? IG_PUSH(list, update) : INGOT_OK;
 }
 
+static ingot_status add_pieces(ingot_optimizer *optimizer, ig_range rest, ig_updates *list) {
+    while (rest.count > 0) {
+        ig_range piece = ig_first_piece(optimizer, rest);
+        IG_TRY(add_update(optimizer, piece, list));
+        rest = (ig_range){rest.segment, rest.first + piece.count, rest.count - piece.count,
+                          rest.kept + piece.count};
+    }
+    return INGOT_OK;
+}
+
 static ingot_status list_updates(ingot_optimizer *optimizer, ig_updates *list) {
     const ingot_params *params = optimizer->params;
     const ig_replicas *sharded = ig_is_sharded(params) ? params->replicas : NULL;
     for (size_t i = 0; sharded && i < sharded->buckets.count; i++)
         if (is_awake(sharded->buckets.items[i].segment))
-            IG_TRY(add_update(optimizer, ig_own_shard(sharded, i), list));
+            IG_TRY(add_pieces(optimizer, ig_own_shard(sharded, i), list));
     for (size_t i = 0; !sharded && i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
         if (is_awake(segment))
-            IG_TRY(add_update(optimizer, (ig_range){segment, 0, segment->count}, list));
+            IG_TRY(add_pieces(optimizer, (ig_range){segment, 0, segment->count}, list));
     }
     return INGOT_OK;
 }
@@ -132,7 +142,7 @@ static ingot_status add_launches(ingot_optimizer *optimizer, ig_updates *list) {
         IG_TRY(ig_sharded_add_launches(params, &optimizer->launches));
     for (size_t i = 0; i < optimizer->launches.count; i++)
         optimizer->launches.items[i].label = "optimizer";
-    return INGOT_OK;
+    return ig_stream_pieces(optimizer);
 }
 
 // A cluster's buckets and a program's recorded commands both fix what a step covers.

@@ -105,6 +105,48 @@ static void each_level_saves_more_and_changes_no_bit(void **state) {
     check_levels(INGOT_PRECISION_BF16);
 }
 
+// Three steps on vectors of awkward sizes, which are large enough to be cut into pieces.
+static float *step_vectors(ingot_optimizer_desc how, ingot_offloaded level, size_t *count) {
+    network n = {fixture_new(INGOT_PRECISION_BF16)};
+    assert_ok(ig_params_offload(n.f.params, level));
+    assert_ok(ingot_optimizer_new(n.f.params, &how, &n.optimizer));
+    n.loss = ingot_number(n.f.graph, 0);
+    static const int64_t sizes[] = {100003, 5, 4096, 170001, 77};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        ingot_tensor w = trained(n.f.graph, (char[]){(char)('a' + i), 0}, INGOT_SHAPE(sizes[i]), 1);
+        n.loss = ingot_add(n.loss, ingot_dot(w, w));
+    }
+    ingot_plan_desc desc = {.minimize = n.loss, .optimizer = n.optimizer};
+    assert_ok(ingot_compile(n.f.graph, &desc, &n.plan));
+    assert_int_equal(count_launches(n.plan, "optimizer") > 64, level > 0);
+    assert_int_equal(ingot_device_get_memory(test_device).allocated_bytes,
+                     ingot_plan_get_memory(n.plan).total_bytes);
+    for (int step = 0; step < 3; step++)
+        assert_ok(ingot_submit(n.plan));
+    float *weights = read_all(n.f.params, INGOT_SLOT_VALUE, count);
+    release(&n);
+    fixture_free(n.f);
+    return weights;
+}
+
+static void a_step_in_pieces_changes_no_bit(void **state) {
+    (void)state;
+    if (!ig_device_has_host_buffers(test_device))
+        skip();
+    ingot_optimizer_desc methods[] = {ingot_adamw(0.1f), ingot_adamw8(0.1f)};
+    bool emulated = ingot_device_get_info(test_device)->software;
+    for (int i = 0; i < (emulated ? 1 : 2); i++) {
+        methods[i].clip = 1;
+        size_t count;
+        float *want = step_vectors(methods[i], INGOT_OFFLOADED_NOTHING, &count);
+        float *got = step_vectors(methods[i],
+                                  i ? INGOT_OFFLOADED_OPTIMIZER : INGOT_OFFLOADED_WEIGHTS, &count);
+        assert_memory_equal(got, want, count * sizeof *got);
+        free(got);
+        free(want);
+    }
+}
+
 static void a_weight_is_fetched_before_the_launch_ahead_of_its_own(void **state) {
     (void)state;
     if (!ig_device_has_host_buffers(test_device))
@@ -155,6 +197,7 @@ static void arrays_move_with_their_values_unless_they_are_in_use(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_level_saves_more_and_changes_no_bit),
+        cmocka_unit_test(a_step_in_pieces_changes_no_bit),
         cmocka_unit_test(a_weight_is_fetched_before_the_launch_ahead_of_its_own),
         cmocka_unit_test(arrays_move_with_their_values_unless_they_are_in_use),
     };

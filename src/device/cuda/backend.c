@@ -181,30 +181,21 @@ static ingot_status buffer_new(ingot_device *device, uint64_t bytes, ig_buffer *
     return INSIDE(device, allocate(device, bytes, &made->address));
 }
 
-// Pinned memory has one address for the host and the GPU.
-static ingot_status pin(ingot_device *device, uint64_t bytes, CUdeviceptr *address) {
-    void *memory = NULL;
-    IG_TRY(IG_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP));
-    *address = (uintptr_t)memory;
-    return IG_CUDA(cuMemsetD8Async, *address, 0, bytes, queue_of(device)->stream);
-}
-
 static ingot_status host_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer) {
     ig_cuda_buffer *made = ig_allocate(1, sizeof *made);
     if (!made)
         return INGOT_ERROR_MEMORY;
     *buffer = &made->base;
-    made->base.on_host = true;
-    return INSIDE(device, pin(device, bytes, &made->address));
+    return INSIDE(device, ig_cuda_pin(made, bytes));
 }
 
 static void buffer_free(ingot_device *device, ig_buffer *buffer) {
-    CUdeviceptr address = ((ig_cuda_buffer *)buffer)->address;
-    if (address && enter_quietly(device)) {
-        if (buffer->on_host)
-            ig_cuda.cuMemFreeHost(ig_cuda_pointer(address));
+    ig_cuda_buffer *own = (ig_cuda_buffer *)buffer;
+    if ((own->address || own->pages) && enter_quietly(device)) {
+        if (own->pages)
+            ig_cuda_unpin(own);
         else
-            ig_cuda.cuMemFree(address);
+            ig_cuda.cuMemFree(own->address);
         leave(INGOT_OK);
     }
     free(buffer);

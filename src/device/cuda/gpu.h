@@ -10,6 +10,10 @@
 typedef struct ig_cuda_buffer {
     ig_buffer base;
     CUdeviceptr address;
+    // Of one in host memory.
+    char *pages;
+    size_t page_bytes;
+    bool pinned;
 } ig_cuda_buffer;
 
 typedef struct ig_cuda_module {
@@ -125,6 +129,9 @@ ingot_status ig_cuda_issue_cudnn(ig_cuda_gpu *gpu, CUstream stream, const ig_lau
 void ig_cuda_cudnn_close(ig_cuda_cudnn *dnn);
 
 // transfers.c
+// Unpin the buffer even if pinning fails.
+ingot_status ig_cuda_pin(ig_cuda_buffer *buffer, uint64_t bytes);
+void ig_cuda_unpin(ig_cuda_buffer *buffer);
 ingot_status ig_cuda_transfer_new(ig_cuda_gpu *gpu, const ig_launch *launch,
                                   ig_transfer **transfer);
 void ig_cuda_transfer_free(ig_transfer *transfer);

@@ -102,6 +102,11 @@ DRIVER(cuCtxPopCurrent, (CUcontext *context), (void)mock.contexts--, OK)
 
 DRIVER(cuMemHostAlloc, (void **memory, size_t bytes, unsigned flags), make(memory, bytes))
 DRIVER(cuMemFreeHost, (void *memory), done = queued, destroy(memory))
+DRIVER(cuMemHostRegister, (void *memory, size_t bytes, unsigned flags),
+       bytes > MOCK_MEMORY_BYTES ? CUDA_ERROR_OUT_OF_MEMORY : (mock.handles++, OK))
+DRIVER(cuMemHostUnregister, (void *memory), destroy(NULL))
+DRIVER(cuMemHostGetDevicePointer, (CUdeviceptr *address, void *memory, unsigned flags),
+       *address = (CUdeviceptr)memory, call())
 DRIVER(cuMemsetD8Async, (CUdeviceptr to, unsigned char zero, size_t bytes, CUstream stream),
        enqueue((void *)to, NULL, bytes))
 DRIVER(cuMemcpyHtoDAsync, (CUdeviceptr to, const void *from, size_t bytes, CUstream stream),
@@ -116,7 +121,8 @@ DRIVER(cuStreamCreateWithPriority, (CUstream *stream, unsigned flags, int priori
 DRIVER(cuStreamDestroy, (CUstream stream), destroy(stream))
 DRIVER(cuStreamSynchronize, (CUstream stream), run_until(queued))
 DRIVER(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), call())
-DRIVER(cuEventCreate, (CUevent *event, unsigned flags), make(event, sizeof **event))
+DRIVER(cuEventCreate, (CUevent *event, unsigned flags),
+       make(event, sizeof **event) ? CUDA_ERROR_UNKNOWN : ((*event)->after = 0, OK))
 DRIVER(cuEventDestroy, (CUevent event), destroy(event))
 DRIVER(cuEventRecord, (CUevent event, CUstream stream), event->after = queued, call())
 DRIVER(cuEventElapsedTime, (float *time, CUevent start, CUevent end), *time = 1, call())

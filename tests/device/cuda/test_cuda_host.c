@@ -94,6 +94,28 @@ static void auto_takes_the_usable_gpu(void **state) {
     close_clean(device);
 }
 
+static void transfers_go_through_pinned_memory_as_far_as_there_is_any(void **state) {
+    (void)state;
+    ingot_device *device;
+    ig_buffer *own, *host;
+    assert_ok(open_cuda(&device));
+    assert_refused(ig_host_buffer_new(device, MOCK_MEMORY_BYTES + 1, &host), INGOT_ERROR_MEMORY,
+                   "out of host memory: 64");
+    assert_ok(ig_host_buffer_new(device, 256, &host));
+    assert_ok(ig_buffer_new(device, 256, &own));
+    ig_view first = {own, 0, 4}, second = {own, 8, 4}, away = {host, 16, 4};
+    ig_launch launches[] = {{IG_LAUNCH_TRANSFER, .views = {first, away}, .transfer.outward = true},
+                            {IG_LAUNCH_TRANSFER, .views = {away, second}}};
+    float got = 0;
+    assert_ok(ig_device_write(device, first, &(float){3}));
+    assert_ok(ig_device_run(device, launches, 2));
+    assert_ok(ig_device_read(device, second, &got));
+    assert_true(got == 3);
+    ig_buffer_free(device, own);
+    ig_buffer_free(device, host);
+    close_clean(device);
+}
+
 static void running_out_of_memory_says_how_much_is_free(void **state) {
     (void)state;
     ingot_device *device;
@@ -336,6 +358,7 @@ int main(void) {
         cmocka_unit_test(an_old_gpu_is_sent_to_vulkan),
         cmocka_unit_test(a_missing_or_old_cublas_is_named),
         cmocka_unit_test(auto_takes_the_usable_gpu),
+        cmocka_unit_test(transfers_go_through_pinned_memory_as_far_as_there_is_any),
         cmocka_unit_test(running_out_of_memory_says_how_much_is_free),
         cmocka_unit_test(unified_memory_counts_the_page_cache_as_free),
         cmocka_unit_test(transfers_outgrow_the_staging_memory),
