@@ -66,8 +66,11 @@ def family(name, **changes):
     )
 
 
-DELTA = {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+DELTA = {"linear_num_key_heads": 2, "linear_num_value_heads": 8}
 DELTA |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+# Rounding sends a few tokens to other experts, on each side by chance, and that outweighs all other
+# error. So every token takes every expert here; the choice is compared in f32 by test_training.py.
+EXPERTS = {"num_experts_per_tok": 5}
 FAMILIES = {
     "gemma3": {},
     "gemma4": {
@@ -75,8 +78,8 @@ FAMILIES = {
         "vocab_size_per_layer_input": 256,
         "hidden_size_per_layer_input": 32,
     },
-    "gemma4_experts": {"global_head_dim": 512},
-    "gpt_oss": {},
+    "gemma4_experts": {"global_head_dim": 512, "top_k_experts": 5},
+    "gpt_oss": EXPERTS,
     "lfm2": {},
     "ministral3": {},
     "olmo3": {},
@@ -84,8 +87,8 @@ FAMILIES = {
         "rope_scaling": {"type": "longrope", "short_factor": [1.5] * 24, "long_factor": [4.0] * 24}
     },
     "qwen3_5": DELTA,
-    "qwen3_5_moe": {**DELTA, "shared_expert_intermediate_size": 64},
-    "qwen3_moe": {},
+    "qwen3_5_moe": {**DELTA, **EXPERTS, "shared_expert_intermediate_size": 64},
+    "qwen3_moe": EXPERTS,
 }
 CONFIGS = {
     "gpt2-full": gpt2(768, 12, 12, 50257),
@@ -93,11 +96,7 @@ CONFIGS = {
     "gpt2-small": gpt2(64, 2, 1, 509),
     "smol135-small": llama(96, 128, 2, 6, 512),
     "hybrid-small": transformers.AutoConfig.for_model(**MODELS["qwen3_5"], vocab_size=512),
-    **{
-        f"{name}-family": family(name, **changes)
-        for name, changes in FAMILIES.items()
-        if name in MODELS
-    },
+    **{f"{name}-family": family(name, **changes) for name, changes in FAMILIES.items()},
 }
 NEEDS_GPU = pytest.mark.skipif(PEER == "cpu", reason="the full shapes need a GPU and CUDA PyTorch")
 NEEDS_TIME = pytest.mark.skipif(
