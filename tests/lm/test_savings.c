@@ -109,13 +109,13 @@ static void check_leanest(ingot_model_desc how, ingot_offload offload) {
     desc.micro_tokens = 600;
     outcome want = run(how, data, desc);
     desc.offload = offload;
-    for (desc.memory_bytes = want.memory.total_bytes;;) {
+    for (uint64_t bytes = want.memory.total_bytes;;) {
         ingot_trainer_desc less = desc;
-        less.memory_bytes--;
-        uint64_t bytes = plan(how, data, less).memory.total_bytes;
+        less.memory_bytes = bytes - 1;
+        bytes = plan(how, data, less).memory.total_bytes;
         if (bytes > less.memory_bytes)
             break;
-        desc.memory_bytes = bytes;
+        desc = less;
     }
     outcome got = run(how, data, desc);
     assert_true(got.memory.total_bytes < want.memory.total_bytes);
