@@ -183,9 +183,9 @@ def test_routers_take_adapters_and_layers_their_own_ranks(name, settings, data, 
     assert evaluate(load_model(tmp_path / "merged"), EXAMPLES) == want
 
 
-def save_mxfp4(folder, plain):
+def save_mxfp4(folder, plain, name="gpt_oss"):
     """Saves one model twice: as gpt-oss is published, and as transformers expands that."""
-    settings = {**MODELS["gpt_oss"], "hidden_size": 64, "intermediate_size": 96}
+    settings = {**MODELS[name], "hidden_size": 64, "intermediate_size": 96}
     del settings["rope_parameters"]  # which leaves the published one
     save_model({**settings, "max_position_embeddings": 131072}, plain)
     tensors, packed = load_file(plain / "model.safetensors"), {}
@@ -207,9 +207,10 @@ def save_mxfp4(folder, plain):
 
 
 @pytest.mark.parametrize("lora", [{}, {"lora": 3}, {"lora": 3, "quantize": "none"}], ids=str)
-def test_mxfp4_trains_as_its_expansion_does(lora, device, data, tmp_path):
+@pytest.mark.parametrize("name", ["gpt_oss"])
+def test_mxfp4_trains_as_its_expansion_does(name, lora, device, data, tmp_path):
     flags = {"data": data, "device": device, "precision": "f32"}
-    packed, plain = save_mxfp4(tmp_path / "packed", tmp_path / "plain")
+    packed, plain = save_mxfp4(tmp_path / "packed", tmp_path / "plain", name)
     want = evaluate(load_model(plain), EXAMPLES)
     assert ingot("eval", model=packed, **flags)["loss"] == pytest.approx(want, rel=1e-5)
     for base in packed, plain:
