@@ -35,9 +35,10 @@ static void lower_random(ig_node *node, ig_emitter *emitter) {
                                    .kind = how->kind, .key_low = low, .key_high = high));
 }
 
+// It takes the result's type, which in 16 bits spares the matmuls that read it a cast.
 static void dropout_gradient(ig_node *node, const ig_flow *flow) {
     flow->in[1] = IG_RECORD(NULL, node->op, IG_IN(node->in[0], flow->out[0]),
-                            IG_OUT(ig_type_of(flow->out[0])), IG_ATTRIBUTES_OF(node));
+                            IG_OUT(ig_type_of(node->out[0])), IG_ATTRIBUTES_OF(node));
 }
 
 static const ig_op random_ops[] = {
