@@ -6,12 +6,8 @@
 #include "model/blocks/blocks.h"
 #include "model/model.h"
 
-#define SCALE 20     // of the cosines: the inverse temperature
+#define SCALE 20       // of the cosines: the inverse temperature
 #define HIDDEN (-1e4F) // the logit of a candidate that does not count
-
-static ingot_tensor number_of(ingot_graph *graph, float value) {
-    return ingot_constant(graph, INGOT_F32, INGOT_SCALAR, &value);
-}
 
 // [examples, candidates]: 1 for each candidate that is there, except for another example's positive
 // that is the same text as the anchor's own. `own` marks the anchor's own.
@@ -42,7 +38,7 @@ static void score(const ig_pooled_step *step, ingot_tensor *measures) {
                                      ig_every_id(graph, examples * each));
     ingot_tensor logits =
         ingot_where(rivals_of(step, own, each), ingot_scale(ingot_cast(cosines, INGOT_F32), SCALE),
-                    number_of(graph, HIDDEN));
+                    ingot_number(graph, HIDDEN));
     measures[0] = ingot_neg(ingot_log_probabilities(logits, places));
     measures[1] = ingot_compare(ingot_argmax(logits, INGOT_AXES(1)), INGOT_EQUAL, places);
 }

@@ -50,7 +50,8 @@ static ingot_status use(ingot_device *device) {
     ingot_dataset *data = NULL;
     ingot_assessment *found = NULL;
     ingot_status status = open_both(device, (ingot_model_desc){"out"}, &model, &data);
-    THEN((ingot_model_get_info(model)->class_count ? ingot_predict : ingot_embed)(model, data, NULL, keep_first));
+    THEN((ingot_model_get_info(model)->class_count ? ingot_predict : ingot_embed)(model, data, NULL,
+                                                                                  keep_first));
     THEN(ingot_assess(model, data, NULL, &found));
     ingot_assessment_free(found);
     ingot_dataset_free(data);
@@ -116,11 +117,12 @@ static void tokenizing_may_fail_anywhere(void **state) {
     put_file("vocab.txt", "[UNK]\n[CLS]\n[SEP]\na\n##b\n");
     expected = 3;
     sweep("cpu", HOST_MEMORY, (job){tokenize, .check = check_result, .slow = true}, 20);
-    put_file("tokenizer.json",
-             "{\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"Precompiled\","
-             "\"precompiled_charsmap\": \"AAAAAA==\"}, {\"type\": \"Replace\", \"pattern\":"
-             "{\"Regex\": \" +\"}, \"content\": \" \"}]}, \"model\": {\"unk_id\": 0, \"vocab\":"
-             "[[\"?\", 0], [\"A\", -1], [\"b\", -1], [\"b \", -1]]}}");
+    put_file(
+        "tokenizer.json",
+        "{\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"Precompiled\","
+        "\"precompiled_charsmap\": \"AAAAAA==\"}, {\"type\": \"Replace\", \"pattern\":"
+        "{\"Regex\": \" +\"}, \"content\": \" \"}]}, \"model\": {\"unk_id\": 0, \"vocab\":"
+        "[[\"?\", 0], [\"A\", -1], [\"b\", -1], [\"b \", -1]]}}");
     sweep("cpu", HOST_MEMORY, (job){tokenize, .check = check_result, .slow = true}, 20);
 }
 

@@ -8,8 +8,7 @@ static ingot_tensor add_positions(const ig_forward *pass, ingot_tensor x) {
                                   first + config->max_length);
     ingot_tensor rows = pass->positions;
     if (first > 0) {
-        ingot_tensor offset =
-            ingot_constant(pass->graph, INGOT_F32, INGOT_SCALAR, &(float){(float)first});
+        ingot_tensor offset = ingot_number(pass->graph, (float)first);
         rows = ingot_cast(ingot_add(ingot_cast(rows, INGOT_F32), offset), INGOT_I32);
     }
     return ingot_add(x, ingot_gather_rows(table, rows));

@@ -57,13 +57,21 @@ static ingot_tensor bias_of(const ig_forward *pass, const ig_module *module, int
                    INGOT_INIT_CONSTANT, 0);
 }
 
+// A long list is made of two short ones, since a failure to allocate it could not be reported.
 ingot_tensor ig_every_id(ingot_graph *graph, int64_t count) {
-    int32_t *ids = ig_allocate((size_t)count, sizeof *ids);
-    for (int32_t i = 0; ids && i < count; i++)
+    enum { BLOCK = 4096 };
+    int32_t ids[BLOCK];
+    for (int32_t i = 0; i < BLOCK; i++)
         ids[i] = i;
-    ingot_tensor all = ingot_constant(graph, INGOT_I32, INGOT_SHAPE(count), ids);
-    free(ids);
-    return all;
+    ingot_tensor low =
+        ingot_constant(graph, INGOT_I32, INGOT_SHAPE(count < BLOCK ? count : BLOCK), ids);
+    if (count <= BLOCK)
+        return low;
+    ingot_tensor high =
+        ingot_constant(graph, INGOT_I32, INGOT_SHAPE((count - 1) / BLOCK % BLOCK + 1, 1), ids);
+    ingot_tensor all =
+        ingot_add(ingot_scale(ingot_cast(high, INGOT_F32), BLOCK), ingot_cast(low, INGOT_F32));
+    return ingot_cast(ingot_slice(ingot_reshape(all, INGOT_SHAPE(-1)), 0, 0, count), INGOT_I32);
 }
 
 ingot_tensor ig_plain_weight(const ig_forward *pass, const ig_module *module, const char *suffix,

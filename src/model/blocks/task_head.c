@@ -16,9 +16,8 @@ static ingot_tensor last_rows(const ig_forward *pass, ig_text_rows texts) {
     if (config->task != IG_TASK_CLASSIFY)
         return texts.lasts;
     ingot_tensor ids = ingot_gather(ingot_cast(pass->ids, INGOT_F32), 0, texts.lasts);
-    ingot_tensor padding = ingot_compare(
-        ids, INGOT_EQUAL,
-        ingot_constant(pass->graph, INGOT_F32, INGOT_SCALAR, &(float){(float)config->padding_id}));
+    ingot_tensor padding =
+        ingot_compare(ids, INGOT_EQUAL, ingot_number(pass->graph, (float)config->padding_id));
     ingot_tensor rows = ingot_sub(ingot_cast(texts.lasts, INGOT_F32), padding);
     return ingot_cast(ingot_maximum(rows, ingot_cast(texts.firsts, INGOT_F32)), INGOT_I32);
 }
@@ -41,8 +40,7 @@ static ingot_tensor project(const ig_forward *pass, const ig_module *module, ing
 ingot_tensor ig_unit_rows(ingot_tensor x) {
     // The small term keeps a row of zeros, and its gradient, finite.
     ingot_tensor squares =
-        ingot_add(ingot_sum(ingot_mul(x, x), INGOT_KEPT_AXES(-1)),
-                  ingot_constant(x.graph, INGOT_F32, INGOT_SCALAR, &(float){1e-16F}));
+        ingot_add(ingot_sum(ingot_mul(x, x), INGOT_KEPT_AXES(-1)), ingot_number(x.graph, 1e-16F));
     return ingot_div(x, ingot_sqrt(squares));
 }
 
