@@ -45,8 +45,10 @@ static void visit_sources(ingot_graph *graph, ig_schedule *stack) {
         const ig_node *node = stack->items[--stack->count];
         for (int i = 0; i < node->in_count; i++) {
             ig_node *source = ig_present(node->in[i]) ? ig_get(node->in[i])->node : NULL;
-            if (source && source->visit != graph->visits && ig_note(graph, IG_PUSH(stack, source)))
-                source->visit = graph->visits;
+            if (!source || source->visit == graph->visits)
+                continue;
+            source->visit = graph->visits; // in a failed graph too, or every path would be walked
+            ig_note(graph, IG_PUSH(stack, source));
         }
     }
     free(stack->items);
