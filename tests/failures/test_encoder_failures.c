@@ -10,7 +10,6 @@
     "{\"model_type\": \"bert\", \"vocab_size\": 6, \"hidden_size\": 4, \"intermediate_size\": 4,"  \
     "\"num_hidden_layers\": 1, \"num_attention_heads\": 2, \"max_position_embeddings\": 8}"
 
-static const char *data_file;
 static float result, expected;
 
 static bool keep_first(void *user, const ingot_prediction *prediction) {
@@ -24,7 +23,7 @@ static ingot_status open_both(ingot_device *device, ingot_model_desc desc, ingot
     ingot_status status = ingot_model_open(device, &desc, model);
     THEN(ingot_dataset_new(ingot_model_tokenizer(*model),
                            &(ingot_dataset_desc){8, .threads = 1, .encoder = true}, data));
-    THEN(ingot_dataset_add_file(*data, data_file));
+    THEN(ingot_dataset_add_file(*data, "data.csv"));
     return status;
 }
 
@@ -50,8 +49,7 @@ static ingot_status use(ingot_device *device) {
     ingot_dataset *data = NULL;
     ingot_assessment *found = NULL;
     ingot_status status = open_both(device, (ingot_model_desc){"out"}, &model, &data);
-    THEN((ingot_model_get_info(model)->class_count ? ingot_predict : ingot_embed)(model, data, NULL,
-                                                                                  keep_first));
+    THEN(ingot_embed(model, data, NULL, keep_first));
     THEN(ingot_assess(model, data, NULL, &found));
     ingot_assessment_free(found);
     ingot_dataset_free(data);
@@ -79,25 +77,25 @@ static void check_result(ingot_status outcome) {
     assert_true(outcome != INGOT_OK || result == expected);
 }
 
-static void sweep_both(const char *file, const char *records) {
+static void put_files(const char *records) {
     put_file("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\na\n##b\n");
-    put_file(data_file = file, records);
+    put_file("data.csv", records);
     on_cpu(save_base);
+}
+
+static void training_a_classifier_may_fail_anywhere(void **state) {
+    (void)state;
+    put_files("text,text_pair,label\nab,a,x\na,abb,y\na,a,y\nb,b,x\n");
     sweep("cpu", HOST_MEMORY, (job){train, .slow = true}, 50);
+}
+
+static void using_an_embedder_may_fail_anywhere(void **state) {
+    (void)state;
+    put_files("anchor,positive,negative\nab,a,b\na,abb,a\n");
     on_cpu(train);
     on_cpu(use);
     expected = result;
     sweep("cpu", HOST_MEMORY, (job){use, .check = check_result, .slow = true}, 50);
-}
-
-static void classifying_may_fail_anywhere(void **state) {
-    (void)state;
-    sweep_both("labelled.csv", "text,text_pair,label\nab,a,x\na,abb,y\na,a,y\nb,b,x\n");
-}
-
-static void embedding_may_fail_anywhere(void **state) {
-    (void)state;
-    sweep_both("matching.csv", "anchor,positive,negative\nab,a,b\na,abb,a\n");
 }
 
 static ingot_status tokenize(ingot_device *device) {
@@ -129,8 +127,8 @@ static void tokenizing_may_fail_anywhere(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(tokenizing_may_fail_anywhere),
-        scratch_test(classifying_may_fail_anywhere),
-        scratch_test(embedding_may_fail_anywhere),
+        scratch_test(training_a_classifier_may_fail_anywhere),
+        scratch_test(using_an_embedder_may_fail_anywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

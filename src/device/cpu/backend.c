@@ -65,7 +65,8 @@ static ingot_status list(ingot_device_info *infos, int *count) {
 static void close_device(ingot_device *device) {
     ig_cpu_workers *workers = workers_of(device);
     ig_cpu_queue_free(queue_of(device));
-    ig_pages_free(workers->scratch, scratch_bytes(workers, workers->scratch_floats));
+    if (workers->pool) // opening may have failed before that
+        ig_pages_free(workers->scratch, scratch_bytes(workers, workers->scratch_floats));
     ig_pool_free(workers->pool);
     free(device);
 }
