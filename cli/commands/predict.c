@@ -9,11 +9,11 @@ typedef struct printing {
     bool json;
 } printing;
 
-// The results are one JSON list with --json, and otherwise a line each.
+// Each result is a whole line, so that the progress bar cannot wipe it. --json makes them a list.
 static void start_result(const printing *p, const ingot_prediction *result) {
     progress_clear();
     if (p->json)
-        fputs(result->example ? ",\n" : "[", stdout);
+        fputs(result->example ? "," : "[", stdout);
 }
 
 static bool print_vector(void *user, const ingot_prediction *result) {
@@ -21,7 +21,7 @@ static bool print_vector(void *user, const ingot_prediction *result) {
     start_result(p, result);
     for (size_t i = 0; i < result->count; i++)
         printf("%s%.9g", i ? ", " : "[", result->values[i]);
-    fputs(p->json ? "]" : "]\n", stdout);
+    puts("]");
     return !ferror(stdout);
 }
 
@@ -40,6 +40,7 @@ static bool print_class(void *user, const ingot_prediction *result) {
     json_t *fields = json_pack("{ss so}", "label", classes[result->best], "scores", scores);
     failed |= json_dumpf(fields, stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
     json_decref(fields);
+    putchar('\n');
     return !failed;
 }
 
