@@ -117,7 +117,7 @@ static signature describe(const ingot_params *params) {
         own.params = ig_hash(own.params + param->count, param->name, strlen(param->name));
         // Sharded ranks ask each other for parameters by their number.
         uint64_t place[] = {param->run ? !param->before : param->first, replicas->sharded ? i : 0,
-                            replicas->split && param->read_whole};
+                            replicas->split && param->read_whole, param->segment->dormant};
         own.layout = ig_hash(own.layout, place, sizeof place);
     }
     return own;

@@ -130,6 +130,8 @@ def test_passes_budgets_and_ranks_change_nothing(data):
     shown, _ = on_ranks(2, f"{line} --out ranks")
     assert losses("ranks") == pytest.approx(losses("whole"), rel=1e-4)
     assert "Held out: " in shown
+    on_ranks(2, f"{line} --out shards --shard-weights --micro-tokens 40")
+    assert losses("shards") == pytest.approx(losses("whole"), rel=1e-4)
 
 
 def test_records_as_people_save_them():

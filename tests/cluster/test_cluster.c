@@ -2,6 +2,7 @@
 // tests that need MPI.
 #include "cluster/cluster.h"
 #include "ingot/ingot.h"
+#include "store/scattered.h"
 #include "support/devices.h"
 
 #include <math.h>
@@ -32,6 +33,7 @@ static network network_new(ingot_precision precision, uint64_t seed) {
     n.graph = ingot_graph_new(n.params);
     n.x = ingot_input(n.graph, "x", INGOT_F32, INGOT_SHAPE(ROWS, INPUTS));
     ingot_tensor hidden = ingot_dense(n.x, "in", &(ingot_dense_desc){HIDDEN});
+    hidden = ingot_add(hidden, ingot_dense(n.x, "joined", &(ingot_dense_desc){HIDDEN}));
     ingot_tensor y =
         ingot_dense(ingot_activate(hidden, INGOT_TANH), "out", &(ingot_dense_desc){INPUTS});
     n.loss = ingot_mse(y, n.x, INGOT_REDUCE_MEAN);
@@ -159,6 +161,8 @@ static void ranks_share_the_work_and_the_state_of_any_method(void **state) {
 static network scattered_network_new(ingot_cluster *cluster, ingot_precision precision) {
     network n = network_new(precision, 0);
     assert_ok(ingot_params_shard(n.params, cluster));
+    // A matrix then takes several buckets, as a large embedding does.
+    n.params->replicas->bucket_elements = (uint64_t)cluster->info.ranks * 3 * IG_SHARD_ALIGNMENT;
     return n;
 }
 
@@ -168,6 +172,8 @@ static void check_scattered(ingot_precision precision) {
     network alone = network_new(precision, 0), n = scattered_network_new(world, precision);
     assert_ok(compile(&alone, (ingot_plan_desc){0}));
     assert_ok(compile(&n, (ingot_plan_desc){.cluster = world}));
+    assert_ok(ig_snapshot_reserve(n.params));
+    assert_ok(ig_snapshot_take(n.params));
     for (int step = 0; step < STEPS; step++) {
         for (int pass = 0; pass < 2 * info->ranks; pass++) {
             write_pass(&alone, pass / 2, step, pass % 2);
@@ -182,7 +188,11 @@ static void check_scattered(ingot_precision precision) {
         assert_ok(ingot_optimizer_step(n.optimizer));
     }
     assert_same(&n, &alone, "in.bias", INGOT_SLOT_VALUE);
-    assert_same(&n, &alone, "out.weight", INGOT_SLOT_VALUE);
+    assert_same(&n, &alone, "joined.weight", INGOT_SLOT_VALUE);
+    network_free(&alone);
+    alone = network_new(precision, 0);
+    assert_ok(ig_snapshot_restore(n.params));
+    assert_same(&n, &alone, "joined.weight", INGOT_SLOT_VALUE);
     network_free(&n);
     network_free(&alone);
 }
@@ -195,6 +205,25 @@ static void scattered_weights_step_as_whole_ones_do(void **state) {
     for (method = INGOT_SGD; method <= INGOT_MUON; method++)
         check_scattered(INGOT_PRECISION_F32);
     method = INGOT_SGD;
+}
+
+static void scattered_codes_come_back_bit_for_bit(void **state) {
+    (void)state;
+    if (!world)
+        skip();
+    network n = scattered_network_new(world, INGOT_PRECISION_F32);
+    int32_t want[WEIGHTS], got[WEIGHTS];
+    for (int i = 0; i < WEIGHTS; i++)
+        want[i] = -i; // as floats, these would be NaNs
+    ingot_param_desc frozen = {INGOT_SHAPE(WEIGHTS), INGOT_I32, INGOT_PARAM_FROZEN};
+    assert_ok(ingot_params_declare(n.params, "codes", &frozen));
+    assert_ok(ingot_params_write(n.params, "codes", INGOT_SLOT_VALUE, INGOT_I32, want, WEIGHTS));
+    if (world->info.rank == 0) {
+        assert_ok(ingot_params_read(n.params, "codes", INGOT_SLOT_VALUE, INGOT_I32, got, WEIGHTS));
+        assert_memory_equal(got, want, sizeof want);
+    }
+    assert_ok(ingot_params_serve(n.params));
+    network_free(&n);
 }
 
 static void scattered_weights_refuse_what_would_deadlock(void **state) {
@@ -293,6 +322,7 @@ int main(void) {
         cmocka_unit_test(ranks_step_as_one_process_does),
         cmocka_unit_test(ranks_share_the_work_and_the_state_of_any_method),
         cmocka_unit_test(scattered_weights_step_as_whole_ones_do),
+        cmocka_unit_test(scattered_codes_come_back_bit_for_bit),
         cmocka_unit_test(scattered_weights_refuse_what_would_deadlock),
         cmocka_unit_test(a_rank_allocates_only_its_shards),
         cmocka_unit_test(ranks_with_other_parameters_are_refused),
