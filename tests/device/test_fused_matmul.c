@@ -440,6 +440,9 @@ static void gated_activations(void **state) {
     check((spec){64, 400, 24, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_RELU, .plain_b = true});
     check((spec){200, 336, 128, 16, INGOT_F16, IG_GATED, IG_EPILOGUE_SILU, .plain_tail = true});
     check((spec){200, 336, 128, 16, INGOT_F16, IG_GATED, IG_EPILOGUE_SILU, .plain_b = true});
+    check((spec){1, 9002, 520, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .sparing = true});
+    check((spec){2, 44, 64, 0, INGOT_F16, IG_GATED, IG_EPILOGUE_GELU_TANH, .bias = true,
+                 .sparing = true});
     check((spec){33, 70, 37, 0, INGOT_BF16, IG_GATED, IG_EPILOGUE_SILU, .nan = true});
     finish();
 }

@@ -9,8 +9,12 @@ typedef struct ig_cuda_thin {
     uint64_t a, b;
     ig_cuda_tensor c, bias;
     uint32_t m, n, k, a_stride, b_stride, c_stride;
-    uint32_t crew; // warps that share a tile: a power of two
-    bool accumulate;
+    uint32_t crew_bits; // 2^this many warps share a tile
+    uint32_t step;      // the depth that such a crew takes at a time
+    uint32_t round;     // the rows of B that the grid takes at a time
+    uint32_t rounds;
+    uint32_t function; // of the gate
+    bool gated, accumulate;
     bool settled; // no kernel that may still be running writes B
 } ig_cuda_thin;
 
