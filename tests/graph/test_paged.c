@@ -193,6 +193,14 @@ static void a_few_tokens_divide_a_long_sequence(void **state) {
     check((sizes){INGOT_PRECISION_F16, 3, 1, 16, .longest = 1600, .tokens = 8});
 }
 
+static void a_few_tokens_take_a_short_sequence_whole(void **state) {
+    (void)state;
+    check((sizes){INGOT_PRECISION_BF16, 1, 1, 64, .longest = 150, .tokens = 4});
+    check((sizes){INGOT_PRECISION_F16, 1, 1, 24, 21, .longest = 70, .tokens = 3, .sinks = true});
+    if (!ingot_device_get_info(test_device)->software)
+        check((sizes){INGOT_PRECISION_BF16, 8, 2, 256, .longest = 700, .tokens = 4});
+}
+
 static void the_plain_kernel_serves_any_case(void **state) {
     (void)state;
     check((sizes){INGOT_PRECISION_F32, 2, 1, 7, 550, .longest = 600, .tokens = 40, .plain = true});
@@ -283,6 +291,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(prompts_and_single_tokens_see_their_own_sequences),
         cmocka_unit_test(a_few_tokens_divide_a_long_sequence),
+        cmocka_unit_test(a_few_tokens_take_a_short_sequence_whole),
         cmocka_unit_test(the_plain_kernel_serves_any_case),
         cmocka_unit_test(sinks_take_their_share_and_a_cache_can_be_shared),
         cmocka_unit_test(wide_heads_and_many_sharers),

@@ -10,12 +10,15 @@ enum {
     MOST_MATRIX_HEAD_SIZE = 128,
     SUBGROUPS = 4, // in a group on matrices
     MOST_PIECES = 64,
+    SHORT_SUBGROUPS = 32,
+    MOST_SHORT_KEYS = 1024,
     // Lavapipe silently ends a shader's loops after some 30,000 turns in all.
     MOST_EMULATED_KEYS = 1024,
 };
 
 // The shaders' constant ids, from attention/common.glsl and the files of paged/.
 enum { ID_LANES, ID_HEAD_SIZE, ID_TYPE, ID_ALIGNED, ID_ACROSS, ID_PAGED, ID_M, ID_N, ID_K };
+enum { ID_SUBGROUP_SIZE = ID_M };
 
 static bool is_aligned(const ig_launch *launch, uint32_t elements) {
     const ig_paged *p = &launch->paged;
@@ -82,11 +85,34 @@ static void use_matrices(const ig_sh_features *features, ig_sh_matrix_shape shap
     variant->constants[ID_K] = shape.k;
 }
 
+// It serves short ranges, where each head of each query can have a core to itself.
+static bool try_short(const ig_sh_features *features, const ig_launch *launch,
+                      ig_sh_recipe *recipe) {
+    const ig_paged *p = &launch->paged;
+    ig_sh_dispatch attend = start_dispatch(launch, 1);
+    uint32_t size = features->subgroup_size, across = attend.variant.constants[ID_ACROSS];
+    uint32_t lanes = IG_MIN(features->max_lanes, SHORT_SUBGROUPS * size);
+    if (!size || features->joined > 1 || 2 * size < across || lanes < across ||
+        lanes / size * (16 * across + 8) > features->shared_bytes ||
+        ingot_dtype_size(launch->views[IG_PAGED_Q].dtype) != 2 || !is_aligned(launch, 8) ||
+        p->queries * p->heads > features->cores || p->longest > MOST_SHORT_KEYS)
+        return false;
+    attend.variant.shader = IG_SHADER_paged_short;
+    attend.variant.subgroup_size = attend.variant.constants[ID_SUBGROUP_SIZE] = size;
+    attend.variant.constants[ID_LANES] = lanes;
+    attend.groups = p->queries * p->heads;
+    recipe->dispatches[recipe->count++] = attend;
+    recipe->choice = (ig_choice){"paged_attention_short", "src/device/shaders/paged/short.comp"};
+    return true;
+}
+
 bool ig_sh_paged_recipe(const ig_sh_features *features, const ig_launch *launch,
                         ig_sh_recipe *recipe) {
     const ig_paged *p = &launch->paged;
     if (p->head_size > MOST_HEAD_SIZE)
         return false;
+    if (try_short(features, launch, recipe))
+        return true;
     ig_sh_matrix_shape shape = ig_sh_matrix_shape_for(features, launch->views[IG_PAGED_Q].dtype);
     bool matrices = suits_matrices(features, launch, shape);
     uint64_t groups =

@@ -156,11 +156,17 @@ static bool is_thin(const ig_matmul *product) {
 
 // Enough loads must be under way to cover memory's delay: from many columns if there are many, and
 // else from many places along k.
-static ig_sh_tiling thin_tiling(const ig_sh_features *features, const ig_matmul *product) {
+static ig_sh_tiling thin_tiling(const ig_sh_features *features, const ig_matmul *product,
+                                ingot_dtype b_type) {
     uint32_t rows = product->m <= 2 ? product->m : product->m <= 4 ? 4 : 8;
     uint32_t lanes = rows == 8 ? 128 : IG_MIN(features->max_lanes, 256U);
     ig_sh_tiling tiling = {IG_SH_THIN, lanes, rows, 32, lanes, .splits = 1};
-    if (product->transpose_b) {
+    if (product->transpose_b && rows == 1 && ingot_dtype_size(b_type) == 2 &&
+        product->k % (8 * lanes) == 0) {
+        // A lane asks for 16 elements of four columns at once, which pays only in whole steps.
+        tiling.n = product->form == IG_GATED || product->k % (16 * lanes) != 0 ? 8 : 4;
+        tiling.k = 64 * lanes / tiling.n;
+    } else if (product->transpose_b) {
         bool deep = product->k >= 4 * lanes && product->n < 32 * features->cores &&
                     product->form != IG_GATED;
         tiling.n = deep ? 4 : lanes / 16;
@@ -222,7 +228,7 @@ ig_sh_tiling ig_sh_choose_tiling(const ig_sh_features *features, const ig_launch
     if (features->software)
         tiling = emulated_tiling(features, product, shape);
     if (!tiling.lanes && is_thin(product))
-        tiling = thin_tiling(features, product);
+        tiling = thin_tiling(features, product, launch->views[IG_MATMUL_B].dtype);
     if (!tiling.lanes)
         tiling = quickest(features, product, shape);
     if (!tiling.lanes)

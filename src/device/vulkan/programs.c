@@ -2,6 +2,7 @@
 #include "device/vulkan/context.h"
 
 #include "base/sizes.h"
+#include "device/shaders/normed.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -46,9 +47,16 @@ static void pack_arguments(const ig_sh_dispatch *dispatch, step *made) {
 // `barrier` is one that is still owed, since a launch may have no groups to carry it.
 static ingot_status add_launch(ig_vk_context *context, ig_recording *program,
                                const ig_launch *launch, bool *barrier) {
+    const ig_sh_features *features = &context->adapter.features;
     ig_sh_recipe recipe;
-    IG_TRY(ig_sh_need_recipe(&context->adapter.features, launch, &recipe));
-    *barrier |= launch->barrier;
+    // The launches' own barriers assume one between such a pair, so it gets one on each side.
+    bool joins_norm =
+        program->launch_count > 0 && ig_sh_normed_recipe(features, launch - 1, &recipe);
+    if (joins_norm)
+        program->steps.items[program->steps.count - 1].barrier = true;
+    else
+        IG_TRY(ig_sh_need_recipe(features, launch, &recipe));
+    *barrier |= launch->barrier && !joins_norm;
     double work = ig_sh_work(launch);
     for (uint32_t i = 0; i < recipe.count; i++) {
         const ig_sh_dispatch *dispatch = &recipe.dispatches[i];
@@ -65,6 +73,7 @@ static ingot_status add_launch(ig_vk_context *context, ig_recording *program,
         IG_TRY(ig_vk_find_pipeline(context, &dispatch->variant, &made.pipeline));
         IG_TRY(IG_PUSH(&program->steps, made));
     }
+    *barrier |= joins_norm;
     program->launch_count++;
     return INGOT_OK;
 }
