@@ -38,7 +38,7 @@ static uint32_t divide_work(const ig_cuda_gpu *gpu, ig_cuda_thin *args) {
     uint64_t shares = ig_divide_up(args->n, (uint64_t)crews * IG_CUDA_THIN_TILE);
     uint64_t most = (uint64_t)IG_MAX(gpu->processors - SPARE_PROCESSORS, 1);
     uint32_t blocks = (uint32_t)IG_MIN(shares, most);
-    args->rounds = (uint32_t)ig_divide_up(shares, blocks);
+    args->rounds = (uint32_t)ig_divide_up(shares, most);
     args->round = blocks * crews * IG_CUDA_THIN_TILE;
     return blocks;
 }
