@@ -109,7 +109,8 @@ static void print_words(const session *run, const watch *seen, const summary *re
     if (last->evaluated)
         print("Kept step %" PRId64 ", the %s: held-out loss %.4f as saved%s.", last->kept_step,
               best ? "best" : "last", last->eval_loss, from.text);
-    for (size_t i = 0; i < result->measure_count; i++)
+    const ingot_assessment *assessment = ingot_trainer_get_assessment(run->trainer);
+    for (size_t i = 0; i < result->measure_count && !assessment; i++)
         print_measure(&result->measures[i]);
     if (isfinite(last->accuracy))
         print("On the held-out data it gets %.1f%% right%s, by --metric %s.", 100 * last->accuracy,
@@ -117,8 +118,8 @@ static void print_words(const session *run, const watch *seen, const summary *re
                   ? phrase_of(", from %.1f%%", 100 * last->first_accuracy).text
                   : "",
               quoted(run->flags.metric.text).text);
-    if (ingot_trainer_get_assessment(run->trainer))
-        print_assessment("Held out: ", ingot_trainer_get_assessment(run->trainer));
+    if (assessment)
+        print_assessment("Held out: ", assessment);
     print("The model is in %s, with a report.html. Try it:\n  ingot %s --model %s %s", out,
           result->command ? result->command : "generate", quoted(out).text,
           result->command ? "--data FILE" : "--prompt \"...\"");
