@@ -285,7 +285,11 @@ typedef struct ingot_delta_rule_desc {
     ingot_sequences sequences;
     // If it is above 0, each head of q and of k is first divided by sqrt(|head|^2 + norm_eps).
     double norm_eps;
-    INGOT_RESERVED_LESS(1);
+    // Optional, and only together: [heads] each. The gates are then given before their activations,
+    // as Gated DeltaNet projects them. The log decay is -exp(log_rate) softplus(x + step_bias) of
+    // its operand x, and beta is the sigmoid of its own.
+    ingot_tensor log_rate, step_bias;
+    INGOT_RESERVED_LESS(5);
 } ingot_delta_rule_desc;
 
 // The gated delta rule of Gated DeltaNet. Each head has a state S [key_size, value_size], which is

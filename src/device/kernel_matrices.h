@@ -78,6 +78,14 @@ FUNCTION eight share_of(sum_matrix sums, bool transposed) {
     return share;
 }
 
+FUNCTION packet share_of_transpose(left_matrix left) {
+    store_by_columns(left, passing, PASSING_START, PASSING_PITCH);
+    subgroup_barrier();
+    packet share = passing[OWN_PASSING - OWN_PACKET];
+    subgroup_barrier();
+    return share;
+}
+
 // The matrix whose transpose the lanes' shares make up.
 FUNCTION sum_matrix transpose_of_shares(eight share) {
     passing[OWN_PASSING] = HALF_OF(share, 0);

@@ -36,7 +36,7 @@ typedef struct job {
     ig_delta_sizes sizes;
     ingot_dtype dtype;
     ig_rows q, k;
-    ig_view positions, slots, mixers, factors;
+    ig_view positions, slots, log_rate, step_bias, mixers, factors;
 } job;
 
 // `rows` themselves if the kernels can move their packets, or else new rows like them.
@@ -84,11 +84,11 @@ static void prepare(const job *j, const ingot_tensor *in) {
     ig_emit(j->emitter,
             IG_KERNEL(delta_prepare, ((ig_grid){count_chunks(s) * s->heads, scan_rows}),
                       .q = j->q.view, .k = j->k.view, .log_decay = log_decay, .beta = beta,
-                      .positions = j->positions, .slots = j->slots, .mixers = j->mixers,
-                      .factors = j->factors, .tokens = s->tokens, .heads = s->heads,
-                      .sharing = s->heads / s->key_heads, .key_size = s->key_size,
-                      .q_stride = j->q.stride, .k_stride = j->k.stride, .scale = s->scale,
-                      .norm_eps = s->norm_eps));
+                      .positions = j->positions, .slots = j->slots, .log_rate = j->log_rate,
+                      .step_bias = j->step_bias, .mixers = j->mixers, .factors = j->factors,
+                      .tokens = s->tokens, .heads = s->heads, .sharing = s->heads / s->key_heads,
+                      .key_size = s->key_size, .q_stride = j->q.stride, .k_stride = j->k.stride,
+                      .scale = s->scale, .norm_eps = s->norm_eps));
 }
 
 static uint32_t groups_a_span(const job *j) {
@@ -138,7 +138,9 @@ static void lower_slots(ig_node *node, ig_emitter *emitter) {
     ig_view mixers = ig_scratch(emitter, ig_compute_dtype(in[0]), rows * 2 * side_of(in[0]));
     job j = job_of(emitter, node, in, in[IG_DELTA_POSITIONS], mixers,
                    ig_scratch(emitter, INGOT_F32, rows * DELTA_KINDS));
-    j.slots = ig_dense(emitter, in[IG_DELTA_OPERANDS]);
+    j.slots = ig_dense(emitter, in[IG_DELTA_SLOTS]);
+    j.log_rate = ig_dense(emitter, in[IG_DELTA_LOG_RATE]);
+    j.step_bias = ig_dense(emitter, in[IG_DELTA_STEP_BIAS]);
     prepare(&j, in);
     ig_rows v = operand(&j, in[IG_DELTA_V]), memory = ig_rows_of(node->in[0]);
     ig_rows result = in_packets(&j, ig_rows_of(node->out[1]));
@@ -205,6 +207,7 @@ static void gradient(ig_node *node, const ig_flow *flow) {
 ingot_tensor ig_delta_fused(const ingot_tensor *in, ig_delta_sizes sizes, ig_type result,
                             ig_type states) {
     static const ig_op op = {IG_DELTA_NAME, .gradient = gradient, .lower = lower_forward};
+    states.shape.dims[1] = (int64_t)ig_round_up(sizes.value_size, side_of(in[0]));
     ig_type mixers = {result.dtype, prepared_shape(&sizes, 2 * side_of(in[0]))};
     ig_type factors = {INGOT_F32, prepared_shape(&sizes, DELTA_KINDS)};
     return IG_RECORD(NULL, &op, in, IG_DELTA_OPERANDS,

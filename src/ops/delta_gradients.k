@@ -128,30 +128,10 @@ FUNCTION float d_log_decay_of(uint token) {
 #define KEY_AT(t, stride)                                                                          \
     ((first + ROW) * (stride) + head / args.sharing * args.key_size + KEY_OF(t) + 8u * OWN_PACKET)
 
-// The group is alone on its core, so nothing else would hide the wait for these.
-FUNCTION void ask_early(delta_gradients_args args, uint first, uint head) {
-    uint token = min_uint(first + LANE / 2u % DELTA_TOKENS, args.tokens - 1u);
-    uint value = head * args.value_size + LANE % 2u * args.value_size / 2u;
-    uint key = head / args.sharing * args.key_size + LANE % 2u * args.key_size / 2u;
-    uint state = STATE_AT(first / DELTA_TOKENS, head, LANE / 2u % args.key_size,
-                          LANE % 2u * args.value_size / 2u);
-    prefetch(args.states, state);
-    prefetch(args.d_states, state);
-    if (HALF == 0u) {
-        prefetch(args.d_result, token * args.d_result_stride + value);
-        prefetch(args.d_v, token * args.d_v_stride + value);
-        prefetch(args.errors, token * args.heads * args.value_size + value);
-    } else {
-        prefetch(args.q, token * args.q_stride + key);
-        prefetch(args.k, token * args.k_stride + key);
-    }
-}
-
 FUNCTION void find_gradients(delta_gradients_args args, uint first, uint head) {
     packet d_results[TOKEN_TURNS], d_values[TOKEN_TURNS], errors[TOKEN_TURNS];
     packet states[KEY_TURNS], d_states[KEY_TURNS];
     FETCH_SLICE(0u)
-    ask_early(args, first, head);
     float q_factor = FACTOR(DELTA_Q_FACTOR, ROW), k_factor = FACTOR(DELTA_K_FACTOR, ROW);
     float beta = FACTOR(DELTA_STRENGTH, ROW);
     if (LANE < DELTA_TOKENS) {

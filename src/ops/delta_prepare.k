@@ -5,15 +5,17 @@
 
 // A group takes a chunk of one head, and a subgroup one tile. A row of `mixers`, which is
 // [heads, padded tokens, 2 SIDE], has a row of T's transpose and one of P. Tokens of different
-// `slots` have nothing to do with each other.
+// `slots` have nothing to do with each other. ingot_delta_rule_desc explains the last two operands.
 ARGS(delta_prepare) {
-    reads q, k, log_decay, beta, positions, slots;
+    reads q, k, log_decay, beta, positions, slots, log_rate, step_bias;
     writes mixers, factors;
     uint tokens, heads, sharing, key_size, q_stride, k_stride;
     float scale, norm_eps;
 };
 
 #ifdef MATRIX_KERNEL
+#include "device/kernel_math.h"
+
 #define PITCH (2u * KEY_PACKETS + 1u)
 #define ROW_OF_TURN(turn) ((turn) * (GROUP_LANES / KEY_PACKETS) + LANE / KEY_PACKETS)
 #define NO_MEMORY (-160.0f) // 2 to this power is zero
@@ -28,6 +30,11 @@ GROUP_ARRAY(float, weights, DELTA_TOKENS); // of a token's key, in the columns o
 
 FUNCTION float inverse_norm(float squares, float eps) {
     return eps > 0.0f ? 1.0f / sqrtf(squares + eps) : 1.0f;
+}
+
+FUNCTION float softplus(float x) {
+    floats tail = vlog1p(splat(expf(-fabsf(x))));
+    return fmaxf(x, 0.0f) + element_of(tail, 0);
 }
 
 FUNCTION float on_diagonal(eight share) {
@@ -106,9 +113,16 @@ MATRIX_KERNEL(delta_prepare) {
     if (LANE < DELTA_TOKENS) {
         uint token = min_uint(first + LANE, args.tokens - 1u);
         bool real = first + LANE < args.tokens;
-        float g = load_one(args.log_decay, token * args.heads + head) * 1.442695041f;
+        float g = load_one(args.log_decay, token * args.heads + head);
         bool starts = present(args.positions) && load_int(args.positions, token) == 0;
-        beta = real ? load_one(args.beta, token * args.heads + head) : 0.0f;
+        beta = load_one(args.beta, token * args.heads + head);
+        if (present(args.log_rate)) {
+            g += load_one(args.step_bias, head);
+            g = -expf(load_one(args.log_rate, head)) * softplus(g);
+            beta = 1.0f / (1.0f + expf(-beta));
+        }
+        g *= 1.442695041f;
+        beta = real ? beta : 0.0f;
         log_decays[LANE] = !real ? 0.0f : starts || g < NO_MEMORY ? NO_MEMORY : g;
         slot_of[LANE] = present(args.slots) ? to_uint(load_int(args.slots, token)) : 0u;
     }

@@ -45,6 +45,8 @@ static const char *fault_in(const ingot_tensor *in, const ingot_delta_rule_desc 
         return "`key_heads` must divide q's width and the number of heads";
     if (!(desc->norm_eps >= 0 && desc->norm_eps <= FLT_MAX))
         return "`norm_eps` must be finite, and at least 0";
+    if (ig_present(desc->log_rate) != ig_present(desc->step_bias))
+        return "`log_rate` and `step_bias` must be given together";
     return isfinite(desc->scale) ? NULL : "the scale must be finite";
 }
 
@@ -61,7 +63,10 @@ static bool check_operands(const ingot_tensor *in, const ingot_delta_rule_desc *
         ig_refuse(graph, name, "q is %s, k %s, v %s, log_decay %s and beta %s: %s",
                   ig_type_text(in[0]).text, ig_type_text(in[1]).text, ig_type_text(in[2]).text,
                   ig_type_text(in[3]).text, ig_type_text(in[4]).text, fault);
-    return !fault;
+    int64_t heads = fault ? 0 : ig_column_count(in[IG_DELTA_BETA]);
+    return !fault && IG_ENTER(name, 1, in[0], desc->log_rate, desc->step_bias) &&
+           ig_check_vector(name, "`log_rate`", desc->log_rate, heads) &&
+           ig_check_vector(name, "`step_bias`", desc->step_bias, heads);
 }
 
 static ig_delta_sizes sizes_of(const ingot_tensor *in, const ingot_delta_rule_desc *desc) {
@@ -80,6 +85,14 @@ static ingot_tensor unit_heads(ingot_tensor x, uint32_t size, float eps) {
     ingot_tensor gain =
         ig_fill(x.graph, (ig_type){INGOT_F32, INGOT_SHAPE(size)}, 1 / sqrtf((float)size));
     return ingot_reshape(ingot_rms_norm(heads, gain, eps / (float)size), ingot_tensor_shape(x));
+}
+
+// The log decay is computed in f32.
+static void activate_gates(ingot_tensor *in, const ingot_delta_rule_desc *desc) {
+    ingot_tensor step = ingot_add(ingot_cast(in[IG_DELTA_LOG_DECAY], INGOT_F32), desc->step_bias);
+    ingot_tensor rate = ingot_exp(ingot_cast(desc->log_rate, INGOT_F32));
+    in[IG_DELTA_LOG_DECAY] = ingot_mul(ingot_activate(step, INGOT_SOFTPLUS), ingot_neg(rate));
+    in[IG_DELTA_BETA] = ingot_activate(in[IG_DELTA_BETA], INGOT_SIGMOID);
 }
 
 static ingot_tensor record_chunks(const ingot_tensor *in, ig_delta_sizes s, ig_type result,
@@ -110,6 +123,8 @@ ingot_tensor ingot_gated_delta_rule(ingot_tensor q, ingot_tensor k, ingot_tensor
     bool fused = ig_delta_fuses(q, &s);
     for (int i = IG_DELTA_Q; i <= IG_DELTA_K && s.norm_eps > 0 && !fused; i++)
         in[i] = unit_heads(in[i], s.key_size, s.norm_eps);
+    if (ig_present(how.log_rate) && !(fused && sequences->states))
+        activate_gates(in, &how);
     if (q.graph->status)
         return INGOT_NONE;
     if (!sequences->states)
@@ -117,10 +132,10 @@ ingot_tensor ingot_gated_delta_rule(ingot_tensor q, ingot_tensor k, ingot_tensor
     ingot_tensor states = ig_buffer_to_change(q.graph, sequences->states);
     if (!ig_present(states))
         return INGOT_NONE;
-    const ig_node *node = IG_NODE(
-        NULL, fused ? &ig_delta_fused_slots_op : &steps_op,
-        IG_IN(states, in[0], in[1], v, log_decay, beta, sequences->positions, sequences->slots),
-        IG_OUT(ig_type_of(states), result), IG_ATTRIBUTES(s));
+    const ig_node *node = IG_NODE(NULL, fused ? &ig_delta_fused_slots_op : &steps_op,
+                                  IG_IN(states, in[0], in[1], v, in[3], in[4], in[5],
+                                        sequences->slots, how.log_rate, how.step_bias),
+                                  IG_OUT(ig_type_of(states), result), IG_ATTRIBUTES(s));
     ig_succeed(ig_output(node, 0));
     return ig_output(node, 1);
 }

@@ -13,8 +13,8 @@ typedef struct ig_delta_sizes {
     float norm_eps; // only the fused form divides by norms itself
 } ig_delta_sizes;
 
-// The operands. A node that continues from slots has their states before these, and the slots
-// after them. Its outputs are the new states and the result.
+// The operands. A node that continues from slots has their states before these, and the last
+// three after them. Its outputs are the new states and the result.
 enum {
     IG_DELTA_Q,
     IG_DELTA_K,
@@ -23,6 +23,9 @@ enum {
     IG_DELTA_BETA,
     IG_DELTA_POSITIONS,
     IG_DELTA_OPERANDS,
+    IG_DELTA_SLOTS = IG_DELTA_OPERANDS,
+    IG_DELTA_LOG_RATE, // only the fused form activates the gates itself
+    IG_DELTA_STEP_BIAS,
 };
 
 enum { IG_DELTA_CHUNK = 64 }; // tokens

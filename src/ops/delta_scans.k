@@ -27,67 +27,94 @@ ARGS(delta_scan_backward) {
 };
 
 #ifdef MATRIX_KERNEL
-// A stage is the tokens that are in shared memory at once. A row has a key, a query and the mixers.
+// A stage is the tokens that are in shared memory at once. A token's row has its key, its query and
+// its mixers, and then the group's columns of its value, its result and one more: the errors going
+// forward, and going backward the value times DELTA_READ.
 #define STAGE_TILES 2u
 #define STAGE (STAGE_TILES * SIDE)
 #define MIXER_PACKETS (2u * SIDE_PACKETS)
-#define PITCH (2u * KEY_PACKETS + MIXER_PACKETS + 1u)
+#define VALUE_PACKETS (DELTA_COLUMNS / 8u)
+#define VALUES (2u * KEY_PACKETS + MIXER_PACKETS)
+#define RESULTS (VALUES + VALUE_PACKETS)
+#define OTHERS (RESULTS + VALUE_PACKETS)
+#define PITCH (OTHERS + VALUE_PACKETS + 1u)
 #define K_AT(tile, t) ((tile)*SIDE * PITCH + (t)*SIDE_PACKETS)
 #define Q_AT(tile, t) (K_AT(tile, t) + KEY_PACKETS)
 #define T_AT(tile) (Q_AT(tile, 0u) + KEY_PACKETS)
 #define P_AT(tile) (T_AT(tile) + SIDE_PACKETS)
-#define TURNS (STAGE * KEY_PACKETS / GROUP_LANES)
-#define ROW_OF_TURN(turn) ((turn) * (GROUP_LANES / KEY_PACKETS) + LANE / KEY_PACKETS)
+#define OWN_AT(tile, part) (K_AT(tile, SUBGROUP) + (part))
+
+// To move a part of the rows that has so many packets, lanes lie along it.
+#define TURNS(packets) (STAGE * (packets) / GROUP_LANES)
+#define ROW_OF_TURN(packets) (turn * (GROUP_LANES / (packets)) + LANE / (packets))
+#define MOVED(part, packets) staged[ROW_OF_TURN(packets) * PITCH + (part) + LANE % (packets)]
 
 GROUP_ARRAY(packet, staged, STAGE *PITCH);
 GROUP_ARRAY(float, staged_factors, 4u * STAGE); // as many as there are lanes
 
-#define PLACE_GROUP                                                                                \
-    uint blocks = (args.value_size + DELTA_COLUMNS - 1u) / DELTA_COLUMNS;                          \
-    uint head = GROUP / blocks % args.heads;                                                       \
-    uint column = GROUP % blocks * DELTA_COLUMNS + SUBGROUP * SIDE + 8u * OWN_PACKET;              \
-    bool has_column = column < args.value_size;                                                    \
-    uint part = GROUP / blocks / args.heads
+#define BLOCKS ((args.value_size + DELTA_COLUMNS - 1u) / DELTA_COLUMNS)
+#define HEAD (group / BLOCKS % args.heads)
+#define PART (group / BLOCKS / args.heads)
+#define MOVED_COLUMN (group % BLOCKS * DELTA_COLUMNS + LANE % VALUE_PACKETS * 8u)
+// The lane's first column when it moves values, and in its share of a state.
+#define PLACE_LANE                                                                                 \
+    uint head = HEAD;                                                                              \
+    uint moved = MOVED_COLUMN;                                                                     \
+    uint column = group % BLOCKS * DELTA_COLUMNS + SUBGROUP * SIDE + 8u * OWN_PACKET
 
 // The walk covers the tokens from `first` up to `end`. Any others in its stages count as zeros.
 #define WALKED(token) ((token)-first < end - first)
-#define VALUE_AT(token, stride) ((token) * (stride) + head * args.value_size + column)
-#define OWN_TOKEN(base, tile) ((base) + (tile)*SIDE + OWN_ROW)
+#define MOVES_VALUE(token) (WALKED(token) && moved < args.value_size)
+#define VALUE_AT(token, stride) ((token) * (stride) + head * args.value_size + moved)
 
 // A stage is loaded into registers during the work on the one before.
 #define DECLARE_FETCHED                                                                            \
-    packet next_k[TURNS], next_q[TURNS], next_v[STAGE_TILES], next_mixer, values[STAGE_TILES];     \
+    packet next_k[TURNS(KEY_PACKETS)], next_q[TURNS(KEY_PACKETS)], next_v[TURNS(VALUE_PACKETS)];   \
+    packet next_mixer;                                                                             \
     float next_factor
 
 #define FETCH(base)                                                                                \
-    FOR(turn, TURNS) {                                                                             \
-        uint token = (base) + ROW_OF_TURN(turn);                                                   \
+    FOR(turn, TURNS(KEY_PACKETS)) {                                                                \
+        uint token = (base) + ROW_OF_TURN(KEY_PACKETS);                                            \
         uint key = head / args.sharing * args.key_size + LANE % KEY_PACKETS * 8u;                  \
         bool inside = WALKED(token) && LANE % KEY_PACKETS * 8u < args.key_size;                    \
         next_k[turn] = packet_if(inside, args.k, token * args.k_stride + key);                     \
         next_q[turn] = packet_if(inside, args.q, token * args.q_stride + key);                     \
     }                                                                                              \
-    FOR(tile, STAGE_TILES) {                                                                       \
-        uint token = OWN_TOKEN(base, tile);                                                        \
-        next_v[tile] =                                                                             \
-            packet_if(WALKED(token) && has_column, args.v, VALUE_AT(token, args.v_stride));        \
+    FOR(turn, TURNS(VALUE_PACKETS)) {                                                              \
+        uint token = (base) + ROW_OF_TURN(VALUE_PACKETS);                                          \
+        next_v[turn] = packet_if(MOVES_VALUE(token), args.v, VALUE_AT(token, args.v_stride));      \
     }                                                                                              \
     next_mixer = load_packet(args.mixers, (head * PADDED_TOKENS + (base)) * 2u * SIDE +            \
                                               LANE % (STAGE * MIXER_PACKETS) * 8u);                \
     next_factor = LOAD_FACTOR(head, LANE / STAGE, (base) + LANE % STAGE)
 
 #define STAGE_FETCHED                                                                              \
-    group_barrier();                                                                               \
-    FOR(turn, TURNS) {                                                                             \
-        staged[ROW_OF_TURN(turn) * PITCH + LANE % KEY_PACKETS] = next_k[turn];                     \
-        staged[ROW_OF_TURN(turn) * PITCH + KEY_PACKETS + LANE % KEY_PACKETS] = next_q[turn];       \
+    FOR(turn, TURNS(KEY_PACKETS)) {                                                                \
+        MOVED(0u, KEY_PACKETS) = next_k[turn];                                                     \
+        MOVED(KEY_PACKETS, KEY_PACKETS) = next_q[turn];                                            \
     }                                                                                              \
+    FOR(turn, TURNS(VALUE_PACKETS))                                                                \
+        MOVED(VALUES, VALUE_PACKETS) = next_v[turn];                                               \
     if (LANE < STAGE * MIXER_PACKETS)                                                              \
         staged[LANE / MIXER_PACKETS * PITCH + T_AT(0u) + LANE % MIXER_PACKETS] = next_mixer;       \
-    staged_factors[LANE] = next_factor;                                                            \
-    FOR(tile, STAGE_TILES)                                                                         \
-        values[tile] = next_v[tile];                                                               \
-    group_barrier()
+    staged_factors[LANE] = next_factor
+
+// Stores a part of a finished stage.
+#define FLUSH(t, stride, part, base)                                                               \
+    FOR(turn, TURNS(VALUE_PACKETS)) {                                                              \
+        uint token = (base) + ROW_OF_TURN(VALUE_PACKETS);                                          \
+        packet finished = MOVED(part, VALUE_PACKETS);                                              \
+        if (present(t) && MOVES_VALUE(token))                                                      \
+            store_packet(t, VALUE_AT(token, stride), finished);                                    \
+    }
+
+// The subgroup's columns of a part of a tile, transposed.
+FUNCTION left_matrix own_part(uint tile, uint part) {
+    left_matrix left;
+    load_matrix(left, staged, OWN_AT(tile, part), PITCH, BY_COLUMNS);
+    return left;
+}
 
 // A matrix whose columns, which are tokens, each repeat one factor.
 FUNCTION sum_matrix factors_of(uint kind, uint tile) {
@@ -103,20 +130,16 @@ FUNCTION float kept_over(uint base, uint tile, uint first, uint end) {
     return any ? staged_factors[DELTA_KEPT * STAGE + token - base] : 1.0f;
 }
 
-FUNCTION void store_transposed(bool wanted, tensor t, uint index, sum_matrix sums) {
-    packet p = narrow(share_of(sums, true));
-    if (wanted)
-        store_packet(t, index, p);
-}
-
-#define STORE_TOKENS(t, stride, sums)                                                              \
-    store_transposed(WALKED(OWN_TOKEN(base, tile)) && has_column, t,                               \
-                     VALUE_AT(OWN_TOKEN(base, tile), stride), sums)
-#define HAS_KEY(t) (has_column && (t)*SIDE + OWN_ROW < args.key_size)
-#define OWN_STATE(chunk, t) STATE_AT(chunk, head, (t)*SIDE + OWN_ROW, column)
+#define OWN_KEY(t) ((t)*SIDE + OWN_ROW)
+#define HAS_KEY(t) (column < args.value_size && OWN_KEY(t) < args.key_size)
+#define MEMORY_AT(t)                                                                               \
+    (((slot * args.heads + head) * args.key_size + OWN_KEY(t)) * args.value_size + column)
 #define STORE_STATE(chunk)                                                                         \
-    FOR(t, KEY_TILES)                                                                              \
-    store_transposed(HAS_KEY(t), args.states, OWN_STATE(chunk, t), state[t])
+    FOR(t, KEY_TILES) {                                                                            \
+        packet share = share_of_transpose(to_left(state[t]));                                      \
+        if (HAS_KEY(t))                                                                            \
+            store_packet(args.states, STATE_AT(chunk, head, OWN_KEY(t), column), share);           \
+    }
 
 GROUP_ARRAY(uint, cuts, DELTA_SPANS);
 
@@ -155,72 +178,78 @@ FUNCTION uint end_of_slot(tensor slots, uint first, uint tokens) {
 #define SLOT(token) to_uint(load_int(args.slots, token))
 
 // `slot` counts only if there is a memory.
-FUNCTION void walk(delta_scan_args args, uint head, uint column, uint first, uint end, uint slot) {
-    bool has_column = column < args.value_size;
+FUNCTION void walk(delta_scan_args args, uint group, uint first, uint end, uint slot) {
+    PLACE_LANE;
     DECLARE_FETCHED;
     FETCH(first / STAGE * STAGE);
     sum_matrix state[KEY_TILES];
     FOR(t, KEY_TILES)
         state[t] = no_sums();
     if (present(args.memory) && load_int(args.positions, first) != 0) {
-        packet stored[2u * KEY_TILES];
-        FOR(i, 2u * KEY_TILES)
-            stored[i] =
-                packet_if(HAS_KEY(i / 2u), args.memory, OWN_STATE(slot, i / 2u) + i % 2u * 4u);
+        packet low[KEY_TILES], high[KEY_TILES];
+        FOR(t, KEY_TILES) {
+            low[t] = packet_if(HAS_KEY(t), args.memory, MEMORY_AT(t));
+            high[t] = packet_if(HAS_KEY(t), args.memory, MEMORY_AT(t) + 4u);
+        }
         FOR(t, KEY_TILES)
-            state[t] = transpose_of_shares(join_halves(stored[2u * t], stored[2u * t + 1u]));
+            state[t] = transpose_of_shares(join_halves(low[t], high[t]));
     }
     for (uint base = first / STAGE * STAGE; base < end; base += STAGE) {
         STAGE_FETCHED;
+        group_barrier();
         FETCH(base + STAGE < end ? base + STAGE : base);
         if (present(args.states) && base % DELTA_TOKENS == 0u && base >= first)
-            STORE_STATE(base / DELTA_TOKENS);
+            STORE_STATE(base / DELTA_TOKENS)
         FOR(tile, STAGE_TILES) {
-            sum_matrix own = transpose_of_shares(widen(values[tile]));
-            sum_matrix recalled = no_sums(), result = no_sums(), errors = no_sums();
+            sum_matrix recalled = no_sums(), result = no_sums(), sums = no_sums();
+            ADD_PRODUCT(sums, own_part(tile, VALUES), staged, T_AT(tile), PITCH, BY_ROWS)
             FOR(t, KEY_TILES) {
                 left_matrix left = to_left(state[t]);
                 ADD_PRODUCT(recalled, left, staged, K_AT(tile, t), PITCH, BY_COLUMNS)
                 ADD_PRODUCT(result, left, staged, Q_AT(tile, t), PITCH, BY_COLUMNS)
             }
-            own = own + recalled * factors_of(DELTA_RECALLED, tile);
-            ADD_PRODUCT(errors, to_left(own), staged, T_AT(tile), PITCH, BY_ROWS)
+            recalled = recalled * factors_of(DELTA_RECALLED, tile);
+            ADD_PRODUCT(sums, to_left(recalled), staged, T_AT(tile), PITCH, BY_ROWS)
+            left_matrix errors = to_left(sums);
+            left_matrix written = to_left(sums * factors_of(DELTA_WRITTEN, tile));
             result = result * factors_of(DELTA_READ, tile);
-            ADD_PRODUCT(result, to_left(errors), staged, P_AT(tile), PITCH, BY_COLUMNS)
-            left_matrix written = to_left(errors * factors_of(DELTA_WRITTEN, tile));
+            ADD_PRODUCT(result, errors, staged, P_AT(tile), PITCH, BY_COLUMNS)
             float kept = kept_over(base, tile, first, end);
             FOR(t, KEY_TILES) {
                 state[t] = state[t] * kept;
                 ADD_PRODUCT(state[t], written, staged, K_AT(tile, t), PITCH, BY_ROWS)
             }
-            STORE_TOKENS(args.result, args.result_stride, result);
-            if (present(args.errors))
-                STORE_TOKENS(args.errors, args.heads * args.value_size, errors);
+            store_by_columns(to_left(result), staged, OWN_AT(tile, RESULTS), PITCH);
+            store_by_columns(errors, staged, OWN_AT(tile, OTHERS), PITCH);
         }
+        group_barrier();
+        FLUSH(args.result, args.result_stride, RESULTS, base)
+        FLUSH(args.errors, args.heads * args.value_size, OTHERS, base)
     }
     if (!present(args.memory))
         return;
     FOR(t, KEY_TILES) {
         eight share = share_of(state[t], true);
         if (HAS_KEY(t)) {
-            store_packet(args.memory, OWN_STATE(slot, t), HALF_OF(share, 0));
-            store_packet(args.memory, OWN_STATE(slot, t) + 4u, HALF_OF(share, 4));
+            store_packet(args.memory, MEMORY_AT(t), HALF_OF(share, 0));
+            store_packet(args.memory, MEMORY_AT(t) + 4u, HALF_OF(share, 4));
         }
     }
 }
 
 MATRIX_KERNEL(delta_scan) {
-    PLACE_GROUP;
-    uint from = part * args.span, to = min_uint(from + args.span, args.tokens);
-    uint cut = present(args.slots) ? 0u : find_span(args.positions, part, args.span, args.tokens);
+    uint group = GROUP;
+    uint from = PART * args.span, to = min_uint(from + args.span, args.tokens);
+    uint cut = present(args.slots) ? 0u : find_span(args.positions, PART, args.span, args.tokens);
     while (from < to) {
-        uint first = from, end = from, slot = 0u;
+        uint first = from, end = from, slot = present(args.slots) ? SLOT(from) : 0u;
         if (!present(args.slots)) {
             first = cuts[cut];
             end = cuts[cut + 1u];
             from = to;
-        } else if ((slot = SLOT(first)) >= args.slot_count) {
-            if (has_column && OWN_ROW == 0u)
+        } else if (slot >= args.slot_count) {
+            uint head = HEAD, moved = MOVED_COLUMN;
+            if (LANE < VALUE_PACKETS && moved < args.value_size)
                 store_packet(args.result, VALUE_AT(first, args.result_stride), no_packet());
             from++;
         } else {
@@ -228,47 +257,58 @@ MATRIX_KERNEL(delta_scan) {
             end = first > 0u && SLOT(first - 1u) == slot ? first : from;
         }
         if (first < end)
-            walk(args, head, column, first, end, slot);
+            walk(args, group, first, end, slot);
     }
 }
 
+#define FETCH_BACKWARD(base)                                                                       \
+    FETCH(base);                                                                                   \
+    FOR(turn, TURNS(VALUE_PACKETS))                                                                \
+    next_read[turn] = LOAD_FACTOR(head, DELTA_READ, (base) + ROW_OF_TURN(VALUE_PACKETS))
+
 MATRIX_KERNEL(delta_scan_backward) {
-    PLACE_GROUP;
-    uint cut = find_span(args.positions, part, args.span, args.tokens);
+    uint group = GROUP;
+    uint cut = find_span(args.positions, PART, args.span, args.tokens);
     uint first = cuts[cut], end = cuts[cut + 1u];
     if (first >= end)
         return;
+    PLACE_LANE;
     DECLARE_FETCHED;
-    FETCH((end - 1u) / STAGE * STAGE);
+    float next_read[TURNS(VALUE_PACKETS)];
+    FETCH_BACKWARD((end - 1u) / STAGE * STAGE);
     sum_matrix state[KEY_TILES];
     FOR(t, KEY_TILES)
         state[t] = no_sums();
     for (uint stop = (end - 1u) / STAGE * STAGE + STAGE; stop > first; stop -= STAGE) {
         uint base = stop - STAGE;
         STAGE_FETCHED;
-        FETCH(base > first ? base - STAGE : base);
+        FOR(turn, TURNS(VALUE_PACKETS))
+            MOVED(OTHERS, VALUE_PACKETS) = narrow(scaled(widen(next_v[turn]), next_read[turn]));
+        group_barrier();
+        FETCH_BACKWARD(base > first ? base - STAGE : base);
         if (stop >= args.tokens ? end == args.tokens : stop % DELTA_TOKENS == 0u && stop <= end)
-            STORE_STATE(base / DELTA_TOKENS);
+            STORE_STATE(base / DELTA_TOKENS)
         FOR(turn, STAGE_TILES) {
             uint tile = STAGE_TILES - 1u - turn;
-            sum_matrix d_result = transpose_of_shares(widen(values[tile]));
             sum_matrix d_errors = no_sums(), d_values = no_sums();
             FOR(t, KEY_TILES)
                 ADD_PRODUCT(d_errors, to_left(state[t]), staged, K_AT(tile, t), PITCH, BY_COLUMNS)
-            left_matrix read = to_left(d_result * factors_of(DELTA_READ, tile));
+            left_matrix read = own_part(tile, OTHERS);
             float kept = kept_over(base, tile, first, end);
             FOR(t, KEY_TILES) {
                 state[t] = state[t] * kept;
                 ADD_PRODUCT(state[t], read, staged, Q_AT(tile, t), PITCH, BY_ROWS)
             }
             d_errors = d_errors * factors_of(DELTA_WRITTEN, tile);
-            ADD_PRODUCT(d_errors, to_left(d_result), staged, P_AT(tile), PITCH, BY_ROWS)
+            ADD_PRODUCT(d_errors, own_part(tile, VALUES), staged, P_AT(tile), PITCH, BY_ROWS)
             ADD_PRODUCT(d_values, to_left(d_errors), staged, T_AT(tile), PITCH, BY_COLUMNS)
             left_matrix recalled = to_left(d_values * factors_of(DELTA_RECALLED, tile));
             FOR(t, KEY_TILES)
                 ADD_PRODUCT(state[t], recalled, staged, K_AT(tile, t), PITCH, BY_ROWS)
-            STORE_TOKENS(args.result, args.result_stride, d_values);
+            store_by_columns(to_left(d_values), staged, OWN_AT(tile, RESULTS), PITCH);
         }
+        group_barrier();
+        FLUSH(args.result, args.result_stride, RESULTS, base)
     }
 }
 #endif

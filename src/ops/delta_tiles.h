@@ -31,8 +31,11 @@
 #define FACTOR_AT(head, kind, token) (((head)*DELTA_KINDS + (kind)) * PADDED_TOKENS + (token))
 #define LOAD_FACTOR(head, kind, token)                                                             \
     float_from_bits(to_uint(load_int(args.factors, FACTOR_AT(head, kind, token))))
+// The state of a chunk and head is kept as panels of SIDE columns, one after another.
+#define PANELS ((args.value_size + SIDE - 1u) / SIDE)
 #define STATE_AT(chunk, head, key, column)                                                         \
-    ((((chunk)*args.heads + (head)) * args.key_size + (key)) * args.value_size + (column))
+    (((((chunk)*args.heads + (head)) * PANELS + (column) / SIDE) * args.key_size + (key)) * SIDE + \
+     (column) % SIDE)
 
 FUNCTION packet packet_if(bool wanted, tensor t, uint index) {
     return wanted ? load_packet(t, index) : no_packet();

@@ -15,10 +15,13 @@ static ingot_tensor convolution(ingot_tensor x, const ingot_sequences *sequences
 }
 
 static ingot_tensor delta_rule(ingot_tensor x, const ingot_sequences *sequences) {
-    ingot_tensor beta = ingot_activate(ingot_slice(x, 1, 1, HEADS), INGOT_SIGMOID);
+    static const float rates[HEADS] = {-4, -3, -1, 1}, biases[HEADS] = {0, 1, -2, 0.5F};
     ingot_delta_rule_desc desc = {KEY_HEADS, .sequences = *sequences, .norm_eps = 1e-6};
-    ingot_tensor y = ingot_gated_delta_rule(ingot_exp(x), x, ingot_activate(x, INGOT_SILU),
-                                            ingot_scale(beta, -0.1F), beta, &desc);
+    desc.log_rate = ingot_constant(x.graph, INGOT_F32, INGOT_SHAPE(HEADS), rates);
+    desc.step_bias = ingot_constant(x.graph, INGOT_F32, INGOT_SHAPE(HEADS), biases);
+    ingot_tensor y =
+        ingot_gated_delta_rule(ingot_exp(x), x, ingot_activate(x, INGOT_SILU),
+                               ingot_slice(x, 1, 9, HEADS), ingot_slice(x, 1, 1, HEADS), &desc);
     return ingot_cast(y, INGOT_F32);
 }
 

@@ -53,30 +53,24 @@ static ingot_tensor norm_heads(ingot_tensor x, int64_t size, ingot_tensor gain, 
                          ingot_tensor_shape(x));
 }
 
-// -exp(A_log) softplus(a + dt_bias), in f32. A fresh A is 8, the mean of transformers' draws.
-static ingot_tensor log_decay(const ig_forward *pass, ingot_tensor a) {
-    const ig_delta_form *how = &pass->layer->delta;
-    ingot_tensor bias = vector(pass, &how->step_bias, "", how->heads, 1);
-    ingot_tensor rate = ingot_exp(vector(pass, &how->log_rate, "", how->heads, logf(8)));
-    ingot_tensor step = ingot_activate(ingot_add(ingot_cast(a, INGOT_F32), bias), INGOT_SOFTPLUS);
-    return ingot_mul(step, ingot_neg(rate));
-}
-
 ingot_tensor ig_delta_net_block(const ig_forward *pass, ingot_tensor x) {
     const ig_conv_form *conv = &pass->layer->conv;
     const ig_delta_form *how = &pass->layer->delta;
     int64_t keys = how->key_heads * how->key_size, values = how->heads * how->value_size;
     ingot_tensor mixed = ig_linear(pass, &conv->in, x, conv->channels);
     ingot_tensor gate = ig_linear(pass, &how->gate, x, values);
-    ingot_tensor beta = ingot_activate(ig_linear(pass, &how->beta, x, how->heads), INGOT_SIGMOID);
-    ingot_tensor decay = log_decay(pass, ig_linear(pass, &how->step, x, how->heads));
+    ingot_tensor beta = ig_linear(pass, &how->beta, x, how->heads);
+    ingot_tensor step = ig_linear(pass, &how->step, x, how->heads);
+    ingot_delta_rule_desc desc = {how->key_heads, .sequences = sequences_of(pass, IG_DELTA_STATE),
+                                  .norm_eps = 1e-6};
+    // A fresh rate is 8, the mean of transformers' draws.
+    desc.step_bias = vector(pass, &how->step_bias, "", how->heads, 1);
+    desc.log_rate = vector(pass, &how->log_rate, "", how->heads, logf(8));
 
     ingot_tensor qkv[3];
     ingot_split(ingot_activate(convolve(pass, mixed), how->activation), -1,
                 (int64_t[]){keys, keys, values}, 3, qkv);
-    ingot_delta_rule_desc desc = {how->key_heads, .sequences = sequences_of(pass, IG_DELTA_STATE),
-                                  .norm_eps = 1e-6};
-    ingot_tensor y = ingot_gated_delta_rule(qkv[0], qkv[1], qkv[2], decay, beta, &desc);
+    ingot_tensor y = ingot_gated_delta_rule(qkv[0], qkv[1], qkv[2], step, beta, &desc);
 
     y = norm_heads(y, how->value_size, vector(pass, &how->norm, ".weight", how->value_size, 1),
                    pass->network->config.eps);

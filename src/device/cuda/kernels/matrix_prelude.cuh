@@ -28,10 +28,6 @@ typedef floats eight;
 #define load_packet(t, index) (*element<const packet>(t, index))
 #define store_packet(t, index, p) (*element<packet>(t, index) = (p))
 
-DEVICE void prefetch(tensor t, uint index) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(element<char>(t, index)));
-}
-
 DEVICE eight widen(packet p) {
     eight v;
     unpack_eight<ELEMENT>(p, v.at);
@@ -82,14 +78,18 @@ DEVICE void store_sums(sum_matrix sums, packet *array, uint start, uint pitch, m
         first[place_of_sum(i, 4 * pitch, order)] = sums.at[i];
 }
 
+// Each lane names one line of one quarter.
+DEVICE uint line_address(const packet *first, uint pitch, matrix_order order) {
+    uint down = SUBGROUP_LANE / 8 % 2, across = SUBGROUP_LANE / 16;
+    uint line = SUBGROUP_LANE % 8 + 8 * (order == BY_ROWS ? down : across);
+    return __cvta_generic_to_shared(first + line * pitch + (order == BY_ROWS ? across : down));
+}
+
 // ldmatrix gives a lane neighbours in memory unless it transposes. A left operand wants neighbours
 // in a row, and a right operand in a column.
 DEVICE void load_quarters(uint (&to)[4], const packet *first, uint pitch, matrix_order order,
                           matrix_order wanted) {
-    uint down = SUBGROUP_LANE / 8 % 2, across = SUBGROUP_LANE / 16;
-    uint line = SUBGROUP_LANE % 8 + 8 * (order == BY_ROWS ? down : across);
-    uint address =
-        __cvta_generic_to_shared(first + line * pitch + (order == BY_ROWS ? across : down));
+    uint address = line_address(first, pitch, order);
     if (order == wanted)
         load_matrices<false>(to, address);
     else
@@ -104,6 +104,25 @@ DEVICE void load_matrix(left_matrix &left, const packet *array, uint start, uint
 DEVICE void load_matrix(right_matrix &right, const packet *array, uint start, uint pitch,
                         matrix_order order) {
     load_quarters(right.at, array + start, pitch, order, BY_COLUMNS);
+}
+
+DEVICE void store_by_columns(left_matrix left, packet *array, uint start, uint pitch) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     line_address(array + start, pitch, BY_COLUMNS)),
+                 "r"(left.at[0]), "r"(left.at[1]), "r"(left.at[2]), "r"(left.at[3])
+                 : "memory");
+#else
+    UNROLL
+    for (uint i = 0; i < 4; i++) {
+        uint pair;
+        asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
+                     : "=r"(pair)
+                     : "r"(left.at[i]));
+        packet *line = array + start + (i / 2 * 8 + SUBGROUP_LANE / 4) * pitch + i % 2;
+        reinterpret_cast<uint *>(line)[SUBGROUP_LANE % 4] = pair;
+    }
+#endif
 }
 
 DEVICE left_matrix to_left(sum_matrix sums) {

@@ -12,7 +12,6 @@ layout(constant_id = 6) const uint SIDE = 16u;
 #define SUBGROUP gl_SubgroupID
 #define SUBGROUP_LANE gl_SubgroupInvocationID
 #define quick_exp2 exp2
-#define prefetch(t, index)
 
 #define packet uvec4
 #define make_packet uvec4
@@ -58,6 +57,8 @@ packet narrow(eight v) {
 #define load_matrix coopMatLoad
 #define load_repeated(sums, array, start, order) coopMatLoad(sums, array, start, 0u, order)
 #define store_sums coopMatStore
+#define store_by_columns(left, array, start, pitch)                                                \
+    coopMatStore(left, array, start, pitch, BY_COLUMNS)
 #define multiply_add_matrices coopMatMulAdd
 
 left_matrix to_left(sum_matrix sums) {
