@@ -121,7 +121,7 @@ typedef enum ig_epilogue_form {
 // whose product is added to the sums, as LoRA's is. With either, `batch` is 1, A is not transposed,
 // nothing accumulates, and the tail and all results have one type, which is A's unless A is FP8.
 //
-// It may decline a grouped matmul too. Its `batch` is 1, and it has no tail, FP8 operands or
+// It may decline a grouped matmul too. Its `batch` is 1, and it has no FP8 operands or
 // IG_MATMUL_PARTIALS. IG_MATMUL_RANGES gives each group a range of A's stored rows, in order. A
 // range may be empty, and starts at a multiple of `grouped.tile`, so no tile of that height holds
 // rows of two groups. The rows outside the ranges are finite padding.
@@ -130,7 +130,8 @@ typedef enum ig_epilogue_form {
 //     A's padding with one of those matrices.
 //   - If it is, C is an f32 matrix for each group, which sums over that group's rows of A and B.
 //     The padding of one of the two is zeros, so the sums may run over whole tiles.
-// The `batch` strides lead from one group's matrix to the next.
+// The groups' matrices follow each other without a gap, in B, in a tail's B and in C. The `batch`
+// strides lead from one to the next.
 typedef struct ig_matmul {
     uint32_t batch, m, n, k;
     bool transpose_a; // A is stored [k, m], not [m, k]

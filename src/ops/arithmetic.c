@@ -234,7 +234,8 @@ ingot_tensor ingot_where(ingot_tensor condition, ingot_tensor a, ingot_tensor b)
 
 ingot_tensor ig_add_gradients(ingot_tensor a, ingot_tensor b) {
     ig_type sum = {INGOT_F32, ingot_tensor_shape(a)};
-    if (ig_made_by(a, &ig_matmul_op) && ig_made_by(b, &ig_matmul_op))
+    if ((ig_made_by(a, &ig_matmul_op) && ig_made_by(b, &ig_matmul_op)) ||
+        (ig_made_by(a, &ig_grouped_matmul_op) && ig_made_by(b, &ig_grouped_matmul_op)))
         sum.dtype = ig_wider(ingot_tensor_dtype(a), ingot_tensor_dtype(b));
     return record_binary(BINARY_ADD, a, b, sum);
 }

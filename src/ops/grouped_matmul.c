@@ -5,12 +5,27 @@
 #include "ops/grouped_matmul.k"
 
 #include <inttypes.h>
+#include <string.h>
 
 _Static_assert(IG_SMALL_TILE % GROUPED_ROWS == 0, "a group's rows must be of one expert");
 
 // Its attributes and its first inputs are a matmul's. With `transpose_a` it is the gradient of the
 // matrices, whose sums run over each expert's rows, and it has no inputs after RANGES.
-enum { RANGES = ADDENDS, PLACES, CHOICES };
+// The tail is optional. It is a second grouped matmul, whose product is added.
+enum { RANGES = ADDENDS, PLACES, CHOICES, TAIL_A, TAIL_B, INPUTS };
+
+typedef struct grouping {
+    ig_matmul_sizes sizes;
+    bool transpose_tail;
+} grouping;
+
+static bool has_tail(const ig_node *node) {
+    return node->in_count == INPUTS && ig_present(node->in[TAIL_A]);
+}
+
+static ig_rows dense_rows(ig_emitter *emitter, ingot_tensor x) {
+    return ig_as_rows(ig_dense(emitter, x), ig_row_count(x), ig_column_count(x));
+}
 
 ig_matmul_call ig_grouped_call_of(ig_emitter *emitter, const ig_node *node) {
     const ig_matmul_sizes *s = sizes_of(node);
@@ -20,10 +35,14 @@ ig_matmul_call ig_grouped_call_of(ig_emitter *emitter, const ig_node *node) {
                            .b_step = s->transpose_a ? 0 : s->n * s->k,
                            .c_step = s->transpose_a ? s->m * s->n : 0,
                            .live = ig_view_of(node->in[RANGES])};
-    ig_rows *operands[] = {[A] = &call.a, [B] = &call.b};
-    for (int i = A; i <= B && !ig_nf4_is_deferred(node->in[i]); i++)
-        *operands[i] = ig_as_rows(ig_dense(emitter, node->in[i]), ig_row_count(node->in[i]),
-                                  ig_column_count(node->in[i]));
+    call.a = dense_rows(emitter, node->in[A]);
+    if (!ig_nf4_is_deferred(node->in[B]))
+        call.b = dense_rows(emitter, node->in[B]);
+    if (has_tail(node)) {
+        call.tail.a = dense_rows(emitter, node->in[TAIL_A]);
+        call.tail.b = dense_rows(emitter, node->in[TAIL_B]);
+        call.tail.transpose_b = ((const grouping *)node->attributes)->transpose_tail;
+    }
     return call;
 }
 
@@ -42,16 +61,44 @@ static void emit_one_source(ig_emitter *emitter, const ig_matmul_call *call) {
 }
 
 // A plan without fusion takes the one-source kernel on any device, so the tests compare the two.
+static bool try_native(ig_emitter *emitter, const ig_matmul_call *call) {
+    return !emitter->plain && call->sizes.k > 0 && ig_try_emit(emitter, ig_matmul_launch(call));
+}
+
+static void emit_without_tail(ig_emitter *emitter, ig_matmul_call call) {
+    call.tail.a = call.tail.b = (ig_rows){0};
+    if (!try_native(emitter, &call))
+        emit_one_source(emitter, &call);
+}
+
+static void add_tail_apart(ig_emitter *emitter, const ig_matmul_call *call) {
+    ig_rows sum = call->c;
+    ig_matmul_call thin = {call->tail.a, call->tail.b,
+                           ig_scratch_rows(emitter, sum.view.dtype, sum.rows, sum.columns),
+                           .sizes = call->sizes, .live = call->live};
+    thin.sizes.k = call->tail.a.columns;
+    thin.sizes.transpose_b = call->tail.transpose_b;
+    thin.b_step = thin.sizes.n * thin.sizes.k;
+    emit_without_tail(emitter, thin);
+    sum.adds = true;
+    ig_emit_copy(emitter, sum, thin.c);
+}
+
 void ig_emit_grouped_call(ig_emitter *emitter, const ig_node *node, ig_matmul_call call) {
     if (ig_nf4_reads_codes(node->in[B], &call.sizes)) {
-        ig_emit_nf4_product(emitter, &call, node->in[B], ig_view_of(node->in[PLACES]),
+        ig_matmul_call deep = call;
+        deep.tail.a = deep.tail.b = (ig_rows){0};
+        ig_emit_nf4_product(emitter, &deep, node->in[B], ig_view_of(node->in[PLACES]),
                             ig_dense(emitter, node->in[CHOICES]));
-        return;
+    } else {
+        if (ig_nf4_is_deferred(node->in[B]))
+            call.b = ig_weight_rows(emitter, node->in[B]);
+        if (has_tail(node) && try_native(emitter, &call))
+            return;
+        emit_without_tail(emitter, call);
     }
-    if (ig_nf4_is_deferred(node->in[B]))
-        call.b = ig_weight_rows(emitter, node->in[B]);
-    if (emitter->plain || call.sizes.k == 0 || !ig_try_emit(emitter, ig_matmul_launch(&call)))
-        emit_one_source(emitter, &call);
+    if (has_tail(node))
+        add_tail_apart(emitter, &call);
 }
 
 static void lower_grouped(ig_node *node, ig_emitter *emitter) {
@@ -85,33 +132,70 @@ static ingot_tensor bias_gradient(const ig_node *node, ingot_tensor dc) {
     return ingot_reshape(ingot_slice(sums, 1, 0, 1), INGOT_SHAPE(s->grouped.count, s->n));
 }
 
-static ingot_tensor record_like(const ig_node *node, ingot_tensor a, ingot_tensor b,
-                                ingot_tensor bias, ig_matmul_sizes sizes, ig_type result) {
-    return IG_RECORD(NULL, node->op,
-                     IG_IN(a, b, bias, node->in[RANGES], node->in[PLACES], node->in[CHOICES]),
-                     IG_OUT(result), IG_ATTRIBUTES(sizes));
+// The gradients of one of the node's two products, whose operands are inputs `a` and `a + 1`.
+static void product_gradients(const ig_node *node, const ig_flow *flow, ingot_tensor dc, int a,
+                              bool transposed) {
+    const ig_matmul_sizes *s = sizes_of(node);
+    ingot_tensor rows = node->in[a], matrices = node->in[a + 1];
+    if (flow->wanted[a + 1])
+        flow->in[a + 1] = sum_by_expert(node, transposed ? dc : rows, transposed ? rows : dc,
+                                        ingot_tensor_shape(matrices));
+    grouping back = {
+        {1, s->m, ig_column_count(rows), s->n, false, !transposed, .grouped = s->grouped}};
+    if (flow->wanted[a])
+        flow->in[a] = IG_RECORD(NULL, node->op,
+                                IG_IN(dc, matrices, INGOT_NONE, node->in[RANGES], node->in[PLACES],
+                                      node->in[CHOICES], INGOT_NONE, INGOT_NONE),
+                                IG_OUT(ig_type_of(rows)), IG_ATTRIBUTES(back));
 }
 
 static void grouped_gradient(ig_node *node, const ig_flow *flow) {
-    const ig_matmul_sizes *s = sizes_of(node);
-    ingot_tensor a = node->in[A], b = node->in[B];
-    ingot_tensor dc = ingot_cast(flow->out[0], ig_compute_dtype(a));
-    bool tb = s->transpose_b;
+    const grouping *g = node->attributes;
+    ingot_tensor dc = ingot_cast(flow->out[0], ig_compute_dtype(node->in[A]));
     if (flow->wanted[BIAS])
         flow->in[BIAS] = bias_gradient(node, dc);
-    if (flow->wanted[B])
-        flow->in[B] = sum_by_expert(node, tb ? dc : a, tb ? a : dc, ingot_tensor_shape(b));
-    ig_matmul_sizes of_a = {1, s->m, s->k, s->n, false, !tb, .grouped = s->grouped};
-    if (flow->wanted[A])
-        flow->in[A] = record_like(node, dc, b, INGOT_NONE, of_a, ig_type_of(a));
+    if (has_tail(node))
+        product_gradients(node, flow, dc, TAIL_A, g->transpose_tail);
+    product_gradients(node, flow, dc, A, g->sizes.transpose_b);
 }
 
 // Matrices in NF4 are expanded for each matmul, and not kept for the backward pass.
 static void defer_matrices(ig_node *node) {
-    ingot_tensor b = ig_nf4_defer(node->in[B]);
-    if (ig_present(b))
-        ig_replace(node->out[0], record_like(node, node->in[A], b, node->in[BIAS], *sizes_of(node),
-                                             ig_type_of(node->out[0])));
+    ingot_tensor in[INPUTS];
+    memcpy(in, node->in, sizeof in);
+    in[B] = ig_nf4_defer(node->in[B]);
+    if (ig_present(in[B]))
+        ig_replace(node->out[0],
+                   IG_RECORD(NULL, node->op, in, INPUTS, IG_OUT(ig_type_of(node->out[0])),
+                             IG_ATTRIBUTES_OF(node)));
+}
+
+static bool may_be_tail(const ig_node *thin, const ig_node *deep, ingot_dtype dtype) {
+    uint32_t k = sizes_of(thin)->k;
+    return k > 0 && k <= MOST_TAIL && !ig_present(thin->in[BIAS]) && !has_tail(thin) &&
+           !has_tail(deep) && !ig_nf4_is_deferred(thin->in[B]) &&
+           ig_same(thin->in[RANGES], deep->in[RANGES]) &&
+           ingot_tensor_dtype(thin->out[0]) == dtype && ingot_tensor_dtype(thin->in[B]) == dtype &&
+           ingot_tensor_dtype(deep->out[0]) == dtype;
+}
+
+void ig_fuse_grouped_sum(ig_node *add) {
+    const ig_node *left = ig_sole_source(add->in[0], &ig_grouped_matmul_op);
+    const ig_node *right = ig_sole_source(add->in[1], &ig_grouped_matmul_op);
+    if (!left || !right || !ig_plain_sum_of(add->out[0]))
+        return;
+    const ig_node *thin = sizes_of(left)->k < sizes_of(right)->k ? left : right;
+    const ig_node *deep = thin == left ? right : left;
+    ig_type result = ig_type_of(add->out[0]);
+    if (!may_be_tail(thin, deep, result.dtype))
+        return;
+    ingot_tensor in[INPUTS];
+    memcpy(in, deep->in, sizeof in);
+    in[TAIL_A] = thin->in[A];
+    in[TAIL_B] = thin->in[B];
+    grouping joint = {*sizes_of(deep), sizes_of(thin)->transpose_b};
+    ig_replace(add->out[0],
+               IG_RECORD(NULL, deep->op, in, INPUTS, IG_OUT(result), IG_ATTRIBUTES(joint)));
 }
 
 const ig_op ig_grouped_matmul_op = {
@@ -144,13 +228,8 @@ ingot_tensor ingot_grouped_matmul(ingot_tensor rows, ingot_tensor matrices, ingo
     if (ig_present(bias) && !ig_shape_equal(ingot_tensor_shape(bias), biases))
         return ig_refuse(rows.graph, op, "the bias must be %s, not %s", ig_shape_text(biases).text,
                          ig_type_text(bias).text);
-    ig_matmul_sizes g = {1,
-                         sizes->rows,
-                         (uint32_t)biases.dims[1],
-                         k,
-                         false,
-                         tb,
-                         .grouped = {sizes->experts, sizes->tile, sizes->tokens * sizes->k}};
+    grouping g = {{1, sizes->rows, (uint32_t)biases.dims[1], k, false, tb,
+                   .grouped = {sizes->experts, sizes->tile, sizes->tokens * sizes->k}}};
     const ig_node *route = ig_get(routes)->node;
     ingot_dtype compute = ig_compute_dtype(rows);
     // A frozen 16-bit weight stays as it is stored, even where matmuls compute in f32.
@@ -158,6 +237,6 @@ ingot_tensor ingot_grouped_matmul(ingot_tensor rows, ingot_tensor matrices, ingo
         matrices = ingot_cast(matrices, compute);
     return IG_RECORD(NULL, &ig_grouped_matmul_op,
                      IG_IN(ingot_cast(rows, compute), matrices, bias, routes, route->out[IG_PLACES],
-                           route->in[0]),
-                     IG_OUT({compute, INGOT_SHAPE(g.m, g.n)}), IG_ATTRIBUTES(g));
+                           route->in[0], INGOT_NONE, INGOT_NONE),
+                     IG_OUT({compute, INGOT_SHAPE(g.sizes.m, g.sizes.n)}), IG_ATTRIBUTES(g));
 }

@@ -31,9 +31,10 @@ void ig_emit_call(ig_emitter *emitter, const ig_node *matmul, ig_matmul_call cal
 
 // grouped_matmul.c: ig_call_of and ig_emit_call for a node whose sizes are `grouped`.
 
-extern const ig_op ig_grouped_matmul_op;
 ig_matmul_call ig_grouped_call_of(ig_emitter *emitter, const ig_node *node);
 void ig_emit_grouped_call(ig_emitter *emitter, const ig_node *node, ig_matmul_call call);
+// The fusion rule of add: of two grouped matmuls, a thin one becomes the other's tail.
+void ig_fuse_grouped_sum(ig_node *add);
 
 // matmul_calls.c
 

@@ -22,8 +22,10 @@ void ig_fuse_epilogue(ig_node *activation, ingot_activation function) {
 void ig_fuse_matmul_sum(ig_node *add) {
     const ig_node *deep = ig_sole_source(add->in[0], &ig_matmul_op);
     const ig_node *other = ig_sole_source(add->in[1], &ig_matmul_op);
-    if (!deep || !other)
+    if (!deep || !other) {
+        ig_fuse_grouped_sum(add);
         return;
+    }
     if (!ig_is_plain_matmul(deep) ||
         (ig_is_plain_matmul(other) && sizes_of(other)->k > sizes_of(deep)->k)) {
         const ig_node *first = deep;

@@ -188,7 +188,7 @@ ingot_tensor ig_sum_of_products(const ig_node *sum, ingot_tensor a, ingot_tensor
 
 // matmul.c
 
-extern const ig_op ig_matmul_op;
+extern const ig_op ig_matmul_op, ig_grouped_matmul_op;
 
 // The attributes of a matmul, whose inputs are A, B, the bias and any addends (matmul.h).
 typedef struct ig_matmul_sizes {

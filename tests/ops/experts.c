@@ -77,6 +77,22 @@ static value op_experts(const value *x, const options *with) {
     return y;
 }
 
+// Of x, the choices, the matrices, the weights, and the two factors of an adapter.
+static value op_adapted_experts(const value *x, const options *with) {
+    const options linear = {.groups = with->groups, .transpose_b = true};
+    if (is_recorded(x[0])) {
+        const ingot_grouped_matmul_desc desc = {.transpose = true};
+        ingot_tensor routes = ingot_route(x[1].tensor, with->groups);
+        ingot_tensor rows = ingot_dispatch(x[0].tensor, routes);
+        ingot_tensor thin = ingot_grouped_matmul(rows, x[4].tensor, routes, &desc);
+        rows = ingot_add(ingot_grouped_matmul(rows, x[2].tensor, routes, &desc),
+                         ingot_grouped_matmul(thin, x[5].tensor, routes, &desc));
+        return recorded(ingot_combine(rows, routes, x[3].tensor));
+    }
+    value merged = APPLY(op_add, NULL, x[2], APPLY(op_matmul, &(options){0}, x[5], x[4]));
+    return APPLY(op_experts, &linear, x[0], x[1], merged, x[3]);
+}
+
 // Of x, the choices, the gates' and ups' matrices, the weights and the last matrices.
 static value op_gated_experts(const value *x, const options *with) {
     int64_t in = width_of(x[0]), inner = width_of(x[4]);
@@ -155,6 +171,11 @@ const row expert_rows[] = {
     ROW(gated_experts, {X(70, 72), IDS(3, 70, 2), W(4, 160, 72), GAIN(70, 2), W(4, 72, 80)},
         {.groups = 4}, .depth = 3, .pattern = true),
     ROW(gated_experts, {X(3, 16), IDS(4, 3, 2), W(4, 48, 16), GAIN(3, 2), W(4, 16, 24)},
+        {.groups = 4}, .depth = 3, .pattern = true),
+    ROW(adapted_experts,
+        {X(70, 72), IDS(3, 70, 2), W(4, 80, 72), GAIN(70, 2), W(4, 8, 72), W(4, 80, 8)},
+        {.groups = 4}, .depth = 3, .pattern = true),
+    ROW(adapted_experts, {X(3, 13), IDS(4, 3, 2), W(4, 7, 13), GAIN(3, 2), W(4, 3, 13), W(4, 7, 3)},
         {.groups = 4}, .depth = 3, .pattern = true),
     ROW(experts, {X(0, 5), IDS(3, 0, 2), W(3, 5, 7), GAIN(0, 2)}, {.groups = 3}, BOTH),
     ROW(experts, {X(3, 0), IDS(3, 3, 2), X(3, 0, 7), GAIN(3, 2)}, {.groups = 3}, BOTH),

@@ -81,8 +81,7 @@ static bool is_quicker(const ig_cuda_gpu *gpu, const ig_launch *launch) {
            even_share * (1.1 * steps + passes * PASS_STEPS) + passes * LAUNCH_STEPS;
 }
 
-// The groups' matrices are mapped as one tall matrix. Where most of a tile would be empty, the
-// smaller tiles of matmul_grouped.cu are quicker.
+// Where most of a tile would be empty, the smaller tiles of matmul_grouped.cu are quicker.
 static bool takes_grouped(const ig_launch *launch) {
     enum { NARROW = 64 };
     const ig_matmul *p = &launch->matmul;
@@ -123,6 +122,15 @@ static ingot_status map_operand(ig_cuda_map *map, ig_view view, uint32_t stride,
                                                     along_k ? ROWS : IG_CUDA_TILE});
 }
 
+// The groups' matrices, which start `group_rows` apart, are mapped as one tall matrix.
+static ingot_status map_right_side(ig_cuda_map *map, const ig_matmul *p, ig_view view,
+                                   uint32_t stride, uint32_t k, bool along_k, uint32_t group_rows) {
+    uint32_t earlier =
+        p->grouped.count && !p->transpose_a ? (p->grouped.count - 1) * group_rows : 0;
+    return map_operand(map, view, stride, p->n + (along_k ? earlier : 0),
+                       k + (along_k ? 0 : earlier), along_k);
+}
+
 static ig_cuda_rows rows_of(ig_view view, uint32_t stride) {
     return (ig_cuda_rows){ig_cuda_tensor_of(view).address,
                           (uint32_t)ingot_dtype_size(view.dtype) * stride};
@@ -149,18 +157,17 @@ ingot_status ig_cuda_issue_fused_matmul(ig_cuda_gpu *gpu, CUstream stream,
         .function = p->epilogue,
         .groups = ig_cuda_groups_of(launch),
         .group_rows = p->transpose_a ? p->c.batch / p->c.row : p->b.batch / p->b.row,
+        .tail_group_rows = p->tail.transpose_b ? p->n : p->tail.k,
         .accumulate = p->accumulate,
     };
-    uint32_t earlier =
-        p->grouped.count && !p->transpose_a ? (p->grouped.count - 1) * args.group_rows : 0;
     IG_TRY(map_operand(&args.a, views[IG_MATMUL_A], p->a.row, p->m, p->k, !p->transpose_a));
-    IG_TRY(map_operand(&args.b, views[IG_MATMUL_B], p->b.row, p->n + (p->transpose_b ? earlier : 0),
-                       p->k + (p->transpose_b ? 0 : earlier), p->transpose_b));
+    IG_TRY(map_right_side(&args.b, p, views[IG_MATMUL_B], p->b.row, p->k, p->transpose_b,
+                          args.group_rows));
     if (p->tail.k) {
         IG_TRY(map_operand(&args.a_tail, views[IG_MATMUL_A_TAIL], p->tail.a_row, p->m, p->tail.k,
                            true));
-        IG_TRY(map_operand(&args.b_tail, views[IG_MATMUL_B_TAIL], p->tail.b_row, p->n, p->tail.k,
-                           p->tail.transpose_b));
+        IG_TRY(map_right_side(&args.b_tail, p, views[IG_MATMUL_B_TAIL], p->tail.b_row, p->tail.k,
+                              p->tail.transpose_b, args.tail_group_rows));
     }
     char name[64];
     snprintf(name, sizeof name, "matmul_%s_%s",

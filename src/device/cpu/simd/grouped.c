@@ -85,7 +85,8 @@ static bool reserve(ig_cpu_step *step, size_t column) {
 
 void ig_plan_grouped_matmul(ig_cpu_step *step) {
     const ig_matmul *whole = &step->launch.matmul;
-    if (whole->form || !reserve(step, 0) || !reserve(step, (strips_of(whole) - 1) * STRIP))
+    if (ig_is_fused_matmul(&step->launch) || !reserve(step, 0) ||
+        !reserve(step, (strips_of(whole) - 1) * STRIP))
         return;
     step->tasks = whole->grouped.count * strips_of(whole);
     step->run = run_expert;

@@ -27,6 +27,7 @@ typedef struct ig_cuda_matmul {
     uint32_t form, function;
     ig_cuda_groups groups;
     uint32_t group_rows; // from one group's matrix to the next, in stored rows of B or of C
+    uint32_t tail_group_rows;
     uint32_t accumulate;
 } ig_cuda_matmul;
 

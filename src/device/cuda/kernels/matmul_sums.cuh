@@ -10,25 +10,26 @@ enum operands { B_PLAIN, B_TRANSPOSED, FP8, A_TRANSPOSED };
 
 // The matrix of B that a block multiplies by.
 struct right_matrix {
-    uint first_row;
-    bool shared; // with the other block of the cluster
+    uint group, rows; // it is the matrix of that number, among ones of so many rows
+    bool shared;      // with the other block of the cluster
 };
 
 // Each block copies its own rows of A. If the two blocks of the cluster share their B, each copies
 // one half of it for both.
 DEVICE void copy_stage(ring<STAGES> &at, const ig_cuda_map &a, const ig_cuda_map &b, tile t, uint k,
-                       operands kind, right_matrix matrix = {0, true}) {
+                       operands kind, right_matrix matrix = {0, 0, true}) {
     constexpr uint16_t BOTH = (1 << CLUSTER) - 1;
     uint stage = shared_start() + at.stage * STAGE_BYTES;
     uint full = shared_start() + STAGE_FULL + at.stage * BARRIER_BYTES;
+    uint top = matrix.group * matrix.rows;
     auto copy_half = [&](uint half, auto copy) {
         uint to = stage + A_BYTES + half * HALF * ROW_BYTES;
         uint column = half ? t.second_column : t.column;
         if (kind == B_TRANSPOSED || kind == FP8) {
-            copy(to, k, matrix.first_row + column);
+            copy(to, k, top + column);
         } else {
-            copy(to, column, matrix.first_row + k);
-            copy(to + TILE_BYTES, column + TILE, matrix.first_row + k);
+            copy(to, column, top + k);
+            copy(to + TILE_BYTES, column + TILE, top + k);
         }
     };
     await_phase(shared_start() + STAGE_EMPTY + at.stage * BARRIER_BYTES, at.parity ^ 1);
@@ -51,12 +52,12 @@ DEVICE void copy_stage(ring<STAGES> &at, const ig_cuda_map &a, const ig_cuda_map
 
 DEVICE right_matrix matrix_of(const arguments &args, tile t) {
     if (!args.groups.ranges)
-        return {0, true};
+        return {0, 0, true};
     uint group = group_at(args.groups, t.row);
     bool shared = blockIdx.x % CLUSTER ? range_of(args.groups, group).x < t.row
                                        : group + 1 == args.groups.count ||
                                              range_of(args.groups, group + 1).x > t.row + ROWS;
-    return {group * args.group_rows, shared};
+    return {group, args.group_rows, shared};
 }
 
 template <operands KIND> DEVICE void copy_operands(const arguments &args) {
@@ -72,9 +73,10 @@ template <operands KIND> DEVICE void copy_operands(const arguments &args) {
             right_matrix matrix = matrix_of(args, t);
             for (uint step = 0, steps = steps_of(args, t); step < steps; step++)
                 copy_stage(at, args.a, args.b, t, step * DEPTH, KIND, matrix);
+            matrix.rows = args.tail_group_rows;
             for (uint k = 0; k < args.tail_k; k += TILE)
                 copy_stage(at, args.a_tail, args.b_tail, t, k,
-                           args.tail_is_transposed ? B_TRANSPOSED : B_PLAIN);
+                           args.tail_is_transposed ? B_TRANSPOSED : B_PLAIN, matrix);
         });
 }
 

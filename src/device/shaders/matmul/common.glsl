@@ -128,7 +128,7 @@ tile tile_of_group() {
     uvec3 at = place_of_group();
     if (BY_ROWS_OF_A)
         return tile(at.y, at.z, 0u, at.y < end_row_of(own_expert) ? args.k : 0u, 0u,
-                    own_expert * args.b_batch, 0u);
+                    own_expert * args.b_row * (TRANSPOSE_B ? args.n : args.k), 0u);
     if (BY_DEPTH) {
         uint first = first_row_of(at.x);
         return tile(at.y, at.z, 0u, end_row_of(at.x) - first, first * args.a_row,
@@ -177,7 +177,8 @@ operand tail_a(tile t) {
 }
 
 operand tail_b(tile t) {
-    return operand(args.b_tail, A_TYPE, 0u, B_TAIL_ROW, TAIL_K, COLUMNS, t.column, TILE_N,
+    uint first = own_expert * B_TAIL_ROW * (TRANSPOSE_TAIL ? args.n : TAIL_K);
+    return operand(args.b_tail, A_TYPE, first, B_TAIL_ROW, TAIL_K, COLUMNS, t.column, TILE_N,
                    TAIL_ALIGNED, TRANSPOSE_TAIL, RAGGED_N, true, GATED);
 }
 
