@@ -511,6 +511,9 @@ static void groups(void **state) {
     check((spec){2, 80, 24, 0, INGOT_BF16, IG_GATED, silu, .tile = IG_SMALL_TILE});
     check((spec){100, 72, 24, 0, INGOT_BF16, IG_GATED_GRADIENT, silu, .plain_b = true,
                  .tile = IG_LARGE_TILE});
+    check((spec){100, 80, 24, 16, INGOT_BF16, IG_GATED, silu, .tile = IG_LARGE_TILE});
+    check((spec){100, 72, 24, 24, INGOT_BF16, .plain_b = true, .plain_tail = true,
+                 .tile = IG_LARGE_TILE});
     // With an f32 result, Hopper runs the kernel that other NVIDIA GPUs use.
     for (int plain = 0; plain <= 1 && test_device_is_gpu(); plain++) {
         check((spec){125, 264, 264, 0, INGOT_BF16, .plain_b = plain, .bias = true,
