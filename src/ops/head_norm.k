@@ -104,36 +104,54 @@ KERNEL(head_norm) {
     }
 }
 
+#define TAKE_TOKEN(row)                                                                            \
+    HALVES(k) {                                                                                    \
+        x[k] = load(args.x, (row)*args.x_stride + column + k * part);                              \
+        dy[k] = load(args.dy, (row)*args.dy_stride + column + k * part);                           \
+    }                                                                                              \
+    ROTATE(dy, row, -1.0f)
+
+#define EACH_GAIN(k, i)                                                                            \
+    HALVES(k)                                                                                      \
+    UNROLL                                                                                         \
+    for (uint i = 0u; i < WIDTH; i++)
+
 // With n the normed head and g = dy * gain: dx = inverse * (g - n * mean(g * n)). If the gain's
-// gradient is wanted, each lane keeps to its columns and sums it over the tokens.
+// gradient is wanted, the tokens are taken one at a time, so that each lane keeps to its columns
+// and can sum it. Where one turn covers them, as on a GPU, a token and those sums stay in
+// registers.
 LARGE_KERNEL(head_norm_backward) {
     HEADS_OF_GROUP;
-    uint run = present(args.d_gain) ? tokens : 1u;
-    FOR_TILE(start, c, tokens / run, heads * part) {
-        PLACE_OF(c);
-        for (uint token = start; token < start + run; token++) {
-            uint row = first_row + token;
-            LOAD_HALVES(x, args.x, args.x_stride, row);
-            LOAD_HALVES(dy, args.dy, args.dy_stride, row);
-            LOAD_GATE(row);
-            ROTATE(dy, row, -1.0f)
-            APPLY_GATE(dy);
+    bool sums = present(args.d_gain);
+    uint together = sums ? 1u : tokens;
+    bool one_turn = together * heads * part <= LANES * WIDTH;
+    floats x[2], dy[2], d_gain[2];
+    HALVES(k) x[k] = dy[k] = d_gain[k] = splat(0.0f);
+    for (uint start = 0u; start < tokens; start += together) {
+        FOR_TILE(r, c, together, heads * part) {
+            uint token = start + r;
+            PLACE_OF(c);
+            TAKE_TOKEN(first_row + token)
+            LOAD_GATE(first_row + token);
+            APPLY_GATE(gain);
             head_squares[token * HEAD_VECTORS + c / WIDTH] = sum_of(x[0] * x[0] + x[1] * x[1]);
             head_products[token * HEAD_VECTORS + c / WIDTH] =
                 sum_of(dy[0] * gain[0] * x[0] + dy[1] * gain[1] * x[1]);
         }
-    }
-    group_barrier();
-    FOR_TILE(start, c, tokens / run, heads * part) {
-        PLACE_OF(c);
-        floats d_gain[2];
-        HALVES(k) d_gain[k] = splat(0.0f);
-        for (uint token = start; token < start + run; token++) {
+        group_barrier();
+        FOR_TILE(r, c, together, heads * part) {
+            uint token = start + r;
             uint row = first_row + token;
-            LOAD_HALVES(x, args.x, args.x_stride, row);
-            LOAD_HALVES(dy, args.dy, args.dy_stride, row);
+            PLACE_OF(c);
+            uint own = head * args.head_size + inside;
+            if (!one_turn) {
+                TAKE_TOKEN(row)
+            }
+            if (sums && !one_turn) {
+                EACH_GAIN(k, i)
+                element_of(d_gain[k], i) = token > 0u ? head_gains[own + k * part + i] : 0.0f;
+            }
             LOAD_GATE(row);
-            ROTATE(dy, row, -1.0f)
             HEAD_MEAN(variance, head_squares, token);
             HEAD_MEAN(product, head_products, token);
             float inverse = 1.0f / sqrtf(variance + args.eps);
@@ -152,13 +170,8 @@ LARGE_KERNEL(head_norm_backward) {
                     store(args.dx, row * args.dx_stride + column + k * part,
                           (dy[k] * gain[k] - n * (product * inverse)) * inverse);
             }
-        }
-        if (present(args.d_gain)) {
-            HALVES(k) {
-                UNROLL
-                for (uint i = 0u; i < WIDTH; i++)
-                    head_gains[head * args.head_size + k * part + inside + i] =
-                        element_of(d_gain[k], i);
+            if (sums && (!one_turn || token + 1u == tokens)) {
+                EACH_GAIN(k, i) head_gains[own + k * part + i] = element_of(d_gain[k], i);
             }
         }
     }
