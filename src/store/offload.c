@@ -23,8 +23,12 @@ void ig_segment_reside(const ingot_params *params, ig_segment *segment) {
             segment->arrays[slot].on_host = belongs_on_host(segment, slot, params->offloaded);
 }
 
+bool ig_params_in_use(const ingot_params *params) {
+    return params->plans > 0 || params->state_slots > 0 || params->blend.program;
+}
+
 static ingot_status move(ingot_params *params, ig_block *array, const char *label) {
-    if (params->plans > 0 || params->state_slots > 0 || params->blend.program)
+    if (ig_params_in_use(params))
         return ig_fail(INGOT_ERROR_ARGUMENT,
                        "the %s cannot move between the device and the host while they are in use; "
                        "free the model's plans, generators and optimizers first",

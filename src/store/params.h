@@ -149,6 +149,8 @@ bool ig_slot_shape(const ig_slot *slot, const ingot_param_desc *param, ingot_sha
 void ig_segment_size(const ingot_params *params, ig_segment *segment);
 // Settles which of its arrays, of those that are not yet allocated, are to lie on the host.
 void ig_segment_reside(const ingot_params *params, ig_segment *segment);
+// Whether a recorded program holds the addresses of its arrays.
+bool ig_params_in_use(const ingot_params *params);
 // Sets what the store and its later plans offload. Allocated arrays move, unless they are in use.
 ingot_status ig_params_offload(ingot_params *params, ingot_offloaded level);
 // Makes dormant the segments that can be, wakes the others, and sizes them all.

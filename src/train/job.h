@@ -119,6 +119,8 @@ typedef struct ig_fit {
 // Settles `fit` by dry runs. Where nothing fits, a dry run takes the smallest plan, and any other
 // says what would fit.
 ingot_status ig_job_fit(const ig_job_desc *desc, bool dry_run, ig_fit *fit);
+// The same, once both budgets are known.
+ingot_status ig_job_settle(const ig_job_desc *desc, bool dry_run, ig_fit *fit);
 // Downloads and loads the model's weights. If they are not as its configuration said, it settles
 // `fit` again from what was `asked`.
 ingot_status ig_job_load(const ig_job_desc *desc, ig_fit asked, ig_fit *fit);

@@ -171,6 +171,35 @@ static void offloading_is_chosen_only_where_it_frees_memory_and_the_host_has_roo
     ingot_dataset_free(data);
 }
 
+static void a_store_that_is_in_use_stays_where_it_is(void **state) {
+    (void)state;
+    if (!ig_device_has_host_buffers(test_device) || ingot_device_get_info(test_device)->software)
+        skip();
+    ingot_dataset *data = random_data((size_t[]){8, 8}, 2);
+    ingot_model *model =
+        open_model((ingot_model_desc){.config = LLAMA, .trainable = true, .lora.rank = 2});
+    ingot_trainer_desc desc = settings();
+    desc.offload = INGOT_OFFLOAD_ON;
+    train(model, data, desc);
+    ingot_generator *generator;
+    assert_ok(ingot_generator_new(model, &(ingot_generator_desc){.max_length = 16}, &generator));
+
+    desc = settings();
+    ingot_trainer *trainer;
+    assert_refused(ingot_trainer_new(model, data, &desc, &trainer), INGOT_ERROR_ARGUMENT, "in use");
+    desc.offload = INGOT_OFFLOAD_AUTO;
+    for (int in_use = 1; in_use >= 0; in_use--) {
+        trainer = new_trainer(model, data, desc);
+        assert_int_equal(ingot_trainer_get_memory(trainer).host_bytes > 0, in_use);
+        assert_ok(ingot_trainer_step(trainer));
+        ingot_trainer_free(trainer);
+        ingot_generator_free(in_use ? generator : NULL);
+    }
+    assert_int_equal(ingot_device_get_memory(test_device).host_bytes, 0);
+    ingot_model_close(model);
+    ingot_dataset_free(data);
+}
+
 static void an_mlp_of_two_to_the_31_elements_is_split(void **state) {
     (void)state;
     if (ingot_device_get_info(test_device)->max_buffer_bytes < UINT64_C(1) << 32)
@@ -198,6 +227,7 @@ int main(void) {
         cmocka_unit_test(experts_and_their_routers_loss_run_in_chunks),
         cmocka_unit_test(every_saving_at_once_trains_alike),
         cmocka_unit_test(offloading_is_chosen_only_where_it_frees_memory_and_the_host_has_room),
+        cmocka_unit_test(a_store_that_is_in_use_stays_where_it_is),
         cmocka_unit_test(an_mlp_of_two_to_the_31_elements_is_split),
     };
     return run_on_devices(tests);
