@@ -162,7 +162,8 @@ static network scattered_network_new(ingot_cluster *cluster, ingot_precision pre
     network n = network_new(precision, 0);
     assert_ok(ingot_params_shard(n.params, cluster));
     // A matrix then takes several buckets, as a large embedding does.
-    n.params->replicas->bucket_elements = (uint64_t)cluster->info.ranks * 3 * IG_SHARD_ALIGNMENT;
+    n.params->replicas->bucket_elements =
+        (uint64_t)ingot_cluster_get_info(cluster)->ranks * 3 * IG_SHARD_ALIGNMENT;
     return n;
 }
 
@@ -218,7 +219,7 @@ static void scattered_codes_come_back_bit_for_bit(void **state) {
     ingot_param_desc frozen = {INGOT_SHAPE(WEIGHTS), INGOT_I32, INGOT_PARAM_FROZEN};
     assert_ok(ingot_params_declare(n.params, "codes", &frozen));
     assert_ok(ingot_params_write(n.params, "codes", INGOT_SLOT_VALUE, INGOT_I32, want, WEIGHTS));
-    if (world->info.rank == 0) {
+    if (ingot_cluster_get_info(world)->rank == 0) {
         assert_ok(ingot_params_read(n.params, "codes", INGOT_SLOT_VALUE, INGOT_I32, got, WEIGHTS));
         assert_memory_equal(got, want, sizeof want);
     }
