@@ -33,7 +33,11 @@ def test_exactly_the_declared_functions_are_exported(prefix):
         for name in ("libingot_core.so", "libingot.so")
     )
     assert not core & rest
-    assert core | rest == {*declared, "ingot_private_message", "ingot_private_logger"}
+    # The rest of the library calls a few functions of the core that are no part of the API.
+    private = {name for name in core if name.startswith("ingot_private_")}
+    assert core | rest == {*declared, *private}
+    called = run("nm", "--dynamic", "--undefined-only", library_folder(prefix) / "libingot.so")
+    assert private <= set(called.split()), "the core exports what nothing calls"
 
 
 def test_static_libraries_keep_to_two_prefixes(prefix):
