@@ -94,7 +94,7 @@ ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buf
     return ig_device_unlock(device, status);
 }
 
-bool ig_device_has_host_buffers(const ingot_device *device) {
+bool ingot_private_device_has_host_buffers(const ingot_device *device) {
     return device->backend->host_buffer_new != NULL;
 }
 

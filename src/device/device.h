@@ -33,7 +33,7 @@ bool ig_device_choose(ingot_device *device, const ig_launch *launch, ig_choice *
 ingot_status ig_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
 // The same in pinned host memory, on a device that has such buffers. Any launch can use one, but
 // only as fast as the bus allows.
-bool ig_device_has_host_buffers(const ingot_device *device);
+INGOT_API bool ingot_private_device_has_host_buffers(const ingot_device *device);
 ingot_status ig_host_buffer_new(ingot_device *device, uint64_t bytes, ig_buffer **buffer);
 // Stands for the program's own buffer, and so counts as no memory of Ingot's.
 ingot_status ig_buffer_adopt(ingot_device *device, const ingot_buffer_handles *handles,

@@ -126,13 +126,6 @@ ingot_status ig_arena_allocate(ig_arena *arena, ingot_device *device, const ig_b
     return INGOT_OK;
 }
 
-uint64_t ig_arena_bytes(const ig_arena *arena) {
-    uint64_t bytes = 0;
-    for (size_t i = arena->borrowed; i < arena->slabs.count; i++)
-        bytes += arena->slabs.items[i]->bytes;
-    return bytes;
-}
-
 void ig_arena_free(ig_arena *arena, ingot_device *device) {
     for (size_t i = 0; i < arena->slabs.count; i++) {
         ig_slab *slab = arena->slabs.items[i];

@@ -30,7 +30,13 @@ ingot_status ig_arena_plan(ig_arena *arena, const ingot_device *device, const ig
 ingot_status ig_arena_allocate(ig_arena *arena, ingot_device *device, const ig_blocks *blocks,
                                ig_lifetime lifetime);
 // Not counting what it borrows.
-uint64_t ig_arena_bytes(const ig_arena *arena);
+static inline uint64_t ig_arena_bytes(const ig_arena *arena) {
+    uint64_t bytes = 0;
+    for (size_t i = arena->borrowed; i < arena->slabs.count; i++)
+        bytes += arena->slabs.items[i]->bytes;
+    return bytes;
+}
+
 void ig_arena_free(ig_arena *arena, ingot_device *device);
 
 static inline const char *ig_arena_name(ig_lifetime lifetime) {

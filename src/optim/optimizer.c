@@ -62,7 +62,7 @@ static uint32_t block_of(const ig_method *method) {
     return block;
 }
 
-void ig_optimizer_expect(ingot_params *params, const ingot_optimizer_desc *desc) {
+void ingot_private_optimizer_expect(ingot_params *params, const ingot_optimizer_desc *desc) {
     params->join_multiple = block_of(method_of(desc));
 }
 
@@ -97,7 +97,7 @@ ingot_status ingot_optimizer_new(ingot_params *params, const ingot_optimizer_des
         return INGOT_ERROR_MEMORY;
     **optimizer = (ingot_optimizer){ig_params_hold(params), *desc, method, .holds = 1};
     ig_params_declare_state(params, method->slots, method->slot_count);
-    ig_optimizer_expect(params, desc);
+    ingot_private_optimizer_expect(params, desc);
     params->chooses_overwritten = true;
     return INGOT_OK;
 }

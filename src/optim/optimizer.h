@@ -77,7 +77,8 @@ struct ingot_optimizer {
 };
 
 // Has a store that is not yet allocated laid out to suit an optimizer with `desc`.
-void ig_optimizer_expect(ingot_params *params, const ingot_optimizer_desc *desc);
+INGOT_API void ingot_private_optimizer_expect(ingot_params *params,
+                                              const ingot_optimizer_desc *desc);
 // Takes the next `count` elements of the store's `optimizer` block, while the launches are built.
 ig_view ig_optimizer_take(const ingot_optimizer *optimizer, ingot_dtype dtype, uint64_t count);
 // Builds the launches, and sizes the store's `optimizer` block. Allocates no device memory.

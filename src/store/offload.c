@@ -23,10 +23,6 @@ void ig_segment_reside(const ingot_params *params, ig_segment *segment) {
             segment->arrays[slot].on_host = belongs_on_host(segment, slot, params->offloaded);
 }
 
-bool ig_params_in_use(const ingot_params *params) {
-    return params->plans > 0 || params->state_slots > 0 || params->blend.program;
-}
-
 static ingot_status move(ingot_params *params, ig_block *array, const char *label) {
     if (ig_params_in_use(params))
         return ig_fail(INGOT_ERROR_ARGUMENT,
@@ -46,7 +42,7 @@ static ingot_status move(ingot_params *params, ig_block *array, const char *labe
     return status;
 }
 
-ingot_status ig_params_offload(ingot_params *params, ingot_offloaded level) {
+ingot_status ingot_private_params_offload(ingot_params *params, ingot_offloaded level) {
     for (size_t i = 0; i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
         for (int slot = 0; slot < IG_SLOT_COUNT; slot++) {

@@ -150,9 +150,12 @@ void ig_segment_size(const ingot_params *params, ig_segment *segment);
 // Settles which of its arrays, of those that are not yet allocated, are to lie on the host.
 void ig_segment_reside(const ingot_params *params, ig_segment *segment);
 // Whether a recorded program holds the addresses of its arrays.
-bool ig_params_in_use(const ingot_params *params);
+static inline bool ig_params_in_use(const ingot_params *params) {
+    return params->plans > 0 || params->state_slots > 0 || params->blend.program;
+}
+
 // Sets what the store and its later plans offload. Allocated arrays move, unless they are in use.
-ingot_status ig_params_offload(ingot_params *params, ingot_offloaded level);
+INGOT_API ingot_status ingot_private_params_offload(ingot_params *params, ingot_offloaded level);
 // Makes dormant the segments that can be, wakes the others, and sizes them all.
 void ig_params_review(ingot_params *params);
 // Where a slot's array has element `index` of its segment, or of this rank's shard if it is

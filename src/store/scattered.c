@@ -164,7 +164,7 @@ ingot_status ig_add_summing(const ig_block *block, ig_view copy, ig_launches *la
 
 // ---- Snapshots
 
-ingot_status ig_snapshot_reserve(ingot_params *params) {
+ingot_status ingot_private_snapshot_reserve(ingot_params *params) {
     for (size_t i = 0; i < params->segments.count; i++) {
         ig_segment *segment = params->segments.items[i];
         if (segment->role == INGOT_PARAM_TRAINED && !segment->snapshot &&
@@ -185,10 +185,10 @@ static ingot_status copy_snapshot(ingot_params *params, bool taking) {
     return INGOT_OK;
 }
 
-ingot_status ig_snapshot_take(ingot_params *params) {
+ingot_status ingot_private_snapshot_take(ingot_params *params) {
     return copy_snapshot(params, true);
 }
 
-ingot_status ig_snapshot_restore(ingot_params *params) {
+ingot_status ingot_private_snapshot_restore(ingot_params *params) {
     return copy_snapshot(params, false);
 }

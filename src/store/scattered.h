@@ -40,8 +40,8 @@ ingot_status ig_add_summing(const ig_block *block, ig_view copy, ig_launches *la
 
 // A snapshot is a copy of this rank's shards of the trained weights, in host memory. Once it is
 // reserved, ingot_params_read and ingot_params_write take it as IG_SLOT_SNAPSHOT.
-ingot_status ig_snapshot_reserve(ingot_params *params);
-ingot_status ig_snapshot_take(ingot_params *params);
-ingot_status ig_snapshot_restore(ingot_params *params);
+INGOT_API ingot_status ingot_private_snapshot_reserve(ingot_params *params);
+INGOT_API ingot_status ingot_private_snapshot_take(ingot_params *params);
+INGOT_API ingot_status ingot_private_snapshot_restore(ingot_params *params);
 
 #endif

@@ -57,7 +57,7 @@ ingot_status ig_job_fit(const ig_job_desc *desc, bool dry_run, ig_fit *fit) {
 static ingot_status offload(ingot_model *model, ingot_offloaded level) {
     ingot_device *device = ingot_params_device(model->params);
     uint64_t before = ingot_device_get_memory(device).allocated_bytes;
-    ingot_status status = ig_params_offload(model->params, level);
+    ingot_status status = ingot_private_params_offload(model->params, level);
     model->loaded_bytes =
         less(model->loaded_bytes + ingot_device_get_memory(device).allocated_bytes, before);
     return status;

@@ -279,7 +279,7 @@ static uint64_t quantized_bytes(const ingot_model *model) {
 // A remedy for a device whose offloading was held back.
 static const char *offload_remedy(const search *s) {
     bool could = s->desc->training && !device_of(s->desc)->host_memory &&
-                 ig_device_has_host_buffers(ingot_params_device(s->desc->model->params));
+                 ingot_private_device_has_host_buffers(ingot_params_device(s->desc->model->params));
     return !could || s->smallest.savings.offloaded == INGOT_OFFLOADED_WEIGHTS ? ""
            : s->asked.offload == INGOT_OFFLOAD_OFF ? ", or allow `offload`"
                                                    : ", or more `host_memory_bytes` to offload to";
@@ -347,7 +347,7 @@ static ingot_status refuse(const search *s) {
 
 static ingot_status bound_offloading(search *s) {
     const ingot_device_info *device = device_of(s->desc);
-    bool able = ig_device_has_host_buffers(ingot_params_device(s->desc->model->params));
+    bool able = ingot_private_device_has_host_buffers(ingot_params_device(s->desc->model->params));
     bool on = s->asked.offload == INGOT_OFFLOAD_ON;
     if (on && !able)
         return ig_fail(INGOT_ERROR_UNSUPPORTED,

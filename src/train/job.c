@@ -125,7 +125,7 @@ ingot_status ig_job_compile(const ig_job_desc *desc, const ig_fit *fit, bool dry
     *job = (ig_job){.evaluation_batches = desc->evaluation, .generation = desc->generation};
     if (dry_run) {
         IG_TRY(ig_model_new_store(desc->model, &job->dry_store));
-        IG_TRY(ig_params_offload(job->dry_store, fit->savings.offloaded));
+        IG_TRY(ingot_private_params_offload(job->dry_store, fit->savings.offloaded));
     }
     job->recipe = (ig_runner_desc){
         .model = desc->model,

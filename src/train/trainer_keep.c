@@ -25,12 +25,12 @@ ingot_status ig_trainer_reserve_best(ingot_trainer *trainer) {
             return ig_fail_in(INGOT_ERROR_MEMORY,
                               "a copy of the best step, which `keep` last spares");
     }
-    return sharded ? ig_snapshot_reserve(trainer->model->params) : INGOT_OK;
+    return sharded ? ingot_private_snapshot_reserve(trainer->model->params) : INGOT_OK;
 }
 
 static ingot_status copy_best(const ig_run_state *state) {
     if (ig_scatters(state->params))
-        return ig_snapshot_take(state->params);
+        return ingot_private_snapshot_take(state->params);
     for (size_t i = 0; i < state->best.count; i++) {
         const ig_stored_tensor *tensor = &state->best.items[i];
         IG_TRY(ingot_params_read(state->params, tensor->name, INGOT_SLOT_VALUE, INGOT_F32,
@@ -79,7 +79,7 @@ static ingot_status adopt(ingot_trainer *trainer, const ig_weights *saved) {
     ingot_cluster *cluster = trainer->settings.cluster;
     model->revision++;
     if (!trainer->out && ig_scatters(model->params))
-        return ig_snapshot_restore(model->params);
+        return ingot_private_snapshot_restore(model->params);
     IG_EACH_WEIGHT(weight, &model->manifest) {
         if (weight->desc.role != INGOT_PARAM_TRAINED)
             continue;

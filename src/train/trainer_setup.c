@@ -150,7 +150,7 @@ static ingot_status fit_and_load(ingot_trainer *trainer, const ig_job_desc *work
         return INGOT_OK;
     if (trainer->settings.shard_weights)
         IG_TRY(ingot_params_shard(trainer->model->params, trainer->settings.cluster));
-    ig_optimizer_expect(trainer->model->params, &work->optimizer);
+    ingot_private_optimizer_expect(trainer->model->params, &work->optimizer);
     return ig_job_load(work, asked, fit);
 }
 
@@ -162,7 +162,8 @@ static ingot_status join_ranks(ingot_trainer *trainer, bool was_loaded, ig_fit *
     if (!trainer->settings.shard_weights)
         return INGOT_OK;
     IG_TRY(ig_ranks_match_fit(cluster, fit));
-    IG_TRY(ingot_cluster_agree(cluster, ig_params_offload(model->params, fit->savings.offloaded)));
+    IG_TRY(ingot_cluster_agree(
+        cluster, ingot_private_params_offload(model->params, fit->savings.offloaded)));
     return was_loaded ? INGOT_OK : ig_model_start_rows(model);
 }
 

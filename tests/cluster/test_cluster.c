@@ -173,8 +173,8 @@ static void check_scattered(ingot_precision precision) {
     network alone = network_new(precision, 0), n = scattered_network_new(world, precision);
     assert_ok(compile(&alone, (ingot_plan_desc){0}));
     assert_ok(compile(&n, (ingot_plan_desc){.cluster = world}));
-    assert_ok(ig_snapshot_reserve(n.params));
-    assert_ok(ig_snapshot_take(n.params));
+    assert_ok(ingot_private_snapshot_reserve(n.params));
+    assert_ok(ingot_private_snapshot_take(n.params));
     for (int step = 0; step < STEPS; step++) {
         for (int pass = 0; pass < 2 * info->ranks; pass++) {
             write_pass(&alone, pass / 2, step, pass % 2);
@@ -192,7 +192,7 @@ static void check_scattered(ingot_precision precision) {
     assert_same(&n, &alone, "joined.weight", INGOT_SLOT_VALUE);
     network_free(&alone);
     alone = network_new(precision, 0);
-    assert_ok(ig_snapshot_restore(n.params));
+    assert_ok(ingot_private_snapshot_restore(n.params));
     assert_same(&n, &alone, "joined.weight", INGOT_SLOT_VALUE);
     network_free(&n);
     network_free(&alone);

@@ -56,7 +56,7 @@ static ingot_status train(ingot_device *device) {
     ingot_params *params = NULL;
     ingot_plan *plan = NULL;
     ingot_status status = ingot_params_new(device, NULL, &params);
-    THEN(ig_params_offload(params, offloaded));
+    THEN(ingot_private_params_offload(params, offloaded));
     ingot_graph *g = status ? NULL : ingot_graph_new(params);
     ingot_optimizer_desc adam = ingot_adamw(0.1f);
     ingot_plan_desc desc = {.minimize = network(g), .debug = debug};

@@ -72,7 +72,7 @@ static void check_levels(ingot_precision precision) {
     ingot_plan_memory before = {0};
     for (int level = 0; level <= INGOT_OFFLOADED_WEIGHTS; level++) {
         network n = network_new(precision);
-        assert_ok(ig_params_offload(n.f.params, level));
+        assert_ok(ingot_private_params_offload(n.f.params, level));
         compile(&n);
         ingot_plan_memory planned = ingot_plan_get_memory(n.plan);
         ingot_device_memory held = ingot_device_get_memory(test_device);
@@ -99,7 +99,7 @@ static void check_levels(ingot_precision precision) {
 
 static void each_level_saves_more_and_changes_no_bit(void **state) {
     (void)state;
-    if (!ig_device_has_host_buffers(test_device))
+    if (!ingot_private_device_has_host_buffers(test_device))
         skip();
     check_levels(INGOT_PRECISION_F32);
     check_levels(INGOT_PRECISION_BF16);
@@ -108,7 +108,7 @@ static void each_level_saves_more_and_changes_no_bit(void **state) {
 // Three steps on vectors of awkward sizes, which are large enough to be cut into pieces.
 static float *step_vectors(ingot_optimizer_desc how, ingot_offloaded level, size_t *count) {
     network n = {fixture_new(INGOT_PRECISION_BF16)};
-    assert_ok(ig_params_offload(n.f.params, level));
+    assert_ok(ingot_private_params_offload(n.f.params, level));
     assert_ok(ingot_optimizer_new(n.f.params, &how, &n.optimizer));
     n.loss = ingot_number(n.f.graph, 0);
     static const int64_t sizes[] = {100003, 5, 4096, 170001, 77};
@@ -131,7 +131,7 @@ static float *step_vectors(ingot_optimizer_desc how, ingot_offloaded level, size
 
 static void a_step_in_pieces_changes_no_bit(void **state) {
     (void)state;
-    if (!ig_device_has_host_buffers(test_device))
+    if (!ingot_private_device_has_host_buffers(test_device))
         skip();
     ingot_optimizer_desc methods[] = {ingot_adamw(0.1f), ingot_adamw8(0.1f)};
     bool emulated = ingot_device_get_info(test_device)->software;
@@ -149,10 +149,10 @@ static void a_step_in_pieces_changes_no_bit(void **state) {
 
 static void a_weight_is_fetched_before_the_launch_ahead_of_its_own(void **state) {
     (void)state;
-    if (!ig_device_has_host_buffers(test_device))
+    if (!ingot_private_device_has_host_buffers(test_device))
         skip();
     network n = network_new(INGOT_PRECISION_F32);
-    assert_ok(ig_params_offload(n.f.params, INGOT_OFFLOADED_WEIGHTS));
+    assert_ok(ingot_private_params_offload(n.f.params, INGOT_OFFLOADED_WEIGHTS));
     n.plan = plan_for(n.loss);
     int fetches = 0;
     const ingot_block_info *block;
@@ -173,17 +173,17 @@ static void a_weight_is_fetched_before_the_launch_ahead_of_its_own(void **state)
 
 static void arrays_move_with_their_values_unless_they_are_in_use(void **state) {
     (void)state;
-    if (!ig_device_has_host_buffers(test_device))
+    if (!ingot_private_device_has_host_buffers(test_device))
         skip();
     network n = network_new(INGOT_PRECISION_F32);
     compile(&n);
     size_t count;
     float *want = train(&n, &count);
-    assert_refused(ig_params_offload(n.f.params, INGOT_OFFLOADED_WEIGHTS), INGOT_ERROR_ARGUMENT,
-                   "in use");
+    assert_refused(ingot_private_params_offload(n.f.params, INGOT_OFFLOADED_WEIGHTS),
+                   INGOT_ERROR_ARGUMENT, "in use");
     release(&n);
     for (int away = 1; away >= 0; away--) {
-        assert_ok(ig_params_offload(n.f.params, away ? INGOT_OFFLOADED_WEIGHTS : 0));
+        assert_ok(ingot_private_params_offload(n.f.params, away ? INGOT_OFFLOADED_WEIGHTS : 0));
         ingot_device_memory held = ingot_device_get_memory(test_device);
         assert_int_equal(away ? held.allocated_bytes : held.host_bytes, 0);
         float *got = read_all(n.f.params, INGOT_SLOT_VALUE, &count);

@@ -135,7 +135,7 @@ static void experts_and_their_routers_loss_run_in_chunks(void **state) {
 
 static void every_saving_at_once_trains_alike(void **state) {
     (void)state;
-    if (!ig_device_has_host_buffers(test_device))
+    if (!ingot_private_device_has_host_buffers(test_device))
         skip();
     check_leanest((ingot_model_desc){.config = LLAMA}, INGOT_OFFLOAD_ON);
     check_leanest(
@@ -152,8 +152,8 @@ static void offloading_is_chosen_only_where_it_frees_memory_and_the_host_has_roo
     ingot_plan_memory roomy = plan(how, data, desc).memory;
     assert_int_equal(roomy.host_bytes, 0);
     desc.memory_bytes = roomy.total_bytes - roomy.optimizer_bytes / 2;
-    bool apart =
-        ig_device_has_host_buffers(test_device) && !ingot_device_get_info(test_device)->host_memory;
+    bool apart = ingot_private_device_has_host_buffers(test_device) &&
+                 !ingot_device_get_info(test_device)->host_memory;
     outcome tight = plan(how, data, desc);
     assert_int_equal(tight.savings.offloaded, apart ? INGOT_OFFLOADED_OPTIMIZER : 0);
     assert_int_equal(tight.memory.total_bytes <= desc.memory_bytes, apart);
@@ -163,7 +163,7 @@ static void offloading_is_chosen_only_where_it_frees_memory_and_the_host_has_roo
     desc.offload = INGOT_OFFLOAD_ON;
     desc.host_memory_bytes = roomy.optimizer_bytes / 2;
     ingot_status status = ingot_trainer_new(model, data, &desc, &trainer);
-    if (ig_device_has_host_buffers(test_device))
+    if (ingot_private_device_has_host_buffers(test_device))
         assert_refused(status, INGOT_ERROR_MEMORY, "`host_memory_bytes`");
     else
         assert_refused(status, INGOT_ERROR_UNSUPPORTED, "`offload`");
@@ -173,7 +173,8 @@ static void offloading_is_chosen_only_where_it_frees_memory_and_the_host_has_roo
 
 static void a_store_that_is_in_use_stays_where_it_is(void **state) {
     (void)state;
-    if (!ig_device_has_host_buffers(test_device) || ingot_device_get_info(test_device)->software)
+    if (!ingot_private_device_has_host_buffers(test_device) ||
+        ingot_device_get_info(test_device)->software)
         skip();
     ingot_dataset *data = random_data((size_t[]){8, 8}, 2);
     ingot_model *model =

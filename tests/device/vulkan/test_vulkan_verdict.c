@@ -21,7 +21,7 @@ static flaw driver_flaw;
 static int programs, warnings;
 
 static ingot_status flawed_program_new(ingot_device *device, const ig_launch *launches,
-                                       size_t count, ig_program **program) {
+                                       size_t count, ig_recording **program) {
     programs++;
     if (driver_flaw >= CANNOT_COMPILE)
         return ig_fail(driver_flaw == CANNOT_COMPILE ? INGOT_ERROR_DEVICE : INGOT_ERROR_MEMORY,
