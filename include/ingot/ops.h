@@ -353,11 +353,12 @@ typedef struct ingot_attention_desc {
     int64_t heads;  // query heads; the number of key and value heads may be any divisor
     float scale;    // multiplies the scores; 0 is 1 / sqrt(head_size)
     bool causal;    // query i sees keys up to i, or up to its position in a cache
-    int64_t window; // with `causal`, a sliding window of this many keys; 0 is none
+    int64_t window; // a sliding window of this many keys; 0 is none
     // Set at most one of `packed_positions`, `cache_positions` and `key_lengths`. Each is i32.
 
     // [tokens]: for packed sequences, each token's position in its own sequence, counting from 0.
-    // The sequences do not attend to each other. Needs `causal` and no batch axis.
+    // The sequences do not attend to each other. Needs no batch axis. Without `causal`, a token
+    // sees its whole sequence, or with a window those tokens that are less than `window` away.
     ingot_tensor packed_positions;
     int64_t longest; // optional: no packed sequence has more tokens, which can save work
     // [queries], never decreasing: keys and values are a KV cache whose row i holds position i, and

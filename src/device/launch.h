@@ -219,7 +219,7 @@ typedef struct ig_attention {
     uint32_t window;  // the most keys that a query sees, if that is limited; else 0
     uint32_t longest; // no packed sequence is longer; 0 if that is not known
     bool causal;
-    bool packed;   // causal within sequences whose starts are known only at run time
+    bool packed;   // within sequences whose starts are known only at run time
     bool run_time; // the ranges depend on a tensor: packed, a cache or real lengths
     // With `packed` and a batch of 1. A range may then be longer than `window` and `longest`.
     bool tree;

@@ -188,25 +188,6 @@ ingot_status ig_model_open_task(ingot_model *model, ig_folder *adapter) {
     return describe_new_adapter(model);
 }
 
-void ig_model_describe_task(ingot_model *model) {
-    const ig_config *config = &model->network.config;
-    const ig_task_state *state = &model->task;
-    const ig_task_head *embedder = &config->embedder;
-    ingot_model_info *info = &model->info;
-    info->encoder = config->task != IG_TASK_GENERATE;
-    info->usual_length = IG_MIN(state->length ? state->length : INT64_MAX, config->max_length);
-    if (config->task == IG_TASK_CLASSIFY) {
-        info->classes = state->names.items;
-        info->class_count = state->names.count;
-    } else if (config->task == IG_TASK_EMBED) {
-        ig_slice name = ig_json_member(state->sentence_config, "default_prompt_name");
-        info->prompt = json_string_value(
-            json_object_get(json_object_get(state->sentence_config, "prompts"), name.data));
-        info->embedding_size =
-            embedder->count ? embedder->layers[embedder->count - 1].outputs : config->width;
-    }
-}
-
 // The store's layout is fixed once it is on the device, and an adapter has one head.
 static ingot_status check_changeable(const ingot_model *model) {
     if (model->network.adapter.weights)

@@ -29,8 +29,6 @@ void ig_task_state_free(ig_task_state *state);
 
 // Reads that from the files of the base and of `adapter`, which may be NULL.
 ingot_status ig_model_open_task(ingot_model *model, ig_folder *adapter);
-// Fills in that part of the model's info.
-void ig_model_describe_task(ingot_model *model);
 // Each gives the model a new head, unless it is loaded. `names` is a list of the classes.
 ingot_status ig_model_make_classifier(ingot_model *model, json_t *names);
 ingot_status ig_model_make_embedder(ingot_model *model);
@@ -43,6 +41,8 @@ ingot_status ig_model_need_language(const ingot_model *model, const char *what);
 
 // task_files.c: where the files of such a model differ from those of a language model.
 
+// Fills in what they say in the model's info.
+void ig_model_describe_task(ingot_model *model);
 // Gives the base's tensors their names in the manifest.
 ingot_status ig_task_arrange_base(ingot_model *model);
 // The same for the files that the model has saved in `folder`.

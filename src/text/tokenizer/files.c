@@ -201,10 +201,6 @@ static ingot_status name_token(ingot_tokenizer *tokenizer, const json_t *json, i
     return *id < 0 ? INGOT_OK : add_special(tokenizer, content, *id);
 }
 
-ig_slice ig_token_content(const json_t *json) {
-    return json_is_object(json) ? ig_json_member(json, "content") : ig_json_slice(json);
-}
-
 static ingot_status name_tokens(ingot_tokenizer *tokenizer) {
     json_t *config = tokenizer->config;
     IG_EACH_MEMBER(member, json_object_get(config, "added_tokens_decoder"))

@@ -167,6 +167,10 @@ static ingot_status read_model(ingot_tokenizer *tokenizer, const json_t *model,
     return ig_wordpiece_read(tokenizer, model);
 }
 
+ig_slice ig_token_content(const json_t *json) {
+    return json_is_object(json) ? ig_json_member(json, "content") : ig_json_slice(json);
+}
+
 int32_t ig_tokenizer_find(const ingot_tokenizer *tokenizer, ig_slice spelling) {
     const json_t *id = json_object_getn(tokenizer->added_ids, spelling.data, spelling.length);
     return id ? (int32_t)json_integer_value(id)
