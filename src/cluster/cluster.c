@@ -181,7 +181,7 @@ ingot_status ingot_cluster_sum(ingot_cluster *cluster, double *numbers, size_t c
     return ig_cluster_run(cluster, IG_ALL_REDUCE, numbers, count, sizeof *numbers);
 }
 
-ingot_status ig_cluster_least(ingot_cluster *cluster, double *numbers, size_t count) {
+ingot_status ingot_private_cluster_least(ingot_cluster *cluster, double *numbers, size_t count) {
     return has_mpi(cluster) ? IG_MPI(Allreduce, ig_mpi.in_place, numbers, (int)count, ig_mpi.f64,
                                      ig_mpi.min, cluster->communicator)
                             : INGOT_OK;

@@ -39,7 +39,8 @@ typedef enum ig_collective {
 } ig_collective;
 
 // Collective. Replaces each number with the least that any rank has.
-ingot_status ig_cluster_least(ingot_cluster *cluster, double *numbers, size_t count);
+INGOT_API ingot_status ingot_private_cluster_least(ingot_cluster *cluster, double *numbers,
+                                                   size_t count);
 
 // On `count` elements of `size` bytes. Reduce-scatter and all-gather take less than 2 GiB.
 ingot_status ig_cluster_run(ingot_cluster *cluster, ig_collective what, void *data, uint64_t count,

@@ -1,6 +1,7 @@
 #include "train/ranks.h"
 
 #include "base/dtype.h"
+#include "base/sizes.h"
 #include "cluster/cluster.h"
 #include "train/record.h"
 
@@ -50,15 +51,22 @@ ingot_status ig_ranks_decide(ingot_cluster *cluster, bool any, bool *flag) {
 ingot_status ig_ranks_match_fit(ingot_cluster *cluster, ig_fit *fit) {
     int rank = ingot_cluster_get_info(cluster)->rank;
     double budget = (double)fit->budget;
-    IG_TRY(ig_cluster_least(cluster, &budget, 1));
+    IG_TRY(ingot_private_cluster_least(cluster, &budget, 1));
     double chosen = budget == (double)fit->budget ? (double)rank : INFINITY;
-    IG_TRY(ig_cluster_least(cluster, &chosen, 1));
-    ig_fit common = *fit;
+    IG_TRY(ingot_private_cluster_least(cluster, &chosen, 1));
+    ingot_savings *savings = &fit->savings;
+    double common[] = {(double)fit->limit,
+                       (double)savings->recomputed_layers,
+                       (double)savings->recomputed_mlps,
+                       (double)savings->chunk_tokens,
+                       savings->slowdown,
+                       savings->offloaded};
     if (chosen != rank)
-        memset(&common, 0, sizeof common);
-    IG_TRY(ig_cluster_run(cluster, IG_ALL_REDUCE, &common, sizeof common, 1));
-    fit->limit = common.limit;
-    fit->savings = common.savings;
+        memset(common, 0, sizeof common);
+    IG_TRY(ingot_cluster_sum(cluster, common, IG_COUNT(common)));
+    fit->limit = (size_t)common[0];
+    *savings = (ingot_savings){(int64_t)common[1], (int64_t)common[2], (int64_t)common[3],
+                               common[4], (ingot_offloaded)(int)common[5]};
     return INGOT_OK;
 }
 
@@ -66,7 +74,7 @@ ingot_status ig_ranks_match_passes(ingot_cluster *cluster, ig_packed_step *step,
                                    ig_pass_sizes *rows) {
     for (rows->count = 0;;) {
         double negated = rows->count < step->pass_count ? -(double)step->pass_rows[rows->count] : 0;
-        IG_TRY(ig_cluster_least(cluster, &negated, 1));
+        IG_TRY(ingot_private_cluster_least(cluster, &negated, 1));
         if (negated == 0)
             break;
         IG_TRY(IG_PUSH(rows, (size_t)-negated));

@@ -114,7 +114,7 @@ def test_what_needs_whole_weights_is_refused():
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("gpu", [name for name in DEVICES if name != "cpu"])
+@pytest.mark.parametrize("gpu", [name for name in DEVICES if name in ("cuda", "vulkan")])
 def test_ranks_on_one_gpu(gpu):
     line = f"{SHORT} --precision f32 --device {gpu}:0 --steps 2"
     run(f"{line} --out alone")

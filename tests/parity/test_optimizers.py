@@ -27,12 +27,13 @@ def make_optimizers(run, weights):
 
 
 def train(run):
-    weights = {name: run.tensor[f"first {name}"].clone().requires_grad_() for name in NAMES}
+    names = NAMES if run.method == MUON else NAMES[:3]
+    weights = {name: run.tensor[f"first {name}"].clone().requires_grad_() for name in names}
     optimizers = make_optimizers(run, weights)
     for number, step in enumerate(run.steps):
         for weight in weights.values():
             weight.grad = None
-        for name in NAMES[:2] if step["partial"] else NAMES:
+        for name in names[:2] if step["partial"] else names:
             (weights[name].sin() * run.tensors[name][number]).sum().backward()
         norm = torch.nn.utils.clip_grad_norm_(weights.values(), run.clip or 1e30)
         for optimizer in optimizers if norm.isfinite() else []:

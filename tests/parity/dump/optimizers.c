@@ -62,8 +62,13 @@ typedef struct training {
     ig_random random;
 } training;
 
+// The later ones are the kinds that Muon tells apart.
+static int parameters_of(const training *t) {
+    return t->recipe->desc.method == INGOT_MUON ? PARAMETERS : 3;
+}
+
 static void add_slots(const training *t, const char *kind, ingot_slot slot) {
-    for (int i = 0; i < PARAMETERS; i++) {
+    for (int i = 0; i < parameters_of(t); i++) {
         if (slot == INGOT_SLOT_MOMENT2 &&
             !ingot_optimizer_slot(&t->recipe->desc, ingot_params_find(t->params, names[i]), 1,
                                   &(ingot_slot_info){0}))
@@ -81,7 +86,7 @@ static void start(training *t) {
         ingot_params_new(test_device, &(ingot_params_desc){t->recipe->precision}, &t->params));
     ingot_graph *graph = t->graph = ingot_graph_new(t->params);
     ingot_tensor loss = ingot_number(graph, 0);
-    for (int i = 0; i < PARAMETERS; i++) {
+    for (int i = 0; i < parameters_of(t); i++) {
         ingot_param_desc desc = {shapes[i], .init = INGOT_INIT_UNIFORM, .scale = 0.5f,
                                  .elementwise = !strcmp(names[i], "table")};
         t->inputs[i] = ingot_input(graph, "x", INGOT_F32, shapes[i]);
@@ -119,7 +124,7 @@ static void feed(training *t, int index, bool spoil) {
 static json_t *take_step(training *t, int step) {
     float rate = t->recipe->desc.rate * (1 - (float)step / (2 * STEPS));
     bool partial = t->recipe->partial && step % 3 == 1;
-    for (int i = 0; i < PARAMETERS; i++)
+    for (int i = 0; i < parameters_of(t); i++)
         feed(t, i, t->recipe->spoiled && step == BAD_STEP);
     assert_ok(ingot_optimizer_set_rate(t->optimizer, rate));
     if (t->plan)
