@@ -204,7 +204,7 @@ static void a_few_tokens_take_a_short_sequence_whole(void **state) {
 static void the_plain_kernel_serves_any_case(void **state) {
     (void)state;
     check((sizes){INGOT_PRECISION_F32, 2, 1, 7, 550, .longest = 600, .tokens = 40, .plain = true});
-    check((sizes){INGOT_PRECISION_BF16, 1, 1, 264, .longest = 60, .tokens = 40});
+    check((sizes){INGOT_PRECISION_BF16, 1, 1, 520, .longest = 60, .tokens = 40});
 }
 
 static void sinks_take_their_share_and_a_cache_can_be_shared(void **state) {
@@ -223,6 +223,8 @@ static void wide_heads_and_many_sharers(void **state) {
         skip();
     check((sizes){INGOT_PRECISION_BF16, 14, 2, 128, .longest = 1300, .tokens = 24});
     check((sizes){INGOT_PRECISION_BF16, 4, 1, 256, .window = 100, .longest = 300, .tokens = 72});
+    check((sizes){INGOT_PRECISION_BF16, 2, 1, 512, .longest = 1100, .tokens = 8, .sinks = true});
+    check((sizes){INGOT_PRECISION_F16, 16, 2, 264, .longest = 120, .tokens = 40});
     check((sizes){INGOT_PRECISION_F16, 20, 1, 32, .longest = 90, .tokens = 40});
     check((sizes){INGOT_PRECISION_BF16, 66, 1, 8, .longest = 60, .tokens = 8});
 }

@@ -12,7 +12,7 @@ _Static_assert((int)IG_CUDA_PAGE_KEYS == (int)IG_PAGE_KEYS, "one page size");
 enum {
     WARP = 32,
     USUAL_WARPS = IG_RUN_ROWS / 16,
-    MOST_PANELS = 4,
+    MOST_PANELS = 8,
     KEYS_A_SPLIT = 512, // fewer would not repay the launch that joins the splits
     MOST_SPLITS = 32,
 };
@@ -74,6 +74,7 @@ ingot_status ig_cuda_issue_paged(ig_cuda_gpu *gpu, CUstream stream, const ig_lau
     uint32_t panels = 1, blocks = p->queries * p->key_heads;
     while (panels * IG_CUDA_PANEL < p->head_size)
         panels *= 2;
+    blocks *= panels / IG_CUDA_PAGED_SUMMED(panels);
     // Blocks that are too few to fill the GPU get more warps each.
     uint32_t warps = IG_CUDA_PAGED_WARPS(panels);
     while (warps > USUAL_WARPS && (uint64_t)blocks * args.splits * warps >

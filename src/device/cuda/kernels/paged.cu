@@ -12,10 +12,15 @@ constexpr float NO_LEVEL = -1e30f;
 
 // What a lane keeps of its two rows, which are eight apart. Weights are 2^(score - level).
 template <class T, int PANELS> struct rows {
+    static constexpr int SUMMED = IG_CUDA_PAGED_SUMMED(PANELS), PARTS = PANELS / SUMMED;
     uint4 q[2][2 * PANELS];
     int2 range[2];
     float level[2] = {NO_LEVEL, NO_LEVEL}, total[2] = {};
-    float sums[PANELS][8][4] = {};
+    float sums[SUMMED][8][4] = {};
+
+    METHOD int first_panel() const {
+        return blockIdx.x % PARTS * SUMMED;
+    }
 
     // `page` is the offset of the lane's head in a page, whose first `count` keys may be read.
     METHOD void add_page(const ig_cuda_paged &a, uint64_t page, int first_key, int count) {
@@ -29,7 +34,7 @@ template <class T, int PANELS> struct rows {
         auto load_values = [&](int panel) {
             UNROLL
             for (int i = 0; i < 4; i++)
-                values[i] = load(a.v, 2 * member + i % 2 + i / 2 * 8, panel * PANEL + 8 * quad);
+                values[i] = load(a.v, 2 * member + i % 2 + i / 2 * 8, (first_panel() + panel) * PANEL + 8 * quad);
         };
         load_values(0);
         float scores[2][4] = {};
@@ -45,7 +50,7 @@ template <class T, int PANELS> struct rows {
         }
         uint4 weights = weigh(scores, first_key + 2 * member, a.scale * LOG2_E);
         UNROLL
-        for (int panel = 0; panel < PANELS; panel++) {
+        for (int panel = 0; panel < SUMMED; panel++) {
             if (panel > 0)
                 load_values(panel);
             UNROLL
@@ -81,7 +86,7 @@ template <class T, int PANELS> struct rows {
             packed[row][0] = T::pack(own[0], own[1]);
             packed[row][1] = T::pack(own[2], own[3]);
             UNROLL
-            for (int i = 0; i < 16 * PANELS; i++)
+            for (int i = 0; i < 16 * SUMMED; i++)
                 sums[i / 16][i / 2 % 8][2 * row + i % 2] *= shrink;
         }
         return {packed[0][0], packed[1][0], packed[0][1], packed[1][1]};
@@ -159,7 +164,7 @@ DEVICE void finish(const ig_cuda_paged &a, const division &d, const rows<T, PANE
             break;
         float total = lanes_sum<4>(own.total[half]);
         UNROLL
-        for (int panel = 0; panel < PANELS; panel++) {
+        for (int panel = 0; panel < own.SUMMED; panel++) {
             const auto &s = own.sums[panel];
             if (half || panel)
                 __syncthreads();
@@ -172,7 +177,7 @@ DEVICE void finish(const ig_cuda_paged &a, const division &d, const rows<T, PANE
             if (member == 0)
                 *(float2 *)(line + PANEL) = {own.level[half], total};
             __syncthreads();
-            gather<T>(a, d, shared, half, panel);
+            gather<T>(a, d, shared, half, own.first_panel() + panel);
         }
     }
 }
@@ -181,7 +186,8 @@ template <class T, int PANELS> DEVICE void attend(const ig_cuda_paged &a) {
     let_next_start();
     await_inputs();
     uint lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    division d = {blockIdx.x / a.key_heads, blockIdx.x % a.key_heads, a.heads / a.key_heads};
+    uint block = blockIdx.x / rows<T, PANELS>::PARTS;
+    division d = {block / a.key_heads, block % a.key_heads, a.heads / a.key_heads};
     const int2 *ranges = global<const int2>(a.ranges);
     int2 seen = ranges[d.first_query];
     int2 run = a.runs ? global<const int2>(a.runs)[d.first_query] : int2{0, 1};
@@ -251,7 +257,8 @@ template <class T> DEVICE void join(const ig_cuda_paged &a) {
 #define ENTRIES(type)                                                                              \
     ATTEND(type, 1)                                                                                \
     ATTEND(type, 2)                                                                                \
-    ATTEND(type, 4)                                                                                \
+    ATTEND(type, 4) \
+    ATTEND(type, 8)                                                                                \
     extern "C" __global__ void join_##type(const __grid_constant__ ig_cuda_paged a) {              \
         join<type>(a);                                                                             \
     }
