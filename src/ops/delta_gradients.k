@@ -58,22 +58,24 @@ GROUP_ARRAY(float, later_terms, DELTA_TOKENS);
 GROUP_ARRAY(float, earlier_terms, DELTA_TOKENS);
 GROUP_ARRAY(float, state_terms, DELTA_TOKENS);
 
+// Whatever lies outside is loaded from the edge, and becomes zeros only when it is staged. Given
+// loads under conditions, nvcc has the matmuls wait for them.
+#define SLICE_COLUMN(start) ((start) + LANE % (SLICE / 8u) * 8u)
 #define FETCH_SLICE(start)                                                                         \
     {                                                                                              \
-        uint column = (start) + LANE % (SLICE / 8u) * 8u;                                          \
+        uint column = min_uint(SLICE_COLUMN(start), args.value_size - 8u);                         \
         FOR(turn, TOKEN_TURNS) {                                                                   \
-            uint row = first + ROW_OF_TURN(turn), at = head * args.value_size + column;            \
-            bool inside = row < args.tokens && column < args.value_size;                           \
-            d_results[turn] = packet_if(inside, args.d_result, row * args.d_result_stride + at);   \
-            d_values[turn] = packet_if(inside, args.d_v, row * args.d_v_stride + at);              \
-            errors[turn] =                                                                         \
-                packet_if(inside, args.errors, row * args.heads * args.value_size + at);           \
+            uint row = min_uint(first + ROW_OF_TURN(turn), args.tokens - 1u);                      \
+            uint at = head * args.value_size + column;                                             \
+            d_results[turn] = load_packet(args.d_result, row * args.d_result_stride + at);         \
+            d_values[turn] = load_packet(args.d_v, row * args.d_v_stride + at);                    \
+            errors[turn] = load_packet(args.errors, row * args.heads * args.value_size + at);      \
         }                                                                                          \
         FOR(turn, KEY_TURNS) {                                                                     \
-            uint at = STATE_AT(first / DELTA_TOKENS, head, ROW_OF_TURN(turn), column);             \
-            bool inside = ROW_OF_TURN(turn) < args.key_size && column < args.value_size;           \
-            states[turn] = packet_if(inside, args.states, at);                                     \
-            d_states[turn] = packet_if(inside, args.d_states, at);                                 \
+            uint key = min_uint(ROW_OF_TURN(turn), args.key_size - 1u);                            \
+            uint at = STATE_AT(first / DELTA_TOKENS, head, key, column);                           \
+            states[turn] = load_packet(args.states, at);                                           \
+            d_states[turn] = load_packet(args.d_states, at);                                       \
         }                                                                                          \
     }
 
@@ -149,17 +151,21 @@ FUNCTION void find_gradients(delta_gradients_args args, uint first, uint head) {
     for (uint start = 0u; start < args.value_size; start += SLICE) {
         group_barrier();
         FOR(turn, TOKEN_TURNS) {
-            staged[OWN_SLICE(D_RESULT_ROW, turn)] = d_results[turn];
-            staged[OWN_SLICE(D_V_ROW, turn)] = d_values[turn];
-            staged[OWN_SLICE(ERRORS_ROW, turn)] = errors[turn];
+            bool inside =
+                first + ROW_OF_TURN(turn) < args.tokens && SLICE_COLUMN(start) < args.value_size;
+            staged[OWN_SLICE(D_RESULT_ROW, turn)] = inside ? d_results[turn] : no_packet();
+            staged[OWN_SLICE(D_V_ROW, turn)] = inside ? d_values[turn] : no_packet();
+            staged[OWN_SLICE(ERRORS_ROW, turn)] = inside ? errors[turn] : no_packet();
         }
         FOR(turn, KEY_TURNS) {
-            staged[OWN_SLICE(STATES_ROW, turn)] = states[turn];
-            staged[OWN_SLICE(D_STATES_ROW, turn)] = d_states[turn];
-            state_term += dot_of(widen(states[turn]), widen(d_states[turn]));
+            bool inside =
+                ROW_OF_TURN(turn) < args.key_size && SLICE_COLUMN(start) < args.value_size;
+            staged[OWN_SLICE(STATES_ROW, turn)] = inside ? states[turn] : no_packet();
+            staged[OWN_SLICE(D_STATES_ROW, turn)] = inside ? d_states[turn] : no_packet();
+            state_term += inside ? dot_of(widen(states[turn]), widen(d_states[turn])) : 0.0f;
         }
-        group_barrier();
         FETCH_SLICE(start + SLICE)
+        group_barrier();
         for (uint depth = 0u; depth < SLICE / SIDE; depth++) {
             left_matrix d_result, d_v, own_errors, own;
             load_matrix(d_result, staged, SLICE_AT(D_RESULT_ROW + TOP, depth), SLICE_PITCH,
