@@ -145,6 +145,23 @@ static void wrong_states_are_refused(void **state) {
     ingot_buffer_free(states);
 }
 
+static void wrong_options_of_the_delta_rule_are_refused(void **state) {
+    (void)state;
+    static const char *const messages[] = {"`norm_eps` must be", "must be given together",
+                                           "`log_rate`"};
+    for (int i = 0; i < 3; i++) {
+        fixture f = fixture_new(INGOT_PRECISION_F32);
+        ingot_tensor x = ingot_input(f.graph, "x", INGOT_F32, INGOT_SHAPE(PASS, WIDTH));
+        ingot_tensor gates = ingot_slice(x, 1, 0, HEADS);
+        ingot_tensor wide = ingot_input(f.graph, "wide", INGOT_F32, INGOT_SHAPE(HEADS + 1));
+        ingot_delta_rule_desc descs[] = {
+            {.norm_eps = -1}, {.step_bias = wide}, {.log_rate = wide, .step_bias = wide}};
+        ingot_gated_delta_rule(x, x, x, gates, gates, &descs[i]);
+        assert_refused(ingot_graph_get_status(f.graph), INGOT_ERROR_ARGUMENT, messages[i]);
+        fixture_free(f);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_convolution_continues_from_its_slots),
@@ -152,6 +169,7 @@ int main(void) {
         cmocka_unit_test(the_delta_rule_continues_in_16_bits),
         cmocka_unit_test(a_convolution_takes_in_its_silu),
         cmocka_unit_test(wrong_states_are_refused),
+        cmocka_unit_test(wrong_options_of_the_delta_rule_are_refused),
     };
     return run_on_devices(tests);
 }
