@@ -15,8 +15,15 @@ typedef struct settings {
 enum { FEW_ROWS = 16 };
 
 enum { X, RESIDUAL, GAIN, BIAS };
-enum { Y, STATISTICS, SUM };
-enum { BACK_X, BACK_STATISTICS, BACK_GAIN, BACK_DY, BACK_D_SUM };
+enum { Y, STATISTICS, SUM, Y_AGAIN };
+enum {
+    BACK_X,
+    BACK_STATISTICS,
+    BACK_GAIN,
+    BACK_DY,
+    BACK_D_SUM,
+    BACK_DY_AGAIN
+}; // one of the last two
 enum { DX, D_GAIN, D_BIAS, DX_AGAIN };
 
 // A row for each group's share of the column sums that `total` is to take, if it is present.
@@ -42,9 +49,11 @@ static void lower_backward(ig_node *node, ig_emitter *emitter) {
     ig_rows gain_shares = shares_of(emitter, d_gain, grid.groups);
     ig_rows bias_shares = shares_of(emitter, d_bias, grid.groups);
     ig_views in = ig_dense_inputs(emitter, node);
+    bool to_dy = ig_present(node->in[BACK_DY_AGAIN]);
 #define BACKWARD_KERNEL(name, ...)                                                                 \
     IG_KERNEL(name, grid, .x = in.at[BACK_X], .statistics = in.at[BACK_STATISTICS],                \
-              .gain = in.at[BACK_GAIN], .dy = in.at[BACK_DY], .d_sum = in.at[BACK_D_SUM],          \
+              .gain = in.at[BACK_GAIN], .dy = in.at[BACK_DY],                                      \
+              .addend = in.at[to_dy ? BACK_DY_AGAIN : BACK_D_SUM], .to_dy = to_dy,                 \
               .dx = ig_rows_if_used(node->out[DX]).view,                                           \
               .dx_again = ig_rows_if_used(node->out[DX_AGAIN]).view, .d_gain = gain_shares.view,   \
               .d_bias = bias_shares.view, .rows = rows, .columns = columns,                        \
@@ -67,10 +76,15 @@ static void norm_gradient(ig_node *node, const ig_flow *flow) {
     ingot_tensor x = ig_present(node->in[RESIDUAL]) ? node->out[SUM] : node->in[X];
     ig_type vector = {INGOT_F32, INGOT_SHAPE(ig_column_count(x))};
     flow->in[X] = flow->out[SUM];
-    if (ig_present(flow->out[Y])) {
+    ingot_tensor dy = flow->out[Y], again = flow->out[Y_AGAIN];
+    if (ig_present(again) && (!ig_present(dy) || ig_present(flow->out[SUM]))) {
+        dy = ig_present(dy) ? ig_add_gradients(dy, again) : again;
+        again = INGOT_NONE;
+    }
+    if (ig_present(dy)) {
         ig_node *backward =
             IG_NODE(NULL, &backward_op,
-                    IG_IN(x, node->out[STATISTICS], node->in[GAIN], flow->out[Y], flow->out[SUM]),
+                    IG_IN(x, node->out[STATISTICS], node->in[GAIN], dy, flow->out[SUM], again),
                     IG_OUT(ig_type_of(x), vector, vector, ig_type_of(x)), IG_ATTRIBUTES(*how));
         flow->in[X] = ig_output(backward, DX);
         flow->in[GAIN] = ig_output(backward, D_GAIN);
@@ -92,6 +106,7 @@ static void lower_norm(ig_node *node, ig_emitter *emitter) {
     ig_emit(emitter,
             IG_KERNEL(norm, grid, .x = in.at[X], .residual = in.at[RESIDUAL], .gain = in.at[GAIN],
                       .bias = in.at[BIAS], .y = ig_view_of(node->out[Y]),
+                      .y_again = ig_rows_if_used(node->out[Y_AGAIN]).view,
                       .statistics = ig_rows_if_used(node->out[STATISTICS]).view,
                       .sum = in.at[RESIDUAL].buffer ? ig_view_of(node->out[SUM]) : in.at[RESIDUAL],
                       .columns = columns, .centre = how->centre, .eps = how->eps));
@@ -101,7 +116,7 @@ static void fuse_residual(ig_node *node);
 
 static const ig_op norm_op = {
     "norm",
-    IG_OP_ANY_TYPE,
+    IG_OP_ANY_TYPE | IG_OP_TWO_TYPES,
     .gradient = norm_gradient,
     .rules[IG_ROUND_PATTERNS] = fuse_residual,
     .lower = lower_norm,
@@ -109,7 +124,7 @@ static const ig_op norm_op = {
 
 static const ig_op add_norm_op = {
     "add_norm",
-    IG_OP_ANY_TYPE,
+    IG_OP_ANY_TYPE | IG_OP_TWO_TYPES,
     .gradient = norm_gradient,
     .lower = lower_norm,
 };
@@ -119,7 +134,8 @@ static ig_node *record_norm(const ingot_tensor in[4], ingot_dtype result, ingot_
     ingot_shape shape = ingot_tensor_shape(in[X]);
     ig_type statistics = {INGOT_F32, INGOT_SHAPE(ig_row_count(in[X]), 2)};
     return IG_NODE(NULL, ig_present(in[RESIDUAL]) ? &add_norm_op : &norm_op, in, 4,
-                   IG_OUT({result, shape}, statistics, {sum, shape}), IG_ATTRIBUTES(how));
+                   IG_OUT({result, shape}, statistics, {sum, shape}, {result, shape}),
+                   IG_ATTRIBUTES(how));
 }
 
 // A region that is recomputed would have to keep both terms, where it now keeps their sum.
@@ -132,7 +148,10 @@ static void fuse_residual(ig_node *node) {
         record_norm((ingot_tensor[]){add->in[0], add->in[1], node->in[GAIN], node->in[BIAS]},
                     ingot_tensor_dtype(node->out[Y]), ingot_tensor_dtype(node->in[X]),
                     *(const settings *)node->attributes);
+    if (fused)
+        ig_get(fused->out[Y_AGAIN])->dtype = ingot_tensor_dtype(node->out[Y_AGAIN]);
     ig_replace(node->in[X], ig_output(fused, SUM));
+    ig_replace(node->out[Y_AGAIN], ig_output(fused, Y_AGAIN));
     ig_replace(node->out[STATISTICS], ig_output(fused, STATISTICS));
     ig_replace(node->out[Y], ig_output(fused, Y));
 }
@@ -140,7 +159,8 @@ static void fuse_residual(ig_node *node) {
 ig_rms_norm ig_sole_rms_norm_of(ingot_tensor y) {
     const ig_node *node = ig_sole_source(y, &norm_op);
     const settings *how = node ? node->attributes : NULL;
-    if (!how || how->centre || ig_get(node->out[STATISTICS])->uses > 0)
+    if (!how || how->centre || ig_get(node->out[STATISTICS])->uses > 0 ||
+        ig_get(node->out[Y_AGAIN])->uses > 0)
         return (ig_rms_norm){0};
     return (ig_rms_norm){node->in[X], node->in[GAIN], how->eps};
 }

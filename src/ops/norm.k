@@ -1,29 +1,31 @@
 // Layer norm if `centre` is set, else RMS norm. All rows are dense.
 
 // One row a group. With `residual`, it norms sum = x + residual, and stores that too.
-// `statistics` takes each row's mean and the inverse of its deviation.
+// `statistics` takes each row's mean and the inverse of its deviation. `y_again` is y in another
+// type.
 ARGS(norm) {
     reads x, residual, gain, bias;
-    writes y, statistics, sum;
+    writes y, statistics, sum, y_again;
     uint columns, centre;
     float eps;
 };
 
 // A group takes `group_rows` rows, and sums their share of the gain's and the bias's
-// gradients into a row of each. `d_sum` is added to dx, and `dx_again` is dx in another type.
+// gradients into a row of each. `addend` is added to dx, or with `to_dy` to dy, and `dx_again` is
+// dx in another type.
 ARGS(norm_backward) {
-    reads x, statistics, gain, dy, d_sum;
+    reads x, statistics, gain, dy, addend;
     writes dx, dx_again, d_gain, d_bias;
-    uint rows, columns, group_rows, centre;
+    uint rows, columns, group_rows, centre, to_dy;
 };
 
 // The same for rows whose half takes one turn. A lane keeps a vector of each half in registers, so
 // a group has half the lanes, and a core has room for a second that loads while the first sums.
 // Group g takes rows g, g + groups and so on.
 ARGS(norm_backward_halves) {
-    reads x, statistics, gain, dy, d_sum;
+    reads x, statistics, gain, dy, addend;
     writes dx, dx_again, d_gain, d_bias;
-    uint rows, columns, groups, centre;
+    uint rows, columns, groups, centre, to_dy;
 };
 
 #ifdef KERNEL
@@ -62,6 +64,8 @@ KERNEL(norm) {
         if (present(args.bias))
             y += load(args.bias, c);
         store(args.y, row + c, y);
+        if (present(args.y_again))
+            store(args.y_again, row + c, y);
     }
     if (LANE == 0u && present(args.statistics)) {
         store_one(args.statistics, GROUP * 2u, mean);
@@ -86,8 +90,9 @@ KERNEL(norm_backward) {
     uint first = GROUP * args.group_rows;
     uint end = min_uint(first + args.group_rows, args.rows);
     float share = 1.0f / to_float(args.columns);
-    bool adds = present(args.d_sum);
-    tensor addend = adds ? args.d_sum : args.dy; // not a branch, so that the loads fly together
+    bool adds = present(args.addend) && args.to_dy == 0u;
+    // Not a branch, so that the loads fly together.
+    tensor addend = present(args.addend) ? args.addend : args.dy;
     // Where one turn covers a row, a lane keeps its part of everything in registers.
     if (args.columns <= LANES * WIDTH) {
         floats gain = splat(1.0f);
@@ -95,7 +100,7 @@ KERNEL(norm_backward) {
         floats d_bias = splat(0.0f);
         floats dy = splat(0.0f);
         floats n = splat(0.0f);
-        floats d_sum = splat(0.0f);
+        floats extra = splat(0.0f);
         FOR_ROW(c, present(args.gain) ? args.columns : 0u) {
             gain = load(args.gain, c);
         }
@@ -105,8 +110,10 @@ KERNEL(norm_backward) {
             FOR_ROW(c, args.columns) {
                 dy = load(args.dy, row * args.columns + c);
                 n = (load(args.x, row * args.columns + c) - mean) * inverse;
-                d_sum = load(addend, row * args.columns + c);
+                extra = load(addend, row * args.columns + c);
             }
+            if (args.to_dy != 0u)
+                dy += extra;
             d_gain += dy * n;
             d_bias += dy;
             floats g = dy * gain;
@@ -114,7 +121,7 @@ KERNEL(norm_backward) {
             float gn_mean = group_sum(sum_of(g * n)) * share;
             floats dx = (g - g_mean - n * gn_mean) * inverse;
             if (adds)
-                dx += d_sum;
+                dx += extra;
             FOR_ROW(c, args.columns) {
                 STORE_BOTH(row * args.columns + c, dx);
             }
@@ -133,7 +140,10 @@ KERNEL(norm_backward) {
         floats gn_sums = splat(0.0f);
         FOR_ROW(c, args.columns) {
             floats gain = present(args.gain) ? load(args.gain, c) : splat(1.0f);
-            floats g = load(args.dy, start + c) * gain;
+            floats g = load(args.dy, start + c);
+            if (args.to_dy != 0u)
+                g += load(addend, start + c);
+            g *= gain;
             g_sums += g;
             gn_sums += g * ((load(args.x, start + c) - mean) * inverse);
         }
@@ -144,14 +154,16 @@ KERNEL(norm_backward) {
             floats gain = present(args.gain) ? load(args.gain, c) : splat(1.0f);
             floats dy = load(args.dy, start + c);
             floats n = (load(args.x, start + c) - mean) * inverse;
-            floats d_sum = load(addend, start + c);
+            floats extra = load(addend, start + c);
             floats d_gain =
                 row > first && present(args.d_gain) ? load(args.d_gain, own) : splat(0.0f);
             floats d_bias =
                 row > first && present(args.d_bias) ? load(args.d_bias, own) : splat(0.0f);
+            if (args.to_dy != 0u)
+                dy += extra;
             floats dx = (dy * gain - g_mean - n * gn_mean) * inverse;
             if (adds)
-                dx += d_sum;
+                dx += extra;
             STORE_BOTH(start + c, dx);
             STORE_SHARES(c, d_gain + dy * n, d_bias + dy);
         }
@@ -179,6 +191,11 @@ LARGE_KERNEL(norm_backward_halves) {
                 g[k] = load(args.dy, row * args.columns + k * part + c);
                 n[k] = load(args.x, row * args.columns + k * part + c);
             }
+            if (args.to_dy != 0u) {
+                BOTH_HALVES(k) {
+                    g[k] += load(args.addend, row * args.columns + k * part + c);
+                }
+            }
             BOTH_HALVES(k) {
                 n[k] = (n[k] - mean) * inverse;
                 d_gain[k] += g[k] * n[k];
@@ -195,9 +212,9 @@ LARGE_KERNEL(norm_backward_halves) {
             BOTH_HALVES(k) {
                 g[k] = (g[k] - g_mean - n[k] * gn_mean) * inverse;
             }
-            if (present(args.d_sum)) {
+            if (present(args.addend) && args.to_dy == 0u) {
                 BOTH_HALVES(k) {
-                    g[k] += load(args.d_sum, row * args.columns + k * part + c);
+                    g[k] += load(args.addend, row * args.columns + k * part + c);
                 }
             }
             BOTH_HALVES(k) {

@@ -15,6 +15,12 @@ static value op_residual_norm(const value *x, const options *with) {
     return APPLY(op_concat, &last_axis, sum, APPLY(op_norm, with, sum, x[2], x[3]));
 }
 
+// In 16 bits, the matmul and the stream want the norm in two types. The fifth operand is a weight.
+static value op_post_norm(const value *x, const options *with) {
+    value y = op_add_norm(x, with);
+    return APPLY(op_concat, &last_axis, y, APPLY(op_linear, NULL, y, x[4]));
+}
+
 // Operands: rows of heads, their gain, and positions if they are then rotated.
 static value op_head_norm(const value *x, const options *with) {
     value heads = APPLY(op_reshape, (&(options){.shape = INGOT_SHAPE(-1, with->head_size)}), x[0]);
@@ -258,6 +264,9 @@ const row pattern_rows[] = {
     PATTERN(add_norm, 1, {X(5, 37), X(5, 37), GAIN(37), X(37)}),
     PATTERN(add_norm, 1, {X(5, 13), X(13), GAIN(13)}),
     PATTERN(add_norm, 1, {X(5, 13), X(5, 13), GAIN(13)}, {.rms = true}, .margin = 3),
+    PATTERN(post_norm, 2, {X(9, 64), X(9, 64), GAIN(64), X(64), W(3, 64)}),
+    PATTERN(post_norm, 2, {X(5, 2080), X(5, 2080), GAIN(2080), NONE, W(3, 2080)}),
+    PATTERN(post_norm, 2, {X(3, 2051), X(3, 2051), GAIN(2051), NONE, W(3, 2051)}, {.rms = true}),
     PATTERN(residual_norm, 1, {X(2, 3, 17), X(2, 3, 17)}),
     PATTERN(residual_norm, 1, {X(67, 64), X(67, 64), GAIN(64), X(64)}),
     PATTERN(residual_norm, 1, {X(11, 2080), X(11, 2080), GAIN(2080), X(2080)}),

@@ -278,13 +278,15 @@ template <class T, uint KNOWN> struct finisher {
     }
 };
 
-// Branches on the function would keep a lane's vectors from overlapping, so the usual two get their
-// own code.
+// Branches on the function would keep a lane's vectors from overlapping, so the usual three get
+// their own code.
 template <class T> DEVICE void finish_tiles(const arguments &args, uint warp) {
     if (args.function == FUNCTION_SILU)
         finisher<T, FUNCTION_SILU>{args, warp}.finish_tiles();
     else if (args.function == FUNCTION_GELU_TANH)
         finisher<T, FUNCTION_GELU_TANH>{args, warp}.finish_tiles();
+    else if (args.function == FUNCTION_GELU)
+        finisher<T, FUNCTION_GELU>{args, warp}.finish_tiles();
     else
         finisher<T, 0>{args, warp}.finish_tiles();
 }
