@@ -302,11 +302,13 @@ static form find_form(const ig_reading *how, const json_t *record) {
     if (named.build) // another key is never a stand-in for one that was named
         return text.build && has_keys(record, text) ? text : (form){0};
     for (const form *known = ig_supervised_forms; known->build; known++)
-        if (has_keys(record, *known))
+        if (has_keys(record, *known) && !(prompts_only && known->build == build_whole))
             return *known;
     for (const form *known = ig_supervised_forms; prompts_only && known->build; known++)
-        if (ig_field(record, known->keys[0]))
+        if (ig_field(record, known->keys[0]) && known->build != build_whole)
             return *known;
+    if (prompts_only && ig_field(record, "text")) // it is a prompt only where nothing else is
+        return (form){build_whole, IG_IN_TEXT, {"text"}};
     // Beside a role, this key is the id of the conversation that one message belongs to.
     form chat = {build_messages, IG_IN_EXCHANGE, {"conversation"}};
     return has_keys(record, chat) && !ig_field(record, "role") ? chat : (form){0};

@@ -74,14 +74,14 @@ static ingot_status make_buffers(ig_engine *engine, bool trial) {
             INGOT_SHAPE(trial ? 1 : (int64_t)engine->pages, page_elements(engine, i)),
             engine->model->info.compute_dtype, .name = "KV cache"};
         if (page_elements(engine, i) > 0)
-            IG_TRY(ig_loan_buffer(loan, device, &cache, &engine->caches[i]));
+            IG_TRY(ingot_private_loan_buffer(loan, device, &cache, &engine->caches[i]));
     }
     IG_TRY(ig_states_init(&engine->states, engine->model, trial ? 1 : engine->slots, loan));
     int64_t tokens = trial ? 1 : (int64_t)(engine->slots * engine->max_length);
     int64_t words = (int64_t)layout_for(engine, engine->most_rows).total;
-    IG_TRY(ig_loan_buffer(loan, device,
-                          &(ingot_buffer_desc){INGOT_SHAPE(tokens), INGOT_I32, .name = "history"},
-                          &engine->history));
+    IG_TRY(ingot_private_loan_buffer(
+        loan, device, &(ingot_buffer_desc){INGOT_SHAPE(tokens), INGOT_I32, .name = "history"},
+        &engine->history));
     return ingot_buffer_new(device,
                             &(ingot_buffer_desc){INGOT_SHAPE(words), INGOT_I32, .name = "pass"},
                             &engine->inputs);
@@ -129,7 +129,8 @@ ingot_status ig_engine_plan(ig_engine *engine, size_t bucket, ingot_plan **plan)
     if (!wanted->plans[wanted->all_short].plan)
         IG_TRY(compile(
             engine, wanted,
-            (ingot_plan_desc){.share_scratch = largest ? largest : ig_loan_rest(engine->loan)}));
+            (ingot_plan_desc){.share_scratch =
+                                  largest ? largest : ingot_private_loan_rest(engine->loan)}));
     *plan = wanted->plans[wanted->all_short].plan;
     return INGOT_OK;
 }

@@ -59,7 +59,7 @@ ingot_status ig_generator_new_beside(ingot_model *model, ingot_generator_desc de
 
 ingot_status ig_generator_new_within(ingot_model *model, ingot_generator_desc desc, ig_loan *loan,
                                      ingot_generator **generator) {
-    desc.memory_bytes = IG_MAX(ig_loan_bytes(loan), 1U);
+    desc.memory_bytes = IG_MAX(ingot_private_loan_bytes(loan), 1U);
     return make(model, &desc, true, loan, generator);
 }
 

@@ -39,8 +39,8 @@ ingot_status ig_states_init(ig_states *states, const ingot_model *model, size_t 
         ingot_buffer_desc desc = {INGOT_SHAPE((int64_t)slots, (int64_t)slot_size(model, i)),
                                   INGOT_F32, .name = "recurrent state"};
         if (slot_size(model, i) > 0)
-            IG_TRY(ig_loan_buffer(loan, ingot_params_device(model->params), &desc,
-                                  &states->buffers[i]));
+            IG_TRY(ingot_private_loan_buffer(loan, ingot_params_device(model->params), &desc,
+                                             &states->buffers[i]));
     }
     return INGOT_OK;
 }

@@ -13,7 +13,7 @@ struct ig_loan {
     ig_slab *slabs;
 };
 
-ingot_status ig_loan_new(const ingot_plan *lender, ig_loan **loan) {
+ingot_status ingot_private_loan_new(const ingot_plan *lender, ig_loan **loan) {
     ig_loan *made = *loan = ig_allocate(1, sizeof *made);
     if (!made)
         return INGOT_ERROR_MEMORY;
@@ -27,13 +27,13 @@ ingot_status ig_loan_new(const ingot_plan *lender, ig_loan **loan) {
         status = IG_PUSH(&made->rest.scratch.slabs, &made->slabs[i]);
     }
     if (status) {
-        ig_loan_free(made);
+        ingot_private_loan_free(made);
         *loan = NULL;
     }
     return status;
 }
 
-void ig_loan_free(ig_loan *loan) {
+void ingot_private_loan_free(ig_loan *loan) {
     if (!loan)
         return;
     free(loan->rest.scratch.slabs.items);
@@ -42,13 +42,13 @@ void ig_loan_free(ig_loan *loan) {
 }
 
 // Alignment wastes a little, and the ends of several slabs waste more.
-uint64_t ig_loan_bytes(const ig_loan *loan) {
+uint64_t ingot_private_loan_bytes(const ig_loan *loan) {
     uint64_t bytes = ig_arena_bytes(&loan->rest.scratch);
     return bytes - bytes / (loan->rest.scratch.slabs.count > 1 ? 4 : 32);
 }
 
-ingot_status ig_loan_buffer(ig_loan *loan, ingot_device *device, const ingot_buffer_desc *desc,
-                            ingot_buffer **buffer) {
+ingot_status ingot_private_loan_buffer(ig_loan *loan, ingot_device *device,
+                                       const ingot_buffer_desc *desc, ingot_buffer **buffer) {
     uint64_t bytes = (uint64_t)ingot_shape_count(desc->shape) * ingot_dtype_size(desc->dtype);
     for (size_t i = loan ? loan->rest.scratch.slabs.count : 0; i-- > 0;) {
         ig_slab *slab = &loan->slabs[i];
@@ -60,6 +60,6 @@ ingot_status ig_loan_buffer(ig_loan *loan, ingot_device *device, const ingot_buf
     return ingot_buffer_new(device, desc, buffer);
 }
 
-const ingot_plan *ig_loan_rest(const ig_loan *loan) {
+const ingot_plan *ingot_private_loan_rest(const ig_loan *loan) {
     return loan ? &loan->rest : NULL;
 }

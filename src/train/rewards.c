@@ -5,7 +5,9 @@
 #include "generate/answer_file.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { USUAL_SECONDS = 60, GRACE_SECONDS = 2, MOST_LINE_BYTES = 256 };
 
@@ -32,6 +34,16 @@ static ingot_status start_program(ig_rewards *rewards) {
     return ig_fail_in(status, "`reward_command` must name a program, since no shell runs it");
 }
 
+ingot_status ig_rewards_blame(ingot_status status) {
+    static const char name[] = "`metric`";
+    char message[IG_MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s", status ? ingot_error_message() : "");
+    const char *at = strstr(message, name);
+    if (!at)
+        return status;
+    return ig_fail(status, "%.*s`reward`%s", (int)(at - message), message, at + strlen(name));
+}
+
 ingot_status ig_rewards_init(ig_rewards *rewards, const ingot_grpo_desc *desc, bool dry_run) {
     IG_TRY(IG_CHECK_RESERVED(ingot_grpo_desc, desc));
     if (!desc ||
@@ -48,7 +60,7 @@ ingot_status ig_rewards_init(ig_rewards *rewards, const ingot_grpo_desc *desc, b
         rewards->desc.reward_timeout = USUAL_SECONDS;
     IG_TRY(copy_texts(rewards));
     if (desc->reward)
-        return ingot_metric_new(desc->reward, &rewards->metric);
+        return ig_rewards_blame(ingot_metric_new(desc->reward, &rewards->metric));
     return desc->reward_command && !dry_run ? start_program(rewards) : INGOT_OK;
 }
 
@@ -60,11 +72,16 @@ void ig_rewards_free(ig_rewards *rewards) {
 
 // The program
 
-// The record, with the answer's keys in place of any of its own.
+// The record, with the answer's keys. One of its own that has such a name gets "record_" before it.
 static ingot_status append_line(ig_string *lines, const ingot_answer *answer) {
     json_t *record = NULL, *fields = ig_generation_json(answer->generation);
     char *text = NULL;
     ingot_status status = ig_parse_json(ig_slice_of(answer->prompt->record), &(size_t){1}, &record);
+    IG_EACH_MEMBER(member, fields) {
+        json_t *own = json_object_get(record, member.key);
+        if (own && json_object_set(record, ig_text_of("record_%s", member.key).text, own))
+            status = ig_fail_memory();
+    }
     if (!status && json_object_update(record, fields))
         status = ig_fail_memory();
     if (!status)

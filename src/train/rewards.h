@@ -19,6 +19,9 @@ typedef struct ig_rewards {
 ingot_status ig_rewards_init(ig_rewards *rewards, const ingot_grpo_desc *desc, bool dry_run);
 void ig_rewards_free(ig_rewards *rewards);
 
+// Gives `status`, with a message that names `reward` where it named `metric`.
+ingot_status ig_rewards_blame(ingot_status status);
+
 // Gives a finite reward to each answer. A program that fails is ended, and a later call starts it
 // again.
 ingot_status ig_rewards_give(ig_rewards *rewards, const ingot_answer *answers, size_t count,

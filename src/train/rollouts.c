@@ -12,6 +12,7 @@ enum {
     USUAL_MAX_TOKENS = 256,
     MOST_ANSWERS = 1 << 14, // in a step
     MOST_SLOTS = 512,
+    IDLE_STEPS = 10, // in a row, before a warning
 };
 
 static size_t group_of(const ig_rollouts *rollouts) {
@@ -69,7 +70,7 @@ static ingot_status check_prompts(const ig_rollouts *rollouts, size_t *longest) 
     ingot_answers_desc desc = {.metric = rollouts->sampler.rewards.desc.reward};
     *longest = 0;
     for (size_t i = 0; i < IG_COUNT(sets) && sets[i]; i++) {
-        IG_TRY(ig_check_answerable(rollouts->sampler.model, sets[i], desc));
+        IG_TRY(ig_rewards_blame(ig_check_answerable(rollouts->sampler.model, sets[i], desc)));
         *longest = IG_MAX(*longest, ingot_dataset_get_info(sets[i])->longest);
     }
     return INGOT_OK;
@@ -232,6 +233,22 @@ static void add_totals(const ig_rollouts *rollouts, const ig_round *round, ig_st
         result->measures[IG_DIVERGENCE] = NAN;
 }
 
+// A run that is too short for the usual count is warned at its end.
+static void warn_if_idle(ig_rollouts *rollouts, const ig_round *round, int64_t step) {
+    bool differ = false;
+    for (size_t i = 0; i < round->count; i++)
+        for (size_t repeat = 1; repeat < round->group; repeat++)
+            differ |= round->rewards[i * round->group + repeat] != round->rewards[i * round->group];
+    rollouts->idle_steps = differ ? 0 : rollouts->idle_steps + 1;
+    if (rollouts->idle_steps == IG_MIN(rollouts->settings->steps, IDLE_STEPS))
+        ig_log(
+            INGOT_LOG_WARNING,
+            "up to step %lld, %lld steps in a row have learned nothing, since all the answers to "
+            "each prompt got the same reward (such as %g); unless the task is mastered, check "
+            "the reward, or try easier prompts, more `max_tokens` or a larger `group_size`",
+            (long long)step + 1, (long long)rollouts->idle_steps, round->rewards[0]);
+}
+
 ingot_status ig_rollouts_step(ig_rollouts *rollouts, ig_runner *runner, int64_t step,
                               ig_step_result *result) {
     ig_round round = {rollouts->prompts->data, .group = group_of(rollouts), .temperature = 1,
@@ -240,8 +257,10 @@ ingot_status ig_rollouts_step(ig_rollouts *rollouts, ig_runner *runner, int64_t 
     ingot_status status = play(rollouts, runner, &round);
     if (!status)
         status = learn(rollouts, runner, &round, result);
-    if (!status)
+    if (!status) {
         add_totals(rollouts, &round, result);
+        warn_if_idle(rollouts, &round, step);
+    }
     ig_round_free(&round);
     return status;
 }

@@ -12,6 +12,7 @@ typedef struct ig_rollouts {
     const ingot_trainer_desc *settings;
     ingot_dataset *largest; // a stand-in for the largest step there can be, which is planned for
     ig_batches answers;     // for the runner: of that stand-in, but during a step of its answers
+    int64_t idle_steps;     // in a row up to now, in which no answer had a weight
     bool unrewarded;        // the last call failed before it changed any weight
 } ig_rollouts;
 

@@ -14,14 +14,14 @@ ingot_status ig_sampler_open(ig_sampler *sampler, const ingot_plan *lender) {
     if (sampler->generator)
         return INGOT_OK;
     if (!sampler->loan)
-        IG_TRY(ig_loan_new(lender, &sampler->loan));
+        IG_TRY(ingot_private_loan_new(lender, &sampler->loan));
     ingot_generator_desc sizes = {sampler->max_length, sampler->slots};
     return ig_generator_new_within(sampler->model, sizes, sampler->loan, &sampler->generator);
 }
 
 void ig_sampler_close(ig_sampler *sampler) {
     ingot_generator_free(sampler->generator);
-    ig_loan_free(sampler->loan);
+    ingot_private_loan_free(sampler->loan);
     sampler->generator = NULL;
     sampler->loan = NULL;
 }

@@ -57,11 +57,34 @@ def test_generation_fits_in_a_budget_that_training_fills():
     assert result(f"train {line} --memory {budget} --samples 0 --out out")["peak_bytes"] <= budget
 
 
+@pytest.mark.parametrize(
+    "flags", ["--lora 2 --quantize nf4", "--precision bf16 --recompute on", "--offload on"]
+)
+def test_savings_of_memory_leave_the_divergence_at_zero_until_the_weights_move(flags):
+    run(f"{TRAIN} --reward regex:[a-z] --beta 0.1 --steps 2 {flags} --out out")
+    first, second = metrics("out")
+    assert first["kl"] < 1e-5 < second["kl"]
+
+
 def test_equal_rewards_change_nothing():
     done = result(f"{TRAIN} --reward regex:never --steps 2 --out out")
     assert [(line["grad_norm"], line["reward"]) for line in metrics("out")] == [(0, 0)] * 2
     assert done["entropy"] > 5
     assert done["computed_tokens"] == done["tokens"]
+    said = run(f"{TRAIN} --reward regex:never --steps 12 --out out --overwrite").stderr
+    assert said.count("10 steps in a row have learned nothing") == 1
+
+
+@pytest.mark.parametrize("key", ["prompt", "question"])
+def test_a_text_beside_the_prompt_is_only_for_the_reward(key):
+    write_lines("asks.jsonl", [{"text": "a long reference text", key: "ab"}])
+    write_lines("bare.jsonl", [{key: "ab"}])
+    answer = "generate --model model --max-tokens 9 --temperature 1 --data"
+    assert result(f"{answer} asks.jsonl")[0]["ids"] == result(f"{answer} bare.jsonl")[0]["ids"]
+    beside = result(f"{TRAIN} --steps 1 --out out", *judge())
+    assert json.loads(Path("lines").read_text().splitlines()[0])["record_text"].startswith("a long")
+    bare = result(f"{TRAIN.replace('asks', 'bare')} --steps 1 --out bare", *judge())
+    assert beside["tokens"] == bare["tokens"]
 
 
 def test_samples_show_the_prompt_and_its_answer():
@@ -93,7 +116,7 @@ def test_long_records_do_not_block_the_pipes():
     [
         ("die", 1, "ended with status 3", 0),
         ("die", 5, "ended with status 3", 0),
-        ("hang", 20, "no reward for 2 seconds; have it flush", 1),
+        ("hang", 1, "no reward for 0.5 seconds; have it flush", 0),
         ("NaN", 20, '"NaN", which is no reward', 1),
         ("good", 30, '"good", which is no reward', 2),
         ("1+1", 36, "for no answer", 3),
@@ -103,7 +126,7 @@ def test_long_records_do_not_block_the_pipes():
 def test_a_program_that_fails_leaves_a_run_to_resume(how, count, words, step):
     line = f"{TRAIN} --steps 4 --group-size 4 --beta 0.1 --eval-data held.jsonl"
     whole = result(f"{line} --out whole", *judge())
-    hurry = "--reward-timeout 2" if how == "hang" else ""
+    hurry = "--reward-timeout 0.5" if how == "hang" else ""
     assert words in refusal(f"{line} {hurry} --out out", *judge(how, count))
     assert Path(f"out/checkpoints/step-{step:010}.safetensors").exists()
     resumed = result(f"{line} --out out --resume", *judge())
@@ -135,6 +158,7 @@ def test_a_prompt_that_is_too_long_is_dropped_whole():
         ("", "learn from rewards with --reward", 1),
         ("--objective grpo", "give --reward", 1),
         ("--reward nonsense", "exact, number", 1),
+        ("--reward regex:(", "pattern of --reward", 1),
         ("--reward number --data story.txt", "not plain text", 1),
         ("--reward number --data pairs.jsonl", "pairs.jsonl, line 1: the answer", 1),
         ("--reward-command ./missing", "cannot start ./missing", 1),

@@ -1,4 +1,4 @@
-"""Teaches a real chat model to pick a number out of a sentence, with GRPO and its defaults.
+"""Teaches a real chat model, by GRPO, to give the right number from a sentence within 8 tokens.
 
     python tests/parity/real_grpo.py
 
@@ -20,7 +20,7 @@ import transformers
 from command import ingot, write_records
 from tiny import load_model
 
-MAX_TOKENS = 24
+MAX_TOKENS = 8
 THINGS = ["lamps", "chairs", "books", "plates", "shirts", "clocks"]
 
 
@@ -84,7 +84,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--held-out", type=int, default=40)
     parser.add_argument("--lora", type=int, default=16, help="0 trains the whole model")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
