@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define GEMMA4(setting) "{\"model_type\": \"gemma4_text\", " setting "}"
+
 static ingot_status try_open(ingot_model_desc desc) {
     ingot_model *model;
     ingot_status status = ingot_model_open(test_device, &desc, &model);
@@ -63,6 +65,16 @@ static void refuses_settings_by_name(void **state) {
         {"{\"model_type\": \"phi3\", \"partial_rotary_factor\": 0.1}", INGOT_ERROR_FORMAT, "even"},
         {"{\"model_type\": \"phi3\", \"rope_scaling\": {\"type\": \"longrope\"}}",
          INGOT_ERROR_FORMAT, "short_factor must list 48"},
+        {GEMMA4("\"use_bidirectional_attention\": \"all\""), INGOT_ERROR_UNSUPPORTED,
+         "use_bidirectional_attention"},
+        {GEMMA4("\"vocab_size\": 9"), INGOT_ERROR_UNSUPPORTED, "vocab_size_per_layer_input"},
+        {GEMMA4("\"num_kv_shared_layers\": 26"), INGOT_ERROR_FORMAT, "leaves layer 5"},
+        {GEMMA4("\"per_layer_config\": {\"03\": {\"sliding_window\": 8}}"), INGOT_ERROR_UNSUPPORTED,
+         "only head_dim"},
+        {GEMMA4("\"per_layer_config\": {\"5\": {\"head_dim\": 8}}"), INGOT_ERROR_UNSUPPORTED,
+         "one head_dim"},
+        {GEMMA4("\"rope_parameters\": {}"), INGOT_ERROR_UNSUPPORTED, "sliding_attention"},
+        {GEMMA4("\"enable_moe_block\": true"), INGOT_ERROR_FORMAT, "num_experts"},
         {"{\"model_type\": \"olmo3\", \"rope_theta\": 1e4}", INGOT_ERROR_UNSUPPORTED,
          "sliding_attention"},
         {TINY_LLAMA("\"architectures\": [\"LlamaForTokenClassification\"],"),

@@ -60,7 +60,7 @@ def family(name, **changes):
     """A tiny model's settings, at sizes that the matrix units take."""
     sizes = {"hidden_size": 128, "intermediate_size": 128, "moe_intermediate_size": 64}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
-    tokens = {"vocab_size": 256, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
+    tokens = {"vocab_size": 320, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
     return transformers.AutoConfig.for_model(
         **copy.deepcopy(MODELS[name]) | sizes | tokens | changes
     )
@@ -75,10 +75,10 @@ FAMILIES = {
     "gemma3": {},
     "gemma4": {
         "global_head_dim": 512,
-        "vocab_size_per_layer_input": 256,
+        "vocab_size_per_layer_input": 320,
         "hidden_size_per_layer_input": 32,
     },
-    "gemma4_experts": {"global_head_dim": 512, "top_k_experts": 5},
+    "gemma4_experts": {"global_head_dim": 512, "num_experts": 16, "top_k_experts": 16},
     "gpt_oss": EXPERTS,
     "lfm2": {},
     "ministral3": {},

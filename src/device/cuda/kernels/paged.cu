@@ -34,7 +34,8 @@ template <class T, int PANELS> struct rows {
         auto load_values = [&](int panel) {
             UNROLL
             for (int i = 0; i < 4; i++)
-                values[i] = load(a.v, 2 * member + i % 2 + i / 2 * 8, (first_panel() + panel) * PANEL + 8 * quad);
+                values[i] = load(a.v, 2 * member + i % 2 + i / 2 * 8,
+                                 (first_panel() + panel) * PANEL + 8 * quad);
         };
         load_values(0);
         float scores[2][4] = {};
@@ -257,7 +258,7 @@ template <class T> DEVICE void join(const ig_cuda_paged &a) {
 #define ENTRIES(type)                                                                              \
     ATTEND(type, 1)                                                                                \
     ATTEND(type, 2)                                                                                \
-    ATTEND(type, 4) \
+    ATTEND(type, 4)                                                                                \
     ATTEND(type, 8)                                                                                \
     extern "C" __global__ void join_##type(const __grid_constant__ ig_cuda_paged a) {              \
         join<type>(a);                                                                             \

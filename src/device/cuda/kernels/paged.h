@@ -23,8 +23,8 @@ enum {
     IG_CUDA_PAGED_WARP_FLOATS = 8 * IG_CUDA_PAGED_PITCH,
 };
 
-// A block sums so many panels of the values. Registers cannot hold all those of the widest heads, so
-// several blocks then compute the same scores, and each sums its own part.
+// A block sums so many panels of the values. Registers cannot hold all those of the widest heads,
+// so several blocks then compute the same scores, and each sums its own part.
 #define IG_CUDA_PAGED_SUMMED(panels) ((panels) > 4 ? 2 : (panels))
 // The registers of a block allow this many warps.
 #define IG_CUDA_PAGED_WARPS(panels) ((panels) == 1 ? 16 : 8)
