@@ -151,7 +151,7 @@ def save_fresh(make: Callable[[], nn.Module], folder: str) -> None:
 
 
 # Each workload's model and its examples, and whether its base is in NF4.
-UNSLOTH_WORKLOADS = {
+UNSLOTH_WORKLOADS: dict[str, tuple[Callable[[], nn.Module], int, bool]] = {
     "lora1b": (llama_1b, 4, False),
     "qlora8b": (llama_8b, 1, True),
     "hybrid": (qwen_hybrid, 4, False),
