@@ -215,7 +215,7 @@ const flag flags[] = {
     {"--memory", AT(memory), SIZE, "SIZE", APPLIES | TRAINS | EVAL | TALKS | BENCH,
      "a budget such as 8G (default: nine tenths of what is free)"},
     {"--micro-tokens", AT(micro_tokens), WHOLE, "N", APPLIES | TRAINS | EVAL | BENCH,
-     "tokens in one pass; changes only memory and speed (default: what fits)", .least = 1},
+     "tokens in one pass; trades memory for speed (default: what fits)", .least = 1},
     {"--recompute", AT(recompute), CHOICE, "auto|off|on", TRAINS | BENCH,
      "compute activations again to save memory (default: auto, if need be)"},
     {"--offload", AT(offload), CHOICE, "auto|on|off", TRAINS | BENCH,
