@@ -112,8 +112,6 @@ void describe_model(const session *run) {
          counted((uint64_t)info->layers, "layer").text,
          counted((uint64_t)info->parameters, "parameter").text,
          info->fresh ? ", fresh weights" : "", info->quantization ? ", NF4" : "", adapter);
-    if (info->lora_rank && info->trained_parameters)
-        note("%-10s%s trained", "", counted((uint64_t)info->trained_parameters, "parameter").text);
 }
 
 // The high bits of a linear congruential generator, with Knuth's constants.

@@ -142,6 +142,15 @@ static void describe_settings(const ingot_trainer_desc *desc, size_t examples, s
              desc->keep == INGOT_KEEP_BEST ? "best" : "last");
 }
 
+void describe_trained(const session *run) {
+    const ingot_model_info *info = ingot_model_get_info(run->model);
+    if (info->class_count)
+        note("%-10s%zu", "classes", info->class_count);
+    if (info->lora_rank || info->class_count)
+        note("%-10s%s trained", "weights",
+             counted((uint64_t)info->trained_parameters, "parameter").text);
+}
+
 static outcome describe_trained_rows(const session *run) {
     enum { MOST_SHOWN = 8 };
     const ingot_model_info *info = ingot_model_get_info(run->model);
@@ -256,6 +265,7 @@ outcome prepare_trainer(session *run, bool dry_run) {
     desc.user = &run->scoring;
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
     const ingot_trainer_desc *settled = ingot_trainer_get_desc(run->trainer);
+    describe_trained(run);
     TRY(describe_trained_rows(run));
     warn_of_slips(run, settled);
     if (run->flags.data.given)

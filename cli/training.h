@@ -24,6 +24,8 @@ static inline bool has_reward(const options *given) {
 
 // Opens the device, model and data, and makes the trainer that the flags ask for.
 outcome prepare_trainer(session *run, bool dry_run);
+// Call it once the trainer exists, which may give the model a new head.
+void describe_trained(const session *run);
 
 ingot_sharing sharing_of(const options *given);
 // Applies --memory, --micro-tokens, --recompute and --share-prefixes.

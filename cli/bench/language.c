@@ -171,6 +171,7 @@ static outcome prepare(session *run, const workload *chosen) {
     }
     set_memory(given, &desc);
     TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
+    describe_trained(run);
     describe_memory(run);
     return SUCCESS;
 }
