@@ -123,10 +123,11 @@ ingot_status ig_answer_file_open(ig_answer_file *file, const ingot_answers_desc 
         return ig_fail(INGOT_ERROR_ARGUMENT, "%s is not a regular file, which `out` must be",
                        file->path);
     if (ig_file_bytes(file->path) > 0 && !desc->resume && !desc->overwrite)
-        return ig_fail(INGOT_ERROR_ARGUMENT,
-                       "%s exists; `resume` adds the answers that it lacks, and `overwrite` "
-                       "replaces it",
-                       file->path);
+        // A resumed job would score only the answers that it adds.
+        return ig_fail(
+            INGOT_ERROR_ARGUMENT, "%s exists; %s", file->path,
+            desc->metric ? "give `out` another name, or replace it with `overwrite`"
+                         : "`resume` adds the answers that it lacks, and `overwrite` replaces it");
     file->starts = ig_allocate(file->examples * file->repeats, sizeof *file->starts);
     return file->starts ? INGOT_OK : INGOT_ERROR_MEMORY;
 }

@@ -218,7 +218,8 @@ static void drop_first(job *j) {
 
 static ingot_status cancelled(const job *j) {
     return ig_fail(INGOT_ERROR_CANCELLED, "generation was stopped after %zu of %zu answers%s",
-                   j->done, j->total, j->desc.out ? ", and `resume` continues it" : "");
+                   j->done, j->total,
+                   j->desc.out && !j->metric ? ", and `resume` continues it" : "");
 }
 
 static ingot_status deliver(job *j) {
