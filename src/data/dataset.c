@@ -18,6 +18,7 @@ struct ingot_dataset {
     ig_builder builder;
     json_t *unused;    // the keys that no record used, as an object
     char *unused_list; // what the summary points to
+    bool split_off;
 };
 
 static ingot_status copy_texts(ingot_dataset *dataset) {
@@ -116,6 +117,10 @@ const ig_reading *ig_dataset_reading(const ingot_dataset *dataset) {
 
 const ig_names *ig_dataset_files(const ingot_dataset *dataset) {
     return &dataset->files;
+}
+
+bool ig_dataset_was_split_off(const ingot_dataset *dataset) {
+    return dataset->split_off;
 }
 
 ingot_dataset *ig_dataset_hold(const ingot_dataset *dataset) {
@@ -300,6 +305,7 @@ ingot_status ingot_dataset_split(ingot_dataset *dataset, double fraction, uint64
     share = IG_MIN(IG_MAX(share, (size_t)1), count - 1);
     IG_TRY(ig_dataset_new(dataset->builder.encoder.tokenizer, dataset->how, held_out));
     (*held_out)->desc.length_limit = dataset->desc.length_limit;
+    (*held_out)->split_off = true;
     bool *chosen = ig_allocate(count, sizeof *chosen);
     ingot_status status =
         chosen ? ig_examples_choose(&dataset->examples, share, seed, chosen) : INGOT_ERROR_MEMORY;

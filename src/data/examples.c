@@ -122,6 +122,8 @@ static ingot_status add(ig_examples *examples, const ingot_dataset_desc *desc, i
     ig_example example = {ig_spool_size(&examples->bytes),
                           added.note_bytes,
                           added.note_bytes,
+                          .file = added.file,
+                          .line = added.line,
                           .cut = added.cut,
                           .chat = added.chat,
                           .kind = (uint8_t)added.kind};
@@ -247,7 +249,8 @@ static ingot_status add_again(ig_examples *examples, const ingot_dataset_desc *d
     return ig_examples_add(examples, desc,
                            (ig_new_example){sequences, example->sequences, example->cut,
                                             example->chat, room, (size_t)example->note_bytes,
-                                            (ig_example_kind)example->kind});
+                                            (ig_example_kind)example->kind, (size_t)example->file,
+                                            (size_t)example->line});
 }
 
 static ingot_status enlist_cut(ig_examples *examples, const ingot_dataset_desc *desc,

@@ -45,6 +45,7 @@ typedef struct ig_example {
     uint64_t note_bytes;   // of those, the last: see prompts.c
     uint64_t hash;         // of its ids and labels
     uint64_t tokens, targets;
+    uint64_t file, line; // as its maker gave them
     uint32_t sequences, longest;
     bool cut, chat;
     bool prompted; // some token is not trained on, as in any example that has an answer
@@ -81,6 +82,7 @@ typedef struct ig_new_example {
     const void *note; // optional
     size_t note_bytes;
     ig_example_kind kind;
+    size_t file, line; // of its record, each from 1; optional
 } ig_new_example;
 
 enum { IG_USUAL_LENGTH = 2048 };
@@ -126,6 +128,8 @@ ingot_status ig_examples_find_shared(const ig_examples *examples, const ig_examp
 
 // The paths of the files that were added to it.
 const ig_names *ig_dataset_files(const ingot_dataset *dataset);
+// Whether ingot_dataset_split made it.
+bool ig_dataset_was_split_off(const ingot_dataset *dataset);
 const ig_examples *ig_dataset_examples(const ingot_dataset *dataset);
 // As ig_examples_add, under the data set's own desc.
 ingot_status ig_dataset_add(ingot_dataset *dataset, ig_new_example added);

@@ -22,7 +22,8 @@ struct ig_table {
     ig_source *source;
     char usual; // the separator, unless the header shows another
     row row;
-    json_t *columns; // their names
+    json_t *columns;  // their names
+    bool row_for_row; // each row gets a result, so to skip one would shift those below it
 };
 
 static ig_slice cell(const row *cells, size_t index) {
@@ -227,6 +228,8 @@ ingot_status ig_table_open(ig_source *source, const ig_reading *how, char usual,
     if (!*table)
         return INGOT_ERROR_MEMORY;
     **table = (ig_table){source, usual ? usual : ',', .columns = json_array()};
+    (*table)->row_for_row =
+        how->desc->purpose == INGOT_FOR_GENERATION && !how->desc->conversation_field;
     json_t *keys = json_object();
     bool found = false;
     ingot_status status = find_header(*table, how, usual != 0, keys, &found);
@@ -316,6 +319,7 @@ ingot_status ig_table_next(ig_table *table, ig_data_record *record) {
     row *cells = &table->row;
     *record = (ig_data_record){0};
     ig_slice text;
+    size_t empty_line = 0; // of the first empty row; a blank line is one only in a single column
     for (;;) {
         if (ig_slice_starts(ig_source_window(source), ig_slice_of("\xef\xbb\xbf")))
             ig_source_skip(source, 3); // as joining files leaves before a repeated header
@@ -329,8 +333,16 @@ ingot_status ig_table_next(ig_table *table, ig_data_record *record) {
         record->line = ig_source_line(source);
         text = ig_slice_part(ig_source_window(source), 0, cells->length);
         ig_source_skip(source, cells->length);
-        if (ig_slice_trim(ig_string_slice(&cells->text)).length > 0 && !repeats_header(table))
+        bool empty = ig_slice_trim(ig_string_slice(&cells->text)).length == 0;
+        if (!empty && !repeats_header(table))
             break;
+        if (empty && !empty_line && (cells->ends.count > 1 || cells->separator == '\n'))
+            empty_line = record->line;
+    }
+    if (empty_line && table->row_for_row) {
+        ig_error_set("the row is empty, so the results below it would not line up with their rows; "
+                     "fill it in, or remove it");
+        return ig_fail_at(INGOT_ERROR_FORMAT, source, empty_line);
     }
     ingot_status status = check_row(table, text);
     if (status)

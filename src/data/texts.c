@@ -56,10 +56,11 @@ static ingot_status finish_example(ig_form_reader *reader, const ig_fields *reco
                                           sequence->count};
         start += sequence->count;
     }
-    return ig_examples_add(reader->builder.examples, reader->builder.desc,
-                           (ig_new_example){reader->sequences.items, reader->sequences.count, cut,
-                                            .note = note.data, .note_bytes = note.length,
-                                            .kind = IG_EXAMPLE_UNLABELLED});
+    return ig_examples_add(
+        reader->builder.examples, reader->builder.desc,
+        (ig_new_example){reader->sequences.items, reader->sequences.count, cut, .note = note.data,
+                         .note_bytes = note.length, .kind = IG_EXAMPLE_UNLABELLED,
+                         .file = reader->builder.file, .line = reader->builder.line});
 }
 
 // Classification

@@ -27,9 +27,9 @@ static ingot_status find_class(const ingot_model *model, const ingot_dataset *da
     return INGOT_OK;
 }
 
-// Adds the labels of `data`, which may be NULL, to the keys of `seen`.
+// Adds the labels of `data` to the keys of `seen`.
 static ingot_status collect(const ingot_dataset *data, json_t *seen) {
-    for (size_t i = 0; data && i < ingot_dataset_get_info(data)->examples; i++) {
+    for (size_t i = 0; i < ingot_dataset_get_info(data)->examples; i++) {
         char label[INGOT_LABEL_SIZE];
         IG_TRY(ingot_dataset_read_label(data, i, label, sizeof label));
         if (json_object_set_new(seen, label, json_true()))
@@ -79,32 +79,53 @@ static ingot_status make_head(ingot_model *model, const json_t *seen, size_t exa
     return status;
 }
 
-// Training keeps the model's head if that has every class, and makes a new one if not.
+// Fails at the first label of `data`, which may be NULL, that is no class. The classes are the keys
+// of `trained`, or the model's if that is NULL.
+static ingot_status check_labels(const ingot_model *model, const ingot_dataset *data,
+                                 const json_t *trained) {
+    for (size_t i = 0; data && i < ingot_dataset_get_info(data)->examples; i++) {
+        char label[INGOT_LABEL_SIZE];
+        IG_TRY(ingot_dataset_read_label(data, i, label, sizeof label));
+        if (trained ? json_object_get(trained, label) != NULL
+                    : ig_model_find_class(model, ig_slice_of(label)) >= 0)
+            continue;
+        ig_example example;
+        IG_TRY(ig_examples_at(ig_dataset_examples(data), i, &example));
+        const char *known = trained ? json_object_iter_key(json_object_iter((json_t *)trained))
+                                    : model->info.classes[0];
+        ig_error_set("the label is '%s', which is none of the %s's %zu classes, such as '%s'; "
+                     "correct it, remove the record, or train on examples of that class",
+                     ig_excerpt(ig_slice_of(label)).text, trained ? "training data" : "model",
+                     trained ? json_object_size(trained) : model->info.class_count,
+                     ig_excerpt(ig_slice_of(known ? known : "")).text);
+        if (!example.file)
+            return ig_fail_in(INGOT_ERROR_FORMAT, "example %zu", i + 1);
+        return ig_fail_in(INGOT_ERROR_FORMAT, "%s, line %zu",
+                          ig_dataset_files(data)->items[example.file - 1], (size_t)example.line);
+    }
+    return INGOT_OK;
+}
+
+// Training keeps the model's head if that has every class, and makes a new one if not. Held-out
+// data adds no class unless it was split off the training data, and so may have all of a rare one.
 static ingot_status fit_head(ingot_model *model, const ingot_dataset *data,
-                             const ingot_trainer_desc *settings, json_t *seen) {
+                             const ingot_dataset *held_out, json_t *seen) {
     IG_TRY(collect(data, seen));
-    IG_TRY(collect(settings ? settings->eval_data : NULL, seen));
+    if (held_out && ig_dataset_was_split_off(held_out))
+        IG_TRY(collect(held_out, seen));
     const char *unknown = NULL;
     IG_EACH_MEMBER(member, seen)
         if (!unknown && ig_model_find_class(model, ig_slice_of(member.key)) < 0)
             unknown = member.key;
     bool picks_one = model->info.class_count && ig_model_picks_one_class(model);
     if (picks_one && !unknown)
-        return INGOT_OK;
-    if (settings && unknown && picks_one)
+        return check_labels(model, held_out, NULL);
+    IG_TRY(check_labels(model, held_out, seen));
+    if (picks_one)
         ig_log(INGOT_LOG_WARNING,
                "the model has no class '%s', so it gets a new head for the data's",
                ig_excerpt(ig_slice_of(unknown)).text);
-    if (settings)
-        return make_head(model, seen, ingot_dataset_get_info(data)->examples);
-    if (!picks_one)
-        return ig_fail(INGOT_ERROR_UNSUPPORTED,
-                       "the model gives scores, and does not choose among classes");
-    return ig_fail(INGOT_ERROR_FORMAT,
-                   "the data has the label '%s', which is none of the model's %zu classes, such as "
-                   "'%s'",
-                   ig_excerpt(ig_slice_of(unknown)).text, model->info.class_count,
-                   ig_excerpt(ig_slice_of(model->info.classes[0])).text);
+    return make_head(model, seen, ingot_dataset_get_info(data)->examples);
 }
 
 static ingot_status prepare(ingot_model *model, const ingot_dataset *data,
@@ -115,7 +136,12 @@ static ingot_status prepare(ingot_model *model, const ingot_dataset *data,
     if (ig_dataset_reading(data)->desc->purpose == INGOT_FOR_GENERATION)
         return settings ? ig_fail(INGOT_ERROR_ARGUMENT, "the data was read without its labels")
                         : INGOT_OK;
-    if (settings && settings->epochs == INGOT_AUTO) {
+    if (!settings && !ig_model_picks_one_class(model))
+        return ig_fail(INGOT_ERROR_UNSUPPORTED,
+                       "the model gives scores, and does not choose among classes");
+    if (!settings)
+        return check_labels(model, data, NULL);
+    if (settings->epochs == INGOT_AUTO) {
         size_t examples = IG_MAX(ingot_dataset_get_info(data)->examples, (size_t)1);
         size_t steps = ig_divide_up(examples, settings->batch_size);
         size_t least = IG_MIN(ig_divide_up(MANY_STEPS, steps), LEAST_EPOCHS);
@@ -123,7 +149,7 @@ static ingot_status prepare(ingot_model *model, const ingot_dataset *data,
             (int64_t)IG_MIN(IG_MAX(ig_divide_up(WANTED_STEPS, steps), least), MOST_EPOCHS);
     }
     json_t *seen = json_object();
-    ingot_status status = fit_head(model, data, settings, seen);
+    ingot_status status = fit_head(model, data, settings->eval_data, seen);
     json_decref(seen);
     return status;
 }

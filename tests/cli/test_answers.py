@@ -51,6 +51,21 @@ def test_every_form_of_record_is_answered_in_order(device, taught):
     assert [json.loads(text) for text in run(line).stdout.splitlines()] == found
 
 
+def test_an_empty_row_is_not_skipped(taught):
+    Path("ask.csv").write_text("prompt\ngrass:\n\nsnow:\n")
+    assert "line 3: the row is empty" in refusal(f"generate --model {taught} --data ask.csv")
+
+
+def test_eval_advises_only_flags_that_it_has(taught):
+    write_lines("asked.jsonl", [{"prompt": "sky:", "completion": "blue"}])
+    Path("scored.jsonl").write_text("earlier")
+    line = f"eval --model {taught} --data asked.jsonl --metric exact --out scored.jsonl"
+    said = refusal(line)
+    assert "--overwrite" in said
+    assert "resume" not in said
+    assert result(f"{line} --overwrite")["accuracy"] == 1
+
+
 def test_tables_chats_and_stop_texts(taught):
     Path("ask.csv").write_text("id,q\n1,grass:\n2,snow:\n")
     line = f"generate --model {taught} --data ask.csv --prompt-field q --temperature 0"

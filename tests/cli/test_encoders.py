@@ -75,7 +75,48 @@ def test_a_classifier_learns_and_is_measured():
     assert "accuracy 100.0%" in shown
     assert "Each row is a label" in shown
     write_lines("odd.jsonl", [{"text": "saw", "label": "bird"}])
-    assert "'bird', which is none of the model's 3" in refusal("eval --model out --data odd.jsonl")
+    said = refusal("eval --model out --data odd.jsonl")
+    assert "odd.jsonl, line 1: the label is 'bird', which is none of the model's 3" in said
+
+
+def test_only_the_training_data_gives_classes():
+    Path("held.csv").write_text("text,label\nsaw saw fig,fruit\nfig fig fig,friut\n")
+    line = "train --steps 1 --eval-data held.csv --data"
+    said = refusal(f"{line} labelled.jsonl --model bert --out out")
+    assert "held.csv, line 3: the label is 'friut', which is none of the training data's 3" in said
+    assert not Path("out").exists()
+
+    # Every class has one example, so the held-out ones are held out whole.
+    Path("rare.csv").write_text("text,label\nsaw,a\nfig,b\nred,c\naxe,fruit\n")
+    run("train --model bert --data rare.csv --eval-fraction 0.5 --steps 1 --out four")
+    assert len(json.loads(Path("four/config.json").read_text())["id2label"]) == 4
+
+    # A head that is kept may know classes that the training data lacks.
+    Path("two.csv").write_text("text,label\nsaw,a\nfig,b\n")
+    said = refusal(f"{line} two.csv --model four --out out")
+    assert "held.csv, line 3: the label is 'friut', which is none of the model's 4" in said
+
+
+def test_the_trained_parameters_include_a_new_head():
+    done = run("train --model bert --data labelled.jsonl --lora 2 --steps 1 --out out")
+    saved = Path("out/adapter_model.safetensors").read_bytes()
+    header = json.loads(saved[8 : 8 + int.from_bytes(saved[:8], "little")])
+    count = sum(math.prod(entry["shape"]) for entry in header.values() if "shape" in entry)
+    assert any("classifier" in name for name in header)
+    assert f" {count:,} parameters trained" in done.stderr
+
+
+def test_results_line_up_with_rows():
+    run("train --model bert --data labelled.jsonl --steps 1 --out out")
+    for line in ("predict --model out --data new.csv", "embed --model bert --data new.csv"):
+        for table in ("text\nsaw\n\nfig\n", 'text\nsaw\n""\nfig\n', "id,text\n1,saw\n,\n3,fig\n"):
+            Path("new.csv").write_text(table)
+            assert "new.csv, line 3: the row is empty" in refusal(line)
+        for table in ("text\nsaw\nfig\n\n\n", "id,text\n1,saw\n\n2,fig\n,\n"):
+            Path("new.csv").write_text(table)
+            assert len(result(line)) == 2
+        Path("new.txt").write_text("saw\n\nfig\n")
+        assert "is plain text" in refusal(line.replace(".csv", ".txt"))
 
 
 def test_an_embedding_model_learns_and_is_measured():
