@@ -45,7 +45,7 @@ include(attention.cmake)
 ingot_attention_shaders(paged_plain paged/plain.comp)
 ingot_attention_shaders(paged_f16 paged/matrix.comp NEEDS MATRIX_F16)
 ingot_shader(paged_bf16 paged/matrix.comp NEEDS MATRIX_BF16)
-ingot_shader(paged_short paged/short.comp)
+ingot_shader(subgroup_paged_short paged/short.comp)
 ingot_shader(paged_merge paged/merge.comp)
 
 get_property(ids GLOBAL PROPERTY INGOT_SHADERS)

@@ -97,7 +97,7 @@ static bool try_short(const ig_sh_features *features, const ig_launch *launch,
         ingot_dtype_size(launch->views[IG_PAGED_Q].dtype) != 2 || !is_aligned(launch, 8) ||
         p->queries * p->heads > features->cores || p->longest > MOST_SHORT_KEYS)
         return false;
-    attend.variant.shader = IG_SHADER_paged_short;
+    attend.variant.shader = IG_SHADER_subgroup_paged_short;
     attend.variant.subgroup_size = attend.variant.constants[ID_SUBGROUP_SIZE] = size;
     attend.variant.constants[ID_LANES] = lanes;
     attend.groups = p->queries * p->heads;
