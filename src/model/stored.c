@@ -214,10 +214,24 @@ static void keep_stacked_experts(ingot_model *model) {
     }
 }
 
+// Pieces are looked up by their whole names, so experts that are stored without the root get it.
+static ingot_status root_experts(ingot_model *model) {
+    const char *root = model->network.config.root;
+    IG_EACH_WEIGHT(weight, &model->manifest) {
+        if (!ig_piece_count(weight) || !ig_is_in_pieces(model->weights, weight) ||
+            ig_weights_find(model->weights, ig_piece_name(weight, 0).text))
+            continue;
+        ig_text stem = ig_module_name(weight, ".");
+        IG_TRY(ig_weights_rename(model->weights, stem.text + strlen(root), stem.text));
+    }
+    return INGOT_OK;
+}
+
 static ingot_status prepare_base(ingot_model *model, ingot_dtype *dtype) {
     IG_TRY(ig_weights_decode(model->weights, &model->network.config.quantization));
     IG_TRY(ig_model_open_other_parts(model));
     IG_TRY(ig_task_arrange_base(model));
+    IG_TRY(root_experts(model));
     IG_TRY(check_base(model, dtype));
     keep_stacked_experts(model);
     return list_spared_layers(model);

@@ -68,14 +68,16 @@ def test_each_pass_adds_its_share_of_the_routers_loss(tmp_path):
     assert read_metrics(out, "loss") == pytest.approx([want], rel=1e-5)
 
 
+@pytest.mark.parametrize("root", ["model.", ""])
 @pytest.mark.parametrize("stacked", [False, True])
-def test_either_layout_loads_and_the_published_one_is_saved(stacked, tmp_path):
+def test_either_layout_loads_and_the_published_one_is_saved(stacked, root, tmp_path):
     base = save_model(MODELS["qwen3_moe"], tmp_path / "base", dtype=torch.bfloat16)
     published = load_file(base / "model.safetensors")
     assert "model.layers.1.mlp.experts.4.up_proj.weight" in published
-    if stacked:
-        state = load_model(base).bfloat16().state_dict()
-        save_file(state, base / "model.safetensors", {"format": "pt"})
+    state = load_model(base).bfloat16().state_dict() if stacked else published
+    state = {name.replace("model.", root, 1): weight.clone() for name, weight in state.items()}
+    save_file(state, base / "other", {"format": "pt"})
+    (base / "other").replace(base / "model.safetensors")
     config = json.loads((base / "config.json").read_text())
     config["num_experts"] = config.pop("num_local_experts")
     (base / "config.json").write_text(json.dumps(config))
