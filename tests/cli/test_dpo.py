@@ -112,7 +112,7 @@ def test_settings_of_other_objectives_are_refused():
     assert "--eval-data" in refusal("eval --model model --data prefs.jsonl")
 
 
-def test_a_run_learns_the_preference_and_reports_it(device):
+def test_a_run_learns_the_preference_and_reports_it():
     done = result(
         f"{TRAIN} --lora 4 --lora-dropout 0.5 --steps 12 --eval-data held.jsonl --out out"
     )

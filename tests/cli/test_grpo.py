@@ -36,7 +36,7 @@ def judge(how="none", count=0):
     return "--reward-command", f"'{sys.executable}' \"my judge.py\" {how} {count}"
 
 
-def test_a_run_raises_the_reward_and_reports_it(device):
+def test_a_run_raises_the_reward_and_reports_it():
     done = result(f"{TRAIN} {DIGIT} --group-size 16 --steps 20 --eval-data held.jsonl --out out")
     lines = metrics("out")
     assert lines[0]["reward"] < 0.3 < 0.8 < lines[-1]["reward"]

@@ -144,8 +144,8 @@ def dpo_in_trl(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "adapted", "form", "flags"),
     [
-        ("llama", False, "text", {"micro_tokens": 52}),
-        ("llama", True, "chat", {}),
+        ("mistral", False, "text", {"micro_tokens": 52}),
+        ("qwen2", True, "chat", {}),
         ("qwen3", False, "whole", {"micro_tokens": 70, "share_prefixes": "off"}),
     ],
 )
@@ -176,8 +176,8 @@ with open(sys.argv[1], "w") as notes:
 @pytest.mark.parametrize(
     ("name", "adapted", "flags"),
     [
-        ("llama", False, {"beta": 0.3, "micro_tokens": 48}),
-        ("llama", True, {"beta": 0.3}),
+        ("mistral", False, {"beta": 0.3, "micro_tokens": 48}),
+        ("qwen2", True, {"beta": 0.3}),
         ("lfm2", False, {}),
     ],
 )
