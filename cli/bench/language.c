@@ -170,8 +170,9 @@ static outcome prepare(session *run, const workload *chosen) {
         desc.max_tokens = chosen->length - chosen->prompt;
     }
     set_memory(given, &desc);
-    TRY(check(ingot_trainer_new(run->model, run->data, &desc, &run->trainer)));
-    describe_trained(run);
+    ingot_status status = ingot_trainer_new(run->model, run->data, &desc, &run->trainer);
+    describe_trained(run); // even of a workload that does not fit
+    TRY(check(status));
     describe_memory(run);
     return SUCCESS;
 }
