@@ -18,6 +18,8 @@ enum {
     WIDEST_VECTOR = 16,
     MOST_FUSED_ROWS = 4,    // with more, expanding the weight once costs less than once a row
     MOST_FUSED_CHOICES = 2, // likewise for each expert, on average
+    SPAN_OF_ALL = 1 << 20,  // elements at a time, over all groups, that fill a GPU
+    LEAST_SPAN = 256,
     MOST_EXPANDED_BYTES = 128 << 20, // unless one weight is larger
 };
 
@@ -362,8 +364,10 @@ void ig_emit_nf4_product(ig_emitter *emitter, const ig_matmul_call *whole, ingot
         uint32_t outputs = l->count / sizes->k / experts;
         // Where groups are many, each has fewer lanes, so that its final sums cost less.
         ig_grid grid = {rows * (uint32_t)ig_divide_up(outputs, NF4_OUTPUTS),
-                        outputs * (places.buffer ? rows : 1) > 4096 ? sizes->k / 2 : sizes->k,
-                        sizes->k | call->a.stride};
+                        outputs > 4096 ? sizes->k / 2 : sizes->k, sizes->k | call->a.stride};
+        if (places.buffer)
+            grid.span = IG_MIN(sizes->k,
+                               IG_MAX(SPAN_OF_ALL / IG_MAX(grid.groups, 1U), (uint32_t)LEAST_SPAN));
         ig_view packed = ig_dense(emitter, deferred->in[i]);
         ig_launch launch = IG_KERNEL(
             nf4_product, grid, .x = call->a.view, .packed = packed,

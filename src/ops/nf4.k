@@ -218,7 +218,23 @@ KERNEL(nf4_expand) {
     }
 }
 
+// A product has little else to do for each element, so it looks the levels up in shared memory.
+GROUP_ARRAY(float, nf4_table, NF4_LEVELS);
+
+FUNCTION floats nf4_from_table(tensor packed, uint low_first, uint at, uint codes) {
+    floats result = splat(0.0f);
+    UNROLL
+    for (uint i = 0u; i < WIDTH; i++) {
+        codes = i == 8u ? nf4_codes(packed, low_first, at + i) : codes;
+        element_of(result, i) = nf4_table[codes >> (i % 8u * 4u) & 15u];
+    }
+    return result;
+}
+
 KERNEL(nf4_product) {
+    FOR_EACH(i, NF4_LEVELS) {
+        nf4_table[i] = nf4_float(args.levels, i);
+    }
     uint row = GROUP % args.rows;
     uint earlier = 0u; // the outputs of the experts before its own
     if (present(args.places)) {
@@ -230,6 +246,7 @@ KERNEL(nf4_product) {
     UNROLL
     for (uint i = 0u; i < NF4_OUTPUTS; i++)
         sums[i] = splat(0.0f);
+    group_barrier();
     FOR_ROW(c, args.depth) {
         uint places[NF4_OUTPUTS], codes[NF4_OUTPUTS], scale_words[NF4_OUTPUTS];
         UNROLL
@@ -244,9 +261,7 @@ KERNEL(nf4_product) {
         for (uint i = 0u; i < NF4_OUTPUTS; i++) {
             float scale = nf4_scale(args.packed, args.levels, args.mean_at,
                                     places[i] >> args.block_shift, scale_words[i]);
-            sums[i] += x *
-                       nf4_levels(args.packed, args.levels, args.low_first, places[i], codes[i]) *
-                       scale;
+            sums[i] += x * nf4_from_table(args.packed, args.low_first, places[i], codes[i]) * scale;
         }
     }
     float totals[NF4_OUTPUTS];
