@@ -126,6 +126,7 @@ def test_a_run_learns_the_preference_and_reports_it():
     assert done["peak_bytes"] <= done["planned_bytes"] * 1.02
     page = Path("out/report.html").read_text()
     assert "Reward margin" in page
+    assert "<dt>Beta</dt><dd>0.1</dd>" in page
     assert "100.0%" in page
 
 

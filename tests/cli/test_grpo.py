@@ -90,6 +90,9 @@ def test_a_text_beside_the_prompt_is_only_for_the_reward(key):
 def test_samples_show_the_prompt_and_its_answer():
     run(f"{TRAIN} --reward number --steps 1 --samples 1 --eval-data held.jsonl --out out")
     page = Path("out/report.html").read_text()
+    assert "<dt>Optimizer</dt><dd>adamw</dd>" in page
+    assert "<dt>Rewarded by</dt><dd>number</dd>" in page
+    assert "<dt>Group size</dt><dd>8</dd>" in page
     assert "say 8:" in page
     assert "<pre>\n8</pre>" in page
 

@@ -360,8 +360,23 @@ static void write_data(ig_writing *page, const ig_report *report) {
     ig_put(page, "</dl></div>\n");
 }
 
-static void write_training(ig_writing *page, const ingot_trainer_desc *settings) {
+// A program is not named, since the page may be shared and its arguments may hold a secret.
+static void write_reward(ig_writing *page, const ingot_grpo_desc *grpo, int64_t max_tokens) {
+    const char *own = grpo->reward_command ? "a program" : "a function";
+    write_fact(page, "Rewarded by", grpo->reward ? grpo->reward : own);
+    write_fact(page, "Group size", ig_count_text(grpo->group_size).text);
+    write_fact(page, "Answer limit", ig_count_text(max_tokens).text);
+}
+
+static void write_training(ig_writing *page, const ig_report *report) {
+    const ingot_trainer_desc *settings = report->settings;
+    ingot_optimizer_desc optimizer = ig_schedule_optimizer(settings);
     ig_put(page, "<div class=card><h3>Training</h3><dl>\n");
+    write_fact(page, "Optimizer", ingot_optimizer_name(&optimizer));
+    if (ig_objective_of(report->data)->has_beta)
+        write_fact(page, "Beta", ig_text_of("%g", settings->beta).text);
+    if (settings->grpo)
+        write_reward(page, settings->grpo, settings->max_tokens);
     write_fact(page, "Batch size", ig_count_text(settings->batch_size).text);
     write_fact(page, "Peak rate", ig_text_of("%g", settings->rate).text);
     write_fact(page, "Schedule", ig_schedule_name(settings->schedule));
@@ -387,7 +402,7 @@ ingot_status ig_report_write(const ig_report *report, const char *path) {
     ig_put(&page, "<h2>Settings</h2>\n<section class=row>\n");
     write_model(&page, report);
     write_data(&page, report);
-    write_training(&page, report->settings);
+    write_training(&page, report);
     ig_put(&page,
            "</section>\n<footer>Written by Ingot %s. Every step is in metrics.jsonl."
            "</footer></body></html>\n",
