@@ -27,6 +27,7 @@ Step = Callable[[], None]
 WARM_UP_SECONDS = 0.5  # a GPU's clocks rise only under load
 ROUND_SECONDS = 0.4
 ROUNDS = 5
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 COMPILED_MODES = ("compiled", "float8")
 
 
@@ -155,6 +156,7 @@ UNSLOTH_WORKLOADS: dict[str, tuple[Callable[[], nn.Module], int, bool]] = {
     "lora1b": (llama_1b, 4, False),
     "qlora8b": (llama_8b, 1, True),
     "hybrid": (qwen_hybrid, 4, False),
+    "experts": (qwen_experts, 4, False),
 }
 
 
@@ -169,7 +171,10 @@ def unsloth_workload(name: str) -> Workload:
         model, _ = FastLanguageModel.from_pretrained(
             folder, 2048, torch.bfloat16, load_in_4bit=nf4, use_gradient_checkpointing=False
         )
-    model = FastLanguageModel.get_peft_model(model, r=16, use_gradient_checkpointing=False)
+    targets = {"target_modules": ATTENTION} if name == "experts" else {}
+    model = FastLanguageModel.get_peft_model(
+        model, r=16, use_gradient_checkpointing=False, **targets
+    )
     with torch.device("cuda"):
         return language_model(model.train(), batch, 2048)
 
@@ -250,7 +255,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "llama1b": lambda: language_model(llama_1b(), 4, 2048),
     "lora1b": partial(with_lora, llama_1b),
     "hybrid": partial(with_lora, qwen_hybrid),
-    "experts": partial(with_lora, qwen_experts, ["q_proj", "k_proj", "v_proj", "o_proj"]),
+    "experts": partial(with_lora, qwen_experts, ATTENTION),
     "bert": bert,
     "tinylm": tinylm,
     "mlp": mlp,

@@ -251,7 +251,7 @@ def spread_decays(model: Any) -> Any:
     """Fresh Gated DeltaNet heads forget within a token or two. Some of these remember for long."""
     for name, weight in model.named_parameters():
         if name.endswith("A_log"):
-            weight.data = torch.linspace(-6, 2, len(weight), dtype=weight.dtype)
+            weight.data = torch.linspace(-6, 2, len(weight), out=torch.empty_like(weight))
     return model
 
 
