@@ -84,7 +84,7 @@ typedef struct ingot_trainer_desc {
     double clip;         // the largest global gradient norm; 0 turns clipping off
 
     // The maximum number of tokens in one pass, where a shared token counts once. It changes memory
-    // and speed, and changes the result only by rounding or by LoRA dropout's draws. AUTO is the
+    // and speed, and changes the result only by rounding or by dropout's draws. AUTO is the
     // largest useful size that fits `memory_bytes`.
     int64_t micro_tokens;
     // Gradient checkpointing. 1 computes each layer again in the backward pass, which takes about a
@@ -182,7 +182,7 @@ INGOT_API const ingot_trainer_desc *ingot_trainer_get_desc(const ingot_trainer *
 // The device memory of the whole run.
 INGOT_API ingot_plan_memory ingot_trainer_get_memory(const ingot_trainer *trainer);
 
-// How a run saves memory. Each changes its result only by rounding, or by LoRA dropout's draws.
+// How a run saves memory. Each changes its result only by rounding, or by dropout's draws.
 typedef struct ingot_savings {
     int64_t recomputed_layers; // the backward pass computes the first so many layers again,
     int64_t recomputed_mlps;   // and the MLPs of so many layers after those
