@@ -75,7 +75,7 @@ def run_peer(args: argparse.Namespace, prompts: list[list[int]]) -> Run:
     return Run([ids[: ids.index(stop) + 1] if stop in ids else ids for ids in new], *speeds)
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[untyped-decorator]
 def describe_gaps(exact: Any, prompts: list[list[int]], answers: list[list[int]]) -> str:
     parts = []
     for prompt, answer in zip(prompts, answers, strict=True):

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from harness import DEVICES, command, refusal, result, run
 
-COMMANDS = re.findall(r"\w+", "demo devices train plan eval generate chat predict embed tokenize export bench")
+COMMANDS = re.findall(
+    r"\w+", "demo devices train plan eval generate chat predict embed tokenize export bench"
+)
 TRAIN = "train --model model --data story.txt --out out"
 
 

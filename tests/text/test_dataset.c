@@ -248,8 +248,10 @@ static void the_length_follows_answers_but_not_outliers(void **state) {
         assert_ok(ingot_dataset_fit_length(fitted, NULL));
         assert_ok(ingot_dataset_fit_length(given, NULL));
         const ingot_dataset_info *got = ingot_dataset_get_info(fitted);
-        require(!memcmp(got, ingot_dataset_get_info(given), sizeof *got),
-                "case %zu has the length %d, or was cut in another way", i, (int)got->max_length);
+        // The counts have no padding between them.
+        require(
+            !memcmp(got, ingot_dataset_get_info(given), offsetof(ingot_dataset_info, objective)),
+            "case %zu has the length %d, or was cut in another way", i, (int)got->max_length);
         ingot_dataset_free(fitted);
         ingot_dataset_free(given);
     }
