@@ -16,14 +16,8 @@ enum { FEW_ROWS = 16 };
 
 enum { X, RESIDUAL, GAIN, BIAS };
 enum { Y, STATISTICS, SUM, Y_AGAIN };
-enum {
-    BACK_X,
-    BACK_STATISTICS,
-    BACK_GAIN,
-    BACK_DY,
-    BACK_D_SUM,
-    BACK_DY_AGAIN
-}; // one of the last two
+// The kernel has one addend, so at most one of the last two is present.
+enum { BACK_X, BACK_STATISTICS, BACK_GAIN, BACK_DY, BACK_D_SUM, BACK_DY_AGAIN };
 enum { DX, D_GAIN, D_BIAS, DX_AGAIN };
 
 // A row for each group's share of the column sums that `total` is to take, if it is present.
